@@ -1,0 +1,1 @@
+"""Ready-made PyMC models whose every answer is checked."""

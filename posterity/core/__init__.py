@@ -1,0 +1,1 @@
+"""The types that models, engines and tables share. Nothing here imports any of the three."""

@@ -1,0 +1,10 @@
+"""Names for the array types in signatures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+type Array = np.ndarray[Any, np.dtype[Any]]
+type Parameters = Mapping[str, Array]
+"""Values by variable name. The first axis of each array runs over draws."""

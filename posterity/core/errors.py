@@ -1,0 +1,23 @@
+"""What posterity raises and warns."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The data, formula, prior or file cannot be used. The message gives the cause and the cure."""
+
+
+class FitWarning(UserWarning):
+    """A fit failed one of its checks."""
+
+
+class DataWarning(UserWarning):
+    """The table was used, but rows were left out or something in it looks unintended."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or "" when none is near."""
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
