@@ -1,0 +1,87 @@
+"""The samplers that workloads share. A workload supplies only its model in each library."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.workload import CHAINS, DRAWS, RESULTS, Answer, FitCall
+
+# Arrays by name, each of shape (chain, draw, ...).
+type Draws = Mapping[str, np.ndarray]
+# Turns a peer's variables into the rows of posterity's summary. Relabelling belongs here.
+type Labeller = Callable[[Draws, pd.DataFrame], Draws]
+
+NUMPYRO_WARMUP = 500
+JAX_ENVIRONMENT = {
+    "JAX_ENABLE_X64": "1",
+    "JAX_NUM_CPU_DEVICES": str(CHAINS),
+    # JAX keeps no disk cache unless asked, and the others run with a warm one.
+    "JAX_COMPILATION_CACHE_DIR": str(RESULTS / "jax-cache"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
+
+
+def posterity(build_model: Callable[[pd.DataFrame], Any], method: str) -> FitCall:
+    def fit(data: pd.DataFrame, seed: int) -> Any:
+        import posterity as po
+
+        return po.fit(build_model(data), data, method=method, seed=seed, draws=DRAWS)
+
+    return FitCall(
+        f"posterity {method}",
+        fit,
+        read=lambda result, _: Answer(result.summary(), result.ok),
+        is_peer=False,
+    )
+
+
+def pymc_nutpie(
+    build_model: Callable[[pd.DataFrame], Any], label: Labeller, *, low_rank: bool = False
+) -> FitCall:
+    def fit(data: pd.DataFrame, seed: int) -> Draws:
+        import nutpie
+
+        trace = nutpie.sample(
+            nutpie.compile_pymc_model(build_model(data)),
+            draws=DRAWS // CHAINS,
+            chains=CHAINS,
+            seed=seed,
+            adaptation="low_rank" if low_rank else "diag",
+            progress_bar=False,
+        )
+        return {name: values.to_numpy() for name, values in trace.posterior.items()}
+
+    return FitCall("PyMC nutpie low-rank" if low_rank else "PyMC nutpie", fit, _reader(label))
+
+
+def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dense: bool) -> FitCall:
+    def fit(data: pd.DataFrame, seed: int) -> Draws:
+        import jax
+        from numpyro.infer import MCMC, NUTS
+
+        mcmc = MCMC(
+            NUTS(lambda: model(data), dense_mass=dense),
+            num_warmup=NUMPYRO_WARMUP,
+            num_samples=DRAWS // CHAINS,
+            num_chains=CHAINS,
+            chain_method="parallel",
+            progress_bar=False,
+        )
+        mcmc.run(jax.random.key(seed))
+        # JAX returns before it has finished; fetching the draws waits for it.
+        return jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+    name = "NumPyro dense" if dense else "NumPyro diagonal"
+    return FitCall(name, fit, _reader(label), environment=JAX_ENVIRONMENT)
+
+
+def _reader(label: Labeller) -> Callable[[Draws, pd.DataFrame], Answer]:
+    def read(draws: Draws, data: pd.DataFrame) -> Answer:
+        import arviz as az
+
+        tree = az.from_dict({"posterior": label(draws, data)})
+        return Answer(az.summary(tree, round_to="none"))
+
+    return read

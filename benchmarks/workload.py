@@ -1,0 +1,76 @@
+"""What a workload is made of: data, a reference answer, contenders and targets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+CHAINS = 4
+DRAWS = 4000  # over all chains
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+OWN_BIN = ROOT / ".venv" / "bin"
+PEERS_BIN = ROOT / ".venv-peers" / "bin"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`summary` has a row for each parameter, and columns mean, sd, ess_bulk and maybe r_hat."""
+
+    summary: pd.DataFrame
+    passed_own_checks: bool = True
+
+
+@dataclass(frozen=True)
+class FitCall:
+    """A contender timed over `fit(data, seed)`. `read(result, data)` is off the clock."""
+
+    name: str
+    fit: Callable[[pd.DataFrame, int], Any]
+    read: Callable[[Any, pd.DataFrame], Answer]
+    is_peer: bool = True
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A contender timed as a whole process, `command(csv, seed)`.
+
+    `read(command, output)` is off the clock.
+    """
+
+    name: str
+    command: Callable[[Path, int], list[str]]
+    read: Callable[[list[str], str], Answer]
+    is_peer: bool = True
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+type Contender = FitCall | Program
+
+
+@dataclass(frozen=True)
+class Target:
+    """`contender` should score `ratio` times as much as the peer `against`, or the best peer."""
+
+    contender: str
+    ratio: float
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`reference(data)` gives each parameter's true mean and sd, without using posterity.
+
+    The score is the smallest ESS per second, or fits per second where `counts_ess` is False.
+    """
+
+    title: str
+    data: Callable[[], pd.DataFrame]
+    reference: Callable[[pd.DataFrame], pd.DataFrame]
+    contenders: Sequence[Contender]
+    targets: Sequence[Target]
+    counts_ess: bool = True
