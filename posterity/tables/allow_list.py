@@ -1,0 +1,198 @@
+"""Translate a factor's text into an expression, refusing all that is not listed here.
+
+Python only parses the text. Nothing is compiled or evaluated.
+"""
+
+import ast
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.layout import Label
+from posterity.tables import limits
+from posterity.tables.expressions import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    IsLevel,
+    Operation,
+    leaves,
+)
+from posterity.tables.masking import BASELINE_CALLS, Masked
+from posterity.tables.transforms import TRANSFORMS
+
+_OPERATORS: dict[type[ast.AST], np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.UAdd: np.positive,
+    ast.USub: np.negative,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A factor as written. `fields` names the columns of a basis."""
+
+    expression: Expression
+    categorical: bool = False
+    baseline: Label | None = None
+    fields: range | None = None
+
+
+def parse_factor(text: str) -> Parsed:
+    """Parse one factor, such as `log(x + 1)` or `C(g, contr.treatment('b'))`."""
+    masked = Masked(text)
+    try:
+        tree = ast.parse(masked.code, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise InputError(
+            f"Cannot read {text[:200]!r} in the formula. Check its brackets and operators."
+        ) from error
+    level: list[ast.AST] = [tree]
+    for _ in range(limits.EXPRESSION_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return _Translator(text, masked).factor(tree)
+    raise InputError(
+        f"An expression in the formula nests more than the limit of {limits.EXPRESSION_DEPTH} "
+        "operations. Compute it as a column of the table."
+    )
+
+
+@dataclass(frozen=True)
+class _Translator:
+    text: str
+    masked: Masked
+
+    def factor(self, node: ast.expr) -> Parsed:
+        if isinstance(node, ast.Call) and _called(node) == "C":
+            parsed = self._category(node)
+        elif isinstance(node, ast.Call) and _called(node) in TRANSFORMS:
+            call = self._call(node)
+            fields = TRANSFORMS[call.function].fields
+            try:
+                parsed = Parsed(call, fields=fields(**call.settings) if fields else None)
+            except InputError as error:
+                self._refuse(str(error))
+        else:
+            parsed = Parsed(self._expression(node))
+        self._need_a_column(parsed.expression)
+        return parsed
+
+    def _expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Name(id=name) if name in self.masked.columns:
+                return Column(self.masked.columns[name])
+            case ast.Constant(value=int() | float()):
+                return Constant(float(self._literal(node)))
+            case ast.Attribute(value=ast.Name(id="np"), attr="pi"):
+                return Constant(math.pi)
+            case ast.BinOp(op=ast.BitXor()):
+                self._refuse("write a power with ** in place of ^")
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [ast.Name(id=text)]) if (
+                text in self.masked.texts and isinstance(column := self._expression(left), Column)
+            ):
+                same = IsLevel(column.name, self.masked.texts[text])
+                return same if isinstance(op, ast.Eq) else Operation(np.logical_not, (same,))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+                type(op) in _OPERATORS
+            ):
+                operands = self._expression(left), self._expression(right)
+                return Operation(_OPERATORS[type(op)], operands)
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+                return Operation(_OPERATORS[type(sign)], (self._expression(operand),))
+            case ast.Call(ast.Name(id="I"), [argument], []):
+                return self._expression(argument)
+            case ast.Call() if _called(node) in TRANSFORMS and not TRANSFORMS[_called(node)].fields:
+                return self._call(node)
+            case ast.Call() if _called(node) in (*TRANSFORMS, "C"):
+                self._refuse(f"{_called(node)}() makes several columns, so it must be outermost")
+        self._refuse(
+            f"{self._written(node)[:200]} is not allowed. Use columns, numbers, arithmetic, "
+            "single comparisons and the named transforms"
+        )
+
+    def _call(self, node: ast.Call) -> Call:
+        name = _called(node)
+        transform = TRANSFORMS[name]
+        given = self._arguments(node, tuple(transform.defaults))
+        argument = self._expression(node.args[0])
+        if transform.learn:
+            self._need_a_column(argument)
+        settings = {**transform.defaults, **{key: self._literal(v) for key, v in given.items()}}
+        return Call(self._written(node), name, argument, settings)
+
+    def _category(self, node: ast.Call) -> Parsed:
+        given = list(self._arguments(node, ("contrasts", "baseline")).values())
+        baseline = None
+        match given:
+            case []:
+                pass
+            case [ast.Call(_, [level], []) | ast.Call(_, [], [ast.keyword(_, level)]) as call] if (
+                _called(call) in BASELINE_CALLS
+            ):
+                baseline = self._literal(level)
+            case [level] if node.keywords and node.keywords[0].arg == "baseline":
+                baseline = self._literal(level)
+            case _:
+                self._refuse("choose the baseline level as in C(x, baseline='a')")
+        return Parsed(self._expression(node.args[0]), categorical=True, baseline=baseline)
+
+    def _arguments(self, node: ast.Call, names: tuple[str, ...]) -> dict[str, ast.expr]:
+        """Return the settings that follow a call's first argument, by name."""
+        given = dict(zip(names, node.args[1:], strict=False))
+        given |= {word.arg: word.value for word in node.keywords if word.arg in names}
+        if not node.args or len(given) != len(node.args) - 1 + len(node.keywords):
+            settings = f", and then {', '.join(names)}" if names else " and nothing else"
+            self._refuse(f"{_called(node)}() takes one column or expression{settings}")
+        return given
+
+    def _literal(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=int() | float() as value) if abs(value) <= sys.float_info.max:
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant() as number):
+                return -self._literal(number)
+            case ast.Name(id=name) if name in self.masked.texts:
+                return self.masked.texts[name]
+            case ast.List(items) | ast.Tuple(items):
+                return [self._literal(item) for item in items]
+        self._refuse(f"{self._written(node)[:200]} must be a finite number or a quoted string")
+
+    def _need_a_column(self, expression: Expression) -> None:
+        if not any(leaves(expression)):
+            self._refuse("a term must use a column of the table")
+
+    def _written(self, node: ast.expr) -> str:
+        return self.masked.restore(ast.unparse(node))
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise InputError(f"In {self.text[:200]}, {reason}.")
+
+
+def _called(node: ast.Call) -> str:
+    match node.func:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name(id=module), attr=name):
+            return f"{module}.{name}"
+    return ""

@@ -1,0 +1,149 @@
+"""A formula with its learned state: the map from any table to a model's arrays."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.layout import INTERCEPT, Layout
+from posterity.tables import limits, saved
+from posterity.tables.coding import Block
+from posterity.tables.factor import Factor, Term, lacking_rows
+from posterity.tables.masking import Masked
+from posterity.tables.source import Rows, Source
+
+# Columns are written into a row-major matrix, so the rows in hand should fit the cache.
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Design:
+    """Made by `learn_design`. `dates` names the columns that hold dates."""
+
+    formula: str | None
+    factors: tuple[Factor, ...]
+    terms: tuple[Term, ...]
+    outcome: Factor | None
+    dates: tuple[str, ...]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The meaning of the columns of `matrix`, and of `response`."""
+        columns: list[str] = []
+        terms: list[str] = []
+        categorical: list[bool] = []
+        intercept = None
+        for term in self.terms:
+            for block in term.blocks:
+                labels = [self.factors[f].column_labels(reduced) for f, reduced in block]
+                width = math.prod(map(len, labels))
+                limits.check_size(0, len(columns) + width)
+                if not block:
+                    intercept = len(columns)
+                products = itertools.product(*reversed(labels))
+                columns += [":".join(reversed(names)) if block else INTERCEPT for names in products]
+                terms += [term.label] * width
+                kinds = [self.factors[use.factor].levels is not None for use in block]
+                categorical += [bool(kinds) and all(kinds)] * width
+        return Layout(
+            tuple(columns),
+            tuple(terms),
+            tuple(categorical),
+            response=self.outcome.text if self.outcome else None,
+            classes=(self.outcome.levels or ()) if self.outcome else (),
+            intercept=intercept,
+        )
+
+    def matrix(self, frame: pd.DataFrame) -> Array:
+        """Return the design matrix, float64 (N, D). A row that lacks an input is all NaN."""
+        shape = len(frame), len(self.layout.columns)
+        limits.check_size(*shape)
+        source = Source(frame, self.dates)
+        lacking = lacking_rows(list(self.factors), source)
+        matrix = np.empty(shape)
+        for start in range(0, len(frame), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            if lacking[rows].any():
+                complete = start + np.flatnonzero(~lacking[rows])
+                matrix[rows] = np.nan
+                matrix[complete] = self._fill(np.empty((len(complete), shape[1])), source, complete)
+            else:
+                self._fill(matrix[rows], source, rows)
+        return matrix
+
+    def response(self, frame: pd.DataFrame) -> Array | None:
+        """Return float64 (N,): the response, or positions in `layout.classes`. NaN is missing."""
+        if self.outcome is None:
+            return None
+        source = Source(frame, self.dates)
+        lacking = lacking_rows([self.outcome], source)
+        rows = np.flatnonzero(~lacking) if lacking.any() else slice(None)
+        response = np.full(len(frame), np.nan)
+        response[rows] = self.outcome.values(source, rows)
+        return response
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the design as dicts, lists, strings and finite numbers."""
+        return {
+            "version": saved.VERSION,
+            "formula": self.formula,
+            "dates": list(self.dates),
+            "response": saved.factor_to_json(self.outcome) if self.outcome else None,
+            "factors": [saved.factor_to_json(factor) for factor in self.factors],
+            "terms": [saved.term_to_json(term) for term in self.terms],
+        }
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        """Rebuild a design. Its expressions pass the allow-list again."""
+        try:
+            saved.check_version(record["version"])
+            if record["formula"] is not None:
+                Masked(record["formula"])
+            factors = tuple(map(saved.factor_from_json, record["factors"]))
+            design = cls(
+                record["formula"],
+                factors,
+                tuple(saved.term_from_json(term, len(factors)) for term in record["terms"]),
+                None if record["response"] is None else saved.factor_from_json(record["response"]),
+                tuple(map(str, record["dates"])),
+            )
+            limits.check_size(0, len(design.layout.columns))
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise InputError(
+                f"The saved formula is damaged ({error!r}). Restore the file, or fit again."
+            ) from error
+        return design
+
+    def _fill(self, out: Array, source: Source, rows: Rows) -> Array:
+        values = [factor.values(source, rows) for factor in self.factors]
+        start = 0
+        for term in self.terms:
+            for block in term.blocks:
+                columns = self._product(block, values, len(out))
+                if len(block) > 1 and not np.isfinite(columns).all():
+                    names = {name: 0 for use in block for name, _ in self.factors[use.factor].reads}
+                    where = source.locate(names, rows, ~np.isfinite(columns).all(axis=1))
+                    raise InputError(f"{term.label} overflows in {where}. Use a larger unit.")
+                out[:, start : start + columns.shape[1]] = columns
+                start += columns.shape[1]
+        return out
+
+    def _product(self, block: Block, values: list[Array], count: int) -> Array:
+        if not block:
+            return np.ones((count, 1))
+        product, *others = (self.factors[f].columns(values[f], reduced) for f, reduced in block)
+        for other in others:
+            width = other.shape[1] * product.shape[1]
+            with np.errstate(over="ignore", invalid="ignore"):
+                product = (other[:, :, None] * product[:, None, :]).reshape(count, width)
+        return product

@@ -1,0 +1,124 @@
+"""The few things that an expression in a formula can be, and their values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.tables.categories import positions_among
+from posterity.tables.source import Rows, Source
+from posterity.tables.transforms import TRANSFORMS, State
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class IsLevel:
+    """A column compared with a string."""
+
+    name: str
+    level: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    function: np.ufunc
+    operands: "tuple[Expression, ...]"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A transform. `text` is the call as written, and the key of what it learned."""
+
+    text: str
+    function: str
+    argument: "Expression"
+    settings: Mapping[str, Any]
+
+
+type Expression = Column | Constant | IsLevel | Operation | Call
+
+
+def leaves(expression: Expression) -> Iterator[Column | IsLevel]:
+    """Yield each use of a column."""
+    match expression:
+        case Column() | IsLevel():
+            yield expression
+        case Operation():
+            for operand in expression.operands:
+                yield from leaves(operand)
+        case Call():
+            yield from leaves(expression.argument)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Computes an expression on complete rows. With `learning`, it fills `states` as it goes."""
+
+    label: str
+    source: Source
+    rows: Rows
+    states: dict[str, State]
+    learning: bool = False
+
+    def __call__(self, expression: Expression) -> Array:
+        match expression:
+            case Column(name):
+                return self.source.numbers(name)[self.rows]
+            case Constant(value):
+                return np.array(value)
+            case IsLevel(name, level):
+                cells = self.source.categories(name)
+                return np.asarray(positions_among([level], cells.labels) == 0)[
+                    cells.codes[self.rows]
+                ]
+            case Operation(function, operands):
+                arguments = [self._floats(operand) for operand in operands]
+                with np.errstate(all="ignore"):
+                    values = function(*arguments)
+            case Call():
+                with np.errstate(all="ignore"):
+                    values = self._transformed(expression)
+        # Checked at every step, since a comparison or exp would hide a NaN or an infinity.
+        self._check_finite(expression, values)
+        return np.asarray(values)
+
+    def _floats(self, expression: Expression) -> Array:
+        return self(expression).astype(np.float64, copy=False)
+
+    def _transformed(self, call: Call) -> Array:
+        transform, x = TRANSFORMS[call.function], self._floats(call.argument)
+        if transform.learn is None:
+            return transform.apply(x)
+        if self.learning:
+            try:
+                state = self.states[call.text] = transform.learn(x, **call.settings)
+            except InputError as error:
+                raise InputError(f"In {call.text}, {error}.") from error
+            if not all(np.isfinite(value).all() for value in state.values()):
+                raise InputError(f"The values in {call.text} are too large. Use a larger unit.")
+        return transform.apply(x, **self.states[call.text])
+
+    def _check_finite(self, expression: Expression, values: Array) -> None:
+        bad = ~np.isfinite(values)
+        if not bad.any():
+            return
+        if bad.ndim == 0:
+            raise InputError(f"A constant in {self.label} is not a finite number. Correct it.")
+        names = dict.fromkeys(leaf.name for leaf in leaves(expression))
+        where = self.source.locate(names, self.rows, bad.reshape(len(bad), -1).any(axis=1))
+        raise InputError(
+            f"{self.label} has no finite value in {where}. "
+            "Correct or remove that row, or choose a transform that is defined there."
+        )

@@ -1,0 +1,28 @@
+"""The largest formulas and designs that are accepted."""
+
+from posterity.core.errors import InputError
+
+FORMULA_LENGTH = 50_000
+BRACKET_DEPTH = 30
+EXPRESSION_DEPTH = 200
+TERM_PRODUCTS = 200_000
+CATEGORIES_IN_A_TERM = 8
+DEGREE = 30
+SPLINE_COLUMNS = 500
+LEVELS = 1_000
+COLUMNS = 5_000
+CELLS = 500_000_000
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a design matrix that is too large, before it is allocated."""
+    if columns > COLUMNS:
+        raise InputError(
+            f"The formula makes more design columns than the limit of {COLUMNS:,}. "
+            "Use fewer terms, interactions or levels."
+        )
+    if rows * columns > CELLS:
+        raise InputError(
+            f"A design matrix of {rows:,} rows and {columns:,} columns is over the limit of "
+            f"{CELLS:,} cells. Use fewer rows, terms or levels."
+        )

@@ -1,0 +1,51 @@
+"""Notice what is in a table by accident: a totals row, a level typed two ways, an identifier."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+from posterity.core.errors import DataWarning, InputError
+from posterity.core.layout import Label
+from posterity.tables.source import Source
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+# Notes and blank lines may follow the totals.
+_CLOSING_ROWS = 5
+_IDENTIFIER_ROWS = 20
+
+
+def refuse_totals_row(source: Source) -> None:
+    """Refuse a closing row labelled Total, even in a column that the model does not use."""
+    frame = source.frame
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "OU":
+            continue
+        column = frame.iloc[:, position]
+        first = max(len(frame) - _CLOSING_ROWS, 1)
+        for row, cell in enumerate(column.iloc[first:].tolist(), first):
+            # A label that recurs is a level like any other.
+            if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (column == cell).sum() == 1:
+                raise InputError(
+                    f"The table closes with a row of totals: {source.row_name(row)} holds "
+                    f"{cell!r} in column {source.names[position]!r}. Remove that row, or "
+                    "rename the cell if it is an observation."
+                )
+
+
+def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
+    """Warn of levels that differ only by case or spaces, and of a level for every row."""
+    first_spelling: dict[str, Label] = {}
+    for level in levels:
+        first = first_spelling.setdefault("".join(str(level).split()).casefold(), level)
+        if first != level:
+            _warn(
+                f"The levels {first!r} and {level!r} of {label} differ only by case or spaces, "
+                "and are kept apart. Spell them alike if they are the same."
+            )
+            break
+    if len(levels) == rows >= _IDENTIFIER_ROWS:
+        _warn(f"{label} has a different level in every row. If it is an identifier, leave it out.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)

@@ -1,0 +1,201 @@
+"""A table's columns, found by name and read as numbers, dates or categories."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Label
+from posterity.tables import spelling
+from posterity.tables.categories import Categories, categories_of
+
+type Kind = Literal["number", "date", "category"]
+type Rows = Array | slice
+
+# Text is meant as numbers (or dates) once this share of its rows or distinct cells looks so.
+_TELLING_SHARE = 0.25
+_DAY = np.timedelta64(1, "D")
+
+
+class Source:
+    """Reads each column of one DataFrame at most once, and says where a bad cell is."""
+
+    def __init__(self, frame: pd.DataFrame, dates: Collection[str] = ()) -> None:
+        self.frame = frame
+        self.names = [str(name) for name in frame.columns]
+        self.dates = set(dates)
+        self._style = spelling.NumberStyle(*frame.attrs.get(spelling.STYLE_ATTRIBUTE, ()))
+        self._by_folded_name: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            self._by_folded_name.setdefault(name.strip().casefold(), []).append(position)
+        self._columns: dict[str, pd.Series] = {}
+        self._numbers: dict[str, Array] = {}
+        self._categories: dict[str, Categories] = {}
+
+    def position(self, name: str) -> int:
+        """Find a column by its exact name, or else regardless of case and outer spaces."""
+        similar = self._by_folded_name.get(name.strip().casefold(), [])
+        found = [position for position in similar if self.names[position] == name] or similar
+        if len(found) > 1:
+            raise InputError(f"The table has {len(found)} columns called {name!r}. Rename one.")
+        if not found:
+            listed = ", ".join(map(repr, self.names[:20])) + ", ..." * (len(self.names) > 20)
+            raise InputError(
+                f"The table has no column {name!r}.{suggestion(name, self.names)} "
+                f"Its columns are: {listed or 'none'}.{self._quoting_hint(name)}"
+            )
+        return found[0]
+
+    def column(self, name: str) -> pd.Series:
+        """Return a column as it was given."""
+        if name not in self._columns:
+            self._columns[name] = self.frame.iloc[:, self.position(name)]
+        return self._columns[name]
+
+    def kind(self, name: str) -> Kind:
+        """Say what a column is meant to hold. Reading it so then finds any cell that does not."""
+        dtype = self.column(name).dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            return "category"
+        if dtype.kind in "biufm":
+            return "number"
+        if dtype.kind == "M":
+            return "date"
+        cells = self.categories(name)
+        texts = [str(label).strip() for label in cells.labels]
+        if all(text.lower() in spelling.TRUTHS for text in texts):
+            return "number"
+        counts = np.bincount(cells.codes + 1)[1:]
+
+        def many(test: Callable[[str], object]) -> bool:
+            passed = np.array([bool(test(text)) for text in texts])
+            return bool(max(passed.mean(), counts[passed].sum() / counts.sum()) >= _TELLING_SHARE)
+
+        if many(spelling.OTHER_DATE.fullmatch):
+            return "date"
+        return "number" if many(self._looks_like_a_number) else "category"
+
+    def categories(self, name: str) -> Categories:
+        """Read a column as categories."""
+        if name not in self._categories:
+            cells = self._categories[name] = categories_of(name, self.column(name))
+            if cells.labels and isinstance(cells.labels[0], float):
+                self._refuse_infinities(name, np.array([*cells.labels, 0.0])[cells.codes])
+        return self._categories[name]
+
+    def numbers(self, name: str) -> Array:
+        """Read a column as float64, with NaN where it is missing. Dates are days since 1970."""
+        if name not in self._numbers:
+            if name in self.dates:
+                values = (self.moments(name) - np.datetime64(0, "s")) / _DAY
+            else:
+                values = self._floats(name)
+            self._refuse_infinities(name, values)
+            self._numbers[name] = values
+        return self._numbers[name]
+
+    def moments(self, name: str) -> Array:
+        """Read a column as datetime64 in UTC."""
+        column = self.column(name)
+        if column.dtype.kind == "M":
+            return _in_utc(column)
+        cells = self.categories(name)
+        texts = [str(label).strip() for label in cells.labels]
+        iso = [text if spelling.ISO_DATE.fullmatch(text) else None for text in texts]
+        moments = _in_utc(pd.Series([*iso, None], dtype=object))
+        bad = np.isnat(moments[:-1])
+        if bad.any():
+            raise InputError(
+                f"{self._cell(name, _first_row(cells, bad))}, which is not a date of the form "
+                "2024-01-31. Day and month are never guessed: write dates in that form, or use "
+                f"C({quoted(name)}) for categories."
+            )
+        return moments[cells.codes]
+
+    def missing(self, numbers: Iterable[str], categories: Iterable[str]) -> Array:
+        """Mark the rows that lack a value in any of these columns."""
+        lacking = np.zeros(len(self.frame), dtype=bool)
+        for name in numbers:
+            lacking |= np.isnan(self.numbers(name))
+        for name in categories:
+            lacking |= self.categories(name).codes < 0
+        return lacking
+
+    def row_name(self, row: int) -> str:
+        """Name a row both by counting from 1 below the header, and by its index."""
+        return f"row {row + 1} (index {self.frame.index[row : row + 1].tolist()[0]!r})"
+
+    def locate(self, names: Iterable[str], rows: Rows, marked: Array) -> str:
+        """Describe the first marked row among `rows` by its cells in the named columns."""
+        row = int(np.arange(len(self.frame))[rows][marked.argmax()])
+        cells = " and ".join(f"column {name!r} holds {self._shown(name, row)}" for name in names)
+        return self.row_name(row) + (f", where {cells}" if cells else "")
+
+    def _floats(self, name: str) -> Array:
+        column = self.column(name)
+        if column.dtype == np.float64:
+            return column.to_numpy()
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        if column.dtype.kind == "m":
+            return np.asarray(column.to_numpy() / _DAY)
+        cells = self.categories(name)
+        numbers = [self._number(label) for label in cells.labels]
+        if None in numbers:
+            row = _first_row(cells, np.array([number is None for number in numbers]))
+            if row >= 0:
+                cure = spelling.options_that_read(str(column.iloc[row]))
+                raise InputError(
+                    f"{self._cell(name, row)}, which is not a number."
+                    f"{cure or ' Correct the cell, or empty it if the value is missing.'} "
+                    f"For categories, write C({quoted(name)}) in the formula."
+                )
+        return np.array([*numbers, None], dtype=np.float64)[cells.codes]
+
+    def _number(self, label: Label) -> float | None:
+        if not isinstance(label, str):
+            return float(label)
+        number = self._style.number(label)
+        return spelling.TRUTHS.get(label.strip().lower()) if number is None else number
+
+    def _looks_like_a_number(self, text: str) -> bool:
+        return self._style.number(text) is not None or bool(
+            spelling.NEARLY_A_NUMBER.fullmatch(text[:100])
+        )
+
+    def _refuse_infinities(self, name: str, values: Array) -> None:
+        infinite = np.isinf(values)
+        if infinite.any():
+            raise InputError(
+                f"{self._cell(name, int(infinite.argmax()))}, which is infinite. "
+                "Correct the cell, or empty it if the value is missing."
+            )
+
+    def _cell(self, name: str, row: int) -> str:
+        return f"Column {name!r}, {self.row_name(row)}, holds {self._shown(name, row)}"
+
+    def _shown(self, name: str, row: int) -> str:
+        cell = self.column(name).iloc[row]
+        return repr(cell[:80]) if isinstance(cell, str) else str(cell)
+
+    def _quoting_hint(self, name: str) -> str:
+        longer = [full for full in self.names if full.startswith(name) and quoted(full) != full]
+        return f" In a formula, write {quoted(longer[0])} with the backticks." if longer else ""
+
+
+def quoted(name: str) -> str:
+    """Spell a column's name as a formula needs it."""
+    return name if all(part.isidentifier() for part in name.split(".")) else f"`{name}`"
+
+
+def _first_row(cells: Categories, marked_labels: Array) -> int:
+    marked = np.append(marked_labels, False)[cells.codes]
+    return int(marked.argmax()) if marked.any() else -1
+
+
+def _in_utc(column: pd.Series) -> Array:
+    moments = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+    return pd.DatetimeIndex(moments).tz_localize(None).as_unit("us").to_numpy()

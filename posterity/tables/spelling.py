@@ -1,0 +1,69 @@
+"""How numbers, dates and missing values are written in text cells."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+TRUTHS = {"true": 1.0, "false": 0.0}
+
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?")
+OTHER_DATE = re.compile(r"\d{1,4}([./-])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([T ]\d.*)?")
+DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+# Separators, a currency, a bound or a unit. "2nd" and "18-25" are left to be categories.
+NEARLY_A_NUMBER = re.compile(
+    r"[<>~]?\s?[+\-\u2212]?[$€£¥]?\s?\d([\d.,'\s]*\d)?(\s?[%$€£¥°]\w?|\s[^\W\d][\w/]*)?"
+    r"|[+-]?\d*[.,]\d+[^\W\d][\w/]*"
+)
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    """The marks with which a table writes its numbers."""
+
+    decimal: str = "."
+    thousands: str = ""
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        point, whole = re.escape(self.decimal), "[0-9]+"
+        if self.thousands:
+            # Groups must be whole, or "1,5" would be read as 15.
+            mark = re.escape(self.thousands)
+            whole += f"|[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}"
+        digits = f"(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[+-]?[0-9]+)?"
+        return re.compile(f"[+-]?(?:{digits}|inf|infinity)", re.IGNORECASE | re.ASCII)
+
+    def number(self, text: str) -> float | None:
+        """Return the number that `text` spells in this style, or None."""
+        text = text.strip()
+        if not self._pattern.fullmatch(text):
+            return None
+        return float(text.replace(self.thousands, "").replace(self.decimal, "."))
+
+
+# The key in `DataFrame.attrs` under which a table remembers marks other than the usual ones.
+STYLE_ATTRIBUTE = "posterity_number_marks"
+
+
+def option(name: str, value: str | int) -> str:
+    """Name a reading option as both the command line and the library spell it."""
+    if isinstance(value, int) or value == "N":
+        return f"`--{name} {value}` / `{name}={value}`"
+    shell = f"'{value}'" if value in ";' " else value
+    return f'`--{name} {shell}` / `{name}="{value}"`'
+
+
+def options_that_read(text: str) -> str:
+    """Return a sentence naming the options under which `text` is a number, or "" if none."""
+    ways = []
+    if DECIMAL_COMMA.fullmatch(text.strip()):
+        ways.append(option("decimal", ","))
+    elif NumberStyle(",", ".").number(text) is not None:
+        ways.append(f"{option('decimal', ',')} with {option('thousands', '.')}")
+    ways += [
+        option("thousands", mark)
+        for mark in ",' "
+        if mark in text.strip() and NumberStyle(".", mark).number(text) is not None
+    ]
+    return f" Read the table with {', or with '.join(ways)}." if ways else ""
