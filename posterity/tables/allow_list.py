@@ -7,7 +7,7 @@ import ast
 import math
 import sys
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class _Translator:
             try:
                 parsed = Parsed(call, fields=fields(**call.settings) if fields else None)
             except InputError as error:
-                self._refuse(str(error))
+                raise self._refusal(str(error)) from error
         else:
             parsed = Parsed(self._expression(node))
         self._need_a_column(parsed.expression)
@@ -107,7 +107,7 @@ class _Translator:
             case ast.Attribute(value=ast.Name(id="np"), attr="pi"):
                 return Constant(math.pi)
             case ast.BinOp(op=ast.BitXor()):
-                self._refuse("write a power with ** in place of ^")
+                raise self._refusal("write a power with ** in place of ^")
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [ast.Name(id=text)]) if (
                 text in self.masked.texts and isinstance(column := self._expression(left), Column)
             ):
@@ -125,8 +125,10 @@ class _Translator:
             case ast.Call() if _called(node) in TRANSFORMS and not TRANSFORMS[_called(node)].fields:
                 return self._call(node)
             case ast.Call() if _called(node) in (*TRANSFORMS, "C"):
-                self._refuse(f"{_called(node)}() makes several columns, so it must be outermost")
-        self._refuse(
+                raise self._refusal(
+                    f"{_called(node)}() makes several columns, so it must be outermost"
+                )
+        raise self._refusal(
             f"{self._written(node)[:200]} is not allowed. Use columns, numbers, arithmetic, "
             "single comparisons and the named transforms"
         )
@@ -154,7 +156,7 @@ class _Translator:
             case [level] if node.keywords and node.keywords[0].arg == "baseline":
                 baseline = self._literal(level)
             case _:
-                self._refuse("choose the baseline level as in C(x, baseline='a')")
+                raise self._refusal("choose the baseline level as in C(x, baseline='a')")
         return Parsed(self._expression(node.args[0]), categorical=True, baseline=baseline)
 
     def _arguments(self, node: ast.Call, names: tuple[str, ...]) -> dict[str, ast.expr]:
@@ -163,7 +165,7 @@ class _Translator:
         given |= {word.arg: word.value for word in node.keywords if word.arg in names}
         if not node.args or len(given) != len(node.args) - 1 + len(node.keywords):
             settings = f", and then {', '.join(names)}" if names else " and nothing else"
-            self._refuse(f"{_called(node)}() takes one column or expression{settings}")
+            raise self._refusal(f"{_called(node)}() takes one column or expression{settings}")
         return given
 
     def _literal(self, node: ast.expr) -> Any:
@@ -176,17 +178,19 @@ class _Translator:
                 return self.masked.texts[name]
             case ast.List(items) | ast.Tuple(items):
                 return [self._literal(item) for item in items]
-        self._refuse(f"{self._written(node)[:200]} must be a finite number or a quoted string")
+        raise self._refusal(
+            f"{self._written(node)[:200]} must be a finite number or a quoted string"
+        )
 
     def _need_a_column(self, expression: Expression) -> None:
         if not any(leaves(expression)):
-            self._refuse("a term must use a column of the table")
+            raise self._refusal("a term must use a column of the table")
 
     def _written(self, node: ast.expr) -> str:
         return self.masked.restore(ast.unparse(node))
 
-    def _refuse(self, reason: str) -> NoReturn:
-        raise InputError(f"In {self.text[:200]}, {reason}.")
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"In {self.text[:200]}, {reason}.")
 
 
 def _called(node: ast.Call) -> str:

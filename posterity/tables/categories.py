@@ -1,6 +1,6 @@
 """A column seen as categories, and when two labels are the same level."""
 
-import datetime
+import datetime as dt
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ def _label(value: object) -> Label | None:
         return int(value)
     if isinstance(value, numbers.Real | Decimal):
         return None if np.isnan(float(value)) else float(value)
-    if isinstance(value, datetime.date):
+    if isinstance(value, dt.date):
         return value.isoformat().removesuffix("T00:00:00")
     return str(value)
 

@@ -81,6 +81,8 @@ class Factor:
             whole = source.categories(expression.name)
             return Categories(whole.codes[rows], whole.labels)
         values = Evaluator(self.label, source, rows, self.states)(expression)
+        if values.dtype != bool and np.all((values % 1 == 0) & (np.abs(values) < 2**53)):
+            values = values.astype(np.int64)
         return categories_of(self.label, pd.Series(values))
 
     def _coded(self, reduced: bool) -> Array:

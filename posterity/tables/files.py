@@ -77,7 +77,7 @@ def _recoded(path: Path, encoding: str, copy: Path) -> Path:
     try:
         with (
             opener(path, "rt", encoding=encoding, newline="") as source,
-            open(copy, "w", encoding="utf-8", newline="") as target,
+            copy.open("w", encoding="utf-8", newline="") as target,
         ):
             shutil.copyfileobj(source, target)
     except (LookupError, UnicodeError, OSError, EOFError, zlib.error) as error:

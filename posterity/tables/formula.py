@@ -52,21 +52,11 @@ def _syntax_tree(masked: Masked, text: str) -> Any:
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
-    outside_calls = re.sub(r"\{[^}]*\}", "", masked.code)
-    in_call = [False]
-    for sign in re.findall(r"\w?\(|[)|]", outside_calls):
-        if sign == "|" and not in_call[-1]:
-            raise InputError(
-                "Random effects such as (1|g), and formulas in several parts, are not supported. "
-                "Write C(g) to give each group a coefficient of its own."
-            )
-        if sign.endswith("("):
-            in_call.append(in_call[-1] or len(sign) > 1)
-        elif sign == ")" and len(in_call) > 1:
-            in_call.pop()
+    if not masked.code or masked.code.endswith("~"):
+        raise InputError(f"The formula {text!r} has no terms. Write it like 'y ~ x', or 'y ~ 1'.")
+    if "|" in masked.code:
+        _refuse_random_effects(masked.code)
     try:
-        if re.search(r"~\s*$", masked.code) or not masked.code:
-            raise SyntaxError
         return DefaultFormulaParser().get_ast(masked.code)
     # formulaic lets Python's own errors through for some malformed input.
     except (
@@ -82,6 +72,21 @@ def _syntax_tree(masked: Masked, text: str) -> Any:
             f"Cannot read the formula {text[:200]!r}. Write it like 'y ~ x + log(z)', close every "
             "bracket, put arithmetic inside I(), and put a column name with spaces in backticks."
         ) from error
+
+
+def _refuse_random_effects(code: str) -> None:
+    """Refuse a `|` between terms. Inside a call or braces it means "or"."""
+    in_expression = [False]
+    for sign in re.findall(r"\w?\(|[){}|]", code):
+        if sign == "|" and not in_expression[-1]:
+            raise InputError(
+                "Random effects such as (1|g), and formulas in several parts, are not supported. "
+                "Write C(g) to give each group a coefficient of its own."
+            )
+        if sign[-1] in "({":
+            in_expression.append(in_expression[-1] or sign != "(")
+        elif sign in ")}" and len(in_expression) > 1:
+            in_expression.pop()
 
 
 def _symbol(node: Any) -> str | None:

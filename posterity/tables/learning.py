@@ -14,7 +14,7 @@ from posterity.tables.allow_list import Parsed, parse_factor
 from posterity.tables.categories import positions_among
 from posterity.tables.coding import Block, Use, full_rank_blocks
 from posterity.tables.design import Design
-from posterity.tables.expressions import Column, Evaluator
+from posterity.tables.expressions import Column, Evaluator, IsLevel, leaves
 from posterity.tables.factor import Factor, Term, lacking_rows
 from posterity.tables.formula import Formula, Written, parse_formula
 from posterity.tables.source import Rows, Source
@@ -121,6 +121,9 @@ def _learned(
     expression = factor.parsed.expression
     if not isinstance(expression, Column):
         Evaluator(factor.label, source, rows, factor.states, learning=True)(expression)
+    for leaf in leaves(expression):
+        if isinstance(leaf, IsLevel):
+            slips.warn_if_absent(leaf.name, leaf.level, source.categories(leaf.name).labels)
     if factor.levels is None:
         return factor
 

@@ -80,9 +80,13 @@ def read_table(source: TableSource, options: ReadOptions | None = None) -> pd.Da
 def _from_file(name: str, options: ReadOptions, *, as_text: bool) -> pd.DataFrame:
     if "://" in name:
         raise InputError(f"Only local files are read. Download {name} and give its path.")
-    path = Path(os.path.expanduser(name))
-    if not os.path.isfile(path):
-        problem = "is not a file" if os.path.exists(path) else "does not exist"
+    path = Path(name)
+    try:
+        is_file = path.is_file()
+    except OSError as error:
+        raise InputError(f"Cannot open {name[:200]!r}: {error.strerror}.") from error
+    if not is_file:
+        problem = "is not a file" if path.exists() else "does not exist"
         raise InputError(f"{name!r} {problem}. Give the path of a CSV, TSV or Parquet file.")
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods"):

@@ -4,8 +4,10 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from posterity.core.errors import DataWarning, InputError
+from posterity.core.errors import DataWarning, InputError, suggestion
 from posterity.core.layout import Label
+from posterity.tables import limits
+from posterity.tables.categories import positions_among
 from posterity.tables.source import Source
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
@@ -45,6 +47,13 @@ def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
             break
     if len(levels) == rows >= _IDENTIFIER_ROWS:
         _warn(f"{label} has a different level in every row. If it is an identifier, leave it out.")
+
+
+def warn_if_absent(name: str, level: str, labels: Sequence[Label]) -> None:
+    """Warn of a comparison with a level that no row has."""
+    if positions_among(labels, [level])[0] < 0:
+        near = suggestion(level, map(str, labels[: limits.LEVELS]))
+        _warn(f"The formula compares {name!r} with {level!r}, which no row holds.{near}")
 
 
 def _warn(message: str) -> None:

@@ -17,6 +17,7 @@ type Rows = Array | slice
 
 # Text is meant as numbers (or dates) once this share of its rows or distinct cells looks so.
 _TELLING_SHARE = 0.25
+_TELLING_CELLS = 5_000
 _DAY = np.timedelta64(1, "D")
 
 
@@ -65,16 +66,17 @@ class Source:
         if dtype.kind == "M":
             return "date"
         cells = self.categories(name)
-        texts = [str(label).strip() for label in cells.labels]
+        stride = len(cells.labels) // _TELLING_CELLS + 1
+        texts = [str(label).strip() for label in cells.labels[::stride]]
         if all(text.lower() in spelling.TRUTHS for text in texts):
             return "number"
-        counts = np.bincount(cells.codes + 1)[1:]
+        counts = np.bincount(cells.codes + 1)[1::stride]
 
         def many(test: Callable[[str], object]) -> bool:
             passed = np.array([bool(test(text)) for text in texts])
             return bool(max(passed.mean(), counts[passed].sum() / counts.sum()) >= _TELLING_SHARE)
 
-        if many(spelling.OTHER_DATE.fullmatch):
+        if many(spelling.ANY_DATE.fullmatch):
             return "date"
         return "number" if many(self._looks_like_a_number) else "category"
 
@@ -137,9 +139,9 @@ class Source:
     def _floats(self, name: str) -> Array:
         column = self.column(name)
         if column.dtype == np.float64:
-            return column.to_numpy()
+            return np.asarray(column)
         if column.dtype.kind in "biuf":
-            return column.to_numpy(dtype=np.float64, na_value=np.nan)
+            return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
         if column.dtype.kind == "m":
             return np.asarray(column.to_numpy() / _DAY)
         cells = self.categories(name)
@@ -198,4 +200,4 @@ def _first_row(cells: Categories, marked_labels: Array) -> int:
 
 def _in_utc(column: pd.Series) -> Array:
     moments = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
-    return pd.DatetimeIndex(moments).tz_localize(None).as_unit("us").to_numpy()
+    return np.asarray(pd.DatetimeIndex(moments).tz_localize(None).as_unit("us"))

@@ -8,7 +8,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?")
-OTHER_DATE = re.compile(r"\d{1,4}([./-])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([T ]\d.*)?")
+ANY_DATE = re.compile(r"\d{1,4}([./-])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([T ]\d.*)?")
 DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 # Separators, a currency, a bound or a unit. "2nd" and "18-25" are left to be categories.
 NEARLY_A_NUMBER = re.compile(
