@@ -25,8 +25,9 @@ def refuse_totals_row(source: Source) -> None:
         column = frame.iloc[:, position]
         first = max(len(frame) - _CLOSING_ROWS, 1)
         for row, cell in enumerate(column.iloc[first:].tolist(), first):
+            says_total = isinstance(cell, str) and _TOTAL.fullmatch(cell)
             # A label that recurs is a level like any other.
-            if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (column == cell).sum() == 1:
+            if says_total and (column.astype(str) == cell).sum() == 1:
                 raise InputError(
                     f"The table closes with a row of totals: {source.row_name(row)} holds "
                     f"{cell!r} in column {source.names[position]!r}. Remove that row, or "

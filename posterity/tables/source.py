@@ -61,7 +61,7 @@ class Source:
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return "category"
-        if dtype.kind in "biufm":
+        if dtype.kind in "biufcm":
             return "number"
         if dtype.kind == "M":
             return "date"

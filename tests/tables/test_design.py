@@ -102,6 +102,7 @@ def test_ordinary_labels_are_categories(g):
         ("log(x)", [NAN, 1, 0], r"log\(x\) .* row 3 .* column 'x' holds 0"),
         ("I(sqrt(x) > 1)", [1, -4], r"row 2 .* holds -4"),
         ("scale(x)", [1e308, -1e308], "too large"),
+        ("x", [1j, 2], "not a number"),
         ("x", [[1], [2]], "one value in each cell"),
     ],
 )
