@@ -66,7 +66,7 @@ def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dens
             num_warmup=NUMPYRO_WARMUP,
             num_samples=DRAWS // CHAINS,
             num_chains=CHAINS,
-            chain_method="parallel",
+            chain_method="parallel",  # on two cores, three times as fast as the other two
             progress_bar=False,
         )
         mcmc.run(jax.random.key(seed))
