@@ -1,0 +1,12 @@
+"""How a posterior is computed. Pass an engine, or its name, as `method=`."""
+
+from posterity.inference.advi import ADVI
+from posterity.inference.auto import Auto
+from posterity.inference.exact import Exact
+from posterity.inference.importance import Importance
+from posterity.inference.laplace import Laplace
+from posterity.inference.map import MAP
+from posterity.inference.nuts import NUTS
+from posterity.inference.quadrature import Quadrature
+
+__all__ = ["ADVI", "MAP", "NUTS", "Auto", "Exact", "Importance", "Laplace", "Quadrature"]

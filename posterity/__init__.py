@@ -1,1 +1,52 @@
-"""Ready-made PyMC models whose every answer is checked."""
+"""Ready-made PyMC models whose every answer is checked.
+
+>>> import posterity as po
+>>> table = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.8, 3.2, 3.9, 5.1]}
+>>> po.fit(po.models.LinearRegression("y ~ x"), table, seed=1).method
+'exact'
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from posterity.core.errors import DataWarning, FitWarning, InputError
+
+if TYPE_CHECKING:
+    from posterity import inference, models, priors
+    from posterity.fitting import Fit, fit, load, read_table
+    from posterity.verification import Verification, verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataWarning",
+    "Fit",
+    "FitWarning",
+    "InputError",
+    "Verification",
+    "fit",
+    "inference",
+    "load",
+    "models",
+    "priors",
+    "read_table",
+    "verify",
+]
+
+# Nothing heavy loads before it is needed.
+_MODULES = ("inference", "models", "priors")
+_HOMES = {
+    **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
+    **dict.fromkeys(("Verification", "verify"), "verification"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return _import_module(f"posterity.{name}")
+    if name in _HOMES:
+        return getattr(_import_module(f"posterity.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'posterity' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

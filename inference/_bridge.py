@@ -1,0 +1,50 @@
+"""Evidence from Markov chains by bridge sampling (Meng and Wong)."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.density import Density, Frame
+from posterity.core.posterior import Evidence
+from posterity.inference._proposal import Component
+
+_ITERATIONS = 200
+_DRAWS_PER_DIMENSION = 10
+_LARGEST_ERROR = 0.3  # beyond this the error estimate is itself unreliable
+
+
+def bridge_evidence(
+    density: Density, frame: Frame, points: Array, values: Array, rng: np.random.Generator
+) -> Evidence | None:
+    """`points` (chains, draws, size) and their log densities. None if too few or too unlike a Gaussian."""
+    from arviz_stats.base import array_stats
+
+    chains, half = len(points), points.shape[1] // 2
+    if chains * half < _DRAWS_PER_DIMENSION * density.size:
+        return None
+    # The first halves shape the proposal. Using them again would bias the estimate.
+    early = frame.locate(points[:, :half].reshape(-1, density.size))
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(early.T)))
+    proposal = Component(Frame(frame.place(early.mean(axis=0)), frame.axes @ root))
+    late = points[:, half:].reshape(-1, density.size)
+    fresh = proposal.draw(len(late), rng)
+    from_chains = values[:, half:].ravel() - proposal.log_density(late)
+    from_proposal = density.values(fresh) - proposal.log_density(fresh)
+
+    estimate = float(np.median(from_chains))
+    for _ in range(_ITERATIONS):
+        above, below = (
+            special.expit(from_proposal - estimate),
+            special.expit(estimate - from_chains),
+        )
+        change = float(np.log(above.mean() / below.mean()))
+        estimate += change
+        if not abs(change) > 1e-10:
+            break
+    ess = array_stats.ess(below.reshape(chains, -1), method="mean")
+    error = math.sqrt(
+        above.var() / above.mean() ** 2 / len(above) + below.var() / below.mean() ** 2 / ess
+    )
+    return Evidence(estimate, error, "estimate") if error <= _LARGEST_ERROR else None

@@ -1,0 +1,192 @@
+"""Find a density's modes, and the Gaussian that fits at each."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.density import Density, Frame, Kinks
+from posterity.core.errors import InputError
+from posterity.core.progress import tracked
+
+_NEWTON_STEPS = 60
+_HALVINGS = 60
+CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
+_LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rounding noise
+_REFRAMINGS = 3
+_SAME_MODE = 0.5  # in posterior sds
+_NEGLIGIBLE = math.log(1e-6)
+_PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """Where a search ended. `frame` is the Laplace fit if `definite`, else only a guess."""
+
+    frame: Frame
+    value: float
+    last_step: float
+    definite: bool
+
+    @property
+    def converged(self) -> bool:
+        return self.last_step <= CONVERGED_STEP
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the integral of the density around the mode."""
+        size = len(self.frame.shift)
+        return self.value + size / 2 * math.log(2 * math.pi) + self.frame.log_volume
+
+    def check(self) -> Check:
+        advice = (
+            "The search found no mode: the posterior may be a funnel, or improper. "
+            "Use method 'nuts', or give firmer priors."
+        )
+        return Check.at_most("last step to the mode", self.last_step, CONVERGED_STEP, advice)
+
+
+def find_modes(
+    density: Density, rng: np.random.Generator, *, by_height: bool = False
+) -> list[Mode]:
+    """The distinct modes that hold some mass, largest first.
+
+    If the highest point found is no sound mode, it is returned alone.
+    """
+    starts = density.starts(rng)
+    found: list[Mode] = []
+    for start in tracked("Searching for the mode", starts, len(starts)):
+        if not math.isfinite(density.value_and_gradient(start.shift)[0]):
+            continue
+        rough = (
+            start if density.prefers_newton else Frame(_quasi_newton(density, start), start.axes)
+        )
+        if not _is_known(rough.shift, found):
+            mode = newton(density, rough)
+            if not _is_known(mode.frame.shift, found):
+                found.append(mode if mode.definite else _guess(mode, start, by_height))
+    if not found:
+        raise InputError(
+            "The log density is not finite at any starting point. Check that the data lie in "
+            "the likelihood's range, and that the priors are on the data's scale."
+        )
+    highest = max(found, key=lambda mode: mode.value)
+    if by_height or not highest.definite:
+        return [highest]
+    modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+
+
+def _guess(mode: Mode, start: Frame, keep_point: bool) -> Mode:
+    """A failed search may end deep in a funnel, which is no place to sample from."""
+    point = mode.frame.shift if mode.converged or keep_point else start.shift
+    return Mode(Frame(point, start.axes), mode.value, mode.last_step, False)
+
+
+def _is_known(point: Array, modes: list[Mode]) -> bool:
+    return any(m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE for m in modes)
+
+
+def _quasi_newton(density: Density, frame: Frame) -> Array:
+    from scipy.optimize import minimize
+
+    worst = -density.value_and_gradient(frame.shift)[0]
+
+    def cost(z: Array) -> tuple[float, Array]:
+        value, gradient = density.value_and_gradient(frame.place(z))
+        if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
+            return worst + abs(worst) + 1, np.zeros_like(z)
+        return -value, -gradient @ frame.axes
+
+    options = {"maxiter": 500, "maxcor": 20, "ftol": 1e-11, "gtol": 1e-4}
+    start = np.zeros(density.size)
+    return frame.place(minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def newton(density: Density, frame: Frame, trace: list[float] | None = None) -> Mode:
+    """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
+    point, axes = frame.shift, frame.axes
+    value, gradient = density.value_and_gradient(point)
+    length, reframings = math.inf, 0
+    for _ in range(_NEWTON_STEPS):
+        if trace is not None:
+            trace.append(value)
+        precision = -density.hessian(Frame(point, axes))
+        if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
+            break
+        root, curvatures = _inverse_root(precision)
+        whitened = axes @ root
+        step = density.without_kinks(point, gradient) @ whitened
+        if curvatures[0] < -math.sqrt(_LEAST_CURVATURE):  # slide off a saddle
+            step[0] = math.copysign(max(abs(step[0]), 1.0), step[0])
+        target = point + whitened @ step
+        if density.kinks is not None:
+            step, target = _proximal_step(Frame(point, whitened), step, density.kinks)
+        length = float(np.linalg.norm(step))
+        if length <= CONVERGED_STEP:
+            if curvatures[0] > _LEAST_CURVATURE:
+                point, (value, gradient) = target, density.value_and_gradient(target)
+            settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
+            reframings += 1
+            if settled or density.kinks is not None or reframings > _REFRAMINGS:
+                fitted = Frame(point, whitened)
+                definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
+                return Mode(fitted, value, length, definite)
+        else:
+            moved = _line_search(density, point, target, value)
+            if moved is None:
+                break
+            point, value, gradient = moved
+        if density.kinks is None:  # kinks hide curvature, so their frame would grow without end
+            axes = whitened
+    return Mode(Frame(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False)
+
+
+def _inverse_root(precision: Array) -> tuple[Array, Array]:
+    """R with RRᵀ = |precision|⁻¹, and the eigenvalues after scaling the diagonal to ±1."""
+    scale = np.sqrt(np.abs(np.diag(precision)))
+    scale[scale < 1e-100] = 1.0
+    curvatures, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
+    widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
+    return vectors * widths / scale[:, None], curvatures
+
+
+def _proximal_step(frame: Frame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:
+    """Maximise −½‖z − newton_step‖² − Σ rate·|u − location| through its box-bounded dual."""
+    from scipy.optimize import lsq_linear
+
+    on_kinks = frame.shift.copy()
+    on_kinks[kinks.index] = kinks.location
+    pulls = frame.axes[kinks.index].T * kinks.rate
+    dual = lsq_linear(
+        pulls, newton_step - frame.locate(on_kinks), (-1, 1), method="bvls", tol=1e-14
+    )
+    step = newton_step - pulls @ dual.x
+    target = frame.place(step)
+    held = dual.active_mask == 0
+    target[kinks.index[held]] = kinks.location[held]
+    return step, target
+
+
+def _line_search(
+    density: Density, point: Array, target: Array, value: float
+) -> tuple[Array, float, Array] | None:
+    rounding = 1e-14 * abs(value)
+    for _ in range(_HALVINGS):
+        found, gradient = density.value_and_gradient(target)
+        if value - rounding < found < math.inf and np.isfinite(gradient).all():
+            return target, found, gradient
+        target = (point + target) / 2
+    return None
+
+
+def _describes(density: Density, frame: Frame, peak: float) -> bool:
+    """Whether the density falls roughly as the Gaussian does. A flat direction does not."""
+    values = density.values(
+        frame.shift + np.stack([frame.axes.T, -frame.axes.T]).reshape(-1, density.size)
+    )
+    drops = peak - values.reshape(2, -1)
+    least, most = _PLAUSIBLE_DROP
+    return bool((drops.max(axis=0) > least).all() and (drops.min(axis=0) < most).all())

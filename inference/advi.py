@@ -1,0 +1,123 @@
+"""Variational inference with a Gaussian, on fixed base draws (deterministic ADVI)."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.density import Density, Frame
+from posterity.core.posterior import Posterior
+from posterity.core.problem import Engine, Problem
+from posterity.core.progress import Progress
+from posterity.core.spec import one_of, whole_number
+from posterity.inference._gaussian import CheckedGaussian, matched_normals
+from posterity.inference._modes import find_modes
+
+_LEAST_BASE_PAIRS = 250
+_BASE_PAIRS_PER_DIMENSION = 10
+_RESTARTS = 4
+_CONVERGED_GRADIENT = 0.02  # in the fitted Gaussian's own sds
+
+
+@dataclass(frozen=True)
+class ADVI(Engine):
+    """The Gaussian that maximises the ELBO, started from the Laplace fit.
+
+    With `rank="diagonal"` it is uncorrelated in the model's unconstrained parameters.
+    """
+
+    rank: Literal["full", "diagonal"] = "full"
+    iterations: int = 200
+    name = "advi"
+    approximate = True
+
+    def __post_init__(self) -> None:
+        one_of("rank", self.rank, "full", "diagonal")
+        whole_number("iterations", self.iterations)
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        density = problem.density
+        modes = find_modes(density, rng)
+        family = _Family.at(modes[0].frame, self.rank == "diagonal")
+        pairs = max(_LEAST_BASE_PAIRS, _BASE_PAIRS_PER_DIMENSION * density.size)
+        half = matched_normals(pairs, density.size, rng) * math.sqrt(pairs / (pairs - 1))
+        base = np.vstack([half, -half])
+        with Progress("Maximising the ELBO"):
+            for _ in range(_RESTARTS):  # each in coordinates whitened by the last fit
+                family = family.optimised(density, base, self.iterations)
+                gradient = np.abs(family.cost(family.origin, density, base)[1]).max()
+                if gradient <= _CONVERGED_GRADIENT:
+                    break
+        advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
+        check = Check.at_most("ELBO gradient", gradient, _CONVERGED_GRADIENT, advice)
+        gaussian = CheckedGaussian(problem, family.frame, modes, rng)
+        return gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class _Family:
+    """Gaussians near `frame`: its mean moves along `directions`, its axes by a triangle L."""
+
+    frame: Frame
+    directions: Array
+    diagonal: bool
+
+    @classmethod
+    def at(cls, laplace: Frame, diagonal: bool) -> "_Family":
+        if not diagonal:
+            return cls(laplace, laplace.axes, diagonal)
+        # A rotation would change the family, so only the mean's steps are whitened.
+        size = len(laplace.shift)
+        whitener = Frame(np.zeros(size), laplace.axes).locate(np.eye(size))
+        sds = 1 / np.linalg.norm(whitener, axis=1)
+        return cls(Frame(laplace.shift, np.diag(sds)), laplace.axes, diagonal)
+
+    @property
+    def _free(self) -> tuple[Array, ...]:
+        size = len(self.directions)
+        return np.diag_indices(size) if self.diagonal else np.tril_indices(size)
+
+    @property
+    def origin(self) -> Array:
+        return np.zeros(len(self.directions) + len(self._free[0]))
+
+    def _unpack(self, settings: Array) -> tuple[Frame, Array]:
+        size = len(self.directions)
+        triangle = np.zeros((size, size))
+        triangle[self._free] = settings[size:]
+        np.fill_diagonal(triangle, np.exp(np.diag(triangle)))
+        mean = self.frame.shift + self.directions @ settings[:size]
+        return Frame(mean, self.frame.axes @ triangle), np.diag(triangle)
+
+    def cost(self, settings: Array, density: Density, base: Array) -> tuple[float, Array]:
+        """Minus the ELBO, up to a constant, and its gradient."""
+        frame, diagonal = self._unpack(settings)
+        values, gradients = density.values_and_gradients(frame.place(base))
+        by_triangle = (gradients @ self.frame.axes).T @ base / len(base)
+        np.fill_diagonal(by_triangle, np.diag(by_triangle) * diagonal + 1)
+        gradient = np.concatenate(
+            [gradients.mean(axis=0) @ self.directions, by_triangle[self._free]]
+        )
+        return -float(values.mean() + np.log(diagonal).sum()), -gradient
+
+    def optimised(self, density: Density, base: Array, iterations: int) -> "_Family":
+        from scipy.optimize import minimize
+
+        first = self.cost(self.origin, density, base)[0]
+        if not math.isfinite(first):  # too wide for the density to be evaluated
+            narrow = Frame(self.frame.shift, self.frame.axes / 10)
+            return _Family(narrow, self.directions / 10, self.diagonal)
+
+        def cost(settings: Array) -> tuple[float, Array]:
+            value, gradient = self.cost(settings, density, base)
+            if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
+                return 1e3, np.zeros_like(settings)
+            return value - first, gradient
+
+        options = {"maxiter": iterations, "gtol": 1e-3, "ftol": 1e-12}
+        found = minimize(cost, self.origin, jac=True, method="L-BFGS-B", options=options)
+        frame = self._unpack(found.x)[0]
+        return _Family(frame, self.directions if self.diagonal else frame.axes, self.diagonal)

@@ -1,0 +1,35 @@
+"""The closed form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Evidence, Posterior
+from posterity.core.problem import Engine, Problem
+from posterity.core.variables import reported_rows
+
+
+@dataclass(frozen=True)
+class Exact(Engine):
+    """Analytic moments, quantiles and evidence, with independent draws."""
+
+    name = "exact"
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        closed_form = problem.closed_form
+        if closed_form is None:
+            raise InputError(
+                "This model has no closed form under these priors. Use method 'auto' or 'nuts'."
+            )
+        log_evidence = closed_form.log_evidence
+        ess = np.full(len(reported_rows(problem.variables)), float(draws))
+        return Posterior(
+            self.name,
+            closed_form.draw(draws, rng),
+            "independent",
+            closed_form.checks,
+            None if log_evidence is None else Evidence(log_evidence, 0.0, "exact"),
+            diagnostics={"ess_bulk": ess},
+            closed_form=closed_form,
+        )

@@ -1,0 +1,157 @@
+"""Pareto-smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.density import Density
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import Engine, Problem
+from posterity.core.spec import one_of, whole_number
+from posterity.inference._modes import Mode, find_modes
+from posterity.inference._proposal import Proposal
+from posterity.inference._weights import (
+    LARGEST_PARETO_K,
+    LEAST_ESS,
+    WeightedPoints,
+    resample,
+    resampled_ess,
+)
+
+_PILOT = 1000
+_ADAPTATIONS = 10
+_GOOD_EFFICIENCY = 0.7
+_LEAST_DF = 5
+
+type _Sampler = Callable[[int], WeightedPoints]
+
+
+@dataclass(frozen=True)
+class Importance(Engine):
+    """Weighs draws from a proposal, then resamples them.
+
+    `proposal` is an adapted Student-t at each mode, the Laplace Gaussian, or the prior.
+    It proposes `draws` points, then more, up to `budget` times as many, until the ESS is `ess`
+    or half of `draws`.
+    """
+
+    proposal: Literal["student-t", "gaussian", "prior"] = "student-t"
+    ess: int = 1000
+    budget: int = 16
+    name = "importance"
+
+    def __post_init__(self) -> None:
+        one_of("proposal", self.proposal, "student-t", "gaussian", "prior")
+        whole_number("ess", self.ess)
+        whole_number("budget", self.budget, most=1000)
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if self.proposal == "prior":
+            sampler = _from_prior(problem.density, rng)
+            return self._finish(problem, sampler, sampler(_PILOT), (), draws, rng)
+        return self.from_modes(problem, find_modes(problem.density, rng), draws, rng)
+
+    def from_modes(
+        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+    ) -> Posterior:
+        if self.proposal == "gaussian":
+            sampler = _from(Proposal.around(modes, math.inf), problem.density, rng)
+            sample = sampler(_PILOT)
+        else:
+            sampler, sample = _adapt(problem.density, modes, rng)
+        return self._finish(problem, sampler, sample, (modes[0].check(),), draws, rng)
+
+    def _finish(
+        self,
+        problem: Problem,
+        sampler: _Sampler,
+        sample: WeightedPoints,
+        checks: tuple[Check, ...],
+        draws: int,
+        rng: np.random.Generator,
+    ) -> Posterior:
+        most = self.budget * max(draws, _PILOT)
+        goal = min(self.ess, draws / 2)
+        if len(sample) < draws:
+            sample = sample.joined(sampler(draws - len(sample)))
+        while True:
+            chosen = resample(sample.weights, draws, rng)
+            ess = resampled_ess(chosen)
+            hopeless = sample.ess * most / len(sample) < min(goal, LEAST_ESS) / 2
+            if ess >= goal or hopeless or len(sample) >= most:
+                break
+            sample = sample.joined(sampler(min(len(sample), most - len(sample))))
+        advice = "A few points carry all the weight. Ask for more draws, or use method 'nuts'."
+        checks += (
+            sample.tail_check(),
+            Check.at_least("ESS of the weights", ess, LEAST_ESS, advice),
+        )
+        values = problem.density.constrain(sample.points[chosen])
+        return Posterior(
+            self.name,
+            values,
+            "resampled",
+            checks,
+            sample.evidence if problem.density.proper else None,
+            diagnostics={"ess_bulk": np.full(problem.reported(values).shape[1], ess)},
+            stats={"source": chosen},
+        )
+
+
+def _from(proposal: Proposal, density: Density, rng: np.random.Generator) -> _Sampler:
+    def sample(count: int) -> WeightedPoints:
+        points = proposal.draw(count, rng)
+        return WeightedPoints(points, density.values(points) - proposal.log_density(points))
+
+    return sample
+
+
+def _from_prior(density: Density, rng: np.random.Generator) -> _Sampler:
+    if not density.proper:
+        raise InputError("A flat prior cannot be drawn from. Use the 'student-t' proposal.")
+
+    def sample(count: int) -> WeightedPoints:
+        points, log_prior = density.sample_prior(count, rng)
+        ratios = density.values(points) - log_prior
+        return WeightedPoints(points, np.where(ratios < np.inf, ratios, -np.inf))
+
+    return sample
+
+
+def _adapt(
+    density: Density, modes: list[Mode], rng: np.random.Generator
+) -> tuple[_Sampler, WeightedPoints]:
+    """Refit the proposal to its own weighted draws while that helps. Return the best."""
+    # A Student-t loses efficiency against a Gaussian as size/df grows.
+    proposal = Proposal.around(modes, max(_LEAST_DF, 2 * density.size))
+    count = max(_PILOT, 20 * density.size)
+    best, best_ess, idle = proposal, 0.0, 0
+    for _ in range(_ADAPTATIONS):
+        sample = _from(proposal, density, rng)(count)
+        if sample.ess >= _GOOD_EFFICIENCY * count and sample.pareto_k < LARGEST_PARETO_K:
+            return _from(proposal, density, rng), sample
+        idle = 0 if sample.ess > 1.1 * best_ess else idle + 1
+        if sample.ess > best_ess:
+            best, best_ess = proposal, sample.ess
+        if idle == 2:
+            break
+        weights = _tempered(sample, least_ess=min(10 * density.size + 20, count // 4))
+        proposal = proposal.refitted(sample.points, weights, max(_LEAST_DF, density.size))
+    sampler = _from(best, density, rng)
+    return sampler, sampler(count)  # fresh, since the winning pilot may have won by luck
+
+
+def _tempered(sample: WeightedPoints, least_ess: int) -> Array:
+    """Weights flattened until enough points share them to estimate a covariance."""
+    weights, power = sample.weights, 1.0
+    while 1 / (weights**2).sum() < least_ess and power > 1e-6:
+        power *= 0.7
+        weights = special.softmax(power * sample.log_ratios)
+    return weights

@@ -1,0 +1,28 @@
+"""Laplace's approximation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.core.posterior import Evidence, Posterior
+from posterity.core.problem import Engine, Problem
+from posterity.inference._gaussian import CheckedGaussian
+from posterity.inference._modes import find_modes
+
+
+@dataclass(frozen=True)
+class Laplace(Engine):
+    """N(u*, H⁻¹) at the mode u* in the unconstrained space, Jacobian included."""
+
+    name = "laplace"
+    approximate = True
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        modes = find_modes(problem.density, rng)
+        mode = modes[0]
+        advice = "The posterior has no peak that a Gaussian describes. Use method 'nuts'."
+        check = Check.at_least("Hessian definite", mode.definite, True, advice)
+        evidence = Evidence(mode.log_mass, 0.0, "approximation")
+        gaussian = CheckedGaussian(problem, mode.frame, modes, rng)
+        return gaussian.posterior(self.name, check, evidence, draws, rng)

@@ -1,0 +1,105 @@
+"""The No-U-Turn sampler."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import Engine, Problem
+from posterity.core.spec import number, whole_number
+from posterity.inference import _nutpie
+from posterity.inference._bridge import bridge_evidence
+from posterity.inference._modes import Mode, find_modes
+from posterity.inference._weights import LEAST_ESS
+
+LARGEST_R_HAT = 1.01
+_LEAST_DRAWS_PER_CHAIN = 4
+_CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
+_ACCEPTANCE = 0.8, 0.95, 0.99
+
+
+@dataclass(frozen=True)
+class NUTS(Engine):
+    """nutpie's sampler, in coordinates whitened by the Laplace fit where that is sound.
+
+    Chains are spread over the modes found. Unless `target_accept` is given, a run with a few
+    divergences is repeated with smaller steps.
+    """
+
+    chains: int = 4
+    tune: int = 400
+    target_accept: float | None = None
+    name = "nuts"
+
+    def __post_init__(self) -> None:
+        whole_number("chains", self.chains, least=2, most=64)
+        whole_number("tune", self.tune, least=20, most=100_000)
+        if (
+            self.target_accept is not None
+            and not 0 < number("target_accept", self.target_accept) < 1
+        ):
+            raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        return self.from_modes(problem, find_modes(problem.density, rng), draws, rng)
+
+    def from_modes(
+        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+    ) -> Posterior:
+        density = problem.density
+        each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+        frames = [modes[chain % len(modes)].frame for chain in range(self.chains)]
+        for acceptance in _ACCEPTANCE if self.target_accept is None else [self.target_accept]:
+            chains = [
+                _nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
+                for frame in frames
+            ]
+            points, stats = _nutpie.sample(density, chains, each, self.tune, acceptance)
+            if not 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES:
+                break
+        values = density.constrain(points)
+        diagnostics = _diagnose(problem.reported(values).reshape(self.chains, each, -1))
+        checks = _checks(diagnostics, stats["diverging"].sum())
+        posterior = Posterior(
+            self.name, values, "chains", checks, None, self.chains, diagnostics, stats
+        )
+        if not (posterior.ok and density.proper):
+            return posterior
+        by_chain = points.reshape(self.chains, each, -1), stats["lp"].reshape(self.chains, each)
+        return replace(posterior, evidence=bridge_evidence(density, frames[0], *by_chain, rng))
+
+
+def _diagnose(draws: Array) -> dict[str, Array]:
+    """From (chains, draws, P). A quantity that is constant by construction gets NaN."""
+    from arviz_stats.base import array_stats
+
+    moving = np.ptp(draws, axis=(0, 1)) != 0
+    series = np.ascontiguousarray(np.moveaxis(draws[..., moving], -1, 0))
+    columns = {name: np.full(len(moving), np.nan) for name in ("ess_bulk", "ess_tail", "r_hat")}
+    if moving.any():
+        # Where a moving quantity has no diagnostic, the run has failed.
+        bulk = array_stats.ess(series, method="bulk")
+        tail = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
+        columns["ess_bulk"][moving] = np.nan_to_num(bulk)
+        columns["ess_tail"][moving] = np.nan_to_num(tail)
+        columns["r_hat"][moving] = np.nan_to_num(array_stats.rhat(series), nan=np.inf)
+    return columns
+
+
+def _checks(diagnostics: dict[str, Array], divergences: int) -> tuple[Check, ...]:
+    disagree = "The chains disagree. Ask for more draws; if that fails, look for several modes."
+    too_few = "The draws are too few or too alike. Ask for more draws."
+    stuck = (
+        "The sampler could not follow the posterior's shape. Give firmer priors, or write "
+        "hierarchical scales in non-centred form."
+    )
+    return (
+        Check.at_most("R-hat", np.fmax.reduce(diagnostics["r_hat"]), LARGEST_R_HAT, disagree),
+        Check.at_least("bulk ESS", np.fmin.reduce(diagnostics["ess_bulk"]), LEAST_ESS, too_few),
+        Check.at_least("tail ESS", np.fmin.reduce(diagnostics["ess_tail"]), LEAST_ESS, too_few),
+        Check.at_most("divergences", divergences, 0, stuck),
+    )

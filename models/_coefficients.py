@@ -1,0 +1,77 @@
+"""A prior over a coefficient vector, in the forms that PyMC, closed forms and kernels need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.prior import ScalarPrior
+from posterity.core.space import Block, GaussianRows
+from posterity.priors import CentredNormal, Flat, Normal
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """Independent priors, times Gaussian rows that cover the positions in `joined`."""
+
+    each: Sequence[ScalarPrior]
+    joined: Array
+    joint: GaussianRows | None
+
+    @classmethod
+    def separate(cls, priors: Sequence[ScalarPrior | CentredNormal]) -> Self:
+        each = [Flat() if isinstance(prior, CentredNormal) else prior for prior in priors]
+        for i, prior in enumerate(priors):
+            if isinstance(prior, CentredNormal):
+                if len(prior.centre) != len(priors) - 1:
+                    raise InputError("The intercept's prior was centred for other columns.")
+                row = np.insert(np.array(prior.centre), i, 1.0)[None] / prior.sd
+                centre = np.insert(np.zeros(len(prior.centre)), i, prior.mean)
+                joint = GaussianRows(row, -math.log(prior.sd), centre)
+                return cls(each, np.array([i]), joint)
+        return cls(each, np.array([], dtype=int), None)
+
+    @classmethod
+    def multivariate(cls, mean: Array, cov: Array) -> Self:
+        rows = linalg.solve_triangular(np.linalg.cholesky(cov), np.eye(len(mean)), lower=True)
+        joint = GaussianRows(rows, float(np.log(np.diag(rows)).sum()), mean)
+        return cls([Flat()] * len(mean), np.arange(len(mean)), joint)
+
+    @property
+    def flat(self) -> Array:
+        flat = np.array([not prior.proper for prior in self.each])
+        flat[self.joined] = False
+        return flat
+
+    @property
+    def is_gaussian(self) -> bool:
+        return all(isinstance(prior, Normal | Flat) for prior in self.each)
+
+    def as_gaussian(self) -> GaussianRows:
+        """One row for each coefficient that is not flat. Other families give their rough shape."""
+        own = [i for i, prior in enumerate(self.each) if prior.proper]
+        centre, sd = np.transpose([prior.typical for prior in self.each])
+        rows, log_scale = np.diag(1 / sd)[own], -np.log(sd[own]).sum()
+        if (joint := self.joint) is None:
+            return GaussianRows(rows, log_scale, centre)
+        centre[self.joined] = joint.centre[self.joined]
+        missing = joint.rows @ (joint.centre - centre)
+        centre[self.joined] += linalg.solve_triangular(
+            joint.rows[:, self.joined], missing, lower=True
+        )
+        return GaussianRows(np.vstack([rows, joint.rows]), log_scale + joint.log_scale, centre)
+
+    @property
+    def block(self) -> Block:
+        return Block("coef", self.each, (len(self.each),), joint=self.joint)
+
+    def pymc(self) -> Any:
+        """The variable `coef` of the enclosing model, along its dim `term`."""
+        from posterity.models._coefficients_pymc import coefficient_variable
+
+        return coefficient_variable(self.each, self.joined, self.joint)

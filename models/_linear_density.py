@@ -1,0 +1,78 @@
+"""Linear regression's likelihood from sufficient statistics, at a cost that ignores N."""
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from posterity.core.arrays import Array
+from posterity.core.density import Frame
+from posterity.core.space import GaussianRows, Space
+from posterity.core.statistics import Statistics
+from posterity.core.tuned_density import Likelihood
+from posterity.models._least_squares import gaussian_update, least_squares
+from posterity.models._noise import Noise
+
+
+def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
+    count, sd, power, constant = settings[0], settings[1], settings[2], settings[3]
+    size = x.shape[1]
+    inferred = len(theta) > size
+    if inferred:
+        sd = theta[size] if power == 1 else math.sqrt(theta[size])
+    precision = 1 / (sd * sd)
+    squares = 0.0
+    for n in range(len(x)):
+        residual = y[n]
+        for j in range(size):
+            residual -= x[n, j] * theta[j]
+        squares += residual * residual
+        for j in range(size):
+            gradient[j] += precision * residual * x[n, j]
+    if inferred:
+        gradient[size] += (precision * squares - count) / (power * theta[size])
+    return float(constant - count * math.log(sd * math.sqrt(2 * math.pi)) - precision * squares / 2)
+
+
+def likelihood(statistics: Statistics, noise: Noise, conjugate: GaussianRows | None) -> Likelihood:
+    """A conjugate prior scales with σ, so it enters as further rows of data."""
+    rows, count, constant = statistics.stand_in_rows, statistics.count, 0.0
+    if conjugate is not None:
+        rows = np.vstack([rows, np.column_stack([conjugate.rows, conjugate.target])])
+        count, constant = count + len(conjugate.rows), conjugate.log_scale
+    settings = np.array([count, noise.known_sd, noise.power, constant])
+    return Likelihood(_kernel, rows[:, :-1], rows[:, -1], settings)
+
+
+def starts(
+    statistics: Statistics,
+    space: Space,
+    prior: GaussianRows,
+    noise: Noise,
+    conjugate: bool,
+    scale: float,
+) -> list[Frame]:
+    """One start that believes the data and one that believes the prior, in case they conflict."""
+    rows, fitted = statistics.stand_in_rows, least_squares(statistics)
+    x, y, count = rows[:, :-1], rows[:, -1], statistics.count
+
+    def frame(sd: float, believe_prior: bool) -> Frame:
+        mean, root = gaussian_update(x / sd, y / sd, prior)
+        if conjugate:
+            mean, root = gaussian_update(x, y, prior)
+            root = root * sd
+        elif not believe_prior and fitted.rank == len(mean):
+            mean = fitted.coef
+        elif believe_prior:
+            mean = np.where(prior.rows.any(axis=0), prior.centre, mean)
+        if noise.prior is None:
+            return space.frame(mean, root)
+        level = sd**noise.power
+        width = level * noise.power / math.sqrt(2 * count)
+        return space.frame(np.append(mean, level), linalg.block_diag(root, width))
+
+    if noise.prior is None:
+        return [frame(noise.known_sd, False), frame(noise.known_sd, True)]
+    from_data = fitted.residual / math.sqrt(max(count - fitted.rank, 1))
+    from_prior = float(np.linalg.norm(y - x @ prior.centre)) / math.sqrt(count)
+    return [frame(from_data or scale, False), frame(from_prior or scale, True)]

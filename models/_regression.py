@@ -1,0 +1,154 @@
+"""What all models with a linear predictor share: a formula, and priors on its coefficients."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.data import Data
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import Model
+from posterity.core.prior import Prior, ScalarPrior
+from posterity.models._coefficients import Coefficients
+from posterity.models._least_squares import dependent_columns
+from posterity.priors import CentredNormal, MultivariateNormal, Normal
+
+DEFAULT_WIDTH = 2.5
+
+
+@dataclass(frozen=True)
+class Regression(Model):
+    formula: str
+    _: KW_ONLY
+    coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
+    intercept: ScalarPrior | CentredNormal | None = None
+    prior: Prior | None = None
+
+    joint_priors: ClassVar[tuple[type[Prior], ...]] = (MultivariateNormal,)
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        if isinstance(self.coef, Mapping):
+            self._store(coef=dict(self.coef))
+        each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
+        for name, prior in [*(("coef", prior) for prior in each), ("intercept", self.intercept)]:
+            centred = name == "intercept" and isinstance(prior, CentredNormal)
+            if not (prior is None or centred or isinstance(prior, ScalarPrior)):
+                raise InputError(
+                    f"{name} must be a prior over one number, such as priors.Normal(0, 1), not "
+                    f"{prior!r}. A joint prior goes in prior=."
+                )
+        if self.prior is None:
+            return
+        if not isinstance(self.prior, self.joint_priors):
+            names = " or ".join(kind.__name__ for kind in self.joint_priors)
+            raise InputError(f"prior must be {names}, not {self.prior}. Other priors go in coef=.")
+        if self.coef is not None or self.intercept is not None:
+            raise InputError("prior= covers every coefficient, so leave out coef= and intercept=.")
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula)
+
+    def coefficients(self, layout: Layout) -> Coefficients:
+        """The resolved model's prior over its coefficient vector."""
+        if isinstance(self.prior, MultivariateNormal):
+            return Coefficients.multivariate(*self.prior.moments(layout.columns))
+        return Coefficients.separate(list(self._by_column(layout).values()))
+
+    def priors(self, layout: Layout) -> dict[str, object]:
+        if self.prior is not None:
+            return {"coef": self.prior}
+        return {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
+
+    def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
+        assert isinstance(self.coef, Mapping), "the model is not resolved"
+        return {
+            column: self.intercept
+            if i == layout.intercept and self.intercept
+            else self.coef[column]
+            for i, column in enumerate(layout.columns)
+        }
+
+    def with_default_priors(self, data: Data, location: float, scale: float) -> Self:
+        """Give each column a prior. The linear predictor is expected near location ± scale."""
+        layout = data.layout
+        if not layout.columns:
+            raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
+        if self.prior is not None:
+            return self
+        if self.intercept is not None and layout.intercept is None:
+            raise InputError(
+                "intercept= was given, but the formula has none. Leave one of them out."
+            )
+        means = data.statistics.mean[: len(layout.columns)]
+        slopes = [i for i in range(len(means)) if i != layout.intercept]
+        widths = _default_widths(data, location, scale)
+        given = self._given_priors(layout, slopes)
+        coef = {layout.columns[i]: given.get(i) or Normal(0.0, widths[i]) for i in slopes}
+        intercept = self.intercept
+        if intercept is None and layout.intercept is not None:
+            intercept = CentredNormal(location, DEFAULT_WIDTH * scale, tuple(means[slopes]))
+        return replace(self, coef=coef, intercept=intercept)
+
+    def _given_priors(self, layout: Layout, slopes: list[int]) -> dict[int, ScalarPrior | None]:
+        if not isinstance(self.coef, Mapping):
+            return dict.fromkeys(slopes, self.coef)
+        given: dict[int, ScalarPrior | None] = {}
+        unused = set(self.coef)
+        for names in (layout.terms, layout.columns):  # a column's own prior beats its term's
+            for key, prior in self.coef.items():
+                exact = [i for i in slopes if names[i] == key]
+                for i in exact or [i for i in slopes if _bare(names[i]) == _bare(key)]:
+                    given[i] = prior
+                    unused.discard(key)
+        for key in sorted(unused, key=str):
+            terms = list(dict.fromkeys(layout.terms[i] for i in slopes))
+            hint = " The intercept's prior goes in intercept=." if key == "Intercept" else ""
+            raise InputError(
+                f"coef has a prior for {key!r}, which is not a term of the formula. The terms "
+                f"are: {', '.join(terms) or 'none'}.{hint or suggestion(str(key), terms)}"
+            )
+        return given
+
+    def refuse_unidentified(self, data: Data) -> None:
+        """A flat prior on columns that depend on one another leaves the posterior improper."""
+        flat = np.flatnonzero(self.coefficients(data.layout).flat)
+        dependent = flat[dependent_columns(data.statistics.stand_in_rows[:, flat])]
+        if len(dependent):
+            names = ", ".join(data.layout.columns[i] for i in dependent[:8])
+            raise InputError(
+                f"The design is rank-deficient: these {data.count:,} rows cannot tell apart the "
+                f"coefficients of {names}, so a flat prior gives no posterior. Drop a column, "
+                "add rows, or give a proper prior such as priors.Normal(0, 10)."
+            )
+
+
+def check_formula(formula: object) -> None:
+    if not isinstance(formula, str):
+        raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
+
+
+def spread(mean: Array, sd: Array) -> Array:
+    """A column's sd. A constant column has none, and gets its size, or 1 if that is zero."""
+    return np.where(sd > 1e-14 * np.abs(mean), sd, np.where(mean != 0, np.abs(mean), 1.0))
+
+
+def _default_widths(data: Data, location: float, scale: float) -> Array:
+    """2.5·scale/sd(x). Without an intercept, the columns must also reach the response's level."""
+    layout = data.layout
+    mean, sd = (part[: len(layout.columns)] for part in (data.statistics.mean, data.statistics.sd))
+    spreads = spread(mean, sd)
+    if layout.intercept is not None:
+        return np.asarray(DEFAULT_WIDTH * scale / spreads)
+    as_intercept = np.array(layout.categorical) | (spreads != sd)
+    offset = np.linalg.norm((mean / spreads)[~as_intercept])
+    reach = np.hypot(location, scale * np.hypot(1, np.where(as_intercept, offset, 0)))
+    return np.asarray(DEFAULT_WIDTH * reach / spreads)
+
+
+def _bare(name: object) -> str:
+    return str(name).replace(" ", "").replace("`", "")

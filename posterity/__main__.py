@@ -1,0 +1,3 @@
+from posterity.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""JSON and CSV as the commands write them."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.files import check_destination
+from posterity.fitting import Fit
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_out(out: Path | None, *inputs: Path) -> None:
+    if out is not None and check_destination(out) in [path.resolve() for path in inputs]:
+        raise InputError(f"--out {str(out)!r} would overwrite an input. Choose another name.")
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(_plain(content), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null and "inf"."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _plain(dataclasses.asdict(value))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def fit_record(fit: Fit, prob: float) -> dict[str, Any]:
+    return {
+        "ok": fit.ok,
+        "method": fit.method,
+        "seed": fit.seed,
+        "rows_used": fit.rows_used,
+        "rows_dropped": fit.rows_dropped,
+        "summary": fit.summary(prob).to_dict(orient="index"),
+        "evidence": fit.evidence,
+        "checks": fit.checks,
+        "priors": {name: str(prior) for name, prior in fit.priors.items()},
+    }
+
+
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    texts = {name: column.map(inert) for name, column in frame.items() if column.dtype.kind == "O"}
+    safe = frame.assign(**texts).rename(columns=inert)
+    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))

@@ -1,0 +1,108 @@
+"""The one result type that every engine returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.checks import Check
+from posterity.core.predictive import Forecast
+from posterity.core.spec import Spec
+
+_BATCHES_PER_CHAIN = 10
+
+
+@dataclass(frozen=True)
+class Evidence(Spec):
+    """log p(data). The standard error is the Monte Carlo error alone."""
+
+    log_value: float
+    standard_error: float
+    kind: Literal["exact", "estimate", "approximation", "lower bound"]
+
+    def __str__(self) -> str:
+        error = f" ± {self.standard_error:.3f}" if self.standard_error else ""
+        return f"{self.log_value:.3f}{error} ({self.kind})"
+
+
+class ClosedForm(ABC):
+    """A posterior that is known without sampling. Vectors follow the summary's rows."""
+
+    @abstractmethod
+    def moments(self) -> tuple[Array, Array]:
+        """Means and sds. One that does not exist is infinite."""
+
+    @abstractmethod
+    def quantile(self, probability: float) -> Array: ...
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Parameters: ...
+
+    @abstractmethod
+    def forecast(self, x: Array) -> Forecast:
+        """The posterior predictive distribution at the rows of `x`."""
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> float | None:
+        """None under an improper prior."""
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Draws, and what is known about how good they are."""
+
+    method: str
+    draws: Parameters
+    """Chains lie end to end. A point fit has one draw."""
+    kind: Literal["point", "independent", "resampled", "chains"]
+    checks: tuple[Check, ...] = ()
+    evidence: Evidence | None = None
+    chains: int = 1
+    diagnostics: Mapping[str, Array] = field(default_factory=dict)
+    """Columns for the summary, such as `ess_bulk`."""
+    stats: Mapping[str, Array] = field(default_factory=dict)
+    """One value for each draw. Resampled draws have `source`: equal for copies of one point."""
+    records: Mapping[str, Array] = field(default_factory=dict)
+    """Whatever else the engine keeps, such as an optimiser's trace."""
+    closed_form: ClosedForm | None = None
+
+    @property
+    def ok(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def size(self) -> int:
+        return max((len(values) for values in self.draws.values()), default=1)
+
+    def thinned(self, most: int) -> Self:
+        """Evenly spaced draws, for work that is costly for each one."""
+        if self.size <= most:
+            return self
+        kept = np.arange(most) * self.size // most
+        draws, stats = ({k: v[kept] for k, v in part.items()} for part in (self.draws, self.stats))
+        return replace(self, draws=draws, stats=stats)
+
+    @property
+    def groups(self) -> Array:
+        """For each draw, a group number from 0. Different groups are as good as independent."""
+        if self.kind == "resampled":
+            return np.unique(self.stats["source"], return_inverse=True)[1]
+        if self.kind == "chains":
+            return np.arange(self.size) * (self.chains * _BATCHES_PER_CHAIN) // self.size
+        return np.arange(self.size)
+
+    def monte_carlo_error(self, values: Array) -> Array:
+        """The standard error of the column means of `values` (S, P), one row for each draw."""
+        groups = self.groups
+        count = groups.max() + 1
+        totals = np.zeros((count, values.shape[1]))
+        np.add.at(totals, groups, values - values.mean(axis=0))
+        return np.asarray(np.sqrt((totals**2).sum(axis=0) * count / max(count - 1, 1)) / self.size)

@@ -1,0 +1,174 @@
+"""Distributions of new observations."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+
+_QUANTILE_STEPS = 200
+_QUANTILE_TOLERANCE = 1e-6  # on the last Newton step, so the error is about its square
+
+
+class Forecast(ABC):
+    """One distribution for each of R rows."""
+
+    intervals: ClassVar[tuple[str, ...]] = ("mean_sd", "sd", "lower", "upper")
+    """The table's columns that a point fit cannot fill."""
+
+    @abstractmethod
+    def table(self, prob: float) -> dict[str, Array]:
+        """The columns of `Fit.predict`."""
+
+    @abstractmethod
+    def log_density(self, y: Array) -> Array:
+        """(R,)"""
+
+
+class Predictive(Forecast):
+    """For each of S draws of the parameters, a distribution over each of R rows.
+
+    As a forecast it is their average.
+    """
+
+    @property
+    @abstractmethod
+    def expected(self) -> Array:
+        """(S, R, ...): the expected response, or the class probabilities, under each draw."""
+
+    @abstractmethod
+    def log_likelihood(self, y: Array) -> Array:
+        """(S, R)"""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> Array:
+        """(S, R, ...): one new observation under each draw."""
+
+    def log_density(self, y: Array) -> Array:
+        each = self.log_likelihood(y)
+        return np.asarray(special.logsumexp(each, axis=0) - math.log(len(each)))
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPredictive(Predictive):
+    """y ~ N(mean, function_variance + noise_variance). Both variances broadcast to (S, R)."""
+
+    mean: Array
+    noise_variance: Array
+    function_variance: Array | float = 0.0
+    weights: Array | None = None
+    """Of the S components, where they are quadrature nodes, not draws."""
+
+    @property
+    def expected(self) -> Array:
+        return self.mean
+
+    @property
+    def _sd(self) -> Array:
+        total = np.sqrt(self.function_variance + self.noise_variance)
+        return np.broadcast_to(total, self.mean.shape)
+
+    @property
+    def _shares(self) -> Array:
+        return np.full(len(self.mean), 1 / len(self.mean)) if self.weights is None else self.weights
+
+    def table(self, prob: float) -> dict[str, Array]:
+        shares = self._shares
+        mean = shares @ self.mean
+        function = shares @ ((self.mean - mean) ** 2 + self.function_variance)
+        noise = shares @ np.broadcast_to(self.noise_variance, self.mean.shape)
+        return {
+            "mean": mean,
+            "mean_sd": np.sqrt(function),
+            "sd": np.sqrt(function + noise),
+            "lower": mixture_quantile(self.mean, self._sd, shares, (1 - prob) / 2),
+            "upper": mixture_quantile(self.mean, self._sd, shares, (1 + prob) / 2),
+        }
+
+    def log_likelihood(self, y: Array) -> Array:
+        sd = self._sd
+        return np.asarray(-0.5 * ((y - self.mean) / sd) ** 2 - np.log(sd * math.sqrt(2 * math.pi)))
+
+    def log_density(self, y: Array) -> Array:
+        weighted = special.logsumexp(self.log_likelihood(y), axis=0, b=self._shares[:, None])
+        return np.asarray(weighted)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return np.asarray(self.mean + self._sd * rng.standard_normal(self.mean.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class StudentForecast(Forecast):
+    """y is Student-t, with squared scale function_variance + noise_variance."""
+
+    df: float
+    mean: Array
+    function_variance: Array
+    noise_variance: float
+
+    def table(self, prob: float) -> dict[str, Array]:
+        total = self.function_variance + self.noise_variance
+        half_width = special.stdtrit(self.df, (1 + prob) / 2) * np.sqrt(total)
+        return {
+            "mean": self.mean,
+            "mean_sd": student_sd(self.df, self.function_variance),
+            "sd": student_sd(self.df, total),
+            "lower": self.mean - half_width,
+            "upper": self.mean + half_width,
+        }
+
+    def log_density(self, y: Array) -> Array:
+        return student_log_density(
+            y, self.df, self.mean, self.function_variance + self.noise_variance
+        )
+
+
+def student_sd(df: float, squared_scale: Array) -> Array:
+    if df > 2:
+        return np.sqrt(squared_scale * df / (df - 2))
+    return np.where(squared_scale > 0, np.inf, 0.0)
+
+
+def student_log_density(x: Array, df: float, mean: Array, squared_scale: Array) -> Array:
+    spread = df * squared_scale
+    constant = -special.betaln(df / 2, 0.5) - 0.5 * np.log(spread)
+    return np.asarray(constant - (df + 1) / 2 * np.log1p((x - mean) ** 2 / spread))
+
+
+def mixture_quantile(means: Array, sds: Array, weights: Array, probability: float) -> Array:
+    """A quantile of each column's mixture of normals. `means` and `sds` are (S, R).
+
+    Newton steps on the probit scale, where one normal is a straight line, inside a bracket.
+    """
+    if probability > 0.5:  # the lower tail keeps its precision
+        return -mixture_quantile(-means, sds, weights, 1 - probability)
+    goal = special.ndtri(probability)
+    each = means + goal * sds
+    low, high = each.min(axis=0), each.max(axis=0)
+    centre = weights @ means
+    width = np.exp(weights @ np.log(np.hypot(sds, means - centre)))
+    quantile = np.clip(centre + goal * width, low, high)
+    active = np.flatnonzero(low < high)
+    for _ in range(_QUANTILE_STEPS):
+        if not len(active):
+            break
+        at, sd = quantile[active], sds[:, active]
+        z = (at - means[:, active]) / sd
+        probit = special.ndtri(weights @ special.ndtr(z))
+        low[active] = np.where(probit < goal, at, low[active])
+        high[active] = np.where(probit < goal, high[active], at)
+        with np.errstate(all="ignore"):
+            slope = weights @ (np.exp(-0.5 * z**2) / sd) * np.exp(0.5 * probit**2)
+            newton = at + (goal - probit) / slope
+        # Heavy tails make the bracket span many decades, so it is halved on a log-like scale.
+        ends = np.arcsinh((np.stack([low, high])[:, active] - centre[active]) / width[active])
+        halved = centre[active] + width[active] * np.sinh(ends.mean(axis=0))
+        inside = (newton >= low[active]) & (newton <= high[active])
+        quantile[active] = np.where(inside, newton, halved)
+        close = inside & (np.abs(probit - goal) < _QUANTILE_TOLERANCE)
+        active = active[~close & (quantile[active] != at)]
+    return np.asarray(quantile)

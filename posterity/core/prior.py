@@ -1,0 +1,122 @@
+"""What every prior over one number offers."""
+
+import math
+from abc import ABC, abstractmethod
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.spec import Spec
+
+
+class Support(IntEnum):
+    """A parameter's range, each narrower than the one before, with its map from the real line."""
+
+    REAL = 0
+    POSITIVE = 1
+    UNIT = 2
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return ((-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0))[self]
+
+    def constrain(self, u: Array) -> Array:
+        return np.asarray((np.asarray, np.exp, special.expit)[self](u))
+
+    def unconstrain(self, x: Array) -> Array:
+        return np.asarray((np.asarray, np.log, special.logit)[self](x))
+
+    def log_jacobian(self, u: Array) -> Array:
+        if self is Support.UNIT:
+            return np.asarray(special.log_expit(u) + special.log_expit(-u))
+        return u if self is Support.POSITIVE else np.zeros_like(u)
+
+
+class Terms(NamedTuple):
+    """One form that holds every scalar prior, so that one compiled function serves them all.
+
+    With d = x − centre, log p(x) = constant − square·d² − absolute·|d|
+    − student·log(1 + d²/spread) + log·log x − log_square·(log x − centre)² − inverse/x
+    + log_complement·log(1 − x).
+    """
+
+    constant: float = 0.0
+    centre: float = 0.0
+    square: float = 0.0
+    absolute: float = 0.0
+    student: float = 0.0
+    spread: float = 1.0
+    log: float = 0.0
+    log_square: float = 0.0
+    inverse: float = 0.0
+    log_complement: float = 0.0
+
+
+class Prior(Spec):
+    """A belief about one or more parameters."""
+
+
+class ScalarPrior(Prior, ABC):
+    """A prior over one number."""
+
+    support: ClassVar[Support] = Support.REAL
+    proper: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def terms(self) -> Terms:
+        """The log density."""
+
+    @property
+    @abstractmethod
+    def typical(self) -> tuple[float, float]:
+        """A likely value and a rough width, where searches start."""
+
+    @abstractmethod
+    def distribution(self, pm: Any) -> tuple[Any, dict[str, float]]:
+        """The PyMC class and its arguments."""
+
+    def pymc(self, name: str | None = None, **options: Any) -> Any:
+        """A variable of the enclosing `pm.Model`, or with no name a bare distribution."""
+        import pymc as pm
+
+        family, arguments = self.distribution(pm)
+        if name is None:
+            return family.dist(**arguments, **options)
+        return family(name, **arguments, **options)
+
+    def log_density(self, x: Array) -> Array:
+        """log p(x), for x inside the support."""
+        t = self.terms
+        d = x - t.centre
+        value = np.full(np.shape(x), t.constant)
+        if t.square:
+            value -= t.square * d**2
+        if t.absolute:
+            value -= t.absolute * np.abs(d)
+        if t.student:
+            value -= 2 * t.student * np.log(np.hypot(1, d / math.sqrt(t.spread)))
+        if t.log or t.log_square:
+            value += t.log * np.log(x) - t.log_square * (np.log(x) - t.centre) ** 2
+        if t.inverse:
+            value -= t.inverse / x
+        if t.log_complement:
+            value += t.log_complement * np.log1p(-x)
+        return value
+
+    @property
+    def power_at_zero(self) -> float:
+        """a, where p(x) ∝ xᵃ near 0. Infinite if it vanishes faster than any power."""
+        t = self.terms
+        return math.inf if t.inverse or t.log_square else t.log
+
+    @property
+    def decay_at_infinity(self) -> float:
+        """b, where p(x) ∝ x⁻ᵇ for large x. Infinite if it falls faster than any power."""
+        t = self.terms
+        if t.square or t.absolute or t.log_square or self.support is Support.UNIT:
+            return math.inf
+        return 2 * t.student - t.log

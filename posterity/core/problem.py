@@ -1,0 +1,111 @@
+"""What an engine is given, and what an engine is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.checks import Check
+from posterity.core.data import Data
+from posterity.core.density import Density
+from posterity.core.model import Model
+from posterity.core.posterior import ClosedForm, Posterior
+from posterity.core.threads import single_threaded_blas
+from posterity.core.variables import Variable, reported_draws
+
+
+class Problem(ABC):
+    """A posterior to be computed, with whatever is on offer to compute it."""
+
+    @property
+    @abstractmethod
+    def pymc_model(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def density(self) -> Density: ...
+
+    @property
+    @abstractmethod
+    def variables(self) -> tuple[Variable, ...]: ...
+
+    @property
+    def closed_form(self) -> ClosedForm | None:
+        return None
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        return ()
+
+    def reported(self, draws: Parameters) -> Array:
+        """(S, P): the summary's quantities, which are also those that checks watch."""
+        return reported_draws(self.variables, draws)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelProblem(Problem):
+    """One of the ready-made models, resolved, with its data."""
+
+    model: Model
+    data: Data
+
+    @cached_property
+    def pymc_model(self) -> Any:
+        return self.model.pymc(self.data)
+
+    @cached_property
+    def density(self) -> Density:
+        return self.model.density(self.data)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.model.variables(self.data.layout)
+
+    @cached_property
+    def closed_form(self) -> ClosedForm | None:
+        return self.model.closed_form(self.data)
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        return self.model.checks(self.data, posterior)
+
+
+class PyMCProblem(Problem):
+    """The user's own `pm.Model`."""
+
+    def __init__(self, model: Any) -> None:
+        from posterity.core.pymc_density import PyMCDensity
+
+        self._density = PyMCDensity(model)
+
+    @property
+    def pymc_model(self) -> Any:
+        return self._density.model
+
+    @property
+    def density(self) -> Density:
+        return self._density
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self._density.variables
+
+
+class Engine(ABC):
+    """How a posterior is computed. A frozen dataclass of settings that names no model."""
+
+    name: ClassVar[str]
+    approximate: ClassVar[bool] = False
+    """Whether it claims only to be close, rather than right up to Monte Carlo error."""
+
+    @abstractmethod
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior: ...
+
+
+def solve(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
+    """Run an engine, and add the model's own checks to its result."""
+    # Searches and proposals visit absurd points on purpose. Their values are handled as −∞.
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        posterior = engine.run(problem, draws, rng)
+        return replace(posterior, checks=posterior.checks + problem.checks(posterior))

@@ -1,0 +1,161 @@
+"""The density of any continuous `pm.Model`."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import graph_replace, vectorize_graph
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.density import Density, Frame
+from posterity.core.errors import InputError
+from posterity.core.progress import Progress
+from posterity.core.threads import blocks
+from posterity.core.variables import Variable
+
+# Plain NumPy, for graphs that run too few times to repay a compiler.
+INTERPRETED = Mode(linker="py", optimizer="stabilize").excluding("cxx_only", "BlasOpt", "fusion")
+_STARTS = 8
+_JITTER = 2.0
+_DRAWS_PER_BLOCK = 500
+
+
+class PyMCDensity(Density):
+    """Flattens the model's value variables in their own order."""
+
+    def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
+        if model.discrete_value_vars:
+            names = ", ".join(repr(variable.name) for variable in model.discrete_value_vars)
+            raise InputError(
+                f"The model has discrete parameters ({names}), and every engine here needs "
+                "gradients. Sum them out, as pm.Mixture does, or use pm.sample."
+            )
+        if not model.free_RVs:
+            raise InputError("The model has no free parameters, so there is nothing to fit.")
+        self.model, self._jacobian, self._mode = model, jacobian, mode
+        initial = self._initial_values()
+        self._origin = np.concatenate([np.ravel(value) for value in initial]).astype(float)
+        self.size = len(self._origin)
+        self.proper = not any(map(_is_flat, model.free_RVs))
+        self._point = pt.vector("point", shape=(self.size,))
+        self._pieces, start = {}, 0
+        for variable, value in zip(model.value_vars, initial, strict=True):
+            piece = self._point[start : start + value.size].reshape(value.shape)
+            self._pieces[variable] = variable.type.filter_variable(piece.astype(variable.dtype))
+            start += value.size
+
+    def _initial_values(self) -> list[Array]:
+        model = self.model
+        values = pm.initial_point.make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        return list(pm.compile([], values, random_seed=0, mode=INTERPRETED)())
+
+    def _of_point(self, outputs: Sequence[Any]) -> list[Any]:
+        return list(graph_replace(list(outputs), self._pieces, strict=False))
+
+    def _batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
+        """Evaluate functions of the value variables at many points."""
+        points = pt.matrix("points", shape=(None, self.size))
+        vectorised = vectorize_graph(self._of_point(outputs), {self._point: points})
+        # An output that ignores the parameters has gained no axis for the points.
+        full = [
+            pt.broadcast_to(many, (points.shape[0], *many.shape)) if many.ndim == one.ndim else many
+            for one, many in zip(outputs, vectorised, strict=True)
+        ]
+        function = pm.compile([points], full, mode=INTERPRETED, on_unused_input="ignore")
+
+        def evaluate(at: Array) -> list[Array]:
+            parts = [function(at[rows]) for rows in blocks(len(at), _DRAWS_PER_BLOCK)]
+            return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+
+        return evaluate
+
+    @cached_property
+    def _function(self) -> Any:
+        with Progress("Compiling the PyMC model"):
+            (value,) = self._of_point([self.model.logp(jacobian=self._jacobian)])
+            value = pm.pytensorf.rewrite_pregrad(value)
+            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
+            function = pm.compile([self._point], [value, gradient], mode=self._mode)
+            function.trust_input = True
+            function(self._origin)
+        return function
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        try:
+            value, gradient = self._function(np.ascontiguousarray(point, dtype=float))
+        except (np.linalg.LinAlgError, ZeroDivisionError):
+            return -math.inf, np.full(self.size, np.nan)
+        return float(value), np.array(gradient)
+
+    @cached_property
+    def _kept(self) -> list[Any]:
+        return [*self.model.free_RVs, *self.model.deterministics]
+
+    @cached_property
+    def _constrain(self) -> Callable[[Array], list[Array]]:
+        return self._batched(self.model.replace_rvs_by_values(self._kept))
+
+    def constrain(self, points: Array) -> Parameters:
+        return dict(zip((v.name for v in self._kept), self._constrain(points), strict=True))
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        example = self.constrain(self._origin[None])
+        return tuple(self.variable(name, values.shape[1:]) for name, values in example.items())
+
+    def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
+        """Label an array with the model's dims and coords, where it has them."""
+        named = self.model.named_vars_to_dims.get(name) or (None,) * len(shape)
+        dims = {}
+        for axis, (dim, length) in enumerate(zip(named, shape, strict=True)):
+            coords = self.model.coords.get(dim) or range(length)
+            dims[dim or f"{name}_dim_{axis}"] = tuple(map(_label, coords))
+        return Variable(name, dims)
+
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
+        jitter[0] = 0
+        if self.proper:  # the prior knows the parameters' scale, which jitter does not
+            try:
+                jitter[_STARTS // 2 :] = self._prior_points(_STARTS // 2, rng) - self._origin
+            except NotImplementedError:
+                pass  # a distribution that has a density but no sampler
+        axes = np.eye(self.size)
+        return [Frame(self._origin + offset, axes) for offset in jitter]
+
+    def without_jacobian(self) -> Density:
+        return PyMCDensity(self.model, jacobian=False, mode=self._mode)
+
+    def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
+        flat = []
+        for variable in self.model.free_RVs:
+            transform = self.model.rvs_to_transforms[variable]
+            free = transform.forward(variable, *variable.owner.inputs) if transform else variable
+            flat.append(free.ravel())
+        drawn = pm.draw(pt.concatenate(flat), count, random_seed=rng, mode=INTERPRETED)
+        return np.reshape(drawn, (count, self.size))
+
+    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        points = self._prior_points(count, rng)
+        return points, self._batched([self.model.logp(vars=self.model.free_RVs)])(points)[0]
+
+
+def _is_flat(variable: Any) -> bool:
+    op = variable.owner.op
+    return isinstance(op, pm.Flat | pm.HalfFlat) or getattr(variable.tag, "improper", False)
+
+
+def _label(value: object) -> Any:
+    plain = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return plain if isinstance(plain, str | int | float) else str(plain)

@@ -1,0 +1,108 @@
+"""Models, priors and kernels as plain data: checked settings, a readable repr, and JSON."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from posterity.core.errors import InputError, suggestion
+
+
+class Spec:
+    """A frozen dataclass that is saved, and named on the command line, by its class name."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    registry: ClassVar[dict[str, type["Spec"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Spec.registry[cls.__name__] = cls
+
+    def __str__(self) -> str:
+        """The call that makes this object, with defaults left out and numbers shortened."""
+        shown = []
+        positional = True
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value == field.default:
+                positional = False
+            elif positional and not field.kw_only:
+                shown.append(_shorten(value))
+            else:
+                shown.append(f"{field.name}={_shorten(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _store(self, **values: object) -> None:
+        """Replace fields by their checked form, from `__post_init__`."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _numbers(self, *names: str, positive: bool = False) -> None:
+        for name in names:
+            label = f"{type(self).__name__}'s {name}"
+            self._store(**{name: number(label, getattr(self, name), positive=positive)})
+
+
+def number(label: str, value: object, *, positive: bool = False) -> float:
+    """Return `value` as a finite float, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{label} must be a finite number, not {value!r}.")
+    if positive and not float(value) > 0:
+        raise InputError(f"{label} must be above 0, not {value!r}.")
+    return float(value)
+
+
+def whole_number(label: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return `value` as an int within the bounds, or refuse it."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= (result := int(value)) <= most):  # type: ignore[call-overload]
+        bounds = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
+        raise InputError(f"{label} must be a whole number {bounds}, not {value!r}.")
+    return int(result)
+
+
+def one_of(label: str, value: object, *choices: str) -> None:
+    """Refuse a `value` that is none of the choices."""
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        hint = suggestion(str(value), choices)
+        raise InputError(f"{label} must be one of {listed}, not {value!r}.{hint}")
+
+
+def encode(value: Any) -> Any:
+    """Turn a Spec, or containers of them, into what `json.dumps` takes."""
+    if isinstance(value, Spec):
+        fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": fields}
+    if isinstance(value, Mapping):
+        return {"type": "dict", "fields": {key: encode(item) for key, item in value.items()}}
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    return value
+
+
+def decode(value: Any) -> Any:
+    """Undo `encode`. Only Spec classes are ever called, and each checks its own settings."""
+    if isinstance(value, list):
+        return tuple(decode(item) for item in value)
+    if not isinstance(value, dict):
+        return value
+    fields = {key: decode(item) for key, item in value["fields"].items()}
+    if value["type"] == "dict":
+        return fields
+    if value["type"] not in Spec.registry:
+        raise InputError(
+            f"The fit uses {value['type']!r}, which this release of posterity does not have. "
+            "Upgrade posterity, or import the module that defines it."
+        )
+    return Spec.registry[value["type"]](**fields)
+
+
+def _shorten(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.6g}"
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_shorten, value[:6])) + (", …]" if len(value) > 6 else "]")
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_shorten(item)}" for key, item in value.items()) + "}"
+    return str(value) if isinstance(value, Spec) else repr(value)

@@ -1,0 +1,65 @@
+"""Sufficient statistics of a table of numbers, by blocked QR."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.threads import blocks, parallel_map
+
+_ROWS_PER_TASK = 65_536
+_CELLS_IN_CACHE = 24_576
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """The count, the column means, and a triangular root of the centred cross-products.
+
+    rootᵀ·root = Σ (a − mean)(a − mean)ᵀ over the rows a. Keeping the root, not the product,
+    avoids squaring the condition number.
+    """
+
+    count: float
+    mean: Array
+    root: Array
+
+    @classmethod
+    def of(cls, *parts: Array) -> Self:
+        """The statistics of the columns of `parts`, side by side."""
+        tasks = blocks(len(parts[0]), _ROWS_PER_TASK)
+        pieces = parallel_map(lambda rows: cls._factor([part[rows] for part in parts]), tasks)
+        return reduce(cls.merge, pieces)
+
+    @classmethod
+    def _factor(cls, parts: list[Array]) -> Self:
+        # Measuring from the first row makes a constant column exactly zero. A leading column
+        # of ones does the centring inside the same factorisation.
+        origin = np.hstack([part[0] for part in parts])
+        width = len(origin) + 1
+        factor = np.empty((0, width))
+        for rows in blocks(len(parts[0]), max(_CELLS_IN_CACHE // width, 4 * width)):
+            stacked = np.ones((len(factor) + rows.stop - rows.start, width))
+            stacked[: len(factor)] = factor
+            stacked[len(factor) :, 1:] = np.column_stack([part[rows] for part in parts]) - origin
+            factor = np.linalg.qr(stacked, mode="r")
+        return cls(len(parts[0]), origin + factor[0, 1:] / factor[0, 0], factor[1:, 1:])
+
+    def merge(self, other: Self) -> Self:
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        between = math.sqrt(self.count * other.count / count) * gap
+        root = np.linalg.qr(np.vstack([self.root, other.root, between]), mode="r")
+        return type(self)(count, self.mean + gap * other.count / count, root)
+
+    @property
+    def sd(self) -> Array:
+        """Column sds, with divisor N − 1. Zero for a single row."""
+        return np.asarray(np.linalg.norm(self.root, axis=0) / math.sqrt(max(self.count - 1, 1)))
+
+    @property
+    def stand_in_rows(self) -> Array:
+        """A few rows R with ‖Rv‖ = ‖Av‖ for every v, where A is the whole table."""
+        return np.vstack([math.sqrt(self.count) * self.mean, self.root])

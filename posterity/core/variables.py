@@ -1,0 +1,48 @@
+"""Names, axes and labels of a model's variables."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.layout import Label
+from posterity.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Variable(Spec):
+    """A free or derived quantity that has draws. Only reported ones are in the summary."""
+
+    name: str
+    dims: Mapping[str, Sequence[Label]] = field(default_factory=dict)
+    reported: bool = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(labels) for labels in self.dims.values())
+
+    @property
+    def rows(self) -> list[str]:
+        """One name for each element, such as `coef[x, setosa]`."""
+        if not self.dims:
+            return [self.name]
+        cells = itertools.product(*self.dims.values())
+        return [f"{self.name}[{', '.join(map(str, cell))}]" for cell in cells]
+
+
+def reported_rows(variables: Sequence[Variable]) -> list[str]:
+    return [row for variable in variables if variable.reported for row in variable.rows]
+
+
+def reported_draws(variables: Sequence[Variable], draws: Parameters) -> Array:
+    """The draws as one (S, P) matrix, with columns in the order of `reported_rows`."""
+    count = max((len(values) for values in draws.values()), default=1)
+    parts = [draws[v.name].reshape(count, math.prod(v.shape)) for v in variables if v.reported]
+    return np.hstack([np.empty((count, 0)), *parts])
+
+
+def coordinates(variables: Sequence[Variable]) -> dict[str, list[Label]]:
+    return {dim: list(labels) for variable in variables for dim, labels in variable.dims.items()}

@@ -1,0 +1,93 @@
+"""A fit in words."""
+
+import math
+
+import pandas as pd
+
+from posterity.core.problem import ModelProblem
+from posterity.fitting.result import Result
+from posterity.fitting.summary import summarise
+
+_MOST_LINES = 40
+_METHODS = {
+    "exact": "the closed form",
+    "nuts": "Markov chain Monte Carlo",
+    "importance": "importance sampling",
+    "laplace": "a Gaussian at the mode",
+    "advi": "a fitted Gaussian",
+    "quadrature": "integration on a grid",
+    "map": "the most probable point",
+}
+
+
+def describe(result: Result) -> str:
+    estimates = summarise(result, 0.95)
+    if result.posterior.kind == "point":
+        caption = "Estimates (a single point: there is no posterior, so there are no intervals)"
+        estimates = estimates[["mean"]].rename(columns={"mean": "estimate"})
+    else:
+        caption = "Estimates (95% of the posterior lies between lower and upper)"
+    sections = ["\n".join([heading(result), *facts(result), *verdict(result)])]
+    if len(estimates):
+        sections.append(f"{caption}\n{as_text(estimates)}")
+    if isinstance(problem := result.problem, ModelProblem):
+        priors = problem.model.priors(problem.data.layout)
+        lines = [prior_line(name, prior) for name, prior in priors.items()]
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = ["… and more in fit.priors"]
+        if lines:
+            sections.append("\n  ".join(["Priors", *lines]))
+    return "\n\n".join(sections)
+
+
+def heading(result: Result) -> str:
+    if not isinstance(problem := result.problem, ModelProblem):
+        return "Your PyMC model"
+    inputs = problem.model.inputs
+    return f"{problem.model.title}: {inputs.formula or ', '.join(inputs.columns)}"
+
+
+def facts(result: Result) -> list[str]:
+    posterior, lines = result.posterior, []
+    if isinstance(problem := result.problem, ModelProblem) and result.table:
+        dropped = result.table.dropped
+        left_out = f" ({dropped:,} dropped for missing values)" if dropped else ""
+        lines += [f"Rows: {problem.data.count:,}{left_out}", *problem.model.notes(problem.data)]
+    meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
+    draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
+    lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
+    if posterior.evidence is not None:
+        lines.append(f"Log evidence: {posterior.evidence}")
+    return lines
+
+
+def verdict(result: Result) -> list[str]:
+    if failed := [check for check in result.posterior.checks if not check.passed]:
+        return ["DO NOT TRUST this fit. It failed these checks:", *(f"  {c}" for c in failed)]
+    return ["All checks passed: the computation can be trusted."]
+
+
+def prior_line(name: str, prior: object) -> str:
+    return f"{name} = {prior:.6g} (known)" if isinstance(prior, float) else f"{name} ~ {prior}"
+
+
+def as_text(estimates: pd.DataFrame) -> str:
+    return str(rounded(estimates).rename_axis(None).to_string(max_rows=2 * _MOST_LINES))
+
+
+def rounded(estimates: pd.DataFrame) -> pd.DataFrame:
+    """As text. Each row gets the digits that its sd can support."""
+    spreads = estimates["sd"] if "sd" in estimates else estimates.iloc[:, 0].abs() / 100
+    text = {}
+    for name, column in estimates.items():
+        if name.startswith("ess") or name == "r_hat":
+            text[name] = column.map("{:.3f}".format if name == "r_hat" else "{:.0f}".format)
+        else:
+            text[name] = list(map(_to_precision, column, spreads))
+    return pd.DataFrame(text, estimates.index)
+
+
+def _to_precision(value: float, spread: float) -> str:
+    if not (1e-6 < spread < 1e9 and abs(value) < 1e12):
+        return f"{value:.5g}"
+    return f"{value:.{max(2 - math.floor(math.log10(spread)), 0)}f}"

@@ -1,0 +1,130 @@
+"""The object that `po.fit` returns."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.errors import InputError
+from posterity.core.model import Model
+from posterity.core.posterior import Evidence
+from posterity.core.problem import ModelProblem
+from posterity.core.spec import number
+from posterity.fitting import description, prediction, summary
+from posterity.fitting.result import Result
+from posterity.fitting.setup import checked_seed
+from posterity.tables import TableSource
+
+
+class Fit:
+    """A checked posterior. Print it to see what was fitted and whether to trust it."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __repr__(self) -> str:
+        return description.describe(self._result)
+
+    @property
+    def method(self) -> str:
+        """The name of the method that ran, which is never "auto"."""
+        return self._result.posterior.method
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return self._result.posterior.ok
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """Each has `name`, `passed`, `value`, `threshold` and `advice`."""
+        return self._result.posterior.checks
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """`log_value`, `standard_error` and `kind`. None where it is undefined or unknown."""
+        return self._result.posterior.evidence
+
+    @property
+    def seed(self) -> int:
+        """Pass it to `po.fit` to get the same draws again."""
+        return self._result.seed
+
+    @property
+    def model(self) -> Model | None:
+        """The model with every default filled in. None for the user's own PyMC model."""
+        problem = self._result.problem
+        return problem.model if isinstance(problem, ModelProblem) else None
+
+    @property
+    def priors(self) -> dict[str, object]:
+        """Each parameter's prior as it was resolved, or its value if that was known."""
+        problem = self._result.problem
+        if not isinstance(problem, ModelProblem):
+            return {}
+        return dict(problem.model.priors(problem.data.layout))
+
+    @property
+    def rows_used(self) -> int | None:
+        problem = self._result.problem
+        return problem.data.count if isinstance(problem, ModelProblem) else None
+
+    @property
+    def rows_dropped(self) -> int:
+        """Those that lacked a value that the model needs."""
+        return self._result.table.dropped if self._result.table else 0
+
+    @property
+    def pymc_model(self) -> Any:
+        """The textbook `pm.Model`. A saved fit of the user's own model has lost it: None."""
+        return self._result.problem and self._result.problem.pymc_model
+
+    @cached_property
+    def idata(self) -> Any:
+        """An ArviZ DataTree. It has the log-likelihood if draws × rows is at most 25 million."""
+        return self.to_idata()
+
+    def to_idata(
+        self,
+        log_likelihood: bool | None = None,
+        predictive: bool = False,
+        data: TableSource | None = None,
+    ) -> Any:
+        """A DataTree with the pointwise log-likelihood or posterior predictive draws at any size."""
+        from posterity.fitting.idata import build
+
+        result = self._result if data is None else self._result.with_rows(data)
+        return build(result, log_likelihood, predictive)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics."""
+        return summary.summarise(self._result, _probability(prob))
+
+    def predict(
+        self, new: TableSource, prob: float = 0.95, *, using: str = "posterior"
+    ) -> pd.DataFrame:
+        """One row for each row of `new`, averaged over the posterior.
+
+        For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
+        """
+        return prediction.table(self._result, new, _probability(prob), using)
+
+    def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
+        """(draws, rows): one new observation for each posterior draw and each row of `new`."""
+        return prediction.draws(self._result, new, np.random.default_rng(checked_seed(seed)))
+
+    def save(self, path: str | os.PathLike[str], keep_data: bool = True) -> None:
+        """Write one netCDF file, which `po.load` and ArviZ both open."""
+        from posterity.fitting import storage
+
+        storage.write(self._result, path, keep_data)
+
+
+def _probability(prob: object) -> float:
+    if not 0 < (value := number("prob", prob)) < 1:
+        raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
+    return value

@@ -1,0 +1,115 @@
+"""A fit as an ArviZ DataTree."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import posterity
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import ModelProblem
+from posterity.core.threads import blocks, single_threaded_blas
+from posterity.core.variables import coordinates
+from posterity.fitting.prediction import rows_per_block
+from posterity.fitting.result import Result
+
+LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
+_NOMINAL_CHAINS = 4
+_SAMPLE = ("chain", "draw")
+
+
+def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
+    """With `log_likelihood=None` it is included if it is small."""
+    posterior = result.posterior
+    drawn = {v.name: (tuple(v.dims), posterior.draws[v.name]) for v in result.variables}
+    groups = {"posterior": _sampled(posterior, drawn, coordinates(result.variables))}
+    if posterior.stats:
+        stats = {name: ((), values) for name, values in posterior.stats.items()}
+        groups["sample_stats"] = _sampled(posterior, stats, {})
+    if isinstance(result.problem, ModelProblem):
+        groups |= _of_rows(result, result.problem, log_likelihood, predictive)
+    elif result.problem is not None:
+        groups |= _of_graph(result, result.problem.pymc_model, groups, log_likelihood, predictive)
+    elif predictive or (log_likelihood and "log_likelihood" not in result.groups):
+        raise InputError("A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC.")
+    return xr.DataTree.from_dict(groups | dict(result.groups))
+
+
+def _sampled(
+    posterior: Posterior, arrays: dict[str, tuple[tuple[str, ...], Array]], coords: dict[str, Any]
+) -> Any:
+    # ArviZ's diagnostics want several chains, and independent draws can be cut anywhere.
+    chains = posterior.chains
+    if posterior.kind != "chains" and posterior.size % _NOMINAL_CHAINS == 0:
+        chains = _NOMINAL_CHAINS
+    shape = chains, posterior.size // chains
+    variables = {
+        name: ((*_SAMPLE, *dims), values.reshape(*shape, *values.shape[1:]))
+        for name, (dims, values) in arrays.items()
+    }
+    attributes = {
+        "inference_library": "posterity",
+        "inference_library_version": posterity.__version__,
+        "method": posterior.method,
+        "sample_dims": list(_SAMPLE),
+    }
+    counters = dict(zip(_SAMPLE, map(np.arange, shape), strict=True))
+    return xr.Dataset(variables, counters | coords, attributes)
+
+
+def _of_rows(
+    result: Result, problem: ModelProblem, log_likelihood: bool | None, predictive: bool
+) -> dict[str, Any]:
+    posterior, data = result.posterior, problem.data
+    if not (data.has_rows or log_likelihood or predictive):
+        return {}
+    if log_likelihood is None:
+        log_likelihood = 1 < posterior.size <= LARGEST_DEFAULT_LOG_LIKELIHOOD / data.count
+    model, rows = problem.model, {"row": np.arange(len(data.x))}
+    groups = {"observed_data": xr.Dataset({"y": ("row", data.y)}, rows)}
+    tasks = blocks(data.count, rows_per_block(posterior))
+    with single_threaded_blas():
+        if log_likelihood:
+            pointwise = np.empty((posterior.size, data.count))
+            for some in tasks:
+                each = model.predictive(data, posterior.draws, data.x[some])
+                pointwise[:, some] = each.log_likelihood(data.y[some])
+            groups["log_likelihood"] = _sampled(posterior, {"y": (("row",), pointwise)}, rows)
+        if predictive:
+            rng = np.random.default_rng([result.seed, 1])
+            parts = [model.predictive(data, posterior.draws, data.x[s]).draw(rng) for s in tasks]
+            replicas = {"y": (("row",), np.concatenate(parts, axis=1))}
+            groups["posterior_predictive"] = _sampled(posterior, replicas, rows)
+    return groups
+
+
+def _of_graph(
+    result: Result, model: Any, known: dict[str, Any], log_likelihood: bool | None, predictive: bool
+) -> dict[str, Any]:
+    import pymc as pm
+    from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observations
+
+    from posterity.core.pymc_density import INTERPRETED
+
+    if not model.observed_RVs:
+        return {}
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    observed = pm.backends.arviz.dict_to_dataset(
+        find_observations(model), coords=coords, dims=dims, sample_dims=[]
+    )
+    groups = {"observed_data": observed}
+    if log_likelihood is None:
+        cells = result.posterior.size * sum(values.size for values in observed.values())
+        log_likelihood = result.posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
+    tree = xr.DataTree.from_dict(known)
+    options = {"model": model, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+    if log_likelihood:
+        groups["log_likelihood"] = pm.compute_log_likelihood(
+            tree, extend_inferencedata=False, **options
+        )
+    if predictive:
+        replicas = pm.sample_posterior_predictive(tree, random_seed=result.seed, **options)
+        groups["posterior_predictive"] = replicas["posterior_predictive"].to_dataset()
+    return groups

@@ -1,0 +1,89 @@
+"""Predictions for new rows, in blocks so that memory never holds rows × draws."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecast
+from posterity.core.problem import ModelProblem, solve
+from posterity.core.progress import tracked
+from posterity.core.spec import one_of
+from posterity.core.threads import blocks, parallel_map, single_threaded_blas
+from posterity.fitting.result import Result
+from posterity.fitting.setup import MOST_DRAWN_VALUES
+from posterity.inference import MAP
+from posterity.tables import TableSource, read_table
+
+_CELLS_PER_BLOCK = 2**18
+_NODES = 64  # about as many as a closed form mixes over
+
+
+def rows_per_block(posterior: Posterior) -> int:
+    return max(_CELLS_PER_BLOCK // (_NODES if posterior.closed_form else posterior.size), 16)
+
+
+def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataFrame:
+    _, fitted = result.ready_made("Prediction")
+    frame = read_table(new)
+    x = fitted.design.matrix(frame)
+    complete = np.flatnonzero(~np.isnan(x[:, 0]))
+    blank = result.posterior.kind == "point" and using == "posterior"
+
+    def columns(rows: slice) -> dict[str, Array]:
+        forecast = forecaster(x[complete[rows]])
+        found = forecast.table(prob)
+        unknown = forecast.intervals if blank else ()
+        return found | {name: np.full_like(found[name], np.nan) for name in unknown}
+
+    tasks = blocks(len(complete), rows_per_block(result.posterior)) or [slice(0)]
+    with single_threaded_blas():
+        forecaster = _forecaster(result, using)
+        parts = list(tracked("Predicting", parallel_map(columns, tasks), len(tasks)))
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return pd.DataFrame(joined, complete).reindex(range(len(x))).set_axis(frame.index)
+
+
+def _forecaster(result: Result, using: str) -> Callable[[Array], Forecast]:
+    problem, _ = result.ready_made("Prediction")
+    one_of("using", using, "posterior", "mean", "mode", "maximum_likelihood")
+    posterior = result.posterior
+    if using != "posterior":
+        posterior = Posterior(using, _point(problem, result, using), "point")
+    return problem.model.forecaster(problem.data, posterior)
+
+
+def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
+    posterior = result.posterior
+    if using == "maximum_likelihood":
+        if (estimate := problem.model.maximum_likelihood(problem.data)) is None:
+            raise InputError("This model offers no maximum likelihood. Plug in the mode.")
+        return estimate
+    if using == "mode":
+        mode = solve(problem, MAP(), 1, np.random.default_rng(result.seed))
+        if not mode.ok:
+            raise InputError("This posterior has no mode to plug in. Plug in the mean.")
+        return mode.draws
+    means = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.draws.items()}
+    if posterior.closed_form is not None:
+        exact = iter(posterior.closed_form.moments()[0])
+        for variable in filter(lambda variable: variable.reported, result.variables):
+            shape = means[variable.name].shape
+            means[variable.name] = np.fromiter(exact, float, len(variable.rows)).reshape(shape)
+    return means
+
+
+def draws(result: Result, new: TableSource, rng: np.random.Generator) -> Array:
+    problem, fitted = result.ready_made("Drawing predictions")
+    frame = read_table(new)
+    if result.posterior.size * len(frame) > MOST_DRAWN_VALUES:
+        raise InputError(
+            f"{result.posterior.size:,} draws for {len(frame):,} rows are past the limit of "
+            f"{MOST_DRAWN_VALUES:,} values. Pass the rows in smaller batches."
+        )
+    x = fitted.design.matrix(frame)
+    with single_threaded_blas():
+        return problem.model.predictive(problem.data, result.posterior.draws, x).draw(rng)

@@ -1,0 +1,140 @@
+"""A fit as a JSON record that points to numbered arrays: the saved format, less the file."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity import models, priors  # noqa: F401  (decoding finds classes that are imported)
+from posterity.core.arrays import Array, Parameters
+from posterity.core.data import Data
+from posterity.core.posterior import Posterior
+from posterity.core.problem import ModelProblem
+from posterity.core.spec import decode, encode
+from posterity.core.statistics import Statistics
+from posterity.core.variables import Variable
+from posterity.fitting.result import Result
+from posterity.fitting.setup import Table
+from posterity.tables import Design
+
+type Record = dict[str, Any]
+
+
+class Shelf:
+    """Arrays by position. A record holds the position."""
+
+    def __init__(self, arrays: list[Array] | None = None) -> None:
+        self.arrays = arrays or []
+
+    def put(self, array: Array) -> int:
+        self.arrays.append(np.asarray(array))
+        return len(self.arrays) - 1
+
+    def put_all(self, arrays: Parameters) -> dict[str, int]:
+        return {name: self.put(array) for name, array in arrays.items()}
+
+    def get_all(self, positions: dict[str, int]) -> dict[str, Array]:
+        return {name: self.arrays[position] for name, position in positions.items()}
+
+
+def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
+    """Everything but the draws and their statistics, which stay where ArviZ expects them."""
+    posterior = result.posterior
+    record = {
+        "seed": result.seed,
+        "variables": encode(result.variables),
+        "method": posterior.method,
+        "kind": posterior.kind,
+        "chains": posterior.chains,
+        "checks": encode(posterior.checks),
+        "evidence": encode(posterior.evidence),
+        "closed_form": posterior.closed_form is not None,
+        "diagnostics": shelf.put_all(posterior.diagnostics),
+        "records": shelf.put_all(posterior.records),
+    }
+    if not isinstance(result.problem, ModelProblem) or (table := result.table) is None:
+        return record
+    data = result.problem.data
+    statistics = {"all": data.statistics} | data.known_statistics
+    return record | {
+        "model": encode(result.problem.model),
+        "design": table.design.to_json(),
+        "count": data.count,
+        "dropped": table.dropped,
+        "statistics": {
+            name: {"count": part.count, "mean": shelf.put(part.mean), "root": shelf.put(part.root)}
+            for name, part in statistics.items()
+        },
+        "rows": _frame_record(table.rows, shelf) if keep_data and table.rows is not None else None,
+    }
+
+
+def variables_of(record: Record) -> tuple[Variable, ...]:
+    return tuple(decode(record["variables"]))
+
+
+def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Parameters) -> Result:
+    posterior = Posterior(
+        record["method"],
+        draws,
+        record["kind"],
+        decode(record["checks"]),
+        decode(record["evidence"]),
+        record["chains"],
+        shelf.get_all(record["diagnostics"]),
+        stats,
+        shelf.get_all(record["records"]),
+    )
+    if "model" not in record:
+        return Result(posterior, variables_of(record), record["seed"], None, None)
+    design = Design.from_json(record["design"])
+    rows = record["rows"] and _frame(record["rows"], shelf)
+    statistics = {
+        name: Statistics(part["count"], shelf.arrays[part["mean"]], shelf.arrays[part["root"]])
+        for name, part in record["statistics"].items()
+    }
+    x, y = (None, None) if rows is None else (design.matrix(rows), design.response(rows))
+    data = Data(design.layout, record["count"], x, y, statistics)
+    problem = ModelProblem(decode(record["model"]), data)
+    if record["closed_form"]:
+        posterior = replace(posterior, closed_form=problem.closed_form)
+    table = Table(design, rows, record["dropped"])
+    return Result(posterior, variables_of(record), record["seed"], problem, table)
+
+
+def _frame_record(frame: pd.DataFrame, shelf: Shelf) -> Record:
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    return {
+        "columns": [_column_record(column, shelf) for _, column in frame.items()],
+        "index": [_column_record(level.to_series(), shelf) for level in levels],
+    }
+
+
+def _frame(record: Record, shelf: Shelf) -> pd.DataFrame:
+    frame = pd.concat([_column(column, shelf) for column in record["columns"]], axis="columns")
+    return frame.set_index([pd.Index(_column(level, shelf)) for level in record["index"]])
+
+
+def _column_record(column: pd.Series, shelf: Shelf) -> Record:
+    name = None if column.name is None else str(column.name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return {"name": name, "values": shelf.put(column.to_numpy())}
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
+        return {
+            "name": name,
+            "values": shelf.put(column.to_numpy().view("int64")),
+            "dtype": str(column.dtype),
+        }
+    codes, labels = pd.factorize(column)
+    plain = [x if isinstance(x, str | int | float) else str(x) for x in labels.tolist()]
+    return {"name": name, "values": shelf.put(codes), "labels": plain}
+
+
+def _column(record: Record, shelf: Shelf) -> pd.Series:
+    values = shelf.arrays[record["values"]]
+    if "labels" in record:
+        values = pd.Series(record["labels"]).array.take(values, allow_fill=True)
+    elif "dtype" in record:
+        values = values.view(record["dtype"])
+    return pd.Series(values, name=record["name"])

@@ -1,0 +1,51 @@
+"""Everything that a fit consists of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import ModelProblem, Problem
+from posterity.core.variables import Variable
+from posterity.fitting.setup import Table, data_of
+from posterity.tables import TableSource, read_table
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A loaded fit of the user's own PyMC model has no `problem`, only its ArviZ `groups`."""
+
+    posterior: Posterior
+    variables: tuple[Variable, ...]
+    seed: int
+    problem: Problem | None
+    table: Table | None
+    groups: Mapping[str, Any] = field(default_factory=dict)
+
+    def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:
+        if not isinstance(self.problem, ModelProblem) or self.table is None:
+            raise InputError(
+                f"{purpose} needs one of posterity's models. With your own PyMC model, pass "
+                "fit.idata to PyMC's functions, such as pm.sample_posterior_predictive."
+            )
+        return self.problem, self.table
+
+    def with_rows(self, source: TableSource) -> Self:
+        """Give back the training rows to a fit that was saved without them."""
+        problem, table = self.ready_made("data=")
+        frame = read_table(source)
+        given = data_of(table.design, frame)
+        rows = frame[np.isfinite(np.column_stack([given.x[:, :1], given.y])).all(axis=1)]
+        data, known = data_of(table.design, rows), problem.data.statistics
+        if data.count != known.count or not (
+            np.allclose(data.statistics.mean, known.mean, rtol=1e-9, atol=1e-9 * known.sd)
+            and np.allclose(data.statistics.sd, known.sd, rtol=1e-6, atol=0)
+        ):
+            raise InputError(
+                f"data= must be the {problem.data.count:,} rows that were fitted, and these "
+                f"{data.count:,} differ from them."
+            )
+        return replace(self, problem=replace(problem, data=data), table=replace(table, rows=rows))

@@ -1,0 +1,85 @@
+"""Turn what the user passes into a problem, an engine and a seed."""
+
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity import inference
+from posterity.core.data import Data
+from posterity.core.errors import DataWarning, InputError
+from posterity.core.model import Model
+from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem
+from posterity.core.spec import one_of, whole_number
+from posterity.core.threads import single_threaded_blas
+from posterity.core.variables import Variable
+from posterity.tables import Design, TableSource, learn_design, read_table
+
+MOST_DRAWS = 1_000_000
+MOST_DRAWN_VALUES = 250_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The training table as a model saw it. `rows` is None if they were not kept."""
+
+    design: Design
+    rows: pd.DataFrame | None
+    dropped: int
+
+
+def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        if data is not None:
+            raise InputError("A PyMC model already holds its data, so leave out data=.")
+        return PyMCProblem(model), None
+    if not isinstance(model, Model):
+        raise InputError(
+            "The model must be one from posterity.models, such as "
+            f"models.LinearRegression('y ~ x'), or a pm.Model, not {model!r:.80}."
+        )
+    if data is None:
+        raise InputError("This model needs data: a DataFrame, a dict of columns, or a path.")
+    frame = read_table(data)
+    design, rows = learn_design(model.inputs, frame)
+    table = Table(design, rows, len(frame) - len(rows))
+    if table.dropped:
+        message = f"Dropped {table.dropped:,} of {len(frame):,} rows, which lack a needed value."
+        warnings.warn(message, DataWarning, stacklevel=3)
+    arrays = data_of(design, rows)
+    with single_threaded_blas():
+        return ModelProblem(model.resolve(arrays), arrays), table
+
+
+def data_of(design: Design, rows: pd.DataFrame) -> Data:
+    return Data(design.layout, len(rows), design.matrix(rows), design.response(rows))
+
+
+def engine_for(method: str | Engine) -> Engine:
+    if isinstance(method, Engine):
+        return method
+    engines = {kind.name: kind for kind in map(vars(inference).get, inference.__all__) if kind}
+    one_of("method", method, *engines)
+    engine: Engine = engines[method]()
+    return engine
+
+
+def checked_draws(draws: object, variables: tuple[Variable, ...]) -> int:
+    count = whole_number("draws", draws, least=4, most=MOST_DRAWS)
+    size = sum(int(np.prod(variable.shape)) for variable in variables)
+    if count * size > MOST_DRAWN_VALUES:
+        raise InputError(
+            f"{count:,} draws of {size:,} values are past the limit of {MOST_DRAWN_VALUES:,} "
+            f"in all. Ask for at most {MOST_DRAWN_VALUES // size:,} draws."
+        )
+    return count
+
+
+def checked_seed(seed: object) -> int:
+    """The given seed, or a new one that the fit records."""
+    if isinstance(seed, np.random.Generator) or seed is None:
+        return int(np.random.default_rng(seed).integers(2**32))
+    return whole_number("seed", seed, least=0)

@@ -1,0 +1,99 @@
+"""One netCDF file for a fit: ArviZ's groups, and one of our own."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.files import replacing
+from posterity.core.problem import ModelProblem
+from posterity.core.threads import single_threaded_blas
+from posterity.fitting import idata, records
+from posterity.fitting.result import Result
+
+FORMAT_VERSION = 1
+_OWN = "posterity"
+_FROM_ROWS = ("observed_data", "log_likelihood")
+
+
+def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
+    # A ready-made model rebuilds its log-likelihood. The user's own has no graph to do it with.
+    rebuilt = isinstance(result.problem, ModelProblem)
+    tree = idata.build(result, None if keep_data and not rebuilt else False, False)
+    if not keep_data:
+        tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")
+    shelf = records.Shelf()
+    record = json.dumps(records.to_record(result, shelf, keep_data))
+    arrays = {
+        f"array_{i}": ([f"array_{i}_axis_{axis}" for axis in range(array.ndim)], array)
+        for i, array in enumerate(shelf.arrays)
+    }
+    tree[_OWN] = xr.Dataset(arrays, attrs={"format_version": FORMAT_VERSION, "record": record})
+    checksums = {
+        node.path: {
+            name: {"fletcher32": True} for name, v in node.data_vars.items() if v.ndim and v.size
+        }
+        for node in tree.subtree
+    }
+    # HDF5 cannot recover from a failed write, so the file is made in memory.
+    content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def read(path: str | os.PathLike[str]) -> Result:
+    name = os.fspath(path)
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {name!r}. Check the path.")
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf", phony_dims="sort") as lazy:
+            _check_version(lazy, name)
+            tree = lazy.load()
+        with single_threaded_blas():
+            return _result(tree)
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{name!r} is not a saved fit, or is truncated or damaged ({error}). "
+            "Restore the file, or fit again."
+        ) from error
+
+
+def _check_version(tree: Any, name: str) -> None:
+    if _OWN not in tree.children:
+        raise InputError(f"{name!r} was not saved by posterity. Open it with ArviZ or xarray.")
+    if (version := tree[_OWN].attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{name!r} has format version {version}, which is newer than this release reads "
+            f"({FORMAT_VERSION}). Upgrade posterity."
+        )
+
+
+def _result(tree: Any) -> Result:
+    own = tree[_OWN]
+    record = json.loads(own.attrs["record"])
+    shelf = records.Shelf([own[f"array_{i}"].to_numpy() for i in range(len(own.data_vars))])
+    draws = {v.name: _end_to_end(tree["posterior"][v.name]) for v in records.variables_of(record)}
+    sampled = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
+    stats = {name: _end_to_end(values) for name, values in sampled.items()}
+    result = records.from_record(record, shelf, draws, stats)
+    if result.problem is not None:
+        return result
+    kept = {
+        name: tree[name].to_dataset().drop_encoding()
+        for name in _FROM_ROWS
+        if name in tree.children
+    }
+    return replace(result, groups=kept)
+
+
+def _end_to_end(by_chain: Any) -> Array:
+    chains, draws, *shape = by_chain.shape
+    values: Array = by_chain.to_numpy().reshape(chains * draws, *shape)
+    return values

@@ -1,0 +1,92 @@
+"""`po.verify`."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import Engine, Problem, solve
+from posterity.core.threads import single_threaded_blas
+from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.inference import ADVI, NUTS, Importance, Laplace
+from posterity.tables import TableSource
+from posterity.verification.comparison import Gap, Yardstick
+from posterity.verification.outcome import Verification
+from posterity.verification.reference import best_reference
+
+CLOSE_MEAN = 0.3
+CLOSE_SD = 0.2
+_ENGINES: Mapping[str, Engine] = {
+    "nuts": NUTS(),
+    "importance": Importance(),
+    "laplace": Laplace(),
+    "advi": ADVI(),
+    "advi-diagonal": ADVI(rank="diagonal"),
+}
+
+
+def verify(
+    model: Any,
+    data: TableSource | None = None,
+    seed: int | None = None,
+    *,
+    draws: int = 4000,
+    engines: Mapping[str, Engine | str] | None = None,
+) -> Verification:
+    """Run every engine, and compare each with the closed form, quadrature or a long NUTS run.
+
+    The result's `ok` means that no engine was wrong while passing its own checks.
+    """
+    chosen = {name: engine_for(engine) for name, engine in (engines or _ENGINES).items()}
+    seed = checked_seed(seed)
+    problem, _ = pose(model, data)
+    return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
+
+
+def verify_problem(
+    problem: Problem, engines: Mapping[str, Engine], draws: int, seed: int
+) -> Verification:
+    from posterity.verification.definition import definition_checks
+
+    generators = iter(np.random.default_rng(seed).spawn(len(engines) + 2))
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        reference = best_reference(problem, next(generators))
+        checks = reference.posterior.checks + definition_checks(problem, next(generators))
+        yardstick = Yardstick(problem, reference.posterior)
+        rows, posteriors = {}, {reference.name: reference.posterior}
+        for name, engine in engines.items():
+            start = time.perf_counter()
+            posterior = posteriors[name] = solve(problem, engine, draws, next(generators))
+            seconds = time.perf_counter() - start
+            if posterior.kind == "point":
+                raise InputError(f"verify compares posteriors, and {name!r} gives only a point.")
+            rows[name] = _row(yardstick, posterior, engine.approximate) | {"seconds": seconds}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("engine")
+    return Verification(reference.name, table, checks, seed, problem, posteriors)
+
+
+def _row(yardstick: Yardstick, posterior: Posterior, approximate: bool) -> dict[str, object]:
+    gaps = yardstick.gaps(posterior)
+    limit = yardstick.limit(posterior, gaps)
+    if approximate:
+        verdict = "close" if _is_close(posterior, gaps, limit) else "off"
+    else:
+        within = all((np.abs(gap.monte_carlo) <= limit).all() for gap in gaps.values())
+        verdict = "right" if within and len(gaps["mean"].sizes) else "wrong"
+    row: dict[str, object] = {"verdict": verdict, "own_checks_ok": posterior.ok}
+    for name, gap in gaps.items():
+        row[f"{name}_error"], row[f"{name}_mc_errors"] = gap.largest
+    log_evidence = posterior.evidence.log_value if posterior.evidence else math.nan
+    return row | {"mc_limit": limit, "log_evidence": log_evidence}
+
+
+def _is_close(posterior: Posterior, gaps: dict[str, Gap], limit: float) -> bool:
+    bound = posterior.evidence is not None and posterior.evidence.kind == "lower bound"
+    if bound and (gaps["evidence"].monte_carlo > limit).any():
+        return False
+    return gaps["mean"].largest[0] <= CLOSE_MEAN and gaps["sd"].largest[0] <= CLOSE_SD

@@ -1,0 +1,138 @@
+"""Measure one posterior against a reference, in posterior sds and in Monte Carlo errors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.posterior import Posterior
+from posterity.core.problem import ModelProblem, Problem
+
+FALSE_ALARM_RATE = 0.001  # for one engine, over all its comparisons
+_TAILS = 0.025, 0.975
+_MOST_PAIRS = 50
+_PREDICTED_ROWS = 8
+_PREDICTED_DRAWS = 4000
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """Differences from the reference in one kind of quantity."""
+
+    sizes: Array
+    """In posterior sds. For sds they are relative, for correlations and log evidence plain."""
+    monte_carlo: Array
+    """In Monte Carlo errors."""
+
+    @property
+    def largest(self) -> tuple[float, float]:
+        if not len(self.sizes):
+            return math.nan, math.nan
+        return float(np.abs(self.sizes).max()), float(np.abs(self.monte_carlo).max())
+
+
+class Yardstick:
+    """A reference posterior, with what is needed to measure others against it."""
+
+    def __init__(self, problem: Problem, reference: Posterior) -> None:
+        self._problem, self._reference = problem, reference
+        draws = problem.reported(reference.draws)
+        self._exact = reference.closed_form is not None
+        if (exact := reference.closed_form) is not None:
+            (mean, sd), tails = exact.moments(), np.array([exact.quantile(p) for p in _TAILS])
+        else:
+            mean, sd, tails = draws.mean(0), draws.std(0, ddof=1), np.quantile(draws, _TAILS, 0)
+        self._usable = (np.ptp(draws, axis=0) > 0) & np.isfinite(sd)
+        self._mean, self._sd = mean[self._usable], sd[self._usable]
+        self._tails = (tails[:, self._usable] - self._mean) / self._sd
+        self._z = self._standardised(reference)
+        size = len(self._mean)
+        pairs = np.triu_indices(size, 1)
+        strength = np.abs(self._z.T @ self._z)[pairs]
+        self._pairs = tuple(side[np.argsort(-strength)[:_MOST_PAIRS]] for side in pairs)
+        self._thinned = reference.thinned(_PREDICTED_DRAWS)
+        self._predicted = self._predictions(self._thinned)
+
+    def _standardised(self, posterior: Posterior) -> Array:
+        draws = self._problem.reported(posterior.draws)[:, self._usable]
+        return np.asarray((draws - self._mean) / self._sd)
+
+    def _predictions(self, posterior: Posterior) -> Array:
+        """(S, K): the expected response at a few training rows."""
+        if not isinstance(problem := self._problem, ModelProblem):
+            return np.empty((posterior.size, 0))
+        data = problem.data
+        rows = np.unique(np.linspace(0, data.count - 1, _PREDICTED_ROWS).astype(int))
+        expected = problem.model.predictive(data, posterior.draws, data.x[rows]).expected
+        return expected.reshape(len(expected), -1)
+
+    def gaps(self, posterior: Posterior) -> dict[str, Gap]:
+        z, own = self._standardised(posterior), self._z
+
+        def gap(sizes: Array, found: Array, expected: Array, exact: bool) -> Gap:
+            """`found` and `expected` are each draw's influence on the estimate."""
+            error = _error(posterior, found, self._reference, expected, exact)
+            return Gap(sizes, sizes / error)
+
+        spread = z.std(axis=0, ddof=1)
+        below = np.hstack([z <= tail for tail in self._tails]) * 1.0
+        own_below = np.hstack([own <= tail for tail in self._tails]) * 1.0
+        shares = below.mean(axis=0) - np.repeat(_TAILS, z.shape[1])
+        correlation, influence = _correlations(z, self._pairs)
+        own_correlation, own_influence = _correlations(own, self._pairs)
+        return {
+            "mean": gap(z.mean(axis=0), z, own, self._exact),
+            "sd": gap(spread - 1, (z - z.mean(axis=0)) ** 2 / 2, own**2 / 2, self._exact),
+            "quantile": Gap(
+                (np.quantile(z, _TAILS, axis=0) - self._tails).ravel(),
+                gap(shares, below, own_below, self._exact).monte_carlo,
+            ),
+            "correlation": gap(correlation - own_correlation, influence, own_influence, False),
+            "prediction": self._prediction_gap(posterior),
+            "evidence": self._evidence_gap(posterior),
+        }
+
+    def _prediction_gap(self, posterior: Posterior) -> Gap:
+        posterior = posterior.thinned(_PREDICTED_DRAWS)
+        centre, scale = self._predicted.mean(axis=0), self._predicted.std(axis=0)
+        # A probability that is all but 0 or 1 is set by draws too rare for an error estimate.
+        kurtosis = ((self._predicted - centre) ** 4).mean(axis=0) / scale**4
+        usable = (scale > _ROUNDING * np.abs(centre)) & (kurtosis < 30)
+        found = ((self._predictions(posterior) - centre) / scale)[:, usable]
+        expected = ((self._predicted - centre) / scale)[:, usable]
+        error = _error(posterior, found, self._thinned, expected, False)
+        return Gap(found.mean(axis=0), found.mean(axis=0) / error)
+
+    def _evidence_gap(self, posterior: Posterior) -> Gap:
+        found, expected = posterior.evidence, self._reference.evidence
+        if found is None or expected is None:
+            return Gap(np.empty(0), np.empty(0))
+        size = np.array([found.log_value - expected.log_value])
+        return Gap(
+            size, size / math.hypot(found.standard_error, expected.standard_error, _ROUNDING)
+        )
+
+    def limit(self, posterior: Posterior, gaps: dict[str, Gap]) -> float:
+        """The Monte Carlo errors that a right answer stays within, over this many comparisons."""
+        comparisons = max(sum(len(gap.sizes) for gap in gaps.values()), 1)
+        freedom = max(min(posterior.groups.max(), self._reference.groups.max()), 1)
+        return float(-special.stdtrit(freedom, FALSE_ALARM_RATE / comparisons / 2))
+
+
+def _error(
+    posterior: Posterior, found: Array, reference: Posterior, expected: Array, exact: bool
+) -> Array:
+    # A run that misses a tail underrates its own error, so the reference sets a floor.
+    floor = expected.std(axis=0) / math.sqrt(posterior.size)
+    error = np.maximum(posterior.monte_carlo_error(found), np.maximum(floor, _ROUNDING))
+    return np.asarray(error if exact else np.hypot(error, reference.monte_carlo_error(expected)))
+
+
+def _correlations(draws: Array, pairs: tuple[Array, ...]) -> tuple[Array, Array]:
+    z = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+    a, b = z[:, pairs[0]], z[:, pairs[1]]
+    correlation = (a * b).mean(axis=0)
+    return correlation, a * b - correlation * (a**2 + b**2) / 2

@@ -1,0 +1,44 @@
+"""Every tolerance for a sampled or approximate answer, in one place."""
+
+import numpy as np
+
+# A right answer is this far out once in about 150,000 comparisons.
+MONTE_CARLO_ERRORS = 4.5
+# What `verify` calls close: means in posterior sds, and sds relatively.
+CLOSE_MEAN, CLOSE_SD = 0.3, 0.2
+
+
+def assert_within_error(found, expected, error):
+    """`error` is the standard error of the difference."""
+    errors = np.abs(np.asarray(found, dtype=float) - expected) / error
+    assert np.all(errors <= MONTE_CARLO_ERRORS), f"{found} is {errors} errors from {expected}"
+
+
+def assert_average(values, expected, ess=None):
+    """The mean over the first axis of `values`, which is worth `ess` independent draws."""
+    values = np.asarray(values, dtype=float)
+    error = values.std(axis=0) / np.sqrt(len(values) if ess is None else ess)
+    assert_within_error(values.mean(axis=0), expected, error)
+
+
+def smallest_ess(fit):
+    """Second moments mix like the tails. Draws count for no more than their number."""
+    draws = fit.to_idata(log_likelihood=False).posterior.sizes
+    return min(fit.summary().filter(like="ess").min(axis=None), draws["chain"] * draws["draw"])
+
+
+def draws_of(fit, name):
+    values = fit.to_idata(log_likelihood=False).posterior[name].to_numpy()
+    return values.reshape(-1, *values.shape[2:])
+
+
+def assert_moments(fit, name, mean, sd):
+    """The draws of one variable have this mean and sd."""
+    values, ess = draws_of(fit, name), smallest_ess(fit)
+    assert_average(values, mean, ess)
+    assert_average((values - mean) ** 2, np.square(sd), ess)
+
+
+def assert_evidence(fit, expected):
+    error = max(fit.evidence.standard_error, 1e-6)  # published values have six decimals
+    assert_within_error(fit.evidence.log_value, expected, error)
