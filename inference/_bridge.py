@@ -18,7 +18,7 @@ _LARGEST_ERROR = 0.3  # beyond this the error estimate is itself unreliable
 def bridge_evidence(
     density: Density, frame: Frame, points: Array, values: Array, rng: np.random.Generator
 ) -> Evidence | None:
-    """`points` (chains, draws, size) and their log densities. None if too few or too unlike a Gaussian."""
+    """From `points` (chains, draws, size) and their log densities. None if it is unreliable."""
     from arviz_stats.base import array_stats
 
     chains, half = len(points), points.shape[1] // 2

@@ -130,7 +130,8 @@ def newton(density: Density, frame: Frame, trace: list[float] | None = None) -> 
                 point, (value, gradient) = target, density.value_and_gradient(target)
             settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
             reframings += 1
-            if settled or density.kinks is not None or reframings > _REFRAMINGS:
+            current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
+            if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
                 fitted = Frame(point, whitened)
                 definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
                 return Mode(fitted, value, length, definite)

@@ -40,7 +40,7 @@ def sample(
 
     finished = [0] * len(chains)
     running: deque[Any] = deque()
-    traces = []
+    traces: list[Any] = []
 
     def launch(position: int) -> Any:
         def report(states: Any) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -127,10 +128,8 @@ class PyMCDensity(Density):
         jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
         jitter[0] = 0
         if self.proper:  # the prior knows the parameters' scale, which jitter does not
-            try:
+            with suppress(NotImplementedError):  # a distribution may have no sampler
                 jitter[_STARTS // 2 :] = self._prior_points(_STARTS // 2, rng) - self._origin
-            except NotImplementedError:
-                pass  # a distribution that has a density but no sampler
         axes = np.eye(self.size)
         return [Frame(self._origin + offset, axes) for offset in jitter]
 

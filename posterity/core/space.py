@@ -14,7 +14,7 @@ from posterity.core.prior import ScalarPrior, Support, Terms
 
 @dataclass(frozen=True, eq=False)
 class GaussianRows:
-    """A joint Gaussian prior: rows·(θ − centre) ~ N(0, I). `log_scale` is the Jacobian of that map."""
+    """A joint prior: rows·(θ − centre) ~ N(0, I). `log_scale` is the Jacobian of that map."""
 
     rows: Array
     log_scale: float

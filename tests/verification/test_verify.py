@@ -1,0 +1,107 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import posterity as po
+from posterity import inference, models, priors
+from posterity.core.problem import Engine, ModelProblem
+
+MODEL = models.LinearRegression("y ~ x")
+
+
+def line(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(2, 1, rows)
+    return pd.DataFrame({"x": x, "z": rng.normal(size=rows), "y": x + rng.normal(size=rows)})
+
+
+@dataclass(frozen=True)
+class Distorted(Engine):
+    """Exact draws, moved by `shift` sds and widened by `stretch`."""
+
+    shift: float = 0.0
+    stretch: float = 1.0
+    approximate: bool = False
+    name = "distorted"
+
+    def run(self, problem, draws, rng):
+        exact = inference.Exact().run(problem, draws, rng)
+        coef = exact.draws["coef"]
+        moved = coef.mean(0) + self.stretch * (coef - coef.mean(0)) + self.shift * coef.std(0)
+        return replace(exact, draws={**exact.draws, "coef": moved}, closed_form=None)
+
+
+@dataclass(frozen=True)
+class ForgetsTheJacobian(Engine):
+    name = "forgetful"
+
+    def run(self, problem, draws, rng):
+        broken = ModelProblem(problem.model, problem.data)
+        vars(broken)["density"] = problem.density.without_jacobian()
+        return replace(inference.NUTS().run(broken, draws, rng), evidence=None)
+
+
+def test_every_engine_is_right_close_or_flagged_on_a_plain_regression():
+    result = po.verify(MODEL, line(200), seed=1)
+    assert result.ok
+    assert result.reference == "closed form"
+    assert result.table["verdict"].to_dict() == {
+        "nuts": "right",
+        "importance": "right",
+        "laplace": "close",
+        "advi": "close",
+        "advi-diagonal": "off",
+    }
+    assert "Result: verified" in str(result)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        Distorted(shift=0.15),
+        Distorted(stretch=np.sqrt(4 / 3)),
+        Distorted(stretch=np.sqrt(2 / 3)),
+        ForgetsTheJacobian(),
+        Distorted(shift=0.4, approximate=True),
+        Distorted(stretch=0.75, approximate=True),
+    ],
+    ids=repr,
+)
+def test_a_broken_engine_that_passes_its_own_checks_is_rejected(broken):
+    result = po.verify(MODEL, line(15), seed=1, engines={"sound": Distorted(), "broken": broken})
+    assert result.table["own_checks_ok"].all()
+    assert result.table["verdict"]["sound"] == "right"
+    assert not result.ok
+    assert "FAILED. Wrong, yet passed its own checks: broken" in str(result)
+
+
+def test_with_no_engine_agreeing_the_result_is_unverified():
+    result = po.verify(MODEL, line(50), seed=1, engines={"only": inference.ADVI("diagonal")})
+    assert not result.ok
+    assert "unverified" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reference"), [("y ~ x", "quadrature"), ("y ~ x + z", "long NUTS run")]
+)
+def test_without_a_closed_form_the_reference_is_the_next_best(formula, reference):
+    result = po.verify(models.LinearRegression(formula, coef=priors.Laplace(0, 0.3)), line(40), 1)
+    assert result.reference == reference
+    assert result.ok
+
+
+@dataclass(frozen=True)
+class Mistuned(models.LinearRegression):
+    """Its PyMC definition has another noise level than its fast paths."""
+
+    def pymc(self, data):
+        return models.LinearRegression.pymc(replace(self, noise_sd=1.01), data)
+
+
+def test_a_tuned_density_that_differs_from_the_pymc_model_is_caught():
+    result = po.verify(Mistuned("y ~ x", noise_sd=1), line(30), 1, engines={"is": "importance"})
+    assert not result.ok
+    assert "unverified" in str(result)
+    assert "PyMC density" in str(result)
