@@ -10,7 +10,7 @@ for _found in _pkgutil.iter_modules(__path__):
         _module = _importlib.import_module(f"{__name__}.{_found.name}")
         _MODELS |= {name: getattr(_module, name) for name in _module.__all__}
 
-__all__ = sorted(_MODELS)
+__all__ = sorted(_MODELS)  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> _Any:

@@ -56,7 +56,7 @@ def coefficient_variable(
         dims="term",
         default_transform=_MixedBounds(lower, upper) if np.isfinite(lower).any() else None,
     )
-    variable.tag.improper = any(isinstance(each[i], Flat) for i in alone)
+    variable.tag.improper = any(isinstance(each[i], Flat) for i in alone.tolist())
     return variable
 
 
@@ -75,7 +75,7 @@ def _by_family(
     return families
 
 
-class _MixedBounds(Transform):
+class _MixedBounds(Transform):  # type: ignore[misc]
     """Log for the positive elements, logit for those in (0, 1), and nothing for the rest.
 
     PyMC's `Interval` computes every branch for every element, and overflows in the gradient.

@@ -18,29 +18,31 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     count, sd, power, constant = settings[0], settings[1], settings[2], settings[3]
     size = x.shape[1]
     inferred = len(theta) > size
+    first = int(settings[4])  # where the coefficients start
+    noise = 0 if first else size
     if inferred:
-        sd = theta[size] if power == 1 else math.sqrt(theta[size])
+        sd = theta[noise] if power == 1 else math.sqrt(theta[noise])
     precision = 1 / (sd * sd)
     squares = 0.0
     for n in range(len(x)):
         residual = y[n]
         for j in range(size):
-            residual -= x[n, j] * theta[j]
+            residual -= x[n, j] * theta[first + j]
         squares += residual * residual
         for j in range(size):
-            gradient[j] += precision * residual * x[n, j]
+            gradient[first + j] += precision * residual * x[n, j]
     if inferred:
-        gradient[size] += (precision * squares - count) / (power * theta[size])
+        gradient[noise] += (precision * squares - count) / (power * theta[noise])
     return float(constant - count * math.log(sd * math.sqrt(2 * math.pi)) - precision * squares / 2)
 
 
 def likelihood(statistics: Statistics, noise: Noise, conjugate: GaussianRows | None) -> Likelihood:
-    """A conjugate prior scales with σ, so it enters as further rows of data."""
+    """A conjugate prior scales with σ, so it enters as further rows, and σ² comes first in θ."""
     rows, count, constant = statistics.stand_in_rows, statistics.count, 0.0
     if conjugate is not None:
         rows = np.vstack([rows, np.column_stack([conjugate.rows, conjugate.target])])
         count, constant = count + len(conjugate.rows), conjugate.log_scale
-    settings = np.array([count, noise.known_sd, noise.power, constant])
+    settings = np.array([count, noise.known_sd, noise.power, constant, conjugate is not None])
     return Likelihood(_kernel, rows[:, :-1], rows[:, -1], settings)
 
 
@@ -69,6 +71,8 @@ def starts(
             return space.frame(mean, root)
         level = sd**noise.power
         width = level * noise.power / math.sqrt(2 * count)
+        if conjugate:
+            return space.frame(np.append(level, mean), linalg.block_diag(width, root))
         return space.frame(np.append(mean, level), linalg.block_diag(root, width))
 
     if noise.prior is None:

@@ -38,16 +38,19 @@ class GivenNoise:
 
     def __init__(self, statistics: Statistics, prior: GaussianRows, scale: float) -> None:
         rows, fitted = statistics.stand_in_rows, least_squares(statistics)
+        size = rows.shape[1] - 1
+        # Rows outside the span of the columns hold only the residual.
+        span = np.linalg.svd(rows[:, :-1] / column_lengths(rows[:, :-1]), full_matrices=False).U
+        rows = span[:, : fitted.rank].T @ rows
         x = rows[:, :-1]
-        size = x.shape[1]
         self._count, self._scale, self._residual = statistics.count, scale, fitted.residual
         stacked = np.vstack([x / scale, prior.rows])
         lengths = column_lengths(stacked)
         q, triangle = np.linalg.qr(stacked / lengths)
         of_data, of_prior = q[: len(x)], q[len(x) :]
 
-        _, c, vectors = np.linalg.svd(of_data)
-        c = np.pad(c[: fitted.rank], (0, size - fitted.rank))
+        left, c, vectors = np.linalg.svd(of_data)
+        c = np.pad(c, (0, size - fitted.rank))
         s = np.sqrt(1 - np.minimum(c, 1) ** 2)
         # Where c is near 1 it says little about s, so those directions come from the prior's side.
         if sharp := int((c > math.sqrt(0.5)).sum()):
@@ -60,8 +63,9 @@ class GivenNoise:
 
         self.basis = linalg.solve_triangular(triangle, vectors.T) / lengths[:, None]
         self.origin = prior.centre
-        data_side = (rows[:, -1] - x @ self.origin) / scale @ of_data @ vectors.T
-        self._g = np.divide(data_side, c, out=np.zeros(size), where=c > 0)
+        # Only the turned directions are divided by c, which a tight prior leaves as rounding.
+        left[:, :sharp] = of_data @ vectors[:sharp].T / c[:sharp]
+        self._g = np.pad((rows[:, -1] - x @ self.origin) / scale @ left, (0, size - fitted.rank))
         self._log_volume = prior.log_scale - np.log(np.abs(np.diag(triangle)) * lengths).sum()
         self._triangle = triangle
 

@@ -116,4 +116,5 @@ class Noise:
 
     def variance(self, parameters: Parameters) -> Array:
         """(S, 1), or (1, 1) if it is known."""
-        return np.reshape(parameters["noise_sd"] if self.prior else self.known_sd, (-1, 1)) ** 2
+        sd = parameters["noise_sd"] if self.prior else np.array(self.known_sd)
+        return np.square(sd).reshape(-1, 1)

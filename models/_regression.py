@@ -116,8 +116,16 @@ class Regression(Model):
 
     def refuse_unidentified(self, data: Data) -> None:
         """A flat prior on columns that depend on one another leaves the posterior improper."""
-        flat = np.flatnonzero(self.coefficients(data.layout).flat)
-        dependent = flat[dependent_columns(data.statistics.stand_in_rows[:, flat])]
+        coefficients = self.coefficients(data.layout)
+        if not coefficients.flat.any():
+            return
+        free = np.flatnonzero(coefficients.flat)
+        rows = data.statistics.stand_in_rows[:, : len(data.layout.columns)]
+        if (joint := coefficients.joint) is not None:
+            # A centred intercept follows the slopes freely. Its prior counts as one more row.
+            free = np.union1d(free, coefficients.joined)
+            rows = np.vstack([rows, joint.rows / np.abs(joint.rows[:, coefficients.joined]).max()])
+        dependent = free[dependent_columns(rows[:, free])]
         if len(dependent):
             names = ", ".join(data.layout.columns[i] for i in dependent[:8])
             raise InputError(

@@ -126,8 +126,10 @@ class LinearRegression(Regression):
         coefficients, noise = self.coefficients(data.layout), self._noise
         prior, conjugate = coefficients.as_gaussian(), self._conjugate is not None
         size = len(data.layout.columns)
-        block = Block("coef", [Flat()] * size, (size,)) if conjugate else coefficients.block
-        space = Space(block, *noise.blocks)
+        if conjugate:
+            space = Space(*noise.blocks, Block("coef", [Flat()] * size, (size,)))
+        else:
+            space = Space(coefficients.block, *noise.blocks)
         statistics, scale = data.statistics, _response_scale(data)
         return TunedDensity(
             space,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
@@ -36,6 +37,18 @@ __all__ = [
 
 type _Distribution = tuple[Any, dict[str, float]]
 
+_LARGEST = 1e150  # its square is still a float
+
+
+def _check_positive(prior: Prior, *names: str) -> None:
+    prior._numbers(*names, positive=True)
+    for name in names:
+        if not 1 / _LARGEST <= (value := getattr(prior, name)) <= _LARGEST:
+            raise InputError(
+                f"{type(prior).__name__}'s {name} must be between {1 / _LARGEST:g} and "
+                f"{_LARGEST:g}, not {value:g}. Change the data's units, or use a milder value."
+            )
+
 
 def _normal(mean: float, sd: float, doubled: bool = False) -> Terms:
     constant = math.log((1 + doubled) / (sd * math.sqrt(2 * math.pi)))
@@ -43,8 +56,8 @@ def _normal(mean: float, sd: float, doubled: bool = False) -> Terms:
 
 
 def _student(df: float, location: float, scale: float, doubled: bool = False) -> Terms:
-    constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2)
-    constant += math.log((1 + doubled) / (scale * math.sqrt(df * math.pi)))
+    # A difference of two log-gammas would lose every digit at a large df.
+    constant = math.log((1 + doubled) / (scale * math.sqrt(df))) - special.betaln(df / 2, 0.5)
     return Terms(constant, location, student=(df + 1) / 2, spread=df * scale**2)
 
 
@@ -75,7 +88,7 @@ class Normal(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("mean")
-        self._numbers("sd", positive=True)
+        _check_positive(self, "sd")
 
     @property
     def terms(self) -> Terms:
@@ -99,7 +112,7 @@ class StudentT(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("location")
-        self._numbers("df", "scale", positive=True)
+        _check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -122,7 +135,7 @@ class Laplace(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("location")
-        self._numbers("scale", positive=True)
+        _check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -144,7 +157,7 @@ class HalfNormal(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("scale", positive=True)
+        _check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -166,7 +179,7 @@ class HalfCauchy(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("scale", positive=True)
+        _check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -189,7 +202,7 @@ class HalfStudentT(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("df", "scale", positive=True)
+        _check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -211,7 +224,7 @@ class Exponential(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("rate", positive=True)
+        _check_positive(self, "rate")
 
     @property
     def terms(self) -> Terms:
@@ -234,7 +247,7 @@ class Gamma(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("shape", "rate", positive=True)
+        _check_positive(self, "shape", "rate")
 
     @property
     def terms(self) -> Terms:
@@ -258,7 +271,7 @@ class InverseGamma(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("shape", "scale", positive=True)
+        _check_positive(self, "shape", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -283,7 +296,12 @@ class LogNormal(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("mean")
-        self._numbers("sd", positive=True)
+        _check_positive(self, "sd")
+        if abs(self.mean) > math.log(_LARGEST):
+            raise InputError(
+                f"LogNormal's mean is the mean of the logarithm, so {self.mean:g} is out of "
+                "range. Give the log of a typical value."
+            )
 
     @property
     def terms(self) -> Terms:
@@ -307,7 +325,7 @@ class Beta(ScalarPrior):
     support = Support.UNIT
 
     def __post_init__(self) -> None:
-        self._numbers("a", "b", positive=True)
+        _check_positive(self, "a", "b")
 
     @property
     def terms(self) -> Terms:
@@ -336,7 +354,7 @@ class CentredNormal(Prior):
 
     def __post_init__(self) -> None:
         self._numbers("mean")
-        self._numbers("sd", positive=True)
+        _check_positive(self, "sd")
         self._store(centre=_frozen(_array("CentredNormal's centre", self.centre, 1)))
 
     def __str__(self) -> str:
@@ -375,7 +393,7 @@ class NormalInverseGamma(_Gaussian):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._numbers("shape", "scale", positive=True)
+        _check_positive(self, "shape", "scale")
 
 
 @dataclass(frozen=True)
@@ -386,7 +404,7 @@ class Dirichlet(Prior):
 
     def __post_init__(self) -> None:
         values = _array("Dirichlet's concentration", self.concentration, 1)
-        if not (values > 0).all():
+        if not (values.size and (values > 0).all()):
             raise InputError(f"Dirichlet's concentration must be above 0, not {values}.")
         self._store(concentration=_frozen(values))
 
@@ -410,7 +428,7 @@ def _array(label: str, value: object, most_axes: int) -> Array:
 def _definite(label: str, value: object) -> Array:
     array = _array(label, value, 2)
     matrix = array if array.ndim == 2 else np.diag(np.atleast_1d(array))
-    if matrix.shape[0] == matrix.shape[1] and (np.diag(matrix) > 0).all():
+    if 0 < matrix.shape[0] == matrix.shape[1] and (np.diag(matrix) > 0).all():
         scale = np.sqrt(np.diag(matrix))
         correlation = matrix / np.outer(scale, scale)
         if np.allclose(correlation, correlation.T) and (np.linalg.eigvalsh(correlation) > 0).all():

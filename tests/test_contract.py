@@ -1,0 +1,136 @@
+"""What every model keeps to. A model in `posterity.models` joins by existing.
+
+A file `models/variants_*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
+They may use the numeric columns `a` and `b`, the category `g` and the response `y`.
+"""
+
+import dataclasses
+import runpy
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import posterity as po
+from posterity import models
+from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+from posterity.fitting.setup import pose
+
+FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}
+OPTIONS = {"progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+ROWS, DRAWS = 24, 40
+
+
+def every_model():
+    for name in models.__all__:
+        kind = getattr(models, name)
+        yield kind(FIRST_FIELDS[dataclasses.fields(kind)[0].name])
+    for path in sorted(Path(__file__).parent.glob("models/variants_*.py")):
+        lists = runpy.run_path(str(path))
+        yield from lists["VARIANTS"]
+        for model in lists.get("SLOW_VARIANTS", ()):
+            yield pytest.param(model, marks=pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", params=list(every_model()), ids=str)
+def model(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def table(model):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal([[1], [-0.5]], [[1], [2]], (2, ROWS))
+    y = rng.poisson(np.exp(0.3 + 0.4 * a))
+    if model.inputs.response == "label":
+        y = np.where(y > np.median(y), "yes", "no")
+    columns = {"a": a, "b": b, "g": np.resize(["u", "v", "w"], ROWS), "y": y}
+    return pd.DataFrame(columns, index=100 - np.arange(ROWS))
+
+
+@pytest.fixture(scope="module")
+def problem(model, table):
+    problem = pose(model, table)[0]
+    if problem.pymc_model is None:
+        pytest.skip("a point model has no density")
+    return problem
+
+
+@pytest.fixture(scope="module")
+def textbook(problem):
+    return PyMCDensity(problem.pymc_model, mode=INTERPRETED)
+
+
+@pytest.fixture(scope="module")
+def points(problem):
+    rng, density = np.random.default_rng(1), problem.density
+    return density.starts(rng)[0].place(2 * rng.standard_normal((5, density.size)))
+
+
+@pytest.fixture(scope="module")
+def fit(model, table):
+    # These tests hold for any draws, however few.
+    with warnings.catch_warnings(action="ignore", category=po.FitWarning):
+        return po.fit(model, table, seed=1, draws=DRAWS)
+
+
+def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points):
+    values, gradients = textbook.values_and_gradients(points)
+    assert np.isfinite(values).all()
+    found = problem.density.values_and_gradients(points)
+    np.testing.assert_allclose(found[0], values, rtol=1e-8)
+    np.testing.assert_allclose(found[1], gradients, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(problem.density.values(points), values, rtol=1e-8)
+    assert problem.density.proper == textbook.proper
+
+
+def test_variables_are_those_of_pymc(problem, textbook, points):
+    def labels(variables):
+        return {v.name: [(dim, list(v.dims[dim])) for dim in v.dims] for v in variables}
+
+    assert labels(problem.variables) == labels(textbook.variables)
+    found, expected = problem.density.constrain(points), textbook.constrain(points)
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-10)
+
+
+def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
+    expected = pm.compute_log_likelihood(
+        fit.idata, model=fit.pymc_model, extend_inferencedata=False, **OPTIONS
+    )["y"].to_numpy()
+    draws = {
+        name: values.to_numpy().reshape(-1, *values.shape[2:])
+        for name, values in fit.idata.posterior.data_vars.items()
+    }
+    data = problem.data
+    found = problem.model.predictive(data, draws, data.x).log_likelihood(data.y)
+    np.testing.assert_allclose(found, expected.reshape(-1, ROWS), rtol=1e-8)
+
+
+def test_a_prediction_depends_on_its_own_row_alone(fit, table):
+    together = fit.predict(table)
+    assert together.index.equals(table.index)
+    for rows in ([3], [7, 0, 7]):
+        pd.testing.assert_frame_equal(fit.predict(table.iloc[rows]), together.iloc[rows])
+
+
+def test_a_row_with_a_missing_value_is_predicted_as_missing(fit, table):
+    holed = table.copy()
+    holed.loc[98, ["a", "b", "g"]] = np.nan
+    found, whole = fit.predict(holed), fit.predict(table)
+    uses_a_column = len(whole.drop_duplicates()) > 1
+    assert found.loc[98].isna().all() == uses_a_column
+    pd.testing.assert_frame_equal(found.drop(98), whole.drop(98), check_dtype=False)
+
+
+def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded = po.load(tmp_path / "fit.nc")
+    assert (loaded.model, loaded.method, loaded.ok) == (fit.model, fit.method, fit.ok)
+    assert loaded.evidence == fit.evidence
+    pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
+    pd.testing.assert_frame_equal(loaded.predict(table), fit.predict(table))
