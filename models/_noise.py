@@ -16,6 +16,8 @@ from posterity.priors import Flat
 
 type Setting = ScalarPrior | float
 
+_LARGEST = 1e100  # leaves room to square the data divided by it
+
 
 def positive_setting(name: str, value: object) -> Setting | None:
     """Check a setting that is a number above 0 if known, and a prior on such numbers if not."""
@@ -28,7 +30,13 @@ def positive_setting(name: str, value: object) -> Setting | None:
                 "HalfNormal, Exponential or LogNormal."
             )
         return value
-    return number(f"{name}, unless it is a prior,", value, positive=True)
+    known = number(f"{name}, unless it is a prior,", value, positive=True)
+    if not 1 / _LARGEST <= known <= _LARGEST:
+        raise InputError(
+            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g}, not {known:g}. "
+            "Change the data's units, or use a milder value."
+        )
+    return known
 
 
 def positive_variable(name: str, prior: ScalarPrior, **options: Any) -> Any:

@@ -175,6 +175,7 @@ def test_a_perfect_fit_works_under_a_prior_that_vanishes_at_zero():
         ("y ~ x", FIVE.assign(y=0.1), {}, "perfectly"),
         ("y ~ x", FIVE, {"noise_sd": priors.Normal(0, 1)}, "negative"),
         ("y ~ x", FIVE, {"noise_sd": 0}, "above 0"),
+        ("y ~ x", FIVE, {"noise_sd": 1e-200}, "must be between"),
         ("y ~ x", FIVE, {"noise_sd": 1, "noise_variance": 1}, "not both"),
         ("y ~ x", FIVE, {"coef": 1.0}, "must be a prior"),
         ("y ~ x", FIVE, {"prior": priors.Normal(0, 1)}, "coef="),
