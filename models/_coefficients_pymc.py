@@ -75,7 +75,7 @@ def _by_family(
     return families
 
 
-class _MixedBounds(Transform):  # type: ignore[misc]
+class _MixedBounds(Transform):
     """Log for the positive elements, logit for those in (0, 1), and nothing for the rest.
 
     PyMC's `Interval` computes every branch for every element, and overflows in the gradient.
