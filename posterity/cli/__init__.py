@@ -1,5 +1,6 @@
 """The `posterity` command. It exits 0, 1 for a failed check, and 2 for bad input."""
 
+import io
 import sys
 import warnings
 
@@ -8,10 +9,17 @@ from posterity.core.errors import FitWarning, InputError
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
-    warnings.simplefilter("ignore", FitWarning)  # the output and the exit status say it
-    try:
-        app(prog_name="posterity")
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("ignore", FitWarning)  # the output and the exit status say it
+        try:
+            app(prog_name="posterity")
+        except InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that --help is instant."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +9,9 @@ import typer
 
 import posterity as po
 from posterity.cli import options
+from posterity.cli.groups import with_groups
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-_Prob = Annotated[float, typer.Option(help="The probability inside each interval.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -30,18 +30,20 @@ def _posterity(
     """Ready-made Bayesian models whose every answer is checked.
 
     \b
-    posterity fit penguins.csv "body_mass_g ~ flipper_length_mm + species" --out mass.nc
+    posterity fit trial.csv "mass ~ dose + site" --out mass.nc
     posterity predict mass.nc new.csv
-    posterity verify penguins.csv "body_mass_g ~ flipper_length_mm + species"
+    posterity verify trial.csv "mass ~ dose + site"
 
     Exit status: 0, or 1 if a check failed, or 2 for bad input.
     """
 
 
 @app.command()
+@with_groups
 def fit(
     table: options.TablePath,
     formula: options.Formula,
+    *,
     out: Annotated[Path | None, typer.Option(help="Save the fit here, as netCDF.")] = None,
     method: Annotated[
         str,
@@ -53,17 +55,8 @@ def fit(
     seed: options.Seed = None,
     as_json: options.Json = False,
     keep_data: Annotated[bool, typer.Option(help="Save the training rows with the fit.")] = True,
-    model: options.ModelName = "linear",
-    coef: options.Coef = None,
-    intercept: options.Intercept = None,
-    noise_sd: options.NoiseSd = None,
-    prior: options.JointPrior = None,
-    others: options.Settings = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    thousands: options.Thousands = None,
-    encoding: options.Encoding = None,
-    skip: options.Skip = None,
+    model_options: options.ModelOptions,
+    reading: options.ReadingOptions,
 ) -> None:
     """Fit a model to a table, and print the checked estimates.
 
@@ -75,21 +68,14 @@ def fit(
     from posterity.cli import output, settings
 
     output.check_out(out, table)
-    named = {"intercept": intercept, "noise_sd": noise_sd, "prior": prior}
-    believed = settings.build_model(model, formula, coef or [], named, others or [])
-    frame = po.read_table(
-        table,
-        separator=separator,
-        decimal=decimal,
-        thousands=thousands,
-        encoding=encoding,
-        skip=skip,
-    )
-    fitted = po.fit(believed, frame, settings.build_engine(method), seed, draws)
+    model = model_options.build(formula)
+    engine = settings.build_engine(method)
+    warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
+    fitted = po.fit(model, reading.read(table), engine, seed, draws)
     if as_json:
         output.print_json(output.fit_record(fitted, 0.95))
     else:
-        print(fitted)
+        output.show(f"{fitted}\n")
     if out is not None:
         fitted.save(out, keep_data)
         print(f"Saved to {out}", file=sys.stderr)
@@ -97,20 +83,18 @@ def fit(
 
 
 @app.command()
+@with_groups
 def predict(
     saved: options.FitPath,
     table: options.TablePath,
+    *,
     out: Annotated[Path | None, typer.Option(help="Write the CSV here, not to the screen.")] = None,
-    prob: _Prob = 0.95,
+    prob: options.Prob = 0.95,
     using: Annotated[
         str, typer.Option(help="posterior; or plug in the mean, mode or maximum_likelihood.")
     ] = "posterior",
     as_json: options.Json = False,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    thousands: options.Thousands = None,
-    encoding: options.Encoding = None,
-    skip: options.Skip = None,
+    reading: options.ReadingOptions,
 ) -> None:
     """Predict each row of a table from a saved fit, as CSV in the same order.
 
@@ -123,14 +107,7 @@ def predict(
 
     output.check_out(out, saved, table)
     fitted = po.load(saved)
-    frame = po.read_table(
-        table,
-        separator=separator,
-        decimal=decimal,
-        thousands=thousands,
-        encoding=encoding,
-        skip=skip,
-    )
+    frame = reading.read(table)
     predictions = fitted.predict(frame, prob, using=using)
     if out is not None:
         with replacing(out) as temporary:
@@ -138,7 +115,7 @@ def predict(
     if as_json:
         output.print_json(predictions.to_dict(orient="records"))
     elif out is None:
-        print(output.csv_text(predictions), end="")
+        output.show(output.csv_text(predictions))
     for check in fitted.checks:
         if not check.passed:
             print(f"Warning: this fit failed a check: {check}", file=sys.stderr)
@@ -146,23 +123,16 @@ def predict(
 
 
 @app.command()
+@with_groups
 def verify(
     table: options.TablePath,
     formula: options.Formula,
+    *,
     draws: options.Draws = 4000,
     seed: options.Seed = None,
     as_json: options.Json = False,
-    model: options.ModelName = "linear",
-    coef: options.Coef = None,
-    intercept: options.Intercept = None,
-    noise_sd: options.NoiseSd = None,
-    prior: options.JointPrior = None,
-    others: options.Settings = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    thousands: options.Thousands = None,
-    encoding: options.Encoding = None,
-    skip: options.Skip = None,
+    model_options: options.ModelOptions,
+    reading: options.ReadingOptions,
 ) -> None:
     """Compare NUTS, importance sampling, Laplace and ADVI with the best reference.
 
@@ -170,23 +140,15 @@ def verify(
     posterity verify trial.csv "mass ~ dose + site"
     posterity verify trial.csv "mass ~ dose" --coef "Laplace(0, 50)" --json
     """
-    from posterity.cli import output, settings
+    from posterity.cli import output
 
-    named = {"intercept": intercept, "noise_sd": noise_sd, "prior": prior}
-    believed = settings.build_model(model, formula, coef or [], named, others or [])
-    frame = po.read_table(
-        table,
-        separator=separator,
-        decimal=decimal,
-        thousands=thousands,
-        encoding=encoding,
-        skip=skip,
-    )
-    result = po.verify(believed, frame, seed, draws=draws)
+    model = model_options.build(formula)
+    frame = reading.read(table)
+    result = po.verify(model, frame, seed, draws=draws)
     if as_json:
         engines = result.table.to_dict(orient="index")
         record = {"ok": result.ok, "reference": result.reference, "seed": result.seed}
         output.print_json(record | {"checks": result.checks, "engines": engines})
     else:
-        print(result)
+        output.show(f"{result}\n")
     raise typer.Exit(0 if result.ok else 1)

@@ -1,9 +1,18 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+import posterity as po
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from posterity.core.model import Model
 
 
 def _option(panel: str, name: str, metavar: str, text: str) -> Any:
@@ -14,47 +23,67 @@ TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or 
 FitPath = Annotated[Path, typer.Argument(metavar="FIT", help="A file written by fit --out.")]
 Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ x + group".')]
 
-ModelName = Annotated[str, _option("Model", "--model", "NAME", "Which model. Default: linear.")]
-Coef = Annotated[
-    list[str] | None,
-    _option(
-        "Model",
-        "--coef",
-        "PRIOR",
-        'For every slope, "Normal(0, 1)", or for one term, "x=Normal(0, 1)". Repeatable.',
-    ),
-]
-Intercept = Annotated[
-    str | None, _option("Model", "--intercept", "PRIOR", "The intercept's prior.")
-]
-NoiseSd = Annotated[
-    str | None, _option("Model", "--noise-sd", "PRIOR", "A prior, or a number if it is known.")
-]
-JointPrior = Annotated[
-    str | None,
-    _option(
-        "Model", "--prior", "PRIOR", 'One joint prior, such as "NormalInverseGamma(0, 100, 2, 1)".'
-    ),
-]
-Settings = Annotated[
-    list[str] | None,
-    _option("Model", "--set", "NAME=VALUE", "Any other argument of the model. Repeatable."),
-]
-
-Separator = Annotated[
-    str | None, _option("Reading", "--separator", "MARK", "Between cells. Default: detected.")
-]
-Decimal = Annotated[
-    str | None, _option("Reading", "--decimal", "MARK", "Give , for numbers such as 1,5.")
-]
-Thousands = Annotated[
-    str | None, _option("Reading", "--thousands", "MARK", "Give , for numbers such as 1,210.5.")
-]
-Encoding = Annotated[
-    str | None, _option("Reading", "--encoding", "NAME", "Such as windows-1252. Default: UTF-8.")
-]
-Skip = Annotated[int | None, _option("Reading", "--skip", "N", "Lines above the header.")]
-
+Prob = Annotated[float, typer.Option(help="The probability inside each interval.")]
 Seed = Annotated[int | None, typer.Option(help="One seed gives one answer.", show_default=False)]
 Draws = Annotated[int, typer.Option(help="In total, over all chains.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+_model = partial(_option, "Model")
+_reading = partial(_option, "Reading")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """Which model, and its priors, as the user typed them."""
+
+    model: Annotated[str, _model("--model", "NAME", "Which model. Default: linear.")] = "linear"
+    coef: Annotated[
+        list[str] | None,
+        _model(
+            "--coef",
+            "PRIOR",
+            'For every slope, "Normal(0, 1)", or for one term, "x=Normal(0, 1)". Repeatable.',
+        ),
+    ] = None
+    intercept: Annotated[str | None, _model("--intercept", "PRIOR", "The intercept's prior.")] = (
+        None
+    )
+    noise_sd: Annotated[
+        str | None, _model("--noise-sd", "PRIOR", "A prior, or a number if it is known.")
+    ] = None
+    prior: Annotated[
+        str | None,
+        _model("--prior", "PRIOR", 'One joint prior, such as "NormalInverseGamma(0, 100, 2, 1)".'),
+    ] = None
+    others: Annotated[
+        list[str] | None,
+        _model("--set", "NAME=VALUE", "Any other argument of the model. Repeatable."),
+    ] = None
+
+    def build(self, formula: str) -> "Model":
+        from posterity.cli.settings import build_model
+
+        named = {"intercept": self.intercept, "noise_sd": self.noise_sd, "prior": self.prior}
+        return build_model(self.model, formula, self.coef or [], named, self.others or [])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    """How a text file is written. The fields are the keywords of `po.read_table`."""
+
+    separator: Annotated[
+        str | None, _reading("--separator", "MARK", "Between cells. Default: detected.")
+    ] = None
+    decimal: Annotated[
+        str | None, _reading("--decimal", "MARK", "Give , for numbers such as 1,5.")
+    ] = None
+    thousands: Annotated[
+        str | None, _reading("--thousands", "MARK", "Give , for numbers such as 1,210.5.")
+    ] = None
+    encoding: Annotated[
+        str | None, _reading("--encoding", "NAME", "Such as windows-1252. Default: UTF-8.")
+    ] = None
+    skip: Annotated[int | None, _reading("--skip", "N", "Lines above the header.")] = None
+
+    def read(self, table: Path) -> "pd.DataFrame":
+        return po.read_table(table, **asdict(self))

@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import math
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,23 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
-    if out is not None and check_destination(out) in [path.resolve() for path in inputs]:
+    if out is not None and check_destination(out) in [Path(os.path.realpath(p)) for p in inputs]:
         raise InputError(f"--out {str(out)!r} would overwrite an input. Choose another name.")
 
 
+def show(text: str) -> None:
+    """If the reader has left, as `head` does, the command still saves and keeps its status."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"Cannot write the output: {error.strerror}.") from error
+
+
 def print_json(content: Any) -> None:
-    print(json.dumps(_plain(content), indent=2, allow_nan=False))
+    show(json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from posterity import inference, models, priors
@@ -23,7 +24,10 @@ def build_model(
         key, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, such as noise_variance=4, not {setting!r}.")
-        texts[key.strip().replace("-", "_")] = text
+        key = key.strip().replace("-", "_")
+        if key in texts or (key == "coef" and coef):
+            raise InputError(f"{key} is set twice. Give it once.")
+        texts[key] = text
     arguments = {key: parse(text) for key, text in texts.items()}
     if coef:
         arguments["coef"] = _coefficient_priors(coef)
@@ -33,7 +37,7 @@ def build_model(
 
 def build_engine(text: str) -> Engine | str:
     """A method's name, or an engine with settings such as ADVI(rank='diagonal')."""
-    engine: Engine | str = parse(text) if "(" in text else text
+    engine: Engine | str = parse(text, inference) if "(" in text else text
     return engine
 
 
@@ -47,6 +51,8 @@ def _coefficient_priors(texts: list[str]) -> Any:
             )
         if term is None:
             return parse(prior)
+        if term in by_term:
+            raise InputError(f"--coef names {term!r} twice. Give it once.")
         by_term[term] = parse(prior)
     return by_term
 
@@ -62,45 +68,36 @@ def _split_term(text: str) -> tuple[str | None, str]:
     return None, text
 
 
-def parse(text: str) -> Any:
-    """Numbers, words, lists, dicts, and calls of priors and engines."""
+def parse(text: str, module: ModuleType = priors) -> Any:
+    """Numbers, words, lists, dicts, and calls of the public classes of `module`."""
+    known = {name: getattr(module, name) for name in module.__all__}
     try:
-        return _value(ast.parse(text.strip(), mode="eval").body)
+        return _value(ast.parse(text.strip(), mode="eval").body, known)
     except InputError:
         raise
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
         raise InputError(
-            f"Cannot read the setting {text[:200]!r}. Write a number, or a prior such as Normal(0, 1)."
+            f"Cannot read the setting {text[:200]!r}. Write a number, or a call such as "
+            "Normal(0, 1) for a prior or NUTS(chains=2) for a method."
         ) from None
 
 
-def _callables() -> dict[str, Any]:
-    # A prior and an engine are both called Laplace. The engine has no settings, so needs no call.
-    return {
-        name: getattr(module, name) for module in (inference, priors) for name in module.__all__
-    }
-
-
-def _value(node: ast.expr) -> Any:
+def _value(node: ast.expr, known: Mapping[str, Any]) -> Any:
     match node:
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
-            known = {each.lower(): kind for each, kind in _callables().items()}
-            if name.lower() not in known:
-                hint = (
-                    suggestion(name, _callables())
-                    or f" The priors are {', '.join(priors.__all__)}."
-                )
-                raise InputError(f"There is no prior or engine called {name!r}.{hint}")
-            named = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
-            return _call(known[name.lower()], [_value(arg) for arg in args], named)
+            kinds = {each.lower(): kind for each, kind in known.items()}
+            if name.lower() not in kinds:
+                hint = suggestion(name, known) or f" Choose from {', '.join(known)}."
+                raise InputError(f"There is no {name!r} for this option.{hint}")
+            named = {str(keyword.arg): _value(keyword.value, known) for keyword in keywords}
+            return _call(kinds[name.lower()], [_value(arg, known) for arg in args], named)
         case ast.Name(id=word):
             return {"flat": priors.Flat(), "true": True, "false": False}.get(word.lower(), word)
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_value(item) for item in items]
-        case ast.Dict(keys=keys, values=values):
-            return {
-                key and _value(key): _value(value) for key, value in zip(keys, values, strict=True)
-            }
+            return [_value(item, known) for item in items]
+        case ast.Dict(keys=keys, values=values) if None not in keys:
+            pairs = zip(keys, values, strict=True)
+            return {_value(key, known): _value(value, known) for key, value in pairs if key}
     return ast.literal_eval(node)
 
 

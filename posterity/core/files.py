@@ -11,11 +11,18 @@ from posterity.core.errors import InputError
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
     """Refuse a path that cannot be a file, before the work that would fill it."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{os.fspath(path)!r} is not a plain file. Give a file name.")
-    if not target.parent.is_dir():
-        raise InputError(f"The folder of {os.fspath(path)!r} does not exist. Create it first.")
+    name, target = os.fspath(path), Path(os.path.realpath(path))
+    try:
+        is_special = target.exists() and not target.is_file()
+        has_folder = target.parent.is_dir()
+    except OSError as error:
+        raise InputError(f"Cannot write {name[:200]!r}: {error.strerror}.") from error
+    if is_special:
+        raise InputError(f"{name!r} is not a plain file. Give a file name.")
+    if not has_folder:
+        raise InputError(f"The folder of {name!r} does not exist. Create it first.")
+    if not all(os.access(each, os.W_OK) for each in (target, target.parent) if each.exists()):
+        raise InputError(f"{name!r} or its folder is read-only. Choose another place.")
     return target
 
 
@@ -25,6 +32,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = check_destination(path)
     temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
+        # A private file's successor is private from its first byte.
+        temporary.touch(target.stat().st_mode if target.exists() else 0o666)
         yield temporary
         with temporary.open("r+b") as written:
             os.fsync(written.fileno())

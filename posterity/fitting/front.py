@@ -94,7 +94,7 @@ class Fit:
         predictive: bool = False,
         data: TableSource | None = None,
     ) -> Any:
-        """A DataTree with the pointwise log-likelihood or posterior predictive draws at any size."""
+        """A DataTree with the pointwise log-likelihood or predictive draws, at any size."""
         from posterity.fitting.idata import build
 
         result = self._result if data is None else self._result.with_rows(data)

@@ -1,15 +1,17 @@
 """A fit as an ArviZ DataTree."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import posterity
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import ModelProblem
+from posterity.core.problem import ModelProblem, PyMCProblem
 from posterity.core.threads import blocks, single_threaded_blas
 from posterity.core.variables import coordinates
 from posterity.fitting.prediction import rows_per_block
@@ -24,7 +26,7 @@ def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
     """With `log_likelihood=None` it is included if it is small."""
     posterior = result.posterior
     drawn = {v.name: (tuple(v.dims), posterior.draws[v.name]) for v in result.variables}
-    groups = {"posterior": _sampled(posterior, drawn, coordinates(result.variables))}
+    groups = {"posterior": _sampled(posterior, drawn, _labels(result))}
     if posterior.stats:
         stats = {name: ((), values) for name, values in posterior.stats.items()}
         groups["sample_stats"] = _sampled(posterior, stats, {})
@@ -34,11 +36,26 @@ def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
         groups |= _of_graph(result, result.problem.pymc_model, groups, log_likelihood, predictive)
     elif predictive or (log_likelihood and "log_likelihood" not in result.groups):
         raise InputError("A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC.")
-    return xr.DataTree.from_dict(groups | dict(result.groups))
+    groups |= result.groups
+    if log_likelihood is False:
+        groups.pop("log_likelihood", None)
+    return xr.DataTree.from_dict(groups)
+
+
+def _labels(result: Result) -> dict[str, Any]:
+    labels: dict[str, Any] = coordinates(result.variables)
+    if isinstance(result.problem, PyMCProblem):
+        # Dates stay dates: PyMC takes changed labels for new data.
+        for dim, own in result.problem.pymc_model.coords.items():
+            if dim in labels and own is not None:
+                labels[dim] = pd.Index(own, tupleize_cols=False)
+    return labels
 
 
 def _sampled(
-    posterior: Posterior, arrays: dict[str, tuple[tuple[str, ...], Array]], coords: dict[str, Any]
+    posterior: Posterior,
+    arrays: Mapping[str, tuple[tuple[str, ...], Array]],
+    coords: dict[str, Any],
 ) -> Any:
     # ArviZ's diagnostics want several chains, and independent draws can be cut anywhere.
     chains = posterior.chains

@@ -9,9 +9,10 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.problem import ModelProblem, Problem
+from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
 from posterity.fitting.setup import Table, data_of
-from posterity.tables import TableSource, read_table
+from posterity.tables import TableSource, learn_design, read_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +37,23 @@ class Result:
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
         problem, table = self.ready_made("data=")
-        frame = read_table(source)
-        given = data_of(table.design, frame)
-        rows = frame[np.isfinite(np.column_stack([given.x[:, :1], given.y])).all(axis=1)]
-        data, known = data_of(table.design, rows), problem.data.statistics
-        if data.count != known.count or not (
-            np.allclose(data.statistics.mean, known.mean, rtol=1e-9, atol=1e-9 * known.sd)
-            and np.allclose(data.statistics.sd, known.sd, rtol=1e-6, atol=0)
-        ):
+        _, rows = learn_design(problem.model.inputs, read_table(source))
+        data = data_of(table.design, rows)
+        if not _agree(data.statistics, problem.data.statistics):
             raise InputError(
                 f"data= must be the {problem.data.count:,} rows that were fitted, and these "
                 f"{data.count:,} differ from them."
             )
         return replace(self, problem=replace(problem, data=data), table=replace(table, rows=rows))
+
+
+def _agree(given: Statistics, known: Statistics) -> bool:
+    """The same count, means and cross products, up to the rounding of another row order."""
+    scale = known.sd + 1e-6 * np.abs(known.mean)
+    scale[scale == 0] = 1
+    first, second = (part.root / scale for part in (given, known))
+    return (
+        given.count == known.count
+        and np.allclose((given.mean - known.mean) / scale, 0, atol=1e-7)
+        and np.allclose((first.T @ first - second.T @ second) / known.count, 0, atol=1e-7)
+    )

@@ -35,6 +35,8 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
     if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
         if data is not None:
             raise InputError("A PyMC model already holds its data, so leave out data=.")
+        if slashed := [dim for dim in model.coords if "/" in dim]:
+            raise InputError(f"ArviZ cannot hold the / in the dim {slashed[0]!r}. Rename it.")
         return PyMCProblem(model), None
     if not isinstance(model, Model):
         raise InputError(

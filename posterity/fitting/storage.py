@@ -1,16 +1,19 @@
 """One netCDF file for a fit: ArviZ's groups, and one of our own."""
 
+import io
 import json
 import os
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.files import replacing
+from posterity.core.files import check_destination, replacing
 from posterity.core.problem import ModelProblem
 from posterity.core.threads import single_threaded_blas
 from posterity.fitting import idata, records
@@ -18,10 +21,12 @@ from posterity.fitting.result import Result
 
 FORMAT_VERSION = 1
 _OWN = "posterity"
+_SEAL = b"posterity crc32 "
 _FROM_ROWS = ("observed_data", "log_likelihood")
 
 
 def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
+    check_destination(path)
     # A ready-made model rebuilds its log-likelihood. The user's own has no graph to do it with.
     rebuilt = isinstance(result.problem, ModelProblem)
     tree = idata.build(result, None if keep_data and not rebuilt else False, False)
@@ -34,25 +39,42 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
         for i, array in enumerate(shelf.arrays)
     }
     tree[_OWN] = xr.Dataset(arrays, attrs={"format_version": FORMAT_VERSION, "record": record})
-    checksums = {
-        node.path: {
-            name: {"fletcher32": True} for name, v in node.data_vars.items() if v.ndim and v.size
-        }
-        for node in tree.subtree
-    }
+    tree = tree.map_over_datasets(_with_storable_labels)
     # HDF5 cannot recover from a failed write, so the file is made in memory.
-    content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    content = tree.to_netcdf(engine="h5netcdf")
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines([content, _seal(content)])
+
+
+def _with_storable_labels(group: Any) -> Any:
+    """netCDF has no time zones, tuples or mixed types, so such labels become text."""
+    odd = {
+        dim: list(map(str, labels))
+        for dim, labels in group.indexes.items()
+        if not (isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "biufmM")
+    }
+    return group.assign_coords(odd)
+
+
+def _seal(content: bytes | memoryview) -> bytes:
+    """Follows the netCDF content. HDF5 misses some damage, and loops forever on other damage."""
+    return _SEAL + b"%08x" % zlib.crc32(content)
 
 
 def read(path: str | os.PathLike[str]) -> Result:
     name = os.fspath(path)
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {name!r}. Check the path.")
     try:
-        with xr.open_datatree(Path(path), engine="h5netcdf", phony_dims="sort") as lazy:
+        if not Path(path).is_file():
+            raise InputError(f"There is no file {name!r}. Check the path.")
+        whole = Path(path).read_bytes()
+        end = len(whole) - len(_seal(b""))
+        sealed = whole.startswith(_SEAL, end)
+        if sealed and whole[end:] != _seal(memoryview(whole)[:end]):
+            raise ValueError("its checksum does not match")
+        with xr.open_datatree(io.BytesIO(whole), engine="h5netcdf", phony_dims="sort") as lazy:
             _check_version(lazy, name)
+            if not sealed:
+                raise ValueError("its checksum is gone, as when another program rewrites it")
             tree = lazy.load()
         with single_threaded_blas():
             return _result(tree)
@@ -87,7 +109,7 @@ def _result(tree: Any) -> Result:
         return result
     kept = {
         name: tree[name].to_dataset().drop_encoding()
-        for name in _FROM_ROWS
+        for name in ("posterior", *_FROM_ROWS)
         if name in tree.children
     }
     return replace(result, groups=kept)

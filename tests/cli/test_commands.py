@@ -1,0 +1,156 @@
+"""The commands, run in this process."""
+
+import io
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from posterity.cli import commands, main
+from posterity.cli.output import csv_text
+
+FILES = {
+    "five.csv": "x,y\n88,1\n89,3\n90,2\n91,5\n92,4\n93,\n",
+    "new.csv": "id,x\na,92\nb,\nc,0\n",
+    "two.csv": "a,b,y\n1,1,1\n1,1,3\n",
+    "text.csv": "x,y\n1,1\n2,3\noops,2\n4,5\n5,4\n",
+    "infinite.csv": "x,y\n1,1\ninf,3\n3,2\n",
+    "gaps.csv": "x,y\n1,\n,3\n",
+    "german.csv": "Titel\nx;y\n8,8;1\n8,9;3\n9,0;2\n9,1;5\n9,2;4\n",
+}
+FLAT = "--coef flat --intercept 'Flat()' --noise-sd 1"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["posterity", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_fit_reports_dropped_rows_once(run):
+    status, out, err = run("fit five.csv y~x")
+    assert (status, err) == (0, "")
+    assert out.count("1 dropped") == 1
+
+
+def test_predict_answers_row_for_row_from_the_saved_fit_alone(run):
+    run(f"fit five.csv y~x {FLAT} --out fit.nc --no-keep-data")
+    Path("five.csv").unlink()
+    status, out, _ = run("predict fit.nc new.csv")
+    assert status == 0
+    assert_allclose(pd.read_csv(io.StringIO(out))["mean"], [4.6, np.nan, -69])
+    assert run("predict fit.nc new.csv --out p.csv") == (0, "", "")
+    assert Path("p.csv").read_text() == out
+    assert json.loads(run("predict fit.nc new.csv --json")[1])[1]["mean"] is None
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [
+        "--coef 'Normal(0, 1)' --noise-sd 1",
+        "--coef 'a=Normal(0, sd=1)' --coef 'b = normal(0, 1)' --set noise-variance=1",
+        "--prior 'MultivariateNormal([0, 0], [[1, 0], [0, 1]])' --noise-sd 1",
+    ],
+)
+def test_priors_are_used_as_typed(run, priors):
+    record = json.loads(run(f"fit two.csv y~0+a+b {priors} --json")[1])
+    row = record["summary"]["coef[b]"]
+    assert_allclose([row["mean"], row["sd"]], [0.8, np.sqrt(0.6)])
+
+
+def test_reading_options_reach_the_reader(run):
+    out = run(f"fit german.csv y~x {FLAT} --skip 1 --decimal , --separator ';' --json")[1]
+    assert_allclose(json.loads(out)["summary"]["coef[x]"]["mean"], 8)
+
+
+def test_an_engine_may_share_its_name_with_a_prior(run):
+    out = run(f"fit five.csv y~x {FLAT} --method 'Laplace()' --seed 1 --json")[1]
+    assert json.loads(out)["method"] == "laplace"
+
+
+def test_a_failed_check_exits_1_and_follows_the_saved_fit(run):
+    status, out, _ = run(
+        "fit two.csv y~0+a+b --coef 'Normal(0, 1)' --noise-sd 1 "
+        "--method 'ADVI(rank=diagonal)' --seed 1 --out fit.nc"
+    )
+    assert (status, "DO NOT TRUST" in out) == (1, True)
+    status, _, err = run("predict fit.nc two.csv")
+    assert (status, "failed a check" in err) == (1, True)
+
+
+def test_verify_prints_json(run):
+    status, out, _ = run(f"verify five.csv y~x {FLAT} --seed 1 --json")
+    assert status == 0
+    assert {"nuts", "importance", "laplace", "advi"} <= json.loads(out)["engines"].keys()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit none.csv y~x", "does not exist"),
+        ("fit five.csv y~xx", "Did you mean 'x'"),
+        ("verify five.csv y~xx", "Did you mean 'x'"),
+        ("fit gaps.csv y~x", "No usable rows"),
+        ("fit text.csv y~x", "oops"),
+        ("fit infinite.csv y~x", "inf"),
+        ("fit five.csv 'y~open(x)'", "may not call"),
+        ("fit two.csv y~0+a+b --coef flat --noise-sd 1", "lat"),
+        ("fit five.csv y~x --coef 'Normal(0, -1)'", "above 0"),
+        ("fit five.csv y~x --coef 'Normal(0)'", "takes mean, sd"),
+        ("fit five.csv y~x --coef 'Normal(0, 1'", "Cannot read"),
+        ("fit five.csv y~x --coef 'Norml(0, 1)'", "Did you mean 'Normal'"),
+        ("fit five.csv y~x --coef Normal", "coef"),
+        ("fit five.csv y~x --coef '{1: flat}'", "1"),
+        ("fit five.csv y~x --coef 'xx=flat'", "xx"),
+        ("fit five.csv y~x --coef x=flat --coef x=flat", "twice"),
+        ("fit five.csv y~x --noise-sd 1 --set noise_sd=2", "twice"),
+        ("fit five.csv y~x --noise-sd 1,5", "noise_sd"),
+        ("fit five.csv y~x --set colour=1", "colour"),
+        ("fit five.csv y~x --method 'Normal(0, 1)'", "NUTS"),
+        ("fit five.csv y~x --method '(1, 2)'", "method"),
+        ("fit five.csv y~x --model lineal", "Did you mean 'linear'"),
+        ("fit five.csv y~x --encoding klingon", "klingon"),
+        ("fit five.csv y~x --out five.csv", "overwrite an input"),
+        ("fit five.csv y~x --out no/fit.nc", "folder"),
+        ("predict five.csv new.csv", "not a saved fit"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(run, line, cause):
+    status, out, err = run(line)
+    assert (status, out) == (2, "")
+    assert err.startswith("Error: ")
+    assert cause in err
+
+
+@pytest.mark.parametrize("command", [commands.fit, commands.predict, commands.verify])
+def test_the_examples_in_help_run(run, command):
+    rows = [f"{50 * i + 30 * np.sin(i * i)},{i},{'ab'[i % 2]}" for i in range(40)]
+    for name in ("trial.csv", "new.csv"):
+        Path(name).write_text("\n".join(["mass,dose,site", *rows]))
+    run("fit trial.csv mass~dose --out mass.nc")
+    shown = run(f"{command.__name__} --help")[1]
+    lines = [line.strip() for line in command.__doc__.splitlines()]
+    examples = [line.removeprefix("posterity ") for line in lines if line.startswith("posterity ")]
+    assert examples[0] in shown
+    seed = "" if command is commands.predict else " --seed 1"
+    for example in examples[:1] if command is commands.verify else examples:
+        # Diagonal ADVI rightly fails its check on correlated coefficients.
+        assert run(example + seed)[0] in ((0, 1) if "diagonal" in example else (0,))
+
+
+def test_csv_text_is_never_a_spreadsheet_formula():
+    assert csv_text(pd.DataFrame({"=a": ["=1+1"], "b": [-1]})) == "'=a,b\n'=1+1,-1\n"

@@ -1,0 +1,72 @@
+"""What only a real process shows: pipes, terminals and signals."""
+
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import posterity as po
+
+POSTERITY = [sys.executable, "-m", "posterity"]
+FIT = [*POSTERITY, "fit", "five.csv", "y ~ größe"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "five.csv").write_text("größe,y\n88,1\n89,3\n90,2\n91,5\n92,4\n", "utf-8")
+
+
+def test_a_new_process_predicts_without_the_training_file(tmp_path):
+    flat = po.priors.Flat()
+    model = po.models.LinearRegression("y ~ center(größe)", coef=flat, intercept=flat, noise_sd=1)
+    po.fit(model, "five.csv").save("fit.nc")
+    (tmp_path / "five.csv").unlink()
+    (tmp_path / "new.csv").write_text("größe\n92\n", "utf-8")
+    out = subprocess.check_output([*POSTERITY, "predict", "fit.nc", "new.csv", "--json"])
+    assert json.loads(out)[0]["mean"] == pytest.approx(4.6)
+
+
+def test_a_closed_ascii_pipe_costs_neither_the_fit_nor_the_exit_status():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [*FIT, "--out", "fit.nc"],
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        check=False,
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"Saved to fit.nc\n")
+    assert po.load("fit.nc").rows_used == 5
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_stops_nuts(tmp_path):
+    screen, terminal = pty.openpty()
+    process = subprocess.Popen(
+        [*FIT, "--method", "nuts", "--draws", "1000000", "--out", "fit.nc"],
+        stderr=terminal,
+        # A background job inherits an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    )
+    shown = b""
+    try:
+        while b"Sampling" not in shown:
+            assert select.select([screen], [], [], 120)[0], shown
+            shown += os.read(screen, 4096)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+        while select.select([screen], [], [], 0)[0]:
+            shown += os.read(screen, 4096)
+    finally:
+        process.kill()
+        os.close(screen)
+        os.close(terminal)
+    assert b"Traceback" not in shown
+    assert not (tmp_path / "fit.nc").exists()
