@@ -1,13 +1,13 @@
 """A fit as an ArviZ DataTree."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-import posterity
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
@@ -68,7 +68,7 @@ def _sampled(
     }
     attributes = {
         "inference_library": "posterity",
-        "inference_library_version": posterity.__version__,
+        "inference_library_version": version("posterity"),
         "method": posterior.method,
         "sample_dims": list(_SAMPLE),
     }

@@ -1,6 +1,7 @@
 """Notice what is in a table by accident: a totals row, a level typed two ways, an identifier."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 
@@ -39,11 +40,13 @@ def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
     """Warn of levels that differ only by case or spaces, and of a level for every row."""
     first_spelling: dict[str, Label] = {}
     for level in levels:
-        first = first_spelling.setdefault("".join(str(level).split()).casefold(), level)
+        text = "".join(unicodedata.normalize("NFKC", str(level)).split())
+        first = first_spelling.setdefault(text.casefold().removesuffix("."), level)
         if first != level:
             _warn(
                 f"The levels {first!r} and {level!r} of {label} differ only by case or spaces, "
-                "and are kept apart. Spell them alike if they are the same."
+                "a closing point or Unicode form, and are kept apart. "
+                "Spell them alike if they are the same."
             )
             break
     if len(levels) == rows >= _IDENTIFIER_ROWS:

@@ -131,3 +131,10 @@ str(fit), fit.predict({FIVE}), fit.save("fit.nc"), po.load("fit.nc").summary()
 assert not {{"pymc", "arviz", "numba", "pytensor"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("slip", ["Zürich.", "Zu\u0308rich", "\uff3aürich"])
+def test_a_level_typed_two_ways_warns(slip):
+    table = {"site": ["Zürich", slip, "Bern", "Bern", "Zürich"], "y": FIVE["y"]}
+    with pytest.warns(po.DataWarning, match="kept apart"):
+        po.fit(LinearRegression("y ~ site"), table, draws=8)
