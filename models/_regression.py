@@ -17,6 +17,7 @@ from posterity.models._least_squares import dependent_columns
 from posterity.priors import CentredNormal, MultivariateNormal, Normal
 
 DEFAULT_WIDTH = 2.5
+_LEAST_VARIATION = 1e-11
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Regression(Model):
         layout = data.layout
         if not layout.columns:
             raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
+        refuse_unresolvable(data)
         if self.prior is not None:
             return self
         if self.intercept is not None and layout.intercept is None:
@@ -138,6 +140,18 @@ class Regression(Model):
 def check_formula(formula: object) -> None:
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
+
+
+def refuse_unresolvable(data: Data) -> None:
+    """A column whose variation is lost in its size would pass for a constant."""
+    names = (*data.layout.columns, data.layout.response)
+    for name, mean, sd in zip(names, data.statistics.mean, data.statistics.sd, strict=False):
+        if 0 < sd < _LEAST_VARIATION * abs(mean):
+            raise InputError(
+                f"{name} varies by {sd:.2g} around {mean:.6g}, which is too little to tell from "
+                "rounding. Subtract a reference value, as center() does, or round it if it is "
+                "meant to be constant."
+            )
 
 
 def spread(mean: Array, sd: Array) -> Array:

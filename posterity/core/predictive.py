@@ -150,7 +150,8 @@ def mixture_quantile(means: Array, sds: Array, weights: Array, probability: floa
     each = means + goal * sds
     low, high = each.min(axis=0), each.max(axis=0)
     centre = weights @ means
-    width = np.exp(weights @ np.log(np.hypot(sds, means - centre)))
+    with np.errstate(divide="ignore"):  # a plug-in estimate may have no spread
+        width = np.exp(weights @ np.log(np.hypot(sds, means - centre)))
     quantile = np.clip(centre + goal * width, low, high)
     active = np.flatnonzero(low < high)
     for _ in range(_QUANTILE_STEPS):

@@ -98,7 +98,9 @@ class ScalarPrior(Prior, ABC):
         if t.absolute:
             value -= t.absolute * np.abs(d)
         if t.student:
-            value -= 2 * t.student * np.log(np.hypot(1, d / math.sqrt(t.spread)))
+            z = np.abs(d) / math.sqrt(t.spread)  # its square may overflow
+            large = np.maximum(z, 1)
+            value -= t.student * (2 * np.log(large) + np.log1p((np.minimum(z, 1) / large) ** 2))
         if t.log or t.log_square:
             value += t.log * np.log(x) - t.log_square * (np.log(x) - t.centre) ** 2
         if t.inverse:

@@ -205,3 +205,11 @@ def test_samplers_cope_with_extreme_units_and_origins(method, unit):
     fit = fitted("y ~ x", table, method)
     assert_moments(fit, "coef", *exact[:-1].T)
     assert_moments(fit, "noise_sd", *exact[-1])
+
+
+def test_a_column_whose_variation_is_lost_in_its_size_is_refused_until_centred():
+    table = {"x": 1.7e15 + np.arange(88.0, 93), "y": [1, 3, 2, 5, 4]}
+    with pytest.raises(po.InputError, match=r"x varies.*center"):
+        po.fit(po.models.LinearRegression("y ~ x"), table)
+    model = po.models.LinearRegression("y ~ center(x)", coef=po.priors.Flat(), noise_sd=1)
+    assert po.fit(model, table).summary()["mean"].iloc[1] == pytest.approx(0.8)
