@@ -77,6 +77,19 @@ def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dens
     return FitCall(name, fit, _reader(label), environment=JAX_ENVIRONMENT)
 
 
+def everyone(
+    own: Callable[[pd.DataFrame], Any],
+    in_pymc: Callable[[pd.DataFrame], Any],
+    in_numpyro: Callable[[pd.DataFrame], None],
+    label: Labeller,
+) -> list[FitCall]:
+    return [
+        *(posterity(own, method) for method in ("auto", "nuts")),
+        *(pymc_nutpie(in_pymc, label, low_rank=choice) for choice in (False, True)),
+        *(numpyro_nuts(in_numpyro, label, dense=choice) for choice in (False, True)),
+    ]
+
+
 def _reader(label: Labeller) -> Callable[[Draws, pd.DataFrame], Answer]:
     def read(draws: Draws, data: pd.DataFrame) -> Answer:
         import arviz as az

@@ -8,5 +8,6 @@ from posterity.inference.laplace import Laplace
 from posterity.inference.map import MAP
 from posterity.inference.nuts import NUTS
 from posterity.inference.quadrature import Quadrature
+from posterity.inference.solve import Solve
 
-__all__ = ["ADVI", "MAP", "NUTS", "Auto", "Exact", "Importance", "Laplace", "Quadrature"]
+__all__ = ["ADVI", "MAP", "NUTS", "Auto", "Exact", "Importance", "Laplace", "Quadrature", "Solve"]

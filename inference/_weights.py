@@ -14,7 +14,8 @@ from posterity.core.posterior import Evidence
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS = 400
-_EVEN_WEIGHTS = 0.01  # when no log weight is further above the mean, their tail is rounding
+_EVEN_TAIL = 0.1  # mean log excess of the largest weights
+_EVEN_PEAK = 5.0  # the largest weight over the mean weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,12 @@ class WeightedPoints:
         if not np.isfinite(ratios).any():
             return np.full(len(self), 1 / len(self)), math.inf
         raw = special.softmax(ratios)
-        if math.log(raw.max() * len(self)) < _EVEN_WEIGHTS:
-            return raw, 0.0
+        # The Pareto fit sees only the tail's shape, and reads a plateau with a few slightly
+        # higher points as heavy. For nearly even weights Hill's estimate, which sees size, is used.
+        tail = np.sort(ratios)[-int(3 * math.sqrt(len(self))) :]
+        hill = float(np.mean(tail - tail[0]))
+        if hill < _EVEN_TAIL and raw.max() * len(self) < _EVEN_PEAK:
+            return raw, hill
         try:
             log_weights, k = array_stats.psislw(
                 -np.maximum(ratios - ratios.max(), -700)

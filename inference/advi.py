@@ -14,7 +14,7 @@ from posterity.core.problem import Engine, Problem
 from posterity.core.progress import Progress
 from posterity.core.spec import one_of, whole_number
 from posterity.inference._gaussian import CheckedGaussian, matched_normals
-from posterity.inference._modes import find_modes
+from posterity.inference._modes import Mode, find_modes
 
 _LEAST_BASE_PAIRS = 250
 _BASE_PAIRS_PER_DIMENSION = 10
@@ -39,7 +39,13 @@ class ADVI(Engine):
         whole_number("iterations", self.iterations)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        density = problem.density
+        best = self.maximise(problem.density, rng)
+        advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
+        check = Check.at_most("ELBO gradient", best.gradient, _CONVERGED_GRADIENT, advice)
+        gaussian = CheckedGaussian(problem, best.frame, best.modes, rng)
+        return gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+
+    def maximise(self, density: Density, rng: np.random.Generator) -> "_Optimum":
         modes = find_modes(density, rng)
         family = _Family.at(modes[0].frame, self.rank == "diagonal")
         pairs = max(_LEAST_BASE_PAIRS, _BASE_PAIRS_PER_DIMENSION * density.size)
@@ -48,13 +54,20 @@ class ADVI(Engine):
         with Progress("Maximising the ELBO"):
             for _ in range(_RESTARTS):  # each in coordinates whitened by the last fit
                 family = family.optimised(density, base, self.iterations)
-                gradient = np.abs(family.cost(family.origin, density, base)[1]).max()
-                if gradient <= _CONVERGED_GRADIENT:
+                cost, gradient = family.cost(family.origin, density, base)
+                if np.abs(gradient).max() <= _CONVERGED_GRADIENT:
                     break
-        advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
-        check = Check.at_most("ELBO gradient", gradient, _CONVERGED_GRADIENT, advice)
-        gaussian = CheckedGaussian(problem, family.frame, modes, rng)
-        return gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+        entropy = density.size / 2 * math.log(2 * math.pi * math.e) + family.frame.log_volume
+        return _Optimum(family.frame, modes, entropy - cost, float(np.abs(gradient).max()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Optimum:
+    frame: Frame
+    modes: list[Mode]
+    elbo: float
+    """On the base draws that were optimised over, so a little too high."""
+    gradient: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -70,8 +70,35 @@ class Coefficients:
     def block(self) -> Block:
         return Block("coef", self.each, (len(self.each),), joint=self.joint)
 
-    def pymc(self) -> Any:
-        """The variable `coef` of the enclosing model, along its dim `term`."""
+    @property
+    def flat_directions(self) -> Array:
+        """(D, F): the moves that the prior does not resist. A centred intercept follows them."""
+        directions = np.eye(len(self.each))[:, self.flat]
+        if (joint := self.joint) is not None:
+            directions[self.joined] = -np.linalg.solve(
+                joint.rows[:, self.joined], joint.rows @ directions
+            )
+        return directions
+
+    def about_zero(self) -> Self:
+        each = [
+            replace(prior, mean=0.0) if isinstance(prior, Normal) else prior for prior in self.each
+        ]
+        joint = self.joint and replace(self.joint, centre=np.zeros(len(each)))
+        return replace(self, each=each, joint=joint)
+
+    def repeated(self, times: int) -> Self:
+        """The prior over a flattened (D, times) matrix with independent columns."""
+        joint = self.joint and GaussianRows(
+            np.kron(self.joint.rows, np.eye(times)),
+            self.joint.log_scale * times,
+            np.repeat(self.joint.centre, times),
+        )
+        joined = (self.joined[:, None] * times + np.arange(times)).ravel()
+        return type(self)([prior for prior in self.each for _ in range(times)], joined, joint)
+
+    def pymc(self, name: str = "coef", dim: str = "term") -> Any:
+        """A variable of the enclosing model."""
         from posterity.models._coefficients_pymc import coefficient_variable
 
-        return coefficient_variable(self.each, self.joined, self.joint)
+        return coefficient_variable(name, dim, self.each, self.joined, self.joint)

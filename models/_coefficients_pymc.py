@@ -16,13 +16,13 @@ from posterity.priors import Flat
 
 
 def coefficient_variable(
-    each: Sequence[ScalarPrior], joined: Array, joint: GaussianRows | None
+    name: str, dim: str, each: Sequence[ScalarPrior], joined: Array, joint: GaussianRows | None
 ) -> Any:
     alone = np.setdiff1d(np.arange(len(each)), joined)
     families = _by_family(each, alone)
     if joint is None and len(families) == 1:
         ((family, _, arguments),) = families
-        return family("coef", **arguments, dims="term")
+        return family(name, **arguments, dims=dim)
 
     def log_density(value: Any, *_: Any) -> Any:
         parts = [pm.logp(f.dist(**a, shape=len(at)), value[..., at]) for f, at, a in families]
@@ -48,12 +48,12 @@ def coefficient_variable(
     typical = pt.as_tensor(np.array([prior.typical[0] for prior in each]))
     lower, upper = np.transpose([prior.support.bounds for prior in each])
     variable = pm.CustomDist(
-        "coef",
+        name,
         dist=distribution,
         logp=log_density,
         support_point=lambda *_: complete(typical, 0.0),
         signature="->(n)",
-        dims="term",
+        dims=dim,
         default_transform=_MixedBounds(lower, upper) if np.isfinite(lower).any() else None,
     )
     variable.tag.improper = any(isinstance(each[i], Flat) for i in alone.tolist())

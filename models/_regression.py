@@ -1,8 +1,8 @@
 """What all models with a linear predictor share: a formula, and priors on its coefficients."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,9 +12,13 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.prior import Prior, ScalarPrior
+from posterity.core.spec import Tuned, one_of
+from posterity.core.variables import Variable
 from posterity.models._coefficients import Coefficients
 from posterity.models._least_squares import dependent_columns
-from posterity.priors import CentredNormal, MultivariateNormal, Normal
+from posterity.models._noise import positive_setting
+from posterity.models._prior_scale import scaled_coefficients
+from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 
 DEFAULT_WIDTH = 2.5
 _LEAST_VARIATION = 1e-11
@@ -27,6 +31,7 @@ class Regression(Model):
     coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
     intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
+    prior_scale: ScalarPrior | Tuned | float | str | None = None
 
     joint_priors: ClassVar[tuple[type[Prior], ...]] = (MultivariateNormal,)
 
@@ -42,6 +47,8 @@ class Regression(Model):
                     f"{name} must be a prior over one number, such as priors.Normal(0, 1), not "
                     f"{prior!r}. A joint prior goes in prior=."
                 )
+        if self.prior_scale is not None:
+            self._check_prior_scale(each)
         if self.prior is None:
             return
         if not isinstance(self.prior, self.joint_priors):
@@ -49,6 +56,26 @@ class Regression(Model):
             raise InputError(f"prior must be {names}, not {self.prior}. Other priors go in coef=.")
         if self.coef is not None or self.intercept is not None:
             raise InputError("prior= covers every coefficient, so leave out coef= and intercept=.")
+
+    def _check_prior_scale(self, slope_priors: Iterable[object]) -> None:
+        if self.prior or not all(
+            prior is None or isinstance(prior, Normal) for prior in slope_priors
+        ):
+            raise InputError(
+                "prior_scale multiplies the sds of Normal priors in coef=, and no others."
+            )
+        scale = self.prior_scale
+        if isinstance(scale, str):
+            one_of("prior_scale, as text,", scale, "evidence", "elbo")
+            self._store(prior_scale=Tuned(scale))
+        elif isinstance(scale, Flat):
+            raise InputError("A flat prior_scale can leave no posterior. Use priors.HalfCauchy(1).")
+        elif not isinstance(scale, Tuned):
+            self._store(prior_scale=positive_setting("prior_scale", scale))
+
+    @property
+    def infers_scale(self) -> bool:
+        return isinstance(self.prior_scale, ScalarPrior)
 
     @property
     def inputs(self) -> Inputs:
@@ -63,16 +90,42 @@ class Regression(Model):
     def priors(self, layout: Layout) -> dict[str, object]:
         if self.prior is not None:
             return {"coef": self.prior}
-        return {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
+        each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
+        return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
+
+    def notes(self, data: Data) -> tuple[str, ...]:
+        return (
+            ("The slopes' prior sds are multiplied by prior_scale.",) if self.infers_scale else ()
+        )
+
+    def coefficient_variables(self, layout: Layout) -> tuple[Variable, ...]:
+        coef = Variable("coef", {"term": layout.columns})
+        if not self.infers_scale:
+            return (coef,)
+        slopes = tuple(c for i, c in enumerate(layout.columns) if i != layout.intercept)
+        level = () if layout.intercept is None else (Variable("level", reported=False),)
+        raw = Variable("raw_slopes", {"slope": slopes}, reported=False)
+        return coef, Variable("prior_scale"), raw, *level
+
+    def pymc_coefficients(self, data: Data, noise_sd: float) -> Any:
+        """`coef` in the enclosing model. `noise_sd` is roughly how much one row says."""
+        coefficients = self.coefficients(data.layout)
+        if isinstance(self.prior_scale, ScalarPrior):
+            return scaled_coefficients(coefficients, self.prior_scale, data, noise_sd)
+        return coefficients.pymc()
 
     def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
         assert isinstance(self.coef, Mapping), "the model is not resolved"
-        return {
-            column: self.intercept
-            if i == layout.intercept and self.intercept
-            else self.coef[column]
-            for i, column in enumerate(layout.columns)
-        }
+        factor = self.prior_scale.value if isinstance(self.prior_scale, Tuned) else self.prior_scale
+        priors: dict[str, ScalarPrior | CentredNormal] = {}
+        for i, column in enumerate(layout.columns):
+            if i == layout.intercept and self.intercept:
+                priors[column] = self.intercept
+            elif isinstance(prior := self.coef[column], Normal) and isinstance(factor, float):
+                priors[column] = Normal(prior.mean, prior.sd * factor)
+            else:
+                priors[column] = prior
+        return priors
 
     def with_default_priors(self, data: Data, location: float, scale: float) -> Self:
         """Give each column a prior. The linear predictor is expected near location ± scale."""
@@ -88,6 +141,8 @@ class Regression(Model):
             )
         means = data.statistics.mean[: len(layout.columns)]
         slopes = [i for i in range(len(means)) if i != layout.intercept]
+        if self.prior_scale and not slopes:
+            raise InputError("prior_scale was given, but the formula has no slopes to scale.")
         widths = _default_widths(data, location, scale)
         given = self._given_priors(layout, slopes)
         coef = {layout.columns[i]: given.get(i) or Normal(0.0, widths[i]) for i in slopes}

@@ -87,7 +87,7 @@ class LinearRegression(Regression):
         return {**super().priors(layout), self._noise.name: self._noise.setting}
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return Variable("coef", {"term": layout.columns}), *self._noise.variables
+        return *self.coefficient_variables(layout), *self._noise.variables
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm
@@ -99,7 +99,7 @@ class LinearRegression(Regression):
                 mean, cov = prior.moments(data.layout.columns)
                 coef = pm.MvNormal("coef", mean, chol=sd * np.linalg.cholesky(cov), dims="term")
             else:
-                coef, sd = self.coefficients(data.layout).pymc(), self._noise.pymc()
+                coef, sd = self.pymc_coefficients(data, self._rough_noise(data)), self._noise.pymc()
             pm.Normal("y", x @ coef, sd, observed=data.y, dims="row")
         return model
 
@@ -108,7 +108,7 @@ class LinearRegression(Regression):
 
     def closed_form(self, data: Data) -> ClosedForm | None:
         coefficients, noise = self.coefficients(data.layout), self._noise
-        if not coefficients.is_gaussian:
+        if self.infers_scale or not coefficients.is_gaussian:
             return None
         prior = coefficients.as_gaussian()
         if conjugate := self._conjugate:
@@ -120,6 +120,8 @@ class LinearRegression(Regression):
         )
 
     def density(self, data: Data) -> Density:
+        if self.infers_scale:
+            return super().density(data)
         from posterity.core.tuned_density import TunedDensity
         from posterity.models import _linear_density
 
@@ -159,6 +161,14 @@ class LinearRegression(Regression):
             "Add rows, or give the noise a lighter-tailed prior."
         )
         return (Check.at_least("finite moments", finite, 2, advice),)
+
+    def _rough_noise(self, data: Data) -> float:
+        if self._noise.prior is None:
+            return self._noise.known_sd
+        fitted = least_squares(data.statistics)
+        return fitted.residual / math.sqrt(max(data.count - fitted.rank, 1)) or _response_scale(
+            data
+        )
 
     def _proper(self, data: Data) -> bool:
         return self._noise.proper and not self.coefficients(data.layout).flat.any()

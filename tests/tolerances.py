@@ -42,3 +42,10 @@ def assert_moments(fit, name, mean, sd):
 def assert_evidence(fit, expected):
     error = max(fit.evidence.standard_error, 1e-6)  # published values have six decimals
     assert_within_error(fit.evidence.log_value, expected, error)
+
+
+def assert_close(fit, mean, sd):
+    """An approximation is within what `verify` calls close."""
+    found = fit.summary()
+    assert np.all(np.abs(found["mean"] - mean) <= CLOSE_MEAN * np.asarray(sd))
+    assert np.all(np.abs(found["sd"] / sd - 1) <= CLOSE_SD)

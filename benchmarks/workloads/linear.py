@@ -65,14 +65,7 @@ WORKLOAD = Workload(
     title=f"Linear regression, {ROWS:,} × {len(INPUTS)}, columns correlated at {CORRELATION}",
     data=generate,
     reference=lambda data: linear_reference(data[INPUTS], data["y"]),
-    contenders=[
-        contenders.posterity(posterity_model, "auto"),
-        contenders.posterity(posterity_model, "nuts"),
-        contenders.pymc_nutpie(pymc_model, label),
-        contenders.pymc_nutpie(pymc_model, label, low_rank=True),
-        contenders.numpyro_nuts(numpyro_model, label, dense=False),
-        contenders.numpyro_nuts(numpyro_model, label, dense=True),
-    ],
+    contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
     targets=[
         Target("posterity auto", 200, against="PyMC nutpie"),
         Target("posterity nuts", 15, against="PyMC nutpie"),

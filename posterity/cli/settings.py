@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -31,8 +32,17 @@ def build_model(
     arguments = {key: parse(text) for key, text in texts.items()}
     if coef:
         arguments["coef"] = _coefficient_priors(coef)
-    model: Model = _call(kinds[name], [formula], arguments)
+    takes_columns = dataclasses.fields(kinds[name])[0].name == "columns"
+    model: Model = _call(kinds[name], [_columns(formula) if takes_columns else formula], arguments)
     return model
+
+
+def _columns(text: str) -> list[str]:
+    """Names joined by commas or plus signs. Backticks quote a name that holds either."""
+    return [
+        quoted or bare.strip()
+        for quoted, bare in re.findall(r"\s*(?:`([^`]*)`|([^,+`]*[^,+`\s]))", text)
+    ]
 
 
 def build_engine(text: str) -> Engine | str:

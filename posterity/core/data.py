@@ -48,3 +48,12 @@ class Data:
         if "all" not in self.known_statistics:
             self.known_statistics["all"] = Statistics.of(self.x, self.y)
         return self.known_statistics["all"]
+
+    @property
+    def class_statistics(self) -> list[Statistics]:
+        """Of the columns of `x`, within each class. A class with no rows has a count of 0."""
+        names = [f"class {k}" for k in range(len(self.layout.classes))]
+        for k, name in enumerate(names):
+            if name not in self.known_statistics:
+                self.known_statistics[name] = Statistics.of(self.x[self.y == k])
+        return [self.known_statistics[name] for name in names]

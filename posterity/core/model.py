@@ -2,17 +2,33 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.density import Density
+from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecast, Predictive
 from posterity.core.spec import Spec
+from posterity.core.threads import blocks
 from posterity.core.variables import Variable
+
+_CELLS_PER_BLOCK = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A point estimate, as one draw of each variable."""
+
+    parameters: Parameters
+    checks: tuple[Check, ...] = ()
+    records: Mapping[str, Array] = field(default_factory=dict)
 
 
 class Model(Spec, ABC):
@@ -25,6 +41,9 @@ class Model(Spec, ABC):
     command: ClassVar[str]
     """Its name after `--model`."""
     title: ClassVar[str]
+    default_method: ClassVar[str] = "auto"
+    observes_inputs: ClassVar[bool] = False
+    """Whether its likelihood covers the inputs too, rather than the response given them."""
 
     @property
     @abstractmethod
@@ -65,6 +84,29 @@ class Model(Spec, ABC):
             return posterior.closed_form.forecast
         return lambda x: self.predictive(data, posterior.draws, x)
 
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
+        """Further ways to predict, by their names for `using=`."""
+        return {}
+
+    def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
+        """(S, N): each training row's share of the likelihood, which leave-one-out reweighs by."""
+        parts = [
+            self.predictive(data, parameters, data.x[rows]).log_likelihood(data.y[rows])
+            for rows in _row_blocks(data, parameters)
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def replicate(self, data: Data, parameters: Parameters, rng: np.random.Generator) -> Array:
+        """(S, N, ...): a new training set of observations under each draw."""
+        tasks = _row_blocks(data, parameters)
+        return np.concatenate(
+            [self.predictive(data, parameters, data.x[r]).draw(rng) for r in tasks], 1
+        )
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution | None:
+        """Its own point estimate, for the `solve` method."""
+        return None
+
     def maximum_likelihood(self, data: Data) -> Parameters | None:
         """The estimate that ignores the priors, as one draw."""
         return None
@@ -76,3 +118,32 @@ class Model(Spec, ABC):
     def notes(self, data: Data) -> tuple[str, ...]:
         """Sentences that a reader of the printed fit needs."""
         return ()
+
+
+class PointModel(Model):
+    """A model with no useful density. It solves and predicts, and has no posterior."""
+
+    default_method = "solve"
+
+    @abstractmethod
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution: ...
+
+    def resolve(self, data: Data) -> Self:
+        return self
+
+    def priors(self, layout: Layout) -> Mapping[str, object]:
+        return {}
+
+    def pymc(self, data: Data) -> None:
+        return None
+
+    def density(self, data: Data) -> Density:
+        raise InputError(
+            f"{type(self).__name__} is a point model: it has no posterior, so the Bayesian "
+            "methods and verify do not apply. Fit it with method 'auto'."
+        )
+
+
+def _row_blocks(data: Data, parameters: Parameters) -> list[slice]:
+    draws = max((len(values) for values in parameters.values()), default=1)
+    return blocks(len(data.x), max(_CELLS_PER_BLOCK // draws, 16))

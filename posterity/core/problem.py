@@ -103,7 +103,7 @@ class Engine(ABC):
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior: ...
 
 
-def solve(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
+def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
     """Run an engine, and add the model's own checks to its result."""
     # Searches and proposals visit absurd points on purpose. Their values are handled as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"):

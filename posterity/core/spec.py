@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -41,6 +42,18 @@ class Spec:
         for name in names:
             label = f"{type(self).__name__}'s {name}"
             self._store(**{name: number(label, getattr(self, name), positive=positive)})
+
+
+@dataclass(frozen=True)
+class Tuned(Spec):
+    """A positive setting that the fit chooses, by maximising the "evidence" or the "elbo"."""
+
+    criterion: str
+    value: float | None = None
+
+    def __str__(self) -> str:
+        chosen = "chosen" if self.value is None else f"{self.value:.4g}, chosen"
+        return f"{chosen} to maximise the {self.criterion}"
 
 
 def number(label: str, value: object, *, positive: bool = False) -> float:

@@ -29,6 +29,9 @@ class Statistics:
     @classmethod
     def of(cls, *parts: Array) -> Self:
         """The statistics of the columns of `parts`, side by side."""
+        if not len(parts[0]):
+            width = np.column_stack(parts).shape[1]
+            return cls(0, np.zeros(width), np.empty((0, width)))
         tasks = blocks(len(parts[0]), _ROWS_PER_TASK)
         pieces = parallel_map(lambda rows: cls._factor([part[rows] for part in parts]), tasks)
         return reduce(cls.merge, pieces)
@@ -48,6 +51,8 @@ class Statistics:
         return cls(len(parts[0]), origin + factor[0, 1:] / factor[0, 0], factor[1:, 1:])
 
     def merge(self, other: Self) -> Self:
+        if not (self.count and other.count):
+            return self if self.count else other
         count = self.count + other.count
         gap = other.mean - self.mean
         between = math.sqrt(self.count * other.count / count) * gap

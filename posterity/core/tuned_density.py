@@ -15,7 +15,7 @@ from posterity.core.space import Space
 from posterity.core.threads import blocks, parallel_map
 
 _CELLS_PER_TASK = 4_000_000
-_LEAST_POINTS_PER_TASK = 16
+_POINTS_PER_PRODUCT = 128  # fewer would starve a matrix product
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +83,8 @@ class TunedDensity(Density):
         native.evaluate_many(header, points, *results, pull)
         return results
 
-    def _in_tasks[R](self, work: Callable[[Array], R], points: Array) -> list[R]:
-        each = max(_CELLS_PER_TASK // max(self.likelihood.x.size, 1), _LEAST_POINTS_PER_TASK)
+    def _in_tasks[R](self, work: Callable[[Array], R], points: Array, least: int = 16) -> list[R]:
+        each = max(_CELLS_PER_TASK // max(self.likelihood.x.size, 1), least)
         tasks = blocks(len(points), each)
         results = parallel_map(lambda rows: work(points[rows]), tasks)
         return list(tracked("Evaluating the density", results, len(tasks)))
@@ -102,7 +102,7 @@ class TunedDensity(Density):
         if self.likelihood.values is None:
             return super().values(points)
         values, _, thetas = self._run(self._prior_only, points, np.zeros(self.size))
-        values += np.concatenate(self._in_tasks(self.likelihood.values, thetas))
+        values += np.concatenate(self._in_tasks(self.likelihood.values, thetas, _POINTS_PER_PRODUCT))
         return np.where(values < np.inf, values, -np.inf)
 
     def hessian(self, frame: Frame) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity import tables
 from posterity.core.errors import FitWarning
-from posterity.core.problem import Engine, solve
+from posterity.core.problem import Engine, run_engine
 from posterity.fitting.front import Fit
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
@@ -27,10 +27,10 @@ def fit(
     `model` is one from `posterity.models`, or a continuous `pm.Model` with no `data`.
     `method` is an engine from `posterity.inference` or its name. `draws` is the total over chains.
     """
-    engine, seed = engine_for(method), checked_seed(seed)
+    engine, seed = engine_for(method, model), checked_seed(seed)
     problem, table = pose(model, data)
     draws = checked_draws(draws, problem.variables)
-    posterior = solve(problem, engine, draws, np.random.default_rng(seed))
+    posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = f"Do not trust this {posterior.method} fit. " + " ".join(failed)
         warnings.warn(message, FitWarning, stacklevel=2)

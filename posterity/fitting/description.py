@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from posterity.core.problem import ModelProblem
+from posterity.core.spec import Tuned
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
 
@@ -16,6 +17,7 @@ _METHODS = {
     "laplace": "a Gaussian at the mode",
     "advi": "a fitted Gaussian",
     "quadrature": "integration on a grid",
+    "solve": "the model's own solver",
     "map": "the most probable point",
 }
 
@@ -68,6 +70,8 @@ def verdict(result: Result) -> list[str]:
 
 
 def prior_line(name: str, prior: object) -> str:
+    if isinstance(prior, Tuned):
+        return f"{name} = {prior}"
     return f"{name} = {prior:.6g} (known)" if isinstance(prior, float) else f"{name} ~ {prior}"
 
 

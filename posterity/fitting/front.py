@@ -1,7 +1,8 @@
 """The object that `po.fit` returns."""
 
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.model import Model
+from posterity.core.offers import offers
 from posterity.core.posterior import Evidence
 from posterity.core.problem import ModelProblem
 from posterity.core.spec import number
+from posterity.core.threads import single_threaded_blas
 from posterity.fitting import description, prediction, summary
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
@@ -28,6 +31,22 @@ class Fit:
 
     def __repr__(self) -> str:
         return description.describe(self._result)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """The methods that the fitted model offers, such as `transform` for PCA."""
+        if name.startswith("_") or name not in offers(self.model):
+            raise AttributeError(f"This fit has no {name!r}.")
+        method = getattr(self.model, name)
+
+        @wraps(method)
+        def bound(*arguments: Any, **options: Any) -> Any:
+            with single_threaded_blas():
+                return method(self._result.fitted, *arguments, **options)
+
+        return bound
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *offers(self.model)]
 
     @property
     def method(self) -> str:

@@ -10,11 +10,11 @@ import xarray as xr
 
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
+from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
 from posterity.core.problem import ModelProblem, PyMCProblem
-from posterity.core.threads import blocks, single_threaded_blas
+from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import coordinates
-from posterity.fitting.prediction import rows_per_block
 from posterity.fitting.result import Result
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
@@ -82,23 +82,28 @@ def _of_rows(
     posterior, data = result.posterior, problem.data
     if not (data.has_rows or log_likelihood or predictive):
         return {}
+    if (log_likelihood or predictive) and isinstance(problem.model, PointModel):
+        raise InputError("A point model has no likelihood to evaluate or to draw from.")
     if log_likelihood is None:
-        log_likelihood = 1 < posterior.size <= LARGEST_DEFAULT_LOG_LIKELIHOOD / data.count
-    model, rows = problem.model, {"row": np.arange(len(data.x))}
-    groups = {"observed_data": xr.Dataset({"y": ("row", data.y)}, rows)}
-    tasks = blocks(data.count, rows_per_block(posterior))
+        log_likelihood = (
+            posterior.kind != "point"
+            and posterior.size <= LARGEST_DEFAULT_LOG_LIKELIHOOD / data.count
+        )
+    model, coords = problem.model, {"row": np.arange(len(data.x))}
+    dims: tuple[str, ...]
+    if data.layout.response is None:  # the rows themselves are what was observed
+        dims, observed, labels = ("row", "column"), data.x, {"column": list(data.layout.columns)}
+    else:
+        dims, observed, labels = ("row",), data.y, {}
+    groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, coords | labels)}
     with single_threaded_blas():
         if log_likelihood:
-            pointwise = np.empty((posterior.size, data.count))
-            for some in tasks:
-                each = model.predictive(data, posterior.draws, data.x[some])
-                pointwise[:, some] = each.log_likelihood(data.y[some])
-            groups["log_likelihood"] = _sampled(posterior, {"y": (("row",), pointwise)}, rows)
+            pointwise = {"y": (("row",), model.log_likelihood(data, posterior.draws))}
+            groups["log_likelihood"] = _sampled(posterior, pointwise, coords)
         if predictive:
             rng = np.random.default_rng([result.seed, 1])
-            parts = [model.predictive(data, posterior.draws, data.x[s]).draw(rng) for s in tasks]
-            replicas = {"y": (("row",), np.concatenate(parts, axis=1))}
-            groups["posterior_predictive"] = _sampled(posterior, replicas, rows)
+            replicas = {"y": (dims, model.replicate(data, posterior.draws, rng))}
+            groups["posterior_predictive"] = _sampled(posterior, replicas, coords | labels)
     return groups
 
 

@@ -7,9 +7,10 @@ import pandas as pd
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
+from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
-from posterity.core.problem import ModelProblem, solve
+from posterity.core.problem import ModelProblem, run_engine
 from posterity.core.progress import tracked
 from posterity.core.spec import one_of
 from posterity.core.threads import blocks, parallel_map, single_threaded_blas
@@ -49,11 +50,14 @@ def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataF
 
 def _forecaster(result: Result, using: str) -> Callable[[Array], Forecast]:
     problem, _ = result.ready_made("Prediction")
-    one_of("using", using, "posterior", "mean", "mode", "maximum_likelihood")
-    posterior = result.posterior
-    if using != "posterior":
-        posterior = Posterior(using, _point(problem, result, using), "point")
-    return problem.model.forecaster(problem.data, posterior)
+    model, data, posterior = problem.model, problem.data, result.posterior
+    if using == "posterior":
+        return model.forecaster(data, posterior)
+    shortcuts = model.shortcuts(data, posterior)
+    one_of("using", using, "posterior", "mean", "mode", "maximum_likelihood", *shortcuts)
+    if using in shortcuts:
+        return shortcuts[using]
+    return model.forecaster(data, Posterior(using, _point(problem, result, using), "point"))
 
 
 def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
@@ -63,7 +67,7 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
             raise InputError("This model offers no maximum likelihood. Plug in the mode.")
         return estimate
     if using == "mode":
-        mode = solve(problem, MAP(), 1, np.random.default_rng(result.seed))
+        mode = run_engine(problem, MAP(), 1, np.random.default_rng(result.seed))
         if not mode.ok:
             raise InputError("This posterior has no mode to plug in. Plug in the mean.")
         return mode.draws
@@ -84,6 +88,12 @@ def draws(result: Result, new: TableSource, rng: np.random.Generator) -> Array:
             f"{result.posterior.size:,} draws for {len(frame):,} rows are past the limit of "
             f"{MOST_DRAWN_VALUES:,} values. Pass the rows in smaller batches."
         )
+    if isinstance(problem.model, PointModel):
+        raise InputError("A point model has no predictive distribution to draw from.")
     x = fitted.design.matrix(frame)
     with single_threaded_blas():
-        return problem.model.predictive(problem.data, result.posterior.draws, x).draw(rng)
+        drawn = problem.model.predictive(problem.data, result.posterior.draws, x).draw(rng)
+    if not (classes := problem.data.layout.classes):
+        return drawn
+    labels: Array = np.array(classes)[np.nan_to_num(drawn).astype(int)]
+    return np.where(np.isnan(drawn), None, labels) if np.isnan(drawn).any() else labels  # type: ignore[call-overload]

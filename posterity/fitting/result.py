@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.offers import Fitted
 from posterity.core.posterior import Posterior
 from posterity.core.problem import ModelProblem, Problem
 from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
-from posterity.fitting.setup import Table, data_of
+from posterity.fitting.setup import Table, checked_seed, data_of
 from posterity.tables import TableSource, learn_design, read_table
 
 
@@ -33,6 +35,22 @@ class Result:
                 "fit.idata to PyMC's functions, such as pm.sample_posterior_predictive."
             )
         return self.problem, self.table
+
+    @property
+    def fitted(self) -> Fitted:
+        problem, table = self.ready_made("This")
+
+        def design(new: TableSource) -> pd.DataFrame:
+            frame = read_table(new)
+            return pd.DataFrame(table.design.matrix(frame), frame.index, copy=False)
+
+        def row_index() -> pd.Index:
+            return pd.RangeIndex(len(problem.data.x)) if table.rows is None else table.rows.index
+
+        def generator(seed: int | None) -> np.random.Generator:
+            return np.random.default_rng(checked_seed(seed))
+
+        return Fitted(problem.data, self.posterior, design, row_index, generator)
 
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""

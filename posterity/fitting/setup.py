@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from posterity.core.data import Data
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
 from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem
-from posterity.core.spec import one_of, whole_number
+from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable
+from posterity.inference.tuning import tune
 from posterity.tables import Design, TableSource, learn_design, read_table
 
 MOST_DRAWS = 1_000_000
@@ -52,17 +53,36 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
         message = f"Dropped {table.dropped:,} of {len(frame):,} rows, which lack a needed value."
         warnings.warn(message, DataWarning, stacklevel=3)
     arrays = data_of(design, rows)
+    return resolved(model, arrays), table
+
+
+def resolved(model: Model, data: Data) -> ModelProblem:
+    """Fill in the defaults, then choose any setting that is left to the evidence."""
     with single_threaded_blas():
-        return ModelProblem(model.resolve(arrays), arrays), table
+        model = model.resolve(data)
+        for field in fields(model):
+            if isinstance(setting := getattr(model, field.name), Tuned) and setting.value is None:
+                model = _tuned(model, field.name, setting.criterion, data)
+    return ModelProblem(model, data)
+
+
+def _tuned(model: Model, name: str, criterion: str, data: Data) -> Model:
+    def at(value: float) -> ModelProblem:
+        return ModelProblem(replace(model, **{name: Tuned(criterion, value)}), data)
+
+    with np.errstate(all="ignore"):
+        return at(tune(at, criterion)).model
 
 
 def data_of(design: Design, rows: pd.DataFrame) -> Data:
     return Data(design.layout, len(rows), design.matrix(rows), design.response(rows))
 
 
-def engine_for(method: str | Engine) -> Engine:
+def engine_for(method: str | Engine, model: object = None) -> Engine:
     if isinstance(method, Engine):
         return method
+    if method == "auto" and isinstance(model, Model):
+        method = model.default_method
     engines = {kind.name: kind for kind in map(vars(inference).get, inference.__all__) if kind}
     one_of("method", method, *engines)
     engine: Engine = engines[method]()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Inputs
+from posterity.core.layout import INTERCEPT, Inputs, Label
 from posterity.tables import limits, slips
 from posterity.tables.allow_list import Parsed, parse_factor
 from posterity.tables.categories import positions_among
@@ -137,6 +137,8 @@ def _learned(
     dtype = source.column(expression.name).dtype if isinstance(expression, Column) else None
     if not (isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response)):
         levels.sort()
+    if is_response and len(levels) == 1:
+        levels = _with_other_class(levels[0], dtype)
     slips.warn_about_levels(factor.label, levels, 0 if is_response else count)
 
     wanted = factor.parsed.baseline
@@ -149,6 +151,16 @@ def _learned(
     if is_response:
         levels.insert(0, levels.pop(baseline))
     return replace(factor, levels=tuple(levels), baseline=0 if is_response else baseline)
+
+
+def _with_other_class(label: Label, dtype: object) -> list[Label]:
+    """Thin data may show only one of two classes, where the coding makes the other plain."""
+    if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) == 2:
+        both: list[Label] = dtype.categories.tolist()
+        return both if dtype.ordered else sorted(both)
+    if isinstance(label, str) or label not in (-1, 0, 1):
+        return [label]
+    return [type(label)(min(label, 0)), type(label)(1)]
 
 
 def _coded_terms(

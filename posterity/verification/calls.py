@@ -10,7 +10,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem, solve
+from posterity.core.problem import Engine, Problem, run_engine
 from posterity.core.threads import single_threaded_blas
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
 from posterity.inference import ADVI, NUTS, Importance, Laplace
@@ -61,7 +61,7 @@ def verify_problem(
         rows, posteriors = {}, {reference.name: reference.posterior}
         for name, engine in engines.items():
             start = time.perf_counter()
-            posterior = posteriors[name] = solve(problem, engine, draws, next(generators))
+            posterior = posteriors[name] = run_engine(problem, engine, draws, next(generators))
             seconds = time.perf_counter() - start
             if posterior.kind == "point":
                 raise InputError(f"verify compares posteriors, and {name!r} gives only a point.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Problem, solve
+from posterity.core.problem import Problem, run_engine
 from posterity.core.variables import reported_rows
 from posterity.inference import NUTS, Exact, Quadrature
 
@@ -24,10 +24,10 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     affordable = max(_MOST_VALUES // max(len(reported_rows(problem.variables)), 1), 4000)
     draws = min(_DRAWS, affordable)
     if problem.closed_form is not None:
-        return Reference("closed form", solve(problem, Exact(), draws, rng))
+        return Reference("closed form", run_engine(problem, Exact(), draws, rng))
     if problem.density.size <= Quadrature.most_parameters:
-        grid = solve(problem, Quadrature(), draws, rng)
+        grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:
             return Reference("quadrature", grid)
-    long_run = solve(problem, NUTS(tune=1000), min(_LONG_RUN, affordable), rng)
+    long_run = run_engine(problem, NUTS(tune=1000), min(_LONG_RUN, affordable), rng)
     return Reference("long NUTS run", long_run)

@@ -1,0 +1,59 @@
+"""What classifiers require of their labels."""
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.layout import Layout
+from posterity.models._least_squares import column_lengths, dependent_columns
+
+_FIRST_ROWS = 2000
+_TOLERANCE = 1e-9
+
+
+def check_classes(layout: Layout) -> None:
+    classes, name = layout.classes, layout.response
+    fractions = [label for label in classes if isinstance(label, float) and not label.is_integer()]
+    if fractions and len(classes) > 2:
+        raise InputError(
+            f"{name} is continuous: it has {len(classes):,} values such as {fractions[0]:.6g}. "
+            "A classifier needs labels. Use LinearRegression, or cut it into classes."
+        )
+    if len(classes) < 2:
+        raise InputError(
+            f"{name} has only the label {classes[0]!r}, so the other class is unknown. Add rows "
+            "of it, or code the labels as 0 and 1, as booleans, or as a Categorical."
+        )
+
+
+def refuse_separation(margins: Array, layout: Layout) -> None:
+    """If some direction v has margins·v ≥ 0, the likelihood never falls along it.
+
+    Each row of `margins` compares a row's own class with another, over the flat coefficients.
+    """
+    if margins.shape[1] and _is_separable(margins / column_lengths(margins) * len(margins) ** 0.5):
+        raise InputError(
+            f"The classes of {layout.response} are separable, wholly or in part, so under a flat "
+            "prior the coefficients run off to infinity and there is no posterior. Leave the "
+            "priors out, or give proper ones such as priors.Normal(0, 2.5)."
+        )
+
+
+def _is_separable(margins: Array) -> bool:
+    """A linear program on a few rows, to which the rows that it gets wrong are added."""
+    from scipy.optimize import linprog
+
+    if len(dependent_columns(margins)):
+        return True
+    margins = np.linalg.qr(margins).Q * len(margins) ** 0.5
+    total = margins.sum(axis=0)
+    rows = np.arange(0, len(margins), len(margins) // _FIRST_ROWS + 1)
+    while True:
+        best = linprog(-total, A_ub=-margins[rows], b_ub=np.zeros(len(rows)), bounds=(-1, 1))
+        if best.x is None or total @ best.x < 1e-6:
+            return False
+        found = margins @ best.x
+        wrong = np.setdiff1d(np.flatnonzero(found < -_TOLERANCE), rows)
+        if not len(wrong):
+            return True
+        rows = np.append(rows, wrong[np.argsort(found[wrong])[:_FIRST_ROWS]])

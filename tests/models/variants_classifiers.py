@@ -1,0 +1,15 @@
+"""Logistic and softmax models for the contract suite."""
+
+from posterity import priors as p
+from posterity.models import LinearRegression, LogisticRegression, SoftmaxRegression
+
+VARIANTS = [
+    LogisticRegression("y ~ a * g", label_noise=p.Beta(1, 9), coef=p.StudentT(4, 0, 1)),
+    LogisticRegression("y ~ a", label_noise=0.1, prior=p.MultivariateNormal(0, [4, 1])),
+    SoftmaxRegression("g ~ a + b", coef=p.Normal(1, 2), intercept=p.Flat()),
+    SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
+]
+SLOW_VARIANTS = [
+    LogisticRegression("y ~ a + b", prior_scale=p.HalfNormal(1)),
+    LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfNormal(1)),
+]
