@@ -99,16 +99,24 @@ def test_variables_are_those_of_pymc(problem, textbook, points):
 
 
 def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
-    expected = pm.compute_log_likelihood(
+    observed = pm.compute_log_likelihood(
         fit.idata, model=fit.pymc_model, extend_inferencedata=False, **OPTIONS
-    )["y"].to_numpy()
+    )
+    assert (list(observed) != ["y"]) == problem.model.observes_inputs
+    # A row's share is that of its response, and of whichever inputs the model observes.
+    size = observed.sizes["chain"] * observed.sizes["draw"]
+    expected = sum(
+        observed[name].to_numpy().reshape(size, ROWS, -1).sum(axis=2) for name in observed
+    )
     draws = {
         name: values.to_numpy().reshape(-1, *values.shape[2:])
         for name, values in fit.idata.posterior.data_vars.items()
     }
     data = problem.data
-    found = problem.model.predictive(data, draws, data.x).log_likelihood(data.y)
-    np.testing.assert_allclose(found, expected.reshape(-1, ROWS), rtol=1e-8)
+    np.testing.assert_allclose(problem.model.log_likelihood(data, draws), expected, rtol=1e-8)
+    if not problem.model.observes_inputs:
+        found = problem.model.predictive(data, draws, data.x).log_likelihood(data.y)
+        np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 
 def test_a_prediction_depends_on_its_own_row_alone(fit, table):

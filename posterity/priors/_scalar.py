@@ -1,53 +1,16 @@
-"""Priors. Each is used as given, on the parameter that the summary reports.
-
->>> from posterity import priors
->>> print(priors.Normal(0, 2.5))
-Normal(0, 2.5)
-"""
+"""Priors over one number."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.prior import Prior, ScalarPrior, Support, Terms
-
-__all__ = [
-    "Beta",
-    "CentredNormal",
-    "Dirichlet",
-    "Exponential",
-    "Flat",
-    "Gamma",
-    "HalfCauchy",
-    "HalfNormal",
-    "HalfStudentT",
-    "InverseGamma",
-    "Laplace",
-    "LogNormal",
-    "MultivariateNormal",
-    "Normal",
-    "NormalInverseGamma",
-    "StudentT",
-]
+from posterity.core.prior import ScalarPrior, Support, Terms
+from posterity.priors._settings import LARGEST, check_positive
 
 type _Distribution = tuple[Any, dict[str, float]]
-
-_LARGEST = 1e150  # its square is still a float
-
-
-def _check_positive(prior: Prior, *names: str) -> None:
-    prior._numbers(*names, positive=True)
-    for name in names:
-        if not 1 / _LARGEST <= (value := getattr(prior, name)) <= _LARGEST:
-            raise InputError(
-                f"{type(prior).__name__}'s {name} must be between {1 / _LARGEST:g} and "
-                f"{_LARGEST:g}, not {value:g}. Change the data's units, or use a milder value."
-            )
 
 
 def _normal(mean: float, sd: float, doubled: bool = False) -> Terms:
@@ -88,7 +51,7 @@ class Normal(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("mean")
-        _check_positive(self, "sd")
+        check_positive(self, "sd")
 
     @property
     def terms(self) -> Terms:
@@ -112,7 +75,7 @@ class StudentT(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("location")
-        _check_positive(self, "df", "scale")
+        check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -135,7 +98,7 @@ class Laplace(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("location")
-        _check_positive(self, "scale")
+        check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -157,7 +120,7 @@ class HalfNormal(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "scale")
+        check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -179,7 +142,7 @@ class HalfCauchy(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "scale")
+        check_positive(self, "scale")
 
     @property
     def terms(self) -> Terms:
@@ -202,7 +165,7 @@ class HalfStudentT(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "df", "scale")
+        check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -224,7 +187,7 @@ class Exponential(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "rate")
+        check_positive(self, "rate")
 
     @property
     def terms(self) -> Terms:
@@ -247,7 +210,7 @@ class Gamma(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "shape", "rate")
+        check_positive(self, "shape", "rate")
 
     @property
     def terms(self) -> Terms:
@@ -271,7 +234,7 @@ class InverseGamma(ScalarPrior):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        _check_positive(self, "shape", "scale")
+        check_positive(self, "shape", "scale")
 
     @property
     def terms(self) -> Terms:
@@ -296,8 +259,8 @@ class LogNormal(ScalarPrior):
 
     def __post_init__(self) -> None:
         self._numbers("mean")
-        _check_positive(self, "sd")
-        if abs(self.mean) > math.log(_LARGEST):
+        check_positive(self, "sd")
+        if abs(self.mean) > math.log(LARGEST):
             raise InputError(
                 f"LogNormal's mean is the mean of the logarithm, so {self.mean:g} is out of "
                 "range. Give the log of a typical value."
@@ -325,7 +288,7 @@ class Beta(ScalarPrior):
     support = Support.UNIT
 
     def __post_init__(self) -> None:
-        _check_positive(self, "a", "b")
+        check_positive(self, "a", "b")
 
     @property
     def terms(self) -> Terms:
@@ -339,116 +302,3 @@ class Beta(ScalarPrior):
 
     def distribution(self, pm: Any) -> _Distribution:
         return pm.Beta, {"alpha": self.a, "beta": self.b}
-
-
-@dataclass(frozen=True)
-class CentredNormal(Prior):
-    """The default for an intercept: intercept + centreᵀ·slopes ~ Normal(mean, sd).
-
-    `centre` holds the mean of each design column other than the intercept's.
-    """
-
-    mean: float
-    sd: float
-    centre: tuple[float, ...]
-
-    def __post_init__(self) -> None:
-        self._numbers("mean")
-        _check_positive(self, "sd")
-        self._store(centre=_frozen(_array("CentredNormal's centre", self.centre, 1)))
-
-    def __str__(self) -> str:
-        return str(Normal(self.mean, self.sd)) + (" at average predictors" if self.centre else "")
-
-
-@dataclass(frozen=True)
-class _Gaussian(Prior):
-    mean: Any
-    cov: Any
-
-    def __post_init__(self) -> None:
-        name = type(self).__name__
-        mean = _array(f"{name}'s mean", self.mean, 1)
-        self._store(mean=_frozen(mean), cov=_frozen(_definite(f"{name}'s cov", self.cov)))
-
-    def moments(self, names: tuple[str, ...]) -> tuple[Array, Array]:
-        """The mean (D,) and covariance (D, D) for the parameters with these names."""
-        return _sized(self, "mean", names), _sized(self, "cov", names, square=True)
-
-
-@dataclass(frozen=True)
-class MultivariateNormal(_Gaussian):
-    """N(mean, cov) over all coefficients, the intercept included.
-
-    One number for `mean` is repeated. One number or a vector for `cov` is its diagonal.
-    """
-
-
-@dataclass(frozen=True)
-class NormalInverseGamma(_Gaussian):
-    """The conjugate prior: σ² ~ InverseGamma(shape, scale), and w | σ² ~ N(mean, σ²·cov)."""
-
-    shape: float
-    scale: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_positive(self, "shape", "scale")
-
-
-@dataclass(frozen=True)
-class Dirichlet(Prior):
-    """p(π) ∝ Π πₖ^(concentrationₖ − 1) over shares that sum to 1. One number is repeated."""
-
-    concentration: Any
-
-    def __post_init__(self) -> None:
-        values = _array("Dirichlet's concentration", self.concentration, 1)
-        if not (values.size and (values > 0).all()):
-            raise InputError(f"Dirichlet's concentration must be above 0, not {values}.")
-        self._store(concentration=_frozen(values))
-
-    def concentrations(self, names: tuple[str, ...]) -> Array:
-        return _sized(self, "concentration", names)
-
-
-def _array(label: str, value: object, most_axes: int) -> Array:
-    problem = InputError(
-        f"{label} must be finite numbers in at most {most_axes} dimension(s), not {value!r}."
-    )
-    try:
-        array = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise problem from None
-    if array.ndim > most_axes or not np.isfinite(array).all():
-        raise problem
-    return array
-
-
-def _definite(label: str, value: object) -> Array:
-    array = _array(label, value, 2)
-    matrix = array if array.ndim == 2 else np.diag(np.atleast_1d(array))
-    if 0 < matrix.shape[0] == matrix.shape[1] and (np.diag(matrix) > 0).all():
-        scale = np.sqrt(np.diag(matrix))
-        correlation = matrix / np.outer(scale, scale)
-        if np.allclose(correlation, correlation.T) and (np.linalg.eigvalsh(correlation) > 0).all():
-            return array
-    raise InputError(f"{label} must be square, symmetric and positive definite.")
-
-
-def _frozen(array: Array) -> Any:
-    """Nested tuples, so that priors compare equal and cannot change."""
-    return float(array) if array.ndim == 0 else tuple(map(_frozen, array))
-
-
-def _sized(prior: Prior, field: str, names: tuple[str, ...], square: bool = False) -> Array:
-    array = np.asarray(getattr(prior, field))
-    if array.ndim and len(array) != len(names):
-        raise InputError(
-            f"{type(prior).__name__}'s {field} has size {len(array)}, but it must cover "
-            f"these {len(names)}, in this order: {', '.join(names)}."
-        )
-    if array.ndim == 2:
-        return array
-    vector = np.broadcast_to(array, len(names)).copy()
-    return np.diag(vector) if square else vector

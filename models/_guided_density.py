@@ -1,0 +1,31 @@
+"""PyMC's own density, searched from a guess that knows the parameters' scales."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from posterity.core.arrays import Parameters
+from posterity.core.density import Density, Frame
+from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+
+
+class GuidedDensity(PyMCDensity):
+    """`guesses` holds rough draws of every free variable. They set only where searches start."""
+
+    def __init__(self, model: pm.Model, guesses: Parameters, *, jacobian: bool = True) -> None:
+        super().__init__(model, jacobian=jacobian)
+        self._guesses = guesses
+
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        parts = []
+        for variable in self.model.free_RVs:
+            values = self._guesses[variable.name]
+            if transform := self.model.rvs_to_transforms[variable]:
+                free = transform.forward(pt.as_tensor(values), *variable.owner.inputs)
+                values = free.eval(mode=INTERPRETED)
+            parts.append(values.reshape(len(values), -1))
+        low, middle, high = np.quantile(np.hstack(parts), [0.16, 0.5, 0.84], axis=0)
+        return [Frame(middle, np.diag((high - low) / 2))]
+
+    def without_jacobian(self) -> Density:
+        return GuidedDensity(self.model, self._guesses, jacobian=False)

@@ -1,0 +1,48 @@
+"""Priors. Each is used as given, on the parameter that the summary reports.
+
+>>> from posterity import priors
+>>> print(priors.Normal(0, 2.5))
+Normal(0, 2.5)
+"""
+
+from posterity.priors._joint import (
+    CentredNormal,
+    Dirichlet,
+    MultivariateNormal,
+    NormalInverseGamma,
+    NormalInverseWishart,
+)
+from posterity.priors._scalar import (
+    Beta,
+    Exponential,
+    Flat,
+    Gamma,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    InverseGamma,
+    Laplace,
+    LogNormal,
+    Normal,
+    StudentT,
+)
+
+__all__ = [
+    "Beta",
+    "CentredNormal",
+    "Dirichlet",
+    "Exponential",
+    "Flat",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "MultivariateNormal",
+    "Normal",
+    "NormalInverseGamma",
+    "NormalInverseWishart",
+    "StudentT",
+]
