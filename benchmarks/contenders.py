@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.workload import CHAINS, DRAWS, RESULTS, Answer, FitCall
+from benchmarks.workload import CHAINS, DRAWS, RESULTS, WARM_UP_SEED, Answer, FitCall
 
 # Arrays by name, each of shape (chain, draw, ...).
 type Draws = Mapping[str, np.ndarray]
@@ -43,9 +43,11 @@ def pymc_nutpie(
     def fit(data: pd.DataFrame, seed: int) -> Draws:
         import nutpie
 
+        # What nutpie compiles does not depend on the run's length.
+        length = {"tune": 20, "draws": 10} if seed == WARM_UP_SEED else {"draws": DRAWS // CHAINS}
         trace = nutpie.sample(
             nutpie.compile_pymc_model(build_model(data)),
-            draws=DRAWS // CHAINS,
+            **length,
             chains=CHAINS,
             seed=seed,
             adaptation="low_rank" if low_rank else "diag",

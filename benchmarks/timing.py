@@ -11,9 +11,16 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.workload import OWN_BIN, PEERS_BIN, ROOT, Answer, Contender, FitCall, Program
-
-WARM_UP_SEED = 0
+from benchmarks.workload import (
+    OWN_BIN,
+    PEERS_BIN,
+    ROOT,
+    WARM_UP_SEED,
+    Answer,
+    Contender,
+    FitCall,
+    Program,
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 
 CHAINS = 4
 DRAWS = 4000  # over all chains
+WARM_UP_SEED = 0  # marks the untimed run
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
