@@ -77,9 +77,13 @@ def fit(model, table):
         return po.fit(model, table, seed=1, draws=DRAWS)
 
 
-def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points):
+@pytest.mark.parametrize("compile_pymc", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points, compile_pymc):
     values, gradients = textbook.values_and_gradients(points)
     assert np.isfinite(values).all()
+    assert np.isfinite(gradients).all()
+    if isinstance(problem.density, PyMCDensity) != compile_pymc:
+        pytest.skip("tuned densities are compared in the quick run, PyMC's own in the slow one")
     found = problem.density.values_and_gradients(points)
     np.testing.assert_allclose(found[0], values, rtol=1e-8)
     np.testing.assert_allclose(found[1], gradients, rtol=1e-6, atol=1e-8)

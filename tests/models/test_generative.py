@@ -209,8 +209,8 @@ assert not {"pymc", "numba"} & set(sys.modules)
 @pytest.mark.parametrize(
     "model",
     [
-        GaussianBayes("y ~ a + b"),
-        *(pytest.param(model, marks=pytest.mark.slow) for model in MODELS[1:]),
+        GaussianBayes("y ~ a + b", "diagonal"),  # a full covariance takes far longer to compile
+        *(pytest.param(MODELS[i], marks=pytest.mark.slow) for i in (0, 1, 3)),
     ],
     ids=str,
 )
