@@ -51,7 +51,7 @@ def _warm_up_program(program: Program, csv: Path) -> Callable[[int], Timing]:
 
 
 def _warm_up_call(call: FitCall, workload_name: str, modules_file: Path) -> Callable[[int], Timing]:
-    python = (PEERS_BIN if call.is_peer else OWN_BIN) / "python"
+    python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"
     worker = [str(python), "-m", "benchmarks.worker", workload_name, call.name]
 
     def work(*arguments: object) -> dict[str, Any]:

@@ -33,6 +33,8 @@ class FitCall:
     fit: Callable[[pd.DataFrame, int], Any]
     read: Callable[[Any, pd.DataFrame], Answer]
     is_peer: bool = True
+    own_environment: bool = False
+    """For a peer that is one of posterity's own dependencies."""
     environment: Mapping[str, str] = field(default_factory=dict)
 
 

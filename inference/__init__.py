@@ -6,8 +6,20 @@ from posterity.inference.exact import Exact
 from posterity.inference.importance import Importance
 from posterity.inference.laplace import Laplace
 from posterity.inference.map import MAP
+from posterity.inference.maximum_likelihood import MaximumLikelihood
 from posterity.inference.nuts import NUTS
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.solve import Solve
 
-__all__ = ["ADVI", "MAP", "NUTS", "Auto", "Exact", "Importance", "Laplace", "Quadrature", "Solve"]
+__all__ = [
+    "ADVI",
+    "MAP",
+    "NUTS",
+    "Auto",
+    "Exact",
+    "Importance",
+    "Laplace",
+    "MaximumLikelihood",
+    "Quadrature",
+    "Solve",
+]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from posterity.core.checks import Check
 from posterity.core.density import Density, Frame, Kinks
 from posterity.core.errors import InputError
 from posterity.core.progress import tracked
+from posterity.core.threads import parallel_map
 
 _NEWTON_STEPS = 60
 _HALVINGS = 60
 CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
 _LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rounding noise
 _REFRAMINGS = 3
+_FAR_LOWER = 50.0  # in log density
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = math.log(1e-6)
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
@@ -56,17 +59,16 @@ def find_modes(
     If the highest point found is no sound mode, it is returned alone.
     """
     starts = density.starts(rng)
+    searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
+    ends = list(tracked("Searching for the mode", searches, len(starts)))
     found: list[Mode] = []
-    for start in tracked("Searching for the mode", starts, len(starts)):
-        if not math.isfinite(density.value_and_gradient(start.shift)[0]):
+    for (value, point), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
+        lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
+        if value == -math.inf or (lower and not density.prefers_newton) or _is_known(point, found):
             continue
-        rough = (
-            start if density.prefers_newton else Frame(_quasi_newton(density, start), start.axes)
-        )
-        if not _is_known(rough.shift, found):
-            mode = newton(density, rough)
-            if not _is_known(mode.frame.shift, found):
-                found.append(mode if mode.definite else _guess(mode, start, by_height))
+        mode = newton(density, Frame(point, start.axes), point_only=by_height)
+        if not _is_known(mode.frame.shift, found):
+            found.append(mode if mode.definite else _guess(mode, start, by_height))
     if not found:
         raise InputError(
             "The log density is not finite at any starting point. Check that the data lie in "
@@ -89,23 +91,30 @@ def _is_known(point: Array, modes: list[Mode]) -> bool:
     return any(m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE for m in modes)
 
 
-def _quasi_newton(density: Density, frame: Frame) -> Array:
+def _rough(density: Density, frame: Frame) -> tuple[float, Array]:
+    """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
+    first = density.value_and_gradient(frame.shift)
+    worst = -first[0]
+    if not math.isfinite(worst):
+        return -math.inf, frame.shift
+    if density.prefers_newton:
+        return -worst, frame.shift
     from scipy.optimize import minimize
 
-    worst = -density.value_and_gradient(frame.shift)[0]
-
     def cost(z: Array) -> tuple[float, Array]:
-        value, gradient = density.value_and_gradient(frame.place(z))
+        value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
         if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
             return worst + abs(worst) + 1, np.zeros_like(z)
         return -value, -gradient @ frame.axes
 
-    options = {"maxiter": 500, "maxcor": 20, "ftol": 1e-11, "gtol": 1e-4}
-    start = np.zeros(density.size)
-    return frame.place(minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x)
+    options = {"maxiter": 500, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
+    end = minimize(cost, np.zeros(density.size), jac=True, method="L-BFGS-B", options=options)
+    return -float(end.fun), frame.place(end.x)
 
 
-def newton(density: Density, frame: Frame, trace: list[float] | None = None) -> Mode:
+def newton(
+    density: Density, frame: Frame, *, point_only: bool = False, trace: list[float] | None = None
+) -> Mode:
     """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
     point, axes = frame.shift, frame.axes
     value, gradient = density.value_and_gradient(point)
@@ -128,11 +137,13 @@ def newton(density: Density, frame: Frame, trace: list[float] | None = None) -> 
         if length <= CONVERGED_STEP:
             if curvatures[0] > _LEAST_CURVATURE:
                 point, (value, gradient) = target, density.value_and_gradient(target)
+            if point_only and curvatures[0] > _LEAST_CURVATURE:
+                return Mode(Frame(point, whitened), value, length, True)
             settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
             reframings += 1
             current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
             if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
-                fitted = Frame(point, whitened)
+                fitted = Frame(point, _triangular(whitened))
                 definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
                 return Mode(fitted, value, length, definite)
         else:
@@ -152,6 +163,12 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
     curvatures, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
     widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
     return vectors * widths / scale[:, None], curvatures
+
+
+def _triangular(axes: Array) -> Array:
+    """The Cholesky factor of the same covariance, so that draws do not depend on the path here."""
+    lower = np.linalg.qr(axes.T, mode="r").T
+    return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))
 
 
 def _proximal_step(frame: Frame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:

@@ -60,8 +60,8 @@ def sample(
             return_raw_trace=True,
         )
 
-    # Chains that call into Python would only fight over its lock.
-    width = cores() if density.compiled(chains[0].frame) else 1
+    # Chains that spend their time in Python would only fight over its lock.
+    width = cores() if density.worth_threads or density.compiled(chains[0].frame) else 1
     try:
         with Progress("Sampling", len(chains) * (draws + tune)) as progress:
             while len(traces) < len(chains):

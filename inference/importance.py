@@ -26,6 +26,7 @@ from posterity.inference._weights import (
 )
 
 _PILOT = 1000
+_SURPLUS = 1.25  # with some points to spare, resampling repeats few
 _ADAPTATIONS = 10
 _GOOD_EFFICIENCY = 0.7
 _LEAST_DF = 5
@@ -38,8 +39,8 @@ class Importance(Engine):
     """Weighs draws from a proposal, then resamples them.
 
     `proposal` is an adapted Student-t at each mode, the Laplace Gaussian, or the prior.
-    It proposes `draws` points, then more, up to `budget` times as many, until the ESS is `ess`
-    or half of `draws`.
+    It proposes a quarter more points than `draws`, then more, up to `budget` times `draws`,
+    until the ESS is `ess` or half of `draws`.
     """
 
     proposal: Literal["student-t", "gaussian", "prior"] = "student-t"
@@ -79,8 +80,8 @@ class Importance(Engine):
     ) -> Posterior:
         most = self.budget * max(draws, _PILOT)
         goal = min(self.ess, draws / 2)
-        if len(sample) < draws:
-            sample = sample.joined(sampler(draws - len(sample)))
+        if (missing := math.ceil(_SURPLUS * draws) - len(sample)) > 0:
+            sample = sample.joined(sampler(missing))
         while True:
             chosen = resample(sample.weights, draws, rng)
             ess = resampled_ess(chosen)

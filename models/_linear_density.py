@@ -9,7 +9,7 @@ from posterity.core.arrays import Array
 from posterity.core.density import Frame
 from posterity.core.space import GaussianRows, Space
 from posterity.core.statistics import Statistics
-from posterity.core.tuned_density import Likelihood
+from posterity.core.tuned_density import Kernel, Likelihood
 from posterity.models._least_squares import gaussian_update, least_squares
 from posterity.models._noise import Noise
 
@@ -43,7 +43,7 @@ def likelihood(statistics: Statistics, noise: Noise, conjugate: GaussianRows | N
         rows = np.vstack([rows, np.column_stack([conjugate.rows, conjugate.target])])
         count, constant = count + len(conjugate.rows), conjugate.log_scale
     settings = np.array([count, noise.known_sd, noise.power, constant, conjugate is not None])
-    return Likelihood(_kernel, rows[:, :-1], rows[:, -1], settings)
+    return Kernel(_kernel, rows[:, :-1], rows[:, -1], settings).alone()
 
 
 def starts(

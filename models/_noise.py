@@ -8,35 +8,11 @@ import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
-from posterity.core.prior import ScalarPrior, Support
+from posterity.core.prior import ScalarPrior, Support, positive_setting
 from posterity.core.space import Block
-from posterity.core.spec import number
 from posterity.core.variables import Variable
-from posterity.priors import Flat
 
 type Setting = ScalarPrior | float
-
-_LARGEST = 1e100  # leaves room to square the data divided by it
-
-
-def positive_setting(name: str, value: object) -> Setting | None:
-    """Check a setting that is a number above 0 if known, and a prior on such numbers if not."""
-    if value is None or isinstance(value, Flat):
-        return value
-    if isinstance(value, ScalarPrior):
-        if value.support is Support.REAL:
-            raise InputError(
-                f"{name} is positive, but {value} allows negative values. Use a prior such as "
-                "HalfNormal, Exponential or LogNormal."
-            )
-        return value
-    known = number(f"{name}, unless it is a prior,", value, positive=True)
-    if not 1 / _LARGEST <= known <= _LARGEST:
-        raise InputError(
-            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g}, not {known:g}. "
-            "Change the data's units, or use a milder value."
-        )
-    return known
 
 
 def positive_variable(name: str, prior: ScalarPrior, **options: Any) -> Any:

@@ -11,12 +11,11 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
-from posterity.core.prior import Prior, ScalarPrior
+from posterity.core.prior import Prior, ScalarPrior, positive_setting
 from posterity.core.spec import Tuned, one_of
 from posterity.core.variables import Variable
 from posterity.models._coefficients import Coefficients
 from posterity.models._least_squares import dependent_columns
-from posterity.models._noise import positive_setting
 from posterity.models._prior_scale import scaled_coefficients
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 
@@ -92,6 +91,10 @@ class Regression(Model):
             return {"coef": self.prior}
         each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
         return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
+
+    def without_priors(self, layout: Layout) -> Self:
+        intercept = None if layout.intercept is None else Flat()
+        return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
     def notes(self, data: Data) -> tuple[str, ...]:
         return (

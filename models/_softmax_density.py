@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from posterity.core.arrays import Array
-from posterity.core.tuned_density import Likelihood
+from posterity.core.tuned_density import Kernel, Likelihood
 from posterity.core.vectorised import TILE, exp_negative, tiled
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
@@ -72,4 +72,4 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
     classes = basis.shape[1]
     totals = np.column_stack([x[y == k].sum(axis=0) for k in range(classes)])
     settings = np.concatenate([[*x.shape, classes], basis.ravel()])
-    return Likelihood(_kernel, tiled(x), totals.ravel(), settings)
+    return Kernel(_kernel, tiled(x), totals.ravel(), settings).alone()

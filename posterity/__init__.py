@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from posterity.core.errors import DataWarning, FitWarning, InputError
 
 if TYPE_CHECKING:
-    from posterity import inference, models, priors
+    from posterity import inference, kernels, models, priors
     from posterity.fitting import Fit, fit, load, read_table
     from posterity.verification import Verification, verify
 
@@ -25,6 +25,7 @@ __all__ = [
     "Verification",
     "fit",
     "inference",
+    "kernels",
     "load",
     "models",
     "priors",
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 # Nothing heavy loads before it is needed.
-_MODULES = ("inference", "models", "priors")
+_MODULES = ("inference", "kernels", "models", "priors")
 _HOMES = {
     **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),

@@ -88,6 +88,9 @@ def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points, com
     np.testing.assert_allclose(found[0], values, rtol=1e-8)
     np.testing.assert_allclose(found[1], gradients, rtol=1e-6, atol=1e-8)
     np.testing.assert_allclose(problem.density.values(points), values, rtol=1e-8)
+    value, gradient = problem.density.value_and_gradient(points[0])
+    np.testing.assert_allclose(value, values[0], rtol=1e-8)
+    np.testing.assert_allclose(gradient, gradients[0], rtol=1e-6, atol=1e-8)
     assert problem.density.proper == textbook.proper
 
 

@@ -36,7 +36,14 @@ _reading = partial(_option, "Reading")
 class ModelOptions:
     """Which model, and its priors, as the user typed them."""
 
-    model: Annotated[str, _model("--model", "NAME", "Which model. Default: linear.")] = "linear"
+    model: Annotated[
+        str,
+        _model(
+            "--model",
+            "NAME",
+            "linear (the default), logistic, softmax, gp, …; a wrong name lists them all.",
+        ),
+    ] = "linear"
     coef: Annotated[
         list[str] | None,
         _model(
@@ -55,6 +62,10 @@ class ModelOptions:
         str | None,
         _model("--prior", "PRIOR", 'One joint prior, such as "NormalInverseGamma(0, 100, 2, 1)".'),
     ] = None
+    kernel: Annotated[
+        str | None,
+        _model("--kernel", "KERNEL", 'For --model gp, such as "rbf + periodic(period=1) * rbf".'),
+    ] = None
     others: Annotated[
         list[str] | None,
         _model("--set", "NAME=VALUE", "Any other argument of the model. Repeatable."),
@@ -63,7 +74,7 @@ class ModelOptions:
     def build(self, formula: str) -> "Model":
         from posterity.cli.settings import build_model
 
-        named = {"intercept": self.intercept, "noise_sd": self.noise_sd, "prior": self.prior}
+        named = {name: getattr(self, name) for name in ("intercept", "noise_sd", "prior", "kernel")}
         return build_model(self.model, formula, self.coef or [], named, self.others or [])
 
 

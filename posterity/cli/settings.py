@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from posterity import inference, models, priors
+from posterity import inference, kernels, models, priors
 from posterity.core.errors import InputError, suggestion
+from posterity.core.kernel import KernelProduct, KernelSum
 from posterity.core.model import Model
 from posterity.core.problem import Engine
 from posterity.core.spec import one_of
@@ -29,7 +30,9 @@ def build_model(
         if key in texts or (key == "coef" and coef):
             raise InputError(f"{key} is set twice. Give it once.")
         texts[key] = text
-    arguments = {key: parse(text) for key, text in texts.items()}
+    if texts.get("kernel", "").strip().isidentifier():
+        texts["kernel"] += "()"
+    arguments = {key: parse(text, priors, kernels) for key, text in texts.items()}
     if coef:
         arguments["coef"] = _coefficient_priors(coef)
     takes_columns = dataclasses.fields(kinds[name])[0].name == "columns"
@@ -60,10 +63,10 @@ def _coefficient_priors(texts: list[str]) -> Any:
                 'Give one --coef for all slopes, or name a term in each: "x=Normal(0, 1)".'
             )
         if term is None:
-            return parse(prior)
+            return parse(prior, priors)
         if term in by_term:
             raise InputError(f"--coef names {term!r} twice. Give it once.")
-        by_term[term] = parse(prior)
+        by_term[term] = parse(prior, priors)
     return by_term
 
 
@@ -78,9 +81,9 @@ def _split_term(text: str) -> tuple[str | None, str]:
     return None, text
 
 
-def parse(text: str, module: ModuleType = priors) -> Any:
-    """Numbers, words, lists, dicts, and calls of the public classes of `module`."""
-    known = {name: getattr(module, name) for name in module.__all__}
+def parse(text: str, *modules: ModuleType) -> Any:
+    """Numbers, words, lists, dicts, and calls of the public classes of `modules`."""
+    known = {name: getattr(module, name) for module in modules for name in module.__all__}
     try:
         return _value(ast.parse(text.strip(), mode="eval").body, known)
     except InputError:
@@ -101,6 +104,9 @@ def _value(node: ast.expr, known: Mapping[str, Any]) -> Any:
                 raise InputError(f"There is no {name!r} for this option.{hint}")
             named = {str(keyword.arg): _value(keyword.value, known) for keyword in keywords}
             return _call(kinds[name.lower()], [_value(arg, known) for arg in args], named)
+        case ast.BinOp(left=left, op=ast.Add() | ast.Mult() as sign, right=right):
+            join = KernelSum if isinstance(sign, ast.Add) else KernelProduct
+            return join(_kernel(left, known), _kernel(right, known))
         case ast.Name(id=word):
             return {"flat": priors.Flat(), "true": True, "false": False}.get(word.lower(), word)
         case ast.List(elts=items) | ast.Tuple(elts=items):
@@ -109,6 +115,11 @@ def _value(node: ast.expr, known: Mapping[str, Any]) -> Any:
             pairs = zip(keys, values, strict=True)
             return {_value(key, known): _value(value, known) for key, value in pairs if key}
     return ast.literal_eval(node)
+
+
+def _kernel(node: ast.expr, known: Mapping[str, Any]) -> Any:
+    """A kernel's bare name stands for the kernel with its defaults."""
+    return _value(ast.Call(node, [], []) if isinstance(node, ast.Name) else node, known)
 
 
 def _call(kind: Any, positional: list[Any], named: dict[str, Any]) -> Any:

@@ -71,6 +71,8 @@ class Density(ABC):
     kinks: Kinks | None = None
     prefers_newton: bool = False
     """Whether a Hessian is so cheap that quasi-Newton steps would waste time."""
+    worth_threads: bool = False
+    """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
 
     @abstractmethod
     def value_and_gradient(self, point: Array) -> tuple[float, Array]: ...

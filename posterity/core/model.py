@@ -92,16 +92,33 @@ class Model(Spec, ABC):
         """(S, N): each training row's share of the likelihood, which leave-one-out reweighs by."""
         parts = [
             self.predictive(data, parameters, data.x[rows]).log_likelihood(data.y[rows])
-            for rows in _row_blocks(data, parameters)
+            for rows in self._row_blocks(data, parameters)
         ]
         return np.concatenate(parts, axis=1)
 
     def replicate(self, data: Data, parameters: Parameters, rng: np.random.Generator) -> Array:
         """(S, N, ...): a new training set of observations under each draw."""
-        tasks = _row_blocks(data, parameters)
+        tasks = self._row_blocks(data, parameters)
         return np.concatenate(
             [self.predictive(data, parameters, data.x[r]).draw(rng) for r in tasks], 1
         )
+
+    def log_likelihood_cost(self, data: Data) -> float:
+        """Of one draw, in rows of a simple model."""
+        return data.count
+
+    def rows_per_block(self, draws: int) -> int:
+        """How many rows to predict at once, so that memory never holds all rows × draws."""
+        return max(_CELLS_PER_BLOCK // draws, 16)
+
+    def _row_blocks(self, data: Data, parameters: Parameters) -> list[slice]:
+        return blocks(
+            len(data.x), self.rows_per_block(max(map(len, parameters.values()), default=1))
+        )
+
+    def without_priors(self, layout: Layout) -> "Model | None":
+        """The same model under flat priors, whose mode is the maximum likelihood."""
+        return None
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution | None:
         """Its own point estimate, for the `solve` method."""
@@ -142,8 +159,3 @@ class PointModel(Model):
             f"{type(self).__name__} is a point model: it has no posterior, so the Bayesian "
             "methods and verify do not apply. Fit it with method 'auto'."
         )
-
-
-def _row_blocks(data: Data, parameters: Parameters) -> list[slice]:
-    draws = max((len(values) for values in parameters.values()), default=1)
-    return blocks(len(data.x), max(_CELLS_PER_BLOCK // draws, 16))

@@ -101,15 +101,12 @@ def _scalar_prior(x: float, row: Array) -> tuple[float, float]:
 
 
 @jit
-def _evaluate(header: Array, u: Array, gradient: Array, theta: Array, pull: Array) -> float:
-    """The log density at u. It fills `gradient`, and `theta` with the constrained values.
-
-    Without a kernel, the likelihood's value is left out and its gradient is taken from `pull`.
-    """
+def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
+    """The log density at u. It fills `gradient`, and uses `theta` for the constrained values."""
     coordinates, gaussian = _matrix(header, _COORDINATES), _matrix(header, _GAUSSIAN)
     size = len(u)
-    value = 0.0
     for i in range(size):
+        gradient[i] = 0.0
         support = coordinates[i, 0]
         if support == _POSITIVE:
             theta[i] = math.exp(u[i])
@@ -118,14 +115,8 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array, pull: Arra
         else:
             theta[i] = u[i]
 
-    address = header[_SWITCHES, _ADDRESS]
-    if address != 0:
-        for i in range(size):
-            pull[i] = 0.0
-        x, y, settings = _matrix(header, _X), _vector(header, _Y), _vector(header, _SETTINGS)
-        value = _call(address, theta, pull, x, y, settings)
-    for i in range(size):
-        gradient[i] = pull[i]
+    x, y, settings = _matrix(header, _X), _vector(header, _Y), _vector(header, _SETTINGS)
+    value: float = _call(header[_SWITCHES, _ADDRESS], theta, gradient, x, y, settings)
     for k in range(len(gaussian)):
         residual = gaussian[k, size]
         for i in range(size):
@@ -150,18 +141,17 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array, pull: Arra
 
 
 @jit
-def evaluate_many(
-    header: Array, points: Array, values: Array, gradients: Array, thetas: Array, pull: Array
-) -> None:
+def evaluate_many(header: Array, points: Array, values: Array, gradients: Array) -> None:
+    theta = np.empty(points.shape[1])
     for row in range(len(points)):
-        values[row] = _evaluate(header, points[row], gradients[row], thetas[row], pull)
+        values[row] = _evaluate(header, points[row], gradients[row], theta)
 
 
 def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
     shift, axes = _vector(header, _SHIFT), _matrix(header, _AXES)
-    work = np.empty((4, len(z)))
+    work = np.empty((3, len(z)))
     u, gradient = work[0], work[1]
     for i in range(len(z)):
         offset = 0.0
@@ -171,7 +161,7 @@ def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> i
     for i in range(len(z)):
         u[i] += shift[i]
         out[i] = 0.0
-    total = value[0] = _evaluate(header, u, gradient, work[2], work[3])
+    total = value[0] = _evaluate(header, u, gradient, work[2])
     for i in range(len(z)):
         total += gradient[i]
         for j in range(len(z)):

@@ -9,7 +9,10 @@ import numpy as np
 from scipy import special
 
 from posterity.core.arrays import Array
-from posterity.core.spec import Spec
+from posterity.core.errors import InputError
+from posterity.core.spec import Spec, number
+
+_LARGEST = 1e100  # leaves room to square the data divided by it
 
 
 class Support(IntEnum):
@@ -54,6 +57,34 @@ class Terms(NamedTuple):
     inverse: float = 0.0
     log_complement: float = 0.0
 
+    def log_density(self, x: Array) -> Array:
+        """The fields may be vectors along the last axis, each all zero or nowhere zero."""
+        d = x - self.centre
+        value = self.constant - (self.square * d) * d - self.absolute * np.abs(d)
+        if np.any(self.student):
+            z = np.abs(d) / np.sqrt(self.spread)  # its square may overflow
+            large = np.maximum(z, 1)
+            value -= self.student * (2 * np.log(large) + np.log1p((np.minimum(z, 1) / large) ** 2))
+        if np.any(self.log) or np.any(self.log_square):
+            value += self.log * np.log(x) - self.log_square * (np.log(x) - self.centre) ** 2
+        if np.any(self.inverse):
+            value -= self.inverse / x
+        if np.any(self.log_complement):
+            value += self.log_complement * np.log1p(-x)
+        return np.asarray(value)
+
+    def slope(self, x: Array) -> Array:
+        d = x - self.centre
+        slope = -2 * self.square * d - self.absolute * np.sign(d)
+        slope -= 2 * self.student * d / (self.spread + d * d)
+        if np.any(self.log) or np.any(self.log_square):
+            slope += (self.log - 2 * self.log_square * (np.log(x) - self.centre)) / x
+        if np.any(self.inverse):
+            slope += self.inverse / x / x
+        if np.any(self.log_complement):
+            slope -= self.log_complement / (1 - x)
+        return np.asarray(slope)
+
 
 class Prior(Spec):
     """A belief about one or more parameters."""
@@ -90,24 +121,7 @@ class ScalarPrior(Prior, ABC):
 
     def log_density(self, x: Array) -> Array:
         """log p(x), for x inside the support."""
-        t = self.terms
-        d = x - t.centre
-        value = np.full(np.shape(x), t.constant)
-        if t.square:
-            value -= t.square * d**2
-        if t.absolute:
-            value -= t.absolute * np.abs(d)
-        if t.student:
-            z = np.abs(d) / math.sqrt(t.spread)  # its square may overflow
-            large = np.maximum(z, 1)
-            value -= t.student * (2 * np.log(large) + np.log1p((np.minimum(z, 1) / large) ** 2))
-        if t.log or t.log_square:
-            value += t.log * np.log(x) - t.log_square * (np.log(x) - t.centre) ** 2
-        if t.inverse:
-            value -= t.inverse / x
-        if t.log_complement:
-            value += t.log_complement * np.log1p(-x)
-        return value
+        return self.terms.log_density(x)
 
     @property
     def power_at_zero(self) -> float:
@@ -122,3 +136,23 @@ class ScalarPrior(Prior, ABC):
         if t.square or t.absolute or t.log_square or self.support is Support.UNIT:
             return math.inf
         return 2 * t.student - t.log
+
+
+def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
+    """Check a setting that is a number above 0 if known, and a prior on such numbers if not."""
+    if value is None:
+        return value
+    if isinstance(value, ScalarPrior):
+        if value.proper and value.support is Support.REAL:
+            raise InputError(
+                f"{name} is positive, but {value} allows negative values. Use a prior such as "
+                "HalfNormal, Exponential or LogNormal."
+            )
+        return value
+    known = number(f"{name}, unless it is a prior,", value, positive=True)
+    if not 1 / _LARGEST <= known <= _LARGEST:
+        raise InputError(
+            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g}, not {known:g}. "
+            "Change the data's units, or use a milder value."
+        )
+    return known

@@ -81,6 +81,46 @@ class Space:
             return None
         return Kinks(index, np.take(terms.centre, index), np.take(terms.absolute, index))
 
+    def _where(self, support: Support) -> Array:
+        return np.flatnonzero(self._supports == support)
+
+    @cached_property
+    def _groups(self) -> list[tuple[Terms, Array]]:
+        """Coordinates whose priors use the same terms, with those terms as vectors."""
+        table = self.coordinates[:, 1:]
+        forms, form = np.unique(table[:, 2:] != 0, axis=0, return_inverse=True)
+        places = [np.flatnonzero(form == each) for each in range(len(forms))]
+        return [(Terms(*table[at].T), at) for at in places]
+
+    def constrain(self, points: Array) -> Array:
+        """θ for each row of `points`."""
+        thetas = np.array(points, dtype=float)
+        for support in (Support.POSITIVE, Support.UNIT):
+            thetas[:, self._where(support)] = support.constrain(points[:, self._where(support)])
+        return thetas
+
+    def log_prior(self, points: Array, thetas: Array, jacobian: bool) -> Array:
+        residuals = self.gaussian[:, -2] - thetas @ self.gaussian[:, :-2].T
+        value = self.gaussian[:, -1].sum() - (residuals**2).sum(axis=1) / 2
+        for terms, at in self._groups:
+            value += terms.log_density(thetas[:, at]).sum(axis=1)
+        for support in (Support.POSITIVE, Support.UNIT) if jacobian else ():
+            value += support.log_jacobian(points[:, self._where(support)]).sum(axis=1)
+        return np.asarray(value)
+
+    def gradients(self, thetas: Array, pulls: Array, jacobian: bool) -> Array:
+        """Of the log posterior by u, given `pulls`, those of the log-likelihood by θ."""
+        rows = self.gaussian[:, :-2]
+        gradients = pulls + (self.gaussian[:, -2] - thetas @ rows.T) @ rows
+        for terms, at in self._groups:
+            gradients[:, at] += terms.slope(thetas[:, at])
+        at = self._where(Support.POSITIVE)
+        gradients[:, at] = gradients[:, at] * thetas[:, at] + jacobian
+        at = self._where(Support.UNIT)
+        unit = thetas[:, at]
+        gradients[:, at] = gradients[:, at] * unit * (1 - unit) + jacobian * (1 - 2 * unit)
+        return np.asarray(gradients)
+
     def split(self, thetas: Array) -> Parameters:
         return {
             block.name: thetas[:, place].reshape(len(thetas), *block.shape)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core import native
 from posterity.core.arrays import Array, Parameters
 from posterity.core.density import Compiled, Density, Frame, differences
 from posterity.core.progress import tracked
@@ -15,29 +14,44 @@ from posterity.core.space import Space
 from posterity.core.threads import blocks, parallel_map
 
 _CELLS_PER_TASK = 4_000_000
-_POINTS_PER_PRODUCT = 128  # fewer would starve a matrix product
+_CELLS_WORTH_A_THREAD = 300_000
+_POINTS_PER_PRODUCT = 250  # fewer would starve a matrix product
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`function(theta, gradient, x, y, settings)` returns log p(data | θ) and adds its gradient.
+
+    It is a plain module-level function that numba can compile.
+    """
+
+    function: Callable[[Array, Array, Array, Array, Array], float]
+    x: Array
+    y: Array = field(default_factory=lambda: np.empty(0))
+    settings: Array = field(default_factory=lambda: np.empty(0))
+
+    def alone(self) -> "Likelihood":
+        return Likelihood(self.x.size, lambda: self)
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """`kernel(theta, gradient, x, y, settings)` returns log p(data | θ) and adds its gradient.
+    """log p(data | θ), as a kernel, in NumPy, or both. What NumPy can do loads no compiler."""
 
-    The kernel is a plain module-level function that numba can compile.
-    """
-
-    kernel: Callable[[Array, Array, Array, Array, Array], float]
-    x: Array
-    y: Array = field(default_factory=lambda: np.empty(0))
-    settings: Array = field(default_factory=lambda: np.empty(0))
+    cost: int
+    """Roughly the number of array cells that one evaluation reads."""
+    kernel: Callable[[], Kernel] | None
+    value_and_gradient: Callable[[Array], tuple[float, Array]] | None = None
+    """It may raise `LinAlgError`."""
     values: Callable[[Array], Array] | None = None
-    """A faster way to the value alone, for each row of a (S, size) array."""
+    """The value alone, for each row of a (S, size) array."""
     hessian: Callable[[Array, Array], Array] | None = None
     """JᵀHJ, given θ and the directions J."""
 
 
 @dataclass(frozen=True, eq=False)
 class TunedDensity(Density):
-    """The priors of a `Space` joined to a compiled `Likelihood`."""
+    """The priors of a `Space` joined to a `Likelihood`."""
 
     space: Space
     likelihood: Likelihood
@@ -50,59 +64,81 @@ class TunedDensity(Density):
     jacobian: bool = True
 
     def __post_init__(self) -> None:
-        newton = self.likelihood.hessian is not None
         vars(self).update(
             size=self.space.size,
             proper=self.normalised,
             kinks=self.space.kinks,
-            prefers_newton=newton,
+            prefers_newton=self.likelihood.hessian is not None,
+            worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )
 
-    def _arrays(self, frame: Frame) -> list[Array]:
-        space, likelihood = self.space, self.likelihood
-        arrays = [space.coordinates, space.gaussian, frame.shift, frame.axes]
-        arrays += [likelihood.x, likelihood.y, likelihood.settings]
-        return [np.ascontiguousarray(array, dtype=float) for array in arrays]
+    @cached_property
+    def _kernel(self) -> tuple[int, list[Array]]:
+        from posterity.core import native
+
+        assert self.likelihood.kernel is not None
+        kernel = self.likelihood.kernel()
+        arrays = [
+            np.ascontiguousarray(a, dtype=float) for a in (kernel.x, kernel.y, kernel.settings)
+        ]
+        return native.compile_kernel(kernel.function).address, arrays
+
+    def _header(self, frame: Frame) -> tuple[Array, list[Array]]:
+        from posterity.core import native
+
+        address, data = self._kernel
+        own = self.space.coordinates, self.space.gaussian, frame.shift, frame.axes
+        arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
+        return native.header(arrays, address, self.jacobian), arrays
 
     @cached_property
-    def _unframed(self) -> list[Array]:
-        return self._arrays(Frame(np.empty(0), np.empty((0, 0))))
+    def _natively(self) -> Callable[[Array], tuple[Array, Array]]:
+        from posterity.core import native
 
-    @cached_property
-    def _whole(self) -> Array:
-        address = native.compile_kernel(self.likelihood.kernel).address
-        return native.header(self._unframed, address, self.jacobian)
+        header_and_arrays = self._header(Frame(np.empty(0), np.empty((0, 0))))
 
-    @cached_property
-    def _prior_only(self) -> Array:
-        return native.header(self._unframed, 0, self.jacobian)
+        def evaluate(points: Array) -> tuple[Array, Array]:
+            results = np.empty(len(points)), np.empty(points.shape)
+            native.evaluate_many(header_and_arrays[0], np.array(points, float, order="C"), *results)
+            return results
 
-    def _run(self, header: Array, points: Array, pull: Array) -> tuple[Array, Array, Array]:
-        points = np.array(points, dtype=float, order="C")
-        results = np.empty(len(points)), np.empty(points.shape), np.empty(points.shape)
-        native.evaluate_many(header, points, *results, pull)
-        return results
+        return evaluate
 
-    def _in_tasks[R](self, work: Callable[[Array], R], points: Array, least: int = 16) -> list[R]:
-        each = max(_CELLS_PER_TASK // max(self.likelihood.x.size, 1), least)
-        tasks = blocks(len(points), each)
+    def _pull(self, theta: Array) -> tuple[float, Array]:
+        assert self.likelihood.value_and_gradient is not None
+        try:
+            return self.likelihood.value_and_gradient(theta)
+        except np.linalg.LinAlgError:
+            return -np.inf, np.full(self.size, np.nan)
+
+    def _in_numpy(self, points: Array) -> tuple[Array, Array]:
+        thetas = self.space.constrain(points)
+        values, pulls = map(np.array, zip(*map(self._pull, thetas), strict=True))
+        values += self.space.log_prior(points, thetas, self.jacobian)
+        return values, self.space.gradients(thetas, pulls, self.jacobian)
+
+    def _in_tasks[R](self, work: Callable[[Array], R], points: Array, least: int = 1) -> list[R]:
+        tasks = blocks(len(points), max(_CELLS_PER_TASK // max(self.likelihood.cost, 1), least))
         results = parallel_map(lambda rows: work(points[rows]), tasks)
         return list(tracked("Evaluating the density", results, len(tasks)))
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        values, gradients, _ = self._run(self._whole, point[None], np.empty(self.size))
+        evaluate = self._in_numpy if self.likelihood.value_and_gradient else self._natively
+        values, gradients = evaluate(point[None])
         return float(values[0]), gradients[0]
 
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        header = self._whole
-        parts = self._in_tasks(lambda some: self._run(header, some, np.empty(self.size)), points)
-        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+        evaluate = self._natively if self.likelihood.kernel else self._in_numpy
+        values, gradients = zip(*self._in_tasks(evaluate, points), strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
 
     def values(self, points: Array) -> Array:
         if self.likelihood.values is None:
             return super().values(points)
-        values, _, thetas = self._run(self._prior_only, points, np.zeros(self.size))
-        values += np.concatenate(self._in_tasks(self.likelihood.values, thetas, _POINTS_PER_PRODUCT))
+        thetas = self.space.constrain(points)
+        least = _POINTS_PER_PRODUCT if self.likelihood.kernel else 1
+        values = np.concatenate(self._in_tasks(self.likelihood.values, thetas, least))
+        values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
     def hessian(self, frame: Frame) -> Array:
@@ -110,16 +146,17 @@ class TunedDensity(Density):
             return super().hessian(frame)
         # The likelihood's curvature is analytic. Differences cover only the priors and
         # transforms, with the likelihood's gradient held still, and never touch the rows.
-        pull = np.empty(self.size)
-        theta = self._run(self._whole, frame.shift[None], pull)[2][0]
-        points = frame.stencil
-        _, gradients, thetas = self._run(self._prior_only, points, pull)
-        rest = differences(self.without_kinks(points, gradients) @ frame.axes)
-        hessian = rest + self.likelihood.hessian(theta, differences(thetas).T)
+        theta, points = self.space.constrain(frame.shift[None])[0], frame.stencil
+        thetas = self.space.constrain(points)
+        # Where nothing is transformed, that gradient drops out of the differences.
+        pull = np.zeros(self.size) if np.array_equal(points, thetas) else self._pull(theta)[1]
+        gradients = self.without_kinks(points, self.space.gradients(thetas, pull, self.jacobian))
+        hessian = differences(gradients @ frame.axes)
+        hessian += self.likelihood.hessian(theta, differences(thetas).T)
         return np.asarray((hessian + hessian.T) / 2)
 
     def constrain(self, points: Array) -> Parameters:
-        free = self.space.split(self._run(self._prior_only, points, np.zeros(self.size))[2])
+        free = self.space.split(self.space.constrain(points))
         return {**free, **self.derive(free)}
 
     def starts(self, rng: np.random.Generator) -> list[Frame]:
@@ -133,8 +170,9 @@ class TunedDensity(Density):
 
         return PyMCDensity(self.definition()).sample_prior(count, rng)
 
-    def compiled(self, frame: Frame) -> Compiled:
-        arrays = self._arrays(frame)
-        address = native.compile_kernel(self.likelihood.kernel).address
-        header = native.header(arrays, address, self.jacobian)
-        return Compiled(*native.sampler_callbacks(), header, arrays)
+    def compiled(self, frame: Frame) -> Compiled | None:
+        if self.likelihood.kernel is None:
+            return None
+        from posterity.core import native
+
+        return Compiled(*native.sampler_callbacks(), *self._header(frame))

@@ -18,6 +18,7 @@ _METHODS = {
     "advi": "a fitted Gaussian",
     "quadrature": "integration on a grid",
     "solve": "the model's own solver",
+    "ml": "maximum likelihood, which ignores the priors",
     "map": "the most probable point",
 }
 

@@ -87,7 +87,8 @@ def _of_rows(
     if log_likelihood is None:
         log_likelihood = (
             posterior.kind != "point"
-            and posterior.size <= LARGEST_DEFAULT_LOG_LIKELIHOOD / data.count
+            and posterior.size
+            <= LARGEST_DEFAULT_LOG_LIKELIHOOD / problem.model.log_likelihood_cost(data)
         )
     model, coords = problem.model, {"row": np.arange(len(data.x))}
     dims: tuple[str, ...]

@@ -16,19 +16,14 @@ from posterity.core.spec import one_of
 from posterity.core.threads import blocks, parallel_map, single_threaded_blas
 from posterity.fitting.result import Result
 from posterity.fitting.setup import MOST_DRAWN_VALUES
-from posterity.inference import MAP
+from posterity.inference import MAP, MaximumLikelihood
 from posterity.tables import TableSource, read_table
 
-_CELLS_PER_BLOCK = 2**18
 _NODES = 64  # about as many as a closed form mixes over
 
 
-def rows_per_block(posterior: Posterior) -> int:
-    return max(_CELLS_PER_BLOCK // (_NODES if posterior.closed_form else posterior.size), 16)
-
-
 def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataFrame:
-    _, fitted = result.ready_made("Prediction")
+    problem, fitted = result.ready_made("Prediction")
     frame = read_table(new)
     x = fitted.design.matrix(frame)
     complete = np.flatnonzero(~np.isnan(x[:, 0]))
@@ -40,7 +35,8 @@ def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataF
         unknown = forecast.intervals if blank else ()
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
-    tasks = blocks(len(complete), rows_per_block(result.posterior)) or [slice(0)]
+    components = _NODES if result.posterior.closed_form else result.posterior.size
+    tasks = blocks(len(complete), problem.model.rows_per_block(components)) or [slice(0)]
     with single_threaded_blas():
         forecaster = _forecaster(result, using)
         parts = list(tracked("Predicting", parallel_map(columns, tasks), len(tasks)))
@@ -62,15 +58,12 @@ def _forecaster(result: Result, using: str) -> Callable[[Array], Forecast]:
 
 def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
     posterior = result.posterior
-    if using == "maximum_likelihood":
-        if (estimate := problem.model.maximum_likelihood(problem.data)) is None:
-            raise InputError("This model offers no maximum likelihood. Plug in the mode.")
-        return estimate
-    if using == "mode":
-        mode = run_engine(problem, MAP(), 1, np.random.default_rng(result.seed))
-        if not mode.ok:
-            raise InputError("This posterior has no mode to plug in. Plug in the mean.")
-        return mode.draws
+    if using != "mean":
+        engine = MAP() if using == "mode" else MaximumLikelihood()
+        point = run_engine(problem, engine, 1, np.random.default_rng(result.seed))
+        if not point.ok:
+            raise InputError(f"The search found no {using} to plug in. Plug in the mean.")
+        return point.draws
     means = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.draws.items()}
     if posterior.closed_form is not None:
         exact = iter(posterior.closed_form.moments()[0])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity import models, priors  # noqa: F401  (decoding finds classes that are imported)
+from posterity import kernels, models, priors  # noqa: F401  (decoding finds classes that are imported)
 from posterity.core.arrays import Array, Parameters
 from posterity.core.data import Data
 from posterity.core.posterior import Posterior

@@ -23,7 +23,8 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
     slopes = np.linalg.norm(
         np.array([gradient - true_gradient, true_gradient]) @ frame.axes, axis=2
     )
-    errors = np.abs(value - true_value) / (1 + np.abs(true_value)), slopes[0] / (1 + slopes[1])
+    gaps = np.abs(np.array([value, tuned.values(points)]) - true_value).max(axis=0)
+    errors = gaps / (1 + np.abs(true_value)), slopes[0] / (1 + slopes[1])
     advice = (
         "The fast density differs from the PyMC model. This is a fault in posterity: report it."
     )

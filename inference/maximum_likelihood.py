@@ -1,0 +1,27 @@
+"""The point that the data alone favour."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.problem import Engine, ModelProblem, Problem
+from posterity.inference.map import MAP
+
+
+@dataclass(frozen=True)
+class MaximumLikelihood(Engine):
+    """Ignores the priors. For a Gaussian process, the likelihood is the evidence."""
+
+    name = "ml"
+    approximate = True
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if isinstance(problem, ModelProblem):
+            if (estimate := problem.model.maximum_likelihood(problem.data)) is not None:
+                return Posterior(self.name, estimate, "point")
+            if (flat := problem.model.without_priors(problem.data.layout)) is not None:
+                unguided = ModelProblem(flat.resolve(problem.data), problem.data)
+                return replace(MAP().run(unguided, draws, rng), method=self.name)
+        raise InputError("This model offers no maximum likelihood. Use method 'map'.")

@@ -1,0 +1,58 @@
+"""The logistic likelihood and its gradient in one pass, for numba to compile."""
+
+import math
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.vectorised import TILE, exp_negative
+
+
+def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
+    """`x` holds tiles of the rows times their ±1 labels."""
+    size, count = len(theta), int(settings[0])
+    margins = np.empty(TILE)
+    total = (len(x) // size * TILE - count) * math.log(2)  # each padding row will add log ½
+    for first in range(0, len(x), size):
+        for n in range(TILE):
+            margins[n] = 0.0
+        for j in range(size):
+            weight = theta[j]
+            for n in range(TILE):
+                margins[n] += weight * x[first + j, n]
+        product = 1.0
+        for n in range(TILE):
+            margin = margins[n]
+            small = exp_negative(-abs(margin))
+            total += min(margin, 0.0)
+            product *= 1 + small
+            margins[n] = (small if margin > 0 else 1.0) / (1 + small)
+        total -= math.log(product)
+        for j in range(size):
+            slope = 0.0
+            for n in range(TILE):
+                slope += margins[n] * x[first + j, n]
+            gradient[j] += slope
+    return total
+
+
+def noisy(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
+    """`settings` holds the label noise, unless it is the last parameter."""
+    size = x.shape[1]
+    noise = theta[size] if len(theta) > size else settings[0]
+    total = by_noise = 0.0
+    for n in range(len(x)):
+        sign, margin = 2 * y[n] - 1, 0.0
+        for j in range(size):
+            margin += x[n, j] * theta[j]
+        small = math.exp(-abs(margin))
+        agrees = (1.0 if sign * margin > 0 else small) / (1 + small)
+        probability = (1 - noise) * agrees + noise / 2
+        total += math.log(probability)
+        by_noise += (0.5 - agrees) / probability
+        slope = sign * (1 - noise) * small / (1 + small) ** 2 / probability
+        for j in range(size):
+            gradient[j] += slope * x[n, j]
+    if len(theta) > size:
+        gradient[size] += by_noise
+    return total
