@@ -14,8 +14,8 @@ from posterity.core.posterior import Evidence
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS = 400
-_EVEN_TAIL = 0.1  # mean log excess of the largest weights
-_EVEN_PEAK = 5.0  # the largest weight over the mean weight
+_EVEN_TAIL = 0.3  # mean log excess of the largest weights, which is k for a Pareto tail
+_EVEN_PEAK = 0.25  # the largest weight over the mean, per √S. A tail with k = ½ gives about ½
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class WeightedPoints:
         # higher points as heavy. For nearly even weights Hill's estimate, which sees size, is used.
         tail = np.sort(ratios)[-int(3 * math.sqrt(len(self))) :]
         hill = float(np.mean(tail - tail[0]))
-        if hill < _EVEN_TAIL and raw.max() * len(self) < _EVEN_PEAK:
+        if hill < _EVEN_TAIL and raw.max() * math.sqrt(len(self)) < _EVEN_PEAK:
             return raw, hill
         try:
             log_weights, k = array_stats.psislw(

@@ -74,7 +74,9 @@ def points(problem):
 def fit(model, table):
     # These tests hold for any draws, however few.
     with warnings.catch_warnings(action="ignore", category=po.FitWarning):
-        return po.fit(model, table, seed=1, draws=DRAWS)
+        direct = model.default_method != "auto" or pose(model, table)[0].closed_form is not None
+        method = "auto" if direct else po.inference.Importance("gaussian", ess=1, budget=1)
+        return po.fit(model, table, method, seed=1, draws=DRAWS)
 
 
 @pytest.mark.parametrize("compile_pymc", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -109,6 +111,8 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
     observed = pm.compute_log_likelihood(
         fit.idata, model=fit.pymc_model, extend_inferencedata=False, **OPTIONS
     )
+    if "row" not in observed.dims:
+        pytest.skip("PyMC sees these rows as one observation")
     assert (list(observed) != ["y"]) == problem.model.observes_inputs
     # A row's share is that of its response, and of whichever inputs the model observes.
     size = observed.sizes["chain"] * observed.sizes["draw"]
