@@ -2,6 +2,7 @@
 
 from posterity.inference.advi import ADVI
 from posterity.inference.auto import Auto
+from posterity.inference.em import EM
 from posterity.inference.exact import Exact
 from posterity.inference.importance import Importance
 from posterity.inference.laplace import Laplace
@@ -13,6 +14,7 @@ from posterity.inference.solve import Solve
 
 __all__ = [
     "ADVI",
+    "EM",
     "MAP",
     "NUTS",
     "Auto",

@@ -7,6 +7,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, ModelProblem, Problem
+from posterity.inference.em import EM
 from posterity.inference.map import MAP
 
 
@@ -21,6 +22,8 @@ class MaximumLikelihood(Engine):
         if isinstance(problem, ModelProblem):
             if (estimate := problem.model.maximum_likelihood(problem.data)) is not None:
                 return Posterior(self.name, estimate, "point")
+            if problem.em_steps(priors=False) is not None:
+                return replace(EM(priors=False).run(problem, draws, rng), method=self.name)
             if (flat := problem.model.without_priors(problem.data.layout)) is not None:
                 unguided = ModelProblem(flat.resolve(problem.data), problem.data)
                 return replace(MAP().run(unguided, draws, rng), method=self.name)

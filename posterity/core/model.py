@@ -11,9 +11,10 @@ from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.density import Density
+from posterity.core.em import EMSteps
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
-from posterity.core.posterior import ClosedForm, Posterior
+from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.predictive import Forecast, Predictive
 from posterity.core.spec import Spec
 from posterity.core.threads import blocks
@@ -77,6 +78,18 @@ class Model(Spec, ABC):
 
     def closed_form(self, data: Data) -> ClosedForm | None:
         return None
+
+    def exact_draws(self, data: Data) -> ExactDraws | None:
+        """Independent draws and the evidence, where those are exact but the moments are not."""
+        return None
+
+    def em_steps(self, data: Data, priors: bool) -> EMSteps | None:
+        """Towards the mode, or without `priors` towards the maximum likelihood."""
+        return None
+
+    def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
+        """A finished fit in the order that its reader expects."""
+        return posterior
 
     def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
         """From rows of a design matrix to the prediction averaged over the posterior."""

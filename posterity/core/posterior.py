@@ -1,7 +1,7 @@
 """The one result type that every engine returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -53,6 +53,14 @@ class ClosedForm(ABC):
     @property
     def checks(self) -> tuple[Check, ...]:
         return ()
+
+
+@dataclass(frozen=True, eq=False)
+class ExactDraws:
+    draw: Callable[[int, np.random.Generator], Parameters]
+    log_evidence: float
+    source: str
+    """How they are known, as `verify` names its reference."""
 
 
 @dataclass(frozen=True, eq=False)

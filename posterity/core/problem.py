@@ -11,8 +11,9 @@ from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.density import Density
+from posterity.core.em import EMSteps
 from posterity.core.model import Model
-from posterity.core.posterior import ClosedForm, Posterior
+from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable, reported_draws
 
@@ -34,6 +35,13 @@ class Problem(ABC):
 
     @property
     def closed_form(self) -> ClosedForm | None:
+        return None
+
+    @property
+    def exact_draws(self) -> ExactDraws | None:
+        return None
+
+    def em_steps(self, priors: bool) -> EMSteps | None:
         return None
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
@@ -66,6 +74,13 @@ class ModelProblem(Problem):
     @cached_property
     def closed_form(self) -> ClosedForm | None:
         return self.model.closed_form(self.data)
+
+    @cached_property
+    def exact_draws(self) -> ExactDraws | None:
+        return self.model.exact_draws(self.data)
+
+    def em_steps(self, priors: bool) -> EMSteps | None:
+        return self.model.em_steps(self.data, priors)
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         return self.model.checks(self.data, posterior)

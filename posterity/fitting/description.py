@@ -19,6 +19,7 @@ _METHODS = {
     "quadrature": "integration on a grid",
     "solve": "the model's own solver",
     "ml": "maximum likelihood, which ignores the priors",
+    "em": "expectation maximisation",
     "map": "the most probable point",
 }
 

@@ -69,6 +69,11 @@ class Fit:
         return self._result.posterior.evidence
 
     @property
+    def records(self) -> dict[str, Array]:
+        """What the method kept beside its answer, such as an optimiser's `objective` by step."""
+        return dict(self._result.posterior.records)
+
+    @property
     def seed(self) -> int:
         """Pass it to `po.fit` to get the same draws again."""
         return self._result.seed
