@@ -1,6 +1,6 @@
 """How a model adds methods of its own to its fits, such as `fit.transform`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from posterity.core.arrays import Array
 from posterity.core.data import Data
+from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 
 
@@ -31,6 +32,18 @@ class Fitted:
         complete = np.flatnonzero(design.notna().all(axis="columns"))
         found = pd.DataFrame(compute(design.to_numpy()[complete]), complete)
         return found.reindex(range(len(design))).set_axis(design.index)
+
+    def cells(self, new: Any) -> pd.DataFrame:
+        """For a model of plain columns: `design`, but NaN only in the cells that are missing."""
+        if not isinstance(new, pd.DataFrame | Mapping):
+            raise InputError("This needs a pandas DataFrame or a dict. Pass po.read_table(table).")
+        index = self.design(new).index  # bad cells are refused here, under their own row's name
+        frame = pd.DataFrame(new).rename(columns=str)[list(self.data.layout.columns)]
+        filled = frame.ffill().bfill()
+        design = self.design(filled.assign(**dict.fromkeys(frame.columns[frame.isna().all()], 0.0)))
+        if design.isna().any(axis=None):
+            raise InputError("Some missing cells are written as text. Replace them with NaN.")
+        return design.mask(frame.isna().to_numpy()).set_axis(index)
 
 
 def offered[F: Callable[..., Any]](method: F) -> F:
