@@ -55,7 +55,7 @@ class Coordinates:
         """L (S, D, K) from its parts."""
         lower = np.zeros((len(diagonal), len(self.mean), self.components))
         lower[:, range(self.components), range(self.components)] = diagonal
-        lower[:, *self.below] = below
+        lower[:, self.below[0], self.below[1]] = below
         return lower
 
     def loadings(self, lower: Array) -> Array:
