@@ -30,8 +30,8 @@ def bridge_evidence(
     proposal = Component(Frame(frame.place(early.mean(axis=0)), frame.axes @ root))
     late = points[:, half:].reshape(-1, density.size)
     fresh = proposal.draw(len(late), rng)
-    from_chains = values[:, half:].ravel() - proposal.log_density(late)
-    from_proposal = density.values(fresh) - proposal.log_density(fresh)
+    from_chains = values[:, half:].ravel() + density.log_copies - proposal.log_density(late)
+    from_proposal = density.folded_values(fresh) - proposal.log_density(fresh)
 
     estimate = float(np.median(from_chains))
     for _ in range(_ITERATIONS):

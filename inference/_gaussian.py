@@ -1,7 +1,5 @@
 """Draw from a Gaussian approximation, and check it against the density it stands for."""
 
-import math
-
 import numpy as np
 from scipy import linalg
 
@@ -39,7 +37,7 @@ class CheckedGaussian:
         self._problem, self._frame = problem, frame
         density, gaussian = problem.density, Component(frame)
         own = gaussian.draw(_CHECK_DRAWS, rng)
-        values = density.values(own)
+        values = density.folded_values(own)
         self._own = WeightedPoints(own, values - gaussian.log_density(own))
         # The Gaussian's own draws cannot show mass that it misses, so the reweighted moments
         # also use heavy-tailed draws around it and around every mode.
@@ -50,14 +48,18 @@ class CheckedGaussian:
         further = Proposal(wide, shares).draw(_CHECK_DRAWS, rng)
         points = np.vstack([own, further])
         both = Proposal([gaussian, *wide], np.append(1.0, shares) / 2)
-        values = np.concatenate([values, density.values(further)])
+        values = np.concatenate([values, density.folded_values(further)])
         self._pooled = WeightedPoints(points, values - both.log_density(points))
 
     @property
     def elbo(self) -> Evidence:
         ratios = self._own.log_ratios
-        error = ratios.std() / math.sqrt(len(ratios))
-        return Evidence(float(ratios.mean()), float(error), "lower bound")
+        share = 1.0
+        if symmetry := self._problem.density.symmetry:  # the bound of the Gaussian cut to one copy
+            inside = symmetry.is_folded(self._own.points)
+            ratios, share = ratios[inside], inside.mean()
+        error = np.sqrt((ratios.var() + 1 - share) / len(ratios))
+        return Evidence(float(ratios.mean() + np.log(share)), float(error), "lower bound")
 
     def posterior(
         self,
@@ -68,9 +70,8 @@ class CheckedGaussian:
         rng: np.random.Generator,
     ) -> Posterior:
         problem, frame = self._problem, self._frame
-        values = problem.density.constrain(
-            frame.place(matched_normals(draws, len(frame.shift), rng))
-        )
+        points = frame.place(matched_normals(draws, len(frame.shift), rng))
+        values = problem.density.constrain(problem.density.fold(points))
         reported = problem.reported(values)
         return Posterior(
             method,

@@ -1,7 +1,7 @@
 """Find a density's modes, and the Gaussian that fits at each."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.density import Density, Frame, Kinks
 from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
 from posterity.core.progress import tracked
 from posterity.core.threads import parallel_map
 
@@ -19,6 +20,8 @@ CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squar
 _LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rounding noise
 _REFRAMINGS = 3
 _FAR_LOWER = 50.0  # in log density
+_BARRIER = 10.0  # in log density
+_RIVAL_SHARE = 0.02
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = math.log(1e-6)
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
@@ -62,7 +65,8 @@ def find_modes(
     searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
     ends = list(tracked("Searching for the mode", searches, len(starts)))
     found: list[Mode] = []
-    for (value, point), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
+    for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
+        point = density.fold(end[None])[0]
         lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
         if value == -math.inf or (lower and not density.prefers_newton) or _is_known(point, found):
             continue
@@ -79,6 +83,26 @@ def find_modes(
         return [highest]
     modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+
+
+def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
+    """Where draws are relabelled, an average over modes that no relabelling joins means nothing."""
+    if density.symmetry is None:
+        return posterior
+    share = 0.0
+    if len(modes) > 1:
+        steps = np.linspace(0, 1, 9)[:, None]
+        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+        for mode, mass in zip(modes[1:], masses[1:] / masses.sum(), strict=True):
+            path = density.values(steps * mode.frame.shift + (1 - steps) * modes[0].frame.shift)
+            if path.min() < min(mode.value, modes[0].value) - _BARRIER:
+                share += mass
+    advice = (
+        "The data support truly different solutions, and the summary averages them. Try another "
+        "number of components, or look at the best solution alone with method 'em'."
+    )
+    check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
+    return replace(posterior, checks=(*posterior.checks, check))
 
 
 def _guess(mode: Mode, start: Frame, keep_point: bool) -> Mode:

@@ -8,7 +8,7 @@ import numpy as np
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
 from posterity.core.spec import whole_number
-from posterity.inference._modes import find_modes
+from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference.exact import Exact
 from posterity.inference.importance import Importance
 from posterity.inference.nuts import NUTS
@@ -30,10 +30,15 @@ class Auto(Engine):
         whole_number("budget", self.budget, most=100)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if problem.closed_form is not None:
+        if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
-        draws = max(draws, 2 * self.ess)
         modes = find_modes(problem.density, rng)
+        posterior = self._sample(problem, modes, max(draws, 2 * self.ess), rng)
+        return with_rivals(posterior, problem.density, modes)
+
+    def _sample(
+        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+    ) -> Posterior:
         if modes[0].definite:
             posterior = Importance(ess=self.ess, budget=self.budget).from_modes(
                 problem, modes, draws, rng

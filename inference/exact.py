@@ -18,17 +18,18 @@ class Exact(Engine):
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         closed_form = problem.closed_form
-        if closed_form is None:
+        source = closed_form or problem.exact_draws
+        if source is None:
             raise InputError(
                 "This model has no closed form under these priors. Use method 'auto' or 'nuts'."
             )
-        log_evidence = closed_form.log_evidence
+        log_evidence = source.log_evidence
         ess = np.full(len(reported_rows(problem.variables)), float(draws))
         return Posterior(
             self.name,
-            closed_form.draw(draws, rng),
+            source.draw(draws, rng),
             "independent",
-            closed_form.checks,
+            closed_form.checks if closed_form else (),
             None if log_evidence is None else Evidence(log_evidence, 0.0, "exact"),
             diagnostics={"ess_bulk": ess},
             closed_form=closed_form,

@@ -15,7 +15,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
 from posterity.core.spec import one_of, whole_number
-from posterity.inference._modes import Mode, find_modes
+from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference._proposal import Proposal
 from posterity.inference._weights import (
     LARGEST_PARETO_K,
@@ -57,7 +57,8 @@ class Importance(Engine):
         if self.proposal == "prior":
             sampler = _from_prior(problem.density, rng)
             return self._finish(problem, sampler, sampler(_PILOT), (), draws, rng)
-        return self.from_modes(problem, find_modes(problem.density, rng), draws, rng)
+        modes = find_modes(problem.density, rng)
+        return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
@@ -109,7 +110,7 @@ class Importance(Engine):
 def _from(proposal: Proposal, density: Density, rng: np.random.Generator) -> _Sampler:
     def sample(count: int) -> WeightedPoints:
         points = proposal.draw(count, rng)
-        return WeightedPoints(points, density.values(points) - proposal.log_density(points))
+        return WeightedPoints(points, density.folded_values(points) - proposal.log_density(points))
 
     return sample
 
@@ -121,7 +122,7 @@ def _from_prior(density: Density, rng: np.random.Generator) -> _Sampler:
     def sample(count: int) -> WeightedPoints:
         points, log_prior = density.sample_prior(count, rng)
         ratios = density.values(points) - log_prior
-        return WeightedPoints(points, np.where(ratios < np.inf, ratios, -np.inf))
+        return WeightedPoints(density.fold(points), np.where(ratios < np.inf, ratios, -np.inf))
 
     return sample
 

@@ -23,6 +23,6 @@ class Laplace(Engine):
         mode = modes[0]
         advice = "The posterior has no peak that a Gaussian describes. Use method 'nuts'."
         check = Check.at_least("Hessian definite", mode.definite, True, advice)
-        evidence = Evidence(mode.log_mass, 0.0, "approximation")
+        evidence = Evidence(mode.log_mass + problem.density.log_copies, 0.0, "approximation")
         gaussian = CheckedGaussian(problem, mode.frame, modes, rng)
         return gaussian.posterior(self.name, check, evidence, draws, rng)

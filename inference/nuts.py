@@ -13,7 +13,7 @@ from posterity.core.problem import Engine, Problem
 from posterity.core.spec import number, whole_number
 from posterity.inference import _nutpie
 from posterity.inference._bridge import bridge_evidence
-from posterity.inference._modes import Mode, find_modes
+from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference._weights import LEAST_ESS
 
 LARGEST_R_HAT = 1.01
@@ -45,7 +45,8 @@ class NUTS(Engine):
             raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        return self.from_modes(problem, find_modes(problem.density, rng), draws, rng)
+        modes = find_modes(problem.density, rng)
+        return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
@@ -61,6 +62,7 @@ class NUTS(Engine):
             points, stats = _nutpie.sample(density, chains, each, self.tune, acceptance)
             if not 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES:
                 break
+        points = density.fold(points)
         values = density.constrain(points)
         diagnostics = _diagnose(problem.reported(values).reshape(self.chains, each, -1))
         checks = _checks(diagnostics, stats["diverging"].sum())

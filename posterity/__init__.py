@@ -13,6 +13,7 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 
 if TYPE_CHECKING:
     from posterity import inference, kernels, models, priors
+    from posterity.evaluation import compare_components
     from posterity.fitting import Fit, fit, load, read_table
     from posterity.verification import Verification, verify
 
@@ -23,6 +24,7 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Verification",
+    "compare_components",
     "fit",
     "inference",
     "kernels",
@@ -38,6 +40,7 @@ _MODULES = ("inference", "kernels", "models", "priors")
 _HOMES = {
     **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
+    **dict.fromkeys(("compare_components",), "evaluation"),
 }
 
 

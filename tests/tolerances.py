@@ -46,6 +46,6 @@ def assert_evidence(fit, expected):
 
 def assert_close(fit, mean, sd):
     """An approximation is within what `verify` calls close."""
-    found = fit.summary()
+    found = fit.summary() if hasattr(fit, "summary") else fit
     assert np.all(np.abs(found["mean"] - mean) <= CLOSE_MEAN * np.asarray(sd))
     assert np.all(np.abs(found["sd"] / sd - 1) <= CLOSE_SD)

@@ -62,6 +62,21 @@ class Compiled:
     keep_alive: object
 
 
+class Symmetry(ABC):
+    """The density has several equal copies, such as a mixture's orders of its components."""
+
+    @property
+    @abstractmethod
+    def log_copies(self) -> float: ...
+
+    @abstractmethod
+    def fold(self, points: Array) -> Array:
+        """Each point's image in one chosen copy."""
+
+    @abstractmethod
+    def is_folded(self, points: Array) -> Array: ...
+
+
 class Density(ABC):
     """log p(u, data), Jacobian included, where u is the flat vector of unconstrained values."""
 
@@ -69,6 +84,7 @@ class Density(ABC):
     proper: bool
     """Whether the prior is normalised, so that the integral of the density is the evidence."""
     kinks: Kinks | None = None
+    symmetry: Symmetry | None = None
     prefers_newton: bool = False
     """Whether a Hessian is so cheap that quasi-Newton steps would waste time."""
     worth_threads: bool = False
@@ -103,6 +119,20 @@ class Density(ABC):
         """−∞ where the density cannot be evaluated."""
         values = self.values_and_gradients(points)[0]
         return np.where(values < np.inf, values, -np.inf)
+
+    @property
+    def log_copies(self) -> float:
+        return self.symmetry.log_copies if self.symmetry else 0.0
+
+    def fold(self, points: Array) -> Array:
+        return self.symmetry.fold(points) if self.symmetry else points
+
+    def folded_values(self, points: Array) -> Array:
+        """With all the mass in one copy. Its integral is the same, even if copies overlap."""
+        values = self.values(points)
+        if self.symmetry is None:
+            return values
+        return np.where(self.symmetry.is_folded(points), values + self.log_copies, -np.inf)
 
     def without_kinks(self, points: Array, gradients: Array) -> Array:
         """The gradients of the smooth part, given the whole gradients at these points."""

@@ -29,8 +29,9 @@ class EMSteps(ABC):
     def parameters(self, state: State) -> Parameters:
         """Every variable of the model, as one draw."""
 
-    def check_start(self, state: State) -> None:
-        """Refuse a user's start that has the right shapes but is out of range."""
+    def from_user(self, state: State) -> State:
+        """A start that has the right shapes. Refuses one that is out of range."""
+        return state
 
     def checks(self, state: State) -> tuple[Check, ...]:
         return ()
@@ -88,5 +89,4 @@ def given_start(steps: EMSteps, given: Mapping[str, object], example: State) -> 
     finite = all(np.isfinite(values).all() for values in state.values())
     if not finite or shapes != {name: values.shape for name, values in state.items()}:
         raise problem
-    steps.check_start(state)
-    return state
+    return steps.from_user(state)

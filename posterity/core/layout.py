@@ -1,7 +1,11 @@
 """What a model asks of a table, and the names of what it gets back."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from posterity.core.errors import InputError
 
 INTERCEPT = "Intercept"
 
@@ -20,6 +24,19 @@ class Inputs:
     columns: tuple[str, ...] = ()
     response: Literal["number", "label"] = "number"
     features: bool = False
+
+    @staticmethod
+    def names(columns: object) -> tuple[str, ...]:
+        """A user's list of columns, checked."""
+        given = [columns] if isinstance(columns, str) else columns
+        names = tuple(given) if isinstance(given, Iterable) else ()
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(
+                f"columns must be a list of names such as ['a', 'b'], not {columns!r}."
+            )
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"columns names {repeated[0]!r} twice. Give it once.")
+        return tuple(map(str, names))
 
 
 @dataclass(frozen=True)

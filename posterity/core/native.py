@@ -77,7 +77,7 @@ def _matrix(header: Array, row: int) -> Any:
 
 
 @jit
-def _scalar_prior(x: float, row: Array) -> tuple[float, float]:
+def scalar_prior(x: float, row: Array) -> tuple[float, float]:
     """The value and slope of `Terms`, which fill `row` after the support."""
     centre, square, absolute, student, spread = row[2], row[3], row[4], row[5], row[6]
     log, log_square, inverse, log_complement = row[7], row[8], row[9], row[10]
@@ -127,7 +127,7 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
 
     jacobian = header[_SWITCHES, _JACOBIAN]
     for i in range(size):
-        log_prior, slope = _scalar_prior(theta[i], coordinates[i])
+        log_prior, slope = scalar_prior(theta[i], coordinates[i])
         value += log_prior
         gradient[i] += slope
         support = coordinates[i, 0]

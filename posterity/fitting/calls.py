@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity import tables
 from posterity.core.errors import FitWarning
-from posterity.core.problem import Engine, run_engine
+from posterity.core.problem import Engine, ModelProblem, run_engine
 from posterity.fitting.front import Fit
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
@@ -31,6 +31,8 @@ def fit(
     problem, table = pose(model, data)
     draws = checked_draws(draws, problem.variables)
     posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
+    if isinstance(problem, ModelProblem):
+        posterior = problem.model.arranged(problem.data.layout, posterior)
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = f"Do not trust this {posterior.method} fit. " + " ".join(failed)
         warnings.warn(message, FitWarning, stacklevel=2)

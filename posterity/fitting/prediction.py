@@ -63,7 +63,7 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
         point = run_engine(problem, engine, 1, np.random.default_rng(result.seed))
         if not point.ok:
             raise InputError(f"The search found no {using} to plug in. Plug in the mean.")
-        return point.draws
+        return problem.model.arranged(problem.data.layout, point).draws
     means = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.draws.items()}
     if posterior.closed_form is not None:
         exact = iter(posterior.closed_form.moments()[0])

@@ -8,6 +8,7 @@ Normal(0, 2.5)
 from posterity.priors._joint import (
     CentredNormal,
     Dirichlet,
+    InverseWishart,
     MultivariateNormal,
     NormalInverseGamma,
     NormalInverseWishart,
@@ -38,6 +39,7 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "InverseWishart",
     "Laplace",
     "LogNormal",
     "MultivariateNormal",

@@ -82,6 +82,24 @@ class Dirichlet(Prior):
 
 
 @dataclass(frozen=True)
+class InverseWishart(Prior):
+    """Over a covariance matrix. One number or a vector for `scale` is its diagonal.
+
+    Over D columns, df must be above D − 1, and the mean is scale/(df − D − 1).
+    """
+
+    df: float
+    scale: Any
+
+    def __post_init__(self) -> None:
+        check_positive(self, "df")
+        self._store(scale=frozen(definite("InverseWishart's scale", self.scale)))
+
+    def matrix(self, names: tuple[str, ...]) -> Array:
+        return sized(self, "scale", names, square=True)
+
+
+@dataclass(frozen=True)
 class NormalInverseWishart(Prior):
     """The conjugate prior: Σ ~ inverse-Wishart(df, scale), and μ | Σ ~ N(mean, Σ/strength).
 

@@ -25,6 +25,8 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     draws = min(_DRAWS, affordable)
     if problem.closed_form is not None:
         return Reference("closed form", run_engine(problem, Exact(), draws, rng))
+    if problem.exact_draws is not None:
+        return Reference(problem.exact_draws.source, run_engine(problem, Exact(), draws, rng))
     if problem.density.size <= Quadrature.most_parameters:
         grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:

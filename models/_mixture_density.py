@@ -1,0 +1,59 @@
+"""A mixture's tuned density."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.density import Density, Frame, Symmetry
+from posterity.core.tuned_density import Kernel, Likelihood, TunedDensity
+from posterity.core.vectorised import tiled
+from posterity.models._mixture_kernel import log_density
+from posterity.models._mixture_prior import MixturePrior
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureDensity(TunedDensity):
+    prior: MixturePrior
+    likelihood_with: Callable[[bool], Likelihood]
+    """The kernel holds some of the Jacobian, so it differs with and without."""
+    symmetry: Symmetry | None
+
+    def constrain(self, points: Array) -> Parameters:
+        return self.prior.coordinates.parameters(points)
+
+    def without_jacobian(self) -> Density:
+        return replace(self, jacobian=False, likelihood=self.likelihood_with(False))
+
+
+def mixture_density(
+    prior: MixturePrior,
+    x: Array,
+    *,
+    responsibilities: Array | None = None,
+    starts: tuple[Frame, ...] = (),
+    symmetry: Symmetry | None = None,
+    definition: Callable[[], Any] = lambda: None,
+) -> MixtureDensity:
+    """With `responsibilities` (K, N), it is the function that an M step maximises."""
+    tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
+
+    def likelihood(jacobian: bool) -> Likelihood:
+        cost = x.size * prior.coordinates.components * 4
+        return Likelihood(
+            cost, lambda: Kernel(log_density, tiles, given, prior.settings(len(x), jacobian))
+        )
+
+    return MixtureDensity(
+        prior.space,
+        likelihood(True),
+        lambda _: list(starts),
+        lambda _: {},
+        definition,
+        normalised=True,
+        prior=prior,
+        likelihood_with=likelihood,
+        symmetry=symmetry,
+    )

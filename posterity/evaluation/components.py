@@ -1,0 +1,55 @@
+"""`po.compare_components`."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import fields, replace
+
+import pandas as pd
+from scipy import special
+
+from posterity.core.errors import FitWarning, InputError
+from posterity.core.model import Model
+from posterity.core.problem import Engine
+from posterity.core.progress import tracked
+from posterity.fitting import fit
+from posterity.fitting.setup import checked_seed
+from posterity.tables import TableSource, read_table
+
+
+def compare_components(
+    model: Model,
+    data: TableSource,
+    components: Iterable[int] = range(1, 6),
+    *,
+    method: str | Engine = "auto",
+    seed: int | None = None,
+    draws: int = 4000,
+) -> pd.DataFrame:
+    """Fit each number of components, and weigh them by their evidence.
+
+    The columns are `log_evidence`, `standard_error`, `probability` (under equal prior odds),
+    `method` and `ok`.
+    """
+    if not isinstance(model, Model) or "components" not in [each.name for each in fields(model)]:
+        raise InputError("The model must have components, as GaussianMixture does.")
+    counts = list(dict.fromkeys(components)) if isinstance(components, Iterable) else []
+    if not counts:
+        raise InputError(f"components must be numbers such as range(1, 6), not {components!r}.")
+    candidates = [replace(model, components=count) for count in counts]  # type: ignore[call-arg]
+    frame, seed, rows = read_table(data), checked_seed(seed), []
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        for candidate in tracked("Fitting each number of components", candidates, len(counts)):
+            fitted = fit(candidate, frame, method, seed, draws)
+            found = fitted.evidence
+            known = (found.log_value, found.standard_error) if found else (math.nan, math.nan)
+            rows.append((*known, fitted.method, fitted.ok))
+    names = ["log_evidence", "standard_error", "method", "ok"]
+    table = pd.DataFrame(rows, pd.Index(counts, name="components"), names)
+    if (weighed := table["log_evidence"].dropna()).empty:
+        raise InputError("None of these fits has an evidence. Use method 'auto'.")
+    table.insert(2, "probability", pd.Series(special.softmax(weighed.to_numpy()), weighed.index))
+    if failed := list(table.index[~table["ok"]]):
+        message = f"The fits with {failed} components failed a check. Fit one alone to see why."
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return table
