@@ -12,6 +12,7 @@ from posterity.core.arrays import Array
 from posterity.core.density import Frame
 from posterity.inference._modes import Mode
 
+_GUARD_SHARE = 0.1
 _LEAST_SHARE = 0.05
 _DRAWS_PER_DIMENSION = 4  # the weight of the old shape, when a new one is estimated
 
@@ -67,6 +68,12 @@ class Proposal:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         counts = rng.multinomial(count, self.shares)
         return np.vstack([c.draw(n, rng) for c, n in zip(self.components, counts, strict=True)])
+
+    def guarded(self) -> Self:
+        """With a wide, heavy-tailed twin of each component, to reach what the fit has missed."""
+        wide = [Component(Frame(c.frame.shift, 1.3 * c.frame.axes), 2) for c in self.components]
+        shares = np.outer([1 - _GUARD_SHARE, _GUARD_SHARE], self.shares).ravel()
+        return type(self)([*self.components, *wide], shares)
 
     def _parts(self, points: Array) -> Array:
         return np.log(self.shares)[:, None] + [c.log_density(points) for c in self.components]

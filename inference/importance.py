@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -68,7 +68,8 @@ class Importance(Engine):
             sample = sampler(_PILOT)
         else:
             sampler, sample = _adapt(problem.density, modes, rng)
-        return self._finish(problem, sampler, sample, (modes[0].check(),), draws, rng)
+        found = self._finish(problem, sampler, sample, (modes[0].check(),), draws, rng)
+        return replace(found, checks=found.checks + problem.density.proposal_checks(found.draws))
 
     def _finish(
         self,
@@ -146,7 +147,7 @@ def _adapt(
             break
         weights = _tempered(sample, least_ess=min(10 * density.size + 20, count // 4))
         proposal = proposal.refitted(sample.points, weights, max(_LEAST_DF, density.size))
-    sampler = _from(best, density, rng)
+    sampler = _from(best.guarded(), density, rng)
     return sampler, sampler(count)  # fresh, since the winning pilot may have won by luck
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.arrays import Array, Parameters
+from posterity.core.checks import Check
 from posterity.core.density import Density, Frame, Symmetry
 from posterity.core.tuned_density import Kernel, Likelihood, TunedDensity
 from posterity.core.vectorised import tiled
@@ -20,9 +21,19 @@ class MixtureDensity(TunedDensity):
     likelihood_with: Callable[[bool], Likelihood]
     """The kernel holds some of the Jacobian, so it differs with and without."""
     symmetry: Symmetry | None
+    count: int
 
     def constrain(self, points: Array) -> Parameters:
         return self.prior.coordinates.parameters(points)
+
+    def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
+        """A component that may be empty has only its prior, which is far wider than any mode."""
+        at, weights = self.prior.coordinates, draws["weights"]
+        if at.components == 1:
+            return ()
+        rows = self.count * (weights.mean(axis=0) - 3 * weights.std(axis=0)).min()
+        advice = "A component may be almost empty, where the proposal cannot follow. Use 'nuts'."
+        return (Check.at_least("fewest rows in a component", rows, at.width + 4, advice),)
 
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False, likelihood=self.likelihood_with(False))
@@ -56,4 +67,5 @@ def mixture_density(
         prior=prior,
         likelihood_with=likelihood,
         symmetry=symmetry,
+        count=len(x),
     )

@@ -1,6 +1,6 @@
 """The principal axes of a table, from its sufficient statistics."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +10,7 @@ import pandas as pd
 from posterity.core.arrays import Array
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Label, Layout
+from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.spec import whole_number
 
 _DEPENDENT = 1e-11  # a singular value of unit-length columns that is only rounding
@@ -19,14 +19,11 @@ _LARGEST = 1e100  # leaves room to square
 
 
 def checked_settings(columns: object, components: object, **switches: object) -> dict[str, object]:
-    listed = isinstance(columns, Iterable) and not isinstance(columns, str)
-    names: tuple[object, ...] = tuple(columns) if listed else ()  # type: ignore[arg-type]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"columns must list names, such as ['a', 'b'], not {columns!r:.80}.")
+    names = Inputs.names(columns)
     for name, value in switches.items():
         if not isinstance(value, bool):
             raise InputError(f"{name} must be True or False, not {value!r}.")
-    return {"columns": tuple(map(str, names)), "components": whole_number("components", components)}
+    return {"columns": names, "components": whole_number("components", components)}
 
 
 def loading_dims(layout: Layout, components: int) -> Mapping[str, tuple[Label, ...]]:

@@ -234,11 +234,11 @@ class GaussianMixture(Model):
         return super().rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
 
     @offered
-    def sample(self, fitted: Fitted, rows: int, seed: int | None = None) -> pd.DataFrame:
+    def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
         """New rows from the posterior predictive distribution, indexed by their component."""
-        rows = whole_number("rows", rows, most=_MOST_NEW_VALUES // len(self.columns) ** 2)
+        count = whole_number("count", count, most=_MOST_NEW_VALUES // len(self.columns) ** 2)
         rng = fitted.generator(seed)
-        draws = rng.integers(fitted.posterior.size, size=rows)
+        draws = rng.integers(fitted.posterior.size, size=count)
         labels, x = Components(fitted.posterior.draws).draw(draws, rng)
         return pd.DataFrame(x, pd.Index(labels, name="component"), list(self.columns))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.arrays import Array, Parameters
+from posterity.core.checks import Check
 
 _DIFFERENCE_STEP = 1e-4
 
@@ -133,6 +134,10 @@ class Density(ABC):
         if self.symmetry is None:
             return values
         return np.where(self.symmetry.is_folded(points), values + self.log_copies, -np.inf)
+
+    def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
+        """Signs of mass far from every mode, which importance weights cannot show."""
+        return ()
 
     def without_kinks(self, points: Array, gradients: Array) -> Array:
         """The gradients of the smooth part, given the whole gradients at these points."""

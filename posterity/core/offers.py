@@ -1,6 +1,6 @@
 """How a model adds methods of its own to its fits, such as `fit.transform`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ class Fitted:
 
     data: Data
     posterior: Posterior
+    read: Callable[[Any], pd.DataFrame]
     design: Callable[[Any], pd.DataFrame]
     """A user's table as a design matrix with its index. A row that lacks an input is NaN."""
     row_index: Callable[[], pd.Index]
@@ -35,10 +36,9 @@ class Fitted:
 
     def cells(self, new: Any) -> pd.DataFrame:
         """For a model of plain columns: `design`, but NaN only in the cells that are missing."""
-        if not isinstance(new, pd.DataFrame | Mapping):
-            raise InputError("This needs a pandas DataFrame or a dict. Pass po.read_table(table).")
+        new = self.read(new)
         index = self.design(new).index  # bad cells are refused here, under their own row's name
-        frame = pd.DataFrame(new).rename(columns=str)[list(self.data.layout.columns)]
+        frame = new.rename(columns=str)[list(self.data.layout.columns)]
         filled = frame.ffill().bfill()
         design = self.design(filled.assign(**dict.fromkeys(frame.columns[frame.isna().all()], 0.0)))
         if design.isna().any(axis=None):

@@ -29,7 +29,7 @@ def compare_components(
     """Fit each number of components, and weigh them by their evidence.
 
     The columns are `log_evidence`, `standard_error`, `probability` (under equal prior odds),
-    `method` and `ok`.
+    `method` and `ok`. A fit that fails its checks may have no evidence, and then no probability.
     """
     if not isinstance(model, Model) or "components" not in [each.name for each in fields(model)]:
         raise InputError("The model must have components, as GaussianMixture does.")

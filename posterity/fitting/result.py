@@ -50,7 +50,7 @@ class Result:
         def generator(seed: int | None) -> np.random.Generator:
             return np.random.default_rng(checked_seed(seed))
 
-        return Fitted(problem.data, self.posterior, design, row_index, generator)
+        return Fitted(problem.data, self.posterior, read_table, design, row_index, generator)
 
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""

@@ -187,7 +187,10 @@ def test_the_exact_evidence_is_the_sum_over_assignments(kind):
 @pytest.mark.parametrize("method", ["importance", "nuts"])
 def test_sampled_evidence_is_the_sum_over_assignments(gap, method):
     table = clouds([[-gap], [gap]], [4, 4], 0.6)
-    fit = po.fit(GaussianMixture(["a"], prior=CONJUGATE), table, method, seed=1, draws=8000)
+    with warnings.catch_warnings(action="ignore", category=po.FitWarning):
+        fit = po.fit(GaussianMixture(["a"], prior=CONJUGATE), table, method, seed=1, draws=8000)
+    # With so few rows a proposal misses the thin tails where a component is empty, and says so.
+    assert fit.ok == (method == "nuts")
     assert_evidence(fit, summed_evidence(table.to_numpy(), "full"))
 
 
