@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -59,16 +60,16 @@ class Coordinates:
 
     @property
     def size(self) -> int:
-        return self.spreads.stop + self.components * self.width
+        return int(self.spreads.stop) + self.components * self.width
 
     @cached_property
-    def _cells(self) -> tuple[Array, ...]:
+    def _cells(self) -> Any:
         return (np.tril_indices if self.correlated else np.diag_indices)(self.width)
 
     @property
     def positions(self) -> Array:
         """(K, D, D): the coordinate behind each cell of each Cholesky factor, or −1."""
-        found = np.full((self.components, self.width, self.width), -1)
+        found: Any = np.full((self.components, self.width, self.width), -1)
         found[:, *self._cells] = np.arange(self.size)[self.spreads].reshape(self.spread_shape)
         return found
 
@@ -89,7 +90,7 @@ class Coordinates:
         """Log weights (S, K), means (S, K, D), and factors (S, K, D, D) or else sds (S, K, D)."""
         logits, spreads, means = self._parts(points)
         if self.correlated:
-            roots = np.zeros((*spreads.shape[:2], self.width, self.width))
+            roots: Any = np.zeros((*spreads.shape[:2], self.width, self.width))
             roots[..., *self._cells] = spreads
             steps = np.arange(self.width)
             roots[..., steps, steps] = np.exp(roots[..., steps, steps])
@@ -102,7 +103,8 @@ class Coordinates:
         """From (S, K), (S, K, D) and (S, K, D, D)."""
         groups, each = self.spread_shape
         if self.correlated:
-            spreads = np.linalg.cholesky(covariances[:, :groups])[..., *self._cells]
+            roots: Any = np.linalg.cholesky(covariances[:, :groups])
+            spreads = roots[..., *self._cells]
             diagonal = np.equal(*self._cells)
             spreads[..., diagonal] = np.log(spreads[..., diagonal])
         else:

@@ -122,7 +122,8 @@ def log_density(theta: Array, gradient: Array, x: Array, y: Array, settings: Arr
     """
     count, components, size = int(settings[0]), int(settings[1]), int(settings[2])
     dense, groups, power, jacobian = settings[3] > 0, int(settings[4]), settings[5], settings[6]
-    df, strength, total = settings[7], settings[8], settings[9]
+    df, strength = settings[7], settings[8]
+    total: float = settings[9]
     sd_prior, concentration = settings[10:21], settings[21:]
     units = concentration[components:]
     centre, scale_root = units[size:], units[2 * size :]

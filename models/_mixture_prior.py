@@ -37,8 +37,10 @@ class MixturePrior:
     @property
     def variance_scales(self) -> Array:
         """For each coordinate of one uncorrelated spread."""
-        scales = np.diag(self.scale) / self.coordinates.units**2
-        return scales.mean(keepdims=True) if self.coordinates.covariance == "spherical" else scales
+        scales: Array = np.diag(self.scale) / self.coordinates.units**2
+        return (
+            np.atleast_1d(scales.mean()) if self.coordinates.covariance == "spherical" else scales
+        )
 
     @cached_property
     def space(self) -> Space:

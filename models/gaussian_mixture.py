@@ -312,6 +312,12 @@ class GaussianMixture(Model):
             Check.at_least("smallest sd over its column's", relative.min(), _COLLAPSED, advice),
         )
 
+    def aligned(self, data: Data, parameters: Parameters) -> Parameters:
+        at, fits = self._numbers_of(data).coordinates, Components(parameters)
+        roots = fits.sds[..., None] * (np.eye(at.width) if fits.roots is None else fits.roots)
+        points = at.pack(fits.weights, fits.means, roots @ roots.mT)
+        return at.parameters(Relabelling(at, at.state(points[0])).fold(points))
+
     def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
         """Components go by rising mean in the first column, unless the prior tells them apart."""
         assert self.weights is not None, "the model is not resolved"

@@ -87,6 +87,10 @@ class Model(Spec, ABC):
         """Towards the mode, or without `priors` towards the maximum likelihood."""
         return None
 
+    def aligned(self, data: Data, parameters: Parameters) -> Parameters:
+        """Separate point fits, put in one order so that they can be averaged."""
+        return parameters
+
     def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
         """A finished fit in the order that its reader expects."""
         return posterior

@@ -36,7 +36,7 @@ def compare_components(
     counts = list(dict.fromkeys(components)) if isinstance(components, Iterable) else []
     if not counts:
         raise InputError(f"components must be numbers such as range(1, 6), not {components!r}.")
-    candidates = [replace(model, components=count) for count in counts]  # type: ignore[call-arg]
+    candidates = [replace(model, components=count) for count in counts]
     frame, seed, rows = read_table(data), checked_seed(seed), []
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         for candidate in tracked("Fitting each number of components", candidates, len(counts)):
