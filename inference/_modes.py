@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.progress import tracked
 from posterity.core.threads import parallel_map
 
+_ROUGH_STEPS = 500
 _NEWTON_STEPS = 60
 _HALVINGS = 60
 CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
@@ -117,11 +119,17 @@ def _is_known(point: Array, modes: list[Mode]) -> bool:
 
 def _rough(density: Density, frame: Frame) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
+    return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
+
+
+def quasi_newton(
+    density: Density, frame: Frame, steps: int, trace: list[float] | None = None
+) -> tuple[float, Array]:
     first = density.value_and_gradient(frame.shift)
     worst = -first[0]
     if not math.isfinite(worst):
         return -math.inf, frame.shift
-    if density.prefers_newton:
+    if not steps:
         return -worst, frame.shift
     from scipy.optimize import minimize
 
@@ -131,19 +139,30 @@ def _rough(density: Density, frame: Frame) -> tuple[float, Array]:
             return worst + abs(worst) + 1, np.zeros_like(z)
         return -value, -gradient @ frame.axes
 
-    options = {"maxiter": 500, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
-    end = minimize(cost, np.zeros(density.size), jac=True, method="L-BFGS-B", options=options)
+    def note(intermediate_result: Any) -> None:
+        if trace is not None:
+            trace.append(-intermediate_result.fun)
+
+    options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
+    end = minimize(
+        cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
+    )
     return -float(end.fun), frame.place(end.x)
 
 
 def newton(
-    density: Density, frame: Frame, *, point_only: bool = False, trace: list[float] | None = None
+    density: Density,
+    frame: Frame,
+    *,
+    point_only: bool = False,
+    trace: list[float] | None = None,
+    steps: int = _NEWTON_STEPS,
 ) -> Mode:
     """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
     point, axes = frame.shift, frame.axes
     value, gradient = density.value_and_gradient(point)
     length, reframings = math.inf, 0
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(steps):
         if trace is not None:
             trace.append(value)
         precision = -density.hessian(Frame(point, axes))

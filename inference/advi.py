@@ -13,6 +13,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
 from posterity.core.progress import Progress
 from posterity.core.spec import one_of, whole_number
+from posterity.inference._batches import batches
 from posterity.inference._gaussian import CheckedGaussian, matched_normals
 from posterity.inference._modes import Mode, find_modes
 
@@ -20,6 +21,8 @@ _LEAST_BASE_PAIRS = 250
 _BASE_PAIRS_PER_DIMENSION = 10
 _RESTARTS = 4
 _CONVERGED_GRADIENT = 0.02  # in the fitted Gaussian's own sds
+_NOISY_GRADIENT = 0.1
+_NOISY_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -27,23 +30,57 @@ class ADVI(Engine):
     """The Gaussian that maximises the ELBO, started from the Laplace fit.
 
     With `rank="diagonal"` it is uncorrelated in the model's unconstrained parameters.
+    With `stochastic`, it takes ten noisy steps for each of its `iterations`, each on fresh draws
+    and, if `batch` is given, on that many rows.
     """
 
     rank: Literal["full", "diagonal"] = "full"
     iterations: int = 200
+    stochastic: bool = False
+    batch: int | None = None
     name = "advi"
     approximate = True
 
     def __post_init__(self) -> None:
         one_of("rank", self.rank, "full", "diagonal")
         whole_number("iterations", self.iterations)
+        if self.batch is not None:
+            whole_number("batch", self.batch)
+            object.__setattr__(self, "stochastic", True)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         best = self.maximise(problem.density, rng)
         advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
-        check = Check.at_most("ELBO gradient", best.gradient, _CONVERGED_GRADIENT, advice)
+        check = Check.at_most("ELBO gradient", best.gradient, self._converged, advice)
         gaussian = CheckedGaussian(problem, best.frame, best.modes, rng)
         return gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+
+    @property
+    def _converged(self) -> float:
+        return _NOISY_GRADIENT if self.stochastic else _CONVERGED_GRADIENT
+
+    def _noisy_steps(
+        self, family: "_Family", density: Density, rng: np.random.Generator
+    ) -> "_Family":
+        """Gradient steps at a falling rate, with the second half averaged."""
+        stream, per_epoch = batches(density, self.batch, rng) if self.batch else (None, 1)
+        half = math.ceil(5 * self.iterations / per_epoch) * per_epoch  # whole epochs cancel noise
+        rate = min(0.1, 1 / per_epoch, 2 / density.size)
+        settings, total = family.origin, family.origin
+        for step in range(2 * half):
+            base = rng.standard_normal((_NOISY_PAIRS, density.size))
+            base = np.vstack([base, -base])
+            points = family.at_settings(settings).frame.place(base)
+            if stream is None:
+                gradients = density.values_and_gradients(points)[1]
+            else:
+                gradients = density.on_batch(points, next(stream))
+            change = rate * (1 - step / (2 * half)) * family.slopes(settings, base, gradients)
+            if np.isfinite(change).all():
+                settings = settings + np.clip(change, -1, 1)
+            if step >= half:
+                total = total + settings
+        return family.at_settings(total / half)
 
     def maximise(self, density: Density, rng: np.random.Generator) -> "_Optimum":
         modes = find_modes(density, rng)
@@ -53,9 +90,12 @@ class ADVI(Engine):
         base = np.vstack([half, -half])
         with Progress("Maximising the ELBO"):
             for _ in range(_RESTARTS):  # each in coordinates whitened by the last fit
-                family = family.optimised(density, base, self.iterations)
+                if self.stochastic:
+                    family = self._noisy_steps(family, density, rng)
+                else:
+                    family = family.optimised(density, base, self.iterations)
                 cost, gradient = family.cost(family.origin, density, base)
-                if np.abs(gradient).max() <= _CONVERGED_GRADIENT:
+                if np.abs(gradient).max() <= self._converged:
                     break
         entropy = density.size / 2 * math.log(2 * math.pi * math.e) + family.frame.log_volume
         return _Optimum(family.frame, modes, entropy - cost, float(np.abs(gradient).max()))
@@ -109,12 +149,14 @@ class _Family:
         """Minus the ELBO, up to a constant, and its gradient."""
         frame, diagonal = self._unpack(settings)
         values, gradients = density.values_and_gradients(frame.place(base))
+        elbo = float(values.mean() + np.log(diagonal).sum())
+        return -elbo, -self.slopes(settings, base, gradients)
+
+    def slopes(self, settings: Array, base: Array, gradients: Array) -> Array:
+        """Of the ELBO, given the density's gradients where the base draws land."""
         by_triangle = (gradients @ self.frame.axes).T @ base / len(base)
-        np.fill_diagonal(by_triangle, np.diag(by_triangle) * diagonal + 1)
-        gradient = np.concatenate(
-            [gradients.mean(axis=0) @ self.directions, by_triangle[self._free]]
-        )
-        return -float(values.mean() + np.log(diagonal).sum()), -gradient
+        np.fill_diagonal(by_triangle, np.diag(by_triangle) * self._unpack(settings)[1] + 1)
+        return np.concatenate([gradients.mean(axis=0) @ self.directions, by_triangle[self._free]])
 
     def optimised(self, density: Density, base: Array, iterations: int) -> "_Family":
         from scipy.optimize import minimize
@@ -132,5 +174,8 @@ class _Family:
 
         options = {"maxiter": iterations, "gtol": 1e-3, "ftol": 1e-12}
         found = minimize(cost, self.origin, jac=True, method="L-BFGS-B", options=options)
-        frame = self._unpack(found.x)[0]
+        return self.at_settings(found.x)
+
+    def at_settings(self, settings: Array) -> "_Family":
+        frame = self._unpack(settings)[0]
         return _Family(frame, self.directions if self.diagonal else frame.axes, self.diagonal)

@@ -1,23 +1,69 @@
 """The posterior mode."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from posterity.core.checks import Check
+from posterity.core.density import Density, Frame
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
-from posterity.inference._modes import find_modes
+from posterity.core.progress import tracked
+from posterity.core.spec import one_of
+from posterity.inference._modes import find_modes, newton
+from posterity.inference.optimisers import OPTIMISERS, Optimiser
+
+_NEAR = 0.05  # posterior sds
+_MOST_STARTS = 4
 
 
 @dataclass(frozen=True)
 class MAP(Engine):
-    """The highest point of the posterior in the model's own parameters, with no Jacobian."""
+    """The highest point of the posterior in the model's own parameters, with no Jacobian.
+
+    By default L-BFGS gets near and Newton finishes. An `optimiser`, or its name, works alone,
+    and the log posterior along its way is kept as the record `objective`.
+    """
+
+    optimiser: Optimiser | str | None = None
 
     name = "map"
     approximate = True
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.optimiser, Optimiser | None):
+            one_of("optimiser", self.optimiser, *OPTIMISERS)
+            object.__setattr__(self, "optimiser", OPTIMISERS[self.optimiser]())
+
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         density = problem.density.without_jacobian()
+        if isinstance(self.optimiser, Optimiser):
+            return self._climb(self.optimiser, density, rng)
         (mode,) = find_modes(density, rng, by_height=True)
         point = density.constrain(mode.frame.shift[None])
         return Posterior(self.name, point, "point", (mode.check(),))
+
+    def _climb(self, optimiser: Optimiser, density: Density, rng: np.random.Generator) -> Posterior:
+        # A model's guess may be the answer already, which would leave no path to look at.
+        guesses = density.starts(rng)[:_MOST_STARTS]
+        starts = [Frame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
+        climbs = ((*optimiser.climb(density, start, rng), start) for start in starts)
+        trace, point, start = max(
+            tracked("Optimising", climbs, len(starts)),
+            key=lambda climb: np.nan_to_num(climb[0][-1], nan=-math.inf),
+        )
+        fall = np.nan_to_num(trace[0] - trace[-1], nan=math.inf, posinf=math.inf)
+        diverged = Check.at_most(
+            "fall of the objective", fall, 0, "The optimiser diverged. Lower its rate."
+        )
+        distance = math.inf
+        if diverged.passed:
+            mode = newton(density, Frame(point, start.axes), point_only=True)
+            distance = (
+                float(np.linalg.norm(mode.frame.locate(point))) if mode.definite else math.inf
+            )
+        advice = "The optimiser stopped short. Give it more steps, or leave the choice to 'map'."
+        checks = diverged, Check.at_most("distance to the mode", distance, _NEAR, advice)
+        values = density.constrain(point[None])
+        return Posterior(self.name, values, "point", checks, records={"objective": np.array(trace)})

@@ -1,11 +1,14 @@
 """Linear regression's likelihood from sufficient statistics, at a cost that ignores N."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from posterity.core.arrays import Array
+from posterity.core.data import Data
 from posterity.core.density import Frame
 from posterity.core.space import GaussianRows, Space
 from posterity.core.statistics import Statistics
@@ -36,14 +39,26 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     return float(constant - count * math.log(sd * math.sqrt(2 * math.pi)) - precision * squares / 2)
 
 
-def likelihood(statistics: Statistics, noise: Noise, conjugate: GaussianRows | None) -> Likelihood:
+def likelihood(data: Data, noise: Noise, conjugate: GaussianRows | None) -> Likelihood:
     """A conjugate prior scales with σ, so it enters as further rows, and σ² comes first in θ."""
-    rows, count, constant = statistics.stand_in_rows, statistics.count, 0.0
+    rows, count, constant = data.statistics.stand_in_rows, data.statistics.count, 0.0
     if conjugate is not None:
         rows = np.vstack([rows, np.column_stack([conjugate.rows, conjugate.target])])
         count, constant = count + len(conjugate.rows), conjugate.log_scale
     settings = np.array([count, noise.known_sd, noise.power, constant, conjugate is not None])
-    return Kernel(_kernel, rows[:, :-1], rows[:, -1], settings).alone()
+    whole = Kernel(_kernel, rows[:, :-1], rows[:, -1], settings).alone()
+    if conjugate is not None:
+        return whole
+    return replace(whole, rows=data.count, on_rows=partial(_on_rows, data, noise))
+
+
+def _on_rows(data: Data, noise: Noise, thetas: Array, rows: Array) -> Array:
+    x = data.x[rows]
+    coef, level = thetas[:, : x.shape[1]], thetas[:, x.shape[1] :]
+    residuals = data.y[rows] - coef @ x.T
+    precision = level ** (-2 / noise.power) if level.size else noise.known_sd**-2
+    misfit = (precision * residuals**2 - 1).sum(axis=1, keepdims=True)
+    return np.hstack([precision * residuals @ x, misfit / (noise.power * level)])
 
 
 def starts(

@@ -41,6 +41,11 @@ def _values(x: Array, signs: Array, thetas: Array) -> Array:
     return values
 
 
+def _on_rows(x: Array, signs: Array, thetas: Array, rows: Array) -> Array:
+    signed = x[rows] * signs[rows, None]
+    return np.asarray(special.expit(-thetas @ signed.T) @ signed)
+
+
 def _hessian(x: Array, theta: Array, directions: Array) -> Array:
     """−Σ p(1 − p)·φφᵀ. The rows are whitened first, so the condition number is never squared."""
 
@@ -63,7 +68,7 @@ def likelihood(x: Array, y: Array) -> Likelihood:
         return Kernel(clean, tiled(x, signs), settings=np.array([len(x)]))
 
     numpy = partial(_value_and_gradient, x, signs), partial(_values, x, signs), partial(_hessian, x)
-    return Likelihood(x.size, kernel, *numpy)
+    return Likelihood(x.size, kernel, *numpy, len(x), partial(_on_rows, x, signs))
 
 
 def noisy_likelihood(x: Array, y: Array, known_noise: float) -> Likelihood:

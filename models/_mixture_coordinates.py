@@ -71,7 +71,7 @@ class Coordinates:
         """(K, D, D): the coordinate behind each cell of each Cholesky factor, or −1."""
         found: Any = np.full((self.components, self.width, self.width), -1)
         found[:, *self._cells] = np.arange(self.size)[self.spreads].reshape(self.spread_shape)
-        return found
+        return np.asarray(found)
 
     def _parts(self, points: Array) -> tuple[Array, Array, Array]:
         count, free = len(points), points[:, : self.spreads.start]

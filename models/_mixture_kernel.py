@@ -209,4 +209,4 @@ def log_density(theta: Array, gradient: Array, x: Array, y: Array, settings: Arr
                         total += jacobian * (size - i + 1) * theta[at]
                         slope += jacobian * (size - i + 1)
                 gradient[at] += slope
-    return total
+    return float(total)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from posterity.core.arrays import Array
 from posterity.core.tuned_density import Kernel, Likelihood
@@ -72,4 +73,11 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
     classes = basis.shape[1]
     totals = np.column_stack([x[y == k].sum(axis=0) for k in range(classes)])
     settings = np.concatenate([[*x.shape, classes], basis.ravel()])
-    return Kernel(_kernel, tiled(x), totals.ravel(), settings).alone()
+
+    def on_rows(thetas: Array, rows: Array) -> Array:
+        logits = x[rows] @ (thetas.reshape(len(thetas), x.shape[1], -1) @ basis)
+        surprises = (y[rows, None] == np.arange(classes)) - special.softmax(logits, axis=-1)
+        return np.asarray((x[rows].T @ surprises @ basis.T).reshape(thetas.shape))
+
+    kernel = Kernel(_kernel, tiled(x), totals.ravel(), settings)
+    return Likelihood(x.size * classes, lambda: kernel, rows=len(x), on_rows=on_rows)

@@ -135,7 +135,7 @@ class LinearRegression(Regression):
         statistics, scale = data.statistics, _response_scale(data)
         return TunedDensity(
             space,
-            _linear_density.likelihood(statistics, noise, prior if conjugate else None),
+            _linear_density.likelihood(data, noise, prior if conjugate else None),
             lambda _: _linear_density.starts(statistics, space, prior, noise, conjugate, scale),
             noise.derive,
             lambda: self.pymc(data),

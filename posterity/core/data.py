@@ -42,6 +42,11 @@ class Data:
         """Numbers, or positions in `layout.classes`. With no response, an (N, 0) array."""
         return np.empty((len(self.x), 0)) if self._y is None else self._y
 
+    def of_rows(self, rows: Array) -> "Data":
+        return Data(
+            self.layout, len(rows), self.x[rows], None if self._y is None else self._y[rows]
+        )
+
     @property
     def statistics(self) -> Statistics:
         """Of the columns of `x`, then `y`."""

@@ -139,6 +139,15 @@ class Density(ABC):
         """Signs of mass far from every mode, which importance weights cannot show."""
         return ()
 
+    @property
+    def independent_rows(self) -> int | None:
+        """Their number, if the likelihood is a product over rows."""
+        return None
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        """Gradients, with the likelihood of these rows scaled up to stand for all of them."""
+        raise NotImplementedError
+
     def without_kinks(self, points: Array, gradients: Array) -> Array:
         """The gradients of the smooth part, given the whole gradients at these points."""
         if (kinks := self.kinks) is None:

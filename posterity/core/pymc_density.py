@@ -100,6 +100,33 @@ class PyMCDensity(Density):
         return float(value), np.array(gradient)
 
     @cached_property
+    def _pointwise(self) -> list[Any]:
+        return list(self.model.logp(self.model.observed_RVs, sum=False))
+
+    @cached_property
+    def independent_rows(self) -> int | None:
+        if not self.model.observed_RVs:
+            return None
+        lengths = {each.shape[1:2] for each in self._batched(self._pointwise)(self._origin[None])}
+        return int(min(lengths)[0]) if len(lengths) == 1 and min(lengths) else None
+
+    @cached_property
+    def _weighted_gradient(self) -> Any:
+        """It still reads every row, so a mini-batch here adds noise and saves no time."""
+        model, weights = self.model, pt.vector("weights")
+        value = model.logp([*model.free_RVs, *model.potentials], jacobian=self._jacobian)
+        value += sum((each.T * weights).sum() for each in self._pointwise)
+        value = pm.pytensorf.rewrite_pregrad(self._of_point([value])[0])
+        with Progress("Compiling the PyMC model"):
+            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
+            return pm.compile([self._point, weights], gradient, mode=self._mode)
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        count = self.independent_rows or 0
+        weights = np.bincount(rows, minlength=count) * (count / len(rows))
+        return np.array([self._weighted_gradient(point, weights) for point in points])
+
+    @cached_property
     def _kept(self) -> list[Any]:
         return [*self.model.free_RVs, *self.model.deterministics]
 

@@ -47,6 +47,9 @@ class Likelihood:
     """The value alone, for each row of a (S, size) array."""
     hessian: Callable[[Array, Array], Array] | None = None
     """JᵀHJ, given θ and the directions J."""
+    rows: int | None = None
+    on_rows: Callable[[Array, Array], Array] | None = None
+    """The gradient of some rows' share, for each row of a (S, size) array."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,9 +169,24 @@ class TunedDensity(Density):
         return replace(self, jacobian=False)
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self._textbook.sample_prior(count, rng)
+
+    @cached_property
+    def _textbook(self) -> Density:
         from posterity.core.pymc_density import PyMCDensity
 
-        return PyMCDensity(self.definition()).sample_prior(count, rng)
+        return PyMCDensity(self.definition(), jacobian=self.jacobian)
+
+    @property
+    def independent_rows(self) -> int | None:
+        return self.likelihood.rows or self._textbook.independent_rows
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        if self.likelihood.on_rows is None or self.likelihood.rows is None:
+            return self._textbook.on_batch(points, rows)
+        thetas = self.space.constrain(points)
+        pulls = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
+        return self.space.gradients(thetas, pulls, self.jacobian)
 
     def compiled(self, frame: Frame) -> Compiled | None:
         if self.likelihood.kernel is None:

@@ -19,6 +19,7 @@ _METHODS = {
     "quadrature": "integration on a grid",
     "solve": "the model's own solver",
     "ml": "maximum likelihood, which ignores the priors",
+    "bootstrap": "the average of point fits to resampled rows",
     "em": "expectation maximisation",
     "map": "the most probable point",
 }
@@ -60,6 +61,8 @@ def facts(result: Result) -> list[str]:
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
+    if (error := posterior.records.get("out_of_bag_error")) is not None:
+        lines.append(f"Out-of-bag error: {error:.4g}, over {posterior.size:,} resamples")
     if posterior.evidence is not None:
         lines.append(f"Log evidence: {posterior.evidence}")
     return lines

@@ -83,7 +83,8 @@ def engine_for(method: str | Engine, model: object = None) -> Engine:
         return method
     if method == "auto" and isinstance(model, Model):
         method = model.default_method
-    engines = {kind.name: kind for kind in map(vars(inference).get, inference.__all__) if kind}
+    kinds = [getattr(inference, name) for name in inference.__all__]
+    engines = {kind.name: kind for kind in kinds if issubclass(kind, Engine)}
     one_of("method", method, *engines)
     engine: Engine = engines[method]()
     return engine

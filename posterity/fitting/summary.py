@@ -16,7 +16,7 @@ def summarise(result: Result, prob: float) -> pd.DataFrame:
         if (exact := posterior.closed_form) is not None:
             columns = [*exact.moments(), *map(exact.quantile, tails)]
         elif posterior.kind == "point":
-            columns = [draws[0], *np.full((3, draws.shape[1]), np.nan)]
+            columns = [draws.mean(axis=0), *np.full((3, draws.shape[1]), np.nan)]
         else:
             columns = [draws.mean(axis=0), draws.std(axis=0, ddof=1), *np.quantile(draws, tails, 0)]
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
