@@ -13,6 +13,7 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 
 if TYPE_CHECKING:
     from posterity import inference, kernels, models, priors
+    from posterity.core.gaussian import Gaussian
     from posterity.evaluation import compare_components
     from posterity.fitting import Fit, fit, load, read_table
     from posterity.verification import Verification, verify
@@ -22,6 +23,7 @@ __all__ = [
     "DataWarning",
     "Fit",
     "FitWarning",
+    "Gaussian",
     "InputError",
     "Verification",
     "compare_components",
@@ -38,6 +40,7 @@ __all__ = [
 # Nothing heavy loads before it is needed.
 _MODULES = ("inference", "kernels", "models", "priors")
 _HOMES = {
+    "Gaussian": "core.gaussian",
     **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
     **dict.fromkeys(("compare_components",), "evaluation"),

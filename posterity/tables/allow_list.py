@@ -6,6 +6,7 @@ Python only parses the text. Nothing is compiled or evaluated.
 import ast
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +56,7 @@ class Parsed:
     expression: Expression
     categorical: bool = False
     baseline: Label | None = None
-    fields: range | None = None
+    fields: Sequence[object] | None = None
 
 
 def parse_factor(text: str) -> Parsed:
@@ -90,7 +91,8 @@ class _Translator:
             call = self._call(node)
             fields = TRANSFORMS[call.function].fields
             try:
-                parsed = Parsed(call, fields=fields(**call.settings) if fields else None)
+                names = fields(len(call.arguments), **call.settings) if fields else None
+                parsed = Parsed(call, fields=names)
             except InputError as error:
                 raise self._refusal(str(error)) from error
         else:
@@ -136,12 +138,19 @@ class _Translator:
     def _call(self, node: ast.Call) -> Call:
         name = _called(node)
         transform = TRANSFORMS[name]
-        given = self._arguments(node, tuple(transform.defaults))
-        argument = self._expression(node.args[0])
+        inputs = 1
+        while transform.several and any(map(self._names_a_column, node.args[inputs : inputs + 1])):
+            inputs += 1
+        given = self._arguments(node, tuple(transform.defaults), inputs)
+        arguments = tuple(map(self._expression, node.args[:inputs]))
         if transform.learn:
-            self._need_a_column(argument)
+            for argument in arguments:
+                self._need_a_column(argument)
         settings = {**transform.defaults, **{key: self._literal(v) for key, v in given.items()}}
-        return Call(self._written(node), name, argument, settings)
+        return Call(self._written(node), name, arguments, settings)
+
+    def _names_a_column(self, node: ast.expr) -> bool:
+        return any(getattr(part, "id", None) in self.masked.columns for part in ast.walk(node))
 
     def _category(self, node: ast.Call) -> Parsed:
         given = list(self._arguments(node, ("contrasts", "baseline")).values())
@@ -159,13 +168,17 @@ class _Translator:
                 raise self._refusal("choose the baseline level as in C(x, baseline='a')")
         return Parsed(self._expression(node.args[0]), categorical=True, baseline=baseline)
 
-    def _arguments(self, node: ast.Call, names: tuple[str, ...]) -> dict[str, ast.expr]:
-        """Return the settings that follow a call's first argument, by name."""
-        given = dict(zip(names, node.args[1:], strict=False))
+    def _arguments(
+        self, node: ast.Call, names: tuple[str, ...], inputs: int = 1
+    ) -> dict[str, ast.expr]:
+        """Return the settings that follow a call's inputs, by name."""
+        given = dict(zip(names, node.args[inputs:], strict=False))
         given |= {word.arg: word.value for word in node.keywords if word.arg in names}
-        if not node.args or len(given) != len(node.args) - 1 + len(node.keywords):
+        if not node.args or len(given) != len(node.args) - inputs + len(node.keywords):
             settings = f", and then {', '.join(names)}" if names else " and nothing else"
-            raise self._refusal(f"{_called(node)}() takes one column or expression{settings}")
+            several = _called(node) in TRANSFORMS and TRANSFORMS[_called(node)].several
+            first = "columns or expressions" if several else "one column or expression"
+            raise self._refusal(f"{_called(node)}() takes {first}{settings}")
         return given
 
     def _literal(self, node: ast.expr) -> Any:

@@ -43,7 +43,7 @@ class Call:
 
     text: str
     function: str
-    argument: "Expression"
+    arguments: "tuple[Expression, ...]"
     settings: Mapping[str, Any]
 
 
@@ -55,11 +55,9 @@ def leaves(expression: Expression) -> Iterator[Column | IsLevel]:
     match expression:
         case Column() | IsLevel():
             yield expression
-        case Operation():
-            for operand in expression.operands:
-                yield from leaves(operand)
-        case Call():
-            yield from leaves(expression.argument)
+        case Operation(operands=parts) | Call(arguments=parts):
+            for part in parts:
+                yield from leaves(part)
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,8 @@ class Evaluator:
         return self(expression).astype(np.float64, copy=False)
 
     def _transformed(self, call: Call) -> Array:
-        transform, x = TRANSFORMS[call.function], self._floats(call.argument)
+        transform = TRANSFORMS[call.function]
+        x = transform.joined([self._floats(argument) for argument in call.arguments])
         if transform.learn is None:
             return transform.apply(x)
         if self.learning:

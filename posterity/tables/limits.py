@@ -26,3 +26,8 @@ def check_size(rows: int, columns: int) -> None:
             f"A design matrix of {rows:,} rows and {columns:,} columns is over the limit of "
             f"{CELLS:,} cells. Use fewer rows, terms or levels."
         )
+
+
+def check_count(name: str, value: object, lowest: int, highest: int) -> None:
+    if type(value) is not int or not lowest <= value <= highest:
+        raise InputError(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")

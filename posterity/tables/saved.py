@@ -65,11 +65,13 @@ def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:
         for operand in expression.operands:
             _check_states(operand, states)
     elif isinstance(expression, Call):
-        _check_states(expression.argument, states)
-        transform = TRANSFORMS[expression.function]
+        for argument in expression.arguments:
+            _check_states(argument, states)
+        transform, inputs = TRANSFORMS[expression.function], len(expression.arguments)
         if transform.learn:
             with np.errstate(all="ignore"):
-                trial = transform.apply(np.zeros(1), **states[expression.text])
-            width = len(transform.fields(**expression.settings)) if transform.fields else 1
+                x = transform.joined([np.zeros(1)] * inputs)
+                trial = transform.apply(x, **states[expression.text])
+            width = len(transform.fields(inputs, **expression.settings)) if transform.fields else 1
             if trial.size != width:
                 raise ValueError(f"the state of {expression.text}")

@@ -1,0 +1,40 @@
+"""The B-spline basis."""
+
+from typing import Any
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.tables import limits
+
+
+def fields(inputs: int, df: int | None, knots: list[float] | None, degree: int) -> range:
+    limits.check_count("degree", degree, 1, limits.DEGREE)
+    if knots is not None:
+        numbers = isinstance(knots, list) and all(isinstance(k, int | float) for k in knots)
+        if df is not None or not numbers:
+            raise InputError("give either df, or knots as a list of numbers")
+        df = len(knots) + degree
+    df = degree if df is None else df
+    limits.check_count("df", df, degree, limits.SPLINE_COLUMNS)
+    return range(1, df + 1)
+
+
+def learn(x: Array, df: int | None, knots: list[float] | None, degree: int) -> dict[str, Any]:
+    if knots is None:
+        knots = np.quantile(x, np.linspace(0, 1, (df or degree) - degree + 2)[1:-1]).tolist()
+    low, high = float(x.min()), float(x.max())
+    if low == high or not all(low < knot < high for knot in knots):
+        raise InputError(
+            f"knots must lie strictly between {low:g} and {high:g}. Lower df, or give other knots"
+        )
+    inner = sorted(map(float, knots))
+    return {"knots": [low] * (degree + 1) + inner + [high] * (degree + 1), "degree": degree}
+
+
+def apply(x: Array, knots: list[float], degree: int) -> Array:
+    from scipy.interpolate import BSpline
+
+    all_but_first = np.eye(len(knots) - degree - 1)[:, 1:]
+    return np.asarray(BSpline(knots, all_but_first, degree)(x))
