@@ -141,7 +141,8 @@ def test_a_row_with_a_missing_value_is_predicted_as_missing(fit, table):
     holed = table.copy()
     holed.loc[98, ["a", "b", "g"]] = np.nan
     found, whole = fit.predict(holed), fit.predict(table)
-    uses_a_column = len(whole.drop_duplicates()) > 1
+    # A lasso may give every column that it uses a slope of 0.
+    uses_a_column = len(whole.drop_duplicates()) > 1 or "coef[a]" in fit.summary().index
     assert found.loc[98].isna().all() == uses_a_column
     pd.testing.assert_frame_equal(found.drop(98), whole.drop(98), check_dtype=False)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from posterity import tables
 from posterity.core.errors import FitWarning
+from posterity.core.model import PointModel
 from posterity.core.problem import Engine, ModelProblem, run_engine
 from posterity.fitting.front import Fit
 from posterity.fitting.result import Result
@@ -29,7 +30,7 @@ def fit(
     """
     engine, seed = engine_for(method, model), checked_seed(seed)
     problem, table = pose(model, data)
-    draws = checked_draws(draws, problem.variables)
+    draws = checked_draws(draws, () if isinstance(model, PointModel) else problem.variables)
     posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
     if isinstance(problem, ModelProblem):
         posterior = problem.model.arranged(problem.data.layout, posterior)
