@@ -7,6 +7,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
 from posterity.core.problem import Engine, Problem
+from posterity.inference._conditional import approximate
 from posterity.inference._gaussian import CheckedGaussian
 from posterity.inference._modes import find_modes
 
@@ -19,6 +20,8 @@ class Laplace(Engine):
     approximate = True
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if (part := problem.conditional(rng)) is not None:
+            return approximate(part, self.name, draws, rng)
         modes = find_modes(problem.density, rng)
         mode = modes[0]
         advice = "The posterior has no peak that a Gaussian describes. Use method 'nuts'."

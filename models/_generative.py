@@ -18,7 +18,7 @@ from posterity.core.posterior import ClosedForm
 from posterity.core.threads import blocks
 from posterity.core.variables import Variable, coordinates
 from posterity.models._class_features import Features
-from posterity.models._class_levels import dirichlet_log_evidence
+from posterity.models._class_levels import categories, dirichlet_log_evidence
 from posterity.models._labels import check_classes
 from posterity.models._marginals import Marginal, Share
 from posterity.models._regression import check_formula, refuse_unresolvable
@@ -124,6 +124,15 @@ class Generative(Model):
             joint = self._log_joint(data, parameters, data.x[rows])
             parts.append(joint[:, np.arange(len(labels)), labels])
         return np.concatenate(parts, axis=1)
+
+    def simulated(self, data: Data, observed: Parameters) -> Data:
+        layout = data.layout
+        x = np.tile(np.array(layout.categorical, dtype=float), (data.count, 1))
+        if "x" in observed:
+            x[:, np.logical_not(layout.categorical)] = observed["x"]
+        for n, columns in enumerate(categories(layout)):
+            x[:, columns] = np.eye(len(columns))[observed[f"x_{n}"]]
+        return Data(layout, data.count, x, observed["y"].astype(float))
 
     def maximum_likelihood(self, data: Data) -> Parameters:
         counts = _counts(data)

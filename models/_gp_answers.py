@@ -65,6 +65,9 @@ class FixedKernel(ClosedForm):
     def forecast(self, x: Array) -> Forecast:
         return predictive(self._solver, np.empty((1, 0)), x)
 
+    def leave_one_out(self, x: Array, y: Array) -> Array:
+        return np.asarray(left_out(self._solver, np.empty((1, 0))).log_likelihood(y)[0])
+
     @property
     def log_evidence(self) -> float:
         return self._solver.value(np.empty(0))

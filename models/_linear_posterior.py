@@ -15,6 +15,7 @@ from posterity.core.predictive import (
     NormalPredictive,
     StudentForecast,
     mixture_quantile,
+    student_log_density,
     student_sd,
 )
 from posterity.core.space import GaussianRows
@@ -168,6 +169,22 @@ class IntegratedPosterior(ClosedForm):
             NormalPredictive(*mixture) if self._finite == 2 else _HeavyTailed(*mixture, unbounded)
         )
 
+    def leave_one_out(self, x: Array, y: Array) -> Array:
+        return np.concatenate([self._left_out(x[at], y[at]) for at in blocks(len(x), 4096)])
+
+    def _left_out(self, x: Array, y: Array) -> Array:
+        """Given σ, a row's own pull is undone by its leverage h. Then p(σ | y) is reweighted."""
+        means, variances, _ = self._projected(x)
+        noise = self._sds[:, None] ** 2
+        free = _unexplained(variances / noise)
+        each = NormalPredictive((y - means) / free, noise / free).log_likelihood(np.zeros(len(y)))
+        masses = np.log(self._weights)[:, None] - each
+        total = special.logsumexp(masses, axis=0)
+        if self._integral is None:
+            return np.asarray(-total)
+        # Without a gross outlier, σ may lie beyond the nodes.
+        return np.where(masses[[0, -1]].max(axis=0) - total < math.log(1e-8), -total, np.nan)
+
     @property
     def log_evidence(self) -> float | None:
         if not self._proper:
@@ -185,6 +202,11 @@ class IntegratedPosterior(ClosedForm):
         return self._given.check, Check.at_most(
             "integration error", error, _LARGEST_INTEGRAL_ERROR, advice
         )
+
+
+def _unexplained(leverage: Array) -> Array:
+    """1 − h, or NaN where rounding has taken its digits."""
+    return np.where(leverage < 1 - 1e-8, 1 - leverage, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,6 +266,13 @@ class ConjugatePosterior(ClosedForm):
     def forecast(self, x: Array) -> Forecast:
         function = self._squared_scales(x @ self._root)
         return StudentForecast(2 * self._shape, x @ self._mean, function, self._scale / self._shape)
+
+    def leave_one_out(self, x: Array, y: Array) -> Array:
+        free = _unexplained(((x @ self._root) ** 2).sum(axis=1))
+        errors = (y - x @ self._mean) / free
+        shape, scale = self._shape - 0.5, self._scale - free * errors**2 / 2
+        scale = np.where(scale > 1e-8 * self._scale, scale, np.nan)
+        return student_log_density(errors, 2 * shape, np.zeros(len(y)), scale / shape / free)
 
     @property
     def log_evidence(self) -> float:

@@ -14,7 +14,17 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 if TYPE_CHECKING:
     from posterity import inference, kernels, models, priors
     from posterity.core.gaussian import Gaussian
-    from posterity.evaluation import compare_components
+    from posterity.evaluation import (
+        average,
+        calibrate,
+        check_posterior,
+        check_prior,
+        compare,
+        compare_components,
+        decide,
+        evaluate,
+        split,
+    )
     from posterity.fitting import Fit, fit, load, read_table
     from posterity.verification import Verification, verify
 
@@ -26,7 +36,14 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Verification",
+    "average",
+    "calibrate",
+    "check_posterior",
+    "check_prior",
+    "compare",
     "compare_components",
+    "decide",
+    "evaluate",
     "fit",
     "inference",
     "kernels",
@@ -34,6 +51,7 @@ __all__ = [
     "models",
     "priors",
     "read_table",
+    "split",
     "verify",
 ]
 
@@ -43,7 +61,20 @@ _HOMES = {
     "Gaussian": "core.gaussian",
     **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
-    **dict.fromkeys(("compare_components",), "evaluation"),
+    **dict.fromkeys(
+        (
+            "average",
+            "calibrate",
+            "check_posterior",
+            "check_prior",
+            "compare",
+            "compare_components",
+            "decide",
+            "evaluate",
+            "split",
+        ),
+        "evaluation",
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import posterity as po
-from posterity.cli import options
+from posterity.cli import choosing, options
 from posterity.cli.groups import with_groups
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -45,12 +45,7 @@ def fit(
     formula: options.Formula,
     *,
     out: Annotated[Path | None, typer.Option(help="Save the fit here, as netCDF.")] = None,
-    method: Annotated[
-        str,
-        typer.Option(
-            help="auto, exact, nuts, importance, laplace, advi or map; or an engine with settings."
-        ),
-    ] = "auto",
+    method: options.Method = "auto",
     draws: options.Draws = 4000,
     seed: options.Seed = None,
     as_json: options.Json = False,
@@ -152,3 +147,7 @@ def verify(
     else:
         output.show(f"{result}\n")
     raise typer.Exit(0 if result.ok else 1)
+
+
+for _command in (choosing.compare, choosing.evaluate):
+    app.command()(_command)

@@ -26,6 +26,9 @@ Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ x 
 Prob = Annotated[float, typer.Option(help="The probability inside each interval.")]
 Seed = Annotated[int | None, typer.Option(help="One seed gives one answer.", show_default=False)]
 Draws = Annotated[int, typer.Option(help="In total, over all chains.")]
+Method = Annotated[
+    str, typer.Option(help="auto, exact, nuts, laplace, map, …; or an engine with settings.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 _model = partial(_option, "Model")
@@ -64,7 +67,7 @@ class ModelOptions:
     ] = None
     kernel: Annotated[
         str | None,
-        _model("--kernel", "KERNEL", 'For --model gp, such as "rbf + periodic(period=1) * rbf".'),
+        _model("--kernel", "KERNEL", 'For gp or svr, such as "rbf + periodic(period=1) * rbf".'),
     ] = None
     others: Annotated[
         list[str] | None,

@@ -54,6 +54,13 @@ def build_engine(text: str) -> Engine | str:
     return engine
 
 
+def build_grid(texts: list[str]) -> dict[str, Any]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError('--grid takes NAME=[VALUE, …], such as "penalty=[0.1, 1, 10]".')
+    return {name.strip().replace("-", "_"): parse(text, priors, kernels) for name, _, text in pairs}
+
+
 def _coefficient_priors(texts: list[str]) -> Any:
     by_term = {}
     for text in texts:

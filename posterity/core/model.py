@@ -9,6 +9,7 @@ import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
+from posterity.core.conditional import Conditional
 from posterity.core.data import Data
 from posterity.core.density import Density
 from posterity.core.em import EMSteps
@@ -87,6 +88,10 @@ class Model(Spec, ABC):
         """Towards the mode, or without `priors` towards the maximum likelihood."""
         return None
 
+    def conditional(self, data: Data, rng: np.random.Generator) -> Conditional | None:
+        """The part that `laplace` should approximate, where the whole has no usable mode."""
+        return None
+
     def aligned(self, data: Data, parameters: Parameters) -> Parameters:
         """Separate point fits, put in one order so that they can be averaged."""
         return parameters
@@ -120,6 +125,13 @@ class Model(Spec, ABC):
             [self.predictive(data, parameters, data.x[r]).draw(rng) for r in tasks], 1
         )
 
+    def simulated(self, data: Data, observed: Parameters) -> Data:
+        """The data that one draw of the PyMC model's observed variables stands for."""
+        drawn = np.asarray(observed["y"], dtype=float)
+        if data.layout.response is None:
+            return Data(data.layout, data.count, drawn.reshape(data.x.shape))
+        return Data(data.layout, data.count, data.x, drawn)
+
     def log_likelihood_cost(self, data: Data) -> float:
         """Of one draw, in rows of a simple model."""
         return data.count
@@ -151,6 +163,10 @@ class Model(Spec, ABC):
 
     def notes(self, data: Data) -> tuple[str, ...]:
         """Sentences that a reader of the printed fit needs."""
+        return ()
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        """Like `notes`, for what only the result can tell."""
         return ()
 
 

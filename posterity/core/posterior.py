@@ -54,6 +54,10 @@ class ClosedForm(ABC):
     def checks(self) -> tuple[Check, ...]:
         return ()
 
+    def leave_one_out(self, x: Array, y: Array) -> Array | None:
+        """log p(yₙ | the other rows), given all training rows. NaN where it would be inexact."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class ExactDraws:

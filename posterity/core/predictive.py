@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from posterity.core.arrays import Array
+from posterity.core.errors import InputError
 
 _QUANTILE_STEPS = 200
 _QUANTILE_TOLERANCE = 1e-6  # on the last Newton step, so the error is about its square
@@ -27,6 +28,10 @@ class Forecast(ABC):
     @abstractmethod
     def log_density(self, y: Array) -> Array:
         """(R,)"""
+
+    def cdf(self, y: Array) -> Array:
+        """(R,), for a response that is a number."""
+        raise InputError("This model has no distribution over a number. Use a Bayesian regression.")
 
 
 class Predictive(Forecast):
@@ -97,6 +102,9 @@ class NormalPredictive(Predictive):
         weighted = special.logsumexp(self.log_likelihood(y), axis=0, b=self._shares[:, None])
         return np.asarray(weighted)
 
+    def cdf(self, y: Array) -> Array:
+        return np.asarray(self._shares @ special.ndtr((y - self.mean) / self._sd))
+
     def draw(self, rng: np.random.Generator) -> Array:
         return np.asarray(self.mean + self._sd * rng.standard_normal(self.mean.shape))
 
@@ -125,6 +133,10 @@ class StudentForecast(Forecast):
         return student_log_density(
             y, self.df, self.mean, self.function_variance + self.noise_variance
         )
+
+    def cdf(self, y: Array) -> Array:
+        scale = np.sqrt(self.function_variance + self.noise_variance)
+        return np.asarray(special.stdtr(self.df, (y - self.mean) / scale))
 
 
 def student_sd(df: float, squared_scale: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
+from posterity.core.conditional import Conditional
 from posterity.core.data import Data
 from posterity.core.density import Density
 from posterity.core.em import EMSteps
@@ -42,6 +43,9 @@ class Problem(ABC):
         return None
 
     def em_steps(self, priors: bool) -> EMSteps | None:
+        return None
+
+    def conditional(self, rng: np.random.Generator) -> Conditional | None:
         return None
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
@@ -81,6 +85,9 @@ class ModelProblem(Problem):
 
     def em_steps(self, priors: bool) -> EMSteps | None:
         return self.model.em_steps(self.data, priors)
+
+    def conditional(self, rng: np.random.Generator) -> Conditional | None:
+        return self.model.conditional(self.data, rng)
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         return self.model.checks(self.data, posterior)

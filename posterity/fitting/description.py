@@ -58,6 +58,7 @@ def facts(result: Result) -> list[str]:
         dropped = result.table.dropped
         left_out = f" ({dropped:,} dropped for missing values)" if dropped else ""
         lines += [f"Rows: {problem.data.count:,}{left_out}", *problem.model.notes(problem.data)]
+        lines += problem.model.findings(posterior)
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")

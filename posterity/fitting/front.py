@@ -126,7 +126,7 @@ class Fit:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics."""
-        return summary.summarise(self._result, _probability(prob))
+        return summary.summarise(self._result, checked_probability(prob))
 
     def predict(
         self, new: TableSource, prob: float = 0.95, *, using: str = "posterior"
@@ -135,7 +135,7 @@ class Fit:
 
         For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
         """
-        return prediction.table(self._result, new, _probability(prob), using)
+        return prediction.table(self._result, new, checked_probability(prob), using)
 
     def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
         """(draws, rows): one new observation for each posterior draw and each row of `new`."""
@@ -148,7 +148,13 @@ class Fit:
         storage.write(self._result, path, keep_data)
 
 
-def _probability(prob: object) -> float:
+def result_of(fit: object) -> Result:
+    if not isinstance(fit, Fit):
+        raise InputError(f"This needs a fit from po.fit or po.load, not {type(fit).__name__}.")
+    return fit._result
+
+
+def checked_probability(prob: object) -> float:
     if not 0 < (value := number("prob", prob)) < 1:
         raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
     return value

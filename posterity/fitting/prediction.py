@@ -23,25 +23,35 @@ _NODES = 64  # about as many as a closed form mixes over
 
 
 def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataFrame:
-    problem, fitted = result.ready_made("Prediction")
     frame = read_table(new)
-    x = fitted.design.matrix(frame)
-    complete = np.flatnonzero(~np.isnan(x[:, 0]))
+    x = result.ready_made("Prediction")[1].design.matrix(frame)
     blank = result.posterior.kind == "point" and using == "posterior"
 
-    def columns(rows: slice) -> dict[str, Array]:
-        forecast = forecaster(x[complete[rows]])
+    def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
         found = forecast.table(prob)
         unknown = forecast.intervals if blank else ()
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
+    return by_block(result, x, columns, using).set_axis(frame.index)
+
+
+def by_block(
+    result: Result,
+    x: Array,
+    work: Callable[[Forecast, Array], dict[str, Array]],
+    using: str = "posterior",
+) -> pd.DataFrame:
+    """Columns from `work(forecast, positions)` on the complete rows, with NaN in the others."""
+    problem, _ = result.ready_made("Prediction")
+    complete = np.flatnonzero(~np.isnan(x[:, 0]))
     components = _NODES if result.posterior.closed_form else result.posterior.size
     tasks = blocks(len(complete), problem.model.rows_per_block(components)) or [slice(0)]
     with single_threaded_blas():
         forecaster = _forecaster(result, using)
-        parts = list(tracked("Predicting", parallel_map(columns, tasks), len(tasks)))
+        results = parallel_map(lambda at: work(forecaster(x[complete[at]]), complete[at]), tasks)
+        parts = list(tracked("Predicting", results, len(tasks)))
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return pd.DataFrame(joined, complete).reindex(range(len(x))).set_axis(frame.index)
+    return pd.DataFrame(joined, complete).reindex(range(len(x)))
 
 
 def _forecaster(result: Result, using: str) -> Callable[[Array], Forecast]:

@@ -14,6 +14,7 @@ from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT, Layout
 from posterity.tables import limits, saved
+from posterity.tables.categories import positions_among
 from posterity.tables.coding import Block
 from posterity.tables.factor import Factor, Term, lacking_rows
 from posterity.tables.masking import Masked
@@ -88,6 +89,20 @@ class Design:
         response = np.full(len(frame), np.nan)
         response[rows] = self.outcome.values(source, rows)
         return response
+
+    def lacking(self, frame: pd.DataFrame) -> Array:
+        """Mark the rows without an input or the response."""
+        factors = [*self.factors, self.outcome] if self.outcome else list(self.factors)
+        return lacking_rows(factors, Source(frame, self.dates))
+
+    def unseen(self, frame: pd.DataFrame) -> Array:
+        """Mark the rows, all complete, with a level or a class that was not in the fitted data."""
+        source, marked = Source(frame, self.dates), np.zeros(len(frame), dtype=bool)
+        for factor in (*self.factors, self.outcome):
+            if factor is not None and factor.levels is not None:
+                cells = factor.cells(source, slice(None))
+                marked |= positions_among(factor.levels, cells.labels)[cells.codes] < 0
+        return marked
 
     def to_json(self) -> dict[str, Any]:
         """Return the design as dicts, lists, strings and finite numbers."""

@@ -154,3 +154,23 @@ def test_the_examples_in_help_run(run, command):
 
 def test_csv_text_is_never_a_spreadsheet_formula():
     assert csv_text(pd.DataFrame({"=a": ["=1+1"], "b": [-1]})) == "'=a,b\n'=1+1,-1\n"
+
+
+def test_compare_ranks_saved_fits(run):
+    run("fit two.csv 'y ~ 0 + a' --coef 'Normal(0, 1)' --noise-sd 1 --out one.nc")
+    run("fit two.csv 'y ~ 0 + a + b' --coef 'Normal(0, 1)' --noise-sd 1 --out both.nc")
+    status, out, _ = run("compare one.nc both.nc --json")
+    # With prior variance 2, one row y predicts the other as N(2y/3, 5/3).
+    expected = -np.log(2 * np.pi * 5 / 3) - ((3 - 2 / 3) ** 2 + (1 - 2) ** 2) / (2 * 5 / 3)
+    assert (status, list(json.loads(out))) == (0, ["both.nc", "one.nc"])
+    assert_allclose(json.loads(out)["both.nc"]["elpd"], expected)
+    assert "both.nc" in run("compare one.nc both.nc")[1]
+    assert run("compare one.nc")[0] == 2
+
+
+def test_evaluate_scores_formulas_beside_baselines(run):
+    status, out, _ = run("evaluate five.csv 'y ~ 1' --model least-squares --folds 5 --json")
+    found = json.loads(out)["models"]
+    assert (status, set(found)) == (0, {"y ~ 1", "constant baseline"})
+    assert_allclose(found["y ~ 1"]["squared_error"], 2 * (5 / 4) ** 2)
+    assert run("evaluate five.csv 'y ~ x' --model ridge --grid 'penalty=[1, 2]' --folds 6")[0] == 2

@@ -1,0 +1,102 @@
+"""`po.average`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.classes import ClassForecast
+from posterity.core.errors import FitWarning, InputError
+from posterity.core.predictive import Forecast
+from posterity.core.spec import one_of
+from posterity.core.threads import blocks, single_threaded_blas
+from posterity.evaluation.comparable import comparable
+from posterity.evaluation.comparison import compare, evidence_columns
+from posterity.fitting import Fit
+from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.setup import checked_seed
+from posterity.tables import TableSource, read_table
+
+_ROWS_PER_BLOCK = 1024
+_HALVINGS = 40
+
+
+def average(fits: Mapping[str, Fit], by: str = "stacking") -> "Average":
+    """Mix the fits' predictions, weighted by "stacking" or by "evidence" under equal odds."""
+    one_of("by", by, "stacking", "evidence")
+    results = comparable(fits)
+    layouts = [result.ready_made("Averaging")[1].design.layout for result in results.values()]
+    if any(each.response is None or each.classes != layouts[0].classes for each in layouts):
+        raise InputError("Averaging needs regressions, or classifiers with the same labels.")
+    if by == "stacking":
+        return Average(fits, compare(fits)["weight"])
+    if failed := [name for name, fit in fits.items() if not fit.ok]:
+        warnings.warn(f"Do not trust the weights: {failed} failed a check.", FitWarning, 2)
+    shares = evidence_columns(results, required=True)["probability"]
+    return Average(fits, pd.Series(shares, pd.Index(list(fits), name="name"), name="weight"))
+
+
+class Average:
+    """A mixture of fits. It has their `weights`, and predicts as a fit does."""
+
+    def __init__(self, fits: Mapping[str, Fit], weights: pd.Series) -> None:
+        self.weights = weights
+        used = weights[weights > 0]
+        self._fits, self._shares = [fits[name] for name in used.index], used.to_numpy()
+
+    def __repr__(self) -> str:
+        shares = self.weights.rename_axis(None).to_string(float_format="{:.3f}".format)
+        return f"An average of fits, with these weights:\n{shares}"
+
+    def predict(self, new: TableSource, prob: float = 0.95) -> pd.DataFrame:
+        """The columns of `Fit.predict`. Intervals are the mixture's own."""
+        frame, prob = read_table(new), checked_probability(prob)
+        results = [result_of(fit) for fit in self._fits]
+        problems, tables = zip(*(each.ready_made("Averaging") for each in results), strict=True)
+        matrices = [table.design.matrix(frame) for table in tables]
+        complete = np.flatnonzero(~np.isnan([x[:, 0] for x in matrices]).any(axis=0))
+        classes, parts = problems[0].data.layout.classes, []
+        with single_threaded_blas():
+            forecasters = [
+                problem.model.forecaster(problem.data, result.posterior)
+                for problem, result in zip(problems, results, strict=True)
+            ]
+            for rows in blocks(len(complete), _ROWS_PER_BLOCK) or [slice(0)]:
+                each = [f(x[complete[rows]]) for f, x in zip(forecasters, matrices, strict=True)]
+                parts.append(pd.DataFrame(_mixed(each, self._shares, classes, prob)))
+        return pd.concat(parts).set_axis(complete).reindex(range(len(frame))).set_axis(frame.index)
+
+    def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
+        """(draws, rows). Each draw comes from one fit, picked by its weight."""
+        frame, rng = read_table(new), np.random.default_rng(checked_seed(seed))
+        count = min(result_of(fit).posterior.size for fit in self._fits)
+        parts = [
+            rng.permutation(fit.predictive_draws(frame, checked_seed(rng)))[:share]
+            for fit, share in zip(self._fits, rng.multinomial(count, self._shares), strict=True)
+        ]
+        return rng.permutation(np.concatenate(parts))
+
+
+def _mixed(
+    forecasts: Sequence[Forecast], shares: Array, classes: tuple[Any, ...], prob: float
+) -> dict[str, Array]:
+    tables = [forecast.table(prob) for forecast in forecasts]
+    each = {name: np.array([table[name] for table in tables]) for name in tables[0]}
+    if classes:
+        chances = np.column_stack([shares @ each[f"p[{label}]"] for label in classes])
+        return ClassForecast(chances, classes).table(prob)
+    mean = shares @ each["mean"]
+    found = {"mean": mean}
+    for name in ("mean_sd", "sd"):
+        found[name] = np.sqrt(shares @ (each[name] ** 2 + (each["mean"] - mean) ** 2))
+    for name, goal in (("lower", (1 - prob) / 2), ("upper", (1 + prob) / 2)):
+        low, high = each[name].min(axis=0), each[name].max(axis=0)
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            short = shares @ [forecast.cdf(middle) for forecast in forecasts] < goal
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        found[name] = high
+    return found

@@ -1,0 +1,152 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity.core.arrays import Array, Parameters
+from posterity.core.errors import InputError
+from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem, run_engine
+from posterity.core.progress import tracked
+from posterity.core.spec import whole_number
+from posterity.core.threads import single_threaded_blas
+from posterity.core.variables import reported_draws, reported_rows
+from posterity.evaluation.simulation import from_prior
+from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.tables import TableSource
+
+FALSE_ALARM_RATE = 0.001
+_RANKED_DRAWS = 199
+_PROBED_ROWS = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """`ranks` has, for each simulation, the share of the posterior that lies below the truth."""
+
+    ranks: pd.DataFrame
+    failed_fits: int
+    seed: int
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """By quantity: `bias` and `spread` of the ranks as normal scores (0 and 1), `p_value`."""
+        from scipy import stats
+
+        z, count = special.ndtri(self.ranks), len(self.ranks)
+        squares = stats.chi2(count).cdf((z**2).sum())
+        tests = [
+            2 * special.ndtr(-z.mean().abs() * count**0.5),
+            2 * np.minimum(squares, 1 - squares),
+            stats.ks_1samp(self.ranks, stats.uniform.cdf).pvalue,
+        ]
+        p_value = np.minimum(len(tests) * np.min(tests, axis=0), 1)
+        return pd.DataFrame({"bias": -z.mean(), "spread": z.std(), "p_value": p_value})
+
+    @property
+    def _off(self) -> pd.DataFrame:
+        table = self.table
+        return table[~(table["p_value"] > FALSE_ALARM_RATE / len(table))]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the ranks look uniform. A right engine fails once in a thousand runs."""
+        return bool(self._off.empty)
+
+    def __repr__(self) -> str:
+        heading = (
+            f"{len(self.ranks)} simulations, of which {self.failed_fits} failed their own "
+            f"checks. Seed {self.seed}."
+        )
+        faults = [f"{name} is {_fault(row)}" for name, row in self._off.head(5).iterrows()]
+        verdict = (
+            f"NOT CALIBRATED. The posterior of {'; '.join(faults)}." if faults else "calibrated."
+        )
+        table = self.table.to_string(float_format="{:.3g}".format, max_rows=40)
+        return f"{heading}\n\n{table}\n\nResult: {verdict}"
+
+
+def calibrate(
+    model: Any,
+    data: TableSource | None = None,
+    method: str | Engine = "auto",
+    *,
+    simulations: int = 200,
+    seed: int | None = None,
+    draws: int = 4000,
+) -> Calibration:
+    """Draw parameters from the prior, simulate data, fit, and rank the truth among the draws.
+
+    `data` gives the inputs, and scales the default priors, which then stay fixed.
+    """
+    engine, seed = engine_for(method, model), checked_seed(seed)
+    simulations = whole_number("simulations", simulations, least=20, most=100_000)
+    if getattr(model, "standardize", False):
+        raise InputError("With standardize= the prior follows each simulated table. Leave it out.")
+    problem, rng = pose(model, data)[0], np.random.default_rng(seed)
+    draws = checked_draws(draws, problem.variables)
+    truths, observed = from_prior(problem, simulations, rng)
+    refitted, rows, failed = _refitter(problem, observed), [], 0
+    for i, own in enumerate(tracked("Calibrating", rng.spawn(simulations), simulations)):
+        simulated = refitted({name: values[i] for name, values in observed.items()})
+        posterior = run_engine(simulated, engine, draws, own)
+        if posterior.kind == "point":
+            raise InputError(f"Calibration needs a posterior, and {engine.name!r} gives a point.")
+        failed += not posterior.ok
+        truth = {name: values[i : i + 1] for name, values in truths.items()}
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            found = _watched(simulated, posterior.thinned(_RANKED_DRAWS).draws)
+            true = _watched(simulated, dict(posterior.thinned(1).draws) | truth).to_numpy()
+        below, tied = (found < true).sum(), (found == true).sum()
+        rows.append((below + own.uniform(size=len(below)) * (tied + 1)) / (len(found) + 1))
+    if rows[0].empty:
+        raise InputError("This model has no parameter to calibrate. Give one a prior.")
+    return Calibration(pd.DataFrame(rows), failed, seed)
+
+
+def _refitter(problem: Problem, examples: Parameters) -> Callable[[Parameters], Problem]:
+    if isinstance(problem, ModelProblem):
+        model, data = problem.model, problem.data
+        return lambda observed: ModelProblem(model, model.simulated(data, observed))
+    import pymc as pm
+    import pytensor
+
+    # Shared variables let one compiled density serve every simulation.
+    slots = {name: pytensor.shared(values[0]) for name, values in examples.items()}
+    reusable = PyMCProblem(pm.observe(problem.pymc_model, slots))
+
+    def refilled(observed: Parameters) -> Problem:
+        for name, slot in slots.items():
+            slot.set_value(observed[name])
+        return reusable
+
+    return refilled
+
+
+def _watched(problem: Problem, draws: Parameters) -> pd.DataFrame:
+    """Components have no fixed order or rotation, so densities of rows stand in for them.
+
+    The log-likelihood exposes an engine that ignores the data, which parameters cannot.
+    """
+    ready = isinstance(problem, ModelProblem)
+    fixed = [v for v in problem.variables if not (ready and "component" in v.dims)]
+    columns: dict[str, Array] = dict(
+        zip(reported_rows(fixed), reported_draws(fixed, draws).T, strict=True)
+    )
+    if isinstance(problem, ModelProblem):
+        each = problem.model.log_likelihood(problem.data, draws)
+        columns["log-likelihood"] = each.sum(axis=1)
+        if len(fixed) < len(problem.variables):
+            probed = enumerate(each.T[:_PROBED_ROWS], 1)
+            columns |= {f"log density of row {row}": values for row, values in probed}
+    return pd.DataFrame(columns)
+
+
+def _fault(row: pd.Series) -> str:
+    if abs(row["bias"]) > abs(row["spread"] - 1) * 2**0.5:
+        return "too high" if row["bias"] > 0 else "too low"
+    return "too narrow" if row["spread"] > 1 else "too wide"

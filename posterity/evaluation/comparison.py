@@ -1,0 +1,100 @@
+"""`po.compare`."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.errors import FitWarning, InputError
+from posterity.core.spec import one_of
+from posterity.evaluation.comparable import comparable, evidence_covers
+from posterity.evaluation.loo import leave_one_out
+from posterity.fitting import Fit
+from posterity.fitting.result import Result
+
+
+def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
+    """Rank fits to the same rows by leave-one-out ("loo") or by "evidence", best first.
+
+    Differences are from the best fit by each measure. `ok` is False where a fit failed a check,
+    or where leave-one-out is unreliable for some rows.
+    """
+    one_of("by", by, "loo", "evidence")
+    results = comparable(fits)
+    left_out = [leave_one_out(result) for result in results.values()]
+    each = np.array([part.log_densities for part in left_out])
+    each[np.isnan(each)] = -math.inf
+    with np.errstate(invalid="ignore"):
+        gaps = each - each[each.sum(axis=1).argmax()]
+        root = math.sqrt(each.shape[1])
+        columns = {
+            "elpd": each.sum(axis=1),
+            "elpd_se": root * each.std(axis=1, ddof=1),
+            "elpd_diff": gaps.sum(axis=1),
+            "elpd_diff_se": root * gaps.std(axis=1, ddof=1),
+            "weight": stacking_weights(each),
+            "pareto_k": [np.fmax.reduce(part.pareto_k) for part in left_out],
+            "unreliable_rows": [int(part.unreliable.sum()) for part in left_out],
+        }
+    table = pd.DataFrame(columns, pd.Index(list(results), name="name", tupleize_cols=False))
+    table = table.assign(**evidence_columns(results, required=by == "evidence"))
+    sound = np.array([result.posterior.ok for result in results.values()])
+    table["ok"] = sound & (table["unreliable_rows"] == 0)
+    if doubtful := list(table.index[~table["ok"]]):
+        warnings.warn(
+            f"Do not trust the figures of {doubtful}: a fit failed its checks, or single rows "
+            "sway it too much to be left out. Mend the fit, or use po.evaluate, which refits.",
+            FitWarning,
+            stacklevel=2,
+        )
+    order = "elpd" if by == "loo" else "log_evidence"
+    return table.sort_values(order, ascending=False, kind="stable")
+
+
+def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[str, Array]:
+    """A fit with no evidence has NaN, and so have all if their evidences cover different data."""
+    found = [result.posterior.evidence for result in results.values()]
+    alike = len(set(map(evidence_covers, results.values()))) == 1
+    if required and not alike:
+        raise InputError(
+            "A generative classifier's evidence covers its inputs too, so these evidences are "
+            "about different data. Use leave-one-out or stacking."
+        )
+    if required and None in found:
+        raise InputError(
+            f"{list(results)[found.index(None)]!r} has no evidence: a prior is flat, or the fit "
+            "failed a check. Give proper priors, or use leave-one-out or stacking."
+        )
+    unknown = math.nan, math.nan
+    pairs = [(each.log_value, each.standard_error) if each and alike else unknown for each in found]
+    value, error = np.transpose(pairs)
+    best, known = np.nan_to_num(value, nan=-math.inf).argmax(), ~np.isnan(value).any()
+    return {
+        "log_evidence": value,
+        "evidence_se": error,
+        "evidence_diff": value - value[best],
+        "evidence_diff_se": np.hypot(error, error[best]) * (np.arange(len(value)) != best),
+        "probability": special.softmax(value) if known else np.full(len(value), math.nan),
+    }
+
+
+def stacking_weights(log_densities: Array) -> Array:
+    """The mixture of (fits, rows) leave-one-out densities that predicts best (Yao et al.)."""
+    from scipy.optimize import minimize
+
+    top = log_densities.max(axis=0)
+    densities = np.exp(log_densities[:, np.isfinite(top)] - top[np.isfinite(top)])
+    fits, rows = densities.shape
+
+    def cost(weights: Array) -> tuple[float, Array]:
+        """Its minimum over weights ≥ 0 has them sum to 1."""
+        mixed = weights @ densities + 1e-12
+        return rows * weights.sum() - np.log(mixed).sum(), rows - densities @ (1 / mixed)
+
+    start, bounds = np.full(fits, 1 / fits), [(0, None)] * fits
+    best = minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-8})
+    return np.asarray(best.x / best.x.sum())

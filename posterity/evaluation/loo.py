@@ -1,0 +1,109 @@
+"""Each training row's predictive density given all the other rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.problem import ModelProblem
+from posterity.core.progress import tracked
+from posterity.core.threads import blocks, single_threaded_blas
+from posterity.fitting import idata
+from posterity.fitting.result import Result
+
+LARGEST_PARETO_K = 0.7
+_MOST_CELLS = 100_000_000
+_LEAST_DRAWS = 500
+_MOST_REFITS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    log_densities: Array
+    pareto_k: Array
+    """NaN where the density is exact."""
+
+    @property
+    def unreliable(self) -> Array:
+        return np.asarray((self.pareto_k > LARGEST_PARETO_K) | ~np.isfinite(self.log_densities))
+
+
+def leave_one_out(result: Result) -> LeftOut:
+    """Exact where a formula exists, else by ArviZ's Pareto-smoothed importance sampling."""
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        if not isinstance(problem := result.problem, ModelProblem):
+            each = _own_log_likelihood(result)
+            return _smoothed(each, each)
+        data, form = problem.data, result.posterior.closed_form
+        if form is not None and (exact := form.leave_one_out(data.x, data.y)) is not None:
+            found = LeftOut(exact, np.full(len(exact), np.nan))
+        else:
+            found = _from_draws(result, problem)
+        if form is not None:
+            _refit_unreliable(found, problem, form.log_evidence)
+        return found
+
+
+def _from_draws(result: Result, problem: ModelProblem) -> LeftOut:
+    model, data = problem.model, problem.data
+    if _LEAST_DRAWS * data.count > _MOST_CELLS:
+        raise InputError(
+            f"Leave-one-out from draws takes up to {_MOST_CELLS // _LEAST_DRAWS:,} rows, and "
+            f"there are {data.count:,}. Use po.evaluate with folds or a test set."
+        )
+    affordable = max(int(_MOST_CELLS / model.log_likelihood_cost(data)), _LEAST_DRAWS)
+    draws = result.posterior.thinned(affordable).draws
+    shares = model.log_likelihood(data, draws)
+    if not model.observes_inputs:
+        return _smoothed(shares, shares)
+    # The whole row is taken out, but only its label is scored, as for any other classifier.
+    parts = blocks(data.count, model.rows_per_block(len(shares)))
+    labels = [model.predictive(data, draws, data.x[at]).log_likelihood(data.y[at]) for at in parts]
+    return _smoothed(shares, np.hstack(labels))
+
+
+def _own_log_likelihood(result: Result) -> Array:
+    tree = idata.build(result, True, False)
+    if "log_likelihood" not in tree.children:
+        raise InputError("This PyMC model observes nothing, so there are no rows to leave out.")
+    parts = tree["log_likelihood"].data_vars.values()
+    return np.hstack([part.to_numpy().reshape(result.posterior.size, -1) for part in parts])
+
+
+def _smoothed(shares: Array, scored: Array) -> LeftOut:
+    from arviz_stats.base import array_stats
+
+    found = LeftOut(np.empty(shares.shape[1]), np.zeros(shares.shape[1]))
+    for row in tracked("Leaving out each row", range(shares.shape[1]), shares.shape[1]):
+        own = shares[:, row]
+        log_weights = special.log_softmax(-own)
+        # Nearly even weights need no smoothing, and a Pareto fit to them is noise.
+        if not np.ptp(own) < math.log(2):
+            try:
+                log_weights, found.pareto_k[row] = array_stats.psislw(own)  # it negates
+            except ValueError:  # too few distinct values in the tail
+                found.pareto_k[row] = math.inf
+        found.log_densities[row] = np.logaddexp.reduce(log_weights + scored[:, row])
+    found.pareto_k[np.isnan(found.pareto_k)] = math.inf
+    return found
+
+
+def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None) -> None:
+    """A closed form is cheap enough to compute again without the row. `whole` is its evidence."""
+    data, rows = problem.data, np.flatnonzero(found.unreliable)
+    for row in rows if len(rows) <= _MOST_REFITS and data.count > 1 else ():
+        others = data.of_rows(np.delete(np.arange(data.count), row))
+        try:
+            form = problem.model.resolve(others).closed_form(others)
+        except InputError:  # the other rows give no posterior, so this one is not predicted at all
+            found.log_densities[row] = -math.inf
+            continue
+        assert form is not None
+        if whole is None or form.log_evidence is None or problem.model.observes_inputs:
+            found.log_densities[row] = form.forecast(data.x[[row]]).log_density(data.y[[row]])[0]
+        else:  # this stays exact however far out the row lies
+            found.log_densities[row] = whole - form.log_evidence
+        found.pareto_k[row] = math.nan

@@ -1,0 +1,50 @@
+"""How well a fit predicts each of some rows, and the error of an average score."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.model import PointModel
+from posterity.core.predictive import Forecast
+from posterity.fitting.prediction import by_block
+from posterity.fitting.result import Result
+
+RANKED = {"log_density": 1, "squared_error": -1, "brier": -1, "reconstruction_error": -1}
+"""The scores that choose between models, most telling first. 1 means that higher is better."""
+
+
+def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """One column for each score that this kind of fit has."""
+    problem, table = result.ready_made("Scoring")
+    x, response = table.design.matrix(frame), table.design.response(frame)
+    classes = problem.data.layout.classes
+
+    def score(forecast: Forecast, rows: Array) -> dict[str, Array]:
+        y = np.empty((len(rows), 0)) if response is None else response[rows]
+        columns, found = forecast.table(prob), {}
+        if not isinstance(problem.model, PointModel):
+            found["log_density"] = forecast.log_density(y)
+        if classes:
+            chances = np.column_stack([columns[f"p[{label}]"] for label in classes])
+            found["accuracy"] = 1.0 * (chances.argmax(axis=1) == y)
+            found["brier"] = ((chances - np.eye(len(classes))[y.astype(int)]) ** 2).sum(axis=1)
+        elif response is not None:
+            found["squared_error"] = (y - columns["mean"]) ** 2
+            if result.posterior.kind != "point" or not forecast.intervals:
+                found["coverage"] = 1.0 * ((columns["lower"] <= y) & (y <= columns["upper"]))
+        elif "reconstruction_error" in columns:
+            found["reconstruction_error"] = columns["reconstruction_error"]
+        return found
+
+    return by_block(result, x, score).set_axis(frame.index)
+
+
+def standard_error(values: Array, groups: Array) -> float:
+    """Of the mean. Rows of one group count as one observation."""
+    with np.errstate(invalid="ignore"):
+        totals = pd.Series(values - values.mean()).groupby(groups).sum(skipna=False).to_numpy()
+    if len(totals) < 2:
+        return math.nan
+    return math.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values)
