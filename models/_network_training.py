@@ -11,6 +11,7 @@ from scipy import special
 from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
 from posterity.core.progress import Progress
 from posterity.core.spec import Spec, number, one_of, whole_number
 from posterity.core.threads import blocks
@@ -113,13 +114,17 @@ class Trainable(Spec):
         held = int(self.validation * count)
         return held if held >= _LEAST_HELD_OUT else 0
 
-    def _description(self, architecture: Architecture, count: int) -> tuple[str, ...]:
+    def _description(self, architecture: Architecture) -> str:
         widths = "–".join(map(str, architecture.widths))
-        layers = f"Layers: {widths}, {self.activation}, {architecture.size:,} weights."
-        if held := self._held_out(count):
-            return layers, f"{held:,} rows were held out to choose when training stops."
+        return f"Layers: {widths}, {self.activation}, {architecture.size:,} weights."
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        records = posterior.records
+        if "held_out" in records:
+            epoch, rows = records["best_epoch"], len(records["held_out"])
+            return (f"The weights are those of epoch {epoch}, the best on {rows:,} held-out rows.",)
         too_few = "There are too few rows to hold some out, so training did not stop early."
-        return (layers, too_few) if self.validation else (layers,)
+        return (too_few,) if self.validation and "best_epoch" in records else ()
 
     def _precisions(self, architecture: Architecture) -> Array:
         flat = np.empty(architecture.size)

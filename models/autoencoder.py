@@ -123,7 +123,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel):
     def notes(self, data: Data) -> tuple[str, ...]:
         total = ((data.statistics.sd / self._units) ** 2).sum() * (1 - 1 / data.count)
         baseline = f"The columns' means alone would leave a reconstruction_error of {total:.4g}."
-        return *self._description(self._architecture, data.count), baseline
+        return self._description(self._architecture), baseline
 
     @property
     def _units(self) -> Array:

@@ -64,6 +64,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model):
     noise_sd: Setting | None = None
     command = "network"
     title = "Neural network"
+    has_evidence = False  # no engine visits every reordering of the hidden units
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
@@ -140,10 +141,14 @@ class NeuralNetwork(Trainable, _OfFormula, Model):
 
     def notes(self, data: Data) -> tuple[str, ...]:
         return (
-            *self._description(self._architecture(data.layout), data.count),
+            self._description(self._architecture(data.layout)),
             f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",
-            "Method laplace holds the hidden layers fixed, and leaves out their uncertainty.",
         )
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        fixed = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
+        partial_posterior = self.hidden and posterior.method == "laplace"
+        return *super().findings(posterior), *([fixed] if partial_posterior else [])
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm

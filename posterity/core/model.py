@@ -44,6 +44,8 @@ class Model(Spec, ABC):
     """Its name after `--model`."""
     title: ClassVar[str]
     default_method: ClassVar[str] = "auto"
+    has_evidence: ClassVar[bool] = True
+    """False where the posterior has copies that an engine's estimate would not count."""
     observes_inputs: ClassVar[bool] = False
     """Whether its likelihood covers the inputs too, rather than the response given them."""
 

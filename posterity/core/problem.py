@@ -63,6 +63,10 @@ class ModelProblem(Problem):
     model: Model
     data: Data
 
+    def __getstate__(self) -> dict[str, Any]:
+        """scikit-learn copies fits. What is cached holds closures and addresses, and is rebuilt."""
+        return {"model": self.model, "data": self.data}
+
     @cached_property
     def pymc_model(self) -> Any:
         return self.model.pymc(self.data)
@@ -130,4 +134,6 @@ def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Gene
     # Searches and proposals visit absurd points on purpose. Their values are handled as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"):
         posterior = engine.run(problem, draws, rng)
+        if isinstance(problem, ModelProblem) and not problem.model.has_evidence:
+            posterior = replace(posterior, evidence=None)
         return replace(posterior, checks=posterior.checks + problem.checks(posterior))

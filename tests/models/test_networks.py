@@ -220,6 +220,7 @@ def test_advi_and_nuts_agree_on_predictions_though_weights_change_sign():
     nuts, advi = (po.fit(model, table, method, seed=1) for method in ("nuts", "advi"))
     assert_close(advi, nuts.summary()["mean"], nuts.summary()["sd"])
     assert set(np.sign(draws_of(nuts, "weights_1")).ravel()) == {-1, 1}
+    assert nuts.evidence is advi.evidence is None
     with pytest.raises(po.InputError, match="no network"):
         nuts.predict(table, using="mean")
 
