@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import DegenerateError, InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.variables import Variable
@@ -54,7 +54,7 @@ class LeastSquares(PointModel):
             check_classes(data.layout)
         refuse_unresolvable(data)
         if len(dependent := dependent_columns(data.statistics.stand_in_rows[:, :-1])):
-            raise InputError(
+            raise DegenerateError(
                 f"The design is rank-deficient: these {data.count:,} rows cannot tell apart the "
                 f"coefficients of {', '.join(columns[i] for i in dependent[:8])}. Drop a column, "
                 "add rows, or use a model with priors."

@@ -10,7 +10,7 @@ from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.density import Density
-from posterity.core.errors import InputError
+from posterity.core.errors import DegenerateError, InputError
 from posterity.core.layout import Layout
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import NormalPredictive
@@ -193,7 +193,7 @@ class LinearRegression(Regression):
             not (fitted.residual or self._conjugate)
             and self._noise.power_at_zero - spare_rows <= -1
         ):
-            raise InputError(
+            raise DegenerateError(
                 f"The formula fits {data.layout.response} perfectly, so the noise collapses to "
                 "zero and there is no posterior. Give noise_sd a number, or a prior that "
                 "vanishes at zero, such as priors.LogNormal(0, 1)."

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The data, formula, prior or file cannot be used. The message gives the cause and the cure."""
 
 
+class DegenerateError(InputError):
+    """A perfect fit or dependent columns leave no answer, though a nearby model has one."""
+
+
 class FitWarning(UserWarning):
     """A fit failed one of its checks."""
 
