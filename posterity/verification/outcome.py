@@ -8,6 +8,7 @@ import pandas as pd
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Problem
+from posterity.fitting import markup
 
 _LEGEND = """\
 Each figure is the largest difference from the reference: in posterior sds for means, tail
@@ -70,11 +71,22 @@ class Verification:
         }
         return pd.DataFrame(columns).rename_axis(None)
 
-    def __repr__(self) -> str:
+    @property
+    def _heading(self) -> str:
         evidence = self._posteriors[self.reference].evidence
         known = f", log evidence {evidence.log_value:.3f}" if evidence else ""
-        heading = f"Reference: {self.reference}{known}. Seed {self.seed}."
-        return "\n\n".join([heading, self._overview().to_string(), _LEGEND, self.conclusion])
+        return f"Reference: {self.reference}{known}. Seed {self.seed}."
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self._heading, self._overview().to_string(), _LEGEND, self.conclusion])
+
+    def _repr_html_(self) -> str:
+        return markup.for_notebook(
+            markup.verdict(self.ok, self.conclusion),
+            markup.tag("p", self._heading),
+            markup.table(self._overview().rename_axis("engine")),
+            markup.tag("p", _LEGEND),
+        )
 
 
 def _text(column: pd.Series, form: str) -> pd.Series:

@@ -1,0 +1,41 @@
+"""The command that writes a report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import posterity as po
+from posterity.cli import options
+
+
+def report(
+    saved: options.FitPath,
+    out: Annotated[
+        Path | None, typer.Option(help="Default: the fit's name, with .html.", show_default=False)
+    ] = None,
+    verify: Annotated[
+        bool | None,
+        typer.Option(help="Compare every engine. Default: if that is quick.", show_default=False),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write one HTML file: the verdict, model, priors, estimates, plots and verification.
+
+    \b
+    posterity report mass.nc
+    posterity report mass.nc --out for_sam.html --no-verify
+    """
+    from posterity.cli import output
+    from posterity.reporting.page import write
+
+    fitted = po.load(saved)
+    out = out or saved.with_suffix(".html")
+    output.check_out(out, saved)
+    found = write(fitted, out, verify)
+    if as_json:
+        verified = None if isinstance(found.verification, str) else found.verification.ok
+        output.print_json({"ok": found.ok, "verified": verified, "path": str(out)})
+    else:
+        output.show("\n  ".join([found.headline, *found.advice]) + f"\nWrote {out}\n")
+    raise typer.Exit(0 if found.ok else 1)

@@ -1,0 +1,31 @@
+"""Pictures of fits and checks. Each function returns a matplotlib Figure that pyplot does not hold.
+
+>>> import posterity as po
+>>> table = {"dose": [1, 2, 3, 4, 5], "mass": [1.1, 1.8, 3.2, 3.9, 5.1]}
+>>> fit = po.fit(po.models.LinearRegression("mass ~ dose"), table, seed=1)
+>>> po.plots.curve(fit).axes[0].get_xlabel()
+'dose'
+"""
+
+from posterity.reporting.classifiers import probabilities, reliability
+from posterity.reporting.components import ellipses, scores
+from posterity.reporting.curves import curve, function_draws
+from posterity.reporting.estimates import coefficients, path
+from posterity.reporting.runs import chains, engines, training
+from posterity.reporting.simulations import predictive, ranks
+
+__all__ = [
+    "chains",
+    "coefficients",
+    "curve",
+    "ellipses",
+    "engines",
+    "function_draws",
+    "path",
+    "predictive",
+    "probabilities",
+    "ranks",
+    "reliability",
+    "scores",
+    "training",
+]

@@ -1,0 +1,114 @@
+"""What all plots share: a figure outside pyplot, colours, and labels that stay text."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.fitting.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+else:
+    Figure = Any
+
+# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#6a3d9a")
+GREY = "#999999"
+MOST_POINTS = 3000
+_WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
+_NOTE_WIDTH = 84
+
+
+def colour(position: int) -> str:
+    return COLOURS[position % len(COLOURS)]
+
+
+def panels(
+    count: int = 1, columns: int = 1, height: float | Sequence[float] = 3.6
+) -> tuple[Figure, list[Any]]:
+    """A figure and its axes. `height` is in inches, for every row or for each."""
+    from posterity.reporting import figure as own
+
+    columns = min(columns, count)
+    heights = np.broadcast_to(height, math.ceil(count / columns))
+    figure = own.Figure(figsize=(_WIDTH, heights.sum() + 0.6), layout="constrained")
+    grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+    return figure, [figure.add_subplot(grid[place]) for place in range(count)]
+
+
+def for_arviz(axes: Any, data: Any, places: Sequence[str] = (), **aesthetics: Any) -> Any:
+    """Makes an ArviZ plot draw on our axes. Left alone, it would open a pyplot figure."""
+    import xarray as xr
+    from arviz_plots import PlotCollection
+
+    target = xr.DataArray(np.array(axes, dtype=object))
+    if places:
+        target = target.expand_dims(column=list(places))
+    layout = xr.Dataset({"figure": np.array(axes.figure, dtype=object), "plot": target})
+    aesthetics.setdefault("aes", {})
+    return PlotCollection(data, xr.DataTree(layout), backend="matplotlib", **aesthetics)
+
+
+def short(name: object, most: int = 60) -> str:
+    """One printable line. Both ends are kept, since long names tend to differ at the end."""
+    text = "".join(mark if mark.isprintable() else " " for mark in str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def sampled(count: int, most: int = MOST_POINTS) -> tuple[Array, str]:
+    """The rows to draw, always the same ones, and a note if some are left out."""
+    if count <= most:
+        return np.arange(count), ""
+    chosen = np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    return chosen, f"Shows {most:,} of {count:,} rows."
+
+
+def dots(axes: Any, x: Any, y: Any, tint: Any, among: int, **style: Any) -> Any:
+    """`among` is the number of dots in the whole plot, which sets their size."""
+    size, alpha = (14, 0.7) if among <= 500 else (5, 0.45)
+    style = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": among > 500} | style
+    return axes.scatter(x, y, color=tint, **style)
+
+
+def legend(figure: Figure, entries: Mapping[Any, Any], title: object = None) -> None:
+    """Above the plot, where it hides nothing. An entry is an artist or a colour."""
+    from matplotlib.patches import Patch
+
+    if not entries:
+        return
+    labels = [short(label, 36) for label in entries]
+    handles = [Patch(color=each) if isinstance(each, str) else each for each in entries.values()]
+    columns = max(min(len(labels), 72 // (max(map(len, labels)) + 7)), 1)
+    figure.legend(
+        handles,
+        labels,
+        loc="outside upper center",
+        ncols=columns,
+        title=None if title is None else short(title),
+        frameon=False,
+        fontsize=9,
+        columnspacing=1.2,
+        handlelength=1.6,
+    )
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(labels) / columns))
+
+
+def finished(figure: Figure, *notes: str, of: Result | None = None) -> Figure:
+    """Add the notes, and keep matplotlib from reading a `$` in a name as mathematics."""
+    from matplotlib.text import Text
+
+    failed = of is not None and not of.posterior.ok
+    warning = "DO NOT TRUST: this fit failed a check." if failed else ""
+    if lines := [line for note in (warning, *notes) for line in textwrap.wrap(note, _NOTE_WIDTH)]:
+        figure.supxlabel("\n".join(lines), fontsize=8.5, color="#b3261e" if failed else "#555555")
+        figure.set_figheight(figure.get_figheight() + 0.15 * len(lines))
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    for text in figure.findobj(Text):
+        if text.get_text():
+            text.set(parse_math=False, usetex=False)
+    return figure

@@ -1,0 +1,124 @@
+"""Where a classifier changes its mind, and whether its probabilities come true."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.fitting import Fit, prediction
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
+from posterity.reporting import canvas
+from posterity.reporting.canvas import Figure, colour, short
+from posterity.reporting.columns import Columns, check_finite, dated, training_rows
+from posterity.tables import TableSource, read_table
+
+_STEPS = 80
+_DRAWS = 500
+_MOST_ROWS = 5000
+_OUTCOMES = 500
+_MOST_PANELS = 6
+_MOST_IN_LEGEND = 16
+
+
+def probabilities(
+    fit: Fit, x: str | None = None, y: str | None = None, *, at: Mapping[str, Any] | None = None
+) -> Figure:
+    """Contours of the class probabilities over two inputs, with the others held as in `curve`."""
+    result = result_of(fit)
+    classes = _classes(result)
+    columns = Columns(result)
+    if len(columns.numbers) < 2:
+        raise InputError("Contours need two numeric inputs. For one, use curve.")
+    x = columns.chosen("x", x, [name for name in columns.numbers if name != y])
+    y = columns.chosen("y", y, [name for name in columns.numbers if name != x])
+    held, held_note = columns.held([x, y], at)
+    across, up = np.meshgrid(*(columns.steps(columns.rows[name], _STEPS) for name in (x, y)))
+    new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
+    shares = _predicted(result, columns.design.matrix(new)).T.reshape(-1, *across.shape)
+    figure, (axes,) = canvas.panels(height=4.2)
+    shown, row_note = canvas.sampled(len(columns.rows))
+    labels, rows = columns.data.y[shown], columns.rows.iloc[shown]
+    steps = [0.5, 0.75, 0.9]
+    for k, share in enumerate(shares):
+        tints = [(colour(k), alpha) for alpha in (0.08, 0.17, 0.28)]
+        edges = [*steps, max(share.max(), 1) + 0.01]
+        axes.contourf(across, up, share, edges, colors=tints)
+        if crossed := [step for step in steps if share.min() < step < share.max()]:
+            axes.contour(across, up, share, crossed, colors=[colour(k)], linewidths=0.7)
+        own = rows[labels == k]
+        canvas.dots(axes, own[x], own[y], colour(k), len(shown), zorder=3, clip_on=False)
+    axes.set(xlabel=short(x), ylabel=short(y, 45))
+    dated(axes)
+    entries = {label: colour(k) for k, label in enumerate(classes[:_MOST_IN_LEGEND])}
+    canvas.legend(figure, entries, columns.data.layout.response)
+    note = "Shaded where a class has probability over 0.5, 0.75 and 0.9."
+    return canvas.finished(figure, note, held_note, row_note, of=result)
+
+
+def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
+    """How often a class occurs, against the probability predicted for it: a calibration curve.
+
+    The training rows flatter a classifier, so give held-out `data` if you have it.
+    """
+    result = result_of(fit)
+    classes = _classes(result)
+    check_finite(result)
+    design = result.ready_made("This plot")[1].design
+    frame = training_rows(result) if data is None else read_table(data)
+    complete = np.arange(len(frame)) if data is None else np.flatnonzero(~design.lacking(frame))
+    if len(complete) < 2:
+        raise InputError("A calibration curve needs at least two rows with inputs and a class.")
+    shown, row_note = canvas.sampled(len(complete), _MOST_ROWS)
+    # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
+    rng = np.random.default_rng(0)
+    frame = frame.iloc[rng.permutation(complete[shown])]
+    shares, labels = _predicted(result, design.matrix(frame)), design.response(frame)
+    if shares.min() < 0 or shares.max() > 1 + 1e-9:
+        raise InputError("This model's scores leave [0, 1], so they are not probabilities.")
+    import xarray as xr
+    from arviz_plots import plot_ppc_pava
+
+    drawn = [1] if len(classes) == 2 else list(range(len(classes)))[:_MOST_PANELS]
+    figure, places = canvas.panels(len(drawn), 2, 3.6 if len(drawn) == 1 else 2.3)
+    for k, axes in zip(drawn, places, strict=True):
+        # Simulated outcomes, whose average in each row is the predicted probability.
+        even = (np.arange(_OUTCOMES)[:, None] + 0.5) / _OUTCOMES < shares[:, k]
+        predicted = xr.Dataset(
+            {"y": (("chain", "row", "draw"), rng.permuted(even, axis=0).T[None])}
+        )
+        observed = xr.Dataset({"y": ("row", (labels == k) * 1)})
+        tree = xr.DataTree.from_dict({"posterior_predictive": predicted, "observed_data": observed})
+        visuals = {"lines": {"color": colour(0)}, "credible_interval": {"color": colour(0)}}
+        plot_ppc_pava(
+            tree,
+            ci_prob=0.95,
+            plot_collection=canvas.for_arviz(axes, xr.Dataset({"y": 0})),
+            visuals=visuals | {"reference_line": False, "title": False},
+        )
+        axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1)
+        axes.set_title(f"{short(design.layout.response, 16)} = {short(classes[k], 16)}", size=10)
+        axes.set(xlabel="predicted probability", ylabel="observed share")
+    notes = [
+        "At each point, a calibrated classifier stays in the band 95% of the time.",
+        "These are the training rows, which flatter it." if data is None else "",
+        f"Shows {len(drawn)} of {len(classes)} classes." if len(classes) > _MOST_PANELS else "",
+    ]
+    return canvas.finished(figure, *notes, row_note, of=result)
+
+
+def _classes(result: Result) -> tuple[Any, ...]:
+    if not (classes := result.ready_made("This plot")[0].data.layout.classes):
+        raise InputError("This plot is for classifiers, and this model predicts no class.")
+    return classes
+
+
+def _predicted(result: Result, design: Array) -> Array:
+    """(rows, classes)"""
+    thinned = replace(result, posterior=result.posterior.thinned(_DRAWS))
+    table = prediction.by_block(thinned, design, lambda forecast, _: forecast.table(0.5))
+    return np.asarray(table[[f"p[{label}]" for label in _classes(result)]], dtype=float)

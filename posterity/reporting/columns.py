@@ -1,0 +1,119 @@
+"""A fit's input columns as its user knows them, and slices through them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.spec import one_of
+from posterity.fitting.result import Result
+from posterity.reporting.canvas import short
+
+_MOST_NAMED = 5
+_MOST_FOR_MEDIAN = 50_000
+
+
+def check_finite(result: Result) -> None:
+    """A diverged fit has nothing to draw."""
+    for values in result.posterior.thinned(10).draws.values():
+        if not np.isfinite(values).all():
+            raise InputError("This fit's estimates are not finite. Follow its checks' advice.")
+
+
+def training_rows(result: Result) -> pd.DataFrame:
+    if (rows := result.ready_made("This plot")[1].rows) is None:
+        raise InputError(
+            "This plot needs the training rows, and the fit was streamed or saved without them. "
+            "Give them again: po.load(path, data=table)."
+        )
+    return rows
+
+
+class Columns:
+    """`numbers` can take any value in their range. The other `names` take only those seen."""
+
+    def __init__(self, result: Result) -> None:
+        self.rows = training_rows(result)
+        check_finite(result)
+        problem, table = result.ready_made("This plot")
+        self.model, self.data, self.design = problem.model, problem.data, table.design
+        stepped: dict[str, bool] = {}
+        for factor in self.design.factors:
+            for name, as_categories in factor.reads:
+                levels = as_categories or factor.levels is not None
+                stepped[name] = stepped.get(name, False) or levels
+        self.names = list(stepped)
+        self.numbers = [n for n in self.names if not (stepped[n] or self._is_a_switch(n))]
+
+    def _is_a_switch(self, name: str) -> bool:
+        values = self.rows[name].to_numpy()
+        return values.dtype.kind != "M" and bool(((values == 0) | (values == 1)).all())
+
+    def chosen(self, label: str, name: str | None, among: list[str]) -> str:
+        """The user's column, checked, or else the first."""
+        if not among:
+            raise InputError(f"This model has no input that could be the plot's {label}.")
+        if name is not None:
+            one_of(label, name, *among)
+        return among[0] if name is None else name
+
+    def levels(self, name: str, most: int) -> tuple[list[Any], str]:
+        """The commonest values in their natural order, and a note if there are others."""
+        counts = self.rows[name].value_counts(sort=False).sort_index()
+        kept = counts.nlargest(most).sort_index().index.tolist()
+        note = f"Shows the {most} commonest of {len(counts):,} levels of {short(name)}."
+        return kept, note if len(counts) > most else ""
+
+    def typical(self, name: str) -> Any:
+        """The median or the commonest level: always a value that was seen."""
+        if name not in self.numbers:
+            return self.levels(name, 1)[0][0]
+        values = self.rows[name].to_numpy()
+        values = np.sort(values[:: len(values) // _MOST_FOR_MEDIAN + 1])
+        return values[(len(values) - 1) // 2]
+
+    def held(self, free: list[str], at: Mapping[str, Any] | None) -> tuple[dict[str, Any], str]:
+        """A value for each other input, and a note that names them."""
+        if not isinstance(at, Mapping | None) or any(map(np.ndim, (at or {}).values())):
+            raise InputError(f"at must give one value for each column, not {at!r:.80}.")
+        given = dict(at or {})
+        for name, value in given.items():
+            one_of("A column in at", name, *self.names)
+            if name in free or pd.isna(value):
+                raise InputError(f"at cannot hold {name!r} at {value!r} here. Leave it out.")
+        others = [name for name in self.names if name not in free and name not in given]
+        values = given | {name: self.typical(name) for name in others}
+        named = [f"{short(n, 30)} = {_shown(v)}" for n, v in list(values.items())[:_MOST_NAMED]]
+        if len(values) > _MOST_NAMED:
+            named.append(f"and {len(values) - _MOST_NAMED:,} more")
+        note = f"Held at {', '.join(named)}; the dots keep their own values."
+        return values, note if values else ""
+
+    def steps(self, values: pd.Series, count: int, span: Any = None) -> Array:
+        """Evenly spaced numbers or dates, over the values' range or the user's `span`."""
+        kind = values.to_numpy().dtype
+        try:
+            ends = np.array([values.min(), values.max()] if span is None else span, dtype=kind)
+            usable = ends.shape == (2,) and np.isfinite(ends).all()
+        except (TypeError, ValueError):
+            usable = False
+        if not usable or (span is not None and not ends[0] < ends[1]):
+            raise InputError(f"span must be (low, high) of {values.name!r}, not {span!r:.80}.")
+        return np.asarray(ends[0] + (ends[1] - ends[0]) * np.linspace(0, 1, count))
+
+
+def dated(axes: Any) -> None:
+    """Short labels, if the x axis holds dates."""
+    from matplotlib import dates
+
+    if isinstance(locator := axes.xaxis.get_major_locator(), dates.DateLocator):
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    return f"{value:.6g}" if isinstance(value, float) else short(value, 30)

@@ -1,0 +1,208 @@
+"""The data, with what a fit predicts along one input."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.offers import offers
+from posterity.core.predictive import Forecast, NormalPredictive, Predictive, StudentForecast
+from posterity.core.spec import whole_number
+from posterity.fitting import Fit, prediction
+from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.result import Result
+from posterity.reporting import canvas
+from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.columns import Columns, dated
+
+_STEPS = 600  # enough for forty years of a yearly cycle
+_LEAST_STEPS = 150
+_MOST_TICKS = 20
+_FEW_LEVELS = 4
+_CLASS_DRAWS = 1000
+_OUTER, _INNER = 0.13, 0.32  # opacity
+
+
+def curve(
+    fit: Fit,
+    x: str | None = None,
+    *,
+    by: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    span: tuple[Any, Any] | None = None,
+    prob: float = 0.95,
+) -> Figure:
+    """The data, the fitted curve, and bands for the curve and for a new observation.
+
+    There is one curve for each level of `by`. Other inputs are held `at` the given values, or
+    else at their median or commonest level. A classifier's curve is a class probability.
+    """
+    result, prob = result_of(fit), checked_probability(prob)
+    columns = Columns(result)
+    layout, rows = columns.data.layout, columns.rows
+    if layout.response is None:
+        raise InputError("This model has no response to draw a curve of. Try ellipses or scores.")
+    x = columns.chosen("x", x, list(dict.fromkeys(columns.numbers + columns.names)))
+    by = _splitter(columns, x, by, at)
+    held, held_note = columns.held([x] if by is None else [x, by], at)
+    levels, level_note = ([None], "") if by is None else columns.levels(by, len(COLOURS))
+    ticks, tick_note = ([], "") if x in columns.numbers else columns.levels(x, _MOST_TICKS)
+    if ticks and span is not None:
+        raise InputError(f"{x!r} has levels, not a range, so leave out span.")
+    shown, row_note = canvas.sampled(len(rows))
+    figure, (axes,) = canvas.panels()
+    entries: dict[Any, Any] = {}
+    for group, level in enumerate(levels):
+        member = np.full(len(rows), True) if by is None else (rows[by] == level).to_numpy()
+        own = shown[member[shown]]
+        if ticks:
+            shift = 0.7 * ((group + 0.5) / len(levels) - 0.5)
+            grid, places = ticks, np.arange(len(ticks)) + shift
+            own = own[rows[x].iloc[own].isin(ticks)]
+            jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)) / len(levels)
+            across = pd.Index(ticks).get_indexer(rows[x].iloc[own]) + shift + jitter
+        else:
+            count = max(_STEPS // len(levels), _LEAST_STEPS)
+            places = columns.steps(rows[x][member], count, span)
+            grid, across = list(places), rows[x].to_numpy()[own]
+        new = pd.DataFrame({x: grid, **held, **({} if by is None else {by: level})})
+        design, y = columns.design.matrix(new), columns.data.y[own]
+        if len(layout.classes) > 2:
+            lines = _class_lines(result, design, prob)
+            for k, (label, line) in enumerate(list(lines.items())[: len(COLOURS)]):
+                _draw(axes, places, line, colour(k), bool(ticks))
+                marks = across[y == k]
+                height = np.full(len(marks), -0.04 - 0.03 * k)
+                canvas.dots(axes, marks, height, colour(k), len(shown), marker="|", linewidths=1)
+                entries[label] = colour(k)
+            if len(lines) > len(COLOURS):
+                level_note = f"Shows the first {len(COLOURS)} of {len(lines)} classes."
+        else:
+            if layout.classes:
+                line = _class_lines(result, design, prob)[layout.classes[-1]]
+            else:
+                line = _response_line(result, design, prob)
+            faint = {"alpha": 0.3, "s": 6} if ticks else {}  # the bars lie among them
+            canvas.dots(axes, across, y, colour(group), len(shown), **faint)
+            _draw(axes, places, line, colour(group), bool(ticks))
+            entries |= {} if by is None else {level: colour(group)}
+    if ticks:
+        labels = [short(tick, 18) for tick in ticks]
+        slant = {"rotation": 45, "ha": "right"} if len(labels) * max(map(len, labels)) > 55 else {}
+        axes.set_xticks(range(len(ticks)), labels, **slant)
+    axes.set(xlabel=short(x), ylabel=_quantity(layout.response, layout.classes))
+    dated(axes)
+    canvas.legend(figure, entries, layout.response if len(layout.classes) > 2 else by)
+    notes = _bands(line, prob), held_note, level_note, tick_note, row_note
+    return canvas.finished(figure, *notes, of=result)
+
+
+def function_draws(
+    fit: Fit,
+    x: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    span: tuple[Any, Any] | None = None,
+    draws: int = 10,
+    prior: bool = False,
+    seed: int | None = None,
+) -> Figure:
+    """Whole functions from a Gaussian process's posterior, or its `prior`, over the data."""
+    result, draws = result_of(fit), whole_number("draws", draws, most=200)
+    if "function_draws" not in offers(fit.model):
+        raise InputError("This fit has no function_draws, as a Gaussian process has. Try curve.")
+    columns = Columns(result)
+    x = columns.chosen("x", x, columns.numbers)
+    held, held_note = columns.held([x], at)
+    grid = columns.steps(columns.rows[x], _STEPS, span)
+    seed = result.seed if seed is None else seed
+    functions = fit.function_draws(pd.DataFrame({x: grid, **held}), draws, prior, seed)
+    shown, row_note = canvas.sampled(len(columns.rows))
+    figure, (axes,) = canvas.panels()
+    canvas.dots(axes, columns.rows[x].to_numpy()[shown], columns.data.y[shown], GREY, len(shown))
+    axes.plot(grid, functions.T, color=colour(0), linewidth=0.9, alpha=0.6)
+    axes.set(xlabel=short(x), ylabel=short(columns.data.layout.response, 40))
+    dated(axes)
+    note = f"{draws} functions from the {'prior' if prior else 'posterior'}, without noise."
+    return canvas.finished(figure, note, held_note, row_note, of=result)
+
+
+def _splitter(columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | None) -> str | None:
+    """The user's category, or else the first that has few levels."""
+    if len(columns.data.layout.classes) > 2:
+        if by is not None:
+            raise InputError("There is already a curve for each class. Choose a level with at=.")
+        return None
+    categories = [name for name in columns.names if name != x and name not in columns.numbers]
+    if by is not None:
+        return columns.chosen("by", by, categories)
+    free = [name for name in categories if not (isinstance(at, Mapping) and name in at)]
+    return next((name for name in free if columns.rows[name].nunique() <= _FEW_LEVELS), None)
+
+
+def _response_line(result: Result, design: Array, prob: float) -> pd.DataFrame:
+    """`mean`; `low` and `high` for the curve; `lower` and `upper` for a new observation."""
+
+    def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
+        table = forecast.table(prob)
+        if result.posterior.kind == "point":  # as in `predict`, it claims no intervals
+            return {"mean": table["mean"]}
+        low, high = _curve_interval(forecast, table, prob)
+        return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}
+
+    return prediction.by_block(result, design, columns).dropna(axis="columns", how="all")
+
+
+def _curve_interval(forecast: Forecast, table: dict[str, Array], prob: float) -> Array:
+    if isinstance(forecast, StudentForecast):
+        noiseless = replace(forecast, noise_variance=0.0).table(prob)
+    elif isinstance(forecast, NormalPredictive) and np.any(forecast.function_variance):
+        # The curve may be pinned at a point, and the quantiles need some spread there.
+        noiseless = replace(forecast, noise_variance=1e-12 * forecast.noise_variance).table(prob)
+    elif isinstance(forecast, Predictive):
+        return np.quantile(forecast.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    else:
+        half = special.ndtri((1 + prob) / 2) * table["mean_sd"]
+        return np.array([table["mean"] - half, table["mean"] + half])
+    return np.array([noiseless["lower"], noiseless["upper"]])
+
+
+def _class_lines(result: Result, design: Array, prob: float) -> dict[Any, pd.DataFrame]:
+    problem, _ = result.ready_made("This plot")
+    table = prediction.by_block(result, design, lambda forecast, _: forecast.table(prob))
+    lines = {c: pd.DataFrame({"mean": table[f"p[{c}]"]}) for c in problem.data.layout.classes}
+    if result.posterior.kind != "point":
+        draws = result.posterior.thinned(_CLASS_DRAWS).draws
+        each = problem.model.predictive(problem.data, draws, design).expected
+        ends = np.quantile(each, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        for k, line in enumerate(lines.values()):
+            line["low"], line["high"] = ends[..., k]
+    return lines
+
+
+def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, separate: bool) -> None:
+    for low, high, alpha in (("lower", "upper", _OUTER), ("low", "high", _INNER)):
+        if low in line and separate:
+            axes.vlines(x, line[low], line[high], color=tint, alpha=1.5 * alpha, linewidth=8)
+        elif low in line:
+            axes.fill_between(x, line[low], line[high], color=tint, alpha=alpha, linewidth=0)
+    marks = {"linestyle": "", "marker": "o", "mec": "black"} if separate else {"linewidth": 1.6}
+    axes.plot(x, line["mean"], color=tint, **marks)
+
+
+def _quantity(response: str, classes: tuple[Any, ...]) -> str:
+    if len(classes) == 2:
+        return f"P({short(response, 24)} = {short(classes[1], 18)})"
+    return f"P({short(response, 36)})" if classes else short(response, 40)
+
+
+def _bands(line: pd.DataFrame, prob: float) -> str:
+    share = f"{100 * prob:.4g}%"
+    if "lower" in line:
+        return f"Dark band: {share} for the mean. Light band: {share} for a new observation."
+    return f"Band: {share} for the mean." if "low" in line else "A point fit has no bands."

@@ -1,0 +1,184 @@
+"""Estimates with their intervals, and how a penalty moves them."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError, suggestion
+from posterity.core.offers import offers
+from posterity.core.problem import ModelProblem
+from posterity.core.variables import Variable, reported_rows
+from posterity.fitting import Fit
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
+from posterity.reporting import canvas
+from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
+
+type Names = str | Sequence[str] | None
+
+_MOST_ROWS = 30
+_MOST_PANELS = 8
+_MOST_GREY_PATHS = 200
+
+
+def picked(variables: Sequence[Variable], parameters: Names) -> list[int]:
+    """Positions in the summary. A name is one row, or a variable for all of its rows."""
+    rows = reported_rows(variables)
+    if not rows:
+        raise InputError("This fit has no parameters to plot: every setting was given.")
+    if parameters is None:
+        return list(range(len(rows)))
+    known = {row: [row] for row in rows} | {v.name: v.rows for v in variables if v.reported}
+    names = list(parameters) if isinstance(parameters, Iterable) else []
+    names = [parameters] if isinstance(parameters, str) else names
+    if not names:
+        raise InputError(f"parameters must be names from fit.summary(), not {parameters!r:.80}.")
+    for name in map(str, names):
+        if name not in known:
+            hint = suggestion(name, known)
+            raise InputError(f"There is no parameter {name!r}.{hint} See fit.summary().")
+    wanted = {row for name in names for row in known[name]}
+    return [position for position, row in enumerate(rows) if row in wanted]
+
+
+def coefficients(
+    fit: Fit, parameters: Names = None, *, prob: float = 0.95, scaled: bool = False
+) -> Figure:
+    """Each estimate with its interval, as in `fit.summary(prob)`: a forest plot.
+
+    With `scaled`, slopes are for one sd of their column, so that their sizes compare.
+    """
+    result = result_of(fit)
+    positions = picked(result.variables, parameters)
+    table = fit.summary(prob)[["mean", "sd", "lower", "upper"]]
+    units = slope_units(result).reindex(table.index)
+    if scaled and units.isna().all():
+        raise InputError("This model has no slopes to scale. Leave out scaled.")
+    # Intervals show which estimates matter. A point has only its effect on the response.
+    weight = (table["mean"] / table["sd"]).fillna(table["mean"] * units.fillna(1)).abs()
+    table = table.mul(units.fillna(1), axis="index") if scaled else table
+    table = table.assign(weight=weight, panel=_panel_names(result)).iloc[positions]
+    table = table[np.isfinite(table["mean"]) | np.isfinite(table["lower"])]
+    if table.empty:
+        raise InputError("This fit's estimates are not finite. Follow its checks' advice.")
+    groups = [group for _, group in table.groupby("panel", sort=False)][:_MOST_PANELS]
+    most = _MOST_ROWS
+    while sum(min(len(group), most) for group in groups) > _MOST_ROWS:
+        most -= 1
+    groups = [
+        g[g["weight"].fillna(0).rank(method="first", ascending=False) <= most] for g in groups
+    ]
+    figure, places = canvas.panels(len(groups), 1, [0.22 * len(g) + 0.15 for g in groups])
+    figure.set_figheight(figure.get_figheight() + 0.42 * len(groups) - 0.3)
+    for axes, group in zip(places, groups, strict=True):
+        _forest(axes, group)
+        if units[group.index].notna().any():
+            axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+            axes.set_xlabel("for one sd of the column" if scaled else "for one unit of the column")
+    point, drawn = result.posterior.kind == "point", sum(map(len, groups))
+    notes = [
+        "A point fit has no intervals." if point else f"Means and {100 * prob:.4g}% intervals.",
+        f"Shows {drawn} of {len(positions):,} parameters: in each panel, those furthest from zero."
+        if drawn < len(positions)
+        else "",
+    ]
+    return canvas.finished(figure, *notes, of=result)
+
+
+def slope_units(result: Result) -> pd.Series:
+    """By row of the summary, the sd of each slope's column. Other rows are left out."""
+    units = {}
+    if isinstance(problem := result.problem, ModelProblem):
+        layout = problem.data.layout
+        for variable in result.variables:
+            if variable.reported and tuple(variable.dims.get("term", ())) == layout.columns:
+                sds, axis = problem.data.statistics.sd, list(variable.dims).index("term")
+                for row, cell in zip(variable.rows, np.ndindex(variable.shape), strict=True):
+                    if cell[axis] != layout.intercept:
+                        units[row] = sds[cell[axis]]
+    return pd.Series(units, dtype=float)
+
+
+def _panel_names(result: Result) -> list[str]:
+    """Rows share an axis if they may share a unit: not slopes and intercept, nor two columns."""
+    slopes, names = slope_units(result), []
+    for variable in filter(lambda variable: variable.reported, result.variables):
+        columns = variable.dims.get("column", ())
+        apart = 0 < len(columns) <= 4 and variable.name != "loadings"
+        cells = itertools.product(*variable.dims.values())
+        for row, cell in zip(variable.rows, cells, strict=True):
+            column = cell[list(variable.dims).index("column")] if apart else None
+            names.append(repr((variable.name, row in slopes.index, column)))
+    return names
+
+
+def _forest(axes: Any, rows: pd.DataFrame) -> None:
+    import xarray as xr
+    from arviz_plots import plot_forest
+
+    order = {"row": np.arange(len(rows))}
+    means = xr.Dataset({"value": ("row", rows["mean"].to_numpy())}, order)
+    ends = xr.Dataset(
+        {"value": (("row", "ci_bound"), rows[["lower", "upper"]].to_numpy())},
+        order | {"ci_bound": ["lower", "upper"]},
+    )
+    # The summary's own numbers go in, so an exact fit is drawn without Monte Carlo error.
+    stand_in = means.expand_dims(chain=[0], draw=[0])
+    plot_forest(
+        xr.DataTree.from_dict({"posterior": stand_in}),
+        combined=True,
+        labels=[],
+        plot_collection=canvas.for_arviz(
+            axes, stand_in, ["labels", "forest"], aes={"y": ["row"]}, y=order["row"]
+        ),
+        stats={"twig": ends, "point_estimate": means},
+        visuals={
+            "twig": {"color": colour(0), "width": 2},
+            "point_estimate": {"color": colour(0), "zorder": 3},
+            **dict.fromkeys(("trunk", "ticklabels", "remove_axis"), False),
+        },
+    )
+    axes.set_yticks(order["row"], [short(name, 34) for name in rows.index], fontsize=9)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def path(fit: Fit, penalties: Iterable[float] | None = None, *, scaled: bool = False) -> Figure:
+    """Each slope of `fit.path(penalties)` against the penalty, or against a subset's size."""
+    result = result_of(fit)
+    if "path" not in offers(fit.model):
+        raise InputError("This fit has no path, as ridge, lasso and best subset have.")
+    units = slope_units(result)
+    if units.empty:
+        raise InputError("This model has no slopes, so it has no path.")
+    table = fit.path(penalties)
+    along = "penalty" if table["bound"].dtype.kind == "f" else "bound"
+    table = table.sort_values(along)
+    slopes = table[units.index] * (units if scaled else 1)
+    largest = (table[units.index] * units).abs().mean().sort_values(ascending=False).index
+    figure, (axes,) = canvas.panels()
+    marks = {"marker": "o", "markersize": 3} if len(table) < 30 else {}
+    if len(others := largest[len(COLOURS) :][:_MOST_GREY_PATHS]):
+        axes.plot(table[along], slopes[others].to_numpy(), color=GREY, linewidth=0.5, alpha=0.6)
+    entries = {
+        name: axes.plot(table[along], slopes[name], color=colour(k), **marks)[0]
+        for k, name in enumerate(largest[: len(COLOURS)])
+    }
+    notes = []
+    if along == "bound":
+        axes.locator_params(axis="x", integer=True)
+    elif (table["penalty"] > 0).all():
+        axes.set_xscale("log")
+    own = float(result.posterior.records.get(along, np.nan))
+    if np.isfinite(own) and (own > 0 or axes.get_xscale() != "log"):
+        axes.axvline(own, color="black", linestyle="--", linewidth=0.9)
+        notes.append("The dashed line marks this fit.")
+    if len(others):
+        notes.append(f"The {len(COLOURS)} strongest of {len(units):,} slopes are named.")
+    axes.set_xlabel("penalty" if along == "penalty" else "number of slopes")
+    axes.set_ylabel("slope for one sd of the column" if scaled else "slope")
+    canvas.legend(figure, entries)
+    return canvas.finished(figure, *notes, of=result)

@@ -1,0 +1,183 @@
+"""What a report learns beyond the fit itself, and the verdict that follows from it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.problem import ModelProblem, Problem
+from posterity.core.spec import encode
+from posterity.core.tuned_density import TunedDensity
+from posterity.core.variables import reported_rows
+from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
+from posterity.fitting import Fit
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
+from posterity.inference import Quadrature
+from posterity.verification import Verification
+from posterity.verification.calls import ENGINES, verify_problem
+
+# Within these, verifying takes seconds rather than minutes.
+_QUICK_PARAMETERS, _QUICK_ROWS, _QUICK_CELLS = 30, 20_000, 50_000
+_VERIFIED_DRAWS = 4000
+_REPLICATED_ROWS = 2_000_000
+_SURPRISING = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    result: Result
+    verification: Verification | str
+    """Or why there is none."""
+    replicas: PredictiveCheck | None
+
+    @classmethod
+    def of(cls, fit: Fit, verify: bool | Verification | None) -> "Findings":
+        result = result_of(fit)
+        return cls(result, _verification(result, verify), _replicas(fit))
+
+    @property
+    def _contradicted(self) -> bool:
+        """Whether the fit's own method missed the reference."""
+        if isinstance(self.verification, str):
+            return False
+        verdicts = self.verification.table["verdict"]
+        return verdicts.get(self.result.posterior.method) in ("off", "wrong")
+
+    @property
+    def ok(self) -> bool:
+        verified = isinstance(self.verification, str) or self.verification.ok
+        return self.result.posterior.ok and verified and not self._contradicted
+
+    @property
+    def headline(self) -> str:
+        if not self.result.posterior.ok or self._contradicted:
+            return "Do not trust this fit."
+        if not self.ok:
+            return "Treat this fit with caution: its checks passed, but verification did not."
+        return "The computation can be trusted."
+
+    @property
+    def advice(self) -> list[str]:
+        posterior, verification = self.result.posterior, self.verification
+        lines = [str(check) for check in posterior.checks if not check.passed]
+        if not lines:
+            lines = [f"Every check of the method ({posterior.method}) passed."]
+            lines = (
+                lines if posterior.checks else [f"The method ({posterior.method}) has no checks."]
+            )
+        if isinstance(verification, str):
+            lines.append("It was not compared with other engines.")
+        else:
+            if self._contradicted:
+                lines.append(
+                    f"{posterior.method} missed the reference, the {verification.reference}."
+                )
+            elif self.ok:
+                lines.append(f"Verified against this reference: {verification.reference}.")
+            if not verification.ok:
+                lines.append(verification.conclusion)
+            table = verification.table
+            right = table.index[(table["verdict"] == "right") & table["own_checks_ok"]]
+            if not self.ok and len(right) and all(check.passed for check in verification.checks):
+                lines.append(f"These engines gave the right answer: {', '.join(right)}.")
+        if posterior.kind == "point":
+            lines.append("It is a single point, and says nothing of its own uncertainty.")
+        if self.replicas is not None:
+            table = self.replicas.table
+            if odd := list(table.index[table["p_value"] < _SURPRISING]):
+                named = ", ".join(odd[:4]) + ", …" * (len(odd) > 4)
+                lines.append(
+                    f"The model may not suit the data: it seldom makes data with this {named}. "
+                    "See the predictive check."
+                )
+        return lines
+
+
+def _verification(result: Result, verify: object) -> Verification | str:
+    if isinstance(verify, Verification):
+        if not _same(result, verify._problem):
+            raise InputError("This verification is of another model or other rows than the fit.")
+        return verify
+    if not isinstance(verify, bool | None):
+        raise InputError(
+            f"verify must be True, False or a result of po.verify, not {verify!r:.80}."
+        )
+    if verify is False:
+        return "It was left out on request."
+    try:
+        problem = _verifiable(result)
+        cure = "To run it anyway, use verify=True, or --verify on the command line."
+        if not verify and result.posterior.kind == "point":
+            return f"It compares posteriors, and this fit is a point. {cure}"
+        if not (verify or _is_quick(problem)):
+            return f"It could take minutes at this size. {cure}"
+        return verify_problem(problem, ENGINES, _VERIFIED_DRAWS, result.seed)
+    except InputError as error:
+        if verify:
+            raise
+        return str(error)
+
+
+def _verifiable(result: Result) -> Problem:
+    if (problem := result.problem) is None:
+        raise InputError(
+            "A saved fit of your own PyMC model has no graph to verify. "
+            "In Python, pass verify=po.verify(model) to po.report."
+        )
+    if isinstance(problem, ModelProblem) and not problem.data.has_rows:
+        raise InputError(
+            "Verifying needs the training rows, and the fit was streamed or saved without them. "
+            "Give them again: po.load(path, data=table)."
+        )
+    return problem
+
+
+def _is_quick(problem: Problem) -> bool:
+    rows = _observations(problem)
+    if rows > _QUICK_ROWS:
+        return False
+    density = problem.density
+    if not isinstance(density, TunedDensity):  # a long NUTS run through Python takes minutes
+        return density.size <= Quadrature.most_parameters and rows <= _QUICK_ROWS // 10
+    return density.size <= _QUICK_PARAMETERS and density.likelihood.cost <= _QUICK_CELLS
+
+
+def _observations(problem: Problem) -> int:
+    if isinstance(problem, ModelProblem):
+        return problem.data.count
+    from pymc.backends.arviz import find_observations
+
+    return sum(map(np.size, find_observations(problem.pymc_model).values()))
+
+
+def _same(result: Result, other: Problem) -> bool:
+    own = result.problem
+    if isinstance(own, ModelProblem) and isinstance(other, ModelProblem):
+        first, second = own.data.statistics, other.data.statistics
+        return (
+            encode(own.model) == encode(other.model)
+            and own.data.layout == other.data.layout
+            and first.count == second.count
+            and np.allclose([first.mean, first.sd], [second.mean, second.sd])
+        )
+    ready = isinstance(own, ModelProblem) or isinstance(other, ModelProblem)
+    return not ready and reported_rows(result.variables) == reported_rows(other.variables)
+
+
+def _replicas(fit: Fit) -> PredictiveCheck | None:
+    result = result_of(fit)
+    if (problem := result.problem) is None:
+        return None
+    cost = float(_observations(problem))
+    if isinstance(problem, ModelProblem):
+        layout = problem.data.layout
+        cost = problem.model.log_likelihood_cost(problem.data)
+        cost *= 1 if layout.response else len(layout.columns)
+    draws = min(max(math.floor(_REPLICATED_ROWS / max(cost, 1)), 20), 500)
+    try:
+        with np.errstate(all="ignore"):
+            return check_posterior(fit, seed=result.seed, draws=draws)
+    except InputError:  # a point fit, or one without rows
+        return None

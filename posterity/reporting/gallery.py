@@ -1,0 +1,63 @@
+"""Every plot that applies to a fit, as HTML."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from html import escape
+
+from posterity.core.errors import FitWarning, InputError
+from posterity.core.progress import tracked
+from posterity.fitting import Fit, markup
+from posterity.reporting import classifiers, components, curves, estimates, runs, simulations
+from posterity.reporting.canvas import Figure
+from posterity.reporting.findings import Findings
+
+
+def plots(fit: Fit, findings: Findings) -> list[str]:
+    scaled = len(estimates.slope_units(findings.result)) > 1
+    wanted: dict[str, Callable[[], Figure]] = {
+        "The data and the fitted curve": lambda: curves.curve(fit),
+        "Functions that fit the data": lambda: curves.function_draws(fit),
+        "Class probabilities": lambda: classifiers.probabilities(fit),
+        "Calibration of the probabilities": lambda: classifiers.reliability(fit),
+        "The components": lambda: components.ellipses(fit),
+        "Scores": lambda: components.scores(fit),
+        "The estimates": lambda: estimates.coefficients(fit, scaled=scaled),
+        "Regularisation path": lambda: estimates.path(fit, scaled=scaled),
+        "Training": lambda: runs.training(fit),
+        "Chains": lambda: runs.chains(fit),
+    }
+    if (replicas := findings.replicas) is not None:
+        wanted["Predictive check"] = lambda: simulations.predictive(replicas)
+    drawn = (picture(title, draw) for title, draw in wanted.items())
+    return list(filter(None, tracked("Plotting", drawn, len(wanted))))
+
+
+def picture(title: str, draw: Callable[[], Figure]) -> str:
+    """Nothing if the plot does not apply. An SVG inside <img> can run and fetch nothing."""
+    import matplotlib
+
+    buffer = io.BytesIO()
+    # The browser sets the text, so it shows scripts that matplotlib's font lacks.
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "posterity", "svg.image_inline": True}
+    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(settings):
+        warnings.simplefilter("always", FitWarning)
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        try:
+            figure = draw()
+        except InputError:
+            return ""
+        figure.savefig(buffer, format="svg", dpi=170, metadata={"Date": None})
+    doubts = [str(each.message) for each in caught if each.category is FitWarning]
+    for each in caught:
+        if each.category is not FitWarning:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    source = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    labels = [axes.get_xlabel() or axes.get_title() for axes in figure.axes]
+    alt = " ".join(f"{title}: {', '.join(filter(None, labels))}. {figure.get_supxlabel()}".split())
+    return (
+        f"<figure>{markup.tag('figcaption', title)}"
+        f"{''.join(markup.verdict(False, doubt) for doubt in doubts)}"
+        f'<img alt="{escape(alt)}" src="{source}"></figure>'
+    )

@@ -1,0 +1,142 @@
+"""What simulated data say about an engine, a prior or a fit."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.evaluation.calibration import Calibration
+from posterity.evaluation.predictive_checks import PredictiveCheck
+from posterity.reporting import canvas
+from posterity.reporting.canvas import GREY, Figure, colour, short
+
+_MOST_PANELS = 6
+_MOST_COLUMNS = 4
+_REPLICAS = 30
+_MOST_RANKS = 2000
+
+
+def ranks(calibration: Calibration) -> Figure:
+    """The ranks from `po.calibrate`, as their cumulative distribution minus the uniform one."""
+    if not isinstance(calibration, Calibration):
+        raise InputError(
+            f"This needs the result of po.calibrate, not {type(calibration).__name__}."
+        )
+    import xarray as xr
+    from arviz_plots import plot_ecdf_pit
+    from scipy import stats
+
+    p_values = calibration.table["p_value"]
+    worst = p_values[p_values.fillna(0).rank(method="first") <= _MOST_PANELS]
+    count = min(len(calibration.ranks), _MOST_RANKS)
+    limit = stats.kstwo(count).ppf(0.99)
+    figure, places = canvas.panels(len(worst), 2, 1.8 if len(worst) > 1 else 3)
+    for axes, (name, p_value) in zip(places, worst.items(), strict=True):
+        shares = calibration.ranks[name].to_numpy()[None, :count]
+        values = xr.Dataset({"rank": (("chain", "draw"), shares)})
+        hidden = dict.fromkeys(("suspicious_points", "p_value_text", "title"), False)
+        plot_ecdf_pit(
+            xr.DataTree.from_dict({"prior_sbc": values}),
+            plot_collection=canvas.for_arviz(axes, values),
+            visuals={"ecdf_lines": {"color": colour(0)}, **hidden},
+        )
+        axes.axhspan(-limit, limit, color=GREY, alpha=0.2, linewidth=0)
+        reach = 1.1 * max(limit, stats.ks_1samp(shares[0], stats.uniform.cdf).statistic)
+        axes.set_title(f"{short(name, 26)}, p = {p_value:.2g}", size=9)
+        axes.set(xlabel="rank of the truth", ylabel="excess share", ylim=(-reach, reach))
+    notes = [
+        "Calibrated." if calibration.ok else "NOT CALIBRATED.",
+        "A right engine's line stays in the band 99 times in 100.",
+        "One hump or dip means bias; a hump then a dip, a posterior that is too narrow.",
+        f"Shows the worst {len(worst)} of {len(p_values):,}." if len(worst) < len(p_values) else "",
+    ]
+    return canvas.finished(figure, *notes)
+
+
+def predictive(check: PredictiveCheck) -> Figure:
+    """The data among replicas from `po.check_prior` or `po.check_posterior`, and the statistics."""
+    if not isinstance(check, PredictiveCheck):
+        raise InputError(
+            "This needs the result of po.check_posterior(fit) or po.check_prior(model, data), "
+            f"not {type(check).__name__}."
+        )
+    names = [] if check.classes else list(check.observed)[:_MOST_COLUMNS]
+    table = check.table[check.table["p_value"].fillna(1).rank(method="first") <= _MOST_PANELS]
+    rows = [2.8 if len(names) == 1 else 1.9] * -(-len(names) // 2) + [0.3] * -(-len(table) // 2)
+    figure, places = canvas.panels(2 * len(rows), 2, rows)
+    figure.set_figheight(figure.get_figheight() + 0.5 * -(-len(table) // 2))
+    first = 2 * -(-len(names) // 2)
+    if len(names) == 1:
+        places[0].set_subplotspec(places[0].get_gridspec()[0, :])
+    for spare in places[len(names) : first] + places[first + len(table) :]:
+        spare.remove()
+    notes = ["Bars hold 95% of the replicas' statistics."]
+    for axes, name in zip(places, names, strict=False):
+        shown, note = canvas.sampled(len(check.observed[name]))
+        notes[1:] = [note]
+        _distributions(axes, check.observed[name][shown], check.replicated[name][:_REPLICAS, shown])
+        axes.set_xlabel(short(name, 60 if len(names) == 1 else 34))
+    for axes, (name, row) in zip(places[first:], table.iterrows(), strict=False):
+        _statistic(axes, name, row)
+    if len(table) < len(check.table):
+        notes.append(f"Shows the {len(table)} most surprising of {len(check.table)} statistics.")
+    if len(check.observed) > _MOST_COLUMNS:
+        notes.append(f"Shows the first {_MOST_COLUMNS} of {len(check.observed):,} columns.")
+    canvas.legend(figure, {"data": "black", "replicas": colour(5)})
+    return canvas.finished(figure, *notes)
+
+
+def _distributions(axes: Any, observed: Array, replicas: Array) -> None:
+    import xarray as xr
+    from arviz_plots import plot_ppc_dist
+
+    observed, replicas = observed.astype(float), replicas[np.isfinite(replicas).all(axis=1)] * 1.0
+    if not len(replicas):
+        raise InputError("The replicas are not finite, so they cannot be drawn.")
+    # Densities mislead on counts, and vanish when replicas from a prior are far wider.
+    spreads, own = replicas.std(axis=1), observed.std()
+    smooth = (
+        len(observed) >= 20
+        and (replicas % 1).any()
+        and own / 5 < spreads.min() <= spreads.max() < 5 * own
+    )
+    drawn = xr.Dataset({"y": (("sample", "row"), replicas)}, {"sample": np.arange(len(replicas))})
+    groups = {
+        "posterior_predictive": drawn.rename(sample="draw").expand_dims(chain=[0]),
+        "observed_data": xr.Dataset({"y": ("row", observed)}),
+    }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
+        plot_ppc_dist(
+            xr.DataTree.from_dict(groups),
+            sample_dims=["chain", "draw"],
+            kind="kde" if smooth else "ecdf",
+            num_samples=len(replicas),
+            plot_collection=canvas.for_arviz(axes, drawn, aes={"overlay_ppc": ["sample"]}),
+            visuals={
+                "predictive_dist": {"color": colour(5), "width": 0.8, "alpha": 0.5},
+                "observed_dist": {"color": "black"},
+                "title": False,
+                "remove_axis": False,
+            },
+        )
+    axes.set_ylabel("density" if smooth else "cumulative share")
+    axes.set_yticks([] if smooth else [0, 0.5, 1])
+    axes.locator_params(axis="x", nbins=5)
+    low, high = np.quantile(replicas, [0.025, 0.975])
+    low, high = min(low, observed.min()), max(high, observed.max())
+    if high > low:
+        axes.set_xlim(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low)
+
+
+def _statistic(axes: Any, name: str, row: pd.Series) -> None:
+    axes.plot([row["lower"], row["upper"]], [0, 0], color=colour(5), lw=7, solid_capstyle="butt")
+    axes.plot(row["observed"], 0, marker="o", color="black")
+    axes.set_title(f"{short(name, 28)}, p = {row['p_value']:.2g}", size=9)
+    axes.set_yticks([])
+    axes.margins(x=0.1)
+    axes.spines["left"].set_visible(False)
+    axes.locator_params(axis="x", nbins=4)
