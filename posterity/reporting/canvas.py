@@ -11,7 +11,7 @@ from posterity.core.arrays import Array
 from posterity.fitting.result import Result
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Figure  # noqa: PLC0414  (for the plots' signatures)
 else:
     Figure = Any
 

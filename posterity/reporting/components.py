@@ -51,7 +51,7 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
     else:
         if table.rows is not None:
             labels = fit.predict(table.rows.iloc[shown])["label"]
-            canvas.dots(axes, *points.T, list(map(colour, labels)), len(shown))
+            canvas.dots(axes, points[:, 0], points[:, 1], list(map(colour, labels)), len(shown))
         covariances = sds[..., :, None] * sds[..., None, :] * np.eye(2)
         if "correlations" in draws:
             pair = list(itertools.combinations(range(len(names)), 2)).index((min(at), max(at)))
@@ -133,7 +133,7 @@ def scores(
     for k, member in enumerate(groups.values() or [complete]):
         points = found[member & complete][:, chosen].T
         if len(chosen) == 2:
-            canvas.dots(axes, *points, colour(k), len(shown))
+            canvas.dots(axes, points[0], points[1], colour(k), len(shown))
         else:
             axes.hist(points[0], bins, color=colour(k), alpha=0.6)
     titles = [_component(fit, k) for k in chosen]

@@ -75,7 +75,7 @@ def curve(
         if len(layout.classes) > 2:
             lines = _class_lines(result, design, prob)
             for k, (label, line) in enumerate(list(lines.items())[: len(COLOURS)]):
-                _draw(axes, places, line, colour(k), bool(ticks))
+                _draw(axes, places, line, colour(k), len(ticks))
                 marks = across[y == k]
                 height = np.full(len(marks), -0.04 - 0.03 * k)
                 canvas.dots(axes, marks, height, colour(k), len(shown), marker="|", linewidths=1)
@@ -89,7 +89,7 @@ def curve(
                 line = _response_line(result, design, prob)
             faint = {"alpha": 0.3, "s": 6} if ticks else {}  # the bars lie among them
             canvas.dots(axes, across, y, colour(group), len(shown), **faint)
-            _draw(axes, places, line, colour(group), bool(ticks))
+            _draw(axes, places, line, colour(group), len(ticks) * len(levels))
             entries |= {} if by is None else {level: colour(group)}
     if ticks:
         labels = [short(tick, 18) for tick in ticks]
@@ -185,13 +185,15 @@ def _class_lines(result: Result, design: Array, prob: float) -> dict[Any, pd.Dat
     return lines
 
 
-def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, separate: bool) -> None:
+def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, bars: int) -> None:
+    """A line with bands, or if the plot has `bars`, a point and bars at each x."""
     for low, high, alpha in (("lower", "upper", _OUTER), ("low", "high", _INNER)):
-        if low in line and separate:
-            axes.vlines(x, line[low], line[high], color=tint, alpha=1.5 * alpha, linewidth=8)
+        if low in line and bars:
+            width = min(8, 200 / bars)
+            axes.vlines(x, line[low], line[high], color=tint, alpha=1.5 * alpha, linewidth=width)
         elif low in line:
             axes.fill_between(x, line[low], line[high], color=tint, alpha=alpha, linewidth=0)
-    marks = {"linestyle": "", "marker": "o", "mec": "black"} if separate else {"linewidth": 1.6}
+    marks = {"linestyle": "", "marker": "o", "mec": "black"} if bars else {"linewidth": 1.6}
     axes.plot(x, line["mean"], color=tint, **marks)
 
 

@@ -38,9 +38,14 @@ class Findings:
         return cls(result, _verification(result, verify), _replicas(fit))
 
     @property
+    def _sound(self) -> bool:
+        found = self.verification
+        return not isinstance(found, str) and all(check.passed for check in found.checks)
+
+    @property
     def _contradicted(self) -> bool:
-        """Whether the fit's own method missed the reference."""
-        if isinstance(self.verification, str):
+        """Whether the fit's own method missed a sound reference."""
+        if isinstance(self.verification, str) or not self._sound:
             return False
         verdicts = self.verification.table["verdict"]
         return verdicts.get(self.result.posterior.method) in ("off", "wrong")
@@ -70,17 +75,18 @@ class Findings:
         if isinstance(verification, str):
             lines.append("It was not compared with other engines.")
         else:
+            method, reference = posterior.method, verification.reference
             if self._contradicted:
-                lines.append(
-                    f"{posterior.method} missed the reference, the {verification.reference}."
-                )
+                lines.append(f"The method {method} missed the reference ({reference}).")
+            elif method != "exact" and method not in verification.table.index:
+                lines.append(f"The verification covers other engines, and not {method}.")
             elif self.ok:
-                lines.append(f"Verified against this reference: {verification.reference}.")
+                lines.append(f"Verified against this reference: {reference}.")
             if not verification.ok:
                 lines.append(verification.conclusion)
             table = verification.table
             right = table.index[(table["verdict"] == "right") & table["own_checks_ok"]]
-            if not self.ok and len(right) and all(check.passed for check in verification.checks):
+            if not self.ok and len(right) and self._sound:
                 lines.append(f"These engines gave the right answer: {', '.join(right)}.")
         if posterior.kind == "point":
             lines.append("It is a single point, and says nothing of its own uncertainty.")

@@ -44,6 +44,12 @@ figure { margin: 1.5rem 0; break-inside: avoid; }
 figcaption { font-weight: 600; margin-bottom: .3rem; }
 img { display: block; width: 100%; max-width: 42rem; background: #fff; }
 footer { margin-top: 2.5rem; }
+@media (max-width: 30rem) {
+  table { font-size: .78rem; }
+  th, td { padding: .25rem .3rem; }
+  tr > :first-child { min-width: 7.5rem; }
+  img { width: calc(100% + 1.5rem); margin: 0 -.75rem; }
+}
 @media print { .table { max-height: none; } }
 """
 
