@@ -31,7 +31,7 @@ bench: setup .venv-peers/installed
 # Keeps the present pins where they still fit; ARGS=--upgrade moves them.
 # Peers share the project's pins, so that both sides are timed on the same libraries.
 pin:
-	$(PIN) $(ARGS) pyproject.toml --group dev -o requirements.txt
+	$(PIN) $(ARGS) pyproject.toml --extra dask --group dev -o requirements.txt
 	$(PIN) $(ARGS) --group peers -c requirements.txt -o benchmarks/requirements.txt
 
 .venv/installed: pyproject.toml requirements.txt | .venv/bin/python

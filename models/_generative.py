@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
@@ -46,6 +46,10 @@ class Generative(Model):
                 f"not {self.prior}."
             )
         check_dirichlet("weights", self.weights)
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
 
     @property
     def inputs(self) -> Inputs:

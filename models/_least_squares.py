@@ -31,7 +31,7 @@ def least_squares(statistics: Statistics) -> LeastSquares:
     lengths = column_lengths(x)
     scaled, _, rank, _ = np.linalg.lstsq(x / lengths, y, rcond=_RANK_TOLERANCE)
     residual = float(np.linalg.norm(y - x @ (scaled / lengths)))
-    perfect = rank >= statistics.count or residual <= _ROUNDING * np.abs(scaled).sum()
+    perfect = rank >= len(rows) or residual <= _ROUNDING * np.abs(scaled).sum()
     return LeastSquares(scaled / lengths, int(rank), 0.0 if perfect else residual)
 
 

@@ -57,8 +57,9 @@ def _on_rows(data: Data, noise: Noise, thetas: Array, rows: Array) -> Array:
     coef, level = thetas[:, : x.shape[1]], thetas[:, x.shape[1] :]
     residuals = data.y[rows] - coef @ x.T
     precision = level ** (-2 / noise.power) if level.size else noise.known_sd**-2
-    misfit = (precision * residuals**2 - 1).sum(axis=1, keepdims=True)
-    return np.hstack([precision * residuals @ x, misfit / (noise.power * level)])
+    weights = 1.0 if data.weights is None else data.weights[rows]
+    misfit = (weights * (precision * residuals**2 - 1)).sum(axis=1, keepdims=True)
+    return np.hstack([precision * weights * residuals @ x, misfit / (noise.power * level)])
 
 
 def starts(

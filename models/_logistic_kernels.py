@@ -36,21 +36,25 @@ def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) ->
     return total
 
 
-def noisy(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
-    """`settings` holds the label noise, unless it is the last parameter."""
+def general(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
+    """`y` holds signed weights, and `settings` the label noise, unless it is the last parameter."""
     size = x.shape[1]
     noise = theta[size] if len(theta) > size else settings[0]
     total = by_noise = 0.0
     for n in range(len(x)):
-        sign, margin = 2 * y[n] - 1, 0.0
+        sign, weight, margin = np.sign(y[n]), abs(y[n]), 0.0
         for j in range(size):
             margin += x[n, j] * theta[j]
         small = math.exp(-abs(margin))
         agrees = (1.0 if sign * margin > 0 else small) / (1 + small)
-        probability = (1 - noise) * agrees + noise / 2
-        total += math.log(probability)
-        by_noise += (0.5 - agrees) / probability
-        slope = sign * (1 - noise) * small / (1 + small) ** 2 / probability
+        if noise > 0 or len(theta) > size:
+            probability = (1 - noise) * agrees + noise / 2
+            total += weight * math.log(probability)
+            by_noise += weight * (0.5 - agrees) / probability
+            slope = y[n] * (1 - noise) * small / (1 + small) ** 2 / probability
+        else:
+            total += weight * (min(sign * margin, 0.0) - math.log1p(small))
+            slope = y[n] * (small if sign * margin > 0 else 1.0) / (1 + small)
         for j in range(size):
             gradient[j] += slope * x[n, j]
     if len(theta) > size:

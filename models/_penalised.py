@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -118,6 +118,10 @@ class Penalised(PointModel):
         for name in ("penalty", "bound"):
             if not isinstance(value := getattr(self, name), Tuned | None):
                 self._store(**{name: not_negative(name, value)})
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
 
     @property
     def inputs(self) -> Inputs:

@@ -31,11 +31,14 @@ class Regression(Model):
     intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
     prior_scale: ScalarPrior | Tuned | float | str | None = None
+    weights: str | None = None
 
     joint_priors: ClassVar[tuple[type[Prior], ...]] = (MultivariateNormal,)
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
+        if not isinstance(self.weights, str | None):
+            raise InputError(f"weights must be the name of a column, not {self.weights!r:.80}.")
         if isinstance(self.coef, Mapping):
             self._store(coef=dict(self.coef))
         each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
@@ -78,7 +81,7 @@ class Regression(Model):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.formula)
+        return Inputs(self.formula, weights=self.weights)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """The resolved model's prior over its coefficient vector."""
@@ -97,9 +100,9 @@ class Regression(Model):
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
     def notes(self, data: Data) -> tuple[str, ...]:
-        return (
-            ("The slopes' prior sds are multiplied by prior_scale.",) if self.infers_scale else ()
-        )
+        scaled = "The slopes' prior sds are multiplied by prior_scale."
+        weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
+        return (weighted,) * bool(self.weights) + (scaled,) * self.infers_scale
 
     def coefficient_variables(self, layout: Layout) -> tuple[Variable, ...]:
         coef = Variable("coef", {"term": layout.columns})
@@ -193,6 +196,23 @@ class Regression(Model):
                 f"coefficients of {names}, so a flat prior gives no posterior. Drop a column, "
                 "add rows, or give a proper prior such as priors.Normal(0, 10)."
             )
+
+
+def observe(family: Any, y: Array, weights: Array | None, **arguments: Any) -> None:
+    """Add `y` to the enclosing PyMC model. A weight multiplies its row's log-likelihood."""
+    import pymc as pm
+
+    if weights is None:
+        family("y", **arguments, observed=y, dims="row")
+        return
+
+    def plain(*values: Any) -> Any:
+        return family.dist(**dict(zip(arguments, values[:-1], strict=True)), size=values[-1])
+
+    def weighted(value: Any, *values: Any) -> Any:
+        return weights * pm.logp(plain(*values, None), value)
+
+    pm.CustomDist("y", *arguments.values(), dist=plain, logp=weighted, observed=y, dims="row")
 
 
 def check_formula(formula: object) -> None:

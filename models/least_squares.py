@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class LeastSquares(PointModel):
         check_formula(self.formula)
         if not isinstance(self.one_hot, bool):
             raise InputError(f"one_hot must be True or False, not {self.one_hot!r}.")
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
 
     @property
     def inputs(self) -> Inputs:

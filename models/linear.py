@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from posterity.models._coefficients import Coefficients
 from posterity.models._least_squares import least_squares
 from posterity.models._linear_posterior import ConjugatePosterior, GivenNoise, IntegratedPosterior
 from posterity.models._noise import Noise, Setting, checked_noise
-from posterity.models._regression import Regression, spread
+from posterity.models._regression import Regression, observe, spread
 from posterity.priors import Exponential, Flat, InverseGamma, MultivariateNormal, NormalInverseGamma
 
 __all__ = ["LinearRegression"]
@@ -55,6 +55,10 @@ class LinearRegression(Regression):
         self._store(**checked_noise(self.noise_sd, self.noise_variance))
         if self._conjugate and (self.noise_sd or self.noise_variance):
             raise InputError("NormalInverseGamma covers the noise, so leave out noise_sd=.")
+
+    @property
+    def needs(self) -> Literal["statistics", "rows"]:
+        return "rows" if self.infers_scale else "statistics"
 
     @property
     def _conjugate(self) -> NormalInverseGamma | None:
@@ -100,7 +104,7 @@ class LinearRegression(Regression):
                 coef = pm.MvNormal("coef", mean, chol=sd * np.linalg.cholesky(cov), dims="term")
             else:
                 coef, sd = self.pymc_coefficients(data, self._rough_noise(data)), self._noise.pymc()
-            pm.Normal("y", x @ coef, sd, observed=data.y, dims="row")
+            observe(pm.Normal, data.y, data.weights, mu=x @ coef, sigma=sd)
         return model
 
     def predictive(self, data: Data, parameters: Parameters, x: Array) -> NormalPredictive:
@@ -149,7 +153,7 @@ class LinearRegression(Regression):
                 "The design is rank-deficient, so the maximum likelihood is not unique. "
                 "Plug in the mode or the mean."
             )
-        sd = np.array([fitted.residual / math.sqrt(data.count)])
+        sd = np.array([fitted.residual / math.sqrt(data.statistics.count)])
         return {"coef": fitted.coef[None], **self._noise.parameters(sd)}
 
     def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
@@ -166,9 +170,9 @@ class LinearRegression(Regression):
         if self._noise.prior is None:
             return self._noise.known_sd
         fitted = least_squares(data.statistics)
-        return fitted.residual / math.sqrt(max(data.count - fitted.rank, 1)) or _response_scale(
-            data
-        )
+        return fitted.residual / math.sqrt(
+            max(data.statistics.count - fitted.rank, 1)
+        ) or _response_scale(data)
 
     def _proper(self, data: Data) -> bool:
         return self._noise.proper and not self.coefficients(data.layout).flat.any()
@@ -176,7 +180,7 @@ class LinearRegression(Regression):
     def _tail_decay(self, data: Data) -> float:
         """t, where p(σ | y) ∝ σ⁻ᵗ for large σ. Each flat coefficient uses up a row."""
         flat = int(self.coefficients(data.layout).flat.sum())
-        return self._noise.decay_at_infinity + data.count - flat
+        return self._noise.decay_at_infinity + data.statistics.count - flat
 
     def _finite_moments(self, data: Data) -> int:
         return sum(self._tail_decay(data) > order + 1 for order in (1, 2))
@@ -188,7 +192,7 @@ class LinearRegression(Regression):
                 "so there is no posterior. Add rows, or give noise_sd a proper prior or a number."
             )
         fitted = least_squares(data.statistics)
-        spare_rows = data.count - fitted.rank
+        spare_rows = data.statistics.count - fitted.rank
         if (
             not (fitted.residual or self._conjugate)
             and self._noise.power_at_zero - spare_rows <= -1

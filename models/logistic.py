@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from posterity.core.threads import blocks
 from posterity.core.variables import Variable
 from posterity.models._labels import check_classes, refuse_separation
 from posterity.models._least_squares import gaussian_update
-from posterity.models._regression import Regression
+from posterity.models._regression import Regression, observe
 from posterity.priors import Beta, Flat
 
 __all__ = ["LogisticRegression"]
@@ -68,8 +68,12 @@ class LogisticRegression(Regression):
         self._store(label_noise=noise)
 
     @property
+    def needs(self) -> Literal["passes", "rows"]:
+        return "rows" if self.infers_scale or self.label_noise else "passes"
+
+    @property
     def inputs(self) -> Inputs:
-        return Inputs(self.formula, response="label")
+        return Inputs(self.formula, response="label", weights=self.weights)
 
     @property
     def _noise_prior(self) -> ScalarPrior | None:
@@ -91,6 +95,11 @@ class LogisticRegression(Regression):
                 raise InputError(
                     "With label noise the likelihood never falls to zero, so a flat prior gives "
                     "no posterior. Leave the priors out, or give proper ones."
+                )
+            if not data.has_rows:
+                raise InputError(
+                    "Under a flat prior, separable classes give no posterior, and ruling that "
+                    "out needs the rows in memory. To stream, leave the priors out."
                 )
             flat = model.coefficients(layout).flat_directions
             refuse_separation((2 * data.y - 1)[:, None] * (data.x @ flat), layout)
@@ -121,7 +130,7 @@ class LogisticRegression(Regression):
                 chance = {"p": (1 - noise) * pm.math.sigmoid(logits) + noise / 2}  # type: ignore[operator]
             else:
                 chance = {"logit_p": logits}
-            pm.Bernoulli("y", **chance, observed=data.y.astype(int), dims="row")
+            observe(pm.Bernoulli, data.y.astype(int), data.weights, **chance)
         return model
 
     def _noise(self, parameters: Parameters) -> Any:
@@ -160,16 +169,18 @@ class LogisticRegression(Regression):
         if self.infers_scale:
             return super().density(data)
         from posterity.core.tuned_density import TunedDensity
-        from posterity.models import _logistic_density
+        from posterity.models import _logistic_density, _logistic_streamed
 
         coefficients = self.coefficients(data.layout)
         noise = [Block("label_noise", [self._noise_prior])] if self._noise_prior else []
         space = Space(coefficients.block, *noise)
         if self.label_noise:
             known = math.nan if isinstance(self.label_noise, ScalarPrior) else self.label_noise
-            likelihood = _logistic_density.noisy_likelihood(data.x, data.y, known)
+            likelihood = _logistic_density.noisy_likelihood(data.rows, known)
+        elif data.passes is not None:
+            likelihood = _logistic_streamed.likelihood(data.passes, data.statistics)
         else:
-            likelihood = _logistic_density.likelihood(data.x, data.y)
+            likelihood = _logistic_density.likelihood(data.rows)
         return TunedDensity(
             space,
             likelihood,
@@ -183,7 +194,7 @@ class LogisticRegression(Regression):
         """One Newton step from even odds, which needs only the sufficient statistics."""
         coefficients, rows = self.coefficients(data.layout), data.statistics.stand_in_rows
         working = 2 * rows[:, -1]
-        working[0] -= math.sqrt(data.count)  # the first row holds the means
+        working[0] -= math.sqrt(data.statistics.count)  # the first row holds the means
         prior = coefficients.as_gaussian()
         mean, root = gaussian_update(rows[:, :-1] / _WORKING_SD, working, prior)
         points = [mean]
@@ -191,9 +202,9 @@ class LogisticRegression(Regression):
             points.append(np.where(coefficients.flat, mean, prior.centre))
         if self.label_noise:  # each mode explains away a different set of labels
             sharp = rng.standard_normal((_NOISY_STARTS, len(mean))) @ root.T
-            points += [5 * mean, *(sharp * 2 * math.sqrt(data.count / len(mean)))]
+            points += [5 * mean, *(sharp * 2 * math.sqrt(data.statistics.count / len(mean)))]
         if (noise := self._noise_prior) is None:
             return [space.frame(point, root) for point in points]
         typical, width = noise.typical
-        axes = linalg.block_diag(root, min(width, data.count**-0.5))
+        axes = linalg.block_diag(root, min(width, data.statistics.count**-0.5))
         return [space.frame(np.append(point, typical), axes) for point in points]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -66,6 +66,10 @@ class PCA(PointModel):
                 f"components={self.components} is more than the {len(self.columns)} column(s). "
                 f"Ask for at most {len(self.columns)}."
             )
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
 
     @property
     def inputs(self) -> Inputs:

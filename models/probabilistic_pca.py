@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -107,6 +107,10 @@ class ProbabilisticPCA(Model):
     @property
     def _noise(self) -> Noise:
         return Noise.of(self.noise_sd, None)
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
 
     @property
     def inputs(self) -> Inputs:

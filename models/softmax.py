@@ -44,6 +44,8 @@ class SoftmaxRegression(Regression):
     def __post_init__(self) -> None:
         if self.prior is not None or self.infers_scale:
             raise InputError("Softmax regression takes its priors from coef= and intercept= alone.")
+        if self.weights is not None:
+            raise InputError("Softmax regression takes no row weights. Repeat the rows.")
         super().__post_init__()
 
     @property

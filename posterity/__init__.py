@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from posterity.core.errors import DataWarning, FitWarning, InputError
 
 if TYPE_CHECKING:
-    from posterity import inference, kernels, models, priors
+    from posterity import estimators, inference, kernels, models, plots, priors
     from posterity.core.gaussian import Gaussian
     from posterity.evaluation import (
         average,
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
         evaluate,
         split,
     )
-    from posterity.fitting import Fit, fit, load, read_table
+    from posterity.fitting import Fit, fit, load, read_table, scan_table
+    from posterity.reporting import report
     from posterity.verification import Verification, verify
 
 __version__ = "0.1.0"
@@ -43,23 +44,28 @@ __all__ = [
     "compare",
     "compare_components",
     "decide",
+    "estimators",
     "evaluate",
     "fit",
     "inference",
     "kernels",
     "load",
     "models",
+    "plots",
     "priors",
     "read_table",
+    "report",
+    "scan_table",
     "split",
     "verify",
 ]
 
 # Nothing heavy loads before it is needed.
-_MODULES = ("inference", "kernels", "models", "priors")
+_MODULES = ("estimators", "inference", "kernels", "models", "plots", "priors")
 _HOMES = {
     "Gaussian": "core.gaussian",
-    **dict.fromkeys(("Fit", "fit", "load", "read_table"), "fitting"),
+    "report": "reporting",
+    **dict.fromkeys(("Fit", "fit", "load", "read_table", "scan_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
     **dict.fromkeys(
         (

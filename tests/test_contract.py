@@ -1,7 +1,7 @@
 """What every model keeps to. A model in `posterity.models` joins by existing.
 
 A file `models/variants_*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
-They may use the numeric columns `a` and `b`, the category `g` and the response `y`.
+They may use the numeric columns `a`, `b` and positive `w`, the category `g` and the response `y`.
 """
 
 import dataclasses
@@ -48,6 +48,7 @@ def table(model):
     if model.inputs.response == "label":
         y = np.where(y > np.median(y), "yes", "no")
     columns = {"a": a, "b": b, "g": np.resize(["u", "v", "w"], ROWS), "y": y}
+    columns["w"] = rng.uniform(0.5, 3, ROWS)
     return pd.DataFrame(columns, index=100 - np.arange(ROWS))
 
 
@@ -127,6 +128,7 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
     np.testing.assert_allclose(problem.model.log_likelihood(data, draws), expected, rtol=1e-8)
     if not problem.model.observes_inputs:
         found = problem.model.predictive(data, draws, data.x).log_likelihood(data.y)
+        found *= 1 if data.weights is None else data.weights
         np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 

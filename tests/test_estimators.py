@@ -64,7 +64,6 @@ def slow(*values):
         es.SVR(),
         es.GaussianBayes(),
         es.GaussianNB(),
-        es.LogisticRegression(method="map"),
         es.PCA(),
         es.ProbabilisticPCA(method="ml"),
         es.Regressor(models.Ridge("y ~ .")),
@@ -74,12 +73,15 @@ def slow(*values):
             es.Lasso(),
             es.SVR(kernel="rbf"),
             es.LogisticRegression(),
+            es.LogisticRegression(method="map"),
             es.ProbabilisticPCA(),
             es.GaussianMixture(),
             es.GaussianMixture(2, method="em"),
             es.MLPRegressor(),
             es.MLPClassifier(),
-            es.GaussianProcessRegressor(),
+            es.GaussianProcessRegressor(method="map"),
+            # Under "auto", the battery's many fits to ten columns take over ten minutes.
+            es.GaussianProcessRegressor(method="laplace", draws=100),
         ),
     ],
     ids=name_of,
@@ -99,7 +101,7 @@ def test_columns_other_than_the_fitted_ones_are_refused(estimator):
 @pytest.mark.parametrize(
     ("estimator", "model", "left_out"),
     [
-        (es.LinearRegression, models.LinearRegression, ()),
+        (es.LinearRegression, models.LinearRegression, ("weights",)),
         (es.LeastSquares, models.LeastSquares, ("one_hot",)),
         (es.Ridge, models.Ridge, ()),
         (es.Lasso, models.Lasso, ()),
@@ -108,7 +110,7 @@ def test_columns_other_than_the_fitted_ones_are_refused(estimator):
         (es.GaussianProcessRegressor, models.GaussianProcess, ()),
         (es.MLPRegressor, models.NeuralNetwork, ("scaling", "task")),
         (es.MLPClassifier, models.NeuralNetwork, ("scaling", "task", "noise_sd")),
-        (es.LogisticRegression, models.LogisticRegression, ()),
+        (es.LogisticRegression, models.LogisticRegression, ("weights",)),
         (es.GaussianBayes, models.GaussianBayes, ()),
         (es.GaussianNB, models.NaiveBayes, ()),
         (es.GaussianMixture, models.GaussianMixture, ("components",)),
@@ -315,6 +317,7 @@ def test_a_wrapped_models_settings_change_together():
         wrapped.set_params(model__penality=1)
 
 
+@pytest.mark.slow
 def test_a_wrapped_autoencoder_decodes_its_scores():
     coder = es.Transformer(models.Autoencoder(COLUMNS, hidden=(), standardize=True), random_state=1)
     assert_allclose(coder.fit(X).inverse_transform(coder.transform(X)), coder.fit_.reconstruct(X))

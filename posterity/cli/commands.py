@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 import posterity as po
-from posterity.cli import choosing, options
+from posterity.cli import choosing, options, reporting
 from posterity.cli.groups import with_groups
+from posterity.cli.streaming import StreamingOptions
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -52,6 +53,7 @@ def fit(
     keep_data: Annotated[bool, typer.Option(help="Save the training rows with the fit.")] = True,
     model_options: options.ModelOptions,
     reading: options.ReadingOptions,
+    streaming: StreamingOptions,
 ) -> None:
     """Fit a model to a table, and print the checked estimates.
 
@@ -66,7 +68,44 @@ def fit(
     model = model_options.build(formula)
     engine = settings.build_engine(method)
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
-    fitted = po.fit(model, reading.read(table), engine, seed, draws)
+    with streaming.table(table, reading, model.needs != "rows") as data:
+        fitted = po.fit(model, data, engine, seed, draws)
+    _finish(fitted, out, keep_data, as_json)
+
+
+@app.command()
+@with_groups
+def update(
+    saved: options.FitPath,
+    table: options.TablePath,
+    *,
+    out: Annotated[Path, typer.Option(help="Save the new fit here.")],
+    data: Annotated[Path | None, typer.Option(help="The old rows, if the fit needs them.")] = None,
+    method: Annotated[str | None, typer.Option(help="Default: that of the fit.")] = None,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    keep_data: Annotated[bool, typer.Option(help="Save the training rows with the fit.")] = True,
+    reading: options.ReadingOptions,
+    streaming: StreamingOptions,
+) -> None:
+    """Add rows to a saved fit, under its priors and formula state.
+
+    \b
+    posterity update mass.nc june.csv --out mass-june.nc
+    """
+    from posterity.cli import output, settings
+
+    output.check_out(out, saved, table, *filter(None, [data]))
+    warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)
+    old = po.load(saved, data and reading.read(data))
+    with streaming.table(table, reading) as new:
+        fitted = old.update(new, method and settings.build_engine(method), seed)
+    _finish(fitted, out, keep_data, as_json)
+
+
+def _finish(fitted: "po.Fit", out: Path | None, keep_data: bool, as_json: bool) -> None:
+    from posterity.cli import output
+
     if as_json:
         output.print_json(output.fit_record(fitted, 0.95))
     else:
@@ -83,11 +122,14 @@ def predict(
     saved: options.FitPath,
     table: options.TablePath,
     *,
-    out: Annotated[Path | None, typer.Option(help="Write the CSV here, not to the screen.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write CSV or Parquet here, not to the screen.")
+    ] = None,
     prob: options.Prob = 0.95,
     using: Annotated[
         str, typer.Option(help="posterior; or plug in the mean, mode or maximum_likelihood.")
     ] = "posterior",
+    stream: Annotated[bool | None, typer.Option(help="Default: if the table is large.")] = None,
     as_json: options.Json = False,
     reading: options.ReadingOptions,
 ) -> None:
@@ -98,19 +140,22 @@ def predict(
     posterity predict mass.nc new.csv --prob 0.8 --out predictions.csv
     """
     from posterity.cli import output
-    from posterity.core.files import replacing
+    from posterity.fitting import prediction
+    from posterity.fitting.front import checked_probability, result_of
+    from posterity.tables import writing
 
     output.check_out(out, saved, table)
     fitted = po.load(saved)
-    frame = reading.read(table)
-    predictions = fitted.predict(frame, prob, using=using)
-    if out is not None:
-        with replacing(out) as temporary:
-            temporary.write_text(output.csv_text(predictions), encoding="utf-8")
+    new = reading.open(table, False if as_json else stream)
+    parts = prediction.in_blocks(result_of(fitted), new, checked_probability(prob), using)
     if as_json:
-        output.print_json(predictions.to_dict(orient="records"))
-    elif out is None:
-        output.show(output.csv_text(predictions))
+        whole = next(parts)
+        output.print_json(whole.to_dict(orient="records"))
+        parts = iter([whole] if out else [])
+    if out is not None:
+        writing.write_table(parts, out)
+    for text in writing.csv_pieces(parts):
+        output.show(text)
     for check in fitted.checks:
         if not check.passed:
             print(f"Warning: this fit failed a check: {check}", file=sys.stderr)
@@ -149,5 +194,5 @@ def verify(
     raise typer.Exit(0 if result.ok else 1)
 
 
-for _command in (choosing.compare, choosing.evaluate):
+for _command in (choosing.compare, choosing.evaluate, reporting.report):
     app.command()(_command)

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import sys
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -7,19 +8,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import posterity as po
-
 if TYPE_CHECKING:
     import pandas as pd
 
     from posterity.core.model import Model
+    from posterity.tables import Blocks
 
 
 def _option(panel: str, name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
-TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or Parquet file.")]
+TablePath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TABLE",
+        help="A CSV, Parquet or .xlsx file, a Parquet folder, or - for standard input.",
+    ),
+]
 FitPath = Annotated[Path, typer.Argument(metavar="FIT", help="A file written by fit --out.")]
 Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ x + group".')]
 
@@ -69,6 +75,9 @@ class ModelOptions:
         str | None,
         _model("--kernel", "KERNEL", 'For gp or svr, such as "rbf + periodic(period=1) * rbf".'),
     ] = None
+    weights: Annotated[
+        str | None, _model("--weights", "COLUMN", "How many times each row counts.")
+    ] = None
     others: Annotated[
         list[str] | None,
         _model("--set", "NAME=VALUE", "Any other argument of the model. Repeatable."),
@@ -78,12 +87,13 @@ class ModelOptions:
         from posterity.cli.settings import build_model
 
         named = {name: getattr(self, name) for name in ("intercept", "noise_sd", "prior", "kernel")}
+        named["weights"] = self.weights and repr(self.weights)
         return build_model(self.model, formula, self.coef or [], named, self.others or [])
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingOptions:
-    """How a text file is written. The fields are the keywords of `po.read_table`."""
+    """How a file is written. The fields are the keywords of `po.read_table`."""
 
     separator: Annotated[
         str | None, _reading("--separator", "MARK", "Between cells. Default: detected.")
@@ -98,6 +108,16 @@ class ReadingOptions:
         str | None, _reading("--encoding", "NAME", "Such as windows-1252. Default: UTF-8.")
     ] = None
     skip: Annotated[int | None, _reading("--skip", "N", "Lines above the header.")] = None
+    sheet: Annotated[str | None, _reading("--sheet", "NAME", "Of an .xlsx workbook.")] = None
+    date_format: Annotated[
+        str | None, _reading("--date-format", "FORM", "Such as %d/%m/%Y for 31/01/2024.")
+    ] = None
 
     def read(self, table: Path) -> "pd.DataFrame":
-        return po.read_table(table, **asdict(self))
+        return self.open(table, stream=False)
+
+    def open(self, table: Path, stream: bool | None) -> "pd.DataFrame | Blocks":
+        from posterity.tables import ReadOptions, open_table
+
+        source = sys.stdin.buffer if str(table) == "-" else table
+        return open_table(source, ReadOptions(**asdict(self)), stream)

@@ -1,4 +1,4 @@
-"""JSON and CSV as the commands write them."""
+"""Text and JSON as the commands write them."""
 
 import dataclasses
 import json
@@ -8,13 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from posterity.core.errors import InputError
 from posterity.core.files import check_destination
 from posterity.fitting import Fit
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
@@ -62,14 +58,3 @@ def fit_record(fit: Fit, prob: float) -> dict[str, Any]:
         "checks": fit.checks,
         "priors": {name: str(prior) for name, prior in fit.priors.items()},
     }
-
-
-def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-    texts = {name: column.map(inert) for name, column in frame.items() if column.dtype.kind == "O"}
-    safe = frame.assign(**texts).rename(columns=inert)
-    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))

@@ -24,6 +24,8 @@ class Inputs:
     columns: tuple[str, ...] = ()
     response: Literal["number", "label"] = "number"
     features: bool = False
+    weights: str | None = None
+    """A column that says how many times each row counts."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Model(Spec, ABC):
     """False where the posterior has copies that an engine's estimate would not count."""
     observes_inputs: ClassVar[bool] = False
     """Whether its likelihood covers the inputs too, rather than the response given them."""
+
+    @property
+    def needs(self) -> Literal["statistics", "passes", "rows"]:
+        """The least that a fit can do with. A model that needs less than rows can stream."""
+        return "rows"
 
     @property
     @abstractmethod
@@ -118,7 +123,8 @@ class Model(Spec, ABC):
             self.predictive(data, parameters, data.x[rows]).log_likelihood(data.y[rows])
             for rows in self._row_blocks(data, parameters)
         ]
-        return np.concatenate(parts, axis=1)
+        each = np.concatenate(parts, axis=1)
+        return each if data.weights is None else each * data.weights
 
     def replicate(self, data: Data, parameters: Parameters, rng: np.random.Generator) -> Array:
         """(S, N, ...): a new training set of observations under each draw."""

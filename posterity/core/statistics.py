@@ -27,28 +27,36 @@ class Statistics:
     root: Array
 
     @classmethod
-    def of(cls, *parts: Array) -> Self:
-        """The statistics of the columns of `parts`, side by side."""
+    def of(cls, *parts: Array, weights: Array | None = None) -> Self:
+        """Of the columns of `parts`, side by side. A row with weight 2 counts twice."""
         if not len(parts[0]):
             width = np.column_stack(parts).shape[1]
             return cls(0, np.zeros(width), np.empty((0, width)))
-        tasks = blocks(len(parts[0]), _ROWS_PER_TASK)
-        pieces = parallel_map(lambda rows: cls._factor([part[rows] for part in parts]), tasks)
-        return reduce(cls.merge, pieces)
+
+        def piece(rows: slice) -> Self:
+            own = None if weights is None else weights[rows]
+            return cls._factor([part[rows].reshape(len(part[rows]), -1) for part in parts], own)
+
+        return reduce(cls.merge, parallel_map(piece, blocks(len(parts[0]), _ROWS_PER_TASK)))
 
     @classmethod
-    def _factor(cls, parts: list[Array]) -> Self:
+    def _factor(cls, parts: list[Array], weights: Array | None) -> Self:
         # Measuring from the first row makes a constant column exactly zero. A leading column
         # of ones does the centring inside the same factorisation.
         origin = np.hstack([part[0] for part in parts])
         width = len(origin) + 1
         factor = np.empty((0, width))
         for rows in blocks(len(parts[0]), max(_CELLS_IN_CACHE // width, 4 * width)):
-            stacked = np.ones((len(factor) + rows.stop - rows.start, width))
-            stacked[: len(factor)] = factor
-            stacked[len(factor) :, 1:] = np.column_stack([part[rows] for part in parts]) - origin
+            stacked = np.empty((len(factor) + rows.stop - rows.start, width), order="F")
+            stacked[: len(factor)], fresh = factor, stacked[len(factor) :]
+            fresh[:, 0] = 1
+            np.concatenate([part[rows] for part in parts], axis=1, out=fresh[:, 1:])
+            fresh[:, 1:] -= origin
+            if weights is not None:
+                fresh *= np.sqrt(weights[rows, None])
             factor = np.linalg.qr(stacked, mode="r")
-        return cls(len(parts[0]), origin + factor[0, 1:] / factor[0, 0], factor[1:, 1:])
+        count = len(parts[0]) if weights is None else float(weights.sum())
+        return cls(count, origin + factor[0, 1:] / factor[0, 0], factor[1:, 1:])
 
     def merge(self, other: Self) -> Self:
         if not (self.count and other.count):

@@ -15,7 +15,7 @@ from posterity.core.progress import tracked
 from posterity.core.spec import whole_number
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import reported_draws, reported_rows
-from posterity.evaluation.simulation import from_prior
+from posterity.evaluation.simulation import from_prior, refuse_weights
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
 from posterity.tables import TableSource
 
@@ -85,6 +85,7 @@ def calibrate(
     """
     engine, seed = engine_for(method, model), checked_seed(seed)
     simulations = whole_number("simulations", simulations, least=20, most=100_000)
+    refuse_weights(model)
     if getattr(model, "standardize", False):
         raise InputError("With standardize= the prior follows each simulated table. Leave it out.")
     problem, rng = pose(model, data)[0], np.random.default_rng(seed)

@@ -46,6 +46,11 @@ def _observed(result: Result) -> Array:
     return data.y if data.layout.response else data.x[:, np.argsort(data.layout.columns)].ravel()
 
 
+def _weights(result: Result) -> Array:
+    weights = result.problem.data.weights if isinstance(result.problem, ModelProblem) else None
+    return np.empty(0) if weights is None else weights
+
+
 def _difference(one: Result, other: Result) -> str | None:
     same_rows = "Drop incomplete rows first, and fit both to that one table."
     a, b = _observed(one), _observed(other)
@@ -63,6 +68,8 @@ def _difference(one: Result, other: Result) -> str | None:
         return f"they have {len(a):,} and {len(b):,} observations. {same_rows}"
     if not np.array_equal(a, b):
         return f"their responses differ in value or in order. {same_rows}"
+    if not np.array_equal(_weights(one), _weights(other)):
+        return "their rows have different weights. Give both the same."
     if one.table and other.table and one.table.rows is not None and other.table.rows is not None:
         mine, theirs = one.table.rows, other.table.rows
         # Labels can agree by chance, so other rows show in the index and the inputs together.

@@ -18,6 +18,7 @@ from posterity.core.spec import one_of, whole_number
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.outcome import Evaluation
 from posterity.evaluation.scores import RANKED, row_scores
+from posterity.evaluation.simulation import refuse_weights
 from posterity.evaluation.splits import Fold, Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.front import checked_probability, result_of
@@ -175,6 +176,8 @@ def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]
     found: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found or not all(isinstance(model, Model) for model in found):
         raise InputError(f"evaluate fits models from posterity.models itself, not {given!r:.80}.")
+    for model in found:
+        refuse_weights(model)
     for name, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"grid must list the values of each setting, as {{{name!r}: [1, 2]}}.")

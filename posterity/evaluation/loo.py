@@ -37,7 +37,8 @@ def leave_one_out(result: Result) -> LeftOut:
         if not isinstance(problem := result.problem, ModelProblem):
             each = _own_log_likelihood(result)
             return _smoothed(each, each)
-        data, form = problem.data, result.posterior.closed_form
+        data = problem.data
+        form = result.posterior.closed_form if data.weights is None else None
         if form is not None and (exact := form.leave_one_out(data.x, data.y)) is not None:
             found = LeftOut(exact, np.full(len(exact), np.nan))
         else:

@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.problem import ModelProblem, Problem
 from posterity.core.spec import whole_number
 from posterity.core.threads import single_threaded_blas
-from posterity.evaluation.simulation import from_prior
+from posterity.evaluation.simulation import from_prior, refuse_weights
 from posterity.fitting import Fit, idata
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose
@@ -95,6 +95,7 @@ def check_posterior(
 def _observations(problem: Problem) -> dict[str, Array]:
     if isinstance(problem, ModelProblem):
         data = problem.data
+        refuse_weights(problem.model)
         if (response := data.layout.response) is not None:
             return {response: data.y}
         return dict(zip(data.layout.columns, data.x.T, strict=True))

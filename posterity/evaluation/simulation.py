@@ -4,6 +4,7 @@ import numpy as np
 
 from posterity.core.arrays import Parameters
 from posterity.core.errors import InputError
+from posterity.core.model import Model
 from posterity.core.problem import Problem
 
 
@@ -28,3 +29,11 @@ def from_prior(
     drawn = dict(zip((variable.name for variable in variables), values, strict=True))
     observed = {variable.name: drawn.pop(variable.name) for variable in model.observed_RVs}
     return drawn, observed
+
+
+def refuse_weights(model: object) -> None:
+    if isinstance(model, Model) and model.inputs.weights is not None:
+        raise InputError(
+            "This treats each row as one observation, so it takes no weights=. Repeat the rows: "
+            "table.loc[table.index.repeat(table[weights])]."
+        )

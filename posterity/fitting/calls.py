@@ -1,19 +1,15 @@
-"""`po.fit`, `po.load` and `po.read_table`."""
+"""`po.fit`, `po.load`, `po.read_table` and `po.scan_table`."""
 
 import os
-import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from posterity import tables
-from posterity.core.errors import FitWarning
-from posterity.core.model import PointModel
-from posterity.core.problem import Engine, ModelProblem, run_engine
+from posterity.core.problem import Engine
 from posterity.fitting.front import Fit
-from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.fitting.running import run
+from posterity.fitting.setup import checked_seed, engine_for, pose
 
 
 def fit(
@@ -29,15 +25,7 @@ def fit(
     `method` is an engine from `posterity.inference` or its name. `draws` is the total over chains.
     """
     engine, seed = engine_for(method, model), checked_seed(seed)
-    problem, table = pose(model, data)
-    draws = checked_draws(draws, () if isinstance(model, PointModel) else problem.variables)
-    posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
-    if isinstance(problem, ModelProblem):
-        posterior = problem.model.arranged(problem.data.layout, posterior)
-    if failed := [str(check) for check in posterior.checks if not check.passed]:
-        message = f"Do not trust this {posterior.method} fit. " + " ".join(failed)
-        warnings.warn(message, FitWarning, stacklevel=2)
-    return Fit(Result(posterior, problem.variables, seed, problem, table))
+    return Fit(run(*pose(model, data), engine, draws, seed))
 
 
 def load(path: str | os.PathLike[str], data: tables.TableSource | None = None) -> Fit:
@@ -56,9 +44,26 @@ def read_table(
     thousands: str | None = None,
     encoding: str | None = None,
     skip: int | None = None,
+    sheet: str | None = None,
+    date_format: str | None = None,
 ) -> pd.DataFrame:
     """Read a file that needs options. Other files can go straight to `fit` or `predict`."""
-    options = tables.ReadOptions(
-        separator=separator, decimal=decimal, thousands=thousands, encoding=encoding, skip=skip
-    )
+    options = tables.ReadOptions(separator, decimal, thousands, encoding, skip, sheet, date_format)
     return tables.read_table(source, options)
+
+
+def scan_table(
+    source: tables.TableSource,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    date_format: str | None = None,
+) -> tables.Blocks:
+    """Like `read_table`, for a file or a folder of Parquet files that is to be streamed."""
+    options = tables.ReadOptions(separator, decimal, thousands, encoding, skip, None, date_format)
+    table = tables.open_table(source, options, stream=True)
+    assert isinstance(table, tables.Blocks)
+    return table

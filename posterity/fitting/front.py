@@ -14,13 +14,14 @@ from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.offers import offers
 from posterity.core.posterior import Evidence
-from posterity.core.problem import ModelProblem
+from posterity.core.problem import Engine, ModelProblem
 from posterity.core.spec import number
 from posterity.core.threads import single_threaded_blas
-from posterity.fitting import description, prediction, summary
+from posterity.fitting import description, markup, prediction, running, summary
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.tables import TableSource
+from posterity.tables.writing import write_table
 
 
 class Fit:
@@ -31,6 +32,9 @@ class Fit:
 
     def __repr__(self) -> str:
         return description.describe(self._result)
+
+    def _repr_html_(self) -> str:
+        return markup.of_fit(self._result)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """The methods that the fitted model offers, such as `transform` for PCA."""
@@ -136,6 +140,29 @@ class Fit:
         For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
         """
         return prediction.table(self._result, new, checked_probability(prob), using)
+
+    def write_predictions(
+        self,
+        new: TableSource,
+        path: str | os.PathLike[str],
+        prob: float = 0.95,
+        *,
+        using: str = "posterior",
+    ) -> None:
+        """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
+        if isinstance(new, str | os.PathLike) and os.path.realpath(new) == os.path.realpath(path):
+            raise InputError("The predictions would overwrite their input. Choose another path.")
+        write_table(prediction.in_blocks(self._result, new, checked_probability(prob), using), path)
+
+    def update(
+        self,
+        new: TableSource,
+        method: str | Engine | None = None,
+        seed: int | None = None,
+        draws: int | None = None,
+    ) -> "Fit":
+        """The fit to the old and the new rows, under this fit's priors and formula state."""
+        return Fit(running.updated(self._result, new, method, seed, draws))
 
     def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
         """(draws, rows): one new observation for each posterior draw and each row of `new`."""

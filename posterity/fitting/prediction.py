@@ -1,6 +1,6 @@
 """Predictions for new rows, in blocks so that memory never holds rows × draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from posterity.core.threads import blocks, parallel_map, single_threaded_blas
 from posterity.fitting.result import Result
 from posterity.fitting.setup import MOST_DRAWN_VALUES
 from posterity.inference import MAP, MaximumLikelihood
-from posterity.tables import TableSource, read_table
+from posterity.tables import Blocks, TableSource, open_table, read_table
 
 _NODES = 64  # about as many as a closed form mixes over
 
@@ -33,6 +33,16 @@ def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataF
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
     return by_block(result, x, columns, using).set_axis(frame.index)
+
+
+def in_blocks(result: Result, new: TableSource, prob: float, using: str) -> Iterator[pd.DataFrame]:
+    """Labels get a type that holds missing values, so that all blocks have the same."""
+    source, classes = open_table(new), result.ready_made("Prediction")[0].data.layout.classes
+    for frame in source.each() if isinstance(source, Blocks) else [source]:
+        found = table(result, frame, prob, using)
+        if "label" in found:
+            found["label"] = found["label"].astype(pd.array(list(classes) or [0]).dtype)
+        yield found
 
 
 def by_block(

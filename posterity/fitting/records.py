@@ -14,8 +14,8 @@ from posterity.core.problem import ModelProblem
 from posterity.core.spec import decode, encode
 from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
+from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
-from posterity.fitting.setup import Table
 from posterity.tables import Design
 
 type Record = dict[str, Any]
@@ -94,8 +94,10 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
         name: Statistics(part["count"], shelf.arrays[part["mean"]], shelf.arrays[part["root"]])
         for name, part in record["statistics"].items()
     }
-    x, y = (None, None) if rows is None else (design.matrix(rows), design.response(rows))
-    data = Data(design.layout, record["count"], x, y, statistics)
+    if rows is None:
+        data = Data(design.layout, record["count"], statistics=statistics)
+    else:
+        data = data_of(design, rows, statistics)
     problem = ModelProblem(decode(record["model"]), data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)

@@ -13,8 +13,10 @@ from posterity.core.posterior import Posterior
 from posterity.core.problem import ModelProblem, Problem
 from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
-from posterity.fitting.setup import Table, checked_seed, data_of
-from posterity.tables import TableSource, learn_design, read_table
+from posterity.fitting.intake import Table, data_of
+from posterity.fitting.setup import checked_seed
+from posterity.tables import TableSource, read_table
+from posterity.tables.source import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Result:
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
         problem, table = self.ready_made("data=")
-        _, rows = learn_design(problem.model.inputs, read_table(source))
+        rows = table.design.used(Source(read_table(source), table.design.dates))
         data = data_of(table.design, rows)
         if not _agree(data.statistics, problem.data.statistics):
             raise InputError(
@@ -71,7 +73,7 @@ def _agree(given: Statistics, known: Statistics) -> bool:
     scale[scale == 0] = 1
     first, second = (part.root / scale for part in (given, known))
     return (
-        given.count == known.count
+        np.isclose(given.count, known.count, rtol=1e-12).item()
         and np.allclose((given.mean - known.mean) / scale, 0, atol=1e-7)
         and np.allclose((first.T @ first - second.T @ second) / known.count, 0, atol=1e-7)
     )

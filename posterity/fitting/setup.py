@@ -1,35 +1,25 @@
 """Turn what the user passes into a problem, an engine and a seed."""
 
 import sys
-import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from posterity import inference
 from posterity.core.data import Data
-from posterity.core.errors import DataWarning, InputError
+from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem
 from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable
+from posterity.fitting.intake import Table, take_in
 from posterity.inference.tuning import tune
-from posterity.tables import Design, TableSource, learn_design, read_table
+from posterity.tables import TableSource
 
 MOST_DRAWS = 1_000_000
 MOST_DRAWN_VALUES = 250_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """The training table as a model saw it. `rows` is None if they were not kept."""
-
-    design: Design
-    rows: pd.DataFrame | None
-    dropped: int
 
 
 def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
@@ -46,13 +36,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
         )
     if data is None:
         raise InputError("This model needs data: a DataFrame, a dict of columns, or a path.")
-    frame = read_table(data)
-    design, rows = learn_design(model.inputs, frame)
-    table = Table(design, rows, len(frame) - len(rows))
-    if table.dropped:
-        message = f"Dropped {table.dropped:,} of {len(frame):,} rows, which lack a needed value."
-        warnings.warn(message, DataWarning, stacklevel=3)
-    arrays = data_of(design, rows)
+    arrays, table = take_in(model, data)
     return resolved(model, arrays), table
 
 
@@ -72,10 +56,6 @@ def _tuned(model: Model, name: str, criterion: str, data: Data) -> Model:
 
     with np.errstate(all="ignore"):
         return at(tune(at, criterion)).model
-
-
-def data_of(design: Design, rows: pd.DataFrame) -> Data:
-    return Data(design.layout, len(rows), design.matrix(rows), design.response(rows))
 
 
 def engine_for(method: str | Engine, model: object = None) -> Engine:

@@ -1,7 +1,18 @@
 """From a table and a formula to the arrays that a model sees."""
 
+from posterity.tables.blocks import Blocks
 from posterity.tables.design import Design
-from posterity.tables.learning import learn_design
-from posterity.tables.reading import ReadOptions, TableSource, read_table
+from posterity.tables.learning import learn_design, learn_streamed
+from posterity.tables.options import ReadOptions
+from posterity.tables.reading import TableSource, open_table, read_table
 
-__all__ = ["Design", "ReadOptions", "TableSource", "learn_design", "read_table"]
+__all__ = [
+    "Blocks",
+    "Design",
+    "ReadOptions",
+    "TableSource",
+    "learn_design",
+    "learn_streamed",
+    "open_table",
+    "read_table",
+]

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.tables import limits
+from posterity.tables.samples import Sample, distinct, with_same_moments
 
 _CLUSTERED_ROWS = 20_000
 _RADIAL_WIDTH, _SIGMOID_WIDTH = 1.5, 0.5  # in gaps between neighbouring centres
@@ -28,20 +29,26 @@ def fields(inputs: int, centers: Any, width: Any, directions: Any = None) -> ran
     return range(1, count + 1)
 
 
-def learn(x: Array, centers: Any, width: Any, gaps: float = _RADIAL_WIDTH) -> dict[str, Any]:
+def condense(sample: Sample, centers: Any, **_: object) -> Sample:
+    return with_same_moments(sample) if isinstance(centers, list) else distinct(sample)
+
+
+def learn(sample: Sample, centers: Any, width: Any, gaps: float = _RADIAL_WIDTH) -> dict[str, Any]:
     """What is learned is measured in each input's sd, so that units do not matter."""
-    sd = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
+    x = sample.x
+    counts, means, squares = np.transpose([sample.moments(i) for i in range(x.shape[1])])
+    sd = np.where(squares > 0, np.sqrt(squares / counts), 1.0)
     if isinstance(centers, list):
         points = _points("centers", centers, x.shape[1])
     else:
-        points = _spread_over(x, centers, sd)
+        points = means[None] if centers == 1 else _spread_over(x, centers, sd)
     widths = gaps * _gap(points / sd) * sd if width is None else np.ones(len(sd)) * width
     return {"centers": points.tolist(), "widths": widths.tolist()}
 
 
-def learn_sigmoid(x: Array, centers: Any, width: Any, directions: Any) -> dict[str, Any]:
-    state = learn(x, centers, width, _SIGMOID_WIDTH)
-    shape = len(state["centers"]), x.shape[1]
+def learn_sigmoid(sample: Sample, centers: Any, width: Any, directions: Any) -> dict[str, Any]:
+    state = learn(sample, centers, width, _SIGMOID_WIDTH)
+    shape = len(state["centers"]), sample.x.shape[1]
     if directions is not None:
         return state | {"directions": _points("directions", directions, shape[1]).tolist()}
     # A fixed scatter of unit vectors, each rising with the first input.
@@ -77,16 +84,14 @@ def _points(name: str, given: Any, inputs: int) -> Array:
 
 def _spread_over(x: Array, count: int, sd: Array) -> Array:
     """Evenly over one input's range. In several, by k-means, since corners are often empty."""
-    distinct = np.unique(x, axis=0)  # sorted, so the order of the rows does not matter
-    if len(distinct) < count:
-        raise InputError(f"{count} centres need as many distinct rows. Ask for {len(distinct)}")
-    if count == 1:
-        return np.asarray(x.mean(axis=0, keepdims=True))
+    unique = np.unique(x, axis=0)  # sorted, so the order of the rows does not matter
+    if len(unique) < count:
+        raise InputError(f"{count} centres need as many distinct rows. Ask for {len(unique)}")
     if x.shape[1] == 1:
-        return np.asarray(np.linspace(distinct[0], distinct[-1], count))
+        return np.asarray(np.linspace(unique[0], unique[-1], count))
     from scipy.cluster.vq import kmeans2
 
-    some = distinct[:: len(distinct) // _CLUSTERED_ROWS + 1]
+    some = unique[:: len(unique) // _CLUSTERED_ROWS + 1]
     mean = some.mean(axis=0)
     with warnings.catch_warnings(action="ignore"):  # an emptied cluster keeps its centre
         found = kmeans2((some - mean) / sd, count, minit="points", iter=30, rng=0)[0]
@@ -96,5 +101,5 @@ def _spread_over(x: Array, count: int, sd: Array) -> Array:
 def _gap(points: Array) -> float:
     from scipy.spatial import KDTree
 
-    distinct = np.unique(points, axis=0)
-    return float(KDTree(distinct).query(distinct, 2)[0][:, 1].mean()) if len(distinct) > 1 else 1.0
+    unique = np.unique(points, axis=0)
+    return float(KDTree(unique).query(unique, 2)[0][:, 1].mean()) if len(unique) > 1 else 1.0

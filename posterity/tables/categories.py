@@ -34,12 +34,7 @@ def categories_of(name: str, column: pd.Series) -> Categories:
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, distinct = column.cat.codes.to_numpy(), column.cat.categories
     else:
-        try:
-            codes, distinct = pd.factorize(column)
-        except TypeError as error:
-            raise InputError(
-                f"Column {name!r} holds lists or other containers. Give one value in each cell."
-            ) from error
+        codes, distinct = factorized(name, column)
     labels = [_label(value) for value in distinct.tolist()]
     types = {type(label) for label in labels if label is not None}
     if len(types) > 1:
@@ -48,6 +43,16 @@ def categories_of(name: str, column: pd.Series) -> Categories:
     positions: dict[Label, int] = {}
     merged = [-1 if x is None else positions.setdefault(x, len(positions)) for x in labels]
     return Categories(np.array([*merged, -1])[codes], tuple(positions))
+
+
+def factorized(name: str, column: pd.Series) -> tuple[Array, pd.Index]:
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(
+            f"Column {name!r} holds lists or other containers. Give one value in each cell."
+        ) from error
+    return codes, distinct
 
 
 def positions_among(levels: Sequence[Label], labels: Sequence[Label]) -> Array:
@@ -85,5 +90,5 @@ def _value(label: Label) -> Decimal | str:
         return Decimal(TRUTHS[text.lower()])
     number = _PLAIN.number(text)
     if number is None or not np.isfinite(number):
-        return str(label)
+        return text
     return Decimal(text if number else 0)

@@ -5,18 +5,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from posterity.core import data
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT, Layout
 from posterity.tables import limits, saved
 from posterity.tables.categories import positions_among
 from posterity.tables.coding import Block
-from posterity.tables.factor import Factor, Term, lacking_rows
+from posterity.tables.factor import Factor, Term, as_read, lacking_rows, usable_rows
 from posterity.tables.masking import Masked
 from posterity.tables.source import Rows, Source
 
@@ -33,6 +34,7 @@ class Design:
     terms: tuple[Term, ...]
     outcome: Factor | None
     dates: tuple[str, ...]
+    weights: Factor | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -90,10 +92,32 @@ class Design:
         response[rows] = self.outcome.values(source, rows)
         return response
 
+    @property
+    def _needed(self) -> list[Factor]:
+        return [self.outcome, *self.factors] if self.outcome else list(self.factors)
+
+    @property
+    def reads(self) -> list[str]:
+        """The columns that a fit needs."""
+        return [name for f in (*self._needed, self.weights) if f for name, _ in f.reads]
+
     def lacking(self, frame: pd.DataFrame) -> Array:
         """Mark the rows without an input or the response."""
-        factors = [*self.factors, self.outcome] if self.outcome else list(self.factors)
-        return lacking_rows(factors, Source(frame, self.dates))
+        return lacking_rows(self._needed, Source(frame, self.dates))
+
+    def used(self, source: Source) -> pd.DataFrame:
+        """The rows that a fit can use, in the columns that it needs."""
+        return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
+
+    def arrays(self, source: Source, rows: Rows, order: Literal["C", "F"] = "C") -> data.Rows:
+        """For rows that are usable."""
+        count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
+        x = self._fill(np.empty((count, len(self.layout.columns)), order=order), source, rows)
+        y = self.outcome and self.outcome.values(source, rows).astype(float, copy=False)
+        return data.Rows(x, y, self.weights and self.weights.values(source, rows))
+
+    def usable(self, source: Source) -> Rows:
+        return usable_rows(self._needed, self.weights, source)[0]
 
     def unseen(self, frame: pd.DataFrame) -> Array:
         """Mark the rows, all complete, with a level or a class that was not in the fitted data."""
@@ -111,6 +135,7 @@ class Design:
             "formula": self.formula,
             "dates": list(self.dates),
             "response": saved.factor_to_json(self.outcome) if self.outcome else None,
+            **({"weights": saved.factor_to_json(self.weights)} if self.weights else {}),
             "factors": [saved.factor_to_json(factor) for factor in self.factors],
             "terms": [saved.term_to_json(term) for term in self.terms],
         }
@@ -129,6 +154,7 @@ class Design:
                 tuple(saved.term_from_json(term, len(factors)) for term in record["terms"]),
                 None if record["response"] is None else saved.factor_from_json(record["response"]),
                 tuple(map(str, record["dates"])),
+                saved.factor_from_json(record["weights"]) if record.get("weights") else None,
             )
             limits.check_size(0, len(design.layout.columns))
         except InputError:

@@ -60,15 +60,24 @@ def leaves(expression: Expression) -> Iterator[Column | IsLevel]:
                 yield from leaves(part)
 
 
+def learning_calls(expression: Expression) -> Iterator[Call]:
+    """Yield each transform that has a state, inner ones first."""
+    match expression:
+        case Operation(operands=parts) | Call(arguments=parts):
+            for part in parts:
+                yield from learning_calls(part)
+    if isinstance(expression, Call) and TRANSFORMS[expression.function].learn:
+        yield expression
+
+
 @dataclass(frozen=True)
 class Evaluator:
-    """Computes an expression on complete rows. With `learning`, it fills `states` as it goes."""
+    """Computes an expression on complete rows."""
 
     label: str
     source: Source
     rows: Rows
     states: dict[str, State]
-    learning: bool = False
 
     def __call__(self, expression: Expression) -> Array:
         match expression:
@@ -100,13 +109,6 @@ class Evaluator:
         x = transform.joined([self._floats(argument) for argument in call.arguments])
         if transform.learn is None:
             return transform.apply(x)
-        if self.learning:
-            try:
-                state = self.states[call.text] = transform.learn(x, **call.settings)
-            except InputError as error:
-                raise InputError(f"In {call.text}, {error}.") from error
-            if not all(np.isfinite(value).all() for value in state.values()):
-                raise InputError(f"The values in {call.text} are too large. Use a larger unit.")
         return transform.apply(x, **self.states[call.text])
 
     def _check_finite(self, expression: Expression, values: Array) -> None:

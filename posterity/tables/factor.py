@@ -1,5 +1,6 @@
 """One factor of a formula, with all that was learned about it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -90,7 +91,7 @@ class Factor:
         return positions[positions != self.baseline] if reduced else positions
 
 
-def lacking_rows(factors: list[Factor], source: Source) -> Array:
+def lacking_rows(factors: Sequence[Factor], source: Source) -> Array:
     """Mark the rows that lack a value which one of the factors needs."""
     reads = dict.fromkeys(read for factor in factors for read in factor.reads)
     return source.missing(
@@ -99,9 +100,48 @@ def lacking_rows(factors: list[Factor], source: Source) -> Array:
     )
 
 
+def usable_rows(
+    factors: Sequence[Factor], weights: Factor | None, source: Source
+) -> tuple[Rows, Array | None]:
+    """The rows that lack nothing and have some weight, and their weights."""
+    lacking, given = lacking_rows(factors, source), None
+    if weights is not None:
+        given = source.numbers(weights.text)
+        if (given < 0).any():
+            where = source.locate([weights.text], slice(None), given < 0)
+            raise InputError(
+                f"A weight is negative in {where}. Weights count rows: give 0 or more."
+            )
+        lacking |= ~(given > 0)
+    rows: Rows = np.flatnonzero(~lacking) if lacking.any() else slice(None)
+    return rows, None if given is None else given[rows]
+
+
 @dataclass(frozen=True)
 class Term:
     """A term of the formula, and the blocks of design columns that code it."""
 
     label: str
     blocks: tuple[Block, ...]
+
+
+def as_read(factors: Sequence[Factor], source: Source, rows: Rows) -> pd.DataFrame:
+    """The columns that the factors use, as numbers, dates and labels."""
+    reads = [read for factor in factors for read in factor.reads]
+    categorical = {name for name, as_categories in reads if as_categories}
+    index = source.frame.index[rows] if isinstance(rows, np.ndarray) else source.frame.index
+    columns = {}
+    for name in dict(reads):
+        given = source.column(name)
+        if name in categorical:
+            cells = source.categories(name)
+            values = pd.Series(cells.labels).array.take(cells.codes[rows])
+            columns[name] = pd.Series(values, index)
+        elif name in source.dates:
+            columns[name] = pd.Series(source.moments(name)[rows], index)
+        elif given.dtype == np.float64 and isinstance(rows, slice):
+            # pandas shares the memory, and copies it only if one side writes.
+            columns[name] = given
+        else:
+            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=False)
+    return pd.DataFrame(columns, index, copy=False)

@@ -32,11 +32,11 @@ class Formula:
     terms: tuple[Product, ...]
 
 
-def parse_formula(text: str, source: Source) -> Formula:
+def parse_formula(text: str, source: Source, weights: str | None = None) -> Formula:
     """Return the response, and the terms in formulaic's order. `source` gives `.` its meaning."""
     masked = Masked(text)
     tree = _syntax_tree(masked, text)
-    expander = _Expander(masked, source)
+    expander = _Expander(masked, source, weights)
     response = None
     if _symbol(tree) == "~":
         *left, tree = tree.args
@@ -103,10 +103,10 @@ def _terms(products: Iterable[Product]) -> _Terms:
 class _Expander:
     """formulaic's own expansion has no bound: it would list 20**20 products before merging them."""
 
-    def __init__(self, masked: Masked, source: Source) -> None:
+    def __init__(self, masked: Masked, source: Source, weights: str | None) -> None:
         self._masked = masked
         self._source = source
-        self._in_response: set[int] = set()
+        self._not_inputs = set() if weights is None else {source.position(weights)}
         self._budget = limits.TERM_PRODUCTS
 
     def response(self, node: Any) -> Written:
@@ -118,7 +118,7 @@ class _Expander:
         expression = (
             Column(written.text) if written.is_column else parse_factor(written.text).expression
         )
-        self._in_response = {self._source.position(leaf.name) for leaf in leaves(expression)}
+        self._not_inputs |= {self._source.position(leaf.name) for leaf in leaves(expression)}
         return written
 
     def expand(self, tree: Any) -> _Terms:
@@ -185,7 +185,7 @@ class _Expander:
         return _terms(
             (Written(spelled.get(position, name), is_column=True),)
             for position, name in enumerate(self._source.names)
-            if position not in self._in_response
+            if position not in self._not_inputs
         )
 
     def _power(self, base: _Terms, exponent: Any) -> _Terms:

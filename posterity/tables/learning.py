@@ -11,13 +11,17 @@ from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT, Inputs, Label
 from posterity.tables import limits, slips
 from posterity.tables.allow_list import Parsed, parse_factor
-from posterity.tables.categories import positions_among
+from posterity.tables.blocks import Blocks
+from posterity.tables.categories import categories_of, factorized, positions_among
 from posterity.tables.coding import Block, Use, full_rank_blocks
 from posterity.tables.design import Design
-from posterity.tables.expressions import Column, Evaluator, IsLevel, leaves
-from posterity.tables.factor import Factor, Term, lacking_rows
+from posterity.tables.expressions import Column, IsLevel, leaves
+from posterity.tables.factor import Factor, Term, lacking_rows, usable_rows
 from posterity.tables.formula import Formula, Written, parse_formula
-from posterity.tables.source import Rows, Source
+from posterity.tables.source import Source
+from posterity.tables.survey import Survey, no_usable_rows
+
+_MANY_LEVELS = 50 * limits.LEVELS
 
 
 def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
@@ -28,33 +32,61 @@ def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFr
     >>> design.layout.columns, len(used)
     (('Intercept', 'g[T.b]'), 2)
     """
-    source = Source(frame)
+    survey = Survey(frame)
+    design = _learned_design(inputs, survey)
+    rows = design.usable(survey.source)
+    for factor in filter(None, (design.outcome, *design.factors)):
+        if not factor.is_column:  # a value that is not finite is named by its row in this table
+            factor.values(survey.source, rows)
+    return design, design.used(survey.source)
+
+
+def learn_streamed(inputs: Inputs, table: Blocks) -> Design:
+    """The design that the whole table would give. Plain columns of numbers need no pass."""
+    return _learned_design(inputs, Survey(table))
+
+
+def _learned_design(inputs: Inputs, survey: Survey) -> Design:
+    source = survey.source
     formula = _requested(inputs, source)
     positions = {w: i for i, w in enumerate(dict.fromkeys(w for t in formula.terms for w in t))}
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
+    weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
     slips.refuse_totals_row(source)
-
+    survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
     everything = responses + predictors
     numeric = {name for f in everything for name, as_categories in f.reads if not as_categories}
     source.dates = {name for name in numeric if source.kind(name) == "date"}
-    rows, count = _complete_rows(everything, source)
+    count = 0
+    if not survey.in_blocks:
+        _refuse_identifiers(everything, source)
+        count = _count_usable(everything, weights, source)
     limits.check_size(count, sum(len(f.parsed.fields or [0]) for f in predictors))
 
-    factors = tuple(_learned(f, source, rows, count, is_response=False) for f in predictors)
-    outcomes = [_learned(f, source, rows, count, is_response=True) for f in responses]
+    survey.learn_states(everything, weights)
+    labels = survey.labels(everything, weights)
+    for leaf in (leaf for factor in everything for leaf in leaves(factor.parsed.expression)):
+        if isinstance(leaf, IsLevel):
+            slips.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
+    learned = [
+        f if f.levels is None else _with_levels(f, labels[i], source, count, i < len(responses))
+        for i, f in enumerate(everything)
+    ]
+    factors = tuple(learned[len(responses) :])
     products = [tuple(positions[written] for written in term) for term in formula.terms]
     design = Design(
         inputs.formula,
         factors,
         _coded_terms(products, factors, every_level=inputs.features),
-        outcomes[0] if outcomes else None,
+        learned[0] if responses else None,
         tuple(sorted(source.dates)),
+        weights,
     )
     _check_columns(design.layout.columns, count)
-    return design, _used_rows(everything, source, rows)
+    return design
 
 
 def _requested(inputs: Inputs, source: Source) -> Formula:
@@ -64,7 +96,7 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
     if not isinstance(inputs.formula, str):
         raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
-    formula = parse_formula(inputs.formula, source)
+    formula = parse_formula(inputs.formula, source, inputs.weights)
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
     if formula.response is None:
@@ -87,9 +119,6 @@ def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:
     if factor.parsed.fields or (factor.parsed.categorical and not is_label):
         raise InputError(f"The response must be one column of numbers, which {factor.text} is not.")
     kind = source.kind(factor.text) if factor.is_column else None
-    if is_label and kind == "number":
-        # Labels 0, 1 and "?" are two classes and a bad cell.
-        source.numbers(factor.text)
     if not is_label and kind == "category":
         text = [x for x in source.categories(factor.text).labels if isinstance(x, str)]
         if text:
@@ -100,43 +129,42 @@ def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:
     return replace(factor, levels=()) if is_label else factor
 
 
-def _complete_rows(factors: list[Factor], source: Source) -> tuple[Rows, int]:
-    lacking = lacking_rows(factors, source)
-    if not len(lacking):
+def _refuse_identifiers(factors: list[Factor], source: Source) -> None:
+    """Before each of a million labels is looked at. Nearer the limit, usable rows decide."""
+    for factor in factors:
+        for name, as_categories in factor.reads if factor.levels is not None else ():
+            column = source.column(name)
+            if as_categories and len(column) > _MANY_LEVELS:
+                count = len(factorized(name, column)[1])
+                limits.check_levels(factor.label, count if count > _MANY_LEVELS else 0)
+
+
+def _count_usable(factors: list[Factor], weights: Factor | None, source: Source) -> int:
+    total = len(source.frame)
+    if not total:
         raise InputError("The table has no rows. Give at least one.")
-    if lacking.all():
-        gaps = {f.text: int(lacking_rows([f], source).sum()) for f in factors}
-        counts = ", ".join(f"{text!r} in {count:,}" for text, count in gaps.items() if count)
-        raise InputError(
-            f"No usable rows: each of the {len(lacking):,} lacks a value that the model needs "
-            f"({counts}). Fill those in, or leave the emptiest column out."
-        )
-    count = len(lacking) - int(lacking.sum())
-    return (np.flatnonzero(~lacking) if lacking.any() else slice(None)), count
+    rows, _ = usable_rows(factors, weights, source)
+    if count := total if isinstance(rows, slice) else len(rows):
+        return count
+    gaps = {f.text: int(lacking_rows([f], source).sum()) for f in factors}
+    counts = ", ".join(f"{text!r} in {count:,}" for text, count in gaps.items() if count)
+    raise InputError(
+        f"No usable rows: each of the {total:,} lacks a value that the model needs "
+        f"({counts or 'a weight above 0'}). Fill those in, or leave the emptiest column out."
+    )
 
 
-def _learned(
-    factor: Factor, source: Source, rows: Rows, count: int, *, is_response: bool
+def _with_levels(
+    factor: Factor, levels: list[Label], source: Source, count: int, is_response: bool
 ) -> Factor:
+    if not levels:
+        raise no_usable_rows()
     expression = factor.parsed.expression
-    if not isinstance(expression, Column):
-        Evaluator(factor.label, source, rows, factor.states, learning=True)(expression)
-    for leaf in leaves(expression):
-        if isinstance(leaf, IsLevel):
-            slips.warn_if_absent(leaf.name, leaf.level, source.categories(leaf.name).labels)
-    if factor.levels is None:
-        return factor
-
-    levels = factor.cells(source, rows).present(slice(None))
-    if len(levels) > limits.LEVELS:
-        cure = "If it is a quantity, use a regression model" if is_response else "Leave it out"
-        raise InputError(
-            f"{factor.label} has {len(levels):,} levels, and the limit is {limits.LEVELS:,}. "
-            f"It looks like an identifier or a measurement. {cure}, or merge its levels."
-        )
     dtype = source.column(expression.name).dtype if isinstance(expression, Column) else None
-    if not (isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response)):
-        levels.sort()
+    levels.sort()
+    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
+        order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
+        levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
     if is_response and len(levels) == 1:
         levels = _with_other_class(levels[0], dtype)
     slips.warn_about_levels(factor.label, levels, 0 if is_response else count)
@@ -187,24 +215,3 @@ def _check_columns(columns: tuple[str, ...], rows: int) -> None:
         raise InputError(
             f"Two design columns would be called {label!r}. Remove a term, or rename a column."
         )
-
-
-def _used_rows(factors: list[Factor], source: Source, rows: Rows) -> pd.DataFrame:
-    reads = [read for factor in factors for read in factor.reads]
-    categorical = {name for name, as_categories in reads if as_categories}
-    index = source.frame.index[rows] if isinstance(rows, np.ndarray) else source.frame.index
-    columns = {}
-    for name in dict(reads):
-        given = source.column(name)
-        if name in categorical:
-            cells = source.categories(name)
-            values = pd.Series(cells.labels).array.take(cells.codes[rows])
-            columns[name] = pd.Series(values, index)
-        elif name in source.dates:
-            columns[name] = pd.Series(source.moments(name)[rows], index)
-        elif given.dtype == np.float64 and isinstance(rows, slice):
-            # pandas shares the memory, and copies it only if one side writes.
-            columns[name] = given
-        else:
-            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=False)
-    return pd.DataFrame(columns, index, copy=False)

@@ -31,3 +31,12 @@ def check_size(rows: int, columns: int) -> None:
 def check_count(name: str, value: object, lowest: int, highest: int) -> None:
     if type(value) is not int or not lowest <= value <= highest:
         raise InputError(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
+
+
+def check_levels(label: str, count: int, partial: bool = False) -> None:
+    if count > LEVELS:
+        raise InputError(
+            f"{label} has {'at least ' * partial}{count:,} levels, and the limit is {LEVELS:,}. "
+            "It looks like an identifier or a measurement. Leave it out, or merge its levels. "
+            "If it is a quantity to predict, use a regression model."
+        )

@@ -10,6 +10,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.tables import limits
+from posterity.tables.samples import Sample, recurrence
 
 
 def fields(inputs: int, degree: int, raw: bool) -> Sequence[object]:
@@ -24,8 +25,8 @@ def fields(inputs: int, degree: int, raw: bool) -> Sequence[object]:
     return [".".join(map(str, powers)) for powers in _powers(inputs, degree)]
 
 
-def learn(x: Array, degree: int, raw: bool) -> dict[str, Any]:
-    each = [_learn_one(column, degree, raw) for column in x.T]
+def learn(sample: Sample, degree: int, raw: bool) -> dict[str, Any]:
+    each = [_learn_one(*sample.column(i), degree, raw) for i in range(sample.x.shape[1])]
     return each[0] if len(each) == 1 else {key: [one[key] for one in each] for key in each[0]}
 
 
@@ -56,24 +57,14 @@ def _powers(inputs: int, degree: int) -> Array:
     )
 
 
-def _learn_one(x: Array, degree: int, raw: bool) -> dict[str, Any]:
-    """Find the recurrence b[k+1] q[k+1] = (x - a[k]) q[k] - b[k] q[k-1] of orthonormal q.
-
-    Centring first, and normalising at every step, keeps it accurate on years and timestamps.
-    """
+def _learn_one(x: Array, weights: Array, degree: int, raw: bool) -> dict[str, Any]:
+    """Centring first, and normalising at every step, keeps it accurate on years and timestamps."""
     if raw:
         return {"powers": [float(power) for power in range(1, degree + 1)]}
     if len(np.unique(x)) <= degree:
         raise InputError(f"degree {degree} needs {degree + 1} distinct values. Lower the degree")
-    mean = float(x.mean())
-    x = x - mean
-    shifts, norms = [], [float(np.sqrt(len(x)))]
-    previous, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
-    for _ in range(degree):
-        shifts.append(float(np.sum(x * current**2)))
-        following = (x - shifts[-1]) * current - norms[-1] * previous
-        norms.append(float(np.sqrt(np.sum(following**2))))
-        previous, current = current, following / norms[-1]
+    mean = float(np.average(x, weights=weights))
+    shifts, norms = recurrence(x - mean, weights, degree)
     return {"mean": mean, "shifts": shifts, "norms": norms}
 
 

@@ -1,18 +1,20 @@
-"""Turn whatever the user calls a table into a pandas DataFrame."""
+"""Turn whatever the user calls a table into a pandas DataFrame, or into blocks of rows."""
 
 import os
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
-import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.tables.categories import categories_of
-from posterity.tables.files import read_delimited, read_parquet
-from posterity.tables.spelling import STYLE_ATTRIBUTE, NumberStyle, option
+from posterity.tables.blocks import Blocks, DaskBlocks
+from posterity.tables.files import FileBlocks, ParquetFiles, TextFile
+from posterity.tables.options import ReadOptions
+from posterity.tables.workbooks import read_workbook
+
+_PARQUET = (".parquet", ".pq")
 
 
 class ConvertsToPandas(Protocol):
@@ -21,79 +23,101 @@ class ConvertsToPandas(Protocol):
     def to_pandas(self) -> pd.DataFrame: ...
 
 
-type TableSource = pd.DataFrame | ConvertsToPandas | Mapping[str, Any] | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """How a text file is written. `skip` counts the lines above the header."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    encoding: str | None = None
-    skip: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(
-                f"The decimal mark is a point or a comma, not {self.decimal!r}: "
-                f"{option('decimal', ',')}."
-            )
-        mark = self.thousands
-        if mark is not None and (len(mark) != 1 or mark.isalnum() or mark == (self.decimal or ".")):
-            raise InputError(
-                f"The thousands mark must be one sign other than the decimal mark, not {mark!r}: "
-                f"say {option('thousands', '.')} with {option('decimal', ',')}."
-            )
-        if self.skip is not None and (not isinstance(self.skip, int) or self.skip < 0):
-            raise InputError(
-                f"The lines to skip are a count, not {self.skip!r}: say {option('skip', 2)}."
-            )
+type TableSource = (
+    pd.DataFrame | ConvertsToPandas | Mapping[str, Any] | str | os.PathLike[str] | BinaryIO | Blocks
+)
 
 
 def read_table(source: TableSource, options: ReadOptions | None = None) -> pd.DataFrame:
-    """Return a DataFrame, a dict of columns, or a CSV, TSV or Parquet file as a pandas DataFrame.
+    """Return a table of any kind as a pandas DataFrame.
 
     >>> read_table({"dose": ["1,5", "2"]}, ReadOptions(decimal=","))["dose"].tolist()
     [1.5, 2.0]
     """
+    table = open_table(source, options, stream=False)
+    assert isinstance(table, pd.DataFrame)
+    return table
+
+
+def open_table(
+    source: TableSource, options: ReadOptions | None = None, stream: bool | None = None
+) -> pd.DataFrame | Blocks:
+    """Blocks if `stream` says so. By default, for large files and for what is lazy already."""
     options = options or ReadOptions()
-    style = NumberStyle(options.decimal or ".", options.thousands or "")
-    styled = style != NumberStyle()
-    if isinstance(source, pd.DataFrame):
-        frame = source
-    elif isinstance(source, str | os.PathLike):
-        frame = _from_file(os.fspath(source), options, as_text=styled)
-    elif isinstance(source, Mapping):
-        frame = _from_columns(source)
-    elif hasattr(source, "to_pandas"):
-        frame = source.to_pandas()
+    if isinstance(source, str | os.PathLike) or hasattr(type(source), "read"):
+        table = _from_file(source, options)
+        if isinstance(table, FileBlocks) and stream is None:
+            stream = table.is_large
     else:
-        raise InputError(
-            "The data must be a pandas or Polars DataFrame, a dict of columns or a path, "
-            f"not {type(source).__name__}."
-        )
-    return _with_numbers(frame, style) if styled else frame
+        table = _from_memory(source, options)
+    if isinstance(table, Blocks):
+        return table.whole() if stream is False else table
+    if stream:
+        raise InputError("Only CSV and Parquet files and Dask DataFrames can be streamed.")
+    return table
 
 
-def _from_file(name: str, options: ReadOptions, *, as_text: bool) -> pd.DataFrame:
+def _from_memory(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
+    dask = sys.modules.get("dask.dataframe")
+    if isinstance(source, Blocks):
+        return source
+    if dask is not None and isinstance(source, dask.DataFrame):
+        return DaskBlocks(source, options)
+    if isinstance(source, pd.DataFrame):
+        return options.applied(source)
+    if isinstance(source, Mapping):
+        return options.applied(_from_columns(source))
+    if hasattr(source, "to_pandas"):
+        return options.applied(source.to_pandas())
+    raise InputError(
+        "The data must be a pandas, Polars or Dask DataFrame, a dict of columns or a path, "
+        f"not {type(source).__name__}."
+    )
+
+
+def _from_file(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
+    is_path = isinstance(source, str | os.PathLike)
+    path = _local(os.fspath(source)) if is_path else Path()
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        return options.applied(read_workbook(path, options))
+    if options.sheet is not None:
+        raise InputError("Only an .xlsx workbook has sheets. Leave out --sheet / sheet=.")
+    if suffix in (".xls", ".ods"):
+        raise InputError(f"{str(path)!r} is not read. Save it as .xlsx or CSV.")
+    if is_path and path.is_dir():
+        return ParquetFiles(_parquet_files(path), path, options)
+    if suffix in _PARQUET:
+        return ParquetFiles([path], path, options)
+    return TextFile(path if is_path else source, options)
+
+
+def _local(name: str) -> Path:
     if "://" in name:
         raise InputError(f"Only local files are read. Download {name} and give its path.")
     path = Path(name)
     try:
-        is_file = path.is_file()
+        usable = name and (path.is_file() or path.is_dir())
     except OSError as error:
         raise InputError(f"Cannot open {name[:200]!r}: {error.strerror}.") from error
-    if not is_file:
+    if not usable:
         problem = "is not a file" if path.exists() else "does not exist"
-        raise InputError(f"{name!r} {problem}. Give the path of a CSV, TSV or Parquet file.")
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{name!r} is a workbook, which is not read. Save the sheet as CSV.")
-    if suffix in (".parquet", ".pq"):
-        return read_parquet(path)
-    return read_delimited(path, options.separator, options.encoding, options.skip, as_text=as_text)
+        raise InputError(f"{name!r} {problem}. Give the path of a CSV, Parquet or .xlsx file.")
+    return path
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    """Hidden names, such as `_temporary`, are a writer's leftovers."""
+    found = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in _PARQUET
+        and path.is_file()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    ]
+    if not found:
+        raise InputError(f"{str(folder)!r} is not a file, and holds no Parquet files.")
+    return found
 
 
 def _from_columns(columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -103,23 +127,3 @@ def _from_columns(columns: Mapping[str, Any]) -> pd.DataFrame:
         raise InputError(
             f"Each column of a dict must be a flat list or array, all of one length: {error}."
         ) from error
-
-
-def _with_numbers(frame: pd.DataFrame, style: NumberStyle) -> pd.DataFrame:
-    """Convert the text columns that are wholly numbers in `style`.
-
-    DuckDB's own `thousands` deletes the mark wherever it stands, and so reads 1,5 as 15.
-    """
-    frame = frame.copy(deep=False)
-    for position, (name, column) in enumerate(frame.items()):
-        if not pd.api.types.is_string_dtype(column.dtype):
-            continue
-        cells = categories_of(str(name), column)
-        numbers = [style.number(cell) if isinstance(cell, str) else None for cell in cells.labels]
-        if None not in numbers:
-            values = np.array([*numbers, np.nan])[cells.codes]
-            whole = all(style.decimal not in str(cell) for cell in cells.labels)
-            exact = whole and all(n is not None and abs(n) < 2**53 and n % 1 == 0 for n in numbers)
-            frame.isetitem(position, pd.array(values, dtype="Int64") if exact else values)
-    frame.attrs[STYLE_ATTRIBUTE] = [style.decimal, style.thousands]
-    return frame

@@ -10,21 +10,24 @@ from posterity.core.layout import Label
 from posterity.tables import limits
 from posterity.tables.categories import positions_among
 from posterity.tables.source import Source
+from posterity.tables.spelling import CONTINUES_ATTRIBUTE
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 # Notes and blank lines may follow the totals.
-_CLOSING_ROWS = 5
+CLOSING_ROWS = 5
 _IDENTIFIER_ROWS = 20
 
 
 def refuse_totals_row(source: Source) -> None:
     """Refuse a closing row labelled Total, even in a column that the model does not use."""
     frame = source.frame
+    if frame.attrs.get(CONTINUES_ATTRIBUTE):
+        return
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "OU":
             continue
         column = frame.iloc[:, position]
-        first = max(len(frame) - _CLOSING_ROWS, 1)
+        first = max(len(frame) - CLOSING_ROWS, 1)
         for row, cell in enumerate(column.iloc[first:].tolist(), first):
             says_total = isinstance(cell, str) and _TOTAL.fullmatch(cell)
             # A label that recurs is a level like any other.

@@ -1,5 +1,6 @@
 """A table's columns, found by name and read as numbers, dates or categories."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Literal
 
@@ -10,14 +11,14 @@ from posterity.core.arrays import Array
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Label
 from posterity.tables import spelling
-from posterity.tables.categories import Categories, categories_of
+from posterity.tables.categories import Categories, categories_of, factorized
 
 type Kind = Literal["number", "date", "category"]
 type Rows = Array | slice
 
 # Text is meant as numbers (or dates) once this share of its rows or distinct cells looks so.
 _TELLING_SHARE = 0.25
-_TELLING_CELLS = 5_000
+TELLING_CELLS = 5_000
 _DAY = np.timedelta64(1, "D")
 
 
@@ -29,6 +30,9 @@ class Source:
         self.names = [str(name) for name in frame.columns]
         self.dates = set(dates)
         self._style = spelling.NumberStyle(*frame.attrs.get(spelling.STYLE_ATTRIBUTE, ()))
+        self._date_format = frame.attrs.get(spelling.DATE_ATTRIBUTE)
+        self.kinds: dict[str, Kind] = {}
+        """Those settled so far, perhaps from more rows than these."""
         self._by_folded_name: dict[str, list[int]] = {}
         for position, name in enumerate(self.names):
             self._by_folded_name.setdefault(name.strip().casefold(), []).append(position)
@@ -50,6 +54,10 @@ class Source:
             )
         return found[0]
 
+    def headed(self, names: Iterable[str]) -> list[str]:
+        """These columns, as the table's header spells them."""
+        return [self.names[self.position(name)] for name in names]
+
     def column(self, name: str) -> pd.Series:
         """Return a column as it was given."""
         if name not in self._columns:
@@ -58,25 +66,39 @@ class Source:
 
     def kind(self, name: str) -> Kind:
         """Say what a column is meant to hold. Reading it so then finds any cell that does not."""
+        if name not in self.kinds:
+            self.kinds[name] = self.kind_by_type(name) or self.kind_by_cells(self.telling(name))
+        return self.kinds[name]
+
+    def kind_by_type(self, name: str) -> Kind | None:
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return "category"
-        if dtype.kind in "biufcm":
-            return "number"
-        if dtype.kind == "M":
-            return "date"
-        cells = self.categories(name)
-        stride = len(cells.labels) // _TELLING_CELLS + 1
-        texts = [str(label).strip() for label in cells.labels[::stride]]
+        return "number" if dtype.kind in "biufcm" else "date" if dtype.kind == "M" else None
+
+    def telling(self, name: str) -> Counter[str]:
+        """How often each distinct cell occurs, or each of a sample of them."""
+        column = self.column(name)
+        codes, distinct = factorized(name, column)
+        stride = len(distinct) // TELLING_CELLS + 1
+        cells = categories_of(name, pd.Series(distinct[::stride]))
+        found: Counter[str] = Counter()
+        for code, count in zip(cells.codes, np.bincount(codes + 1)[1::stride], strict=True):
+            if code >= 0:
+                found[str(cells.labels[code]).strip()] += int(count)
+        return found
+
+    def kind_by_cells(self, cells: Counter[str]) -> Kind:
+        texts, counts = list(cells), np.array(list(cells.values()))
         if all(text.lower() in spelling.TRUTHS for text in texts):
             return "number"
-        counts = np.bincount(cells.codes + 1)[1::stride]
 
         def many(test: Callable[[str], object]) -> bool:
             passed = np.array([bool(test(text)) for text in texts])
             return bool(max(passed.mean(), counts[passed].sum() / counts.sum()) >= _TELLING_SHARE)
 
-        if many(spelling.ANY_DATE.fullmatch):
+        stated = self._date_format and set(np.array(texts)[~np.isnat(self._as_stated(texts))])
+        if many(spelling.ANY_DATE.fullmatch) or (stated and many(stated.__contains__)):
             return "date"
         return "number" if many(self._looks_like_a_number) else "category"
 
@@ -106,16 +128,23 @@ class Source:
             return _in_utc(column)
         cells = self.categories(name)
         texts = [str(label).strip() for label in cells.labels]
-        iso = [text if spelling.ISO_DATE.fullmatch(text) else None for text in texts]
-        moments = _in_utc(pd.Series([*iso, None], dtype=object))
-        bad = np.isnat(moments[:-1])
-        if bad.any():
+        moments = self._as_stated(texts)
+        for pattern, form in ((spelling.ISO_DATE, "ISO8601"), (spelling.PLAIN_DATE, "mixed")):
+            at = [i for i in np.flatnonzero(np.isnat(moments)) if pattern.fullmatch(texts[i])]
+            moments[at] = _in_utc(pd.Series([texts[i] for i in at], dtype=object), form)
+        if (bad := np.isnat(moments)).any() and (row := _first_row(cells, bad)) >= 0:
             raise InputError(
-                f"{self._cell(name, _first_row(cells, bad))}, which is not a date of the form "
-                "2024-01-31. Day and month are never guessed: write dates in that form, or use "
-                f"C({quoted(name)}) for categories."
+                f"{self._cell(name, row)}, which is not a date of the form "
+                f"{self._date_format or '2024-01-31'}. Day and month are never guessed: give the "
+                f"form, as in {spelling.option('date_format', '%d/%m/%Y')}, correct the cell, or "
+                f"use C({quoted(name)}) for categories."
             )
-        return moments[cells.codes]
+        return np.append(moments, np.datetime64("NaT", "us"))[cells.codes]
+
+    def _as_stated(self, texts: list[str]) -> Array:
+        if self._date_format is None:
+            return np.full(len(texts), np.datetime64("NaT", "us"))
+        return _in_utc(pd.Series(texts, dtype=object), self._date_format).copy()
 
     def missing(self, numbers: Iterable[str], categories: Iterable[str]) -> Array:
         """Mark the rows that lack a value in any of these columns."""
@@ -128,7 +157,9 @@ class Source:
 
     def row_name(self, row: int) -> str:
         """Name a row both by counting from 1 below the header, and by its index."""
-        return f"row {row + 1} (index {self.frame.index[row : row + 1].tolist()[0]!r})"
+        before = self.frame.attrs.get(spelling.FIRST_ROW_ATTRIBUTE, 0)
+        where = f"row {row + 1} of a partition" if before is None else f"row {before + row + 1}"
+        return f"{where} (index {self.frame.index[row : row + 1].tolist()[0]!r})"
 
     def locate(self, names: Iterable[str], rows: Rows, marked: Array) -> str:
         """Describe the first marked row among `rows` by its cells in the named columns."""
@@ -198,6 +229,6 @@ def _first_row(cells: Categories, marked_labels: Array) -> int:
     return int(marked.argmax()) if marked.any() else -1
 
 
-def _in_utc(column: pd.Series) -> Array:
-    moments = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+def _in_utc(column: pd.Series, form: str = "ISO8601") -> Array:
+    moments = pd.to_datetime(column, utc=True, format=form, errors="coerce")
     return np.asarray(pd.DatetimeIndex(moments).tz_localize(None).as_unit("us"))

@@ -8,7 +8,18 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?")
-ANY_DATE = re.compile(r"\d{1,4}([./-])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([T ]\d.*)?")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\\.?"
+_DAY, _TIME = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:,? \d{1,2}:\d\d(?::\d\d)?(?: ?[ap]m)?)?"
+# The year comes first, or the month is a word, so day and month cannot be swapped.
+PLAIN_DATE = re.compile(
+    rf"(?:\d{{4}}([./-])\d{{1,2}}\1\d{{1,2}}"
+    rf"|(?:{_DAY}\.?[ /-]{_MONTH},?[ /-]|{_MONTH} {_DAY},? )\d{{4}}){_TIME}",
+    re.IGNORECASE,
+)
+ANY_DATE = re.compile(
+    rf"{PLAIN_DATE.pattern}|\d{{1,4}}([./-])(\d{{1,2}}|[A-Za-z]{{3}})\2\d{{1,4}}([T ]\d.*)?",
+    re.IGNORECASE,
+)
 DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 # Separators, a currency, a bound or a unit. "2nd" and "18-25" are left to be categories.
 NEARLY_A_NUMBER = re.compile(
@@ -44,6 +55,10 @@ class NumberStyle:
 
 # The key in `DataFrame.attrs` under which a table remembers marks other than the usual ones.
 STYLE_ATTRIBUTE = "posterity_number_marks"
+DATE_ATTRIBUTE = "posterity_date_format"
+CONTINUES_ATTRIBUTE = "posterity_more_rows_follow"
+FIRST_ROW_ATTRIBUTE = "posterity_first_row"
+"""For a block of a longer table: the rows before it, or None if that is unknown."""
 
 
 def option(name: str, value: str | int) -> str:
@@ -51,7 +66,7 @@ def option(name: str, value: str | int) -> str:
     if isinstance(value, int) or value == "N":
         return f"`--{name} {value}` / `{name}={value}`"
     shell = f"'{value}'" if value in ";' " else value
-    return f'`--{name} {shell}` / `{name}="{value}"`'
+    return f'`--{name.replace("_", "-")} {shell}` / `{name}="{value}"`'
 
 
 def options_that_read(text: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.tables import limits
+from posterity.tables.samples import Sample, distinct
 
 
 def fields(inputs: int, df: int | None, knots: list[float] | None, degree: int) -> range:
@@ -21,9 +22,30 @@ def fields(inputs: int, df: int | None, knots: list[float] | None, degree: int) 
     return range(1, df + 1)
 
 
-def learn(x: Array, df: int | None, knots: list[float] | None, degree: int) -> dict[str, Any]:
+def condense(sample: Sample, knots: list[float] | None, **_: object) -> Sample:
+    if knots is None or not len(sample.x):
+        return distinct(sample)
+    return Sample(np.array([[sample.x.min()], [sample.x.max()]]), np.ones((2, 1)))
+
+
+def _quantiles(x: Array, weights: Array, levels: Array) -> Array:
+    """NumPy's default quantiles, of the values each repeated by its weight."""
+    order = np.argsort(x)
+    ends = np.cumsum(weights[order])
+    place = levels * (ends[-1] - 1)
+    below, above = (
+        x[order][np.searchsorted(ends, np.floor(place) + step, "right").clip(max=len(x) - 1)]
+        for step in (0, 1)
+    )
+    return np.asarray(below + place % 1 * (above - below))
+
+
+def learn(sample: Sample, df: int | None, knots: list[float] | None, degree: int) -> dict[str, Any]:
+    x, weights = sample.column()
     if knots is None:
-        knots = np.quantile(x, np.linspace(0, 1, (df or degree) - degree + 2)[1:-1]).tolist()
+        knots = _quantiles(
+            x, weights, np.linspace(0, 1, (df or degree) - degree + 2)[1:-1]
+        ).tolist()
     low, high = float(x.min()), float(x.max())
     if low == high or not all(low < knot < high for knot in knots):
         raise InputError(

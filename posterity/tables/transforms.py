@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.core.arrays import Array
 from posterity.tables import bumps, limits, polynomials, splines
+from posterity.tables.samples import Condense, Sample, with_same_moments
 
 type State = Mapping[str, Any]
 """What a transform learned from the fitted rows: floats and lists of floats, by name."""
@@ -17,7 +18,7 @@ type State = Mapping[str, Any]
 class Transform:
     """A function that treats each row alone.
 
-    `learn(x, **settings)` returns the state, and `apply(x, **state)` the values. A basis has
+    `learn(sample, **settings)` returns the state, and `apply(x, **state)` the values. A basis has
     `fields(inputs, **settings)`, which checks the settings and names the columns of `apply`.
     """
 
@@ -28,18 +29,22 @@ class Transform:
     several: bool = False
     """Whether it takes any number of inputs, as the columns of `x`."""
 
+    condense: Condense = with_same_moments
+    """To a small sample from which `learn` gets the same state."""
+
     def joined(self, inputs: list[Array]) -> Array:
         return np.column_stack(inputs) if self.several else inputs[0]
 
 
-def _learn_center(x: Array) -> State:
-    return {"mean": float(x.mean() if np.ptp(x) else x[0])}
+def _learn_center(sample: Sample) -> State:
+    return {"mean": sample.moments()[1]}
 
 
-def _learn_scale(x: Array, ddof: int) -> State:
+def _learn_scale(sample: Sample, ddof: int) -> State:
     limits.check_count("ddof", ddof, 0, 1)
+    count, mean, squares = sample.moments()
     # A constant column has nothing to scale. It becomes zeros, and its prior does the rest.
-    return {**_learn_center(x), "sd": float(x.std(ddof=ddof)) if np.ptp(x) else 1.0}
+    return {"mean": mean, "sd": (squares / (count - ddof if count > ddof else count)) ** 0.5 or 1.0}
 
 
 def _scale(x: Array, mean: float, sd: float = 1.0) -> Array:
@@ -61,10 +66,19 @@ TRANSFORMS: dict[str, Transform] = {
         polynomials.apply, polynomials.learn, {"degree": 1, "raw": False}, polynomials.fields, True
     ),
     "bs": Transform(
-        splines.apply, splines.learn, {"df": None, "knots": None, "degree": 3}, splines.fields
+        splines.apply,
+        splines.learn,
+        {"df": None, "knots": None, "degree": 3},
+        splines.fields,
+        condense=splines.condense,
     ),
     "radial": Transform(
-        bumps.radial, bumps.learn, {"centers": None, "width": None}, bumps.fields, True
+        bumps.radial,
+        bumps.learn,
+        {"centers": None, "width": None},
+        bumps.fields,
+        True,
+        bumps.condense,
     ),
     "sigmoid": Transform(
         bumps.sigmoid,
@@ -72,5 +86,6 @@ TRANSFORMS: dict[str, Transform] = {
         {"centers": None, "width": None, "directions": None},
         bumps.fields,
         True,
+        bumps.condense,
     ),
 }

@@ -14,14 +14,14 @@ from posterity.core.problem import Engine, Problem, run_engine
 from posterity.core.threads import single_threaded_blas
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
 from posterity.inference import ADVI, NUTS, Importance, Laplace
-from posterity.tables import TableSource
+from posterity.tables import TableSource, read_table
 from posterity.verification.comparison import Gap, Yardstick
 from posterity.verification.outcome import Verification
 from posterity.verification.reference import best_reference
 
 CLOSE_MEAN = 0.3
 CLOSE_SD = 0.2
-_ENGINES: Mapping[str, Engine] = {
+ENGINES: Mapping[str, Engine] = {
     "nuts": NUTS(),
     "importance": Importance(),
     "laplace": Laplace(),
@@ -42,9 +42,9 @@ def verify(
 
     The result's `ok` means that no engine was wrong while passing its own checks.
     """
-    chosen = {name: engine_for(engine) for name, engine in (engines or _ENGINES).items()}
+    chosen = {name: engine_for(engine) for name, engine in (engines or ENGINES).items()}
     seed = checked_seed(seed)
-    problem, _ = pose(model, data)
+    problem, _ = pose(model, None if data is None else read_table(data))
     return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
 
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from posterity.cli import commands, main
-from posterity.cli.output import csv_text
+from posterity.tables.writing import csv_text
 
 FILES = {
     "five.csv": "x,y\n88,1\n89,3\n90,2\n91,5\n92,4\n93,\n",

@@ -13,3 +13,6 @@ SLOW_VARIANTS = [
     LogisticRegression("y ~ a + b", prior_scale=p.HalfNormal(1)),
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfNormal(1)),
 ]
+VARIANTS += [
+    models.LogisticRegression("y ~ a", weights="w", label_noise=noise) for noise in (0, 0.1)
+]

@@ -42,3 +42,4 @@ SLOW_VARIANTS = [
     *(LinearRegression(FORMULA, intercept=f, noise_sd=f) for f in FAMILIES[3:]),
     *(LinearRegression("y ~ 1", noise_variance=f) for f in FAMILIES[3:]),
 ]
+VARIANTS.append(LinearRegression("y ~ a", weights="w"))

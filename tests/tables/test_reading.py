@@ -121,7 +121,7 @@ def test_a_path_is_no_pattern(saved):
         ('y,x\n1,"2\n3,4\n5,6\n', "t.csv", "unclosed quote"),
         ("y,x,g\n1,2,a\n3,4,b\n4,6,Total\n", "t.csv", "totals: row 3"),
         ("y,x\n1,2\n", "t.parquet", "whole Parquet file"),
-        ("y,x\n1,2\n", "t.xlsx", "Save the sheet as CSV"),
+        ("y,x\n1,2\n", "t.xlsx", "as a workbook"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_cause(saved, content, name, cause):

@@ -1,0 +1,84 @@
+"""From a user's table to the `Data` that a model sees, in memory or streamed."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from posterity.core.data import Data, Rows, Summary, merged, summarise
+from posterity.core.errors import DataWarning, InputError
+from posterity.core.model import Model
+from posterity.core.threads import single_threaded_blas
+from posterity.tables import (
+    Blocks,
+    Design,
+    TableSource,
+    learn_design,
+    learn_streamed,
+    open_table,
+    passes,
+    slips,
+)
+from posterity.tables.files import FileBlocks
+from posterity.tables.source import Source
+from posterity.tables.survey import no_usable_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The training table as a model saw it. `rows` is None if they were not kept."""
+
+    design: Design
+    rows: pd.DataFrame | None
+    dropped: int
+
+
+def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
+    """Learn the design, unless it is given."""
+    table = open_table(source)
+    if isinstance(table, Blocks) and model.needs == "rows":
+        if table is source or not isinstance(table, FileBlocks):
+            raise InputError(
+                f"This {type(model).__name__} needs all its rows in memory, so it cannot stream. "
+                "Give it po.read_table(table) (--no-stream)."
+            )
+        table = table.whole()
+    if isinstance(table, Blocks):
+        design = design or learn_streamed(model.inputs, table)
+        total, (count, statistics) = _summarised(model, design, table)
+        stream = partial(passes.fold, design, table)
+        data, rows = Data(design.layout, count, statistics=statistics, passes=stream), None
+    else:
+        if design is None:
+            design, rows = learn_design(model.inputs, table)
+        else:
+            slips.refuse_totals_row(Source(table))
+            rows = design.used(Source(table, design.dates))
+        total, data = len(table), data_of(design, rows)
+        if model.needs == "statistics":  # the design matrix may then never be needed
+            data.known_statistics |= _summarised(model, design, rows)[1][1]
+    if not data.count:
+        raise no_usable_rows()
+    if dropped := total - data.count:
+        lack = "a needed value" + " or weigh nothing" * bool(design.weights)
+        warnings.warn(f"Dropped {dropped:,} of {total:,} rows, which lack {lack}.", DataWarning, 4)
+    return data, Table(design, rows, dropped)
+
+
+def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
+    later = partial(_arrays, design, rows)  # scikit-learn pickles fits, so no closure
+    return Data(design.layout, len(rows), statistics=statistics, later=later)
+
+
+def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
+    weights = design.weights and design.weights.values(Source(rows), slice(None))
+    return Rows(design.matrix(rows), design.response(rows), weights)
+
+
+def _summarised(
+    model: Model, design: Design, table: pd.DataFrame | Blocks
+) -> tuple[int, tuple[int, Summary]]:
+    work = partial(summarise, design.layout, model.needs == "statistics")
+    with single_threaded_blas():
+        return passes.counted_fold(design, table, work, merged)

@@ -1,0 +1,64 @@
+"""Run an engine on a posed problem, first or again with more rows."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data, merged
+from posterity.core.errors import FitWarning, InputError
+from posterity.core.model import PointModel
+from posterity.core.problem import Engine, ModelProblem, Problem, run_engine
+from posterity.fitting.intake import Table, data_of, take_in
+from posterity.fitting.result import Result
+from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
+from posterity.tables import TableSource, read_table
+
+DEFAULT_DRAWS = 4000
+
+
+def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed: int) -> Result:
+    is_point = isinstance(problem, ModelProblem) and isinstance(problem.model, PointModel)
+    draws = checked_draws(draws, () if is_point else problem.variables)
+    posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
+    if isinstance(problem, ModelProblem):
+        posterior = problem.model.arranged(problem.data.layout, posterior)
+    if failed := [str(check) for check in posterior.checks if not check.passed]:
+        message = f"Do not trust this {posterior.method} fit. " + " ".join(failed)
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return Result(posterior, problem.variables, seed, problem, table)
+
+
+def updated(
+    result: Result,
+    new: TableSource,
+    method: str | Engine | None,
+    seed: int | None,
+    draws: int | None,
+) -> Result:
+    problem, table = result.ready_made("Updating")
+    model, old, posterior = problem.model, problem.data, result.posterior
+    # Importance sampling may not suit the new posterior, and auto starts with it.
+    same = "auto" if posterior.method == "importance" else posterior.method
+    engine = engine_for(method or same, model)
+    seed = result.seed if seed is None else checked_seed(seed)
+    if model.needs != "statistics" and table.rows is None:
+        raise InputError(
+            f"Updating a {type(model).__name__} needs its old rows, and this fit has none. Give "
+            "them back with po.load(path, data=old_rows) (--data)."
+        )
+    if model.needs != "statistics":
+        new = read_table(new)
+    data, added = take_in(model, new, table.design)
+    rows = None if table.rows is None or added.rows is None else pd.concat([table.rows, added.rows])
+    count, statistics = merged(
+        (old.count, old.known_statistics), (data.count, data.known_statistics)
+    )
+    if rows is None:
+        joined = Data(old.layout, count, statistics=statistics)
+    else:
+        joined = data_of(table.design, rows, statistics)
+    whole = Table(table.design, rows, table.dropped + added.dropped)
+    if draws is None:
+        draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.size
+    return run(resolved(model, joined), whole, engine, draws, seed)

@@ -1,0 +1,94 @@
+"""Tables that are read a block of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import pandas as pd
+
+from posterity.tables.options import ReadOptions
+from posterity.tables.spelling import FIRST_ROW_ATTRIBUTE
+
+_MERGED_AT_ONCE = 8
+
+
+class Blocks(ABC):
+    """A table that need not fit in memory. Every pass gives the same blocks in the same order."""
+
+    @property
+    @abstractmethod
+    def head(self) -> pd.DataFrame:
+        """The columns with their types, and perhaps no rows."""
+
+    @abstractmethod
+    def whole(self) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def each(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
+        """At least one block, with at least these columns."""
+
+    def fold[T](
+        self,
+        work: Callable[[pd.DataFrame], T],
+        merge: Callable[[T, T], T],
+        columns: Collection[str],
+    ) -> T:
+        return reduce(merge, map(work, self.each(columns)))
+
+
+class DaskBlocks(Blocks):
+    """Work runs where the partitions are, on Dask's current scheduler."""
+
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        self._frame, self._options = frame, options
+
+    @cached_property
+    def head(self) -> pd.DataFrame:
+        return _partition(self._options, self._frame._meta)
+
+    def whole(self) -> pd.DataFrame:
+        return self._options.applied(self._frame.compute())
+
+    def _parts(self, columns: Collection[str] | None) -> list[Any]:
+        kept = [name for name in self._frame.columns if not columns or str(name) in columns]
+        return list(self._frame[kept].to_delayed())
+
+    def each(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
+        return (_partition(self._options, part.compute()) for part in self._parts(columns))
+
+    def fold[T](
+        self,
+        work: Callable[[pd.DataFrame], T],
+        merge: Callable[[T, T], T],
+        columns: Collection[str],
+    ) -> T:
+        """The tree of merges is fixed, so the answer does not depend on who computes what."""
+        from dask.delayed import delayed
+
+        # As a task of its own, `work` travels once to each worker, not once for each partition.
+        shared = delayed(_first)(delayed([work], traverse=False))
+        results = [delayed(_on)(shared, self._options, part) for part in self._parts(columns)]
+        while len(results) > 1:
+            starts = range(0, len(results), _MERGED_AT_ONCE)
+            join = delayed(partial(reduce, merge))
+            results = [join(results[start : start + _MERGED_AT_ONCE]) for start in starts]
+        found: T = results[0].compute()
+        return found
+
+
+def _first[T](items: list[T]) -> T:
+    return items[0]
+
+
+def _partition(options: ReadOptions, frame: pd.DataFrame) -> pd.DataFrame:
+    frame = options.applied(frame).copy(deep=False)
+    frame.attrs[FIRST_ROW_ATTRIBUTE] = None
+    return frame
+
+
+def _on[T](work: Callable[[pd.DataFrame], T], options: ReadOptions, frame: pd.DataFrame) -> T:
+    from posterity.core.threads import single_threaded_blas
+
+    with single_threaded_blas():
+        return work(_partition(options, frame))

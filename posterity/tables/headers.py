@@ -1,0 +1,26 @@
+"""Match a file's header line with its rows."""
+
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.tables.spelling import option
+
+
+def named(frame: pd.DataFrame, names: list[str], shown: str, separator: str | None) -> pd.DataFrame:
+    """Give the columns their names, unless the rows do not line up with the header."""
+    width = max((position + 1 for position, name in enumerate(names) if name), default=0)
+    overhang = frame.iloc[:, width:].notna().any(axis="columns").to_numpy()
+    if overhang.any():
+        raise InputError(
+            f"Row {frame.index[overhang.argmax()] + 1} of {shown!r} has more cells than the header has "
+            f"names ({', '.join(names[:width])[:80]!r}). If that line is a title, give the number "
+            f"of lines above the header with {option('skip', 'N')}. Otherwise name every column, "
+            f"quote cells that hold the separator, or set it, as in {option('separator', ';')}."
+        )
+    if width == 1 and separator is None and any(mark in names[0] for mark in ",;\t"):
+        raise InputError(
+            f"The lines of {shown!r} do not split into the same columns. Look for an unclosed "
+            f"quote or a row with extra cells, or set the separator: {option('separator', ',')}."
+        )
+    names = [name or f"column{position}" for position, name in enumerate(names[:width])]
+    return frame.iloc[:, :width].set_axis(names, axis="columns")

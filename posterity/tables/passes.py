@@ -1,0 +1,61 @@
+"""Run over a table's design matrix in pieces, without ever holding all of it."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Rows
+from posterity.core.threads import blocks, parallel_map
+from posterity.tables import slips
+from posterity.tables.blocks import Blocks
+from posterity.tables.design import Design
+from posterity.tables.source import Source
+
+_CELLS_PER_PIECE = 2**19
+
+
+def fold[T](
+    design: Design,
+    table: pd.DataFrame | Blocks,
+    work: Callable[[Rows], T],
+    merge: Callable[[T, T], T],
+) -> T:
+    """Merge `work` on each piece of the usable rows. A piece may have no rows."""
+    return counted_fold(design, table, work, merge)[1]
+
+
+def counted_fold[T](
+    design: Design,
+    table: pd.DataFrame | Blocks,
+    work: Callable[[Rows], T],
+    merge: Callable[[T, T], T],
+) -> tuple[int, T]:
+    """With the number of all rows, usable or not."""
+    on_frame = partial(_on_frame, design, work, merge)
+    if not isinstance(table, Blocks):
+        return on_frame(table)
+    return table.fold(on_frame, partial(_joined, merge), Source(table.head).headed(design.reads))
+
+
+def _on_frame[T](
+    design: Design, work: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
+) -> tuple[int, T]:
+    source, width = Source(frame, design.dates), len(design.layout.columns)
+    slips.refuse_totals_row(source)
+    usable, size = design.usable(source), max(_CELLS_PER_PIECE // width, 8 * width)
+    if isinstance(usable, np.ndarray):
+        pieces: list[slice | np.ndarray] = [usable[at] for at in blocks(len(usable), size)]
+    else:
+        pieces = list(blocks(len(frame), size))
+    results = parallel_map(
+        lambda rows: work(design.arrays(source, rows, "F")), pieces or [slice(0)]
+    )
+    return len(frame), reduce(merge, results)
+
+
+def _joined[T](
+    merge: Callable[[T, T], T], first: tuple[int, T], second: tuple[int, T]
+) -> tuple[int, T]:
+    return first[0] + second[0], merge(first[1], second[1])

@@ -1,0 +1,36 @@
+"""Read one sheet of an .xlsx workbook."""
+
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.tables.headers import named
+from posterity.tables.options import ReadOptions
+from posterity.tables.spelling import MISSING, option
+
+
+def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
+    try:
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            sheets = book.sheet_names
+            sheet = sheets[0] if options.sheet is None and len(sheets) == 1 else options.sheet
+            if sheet not in sheets:
+                raise InputError(
+                    f"{str(path)!r} has the sheets {', '.join(map(repr, sheets))}. Name one, as "
+                    f"in {option('sheet', sheets[0])}."
+                )
+            cells = book.parse(
+                sheet, header=None, skiprows=options.skip, dtype=object, keep_default_na=False
+            )
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read {str(path)!r} as a workbook ({error}). Save it again, or as CSV."
+        ) from error
+    if cells.empty:
+        raise InputError(f"The sheet {sheet!r} is empty. It needs a header line and rows.")
+    names, rows = [str(cell).strip() for cell in cells.iloc[0]], cells[1:].reset_index(drop=True)
+    return named(rows.mask(rows.isin(MISSING)).infer_objects(), names, str(path), "")
