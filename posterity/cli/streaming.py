@@ -40,7 +40,11 @@ class StreamingOptions:
             from dask.distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs Dask: pip install 'posterity[dask]'.") from error
-        blocks = reading.open(path, stream=True).on_dask()
+        from posterity.tables.files import FileBlocks
+
+        file = reading.open(path, stream=True)
+        assert isinstance(file, FileBlocks)
+        blocks = file.on_dask()
         try:
             client = Client(self.scheduler, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:

@@ -27,17 +27,17 @@ class Statistics:
     root: Array
 
     @classmethod
-    def of(cls, *parts: Array, weights: Array | None = None) -> Self:
+    def of(cls, *parts: Array, weights: Array | None = None) -> "Statistics":
         """Of the columns of `parts`, side by side. A row with weight 2 counts twice."""
         if not len(parts[0]):
             width = np.column_stack(parts).shape[1]
             return cls(0, np.zeros(width), np.empty((0, width)))
 
-        def piece(rows: slice) -> Self:
+        def piece(rows: slice) -> "Statistics":
             own = None if weights is None else weights[rows]
             return cls._factor([part[rows].reshape(len(part[rows]), -1) for part in parts], own)
 
-        return reduce(cls.merge, parallel_map(piece, blocks(len(parts[0]), _ROWS_PER_TASK)))
+        return reduce(Statistics.merge, parallel_map(piece, blocks(len(parts[0]), _ROWS_PER_TASK)))
 
     @classmethod
     def _factor(cls, parts: list[Array], weights: Array | None) -> Self:

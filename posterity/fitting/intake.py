@@ -72,7 +72,7 @@ def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = Non
 
 
 def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
-    weights = design.weights and design.weights.values(Source(rows), slice(None))
+    weights = design.weights.values(Source(rows), slice(None)) if design.weights else None
     return Rows(design.matrix(rows), design.response(rows), weights)
 
 

@@ -113,8 +113,8 @@ class Design:
         """For rows that are usable."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
         x = self._fill(np.empty((count, len(self.layout.columns)), order=order), source, rows)
-        y = self.outcome and self.outcome.values(source, rows).astype(float, copy=False)
-        return data.Rows(x, y, self.weights and self.weights.values(source, rows))
+        y = self.outcome.values(source, rows).astype(float, copy=False) if self.outcome else None
+        return data.Rows(x, y, self.weights.values(source, rows) if self.weights else None)
 
     def usable(self, source: Source) -> Rows:
         return usable_rows(self._needed, self.weights, source)[0]

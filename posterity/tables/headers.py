@@ -12,10 +12,11 @@ def named(frame: pd.DataFrame, names: list[str], shown: str, separator: str | No
     overhang = frame.iloc[:, width:].notna().any(axis="columns").to_numpy()
     if overhang.any():
         raise InputError(
-            f"Row {frame.index[overhang.argmax()] + 1} of {shown!r} has more cells than the header has "
-            f"names ({', '.join(names[:width])[:80]!r}). If that line is a title, give the number "
-            f"of lines above the header with {option('skip', 'N')}. Otherwise name every column, "
-            f"quote cells that hold the separator, or set it, as in {option('separator', ';')}."
+            f"Row {frame.index[overhang.argmax()] + 1} of {shown!r} has more cells than the "
+            f"header has names ({', '.join(names[:width])[:80]!r}). If that line is a title, "
+            f"give the number of lines above the header with {option('skip', 'N')}. Otherwise "
+            "name every column, quote cells that hold the separator, or set it, as in "
+            f"{option('separator', ';')}."
         )
     if width == 1 and separator is None and any(mark in names[0] for mark in ",;\t"):
         raise InputError(

@@ -33,9 +33,9 @@ def counted_fold[T](
     merge: Callable[[T, T], T],
 ) -> tuple[int, T]:
     """With the number of all rows, usable or not."""
-    on_frame = partial(_on_frame, design, work, merge)
     if not isinstance(table, Blocks):
-        return on_frame(table)
+        return _on_frame(design, work, merge, table)
+    on_frame = partial(_on_frame, design, work, merge)
     return table.fold(on_frame, partial(_joined, merge), Source(table.head).headed(design.reads))
 
 

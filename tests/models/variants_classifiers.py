@@ -6,13 +6,12 @@ from posterity.models import LinearRegression, LogisticRegression, SoftmaxRegres
 VARIANTS = [
     LogisticRegression("y ~ a * g", label_noise=p.Beta(1, 9), coef=p.StudentT(4, 0, 1)),
     LogisticRegression("y ~ a", label_noise=0.1, prior=p.MultivariateNormal(0, [4, 1])),
+    LogisticRegression("y ~ a", weights="w"),
+    LogisticRegression("y ~ a", weights="w", label_noise=0.1),
     SoftmaxRegression("g ~ a + b", coef=p.Normal(1, 2), intercept=p.Flat()),
     SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
 ]
 SLOW_VARIANTS = [
     LogisticRegression("y ~ a + b", prior_scale=p.HalfNormal(1)),
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfNormal(1)),
-]
-VARIANTS += [
-    models.LogisticRegression("y ~ a", weights="w", label_noise=noise) for noise in (0, 0.1)
 ]

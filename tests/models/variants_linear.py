@@ -35,6 +35,7 @@ VARIANTS = [
         coef={"a": p.Gamma(3, 2), "b": p.Beta(2, 3), "g": p.Laplace(1, 2)},
         noise_variance=p.InverseGamma(3, 2),
     ),
+    LinearRegression("y ~ a", weights="w"),
 ]
 SLOW_VARIANTS = [
     *(LinearRegression(FORMULA, coef=f, intercept=f, noise_variance=2) for f in FAMILIES),
@@ -42,4 +43,3 @@ SLOW_VARIANTS = [
     *(LinearRegression(FORMULA, intercept=f, noise_sd=f) for f in FAMILIES[3:]),
     *(LinearRegression("y ~ 1", noise_variance=f) for f in FAMILIES[3:]),
 ]
-VARIANTS.append(LinearRegression("y ~ a", weights="w"))
