@@ -21,8 +21,8 @@ def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
                     f"{str(path)!r} has the sheets {', '.join(map(repr, sheets))}. Name one, as "
                     f"in {option('sheet', sheets[0])}."
                 )
-            cells = book.parse(
-                sheet, header=None, skiprows=options.skip, dtype=object, keep_default_na=False
+            cells = pd.read_excel(
+                book, sheet, header=None, skiprows=options.skip, dtype=object, keep_default_na=False
             )
     except InputError:
         raise

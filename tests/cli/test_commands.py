@@ -174,3 +174,28 @@ def test_evaluate_scores_formulas_beside_baselines(run):
     assert (status, set(found)) == (0, {"y ~ 1", "constant baseline"})
     assert_allclose(found["y ~ 1"]["squared_error"], 2 * (5 / 4) ** 2)
     assert run("evaluate five.csv 'y ~ x' --model ridge --grid 'penalty=[1, 2]' --folds 6")[0] == 2
+
+
+def test_update_equals_one_fit_of_all_the_rows(run):
+    Path("old.csv").write_text("x,y\n88,1\n89,3\n90,2\n")
+    Path("more.csv").write_text("x,y\n91,5\n92,4\n")
+    run(f"fit old.csv y~x {FLAT} --out old.nc --no-keep-data")
+    status, out, _ = run("update old.nc more.csv --out all.nc --stream --json")
+    assert status == 0
+    assert_allclose(json.loads(out)["summary"]["coef[x]"]["mean"], 0.8)
+    assert_allclose(json.loads(run("predict all.nc new.csv --json")[1])[0]["mean"], 4.6)
+    assert run("update old.nc more.csv --out old.nc")[0] == 2
+
+
+def test_weights_are_a_column_and_the_table_may_come_on_standard_input(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"y,n\n1,3\n5,1\n")))
+    out = run("fit - y~1 --weights n --intercept flat --noise-sd 1 --json")[1]
+    row = json.loads(out)["summary"]["coef[Intercept]"]
+    assert_allclose([row["mean"], row["sd"]], [2, 0.5])
+
+
+def test_a_level_may_be_a_number_in_one_file_and_text_in_the_other(run):
+    Path("sites.csv").write_text("site,y\n01,1\n01,3\nB,7\nB,9\nC,0\nD,0\nE,0\nF,0\nG,0\n")
+    Path("one.csv").write_text("site\n1\n")
+    run(f"fit sites.csv y~site {FLAT} --out fit.nc")
+    assert_allclose(json.loads(run("predict fit.nc one.csv --json")[1])[0]["mean"], 2)

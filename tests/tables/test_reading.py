@@ -1,4 +1,5 @@
 import gzip
+import io
 
 import numpy as np
 import pandas as pd
@@ -147,3 +148,48 @@ def test_what_is_not_a_local_table_is_refused(tmp_path):
 def test_a_bad_option_is_named(saved, options):
     with pytest.raises(InputError, match=f"--{next(iter(options))}"):
         numbers(saved(CLEAN), **options)
+
+
+@pytest.mark.parametrize("ends", [["\r"] * 4, ["\n", "\r\n", "\r", "\n"]])
+def test_any_line_ends_are_read(saved, ends):
+    lines = zip(CLEAN.splitlines(), ends, strict=True)
+    assert numbers(saved("".join(line + end for line, end in lines))) == EXPECTED
+
+
+def test_an_open_file_is_read_and_left_open():
+    file = io.BytesIO(SEMICOLONS.encode("cp1252"))
+    assert numbers(file, encoding="cp1252", decimal=",") == EXPECTED
+    assert not file.closed
+
+
+def test_a_workbook_with_several_sheets_needs_one_named(saved, tmp_path):
+    frame, path = pd.read_csv(saved(CLEAN + "Köln,n/a,5\n"), na_filter=False), tmp_path / "t.xlsx"
+    frame.to_excel(path, index=False)
+    assert numbers(path) == EXPECTED
+    with pd.ExcelWriter(path) as book:
+        frame[:1].to_excel(book, sheet_name="draft", index=False)
+        frame.to_excel(book, sheet_name="final", index=False, startrow=2)
+    with pytest.raises(InputError, match=r"'draft', 'final'.*--sheet"):
+        numbers(path)
+    assert numbers(path, sheet="final", skip=2) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("cell", "form"),
+    [
+        ("2024-02-01", None),
+        ("2024/2/1", None),
+        ("1 Feb 2024", None),
+        ('"February 1, 2024"', None),
+        ("01-Feb-2024", None),
+        ("01/02/2024", "%d/%m/%Y"),
+        ("2/1/24", "%m/%d/%y"),
+        ("1.2.2024", "%d.%m.%Y"),
+    ],
+)
+def test_day_and_month_are_never_guessed(saved, cell, form):
+    path = saved(f"y,day\n1,{cell}\n")
+    assert numbers(path, "y ~ 0 + day", date_format=form) == [[19754, 1]]
+    if form:
+        with pytest.raises(InputError, match="--date-format"):
+            numbers(path, "y ~ day")
