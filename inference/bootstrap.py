@@ -89,7 +89,7 @@ def _groups(data: Data) -> list[Array]:
     """For the response and each categorical term, the level of each row."""
     layout = data.layout
     terms = {term for term, kind in zip(layout.terms, layout.categorical, strict=True) if kind}
-    codes = [data.x[:, np.array(layout.terms) == term] for term in sorted(terms)]
+    codes = [data.x[:, np.flatnonzero(np.array(layout.terms) == term)] for term in sorted(terms)]
     codes += [data.y[:, None]] if layout.classes else []
     return [np.unique(each, axis=0, return_inverse=True)[1] for each in codes]
 

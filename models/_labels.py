@@ -27,11 +27,8 @@ def check_classes(layout: Layout) -> None:
 
 
 def refuse_separation(margins: Array, layout: Layout) -> None:
-    """If some direction v has margins·v ≥ 0, the likelihood never falls along it.
-
-    Each row of `margins` compares a row's own class with another, over the flat coefficients.
-    """
-    if margins.shape[1] and _is_separable(margins / column_lengths(margins) * len(margins) ** 0.5):
+    """Each row of `margins` compares a row's own class with another, over flat coefficients."""
+    if is_separable(margins):
         raise InputError(
             f"The classes of {layout.response} are separable, wholly or in part, so under a flat "
             "prior the coefficients run off to infinity and there is no posterior. Leave the "
@@ -39,10 +36,16 @@ def refuse_separation(margins: Array, layout: Layout) -> None:
         )
 
 
-def _is_separable(margins: Array) -> bool:
-    """A linear program on a few rows, to which the rows that it gets wrong are added."""
+def is_separable(margins: Array) -> bool:
+    """Whether some direction v has margins·v ≥ 0, so that the likelihood never falls along it.
+
+    A linear program on a few rows, to which the rows that it gets wrong are added.
+    """
     from scipy.optimize import linprog
 
+    if not margins.shape[1]:
+        return False
+    margins = margins / column_lengths(margins) * len(margins) ** 0.5
     if len(dependent_columns(margins)):
         return True
     margins = np.linalg.qr(margins).Q * len(margins) ** 0.5

@@ -222,7 +222,7 @@ def check_formula(formula: object) -> None:
 
 def refuse_unresolvable(data: Data) -> None:
     """A column whose variation is lost in its size would pass for a constant."""
-    names = (*data.layout.columns, data.layout.response)
+    names = (*data.layout.columns, *data.layout.extras, data.layout.response)
     for name, mean, sd in zip(names, data.statistics.mean, data.statistics.sd, strict=False):
         if 0 < sd < _LEAST_VARIATION * abs(mean):
             raise InputError(

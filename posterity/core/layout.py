@@ -26,6 +26,8 @@ class Inputs:
     features: bool = False
     weights: str | None = None
     """A column that says how many times each row counts."""
+    extras: tuple[str, ...] = ()
+    """Expressions, such as an offset, that every row needs but that are no terms of the formula."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:
@@ -55,3 +57,9 @@ class Layout:
     """For a label response, the labels as given. The response then holds positions in this."""
     intercept: int | None = None
     """The position of the column of ones, if there is one."""
+    extras: tuple[str, ...] = ()
+    """Those of the model's request. In `x` they follow the columns above."""
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + len(self.extras)

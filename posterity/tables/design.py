@@ -35,6 +35,8 @@ class Design:
     outcome: Factor | None
     dates: tuple[str, ...]
     weights: Factor | None = None
+    extras: tuple[int, ...] = ()
+    """Positions in `factors`."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -62,11 +64,12 @@ class Design:
             response=self.outcome.text if self.outcome else None,
             classes=(self.outcome.levels or ()) if self.outcome else (),
             intercept=intercept,
+            extras=tuple(self.factors[position].text for position in self.extras),
         )
 
     def matrix(self, frame: pd.DataFrame) -> Array:
         """Return the design matrix, float64 (N, D). A row that lacks an input is all NaN."""
-        shape = len(frame), len(self.layout.columns)
+        shape = len(frame), self.layout.width
         limits.check_size(*shape)
         source = Source(frame, self.dates)
         lacking = lacking_rows(list(self.factors), source)
@@ -112,7 +115,7 @@ class Design:
     def arrays(self, source: Source, rows: Rows, order: Literal["C", "F"] = "C") -> data.Rows:
         """For rows that are usable."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
-        x = self._fill(np.empty((count, len(self.layout.columns)), order=order), source, rows)
+        x = self._fill(np.empty((count, self.layout.width), order=order), source, rows)
         y = self.outcome.values(source, rows).astype(float, copy=False) if self.outcome else None
         return data.Rows(x, y, self.weights.values(source, rows) if self.weights else None)
 
@@ -136,6 +139,7 @@ class Design:
             "dates": list(self.dates),
             "response": saved.factor_to_json(self.outcome) if self.outcome else None,
             **({"weights": saved.factor_to_json(self.weights)} if self.weights else {}),
+            **({"extras": list(self.extras)} if self.extras else {}),
             "factors": [saved.factor_to_json(factor) for factor in self.factors],
             "terms": [saved.term_to_json(term) for term in self.terms],
         }
@@ -155,6 +159,7 @@ class Design:
                 None if record["response"] is None else saved.factor_from_json(record["response"]),
                 tuple(map(str, record["dates"])),
                 saved.factor_from_json(record["weights"]) if record.get("weights") else None,
+                tuple(record.get("extras", ())),
             )
             limits.check_size(0, len(design.layout.columns))
         except InputError:
@@ -177,6 +182,8 @@ class Design:
                     raise InputError(f"{term.label} overflows in {where}. Use a larger unit.")
                 out[:, start : start + columns.shape[1]] = columns
                 start += columns.shape[1]
+        for column, position in enumerate(self.extras, start):
+            out[:, column] = values[position]
         return out
 
     def _product(self, block: Block, values: list[Array], count: int) -> Array:

@@ -32,11 +32,14 @@ class Formula:
     terms: tuple[Product, ...]
 
 
-def parse_formula(text: str, source: Source, weights: str | None = None) -> Formula:
-    """Return the response, and the terms in formulaic's order. `source` gives `.` its meaning."""
+def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Formula:
+    """Return the response, and the terms in formulaic's order.
+
+    `.` stands for the columns of `source` that are neither `reserved` nor in the response.
+    """
     masked = Masked(text)
     tree = _syntax_tree(masked, text)
-    expander = _Expander(masked, source, weights)
+    expander = _Expander(masked, source, reserved)
     response = None
     if _symbol(tree) == "~":
         *left, tree = tree.args
@@ -103,10 +106,10 @@ def _terms(products: Iterable[Product]) -> _Terms:
 class _Expander:
     """formulaic's own expansion has no bound: it would list 20**20 products before merging them."""
 
-    def __init__(self, masked: Masked, source: Source, weights: str | None) -> None:
+    def __init__(self, masked: Masked, source: Source, reserved: Iterable[str]) -> None:
         self._masked = masked
         self._source = source
-        self._not_inputs = set() if weights is None else {source.position(weights)}
+        self._not_inputs = set(map(source.position, reserved))
         self._budget = limits.TERM_PRODUCTS
 
     def response(self, node: Any) -> Written:

@@ -49,7 +49,9 @@ def learn_streamed(inputs: Inputs, table: Blocks) -> Design:
 def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
     formula = _requested(inputs, source)
-    positions = {w: i for i, w in enumerate(dict.fromkeys(w for t in formula.terms for w in t))}
+    extras = [Written(text, is_column=False) for text in inputs.extras]
+    needed = dict.fromkeys(written for term in (*formula.terms, extras) for written in term)
+    positions = {written: position for position, written in enumerate(needed)}
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
     weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
@@ -84,6 +86,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         learned[0] if responses else None,
         tuple(sorted(source.dates)),
         weights,
+        tuple(positions[written] for written in extras),
     )
     _check_columns(design.layout.columns, count)
     return design
@@ -96,7 +99,10 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
     if not isinstance(inputs.formula, str):
         raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
-    formula = parse_formula(inputs.formula, source, inputs.weights)
+    reserved = [
+        leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)
+    ]
+    formula = parse_formula(inputs.formula, source, [*reserved, *filter(None, [inputs.weights])])
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
     if formula.response is None:

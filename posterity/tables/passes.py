@@ -36,7 +36,9 @@ def counted_fold[T](
     if not isinstance(table, Blocks):
         return _on_frame(design, work, merge, table)
     on_frame = partial(_on_frame, design, work, merge)
-    return table.fold(on_frame, partial(_joined, merge), Source(table.head).headed(design.reads))
+    columns = Source(table.head).headed(design.reads)
+    found: tuple[int, T] = table.fold(on_frame, partial(_joined, merge), columns)
+    return found
 
 
 def _on_frame[T](
