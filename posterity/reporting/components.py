@@ -88,13 +88,22 @@ def _outline(mean: Array, covariance: Array, prob: float) -> Array:
 
 def _densities(axes: Any, values: Array, weights: Array, means: Array, sds: Array) -> None:
     if len(values):
-        bins = min(int(2 * np.sqrt(len(values))), 60)
-        axes.hist(values, bins, density=True, color=GREY, alpha=0.4)
+        axes.hist(values, _bins(values), density=True, color=GREY, alpha=0.4)
     grid = np.unique(means + sds * np.linspace(-3.5, 3.5, 141)[:, None])
     each = weights / sds * np.exp(-0.5 * ((grid[:, None] - means) / sds) ** 2) / np.sqrt(2 * np.pi)
     for k, density in enumerate(each.T):
         axes.plot(grid, density, color=colour(k))
     axes.plot(grid, each.sum(axis=1), color="black", linewidth=0.8, linestyle="--")
+
+
+def _bins(values: Array) -> Array | int:
+    """Rounded values get whole steps in each bin, or uneven bins would show as false peaks."""
+    count, extent = min(int(2 * np.sqrt(len(values))), 60), np.ptp(values)
+    step = np.diff(np.unique(values)).min(initial=extent)
+    if not extent / (10 * count) < step < extent:
+        return count
+    width = step * np.ceil(extent / count / step)
+    return np.asarray(values.min() - step / 2 + width * np.arange((extent + step) / width + 1))
 
 
 def scores(

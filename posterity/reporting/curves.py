@@ -150,7 +150,8 @@ def _response_line(result: Result, design: Array, prob: float) -> pd.DataFrame:
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
         table = forecast.table(prob)
-        if result.posterior.kind == "point":  # as in `predict`, it claims no intervals
+        # As in `predict`, a point claims no intervals, unless the function is integrated out.
+        if result.posterior.kind == "point" and "lower" in forecast.intervals:
             return {"mean": table["mean"]}
         low, high = _curve_interval(forecast, table, prob)
         return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}

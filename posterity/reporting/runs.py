@@ -49,7 +49,9 @@ def chains(fit: Fit, parameters: Names = None) -> Figure:
         )
         marks = np.unique(diverged % length * _MOST_STEPS // length) * length / _MOST_STEPS
         axes.vlines(marks, 0, 0.07, color="black", lw=0.7, transform=axes.get_xaxis_transform())
-        axes.set_title(f"{short(names[at], 34)}\nR-hat {r_hat[at]:.3f}", size=9)
+        # Chains that never move have an R-hat of hundreds of digits.
+        shown = "over 100" if r_hat[at] > 100 else f"{r_hat[at]:.3f}"
+        axes.set_title(f"{short(names[at], 34)}\nR-hat {shown}", size=9)
         axes.set_xlabel("draw" if axes in places[-2:] else "")
     notes = [
         "One colour for each chain. They should overlap, with no drift.",

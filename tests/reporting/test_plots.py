@@ -63,6 +63,16 @@ def test_both_bands_are_those_of_least_squares_under_flat_priors(table):
     assert (axes.get_xlabel(), axes.get_ylabel(), x[0], x[-1]) == ("a", "y", -4, 4)
 
 
+def test_a_point_fit_has_bands_where_predict_has_intervals(table):
+    fit = po.fit(models.GaussianProcess("y ~ a"), table, "map", seed=1)
+    (axes,) = plots.curve(fit).axes
+    x = axes.lines[0].get_xdata()
+    _, outer, _ = axes.collections
+    assert_allclose(edges(outer, x).T, fit.predict({"a": x})[["lower", "upper"]])
+    line = po.fit(models.LinearRegression("y ~ a"), table, "map", seed=1)
+    assert len(plots.curve(line).axes[0].collections) == 1
+
+
 def test_a_category_splits_the_curve_and_other_inputs_sit_at_their_median(linear, table):
     figure = plots.curve(linear)
     assert legend_of(figure) == ["_u", "v$^$"]
@@ -134,6 +144,13 @@ def test_an_ellipse_is_at_the_right_mahalanobis_distance(table):
     gaps = axes.lines[0].get_xydata() - rows.mean().to_numpy()
     squared = np.sum(gaps @ np.linalg.inv(rows.cov(ddof=0)) * gaps, axis=1)
     assert_allclose(squared, stats.chi2(2).ppf(0.8), rtol=1e-4)
+
+
+@pytest.mark.parametrize("step", [1, 0.1])
+def test_evenly_spread_rounded_values_have_a_flat_histogram(step):
+    fit = po.fit(models.GaussianMixture(["x"], 1), {"x": np.arange(300) % 60 * step}, "ml")
+    heights = [bar.get_height() for bar in plots.ellipses(fit).axes[0].patches]
+    assert_allclose(np.trim_zeros(heights), 1 / (60 * step))
 
 
 def test_scores_are_coloured_by_a_column_that_the_fit_never_saw(table):
