@@ -25,7 +25,7 @@ from sklearn import (
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -307,6 +307,34 @@ def test_a_grid_search_over_a_pipeline_scores_as_scikit_learns_does(ours, name):
 
     expected = scores(decomposition.PCA(2), linear_model.Ridge(), "alpha")
     assert_allclose(scores(es.PCA(2), ours, name), expected)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "grid", "y"),
+    [
+        (
+            es.GaussianMixture(method="ml", random_state=1),
+            mixture.GaussianMixture(reg_covar=0, tol=1e-12, n_init=5, random_state=1),
+            {"n_components": np.array([1, 2])},
+            None,
+        ),
+        (*logistic_pair(), {}, SPECIES),
+        (es.GaussianNB(method="solve"), naive_bayes.GaussianNB(var_smoothing=0), {}, SPECIES),
+    ],
+    ids=name_of,
+)
+def test_a_grid_search_scores_densities_as_scikit_learns_does(ours, theirs, grid, y):
+    def scores(last):
+        search = GridSearchCV(
+            Pipeline([("scale", StandardScaler()), ("last", last)]),
+            {f"last__{name}": values for name, values in grid.items()},
+            scoring=None if y is None else "neg_log_loss",
+            cv=KFold(3, shuffle=True, random_state=0),
+            error_score="raise",
+        )
+        return search.fit(X, y).cv_results_["mean_test_score"]
+
+    assert_allclose(scores(ours), scores(theirs), atol=1e-3)
 
 
 def test_a_wrapped_models_settings_change_together():
