@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -13,13 +14,19 @@ from posterity.core.checks import Check
 from posterity.core.kernel import Pairs, Values
 from posterity.core.lapack import cholesky_in_place, invert_in_place, solve_lower
 from posterity.core.threads import blocks
+from posterity.core.tuned_density import Kernel, Likelihood
+from posterity.kernels import RBF, Matern32, Matern52, Stationary
+from posterity.models import _gp_kernel
 from posterity.models._gp_solver import Conditioned, Solver, Terms
+from posterity.models._gp_surface import Surface
 from posterity.models._hyperparameters import Hyperparameters
 
 MOST_ROWS = 5000
 _JITTER = 4 * np.finfo(float).eps  # times the trace of K: about the rounding of its eigenvalues
 _LARGEST_JITTER_SHARE = 0.01
 _CELLS_PER_BLOCK = 2**20
+_COMPILED_ORDERS = {RBF: math.inf, Matern32: 1.5, Matern52: 2.5}
+_MOST_COMPILED_ROWS = 100  # beyond, LAPACK wins despite Python
 
 
 def _combine(parts: list[Any] | dict[int, Any], terms: Terms) -> Any:
@@ -105,6 +112,35 @@ class DenseSolver(Solver):
     @cached_property
     def _triangle(self) -> Array:
         return -np.tri(self.order, dtype=np.float32) + np.eye(self.order, dtype=np.float32) / 2
+
+    def likelihood(self) -> Likelihood:
+        """One stationary kernel has two faster routes to the same numbers."""
+        likelihood, (leaf, *others) = super().likelihood(), self.hyper.leaves
+        if others or not isinstance(leaf, Stationary):
+            return likelihood
+        hyper, x = self.hyper, self._pairs[0].a
+        unknown = np.full(hyper.size, np.nan)
+        (own,) = hyper.values(unknown)
+        noise = math.nan if hyper.noise.prior else hyper.noise.known_sd**hyper.noise.power
+        known = np.hstack([own["lengthscale"], own["amplitude"], noise])
+        if type(leaf) in _COMPILED_ORDERS and len(x) <= _MOST_COMPILED_ROWS:
+            settings = np.hstack([_COMPILED_ORDERS[type(leaf)], hyper.noise.power, _JITTER, known])
+            kernel = Kernel(_gp_kernel.evidence, x, self.centred, settings)
+            likelihood = replace(likelihood, kernel=lambda: kernel)
+        if x.shape[1] > 1:
+            return likelihood
+        surface = Surface(
+            lambda ell: leaf.matrix(self._pairs[0], {"lengthscale": [ell], "amplitude": 1.0}),
+            self.centred,
+        )
+
+        def shortcut(thetas: Array) -> Array:
+            full = np.tile(known, (len(thetas), 1))
+            full[:, np.isnan(known)] = thetas
+            variances, noises = full[:, 1] ** 2, full[:, 2] ** (2 / hyper.noise.power)
+            return surface.values(full[:, 0], variances, noises / variances + _JITTER * len(x))
+
+        return replace(likelihood, shortcut=shortcut)
 
     def condition(self, theta: Array) -> Conditioned:
         return _Conditioned(self, self.hyper.values(theta), *self._factored(theta)[:2])

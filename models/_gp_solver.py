@@ -8,6 +8,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.data import Data
+from posterity.core.tuned_density import Likelihood
 from posterity.models._hyperparameters import Hyperparameters
 
 type Terms = list[tuple[int, ...]]
@@ -63,6 +64,9 @@ class Solver(ABC):
 
     def guard(self, x: Array, thetas: Array) -> None:  # noqa: B027
         """Refuse rows at which the solver cannot predict."""
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(10 * self.order**2, None, self.value_and_gradient, self.values)
 
     def values(self, thetas: Array) -> Array:
         values = np.full(len(thetas), -np.inf)

@@ -198,7 +198,7 @@ class GaussianProcess(Model):
         return None if solver.hyper.size else _gp_answers.FixedKernel(solver)
 
     def density(self, data: Data) -> Density:
-        from posterity.core.tuned_density import Likelihood, TunedDensity
+        from posterity.core.tuned_density import TunedDensity
 
         solver = self._solver(data)
         hyper = solver.hyper
@@ -211,12 +211,9 @@ class GaussianProcess(Model):
         def frames(rng: np.random.Generator) -> list[Frame]:
             return starts(hyper, data, self._scale(data, solver.mean), self.starts, rng)
 
-        likelihood = Likelihood(
-            10 * solver.order**2, None, solver.value_and_gradient, solver.values
-        )
         return TunedDensity(
             hyper.space,
-            likelihood,
+            solver.likelihood(),
             frames,
             hyper.noise.derive,
             lambda: self.pymc(data),

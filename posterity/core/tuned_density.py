@@ -50,6 +50,8 @@ class Likelihood:
     rows: int | None = None
     on_rows: Callable[[Array, Array], Array] | None = None
     """The gradient of some rows' share, for each row of a (S, size) array."""
+    shortcut: Callable[[Array], Array] | None = None
+    """`values` by work that many points share, with NaN for those that it does not serve."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,13 +141,21 @@ class TunedDensity(Density):
         if self.likelihood.values is None:
             return super().values(points)
         thetas = self.space.constrain(points)
-        least = _POINTS_PER_PRODUCT if self.likelihood.kernel else 1
-        values = np.concatenate(self._in_tasks(self.likelihood.values, thetas, least))
+        shortcut = self.likelihood.shortcut
+        values = shortcut(thetas) if shortcut else np.full(len(thetas), np.nan)
+        if (rest := np.isnan(values)).any():
+            least = _POINTS_PER_PRODUCT if self.likelihood.kernel else 1
+            parts = self._in_tasks(self.likelihood.values, thetas[rest], least)
+            values[rest] = np.concatenate(parts)
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
     def hessian(self, frame: Frame) -> Array:
         if self.likelihood.hessian is None:
+            if self.likelihood.kernel and self.likelihood.value_and_gradient:  # load no compiler
+                return replace(self, likelihood=replace(self.likelihood, kernel=None)).hessian(
+                    frame
+                )
             return super().hessian(frame)
         # The likelihood's curvature is analytic. Differences cover only the priors and
         # transforms, with the likelihood's gradient held still, and never touch the rows.

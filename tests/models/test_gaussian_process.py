@@ -12,6 +12,7 @@ import posterity as po
 from posterity import priors
 from posterity.cli.settings import build_model
 from posterity.core.pymc_density import INTERPRETED
+from posterity.fitting.setup import pose
 from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
 from posterity.models import GaussianProcess, LinearRegression
 
@@ -335,3 +336,18 @@ def test_the_command_line_spells_kernels():
 def test_verify_holds_every_engine_to_quadrature():
     result = po.verify(GaussianProcess("y ~ x"), wave(40), seed=1)
     assert (result.ok, result.reference) == (True, "quadrature")
+
+
+@pytest.mark.parametrize("kind", [RBF, Matern32])
+@pytest.mark.parametrize("noise_sd", [0.3, 1e-3, 1e-6])
+def test_many_points_at_once_have_the_values_of_each_alone(kind, noise_sd):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 80)
+    table = {"x": x, "y": np.sin(2 * x) + rng.normal(0, noise_sd, 80)}
+    likelihood = pose(GaussianProcess("y ~ x", kernel=kind()), table)[0].density.likelihood
+    thetas = np.exp(rng.normal(np.log([1, 1, noise_sd]), 0.6, (1000, 3)))
+    with np.errstate(all="ignore"):
+        found = likelihood.shortcut(thetas)
+    served = ~np.isnan(found)
+    assert served.mean() > 0.3 or noise_sd < 0.3
+    np.testing.assert_allclose(found[served], likelihood.values(thetas[served]), atol=1e-5, rtol=0)

@@ -5,6 +5,8 @@ from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
 from posterity.models import GaussianProcess
 
 VARIANTS = [
+    GaussianProcess("y ~ a", kernel=Matern32(amplitude=2), noise_variance=p.HalfNormal(1)),
+    GaussianProcess("y ~ a + b", kernel=Matern52(), noise_sd=0.5),
     GaussianProcess(
         "y ~ a + b",
         kernel=(Matern32(inputs="a") + Linear()) * Matern52(2.0)
