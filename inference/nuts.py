@@ -1,7 +1,9 @@
 """The No-U-Turn sampler."""
 
 import math
+import operator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
 from posterity.core.spec import number, whole_number
+from posterity.core.threads import parallel_map
 from posterity.inference import _nutpie
 from posterity.inference._bridge import bridge_evidence
 from posterity.inference._modes import Mode, find_modes, with_rivals
@@ -84,11 +87,15 @@ def _diagnose(draws: Array) -> dict[str, Array]:
     columns = {name: np.full(len(moving), np.nan) for name in ("ess_bulk", "ess_tail", "r_hat")}
     if moving.any():
         # Where a moving quantity has no diagnostic, the run has failed.
-        bulk = array_stats.ess(series, method="bulk")
-        tail = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
+        calls = [
+            partial(array_stats.rhat, series),
+            partial(array_stats.ess, series, method="bulk"),
+            partial(array_stats.ess, series, method="tail", prob=(0.05, 0.95)),
+        ]
+        r_hat, bulk, tail = parallel_map(operator.call, calls)
         columns["ess_bulk"][moving] = np.nan_to_num(bulk)
         columns["ess_tail"][moving] = np.nan_to_num(tail)
-        columns["r_hat"][moving] = np.nan_to_num(array_stats.rhat(series), nan=np.inf)
+        columns["r_hat"][moving] = np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf)
     return columns
 
 

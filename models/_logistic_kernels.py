@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from posterity.core.arrays import Array
-from posterity.core.vectorised import TILE, exp_negative
+from posterity.core.vectorised import TILE, accumulate, combine, exp_negative
 
 
 def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
@@ -14,12 +14,7 @@ def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) ->
     margins = np.empty(TILE)
     total = (len(x) // size * TILE - count) * math.log(2)  # each padding row will add log ½
     for first in range(0, len(x), size):
-        for n in range(TILE):
-            margins[n] = 0.0
-        for j in range(size):
-            weight = theta[j]
-            for n in range(TILE):
-                margins[n] += weight * x[first + j, n]
+        combine(x, first, theta, margins)
         product = 1.0
         for n in range(TILE):
             margin = margins[n]
@@ -28,11 +23,7 @@ def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) ->
             product *= 1 + small
             margins[n] = (small if margin > 0 else 1.0) / (1 + small)
         total -= math.log(product)
-        for j in range(size):
-            slope = 0.0
-            for n in range(TILE):
-                slope += margins[n] * x[first + j, n]
-            gradient[j] += slope
+        accumulate(x, first, margins, gradient)
     return total
 
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from posterity.core.arrays import Array
 from posterity.core.tuned_density import Kernel, Likelihood
-from posterity.core.vectorised import TILE, exp_negative, tiled
+from posterity.core.vectorised import TILE, accumulate, combine, exp_negative, tiled
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
 
@@ -19,26 +19,20 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     """
     count, size, classes = int(settings[0]), int(settings[1]), int(settings[2])
     free = len(theta) // size
-    coef, slopes = np.zeros((size, classes)), np.empty((size, classes))
+    coef, expected = np.zeros((classes, size)), np.zeros((classes, size))
     total = (len(x) // size * TILE - count) * math.log(classes)  # padding rows will add −log K
     for j in range(size):
         for k in range(classes):
             for f in range(free):
-                coef[j, k] += theta[j * free + f] * settings[3 + f * classes + k]
-            slopes[j, k] = y[j * classes + k]
-            total += slopes[j, k] * coef[j, k]
+                coef[k, j] += theta[j * free + f] * settings[3 + f * classes + k]
+            total += y[j * classes + k] * coef[k, j]
 
     logits, top, scale = np.empty((classes, TILE)), np.empty(TILE), np.empty(TILE)
     for first in range(0, len(x), size):
         for n in range(TILE):
             top[n], scale[n] = -math.inf, 0.0
         for k in range(classes):
-            for n in range(TILE):
-                logits[k, n] = 0.0
-            for j in range(size):
-                weight = coef[j, k]
-                for n in range(TILE):
-                    logits[k, n] += weight * x[first + j, n]
+            combine(x, first, coef[k], logits[k])
             for n in range(TILE):
                 top[n] = max(top[n], logits[k, n])
         for k in range(classes):
@@ -56,16 +50,13 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
         for k in range(classes):
             for n in range(TILE):
                 logits[k, n] *= scale[n]
-            for j in range(size):
-                expected = 0.0
-                for n in range(TILE):
-                    expected += logits[k, n] * x[first + j, n]
-                slopes[j, k] -= expected
+            accumulate(x, first, logits[k], expected[k])
 
     for j in range(size):
         for f in range(free):
             for k in range(classes):
-                gradient[j * free + f] += slopes[j, k] * settings[3 + f * classes + k]
+                slope = y[j * classes + k] - expected[k, j]
+                gradient[j * free + f] += slope * settings[3 + f * classes + k]
     return total
 
 

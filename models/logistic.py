@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -169,7 +169,7 @@ class LogisticRegression(Regression):
         if self.infers_scale:
             return super().density(data)
         from posterity.core.tuned_density import TunedDensity
-        from posterity.models import _logistic_density, _logistic_streamed
+        from posterity.models import _logistic_density, _logistic_series, _logistic_streamed
 
         coefficients = self.coefficients(data.layout)
         noise = [Block("label_noise", [self._noise_prior])] if self._noise_prior else []
@@ -181,6 +181,9 @@ class LogisticRegression(Regression):
             likelihood = _logistic_streamed.likelihood(data.passes, data.statistics)
         else:
             likelihood = _logistic_density.likelihood(data.rows)
+        if not self.label_noise:
+            series = _logistic_series.shortcut(data.fold, data.statistics)
+            likelihood = replace(likelihood, shortcut=series)
         return TunedDensity(
             space,
             likelihood,

@@ -77,6 +77,10 @@ class Data:
         """How many times each row counts, if the model asked for that."""
         return self.rows.weights
 
+    def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """One pass over the rows, wherever they are."""
+        return work(self.rows) if self.passes is None else self.passes(work, merge)
+
     def of_rows(self, rows: Array) -> "Data":
         y, weights = (None if part is None else part[rows] for part in self.rows[1:])
         return Data(self.layout, len(rows), self.x[rows], y, weights=weights)

@@ -19,6 +19,7 @@ import posterity as po
 from posterity import inference, priors
 from posterity.core.density import Density
 from posterity.fitting.setup import pose
+from posterity.inference._modes import find_modes
 from posterity.models import LogisticRegression, SoftmaxRegression
 
 WIDE = priors.Normal(0, 2.5)
@@ -287,3 +288,21 @@ def test_unscaled_breast_cancer_data_give_no_nan_and_auto_agrees_with_a_long_run
         "long NUTS run",
         "right",
     )
+
+
+@pytest.mark.parametrize("width", [1, 3, 30])
+def test_the_series_gives_the_likelihood_wherever_it_gives_anything(width):
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(5, (6000, 2)) @ [[1, 1], [0, 0.01]] + 1e4
+    table = {"a": x[:, 0], "b": x[:, 1], "y": x[:, 0] + rng.logistic(size=6000) > 1e4}
+    table["w"] = rng.uniform(0.5, 2, 6000)
+    density = pose(LogisticRegression("y ~ a + b", weights="w"), table)[0].density
+    frame = find_modes(density, rng)[0].frame
+    points = frame.place(rng.standard_normal((600, 3)) * np.resize([width] + [1] * 59, (600, 1)))
+    logits = (points[:, :1] + points[:, 1:] @ x.T) * np.where(table["y"], 1, -1)
+    found = density.likelihood.shortcut(points)
+    served = ~np.isnan(found)
+    assert served.mean() > 0.9 or width == 30
+    expected = special.log_expit(logits[served]) @ table["w"]
+    np.testing.assert_allclose(found[served], expected, atol=1e-3, rtol=0)
+    assert not served.any() or np.median(np.abs(found[served] - expected)) < 1e-6
