@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -20,19 +19,13 @@ def measure(name: str, runs: int, only: list[str]) -> pd.DataFrame:
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
     judged = []
     with tempfile.TemporaryDirectory() as folder:
-        csv = Path(folder) / f"{name}.csv"
-        data.to_csv(csv, index=False)
-        timers = []
-        for contender in chosen:
-            print(f"{name}: warming up {contender.name}", file=sys.stderr)
-            timers.append(timing.warm_up(name, contender, csv, Path(folder)))
+        timers = [timing.Timer(name, each, data, Path(folder)) for each in chosen]
         # Contenders take turns, so that a slow spell of the machine falls on all of them.
-        for seed in range(1, runs + 1):
-            for contender, timed in zip(chosen, timers, strict=True):
-                run = scoring.judge(
-                    contender, seed, timed(seed), reference, counts_ess=workload.counts_ess
-                )
-                print(f"{name}: run {seed}, {run.contender}, {run.seconds:.3g} s", file=sys.stderr)
+        for seed, cold in enumerate([True] * workload.cold_runs + [False] * runs):
+            for contender, timer in zip(chosen, timers, strict=True):
+                timed = timer.run(seed, cold)
+                run = scoring.judge(contender, timed, reference, counts_ess=workload.counts_ess)
+                print(f"{name}: {run}", file=sys.stderr)
                 judged.append(run)
     return pd.DataFrame(judged)
 
@@ -41,7 +34,7 @@ def main(
     names: Annotated[
         list[str] | None, typer.Argument(help=f"Workloads: {', '.join(workloads.names())}.")
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Timed runs of each contender.")] = 3,
+    runs: Annotated[int, typer.Option(min=1, help="Warm runs of each contender.")] = 3,
     only: Annotated[
         list[str] | None, typer.Option(help="Keep contenders whose name holds this text.")
     ] = None,
@@ -55,7 +48,7 @@ def main(
         if measured.empty:
             print(f"{name}: no contender matches --only", file=sys.stderr)
             continue
-        saved = RESULTS / f"{name}-{datetime.now():%Y%m%d-%H%M%S}.json"
+        saved = RESULTS / f"{name}.json"
         measured.to_json(saved, orient="records", indent=2)
         print(markdown.report(workloads.load(name), measured), flush=True)
         print(f"{name}: saved {saved}", file=sys.stderr)

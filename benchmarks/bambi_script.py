@@ -3,6 +3,7 @@
 Arguments: CSV FORMULA SAMPLER SEED. Prints the summary as one line of JSON.
 """
 
+import os
 import sys
 
 import arviz as az
@@ -23,6 +24,7 @@ trace = model.fit(
     draws=1000,
     tune=400,
     chains=4,
+    cores=os.cpu_count(),
     inference_method=sampler,
     random_seed=int(seed),
     progressbar=False,

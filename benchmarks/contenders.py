@@ -1,12 +1,13 @@
 """The samplers that workloads share. A workload supplies only its model in each library."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.workload import CHAINS, DRAWS, RESULTS, WARM_UP_SEED, Answer, FitCall
+from benchmarks.workload import CHAINS, DRAWS, Answer, FitCall
 
 # Arrays by name, each of shape (chain, draw, ...).
 type Draws = Mapping[str, np.ndarray]
@@ -17,8 +18,6 @@ NUMPYRO_WARMUP = 500
 JAX_ENVIRONMENT = {
     "JAX_ENABLE_X64": "1",
     "JAX_NUM_CPU_DEVICES": str(CHAINS),
-    # JAX keeps no disk cache unless asked, and the others run with a warm one.
-    "JAX_COMPILATION_CACHE_DIR": str(RESULTS / "jax-cache"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
 }
 
@@ -29,12 +28,11 @@ def posterity(build_model: Callable[[pd.DataFrame], Any], method: str) -> FitCal
 
         return po.fit(build_model(data), data, method=method, seed=seed, draws=DRAWS)
 
-    return FitCall(
-        f"posterity {method}",
-        fit,
-        read=lambda result, _: Answer(result.summary(), result.ok),
-        is_peer=False,
-    )
+    return FitCall(f"posterity {method}", fit, _read_fit, is_peer=False)
+
+
+def _read_fit(fit: Any, _: pd.DataFrame) -> Answer:
+    return Answer(fit.summary(), fit.ok)
 
 
 def pymc_nutpie(
@@ -43,11 +41,9 @@ def pymc_nutpie(
     def fit(data: pd.DataFrame, seed: int) -> Draws:
         import nutpie
 
-        # What nutpie compiles does not depend on the run's length.
-        length = {"tune": 20, "draws": 10} if seed == WARM_UP_SEED else {"draws": DRAWS // CHAINS}
         trace = nutpie.sample(
             nutpie.compile_pymc_model(build_model(data)),
-            **length,
+            draws=DRAWS // CHAINS,
             chains=CHAINS,
             seed=seed,
             adaptation="low_rank" if low_rank else "diag",
@@ -56,6 +52,61 @@ def pymc_nutpie(
         return {name: values.to_numpy() for name, values in trace.posterior.items()}
 
     return FitCall("PyMC nutpie low-rank" if low_rank else "PyMC nutpie", fit, _reader(label))
+
+
+def own_pymc_model(build_model: Callable[[pd.DataFrame], Any]) -> list[FitCall]:
+    """One PyMC model, built on the clock by each, through `po.fit` and through `pm.sample`."""
+
+    def auto(data: pd.DataFrame, seed: int) -> Any:
+        import posterity as po
+
+        return po.fit(build_model(data), seed=seed, draws=DRAWS)
+
+    def sample(data: pd.DataFrame, seed: int) -> Draws:
+        import pymc as pm
+
+        trace = pm.sample(
+            DRAWS // CHAINS,
+            chains=CHAINS,
+            cores=os.cpu_count(),
+            model=build_model(data),
+            random_seed=seed,
+            quiet=True,
+        )
+        return {name: values.to_numpy() for name, values in trace.posterior.items()}
+
+    return [
+        FitCall("posterity auto", auto, _read_fit, is_peer=False),
+        FitCall("pm.sample", sample, _reader(lambda draws, _: draws)),
+    ]
+
+
+def bambi(family: str, priors: Callable[[pd.DataFrame], dict[str, Any]]) -> FitCall:
+    """Regresses `y` on the other columns, with nutpie's low-rank adaptation."""
+
+    def fit(data: pd.DataFrame, seed: int) -> Draws:
+        import bambi as bmb
+
+        given = {
+            name: bmb.Prior(kind, **settings) for name, (kind, settings) in priors(data).items()
+        }
+        model = bmb.Model("y ~ " + " + ".join(data.drop(columns="y")), data, family, given)
+        trace = model.fit(
+            DRAWS // CHAINS,
+            tune=400,
+            cores=os.cpu_count(),
+            chains=CHAINS,
+            inference_method="nutpie",
+            nuts={"adaptation": "low_rank"},
+            random_seed=seed,
+            progressbar=False,
+        )
+        return {
+            "noise_sd" if name == "sigma" else f"coef[{name}]": values.to_numpy()
+            for name, values in trace.posterior.items()
+        }
+
+    return FitCall("Bambi", fit, _reader(lambda draws, _: draws))
 
 
 def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dense: bool) -> FitCall:

@@ -23,7 +23,7 @@ class Run:
 
     contender: str
     is_peer: bool
-    seed: int
+    cold: bool
     seconds: float
     peak_mb: float
     ess: float
@@ -35,7 +35,7 @@ class Run:
 
 
 def judge(
-    contender: Contender, seed: int, timing: Timing, reference: pd.DataFrame, *, counts_ess: bool
+    contender: Contender, timing: Timing, reference: pd.DataFrame, *, counts_ess: bool
 ) -> Run:
     summary = timing.answer.summary.loc[reference.index]
     summary = summary.reindex(columns=["mean", "sd", "ess_bulk", "r_hat"]).astype(float)
@@ -55,7 +55,7 @@ def judge(
     return Run(
         contender=contender.name,
         is_peer=contender.is_peer,
-        seed=seed,
+        cold=timing.cold,
         seconds=timing.seconds,
         peak_mb=timing.peak_mb,
         ess=ess,

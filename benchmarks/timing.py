@@ -1,81 +1,83 @@
-"""Start contenders, each run in a new process, after one untimed run that warms the disk caches."""
+"""Start contenders, each run in a new process, with compile caches that are empty or warm."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from benchmarks.workload import (
-    OWN_BIN,
-    PEERS_BIN,
-    ROOT,
-    WARM_UP_SEED,
-    Answer,
-    Contender,
-    FitCall,
-    Program,
-)
+from benchmarks.workload import OWN_BIN, PEERS_BIN, ROOT, Answer, Contender, FitCall, Program
 
 
 @dataclass(frozen=True)
 class Timing:
+    cold: bool
     seconds: float
     peak_mb: float
     answer: Answer
 
 
-def warm_up(
-    workload_name: str, contender: Contender, csv: Path, folder: Path
-) -> Callable[[int], Timing]:
-    """Run the contender once, and return the function that times it for a seed."""
-    if isinstance(contender, Program):
-        return _warm_up_program(contender, csv)
-    return _warm_up_call(contender, workload_name, folder / f"{contender.name}.modules")
+class Timer:
+    """A cold run is the first after installing. It fills the caches for the warm ones."""
 
+    def __init__(self, workload: str, contender: Contender, data: pd.DataFrame, folder: Path):
+        self._workload, self._contender = workload, contender
+        self._caches, self._modules = (
+            folder / contender.name.replace(" ", "-"),
+            folder / f"{contender.name}.modules",
+        )
+        self._table = folder / ("table.csv" if isinstance(contender, Program) else "table.pickle")
+        if isinstance(contender, Program):
+            data.to_csv(self._table, index=False)
+        elif not self._table.exists():
+            data.to_pickle(self._table)
 
-def _warm_up_program(program: Program, csv: Path) -> Callable[[int], Timing]:
-    def timed(seed: int) -> Timing:
-        command = program.command(csv, seed)
-        process = _launch(program, command)
-        answer = program.read(command, process["output"])
-        return Timing(process["seconds"], process["peak_mb"], answer)
+    def run(self, seed: int, cold: bool) -> Timing:
+        contender = self._contender
+        if cold:
+            shutil.rmtree(self._caches, ignore_errors=True)
+        if isinstance(contender, FitCall):
+            return self._call(contender, seed, cold)
+        command = contender.command(self._table, seed)
+        process = launch(command, self._environment)
+        answer = contender.read(command, process["output"])
+        return Timing(cold, process["seconds"], process["peak_mb"], answer)
 
-    _launch(program, program.command(csv, WARM_UP_SEED))
-    return timed
-
-
-def _warm_up_call(call: FitCall, workload_name: str, modules_file: Path) -> Callable[[int], Timing]:
-    python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"
-    worker = [str(python), "-m", "benchmarks.worker", workload_name, call.name]
-
-    def work(*arguments: object) -> dict[str, Any]:
-        process = _launch(call, [*worker, *map(str, arguments)])
-        return {**json.loads(process["output"].splitlines()[-1]), "peak_mb": process["peak_mb"]}
-
-    def timed(seed: int) -> Timing:
-        report = work(seed, modules_file)
+    def _call(self, call: FitCall, seed: int, cold: bool) -> Timing:
+        python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"
+        worker = [python, "-m", "benchmarks.worker", self._workload, call.name, self._table, seed]
+        process = launch(worker if cold else [*worker, self._modules], self._environment)
+        report = json.loads(process["output"].splitlines()[-1])
+        self._modules.write_text("\n".join(report["modules"]))
         answer = Answer(pd.DataFrame(report["summary"]), report["passed_own_checks"])
-        return Timing(report["seconds"], report["peak_mb"], answer)
+        return Timing(cold, report["seconds"], process["peak_mb"], answer)
 
-    modules_file.write_text("\n".join(work(WARM_UP_SEED)["modules"]))
-    return timed
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {
+            "NUMBA_CACHE_DIR": str(self._caches / "numba"),
+            "PYTENSOR_FLAGS": f"base_compiledir={self._caches / 'pytensor'}",
+            "JAX_COMPILATION_CACHE_DIR": str(self._caches / "jax"),
+            **self._contender.environment,
+        }
 
 
-def _launch(contender: Contender, command: list[str]) -> dict[str, Any]:
+def launch(command: list[Any], environment: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """A command's `output`, `seconds` and `peak_mb`."""
     finished = subprocess.run(
-        [sys.executable, "-m", "benchmarks.stopwatch", *command],
+        [sys.executable, "-m", "benchmarks.stopwatch", *map(str, command)],
         cwd=ROOT,
-        env={**os.environ, **contender.environment},
+        env={**os.environ, **(environment or {})},
         capture_output=True,
         text=True,
         check=False,
     )
     if finished.returncode:
-        sys.exit(f"{contender.name} exited with {finished.returncode}:\n{finished.stderr}")
+        sys.exit(f"{command} exited with {finished.returncode}:\n{finished.stderr}")
     return json.loads(finished.stdout)

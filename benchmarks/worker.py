@@ -1,7 +1,7 @@
 """Time one fit call in this process, and print the result as one line of JSON.
 
-Arguments: WORKLOAD CONTENDER SEED [MODULES]. Libraries import lazily, so the modules named in the
-file MODULES, which an earlier run reported, are imported before the clock starts.
+Arguments: WORKLOAD CONTENDER DATA SEED [MODULES]. Libraries import lazily, so the modules named in
+the file MODULES, which an earlier run reported, are imported before the clock starts.
 """
 
 import importlib
@@ -9,6 +9,8 @@ import json
 import sys
 import time
 from pathlib import Path
+
+import pandas as pd
 
 from benchmarks import workloads
 from benchmarks.workload import ROOT
@@ -34,10 +36,12 @@ def refuse_loaded_kernels() -> None:
                 sys.exit(f"{module}.{name} is compiled on import. Compile it on first call.")
 
 
-def main(workload_name: str, contender_name: str, seed: str, modules_file: str = "") -> None:
+def main(
+    workload_name: str, contender_name: str, table: str, seed: str, modules_file: str = ""
+) -> None:
     workload = workloads.load(workload_name)
     (contender,) = (each for each in workload.contenders if each.name == contender_name)
-    data = workload.data()
+    data = pd.read_pickle(table)
     if modules_file:
         for name in Path(modules_file).read_text().split():
             importlib.import_module(name)

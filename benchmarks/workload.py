@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 CHAINS = 4
 DRAWS = 4000  # over all chains
-WARM_UP_SEED = 0  # marks the untimed run
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
@@ -23,6 +23,13 @@ class Answer:
 
     summary: pd.DataFrame
     passed_own_checks: bool = True
+
+    @classmethod
+    def point(cls, values: Any, ok: bool = True, unit: float = 0.01) -> "Answer":
+        """A point fit's objective or estimates. Errors are measured in `unit`."""
+        return cls(
+            pd.DataFrame({"mean": np.ravel(values), "sd": unit, "ess_bulk": np.inf}).rename(str), ok
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,7 @@ class Target:
     contender: str
     ratio: float
     against: str | None = None
+    cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,3 +85,4 @@ class Workload:
     contenders: Sequence[Contender]
     targets: Sequence[Target]
     counts_ess: bool = True
+    cold_runs: int = 1

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.workload import Answer, FitCall, Target, Workload
@@ -28,24 +27,20 @@ def sklearn_fit(data: pd.DataFrame, seed: int) -> float:
     return max(fit.log_marginal_likelihood_value_ for fit in fits)
 
 
-def optimum(value: float, ok: bool = True) -> Answer:
-    return Answer(
-        pd.DataFrame({"mean": [value], "sd": [0.01], "ess_bulk": [np.inf]}, ["log evidence"]), ok
-    )
-
-
 WORKLOAD = Workload(
     title=f"Gaussian process, {ROWS:,} rows, maximum evidence from {len(STARTS)} starts",
     data=lambda: generate(ROWS),
-    reference=lambda data: optimum(sklearn_fit(data, 0)).summary,
+    reference=lambda data: Answer.point(sklearn_fit(data, 0)).summary,
     contenders=[
         FitCall(
             "posterity ml",
             posterity_fit,
-            lambda fit, _: optimum(fit.log_marginal_likelihood(), fit.ok),
+            lambda fit, _: Answer.point(fit.log_marginal_likelihood(), fit.ok),
             is_peer=False,
         ),
-        FitCall("scikit-learn", sklearn_fit, lambda value, _: optimum(value), own_environment=True),
+        FitCall(
+            "scikit-learn", sklearn_fit, lambda value, _: Answer.point(value), own_environment=True
+        ),
     ],
     targets=[Target("posterity ml", 2)],
     counts_ess=False,

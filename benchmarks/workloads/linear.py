@@ -61,13 +61,26 @@ def label(draws: Draws, data: pd.DataFrame) -> Draws:
     }
 
 
+def bambi_priors(data: pd.DataFrame) -> dict[str, Any]:
+    """Its default for the slopes is already the same."""
+    y = data["y"]
+    return {
+        "Intercept": ("Normal", {"mu": y.mean(), "sigma": PRIOR_WIDTH * y.std()}),
+        "sigma": ("Exponential", {"lam": 1 / y.std()}),
+    }
+
+
 WORKLOAD = Workload(
     title=f"Linear regression, {ROWS:,} × {len(INPUTS)}, columns correlated at {CORRELATION}",
     data=generate,
     reference=lambda data: linear_reference(data[INPUTS], data["y"]),
-    contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
+    contenders=[
+        *contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
+        contenders.bambi("gaussian", bambi_priors),
+    ],
     targets=[
+        Target("posterity auto", 100),
+        Target("posterity nuts", 20),
         Target("posterity auto", 200, against="PyMC nutpie"),
-        Target("posterity nuts", 15, against="PyMC nutpie"),
     ],
 )

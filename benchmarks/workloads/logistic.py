@@ -28,15 +28,14 @@ def generate(rows: int = ROWS) -> pd.DataFrame:
 def centred(data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The design with a column of ones first, and each coefficient's prior sd."""
     x = data.drop(columns="y").to_numpy()
-    return np.column_stack([np.ones(len(x)), x - x.mean(0)]), PRIOR_WIDTH / np.r_[
-        1, x.std(0, ddof=1)
-    ]
+    sds = PRIOR_WIDTH / np.append(1, x.std(0, ddof=1))
+    return np.column_stack([np.ones(len(x)), x - x.mean(0)]), sds
 
 
 def posterity_model(data: pd.DataFrame) -> Any:
     from posterity import models
 
-    return models.LogisticRegression("y ~ " + " + ".join(INPUTS))
+    return models.LogisticRegression("y ~ .")
 
 
 def pymc_model(data: pd.DataFrame) -> Any:
@@ -60,10 +59,10 @@ def numpyro_model(data: pd.DataFrame) -> None:
 
 
 def label(draws: Draws, data: pd.DataFrame) -> Draws:
-    w = draws["w"]
+    w, inputs = draws["w"], data.drop(columns="y")
     return {
-        "coef[Intercept]": w[..., 0] - w[..., 1:] @ data[INPUTS].mean().to_numpy(),
-        **{f"coef[{name}]": w[..., column] for column, name in enumerate(INPUTS, 1)},
+        "coef[Intercept]": w[..., 0] - w[..., 1:] @ inputs.mean().to_numpy(),
+        **{f"coef[{name}]": w[..., column] for column, name in enumerate(inputs, 1)},
     }
 
 
@@ -77,10 +76,18 @@ def reference(data: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def bambi_priors(data: pd.DataFrame) -> dict[str, Any]:
+    sds = zip(["Intercept", *data.drop(columns="y")], centred(data)[1], strict=True)
+    return {name: ("Normal", {"mu": 0, "sigma": sd}) for name, sd in sds}
+
+
 WORKLOAD = Workload(
     title=f"Logistic regression, {ROWS:,} × {len(INPUTS)}, columns correlated at {CORRELATION}",
     data=generate,
     reference=reference,
-    contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
+    contenders=[
+        *contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
+        contenders.bambi("bernoulli", bambi_priors),
+    ],
     targets=[Target("posterity auto", 50), Target("posterity nuts", 5)],
 )

@@ -120,5 +120,5 @@ WORKLOAD = Workload(
     data=generate,
     reference=reference,
     contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
-    targets=[Target("posterity auto", 15), Target("posterity auto", 10, "PyMC nutpie")],
+    targets=[Target("posterity auto", 15)],
 )

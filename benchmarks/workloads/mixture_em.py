@@ -39,13 +39,8 @@ def sklearn_fit(data: pd.DataFrame, seed: int) -> Any:
         return GaussianMixture(K, tol=0, reg_covar=0, max_iter=STEPS, **given).fit(data)
 
 
-def reached(value: float) -> Answer:
-    columns = {"mean": [value], "sd": [0.01], "ess_bulk": [np.inf]}
-    return Answer(pd.DataFrame(columns, ["log-likelihood"]))
-
-
 def sklearn_answer(fit: Any, data: pd.DataFrame) -> Answer:
-    return reached(fit.score(data) * ROWS)
+    return Answer.point(fit.score(data) * ROWS)
 
 
 WORKLOAD = Workload(
@@ -56,7 +51,7 @@ WORKLOAD = Workload(
         FitCall(
             "posterity em",
             posterity_fit,
-            lambda fit, _: reached(fit.records["objective"][-1]),
+            lambda fit, _: Answer.point(fit.records["objective"][-1]),
             is_peer=False,
         ),
         FitCall("scikit-learn", sklearn_fit, sklearn_answer, own_environment=True),

@@ -1,0 +1,42 @@
+"""Draw the saved results: the time that each contender needs for 1,000 effective draws."""
+
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from benchmarks.workload import RESULTS, ROOT
+
+NAMES = "linear", "logistic", "survey", "softmax", "gp", "mixture", "own_schools", "own_poisson"
+
+
+def main() -> None:
+    runs = {name: pd.read_json(RESULTS / f"{name}.json").query("not cold") for name in NAMES}
+    heights = [each["contender"].nunique() + 0.6 for each in runs.values()]
+    figure, panels = plt.subplots(
+        len(runs), sharex=True, figsize=(7.5, 10), height_ratios=heights, layout="constrained"
+    )
+    for panel, (name, each) in zip(panels, runs.items(), strict=True):
+        contenders = each.groupby("contender", sort=False)
+        for row, (_, own) in enumerate(contenders):
+            seconds = 1000 / own["score"][own["score"] > 0]
+            colour = "grey" if own["is_peer"].any() else "tab:blue"
+            panel.plot(seconds, [row] * len(seconds), "o", color=colour, alpha=0.7)
+            if seconds.empty:
+                panel.text(
+                    0.98,
+                    row,
+                    "no right answer",
+                    va="center",
+                    ha="right",
+                    color="grey",
+                    transform=panel.get_yaxis_transform(),
+                )
+        panel.set_yticks(range(len(contenders)), list(contenders.groups), fontsize=8)
+        panel.set(xscale="log", ylim=(len(contenders) - 0.3, -0.7))
+        panel.set_title(name.replace("own_", "own model: "), loc="left", fontsize=10)
+        panel.grid(alpha=0.3)
+    panels[-1].set_xlabel("seconds for 1,000 effective draws, one dot for each warm run")
+    figure.savefig(ROOT / "docs" / "images" / "performance.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()

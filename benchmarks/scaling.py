@@ -1,0 +1,106 @@
+"""How time and memory grow with rows, columns and cores. Each fit runs in a new process.
+
+With arguments CASE ROWS COLUMNS CORES FOLDER, this is that process.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import posterity as po
+from benchmarks.markdown import table
+from benchmarks.timing import launch
+from benchmarks.workloads import gp, linear_large, softmax
+
+RUNS = 3
+ROWS_PER_FILE = 1_000_000
+# Each case's rows and columns. It also runs on one core, and at ten times each size.
+SIZES = {
+    "linear auto": (200_000, 20),
+    "linear streamed": (2_000_000, 20),
+    "linear nuts": (5000, 10),
+    "logistic auto": (100_000, 20),
+    "logistic nuts": (2000, 5),
+    "softmax auto": (2000, 4),
+    "mixture auto": (2000, 1),
+    "gp auto": (200, 1),
+    "gp basis": (10_000, 1),
+}
+WIDER = {
+    "linear auto",
+    "linear nuts",
+    "logistic auto",
+    "logistic nuts",
+    "softmax auto",
+    "mixture auto",
+}
+
+
+def posed(case: str, rows: int, width: int) -> tuple[Any, Any]:
+    data, models = linear_large.generate(rows, width), po.models
+    match case.split(maxsplit=1)[0]:
+        case "logistic":
+            noise = np.random.default_rng(1).logistic(size=rows)
+            return models.LogisticRegression("y ~ ."), data.assign(y=data["x0"] + noise > 0)
+        case "softmax":
+            return models.SoftmaxRegression("y ~ ."), softmax.generate(rows, width)
+        case "mixture":
+            inputs = data.drop(columns="y").add(6 * (np.arange(rows) % 3), axis="index")
+            return models.GaussianMixture(list(inputs), 3), inputs
+        case "gp":
+            basis = 100 if case == "gp basis" else None
+            return models.GaussianProcess("y ~ x", basis=basis), gp.generate(rows)
+    return models.LinearRegression("y ~ ."), data
+
+
+def fit_once(case: str, rows: int, width: int, cores: int, folder: Path) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    method = "nuts" if case.endswith("nuts") else "auto"
+    po.fit(*posed(case, 300, 2), method, seed=1)  # imports and compiled code stay off the clock
+    model, data = posed(case, 300 if case.endswith("streamed") else rows, width)
+    start = time.perf_counter()
+    fit = po.fit(model, po.scan_table(folder) if case.endswith("streamed") else data, method, 1)
+    print(time.perf_counter() - start, fit.method if fit.ok else "failed")
+
+
+def measure(case: str, rows: int, width: int, cores: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        for part in range(rows // ROWS_PER_FILE if case.endswith("streamed") else 0):
+            linear_large.generate(ROWS_PER_FILE, width, part).to_parquet(f"{folder}/{part}.parquet")
+        command = [sys.executable, "-m", "benchmarks.scaling", case, rows, width, cores, folder]
+        runs = [launch(command) for _ in range(RUNS)]
+    seconds = statistics.median(float(run["output"].split()[0]) for run in runs)
+    method = runs[0]["output"].split()[1]
+    note = "" if method in ("exact", "importance", case.split()[1]) else f", {method}"
+    return f"{seconds:.3g} s, {max(run['peak_mb'] for run in runs):,.0f} MB{note}"
+
+
+def main(names: list[str]) -> None:
+    found = []
+    for case, (rows, width) in SIZES.items():
+        if not names or case in names:
+            found.append(
+                {
+                    "fit": f"{case}, {rows:,} × {width}",
+                    "one core": measure(case, rows, width, 1),
+                    "two cores": measure(case, rows, width, 2),
+                    "10 × rows": measure(case, 10 * rows, width, 2),
+                    "10 × columns": measure(case, rows, 10 * width, 2) if case in WIDER else "–",
+                }
+            )
+            print(found[-1], file=sys.stderr)
+    print(table(found))
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case [case, rows, width, cores, folder] if rows.isdigit():
+            fit_once(case, int(rows), int(width), int(cores), Path(folder))
+        case names:
+            main(names)
