@@ -109,7 +109,8 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
 
 def _guess(mode: Mode, start: Frame, keep_point: bool) -> Mode:
     """A failed search may end deep in a funnel, which is no place to sample from."""
-    point = mode.frame.shift if mode.converged or keep_point else start.shift
+    resolved = (np.diag(mode.frame.axes) > 1e-14 * np.abs(mode.frame.shift)).all()
+    point = mode.frame.shift if (mode.converged and resolved) or keep_point else start.shift
     return Mode(Frame(point, start.axes), mode.value, mode.last_step, False)
 
 

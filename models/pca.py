@@ -50,8 +50,8 @@ class PCA(PointModel):
     """
 
     columns: Sequence[str]
-    _: KW_ONLY
     components: int = 1
+    _: KW_ONLY
     center: bool = True
     standardize: bool = False
 

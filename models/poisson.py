@@ -67,7 +67,7 @@ class PoissonRegression(Regression):
             )
         weights = _weights(data)
         level = math.log(max(weights @ y, 0.5)) - special.logsumexp(offset, b=weights)
-        model = self.with_default_priors(data, level, 1.0)
+        model = self.with_default_priors(data, float(level), 1.0)
         model.refuse_unidentified(data)
         free = x @ model.coefficients(data.layout).flat_directions
         if is_separable(np.vstack([-free, free[y > 0]])):

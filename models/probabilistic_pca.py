@@ -53,8 +53,8 @@ class ProbabilisticPCA(Model):
     """
 
     columns: Sequence[str]
-    _: KW_ONLY
     components: int = 1
+    _: KW_ONLY
     mean: Normal | Mapping[str, Normal] | None = None
     loadings: Normal | None = None
     noise_sd: ScalarPrior | float | None = None

@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import posterity as po
 from posterity import models
@@ -22,6 +24,7 @@ from posterity.fitting.setup import pose
 FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}
 OPTIONS = {"progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
 ROWS, DRAWS = 24, 40
+NAME_LETTERS = "aZ9 /\\'\",:[]=%éµ漢"
 
 
 def every_model():
@@ -42,6 +45,10 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def table(model):
+    return table_for(model)
+
+
+def table_for(model):
     rng = np.random.default_rng(0)
     a, b = rng.normal([[1], [-0.5]], [[1], [2]], (2, ROWS))
     y = rng.poisson(np.exp(0.3 + 0.4 * a))
@@ -73,6 +80,10 @@ def points(problem):
 
 @pytest.fixture(scope="module")
 def fit(model, table):
+    return quick_fit(model, table)
+
+
+def quick_fit(model, table):
     # These tests hold for any draws, however few.
     with warnings.catch_warnings(action="ignore", category=po.FitWarning):
         direct = model.default_method != "auto" or pose(model, table)[0].closed_form is not None
@@ -149,9 +160,29 @@ def test_a_row_with_a_missing_value_is_predicted_as_missing(fit, table):
     pd.testing.assert_frame_equal(found.drop(98), whole.drop(98), check_dtype=False)
 
 
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning", "ignore::posterity.DataWarning")
+@pytest.mark.parametrize("name", models.__all__)
+@settings(derandomize=True, deadline=None, database=None, max_examples=3)
+@given(st.text(NAME_LETTERS, min_size=1, max_size=6), st.integers(-4, 4), st.booleans())
+def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decades, keep_data):
+    kind, column = getattr(models, name), f"<{text}>"
+    first = {"formula": f"y ~ `{column}` + b", "columns": (column, "b")}
+    model = kind(first[dataclasses.fields(kind)[0].name])
+    table = table_for(model).assign(a=lambda t: t.a * 10.0**decades).rename(columns={"a": column})
+    if model.inputs.response == "label":
+        table["y"] += text
+    path = tmp_path_factory.mktemp("saved") / "fit.nc"
+    fit = quick_fit(model, table)
+    fit.save(path, keep_data)
+    assert_same_answers(po.load(path), fit, table)
+
+
 def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    loaded = po.load(tmp_path / "fit.nc")
+    assert_same_answers(po.load(tmp_path / "fit.nc"), fit, table)
+
+
+def assert_same_answers(loaded, fit, table):
     assert (loaded.model, loaded.method, loaded.ok) == (fit.model, fit.method, fit.ok)
     assert loaded.evidence == fit.evidence
     pd.testing.assert_frame_equal(loaded.summary(), fit.summary())

@@ -50,6 +50,9 @@ def compare_components(
         raise InputError("None of these fits has an evidence. Use method 'auto'.")
     table.insert(2, "probability", pd.Series(special.softmax(weighed.to_numpy()), weighed.index))
     if failed := list(table.index[~table["ok"]]):
-        message = f"The fits with {failed} components failed a check. Fit one alone to see why."
+        message = (
+            f"The fits with {failed} components failed a check, and `probability` leaves out "
+            "any that has no evidence. Fit one alone to see why."
+        )
         warnings.warn(message, FitWarning, stacklevel=2)
     return table

@@ -1,6 +1,8 @@
 """A fit as an ArviZ DataTree."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -108,6 +110,17 @@ def _of_rows(
     return groups
 
 
+@contextmanager
+def _quiet_pymc() -> Iterator[None]:
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _of_graph(
     result: Result, model: Any, known: dict[str, Any], log_likelihood: bool | None, predictive: bool
 ) -> dict[str, Any]:
@@ -133,6 +146,7 @@ def _of_graph(
             tree, extend_inferencedata=False, **options
         )
     if predictive:
-        replicas = pm.sample_posterior_predictive(tree, random_seed=result.seed, **options)
+        with _quiet_pymc():
+            replicas = pm.sample_posterior_predictive(tree, random_seed=result.seed, **options)
         groups["posterior_predictive"] = replicas["posterior_predictive"].to_dataset()
     return groups

@@ -24,7 +24,7 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     if isinstance(problem, ModelProblem):
         posterior = problem.model.arranged(problem.data.layout, posterior)
     if failed := [str(check) for check in posterior.checks if not check.passed]:
-        message = f"Do not trust this {posterior.method} fit. " + " ".join(failed)
+        message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
     return Result(posterior, problem.variables, seed, problem, table)
 

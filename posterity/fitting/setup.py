@@ -25,7 +25,9 @@ MOST_DRAWN_VALUES = 250_000_000
 def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
     if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
         if data is not None:
-            raise InputError("A PyMC model already holds its data, so leave out data=.")
+            raise InputError(
+                "A PyMC model already holds its data, so leave out data=. A method goes in method=."
+            )
         if slashed := [dim for dim in model.coords if "/" in dim]:
             raise InputError(f"ArviZ cannot hold the / in the dim {slashed[0]!r}. Rename it.")
         return PyMCProblem(model), None

@@ -43,12 +43,13 @@ def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
     """Warn of levels that differ only by case or spaces, and of a level for every row."""
     first_spelling: dict[str, Label] = {}
     for level in levels:
-        text = "".join(unicodedata.normalize("NFKC", str(level)).split())
+        visible = filter(str.isprintable, unicodedata.normalize("NFKC", str(level)))
+        text = "".join(visible).replace(" ", "")
         first = first_spelling.setdefault(text.casefold().removesuffix("."), level)
         if first != level:
             _warn(
                 f"The levels {first!r} and {level!r} of {label} differ only by case or spaces, "
-                "a closing point or Unicode form, and are kept apart. "
+                "a closing point, invisible signs or Unicode form, and are kept apart. "
                 "Spell them alike if they are the same."
             )
             break

@@ -111,9 +111,9 @@ class Yardstick:
         if found is None or expected is None:
             return Gap(np.empty(0), np.empty(0))
         size = np.array([found.log_value - expected.log_value])
-        return Gap(
-            size, size / math.hypot(found.standard_error, expected.standard_error, _ROUNDING)
-        )
+        error = math.hypot(found.standard_error, expected.standard_error, _ROUNDING)
+        # Laplace's evidence has no Monte Carlo error to be measured in.
+        return Gap(size, size / (math.nan if found.kind == "approximation" else error))
 
     def limit(self, posterior: Posterior, gaps: dict[str, Gap]) -> float:
         """The Monte Carlo errors that a right answer stays within, over this many comparisons."""

@@ -13,7 +13,8 @@ from posterity.fitting import markup
 _LEGEND = """\
 Each figure is the largest difference from the reference: in posterior sds for means, tail
 quantiles and predictions, relative for sds. "MC errors" is the largest in Monte Carlo errors,
-with the limit for engines that claim to be right. Approximations are graded close or off."""
+with the limit for engines that claim to be right. Approximations are graded close or off.
+A dash marks what cannot be compared, such as probabilities that are all but 0 or 1."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,8 @@ from tolerances import assert_evidence, assert_moments, draws_of
 
 import posterity as po
 from posterity import inference
+from posterity.core.problem import PyMCProblem
+from posterity.inference._modes import find_modes
 
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
@@ -87,6 +89,17 @@ def test_centred_eight_schools_is_right_or_says_that_it_is_not(method):
         assert_moments(fit, "tau", *group_sd_moments())
     else:
         assert "DO NOT TRUST" in str(fit)
+
+
+def test_a_search_that_runs_down_a_funnel_leaves_no_start_there():
+    with pm.Model() as model:
+        effects = pm.Normal("effects", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 10), shape=8)
+        pm.Normal("y", effects, 12, observed=[28, 8, -3, 7, -1, 1, 18, 12])
+    density = PyMCProblem(model).density
+    with np.errstate(all="ignore"):
+        for seed in range(8):
+            (mode,) = find_modes(density, np.random.default_rng(seed))
+            assert density.constrain(mode.frame.shift[None])["tau"] > 1e-4
 
 
 def test_two_far_modes_are_both_weighed_and_laplace_says_that_it_has_only_one():
