@@ -15,7 +15,7 @@ import posterity as po
 from benchmarks.hard_problems import KINDS, Problem
 from benchmarks.markdown import table
 
-SEEDS = range(30)
+SEEDS = range(100)
 METHODS = "auto", "nuts", "importance", "laplace", "advi"
 CLOSE_MEAN, CLOSE_SD = 0.3, 0.2
 BATCH, LEAST_ESS = 50_000, 5000

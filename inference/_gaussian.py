@@ -10,11 +10,10 @@ from posterity.core.posterior import Evidence, Posterior
 from posterity.core.problem import Problem
 from posterity.inference._modes import Mode
 from posterity.inference._proposal import Component, Proposal
-from posterity.inference._weights import WeightedPoints, weighted_moments
+from posterity.inference._weights import LEAST_ESS, WeightedPoints, weighted_moments
 
 # `verify` calls an approximation off at 0.3 sd or 20%. The gap absorbs Monte Carlo error.
-LARGEST_MEAN_SHIFT = 0.25
-LARGEST_SD_CHANGE = 0.15
+LARGEST_MEAN_SHIFT, LARGEST_SD_CHANGE, _GAP = 0.25, 0.15, 0.05
 _CHECK_DRAWS = 4000
 
 
@@ -83,14 +82,16 @@ class CheckedGaussian:
             records={"unconstrained_mean": frame.shift, "unconstrained_root": frame.axes},
         )
 
-    def _reweighting_checks(self, reported: Array) -> tuple[Check, Check]:
+    def _reweighting_checks(self, reported: Array) -> tuple[Check, ...]:
         pooled = self._problem.reported(self._problem.density.constrain(self._pooled.points))
         mean, sd = weighted_moments(pooled, self._pooled.weights)
         varies = np.ptp(reported, axis=0) != 0
         shift = np.abs(reported.mean(axis=0) - mean)[varies] / sd[varies]
+        shift += max(0, 3 / np.sqrt(self._pooled.ess) - _GAP)  # what the gap cannot absorb
         change = np.abs(reported.std(axis=0)[varies] / sd[varies] - 1)
         advice = "The posterior is not close to this Gaussian. Use method 'auto' or 'nuts'."
         return (
+            Check.at_least("ESS of the weights", self._pooled.ess, LEAST_ESS, advice),
             Check.at_most(
                 "mean shift on reweighting", shift.max(initial=0), LARGEST_MEAN_SHIFT, advice
             ),

@@ -17,6 +17,7 @@ from posterity.core.problem import Engine, Problem
 from posterity.core.spec import one_of, whole_number
 from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference._proposal import Proposal
+from posterity.inference._tails import with_tail_checks
 from posterity.inference._weights import (
     LARGEST_PARETO_K,
     LEAST_ESS,
@@ -56,7 +57,7 @@ class Importance(Engine):
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if self.proposal == "prior":
             sampler = _from_prior(problem.density, rng)
-            return self._finish(problem, sampler, sampler(_PILOT), (), draws, rng)
+            return self._finish(problem, sampler, sampler(_PILOT), [], draws, rng)
         modes = find_modes(problem.density, rng)
         return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 
@@ -68,7 +69,7 @@ class Importance(Engine):
             sample = sampler(_PILOT)
         else:
             sampler, sample = _adapt(problem.density, modes, rng)
-        found = self._finish(problem, sampler, sample, (modes[0].check(),), draws, rng)
+        found = self._finish(problem, sampler, sample, modes, draws, rng)
         return replace(found, checks=found.checks + problem.density.proposal_checks(found.draws))
 
     def _finish(
@@ -76,7 +77,7 @@ class Importance(Engine):
         problem: Problem,
         sampler: _Sampler,
         sample: WeightedPoints,
-        checks: tuple[Check, ...],
+        modes: list[Mode],
         draws: int,
         rng: np.random.Generator,
     ) -> Posterior:
@@ -92,12 +93,14 @@ class Importance(Engine):
                 break
             sample = sample.joined(sampler(min(len(sample), most - len(sample))))
         advice = "A few points carry all the weight. Ask for more draws, or use method 'nuts'."
-        checks += (
+        checks = (
+            *(mode.check() for mode in modes[:1]),
             sample.tail_check(),
             Check.at_least("ESS of the weights", ess, LEAST_ESS, advice),
         )
-        values = problem.density.constrain(sample.points[chosen])
-        return Posterior(
+        points = sample.points[chosen]
+        values = problem.density.constrain(points)
+        posterior = Posterior(
             self.name,
             values,
             "resampled",
@@ -106,6 +109,9 @@ class Importance(Engine):
             diagnostics={"ess_bulk": np.full(problem.reported(values).shape[1], ess)},
             stats={"source": chosen},
         )
+        if not posterior.ok:
+            return posterior
+        return with_tail_checks(posterior, problem, points, sample.evidence, rng, modes)
 
 
 def _from(proposal: Proposal, density: Density, rng: np.random.Generator) -> _Sampler:

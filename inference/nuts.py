@@ -17,6 +17,7 @@ from posterity.core.threads import parallel_map
 from posterity.inference import _nutpie
 from posterity.inference._bridge import bridge_evidence
 from posterity.inference._modes import Mode, find_modes, with_rivals
+from posterity.inference._tails import with_tail_checks
 from posterity.inference._weights import LEAST_ESS
 
 LARGEST_R_HAT = 1.01
@@ -72,10 +73,12 @@ class NUTS(Engine):
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats
         )
-        if not (posterior.ok and density.proper):
+        if not posterior.ok:
             return posterior
         by_chain = points.reshape(self.chains, each, -1), stats["lp"].reshape(self.chains, each)
-        return replace(posterior, evidence=bridge_evidence(density, frames[0], *by_chain, rng))
+        total = bridge_evidence(density, frames[0], *by_chain, rng)
+        posterior = replace(posterior, evidence=total if density.proper else None)
+        return with_tail_checks(posterior, problem, points, total, rng)
 
 
 def _diagnose(draws: Array) -> dict[str, Array]:

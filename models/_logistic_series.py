@@ -6,6 +6,7 @@ to a fraction of a nat, so single precision leaves them right to about 10⁻⁷.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -22,7 +23,7 @@ from posterity.models._logistic_density import signed_weights
 _TOLERANCE = 1e-3  # on the bound, in nats. The error itself is about a hundredth of the bound
 _DEGREE = 8
 _LEAST_POINTS = 500
-_ROWS_PER_TASK, _ROWS_AT_ONCE, _POINTS_AT_ONCE = 2560, 128, 4096
+_ROWS_PER_TASK, _ROWS_AT_ONCE, _POINTS_AT_ONCE = 5000, 256, 1024
 
 
 @cache
@@ -48,7 +49,8 @@ def shortcut(passes: Passes, statistics: Statistics) -> Callable[[Array], Array]
         if not eighth_powers * _terms()[1] < _TOLERANCE / 10:
             return nothing
         scale = math.sqrt(len(thetas))
-        found, bound = passes(partial(_on_rows, centre, root.T / scale, z * scale), np.add)
+        work = partial(_on_rows, centre, root.T / scale, z * scale)
+        found, bound = passes(work, operator.add)
         return np.where(bound < _TOLERANCE, found, np.nan)
 
     return values

@@ -66,7 +66,7 @@ class PoissonRegression(Regression):
                 "count as the response and its denominator as exposure=."
             )
         weights = _weights(data)
-        level = math.log(max(weights @ y, 0.5)) - special.logsumexp(offset, b=weights)
+        level = math.log(max(float(weights @ y), 0.5)) - special.logsumexp(offset, b=weights)
         model = self.with_default_priors(data, float(level), 1.0)
         model.refuse_unidentified(data)
         free = x @ model.coefficients(data.layout).flat_directions

@@ -90,6 +90,8 @@ class Density(ABC):
     """Whether a Hessian is so cheap that quasi-Newton steps would waste time."""
     worth_threads: bool = False
     """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
+    light_tailed: bool = False
+    """Whether bounded parameters are known to have a fourth moment in their own units."""
 
     @abstractmethod
     def value_and_gradient(self, point: Array) -> tuple[float, Array]: ...

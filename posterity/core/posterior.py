@@ -111,6 +111,12 @@ class Posterior:
             return np.arange(self.size) * (self.chains * _BATCHES_PER_CHAIN) // self.size
         return np.arange(self.size)
 
+    def sd_errors(self, values: Array) -> Array:
+        """The relative standard error of each column's sd. NaN for a constant."""
+        squares = (values - values.mean(axis=0)) ** 2
+        varies = np.ptp(values, axis=0) > 1e-12 * np.abs(values[0])
+        return self.monte_carlo_error(squares) / np.where(varies, 2 * squares.mean(axis=0), np.nan)
+
     def monte_carlo_error(self, values: Array) -> Array:
         """The standard error of the column means of `values` (S, P), one row for each draw."""
         groups = self.groups

@@ -81,6 +81,12 @@ class Space:
             return None
         return Kinks(index, np.take(terms.centre, index), np.take(terms.absolute, index))
 
+    @property
+    def light_tailed(self) -> bool:
+        """Whether there are positive parameters, and all their priors have a fourth moment."""
+        decays = [self._priors[i].decay_at_infinity for i in self._where(Support.POSITIVE)]
+        return min(decays, default=0) > 5
+
     def _where(self, support: Support) -> Array:
         return np.flatnonzero(self._supports == support)
 

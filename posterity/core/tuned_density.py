@@ -73,6 +73,7 @@ class TunedDensity(Density):
             size=self.space.size,
             proper=self.normalised,
             kinks=self.space.kinks,
+            light_tailed=self.space.light_tailed,
             prefers_newton=self.likelihood.hessian is not None,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )

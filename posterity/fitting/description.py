@@ -6,10 +6,12 @@ import pandas as pd
 
 from posterity.core.problem import ModelProblem
 from posterity.core.spec import Tuned
+from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
 
 _MOST_LINES = 40
+_ROUGH_SD = 0.08
 _METHODS = {
     "exact": "the closed form",
     "nuts": "Markov chain Monte Carlo",
@@ -64,9 +66,20 @@ def facts(result: Result) -> list[str]:
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
     if (error := posterior.records.get("out_of_bag_error")) is not None:
         lines.append(f"Out-of-bag error: {error:.4g}, over {posterior.size:,} resamples")
+    if rough := _rough_sds(result):
+        lines.append(f"Heavy tails make these sds rough, so read their intervals: {rough}")
     if posterior.evidence is not None:
         lines.append(f"Log evidence: {posterior.evidence}")
     return lines
+
+
+def _rough_sds(result: Result) -> str:
+    posterior = result.posterior
+    if posterior.kind not in ("chains", "resampled") or not posterior.ok:
+        return ""
+    errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))
+    pairs = zip(reported_rows(result.variables), errors, strict=True)
+    return ", ".join([name for name, error in pairs if error > _ROUGH_SD][:_MOST_LINES])
 
 
 def verdict(result: Result) -> list[str]:

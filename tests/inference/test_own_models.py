@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import special, stats
-from tolerances import assert_evidence, assert_moments, draws_of
+from tolerances import assert_close, assert_evidence, assert_moments, draws_of
 
 import posterity as po
 from posterity import inference
@@ -82,7 +82,9 @@ def test_non_centred_eight_schools_is_right():
 
 
 @pytest.mark.filterwarnings("ignore::posterity.FitWarning")
-@pytest.mark.parametrize("method", ["auto", "laplace", "advi", "importance"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("auto", marks=pytest.mark.slow), "laplace", "advi", "importance"]
+)
 def test_centred_eight_schools_is_right_or_says_that_it_is_not(method):
     fit = po.fit(schools(centred=True), method=method, seed=1)
     if fit.ok:
@@ -133,3 +135,22 @@ def test_data_outside_the_likelihoods_range_are_refused():
         pm.Exponential("y", pm.HalfNormal("rate"), observed=-1.0)
     with pytest.raises(po.InputError, match="not finite"):
         po.fit(model)
+
+
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
+@pytest.mark.parametrize("method", ["importance", "nuts"])
+def test_a_narrow_peak_on_a_wide_plateau_is_right_or_says_that_it_is_not(method):
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, 100], shape=2)
+    fit = po.fit(model, method=method, seed=1)
+    if fit.ok:
+        assert_close(fit, 0, np.sqrt(0.999 + 0.001 * 100**2))
+    else:
+        assert "DO NOT TRUST" in str(fit)
+
+
+def test_an_sd_that_a_few_draws_set_is_called_rough():
+    with pm.Model() as model:
+        pm.LogNormal("wide", 0, 2.5)
+        pm.LogNormal("narrow", 0, 0.2)
+    assert "read their intervals: wide\n" in str(po.fit(model, seed=1))

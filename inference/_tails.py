@@ -1,0 +1,99 @@
+"""Whether a sampler's draws do justice to the posterior's tails.
+
+A narrow peak may stand on a low, wide plateau. Neither R-hat nor Pareto k sees a plateau that no
+draw has visited, yet a thousandth of the mass out there can double an sd. If a few draws do get
+there, they alone set the sd.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.density import Density, Frame
+from posterity.core.posterior import Evidence, Posterior
+from posterity.core.problem import Problem
+from posterity.inference._gaussian import LARGEST_SD_CHANGE
+from posterity.inference._modes import Mode
+from posterity.inference._proposal import Component, Proposal
+
+_LARGEST_SD_ERROR = 0.08
+_RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
+_SUSPICIOUS, _RARE = math.log(1e-3), math.log(0.01)
+_PROBES, _WIDTHS = 4000, (3, 10, 30)
+_DRAWS_PER_DIMENSION = 10
+
+
+def with_tail_checks(
+    posterior: Posterior,
+    problem: Problem,
+    points: Array,
+    total: Evidence | None,
+    rng: np.random.Generator,
+    modes: Sequence[Mode] = (),
+) -> Posterior:
+    """`points` are the draws, unconstrained, and `total` is the density's integral.
+
+    `modes` are those that the sampler weighed on purpose. A rare one among them, such as twice a
+    period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
+    """
+    density = problem.density
+    watched = problem.reported(posterior.draws) if density.light_tailed else points
+    watched = np.where(_in_rare_mode(points, modes)[:, None], watched.mean(axis=0), watched)
+    error = np.fmax.reduce(posterior.sd_errors(watched), initial=0)
+    advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
+    checks = (Check.at_most("Monte Carlo error of the sds", error, _LARGEST_SD_ERROR, advice),)
+    beyond = _beyond(density, points, total.log_value, rng) if total else ()
+    return replace(posterior, checks=posterior.checks + checks + beyond)
+
+
+def _in_rare_mode(points: Array, modes: Sequence[Mode]) -> Array:
+    inside = np.zeros(len(points), bool)
+    for mode in modes[1:]:
+        if mode.definite and mode.log_mass - modes[0].log_mass < _RARE:
+            distances = np.linalg.norm(mode.frame.locate(points), axis=1)
+            inside |= distances < math.sqrt(points.shape[1]) + 3
+    return inside
+
+
+def _beyond(
+    density: Density, points: Array, log_total: float, rng: np.random.Generator
+) -> tuple[Check, ...]:
+    if len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * density.size:
+        return ()
+    mean = points.mean(axis=0)
+    z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
+    z, frame = z * math.sqrt(len(points)), Frame(mean, root.T)
+    radii, growth = np.linalg.norm(z, axis=1), 0.0
+    outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
+    rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
+    if (ray := _suspicious(density, frame, rays, radii.max(), log_total)) is not None:
+        shapes = [width * np.eye(density.size) for width in _WIDTHS]
+        shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
+        wide = [Component(Frame(mean, frame.axes @ shape), 4) for shape in shapes]
+        proposal = Proposal(wide, np.full(len(wide), 1 / len(wide)))
+        probes = proposal.draw(_PROBES, rng)
+        probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > radii.max()]
+        ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
+        unseen = np.exp(ratios) @ (probes - mean) ** 2 / _PROBES
+        growth = math.sqrt(1 + (unseen / points.var(axis=0)).max()) - 1
+    advice = (
+        "The posterior has a far, thin tail that the draws missed, so its sds are too small. "
+        "Ask NUTS for more draws, or give firmer priors."
+    )
+    return (Check.at_most("sd beyond the draws", growth, LARGEST_SD_CHANGE, advice),)
+
+
+def _suspicious(
+    density: Density, frame: Frame, rays: Array, reach: float, log_total: float
+) -> Array | None:
+    """A ray along which a whole shell of that density would add to the variance, if any."""
+    size, radii = density.size, reach * _STRETCHES[:, None]
+    values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))
+    sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)
+    shells = frame.log_volume + sphere + (size + 2) * np.log(radii) - math.log(size)
+    shares = (values.reshape(len(radii), -1) + shells).max(axis=0) - log_total
+    return rays[shares.argmax()] if shares.max() > _SUSPICIOUS else None
