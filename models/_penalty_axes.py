@@ -27,4 +27,18 @@ def decomposed(x: Array, y: Array) -> tuple[Array, Array, Array]:
     else:  # Jacobi's method is slower, but keeps the digits of small singular values.
         s, axes, back, scale, *_ = linalg.lapack.dgejsv(tall, joba=2, jobr=0, jobp=1)
         s, across = s * (scale[0] / scale[1]), back.T
+        axes = _sharing(rows.T, lengths[order]) @ axes
     return axes[np.argsort(order)], s, across @ (y @ left[:, :rank] @ rotation)
+
+
+def _sharing(directions: Array, lengths: Array) -> Array:
+    """The projection under which parallel columns share a slope, in proportion to their lengths.
+
+    Rounding is relative to the largest slope, so it would swamp the tiny ones of long columns.
+    """
+    from scipy.spatial.distance import cdist
+
+    same, opposite = (cdist(directions, side * directions) < 1e-14 for side in (1, -1))
+    signs = same * 1.0 - opposite
+    totals = np.abs(signs) @ lengths**2
+    return np.asarray(signs * np.outer(lengths, lengths) / np.where(totals, totals, 1)[:, None])

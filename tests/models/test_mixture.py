@@ -227,6 +227,7 @@ def test_units_and_origins_change_nothing_else(three):
     assert_within_error(scaled.evidence.log_value, expected, gap)
 
 
+@pytest.mark.slow
 def test_the_evidence_finds_the_number_of_components(three):
     with warnings.catch_warnings(action="ignore", category=po.FitWarning):
         table = po.compare_components(GaussianMixture(["a", "b"]), three, range(1, 5), seed=1)

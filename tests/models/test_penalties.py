@@ -291,7 +291,7 @@ def test_the_interior_point_method_equals_libsvm(monkeypatch):
 
 def test_support_vectors_share_a_slope_between_huge_copies():
     found = coef(fitted(SupportVectorRegression, *awkward("raw")))
-    assert found[1] == pytest.approx(found[4], abs=1e-13 * np.abs(found[1:]).max())
+    assert found[1] == pytest.approx(found[4], rel=1e-12, abs=0)
 
 
 def test_an_unfinished_tube_fails_its_check(monkeypatch):
