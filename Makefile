@@ -4,7 +4,7 @@ INSTALL := scripts/uv pip install --quiet --compile-bytecode
 PIN := scripts/uv pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate
 FORMULA := "body_mass_g ~ flipper_length_mm + species"
 
-.PHONY: setup demo test test-slow lint bench pin
+.PHONY: setup demo test test-notebooks test-slow lint bench pin
 .DELETE_ON_ERROR:
 
 setup: .venv/installed
@@ -14,7 +14,10 @@ demo: setup demo/penguins.csv
 	cd demo && "$(BIN)/posterity" verify penguins.csv $(FORMULA) --seed 1
 
 test: setup
-	.venv/bin/pytest -n 2 -m "not slow" $(ARGS)
+	.venv/bin/pytest -n 2 -m "not slow" --ignore tests/test_notebooks.py $(ARGS)
+
+test-notebooks: setup
+	.venv/bin/pytest -n 2 tests/test_notebooks.py $(ARGS)
 
 test-slow: setup
 	.venv/bin/pytest -n 2 -m slow $(ARGS)

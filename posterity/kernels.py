@@ -4,7 +4,7 @@ Each setting is a prior (infer it), a number (it is known), or left out (a defau
 `amplitude` is a standard deviation.
 
 >>> print(RBF() + Periodic(period=1) * RBF(lengthscale=50))
-RBF() + Periodic(period=1) * RBF(50)
+RBF() + Periodic(period=1) * RBF(lengthscale=50)
 """
 
 import math

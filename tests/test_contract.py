@@ -174,7 +174,8 @@ def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decade
     path = tmp_path_factory.mktemp("saved") / "fit.nc"
     fit = quick_fit(model, table)
     fit.save(path, keep_data)
-    assert_same_answers(po.load(path), fit, table)
+    rows = table if model.needs == "rows" and not keep_data else None
+    assert_same_answers(po.load(path, data=rows), fit, table)
 
 
 def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
