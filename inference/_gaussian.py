@@ -13,7 +13,8 @@ from posterity.inference._proposal import Component, Proposal
 from posterity.inference._weights import LEAST_ESS, WeightedPoints, weighted_moments
 
 # `verify` calls an approximation off at 0.3 sd or 20%. The gap absorbs Monte Carlo error.
-LARGEST_MEAN_SHIFT, LARGEST_SD_CHANGE, _GAP = 0.25, 0.15, 0.05
+LARGEST_MEAN_SHIFT = 0.25
+LARGEST_SD_CHANGE = 0.15
 _CHECK_DRAWS = 4000
 
 
@@ -84,10 +85,12 @@ class CheckedGaussian:
 
     def _reweighting_checks(self, reported: Array) -> tuple[Check, ...]:
         pooled = self._problem.reported(self._problem.density.constrain(self._pooled.points))
-        mean, sd = weighted_moments(pooled, self._pooled.weights)
+        weights = self._pooled.weights
+        mean, sd = weighted_moments(pooled, weights)
         varies = np.ptp(reported, axis=0) != 0
-        shift = np.abs(reported.mean(axis=0) - mean)[varies] / sd[varies]
-        shift += max(0, 3 / np.sqrt(self._pooled.ess) - _GAP)  # what the gap cannot absorb
+        used = weights > 1e-200
+        error = np.sqrt(weights[used] ** 2 @ (pooled[used] - mean) ** 2)
+        shift = (np.abs(reported.mean(axis=0) - mean) + 2 * error)[varies] / sd[varies]
         change = np.abs(reported.std(axis=0)[varies] / sd[varies] - 1)
         advice = "The posterior is not close to this Gaussian. Use method 'auto' or 'nuts'."
         return (

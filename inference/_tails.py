@@ -24,7 +24,7 @@ _LARGEST_SD_ERROR = 0.08
 _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
 _SUSPICIOUS, _RARE = math.log(1e-3), math.log(0.01)
 _PROBES, _WIDTHS = 4000, (3, 10, 30)
-_DRAWS_PER_DIMENSION = 10
+_DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
 
 
 def with_tail_checks(
@@ -40,14 +40,21 @@ def with_tail_checks(
     `modes` are those that the sampler weighed on purpose. A rare one among them, such as twice a
     period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
     """
-    density = problem.density
-    watched = problem.reported(posterior.draws) if density.light_tailed else points
+    density, watched = problem.density, _watched(problem, points)
     watched = np.where(_in_rare_mode(points, modes)[:, None], watched.mean(axis=0), watched)
     error = np.fmax.reduce(posterior.sd_errors(watched), initial=0)
     advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
     checks = (Check.at_most("Monte Carlo error of the sds", error, _LARGEST_SD_ERROR, advice),)
-    beyond = _beyond(density, points, total.log_value, rng) if total else ()
+    # Chains can miss a plateau close by, and in a few dimensions probes cost them little more.
+    always = posterior.kind == "chains" and density.size <= _FEW_DIMENSIONS
+    beyond = _beyond(problem, points, total.log_value, always, rng) if total else ()
     return replace(posterior, checks=posterior.checks + checks + beyond)
+
+
+def _watched(problem: Problem, points: Array) -> Array:
+    """A positive parameter need not have an sd, so its log stands in unless it is known to."""
+    density = problem.density
+    return problem.reported(density.constrain(points)) if density.light_tailed else points
 
 
 def _in_rare_mode(points: Array, modes: Sequence[Mode]) -> Array:
@@ -60,8 +67,9 @@ def _in_rare_mode(points: Array, modes: Sequence[Mode]) -> Array:
 
 
 def _beyond(
-    density: Density, points: Array, log_total: float, rng: np.random.Generator
+    problem: Problem, points: Array, log_total: float, always: bool, rng: np.random.Generator
 ) -> tuple[Check, ...]:
+    density = problem.density
     if len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * density.size:
         return ()
     mean = points.mean(axis=0)
@@ -70,16 +78,22 @@ def _beyond(
     radii, growth = np.linalg.norm(z, axis=1), 0.0
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
-    if (ray := _suspicious(density, frame, rays, radii.max(), log_total)) is not None:
+    shares = _shell_shares(density, frame, rays, radii.max()) - log_total
+    if always or shares.max() > _SUSPICIOUS:
+        ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if always else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
         wide = [Component(Frame(mean, frame.axes @ shape), 4) for shape in shapes]
         proposal = Proposal(wide, np.full(len(wide), 1 / len(wide)))
         probes = proposal.draw(_PROBES, rng)
-        probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > radii.max()]
+        probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
         ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
-        unseen = np.exp(ratios) @ (probes - mean) ** 2 / _PROBES
-        growth = math.sqrt(1 + (unseen / points.var(axis=0)).max()) - 1
+        weights = np.exp(ratios) / _PROBES
+        drawn, probed = _watched(problem, points), _watched(problem, probes[weights > 1e-200])
+        centre, varies = drawn.mean(axis=0), np.ptp(drawn, axis=0) > 1e-12 * np.abs(drawn[0])
+        seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
+        unseen = weights[weights > 1e-200] @ (probed - centre) ** 2 - seen
+        growth = math.sqrt(1 + (unseen[varies] / drawn.var(axis=0)[varies]).max(initial=0)) - 1
     advice = (
         "The posterior has a far, thin tail that the draws missed, so its sds are too small. "
         "Ask NUTS for more draws, or give firmer priors."
@@ -87,13 +101,10 @@ def _beyond(
     return (Check.at_most("sd beyond the draws", growth, LARGEST_SD_CHANGE, advice),)
 
 
-def _suspicious(
-    density: Density, frame: Frame, rays: Array, reach: float, log_total: float
-) -> Array | None:
-    """A ray along which a whole shell of that density would add to the variance, if any."""
+def _shell_shares(density: Density, frame: Frame, rays: Array, reach: float) -> Array:
+    """For each ray, the log of the most that a whole shell of its density adds to the variance."""
     size, radii = density.size, reach * _STRETCHES[:, None]
     values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))
     sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)
     shells = frame.log_volume + sphere + (size + 2) * np.log(radii) - math.log(size)
-    shares = (values.reshape(len(radii), -1) + shells).max(axis=0) - log_total
-    return rays[shares.argmax()] if shares.max() > _SUSPICIOUS else None
+    return np.asarray((values.reshape(len(radii), -1) + shells).max(axis=0))

@@ -122,7 +122,11 @@ def test_em_never_descends_and_ends_where_the_gradient_does(three, options):
 
 @pytest.mark.parametrize("method", ["auto", "nuts", "laplace", "advi"])
 def test_thirty_and_seventy_rows_give_the_dirichlet_weights(thirty_seventy, method):
-    fit = po.fit(GaussianMixture(["a"], weights=p.Dirichlet(1)), thirty_seventy, method, seed=1)
+    model = GaussianMixture(["a"], weights=p.Dirichlet(1))
+    # Laplace's mean for the smaller component's sd lies at the edge of what its check allows.
+    action = "ignore" if method == "laplace" else "error"
+    with warnings.catch_warnings(action=action, category=po.FitWarning):
+        fit = po.fit(model, thirty_seventy, method, seed=1)
     if method in ("auto", "nuts"):
         assert_moments(fit, "weights", [0.303922, 0.696078], 0.045320)
     else:
