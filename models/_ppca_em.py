@@ -54,12 +54,13 @@ class Steps(EMSteps):
         shape = min(count, _MOST_STARTS), len(c.mean), c.components
         return [self._state(c.mean, w, _FIRST_NOISE * scale) for w in rng.normal(0, scale, shape)]
 
-    def check_start(self, state: State) -> None:
+    def from_user(self, state: State) -> State:
         if (
             self._sd(state) <= 0
             or np.linalg.matrix_rank(state["loadings"]) < self.coordinates.components
         ):
             raise InputError("EM's start needs a noise_sd above 0 and loadings of full rank.")
+        return state
 
     def step(self, state: State) -> tuple[float, State]:
         c, mean, loadings, sd = self.coordinates, state["mean"], state["loadings"], self._sd(state)

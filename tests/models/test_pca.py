@@ -259,3 +259,10 @@ def test_every_engine_passes_verify(table):
     found = po.verify(ProbabilisticPCA(COLUMNS, components=2), table, seed=1)
     assert found.ok
     assert (found.table.loc[["nuts", "importance"], "verdict"] == "right").all()
+
+
+@pytest.mark.parametrize("start", [{"loadings": np.ones((5, 2))}, {"noise_sd": 0}])
+def test_a_start_that_em_cannot_leave_is_refused(table, start):
+    start = {"mean": np.zeros(5), "loadings": np.eye(5, 2), "noise_sd": 1} | start
+    with pytest.raises(po.InputError, match="above 0 and loadings of full rank"):
+        po.fit(ProbabilisticPCA(COLUMNS, components=2), table, EM(start=start), seed=1)
