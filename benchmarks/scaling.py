@@ -29,7 +29,7 @@ SIZES = {
     "logistic nuts": (2000, 5),
     "softmax auto": (2000, 4),
     "mixture auto": (2000, 1),
-    "gp auto": (200, 1),
+    "gp auto": (100, 1),
     "gp basis": (10_000, 1),
 }
 WIDER = {

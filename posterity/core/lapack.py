@@ -1,6 +1,6 @@
 """In-place LAPACK calls that release Python's lock, so that threads can factor side by side.
 
-Matrices are C-ordered float64 and lower triangular. Their upper triangles are never read.
+Matrices are C-ordered float64. Of square ones, only the lower triangle is read.
 """
 
 import ctypes
@@ -49,6 +49,18 @@ def cholesky_in_place(matrix: Array) -> None:
 def invert_in_place(root: Array) -> None:
     """From L to the lower triangle of (LLᵀ)⁻¹."""
     _in_place("dpotri", root)
+
+
+def root_of_columns(columns: Array) -> Array:
+    """R of the QR factorisation of columnsᵀ, which it overwrites."""
+    width, count = columns.shape
+    size = min(8 if width < 64 else 32, width, count)
+    reflectors, work = np.empty((2, width, size))
+    _routine("lapack", "dgeqrt")(
+        *(_int(count), _int(width), _int(size), _memory(columns), _int(count)),
+        *(_memory(reflectors), _int(size), _memory(work), _int(0)),
+    )
+    return np.triu(columns.T[:width])
 
 
 def solve_lower(root: Array, right: Array, transposed: bool = False) -> Array:

@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from posterity.core.arrays import Array
+from posterity.core.lapack import root_of_columns
 from posterity.core.threads import blocks, parallel_map
 
 _ROWS_PER_TASK = 65_536
-_CELLS_IN_CACHE = 24_576
+_CELLS_IN_CACHE = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Statistics:
             fresh[:, 1:] -= origin
             if weights is not None:
                 fresh *= np.sqrt(weights[rows, None])
-            factor = np.linalg.qr(stacked, mode="r")
+            factor = root_of_columns(stacked.T)
         count = len(parts[0]) if weights is None else float(weights.sum())
         return cls(count, origin + factor[0, 1:] / factor[0, 0], factor[1:, 1:])
 

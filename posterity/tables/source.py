@@ -38,6 +38,7 @@ class Source:
             self._by_folded_name.setdefault(name.strip().casefold(), []).append(position)
         self._columns: dict[str, pd.Series] = {}
         self._numbers: dict[str, Array] = {}
+        self._gappy: set[str] = set()
         self._categories: dict[str, Categories] = {}
 
     def position(self, name: str) -> int:
@@ -117,7 +118,11 @@ class Source:
                 values = (self.moments(name) - np.datetime64(0, "s")) / _DAY
             else:
                 values = self._floats(name)
-            self._refuse_infinities(name, values)
+            with np.errstate(all="ignore"):
+                whole = np.isfinite(values.sum())  # one quick pass clears most columns
+            if not whole:
+                self._refuse_infinities(name, values)
+                self._gappy.add(name)
             self._numbers[name] = values
         return self._numbers[name]
 
@@ -150,7 +155,9 @@ class Source:
         """Mark the rows that lack a value in any of these columns."""
         lacking = np.zeros(len(self.frame), dtype=bool)
         for name in numbers:
-            lacking |= np.isnan(self.numbers(name))
+            values = self.numbers(name)
+            if name in self._gappy:
+                lacking |= np.isnan(values)
         for name in categories:
             lacking |= self.categories(name).codes < 0
         return lacking
