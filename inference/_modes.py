@@ -170,6 +170,8 @@ def newton(
         if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
             break
         root, curvatures = _inverse_root(precision)
+        if density.kinks is not None:  # a kink ends a flat direction, whose width costs digits
+            root[:, np.abs(curvatures) < _LEAST_CURVATURE] /= 100
         whitened = axes @ root
         step = density.without_kinks(point, gradient) @ whitened
         if curvatures[0] < -math.sqrt(_LEAST_CURVATURE):  # slide off a saddle
@@ -179,7 +181,7 @@ def newton(
             step, target = _proximal_step(Frame(point, whitened), step, density.kinks)
         length = float(np.linalg.norm(step))
         if length <= CONVERGED_STEP:
-            if curvatures[0] > _LEAST_CURVATURE:
+            if curvatures[0] > _LEAST_CURVATURE or density.kinks is not None:
                 point, (value, gradient) = target, density.value_and_gradient(target)
             if point_only and curvatures[0] > _LEAST_CURVATURE:
                 return Mode(Frame(point, whitened), value, length, True)
@@ -222,9 +224,8 @@ def _proximal_step(frame: Frame, newton_step: Array, kinks: Kinks) -> tuple[Arra
     on_kinks = frame.shift.copy()
     on_kinks[kinks.index] = kinks.location
     pulls = frame.axes[kinks.index].T * kinks.rate
-    dual = lsq_linear(
-        pulls, newton_step - frame.locate(on_kinks), (-1, 1), method="bvls", tol=1e-14
-    )
+    wanted, steps = newton_step - frame.locate(on_kinks), 20 * len(kinks.index)
+    dual = lsq_linear(pulls, wanted, (-1, 1), method="bvls", tol=1e-14, max_iter=steps)
     step = newton_step - pulls @ dual.x
     target = frame.place(step)
     held = dual.active_mask == 0

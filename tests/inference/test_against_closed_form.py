@@ -114,9 +114,9 @@ def test_map_leaves_out_the_jacobian(table):
     assert found["sd"].isna().all()
 
 
-@pytest.mark.parametrize("rows", [60, 6])
-def test_map_under_a_laplace_prior_is_the_lasso_with_exact_zeros(rows):
-    rng = np.random.default_rng(1)
+@pytest.mark.parametrize(("rows", "seed"), [(60, 1), (6, 1), (6, 17), (6, 28), (6, 45)])
+def test_map_under_a_laplace_prior_is_the_lasso_with_exact_zeros(rows, seed):
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 10)) + rng.normal(size=(rows, 1))
     y = x[:, :3] @ [2, -1, 1] + rng.normal(size=rows)
     frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
@@ -126,7 +126,7 @@ def test_map_under_a_laplace_prior_is_the_lasso_with_exact_zeros(rows):
     )
     lasso = Lasso(alpha=1 / (scale * rows), tol=1e-14, max_iter=10**6).fit(x, y)
     found = po.fit(model, frame, "map").summary()["mean"].to_numpy()[1:]
-    np.testing.assert_allclose(found, lasso.coef_, atol=1e-6)
+    np.testing.assert_allclose(found, lasso.coef_, atol=1e-7)
     assert (lasso.coef_ == 0).any()
     assert ((found == 0) == (lasso.coef_ == 0)).all()
 
