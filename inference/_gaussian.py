@@ -10,7 +10,7 @@ from posterity.core.posterior import Evidence, Posterior
 from posterity.core.problem import Problem
 from posterity.inference._modes import Mode
 from posterity.inference._proposal import Component, Proposal
-from posterity.inference._weights import LEAST_ESS, WeightedPoints, weighted_moments
+from posterity.inference._weights import LEAST_ESS, NO_WEIGHT, WeightedPoints, weighted_moments
 
 # `verify` calls an approximation off at 0.3 sd or 20%. The gap absorbs Monte Carlo error.
 LARGEST_MEAN_SHIFT = 0.25
@@ -88,7 +88,7 @@ class CheckedGaussian:
         weights = self._pooled.weights
         mean, sd = weighted_moments(pooled, weights)
         varies = np.ptp(reported, axis=0) != 0
-        used = weights > 1e-200
+        used = weights > NO_WEIGHT
         error = np.sqrt(weights[used] ** 2 @ (pooled[used] - mean) ** 2)
         shift = (np.abs(reported.mean(axis=0) - mean) + 2 * error)[varies] / sd[varies]
         change = np.abs(reported.std(axis=0)[varies] / sd[varies] - 1)

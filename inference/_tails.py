@@ -14,13 +14,13 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.density import Density, Frame
-from posterity.core.posterior import Evidence, Posterior
+from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
 from posterity.core.problem import Problem
 from posterity.inference._gaussian import LARGEST_SD_CHANGE
 from posterity.inference._modes import Mode
 from posterity.inference._proposal import Component, Proposal
+from posterity.inference._weights import NO_WEIGHT
 
-_LARGEST_SD_ERROR = 0.08
 _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
 _SUSPICIOUS, _RARE = math.log(1e-3), math.log(0.01)
 _PROBES, _WIDTHS = 4000, (3, 10, 30)
@@ -40,14 +40,14 @@ def with_tail_checks(
     `modes` are those that the sampler weighed on purpose. A rare one among them, such as twice a
     period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
     """
-    density, watched = problem.density, _watched(problem, points)
-    watched = np.where(_in_rare_mode(points, modes)[:, None], watched.mean(axis=0), watched)
+    density, drawn = problem.density, _watched(problem, points)
+    watched = np.where(_in_rare_mode(points, modes)[:, None], drawn.mean(axis=0), drawn)
     error = np.fmax.reduce(posterior.sd_errors(watched), initial=0)
     advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
-    checks = (Check.at_most("Monte Carlo error of the sds", error, _LARGEST_SD_ERROR, advice),)
+    checks = (Check.at_most("Monte Carlo error of the sds", error, ROUGH_SD, advice),)
     # Chains can miss a plateau close by, and in a few dimensions probes cost them little more.
     always = posterior.kind == "chains" and density.size <= _FEW_DIMENSIONS
-    beyond = _beyond(problem, points, total.log_value, always, rng) if total else ()
+    beyond = _beyond(problem, points, drawn, total.log_value, always, rng) if total else ()
     return replace(posterior, checks=posterior.checks + checks + beyond)
 
 
@@ -67,7 +67,12 @@ def _in_rare_mode(points: Array, modes: Sequence[Mode]) -> Array:
 
 
 def _beyond(
-    problem: Problem, points: Array, log_total: float, always: bool, rng: np.random.Generator
+    problem: Problem,
+    points: Array,
+    drawn: Array,
+    log_total: float,
+    always: bool,
+    rng: np.random.Generator,
 ) -> tuple[Check, ...]:
     density = problem.density
     if len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * density.size:
@@ -89,10 +94,10 @@ def _beyond(
         probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
         ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
         weights = np.exp(ratios) / _PROBES
-        drawn, probed = _watched(problem, points), _watched(problem, probes[weights > 1e-200])
-        centre, varies = drawn.mean(axis=0), np.ptp(drawn, axis=0) > 1e-12 * np.abs(drawn[0])
+        used = weights > NO_WEIGHT
+        probed, centre, varies = _watched(problem, probes[used]), drawn.mean(axis=0), varying(drawn)
         seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
-        unseen = weights[weights > 1e-200] @ (probed - centre) ** 2 - seen
+        unseen = weights[used] @ (probed - centre) ** 2 - seen
         growth = math.sqrt(1 + (unseen[varies] / drawn.var(axis=0)[varies]).max(initial=0)) - 1
     advice = (
         "The posterior has a far, thin tail that the draws missed, so its sds are too small. "

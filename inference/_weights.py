@@ -14,6 +14,7 @@ from posterity.core.posterior import Evidence
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS = 400
+NO_WEIGHT = 1e-200  # a point this light may hold values that overflow
 _EVEN_TAIL = 0.3  # mean log excess of the largest weights, which is k for a Pareto tail
 _EVEN_PEAK = 0.25  # the largest weight over the mean, per √S. A tail with k = ½ gives about ½
 
@@ -92,6 +93,6 @@ def resampled_ess(positions: Array) -> float:
 
 def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
     """Column means and sds. Rows of no weight may hold anything."""
-    values, weights = values[weights > 1e-200], weights[weights > 1e-200]
+    values, weights = values[weights > NO_WEIGHT], weights[weights > NO_WEIGHT]
     mean = weights @ values
     return mean, np.sqrt(weights @ (values - mean) ** 2)

@@ -13,6 +13,13 @@ from posterity.core.predictive import Forecast
 from posterity.core.spec import Spec
 
 _BATCHES_PER_CHAIN = 10
+ROUGH_SD = 0.08
+"""The relative Monte Carlo error past which an sd is set by a few draws."""
+
+
+def varying(values: Array) -> Array:
+    """Mark the columns that move by more than rounding."""
+    return np.asarray(np.ptp(values, axis=0) > 1e-12 * np.abs(values[0]))
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,7 @@ class Posterior:
     def sd_errors(self, values: Array) -> Array:
         """The relative standard error of each column's sd. NaN for a constant."""
         squares = (values - values.mean(axis=0)) ** 2
-        varies = np.ptp(values, axis=0) > 1e-12 * np.abs(values[0])
+        varies = varying(values)
         return self.monte_carlo_error(squares) / np.where(varies, 2 * squares.mean(axis=0), np.nan)
 
     def monte_carlo_error(self, values: Array) -> Array:

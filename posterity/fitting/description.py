@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from posterity.core.posterior import ROUGH_SD
 from posterity.core.problem import ModelProblem
 from posterity.core.spec import Tuned
 from posterity.core.variables import reported_draws, reported_rows
@@ -11,7 +12,6 @@ from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
 
 _MOST_LINES = 40
-_ROUGH_SD = 0.08
 _METHODS = {
     "exact": "the closed form",
     "nuts": "Markov chain Monte Carlo",
@@ -79,7 +79,7 @@ def _rough_sds(result: Result) -> str:
         return ""
     errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))
     pairs = zip(reported_rows(result.variables), errors, strict=True)
-    return ", ".join([name for name, error in pairs if error > _ROUGH_SD][:_MOST_LINES])
+    return ", ".join([name for name, error in pairs if error > ROUGH_SD][:_MOST_LINES])
 
 
 def verdict(result: Result) -> list[str]:
