@@ -174,7 +174,7 @@ def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decade
     path = tmp_path_factory.mktemp("saved") / "fit.nc"
     fit = quick_fit(model, table)
     fit.save(path, keep_data)
-    rows = table if model.needs == "rows" and not keep_data else None
+    rows = table if kind is models.GaussianProcess and not keep_data else None
     assert_same_answers(po.load(path, data=rows), fit, table)
 
 
