@@ -8,6 +8,7 @@ from scipy import special
 from posterity.core.arrays import Array
 from posterity.core.density import Density, Frame
 from posterity.core.posterior import Evidence
+from posterity.inference._mixing import ess_of_mean
 from posterity.inference._proposal import Component
 
 _ITERATIONS = 200
@@ -19,8 +20,6 @@ def bridge_evidence(
     density: Density, frame: Frame, points: Array, values: Array, rng: np.random.Generator
 ) -> Evidence | None:
     """From `points` (chains, draws, size) and their log densities. None if it is unreliable."""
-    from arviz_stats.base import array_stats
-
     chains, half = len(points), points.shape[1] // 2
     if chains * half < _DRAWS_PER_DIMENSION * density.size:
         return None
@@ -43,7 +42,7 @@ def bridge_evidence(
         estimate += change
         if not abs(change) > 1e-10:
             break
-    ess = array_stats.ess(below.reshape(chains, -1), method="mean")
+    ess = ess_of_mean(below.reshape(chains, -1))
     error = math.sqrt(
         above.var() / above.mean() ** 2 / len(above) + below.var() / below.mean() ** 2 / ess
     )

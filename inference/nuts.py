@@ -1,9 +1,7 @@
 """The No-U-Turn sampler."""
 
 import math
-import operator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +11,9 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, Problem
 from posterity.core.spec import number, whole_number
-from posterity.core.threads import parallel_map
 from posterity.inference import _nutpie
 from posterity.inference._bridge import bridge_evidence
+from posterity.inference._mixing import diagnose
 from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference._tails import with_tail_checks
 from posterity.inference._weights import LEAST_ESS
@@ -68,7 +66,7 @@ class NUTS(Engine):
                 break
         points = density.fold(points)
         values = density.constrain(points)
-        diagnostics = _diagnose(problem.reported(values).reshape(self.chains, each, -1))
+        diagnostics = diagnose(problem.reported(values).reshape(self.chains, each, -1))
         checks = _checks(diagnostics, stats["diverging"].sum())
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats
@@ -79,27 +77,6 @@ class NUTS(Engine):
         total = bridge_evidence(density, frames[0], *by_chain, rng)
         posterior = replace(posterior, evidence=total if density.proper else None)
         return with_tail_checks(posterior, problem, points, total, rng)
-
-
-def _diagnose(draws: Array) -> dict[str, Array]:
-    """From (chains, draws, P). A quantity that is constant by construction gets NaN."""
-    from arviz_stats.base import array_stats
-
-    moving = np.ptp(draws, axis=(0, 1)) != 0
-    series = np.ascontiguousarray(np.moveaxis(draws[..., moving], -1, 0))
-    columns = {name: np.full(len(moving), np.nan) for name in ("ess_bulk", "ess_tail", "r_hat")}
-    if moving.any():
-        # Where a moving quantity has no diagnostic, the run has failed.
-        calls = [
-            partial(array_stats.rhat, series),
-            partial(array_stats.ess, series, method="bulk"),
-            partial(array_stats.ess, series, method="tail", prob=(0.05, 0.95)),
-        ]
-        r_hat, bulk, tail = parallel_map(operator.call, calls)
-        columns["ess_bulk"][moving] = np.nan_to_num(bulk)
-        columns["ess_tail"][moving] = np.nan_to_num(tail)
-        columns["r_hat"][moving] = np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf)
-    return columns
 
 
 def _checks(diagnostics: dict[str, Array], divergences: int) -> tuple[Check, ...]:
