@@ -40,14 +40,13 @@ def with_tail_checks(
     `modes` are those that the sampler weighed on purpose. A rare one among them, such as twice a
     period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
     """
-    density, drawn = problem.density, _watched(problem, points)
+    drawn = _watched(problem, points)
     watched = np.where(_in_rare_mode(points, modes)[:, None], drawn.mean(axis=0), drawn)
     error = np.fmax.reduce(posterior.sd_errors(watched), initial=0)
     advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
     checks = (Check.at_most("Monte Carlo error of the sds", error, ROUGH_SD, advice),)
-    # Chains can miss a plateau close by, and in a few dimensions probes cost them little more.
-    always = posterior.kind == "chains" and density.size <= _FEW_DIMENSIONS
-    beyond = _beyond(problem, points, drawn, total.log_value, always, rng) if total else ()
+    chains = posterior.kind == "chains"
+    beyond = _beyond(problem, points, drawn, total.log_value, chains, rng) if total else ()
     return replace(posterior, checks=posterior.checks + checks + beyond)
 
 
@@ -71,7 +70,7 @@ def _beyond(
     points: Array,
     drawn: Array,
     log_total: float,
-    always: bool,
+    chains: bool,
     rng: np.random.Generator,
 ) -> tuple[Check, ...]:
     density = problem.density
@@ -84,8 +83,11 @@ def _beyond(
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
     shares = _shell_shares(density, frame, rays, radii.max()) - log_total
-    if always or shares.max() > _SUSPICIOUS:
-        ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if always else 0.998)
+    # In a few dimensions probes are dense enough to take over from the outermost draws. Chains
+    # can miss a plateau close by, and probes cost them little more, so theirs are always made.
+    few = density.size <= _FEW_DIMENSIONS
+    if (few and chains) or shares.max() > _SUSPICIOUS:
+        ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
         wide = [Component(Frame(mean, frame.axes @ shape), 4) for shape in shapes]
