@@ -1,5 +1,7 @@
 """The `posterity` command. It exits 0, 1 for a failed check, and 2 for bad input."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -9,6 +11,7 @@ from posterity.core.errors import FitWarning, InputError
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting the libraries at exit takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
