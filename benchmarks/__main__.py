@@ -1,5 +1,7 @@
 """Time posterity and its peers one at a time, print the tables and save every run as JSON."""
 
+import compileall
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -9,25 +11,44 @@ import pandas as pd
 import typer
 
 from benchmarks import markdown, scoring, timing, workloads
-from benchmarks.workload import RESULTS
+from benchmarks.workload import DRAWS, RESULTS, ROOT, Workload
+
+START_UP_SECONDS = 20  # more than any contender spends on importing and compiling
 
 
-def measure(name: str, runs: int, only: list[str]) -> pd.DataFrame:
+def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFrame:
     workload = workloads.load(name)
     data = workload.data()
     reference = workload.reference(data)
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
-    judged = []
+    judged: list[scoring.Run] = []
     with tempfile.TemporaryDirectory() as folder:
         timers = [timing.Timer(name, each, data, Path(folder)) for each in chosen]
         # Contenders take turns, so that a slow spell of the machine falls on all of them.
         for seed, cold in enumerate([True] * workload.cold_runs + [False] * runs):
+            dropped = set() if cold else out_of_reach(workload, judged, patience)
             for contender, timer in zip(chosen, timers, strict=True):
+                if contender.name in dropped:
+                    continue
                 timed = timer.run(seed, cold)
                 run = scoring.judge(contender, timed, reference, counts_ess=workload.counts_ess)
                 print(f"{name}: {run}", file=sys.stderr)
                 judged.append(run)
     return pd.DataFrame(judged)
+
+
+def out_of_reach(workload: Workload, runs: list[scoring.Run], patience: float) -> set[str]:
+    """Contenders that no target names, and whose slow cold run shows they are not the best peer."""
+    cold = [run for run in runs if run.cold]
+    best = max((run.score for run in cold if run.is_peer), default=0)
+    named = {name for goal in workload.targets for name in (goal.contender, goal.against)}
+    most = DRAWS if workload.counts_ess else 1  # a run that scored nothing may have been unlucky
+    return {
+        run.contender
+        for run in cold
+        if run.seconds > patience
+        and (run.score * run.seconds or most) < best * (run.seconds - START_UP_SECONDS)
+    } - named
 
 
 def main(
@@ -38,13 +59,20 @@ def main(
     only: Annotated[
         list[str] | None, typer.Option(help="Keep contenders whose name holds this text.")
     ] = None,
+    patience: Annotated[
+        float,
+        typer.Option(help="Seconds of a cold run past which a beaten contender is not repeated."),
+    ] = math.inf,
 ) -> None:
     """Time posterity beside its peers, on the named workloads or on all."""
     if unknown := set(names or []) - set(workloads.names()):
         raise typer.BadParameter(f"No workload {unknown.pop()!r}; choose from {workloads.names()}.")
     RESULTS.mkdir(exist_ok=True)
+    # An installed package has its bytecode, as the peers do. A checkout may have none.
+    for source in "posterity", "models", "inference":
+        compileall.compile_dir(ROOT / source, quiet=1)
     for name in names or workloads.names():
-        measured = measure(name, runs, only or [""])
+        measured = measure(name, runs, only or [""], patience)
         if measured.empty:
             print(f"{name}: no contender matches --only", file=sys.stderr)
             continue

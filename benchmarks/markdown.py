@@ -16,12 +16,13 @@ def report(workload: Workload, runs: pd.DataFrame) -> str:
 
 
 def _measurements(name: str, runs: pd.DataFrame, *, counts_ess: bool) -> dict[str, str]:
-    cold, runs = runs[runs["cold"]], runs[~runs["cold"]]
+    cold, warm = runs[runs["cold"]], runs[~runs["cold"]]
+    runs = warm if len(warm) else cold
     sampled = {"ESS per second": _spread(runs["score"], ",.0f")} if counts_ess else {}
     return {
         "contender": name,
         "cold, s": _spread(cold["seconds"], ".3g"),
-        "warm, s": _spread(runs["seconds"], ".3g"),
+        "warm, s": _spread(warm["seconds"], ".3g") if len(warm) else "not run",
         **sampled,
         "peak MB": f"{runs['peak_mb'].median():,.0f}",
         "worst error": f"{runs['mean_error'].max():.2f} sd, {runs['sd_error'].max():.0%}",

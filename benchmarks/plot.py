@@ -9,7 +9,7 @@ NAMES = "linear", "logistic", "survey", "softmax", "gp", "mixture", "own_schools
 
 
 def main() -> None:
-    runs = {name: pd.read_json(RESULTS / f"{name}.json").query("not cold") for name in NAMES}
+    runs = {name: pd.read_json(RESULTS / f"{name}.json") for name in NAMES}
     heights = [each["contender"].nunique() + 0.6 for each in runs.values()]
     figure, panels = plt.subplots(
         len(runs), sharex=True, figsize=(7.5, 10), height_ratios=heights, layout="constrained"
@@ -17,9 +17,11 @@ def main() -> None:
     for panel, (name, each) in zip(panels, runs.items(), strict=True):
         contenders = each.groupby("contender", sort=False)
         for row, (_, own) in enumerate(contenders):
-            seconds = 1000 / own["score"][own["score"] > 0]
+            only_cold = own["cold"].all()
+            seconds = 1000 / own["score"][(own["score"] > 0) & (own["cold"] == only_cold)]
             colour = "grey" if own["is_peer"].any() else "tab:blue"
-            panel.plot(seconds, [row] * len(seconds), "o", color=colour, alpha=0.7)
+            fill = "none" if only_cold else "full"
+            panel.plot(seconds, [row] * len(seconds), "o", color=colour, fillstyle=fill, alpha=0.7)
             if seconds.empty:
                 panel.text(
                     0.98,
@@ -34,7 +36,7 @@ def main() -> None:
         panel.set(xscale="log", ylim=(len(contenders) - 0.3, -0.7))
         panel.set_title(name.replace("own_", "own model: "), loc="left", fontsize=10)
         panel.grid(alpha=0.3)
-    panels[-1].set_xlabel("seconds for 1,000 effective draws, one dot for each warm run")
+    panels[-1].set_xlabel("seconds for 1,000 effective draws (dots: warm runs; rings: a cold run)")
     figure.savefig(ROOT / "docs" / "images" / "performance.png", dpi=100)
 
 
