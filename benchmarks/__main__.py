@@ -13,7 +13,7 @@ import typer
 from benchmarks import markdown, scoring, timing, workloads
 from benchmarks.workload import DRAWS, RESULTS, ROOT, Workload
 
-START_UP_SECONDS = 20  # more than any contender spends on importing and compiling
+START_UP_SECONDS = 30  # about what PyMC spends on importing and compiling, on slow cores
 
 
 def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFrame:
@@ -30,8 +30,11 @@ def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFr
             for contender, timer in zip(chosen, timers, strict=True):
                 if contender.name in dropped:
                     continue
-                timed = timer.run(seed, cold)
-                run = scoring.judge(contender, timed, reference, counts_ess=workload.counts_ess)
+                try:
+                    timed = timer.run(seed, cold)
+                    run = scoring.judge(contender, timed, reference, counts_ess=workload.counts_ess)
+                except timing.KilledError:
+                    run = scoring.killed(contender, cold)
                 print(f"{name}: {run}", file=sys.stderr)
                 judged.append(run)
     return pd.DataFrame(judged)

@@ -34,6 +34,10 @@ class Run:
     score: float
 
 
+def killed(contender: Contender, cold: bool) -> Run:
+    return Run(contender.name, contender.is_peer, cold, *[math.nan] * 6, "killed", 0.0)
+
+
 def judge(
     contender: Contender, timing: Timing, reference: pd.DataFrame, *, counts_ess: bool
 ) -> Run:

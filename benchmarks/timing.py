@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,10 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.workload import OWN_BIN, PEERS_BIN, ROOT, Answer, Contender, FitCall, Program
+
+
+class KilledError(Exception):
+    """The system ended the process, as it does when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ def launch(command: list[Any], environment: Mapping[str, str] | None = None) -> 
         text=True,
         check=False,
     )
+    if finished.returncode == -signal.SIGKILL % 256:
+        raise KilledError(command)
     if finished.returncode:
         sys.exit(f"{command} exited with {finished.returncode}:\n{finished.stderr}")
     return json.loads(finished.stdout)
