@@ -85,4 +85,5 @@ def _ess(series: Array) -> Array:
     stop = counted.sum(axis=-1, keepdims=True)
     extra = np.take_along_axis(np.where(pairs >= 0, even, np.maximum(even, 0)), stop, axis=-1)
     time = np.maximum(2 * total - 1 + extra[..., 0], 1 / math.log10(count))
-    return np.select([overall[..., 0] > 0, overall[..., 0] == 0], [count / time, count], np.nan)
+    spread = overall[..., 0]
+    return np.asarray(np.select([spread > 0, spread == 0], [count / time, count], np.nan))
