@@ -9,10 +9,12 @@ NAMES = "linear", "logistic", "survey", "softmax", "gp", "mixture", "own_schools
 
 
 def main() -> None:
-    runs = {name: pd.read_json(RESULTS / f"{name}.json") for name in NAMES}
+    saved = {name: RESULTS / f"{name}.json" for name in NAMES}
+    runs = {name: pd.read_json(path) for name, path in saved.items() if path.exists()}
     heights = [each["contender"].nunique() + 0.6 for each in runs.values()]
+    size = 7.5, 1 + 0.22 * sum(heights)
     figure, panels = plt.subplots(
-        len(runs), sharex=True, figsize=(7.5, 10), height_ratios=heights, layout="constrained"
+        len(runs), sharex=True, figsize=size, height_ratios=heights, layout="constrained"
     )
     for panel, (name, each) in zip(panels, runs.items(), strict=True):
         contenders = each.groupby("contender", sort=False)
