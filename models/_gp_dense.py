@@ -26,7 +26,7 @@ _JITTER = 4 * np.finfo(float).eps  # times the trace of K: about the rounding of
 _LARGEST_JITTER_SHARE = 0.01
 _CELLS_PER_BLOCK = 2**20
 _COMPILED_ORDERS = {RBF: math.inf, Matern32: 1.5, Matern52: 2.5}
-_MOST_COMPILED_ROWS = 100  # beyond, LAPACK wins despite Python
+_MOST_COMPILED_ROWS = 250  # beyond, LAPACK wins despite Python
 
 
 def _combine(parts: list[Any] | dict[int, Any], terms: Terms) -> Any:

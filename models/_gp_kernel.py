@@ -38,7 +38,8 @@ def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array)
                 kernel[j, i] = -decay * (5 * (1 + d) / 6 if order > 2 else 1.5)
         kernel[i, i] = variance * (1 + jitter * count) + noise
 
-    # M = LLᵀ row by row. Row j of `inverse` is column j of L⁻¹.
+    # M = LLᵀ row by row. Row j of `inverse` is column j of L⁻¹, and is zero before j.
+    # Unsigned bounds tell numba that no index wraps round, so it vectorises the sums.
     inverse, whitened = np.zeros((count, count)), np.zeros(count)
     total = -count / 2 * math.log(2 * math.pi)
     for i in range(count):
@@ -50,7 +51,7 @@ def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array)
         inverse[i, i] = 1 / root[i, i]
         for j in range(i + 1):
             rest = 0.0
-            for k in range(i * (j < i)):
+            for k in range(np.uint64(j), np.uint64(i)):
                 rest -= root[i, k] * inverse[j, k]
             if j < i:
                 inverse[j, i] = rest * inverse[i, i]
@@ -66,7 +67,7 @@ def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array)
         alpha[i] = rest
         for j in range(i + 1):
             weight = alpha[i] * alpha[j]
-            for k in range(count):
+            for k in range(np.uint64(i), np.uint64(count)):
                 weight -= inverse[i, k] * inverse[j, k]
             if j == i:
                 slopes[size] += weight * variance * (1 + jitter * count)

@@ -61,15 +61,15 @@ class Terms(NamedTuple):
         """The fields may be vectors along the last axis, each all zero or nowhere zero."""
         d = x - self.centre
         value = self.constant - (self.square * d) * d - self.absolute * np.abs(d)
-        if np.any(self.student):
+        if np.count_nonzero(self.student):
             z = np.abs(d) / np.sqrt(self.spread)  # its square may overflow
             large = np.maximum(z, 1)
             value -= self.student * (2 * np.log(large) + np.log1p((np.minimum(z, 1) / large) ** 2))
-        if np.any(self.log) or np.any(self.log_square):
+        if np.count_nonzero(self.log) or np.count_nonzero(self.log_square):
             value += self.log * np.log(x) - self.log_square * (np.log(x) - self.centre) ** 2
-        if np.any(self.inverse):
+        if np.count_nonzero(self.inverse):
             value -= self.inverse / x
-        if np.any(self.log_complement):
+        if np.count_nonzero(self.log_complement):
             value += self.log_complement * np.log1p(-x)
         return np.asarray(value)
 
@@ -77,11 +77,11 @@ class Terms(NamedTuple):
         d = x - self.centre
         slope = -2 * self.square * d - self.absolute * np.sign(d)
         slope -= 2 * self.student * d / (self.spread + d * d)
-        if np.any(self.log) or np.any(self.log_square):
+        if np.count_nonzero(self.log) or np.count_nonzero(self.log_square):
             slope += (self.log - 2 * self.log_square * (np.log(x) - self.centre)) / x
-        if np.any(self.inverse):
+        if np.count_nonzero(self.inverse):
             slope += self.inverse / x / x
-        if np.any(self.log_complement):
+        if np.count_nonzero(self.log_complement):
             slope -= self.log_complement / (1 - x)
         return np.asarray(slope)
 

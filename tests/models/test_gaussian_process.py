@@ -11,6 +11,7 @@ from tolerances import assert_average, assert_evidence, assert_moments, assert_w
 import posterity as po
 from posterity import priors
 from posterity.cli.settings import build_model
+from posterity.core import native
 from posterity.core.pymc_density import INTERPRETED
 from posterity.fitting.setup import pose
 from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
@@ -351,3 +352,21 @@ def test_many_points_at_once_have_the_values_of_each_alone(kind, noise_sd):
     served = ~np.isnan(found)
     assert served.mean() > 0.3 or noise_sd < 0.3
     np.testing.assert_allclose(found[served], likelihood.values(thetas[served]), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("rows", [2, 37, 250])
+@pytest.mark.parametrize(("kind", "order"), [(RBF, np.inf), (Matern32, 1.5), (Matern52, 2.5)])
+def test_the_compiled_evidence_has_scikit_learns_value_and_gradient(kind, order, rows):
+    table, theta = wave(rows), np.array([0.7, 1.9, 1.3, 0.3])
+    model = GaussianProcess("y ~ x + z", kernel=kind(), mean=0.0)
+    kernel, gradient = pose(model, table)[0].density.likelihood.kernel(), np.zeros(4)
+    value = native.jit(kernel.function)(theta, gradient, kernel.x, kernel.y, kernel.settings)
+
+    theirs = peer.Matern([1, 1], nu=order) * peer.ConstantKernel() + peer.WhiteKernel()
+    theirs = GaussianProcessRegressor(theirs, alpha=0, optimizer=None)
+    powers = np.array([1, 1, 2, 2])  # scikit-learn takes the logs of lengths and of variances
+    expected, by_log = theirs.fit(table[["x", "z"]], table["y"]).log_marginal_likelihood(
+        powers * np.log(theta), eval_gradient=True
+    )
+    assert value == pytest.approx(expected)
+    assert gradient == pytest.approx(by_log * powers / theta)
