@@ -1,6 +1,5 @@
 """Time posterity and its peers one at a time, print the tables and save every run as JSON."""
 
-import compileall
 import math
 import sys
 import tempfile
@@ -11,7 +10,7 @@ import pandas as pd
 import typer
 
 from benchmarks import markdown, scoring, timing, workloads
-from benchmarks.workload import DRAWS, RESULTS, ROOT, Workload
+from benchmarks.workload import DRAWS, RESULTS, Workload
 
 START_UP_SECONDS = 30  # about what PyMC spends on importing and compiling, on slow cores
 
@@ -71,9 +70,7 @@ def main(
     if unknown := set(names or []) - set(workloads.names()):
         raise typer.BadParameter(f"No workload {unknown.pop()!r}; choose from {workloads.names()}.")
     RESULTS.mkdir(exist_ok=True)
-    # An installed package has its bytecode, as the peers do. A checkout may have none.
-    for source in "posterity", "models", "inference":
-        compileall.compile_dir(ROOT / source, quiet=1)
+    timing.write_bytecode()
     for name in names or workloads.names():
         measured = measure(name, runs, only or [""], patience)
         if measured.empty:

@@ -15,9 +15,14 @@ def report(workload: Workload, runs: pd.DataFrame) -> str:
     return "\n\n".join([f"### {workload.title}", *tables]) + "\n"
 
 
+def scored(runs: pd.DataFrame) -> pd.DataFrame:
+    """One contender's warm runs, or its cold ones if it has no others."""
+    return runs[runs["cold"] == runs["cold"].all()]
+
+
 def _measurements(name: str, runs: pd.DataFrame, *, counts_ess: bool) -> dict[str, str]:
     cold, warm = runs[runs["cold"]], runs[~runs["cold"]]
-    runs = warm if len(warm) else cold
+    runs = scored(runs)
     sampled = {"ESS per second": _spread(runs["score"], ",.0f")} if counts_ess else {}
     return {
         "contender": name,

@@ -3,6 +3,7 @@
 import matplotlib.pyplot as plt
 import pandas as pd
 
+from benchmarks.markdown import scored
 from benchmarks.workload import RESULTS, ROOT
 
 NAMES = "linear", "logistic", "survey", "softmax", "gp", "mixture", "own_schools", "own_poisson"
@@ -13,16 +14,14 @@ def main() -> None:
     runs = {name: pd.read_json(path) for name, path in saved.items() if path.exists()}
     heights = [each["contender"].nunique() + 0.6 for each in runs.values()]
     size = 7.5, 1 + 0.22 * sum(heights)
-    figure, panels = plt.subplots(
-        len(runs), sharex=True, figsize=size, height_ratios=heights, layout="constrained"
-    )
+    figure = plt.figure(figsize=size, layout="constrained")
+    panels = figure.subplots(len(runs), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for panel, (name, each) in zip(panels, runs.items(), strict=True):
         contenders = each.groupby("contender", sort=False)
         for row, (_, own) in enumerate(contenders):
-            only_cold = own["cold"].all()
-            seconds = 1000 / own["score"][(own["score"] > 0) & (own["cold"] == only_cold)]
+            seconds = 1000 / scored(own).query("score > 0")["score"]
             colour = "grey" if own["is_peer"].any() else "tab:blue"
-            fill = "none" if only_cold else "full"
+            fill = "none" if own["cold"].all() else "full"
             panel.plot(seconds, [row] * len(seconds), "o", color=colour, fillstyle=fill, alpha=0.7)
             if seconds.empty:
                 panel.text(

@@ -15,7 +15,7 @@ import numpy as np
 
 import posterity as po
 from benchmarks.markdown import table
-from benchmarks.timing import launch
+from benchmarks.timing import KilledError, launch, write_bytecode
 from benchmarks.workloads import gp, linear_large, softmax
 
 RUNS = 3
@@ -74,7 +74,10 @@ def measure(case: str, rows: int, width: int, cores: int) -> str:
         for part in range(rows // ROWS_PER_FILE if case.endswith("streamed") else 0):
             linear_large.generate(ROWS_PER_FILE, width, part).to_parquet(f"{folder}/{part}.parquet")
         command = [sys.executable, "-m", "benchmarks.scaling", case, rows, width, cores, folder]
-        runs = [launch(command) for _ in range(RUNS)]
+        try:
+            runs = [launch(command) for _ in range(RUNS)]
+        except KilledError:
+            return "killed"
     seconds = statistics.median(float(run["output"].split()[0]) for run in runs)
     method = runs[0]["output"].split()[1]
     note = "" if method in ("exact", "importance", case.split()[1]) else f", {method}"
@@ -82,6 +85,7 @@ def measure(case: str, rows: int, width: int, cores: int) -> str:
 
 
 def main(names: list[str]) -> None:
+    write_bytecode()
     found = []
     for case, (rows, width) in SIZES.items():
         if not names or case in names:

@@ -1,5 +1,6 @@
 """Start contenders, each run in a new process, with compile caches that are empty or warm."""
 
+import compileall
 import json
 import os
 import shutil
@@ -71,6 +72,12 @@ class Timer:
             "JAX_COMPILATION_CACHE_DIR": str(self._caches / "jax"),
             **self._contender.environment,
         }
+
+
+def write_bytecode() -> None:
+    """An installed package has its bytecode, as the peers do. A checkout may have none."""
+    for source in "posterity", "models", "inference":
+        compileall.compile_dir(ROOT / source, quiet=1)
 
 
 def launch(command: list[Any], environment: Mapping[str, str] | None = None) -> dict[str, Any]:

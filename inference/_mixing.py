@@ -18,6 +18,7 @@ _TAILS = 0.05, 0.95
 
 def diagnose(draws: Array) -> dict[str, Array]:
     """From (chains, draws, P). A quantity that is constant by construction gets NaN."""
+    # Stricter than `varying`: a NaN, or a move of any size, must face the checks.
     moving = np.flatnonzero(np.ptp(draws, axis=(0, 1)) != 0)
     series, found = np.moveaxis(draws, -1, 0), np.full((3, draws.shape[-1]), np.nan)
     tasks = [moving[some] for some in blocks(len(moving), _DRAWS_PER_TASK // series[0].size)]
