@@ -109,7 +109,9 @@ def bambi(family: str, priors: Callable[[pd.DataFrame], dict[str, Any]]) -> FitC
     return FitCall("Bambi", fit, _reader(lambda draws, _: draws))
 
 
-def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dense: bool) -> FitCall:
+def numpyro_nuts(
+    model: Callable[[pd.DataFrame], None], label: Labeller, xla_flags: str, *, dense: bool
+) -> FitCall:
     def fit(data: pd.DataFrame, seed: int) -> Draws:
         import jax
         from numpyro.infer import MCMC, NUTS
@@ -119,7 +121,7 @@ def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dens
             num_warmup=NUMPYRO_WARMUP,
             num_samples=DRAWS // CHAINS,
             num_chains=CHAINS,
-            chain_method="parallel",  # on two cores, three times as fast as the other two
+            chain_method="parallel",  # on two cores, at least twice as fast as the other two
             progress_bar=False,
         )
         mcmc.run(jax.random.key(seed))
@@ -127,7 +129,9 @@ def numpyro_nuts(model: Callable[[pd.DataFrame], None], label: Labeller, *, dens
         return jax.device_get(mcmc.get_samples(group_by_chain=True))
 
     name = "NumPyro dense" if dense else "NumPyro diagonal"
-    return FitCall(name, fit, _reader(label), environment=JAX_ENVIRONMENT)
+    return FitCall(
+        name, fit, _reader(label), environment=JAX_ENVIRONMENT | {"XLA_FLAGS": xla_flags}
+    )
 
 
 def everyone(
@@ -135,11 +139,12 @@ def everyone(
     in_pymc: Callable[[pd.DataFrame], Any],
     in_numpyro: Callable[[pd.DataFrame], None],
     label: Labeller,
+    xla_flags: str = "",
 ) -> list[FitCall]:
     return [
         *(posterity(own, method) for method in ("auto", "nuts")),
         *(pymc_nutpie(in_pymc, label, low_rank=choice) for choice in (False, True)),
-        *(numpyro_nuts(in_numpyro, label, dense=choice) for choice in (False, True)),
+        *(numpyro_nuts(in_numpyro, label, xla_flags, dense=choice) for choice in (False, True)),
     ]
 
 

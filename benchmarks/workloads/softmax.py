@@ -15,6 +15,8 @@ from benchmarks.workloads.logistic import centred
 ROWS, WIDTH, CLASSES = 5000, 10, 5
 CONTRASTS = linalg.helmert(CLASSES)
 SHAPE = WIDTH + 1, CLASSES - 1
+# With this fusion, NumPyro is slower here and its parallel chains exhaust 23 GB.
+NO_YNN_FUSION = "--xla_cpu_experimental_ynn_fusion_type="
 
 
 def generate(rows: int = ROWS, width: int = WIDTH) -> pd.DataFrame:
@@ -77,6 +79,8 @@ WORKLOAD = Workload(
     title=f"Softmax regression, {ROWS:,} × {WIDTH}, {CLASSES} classes",
     data=generate,
     reference=reference,
-    contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
+    contenders=contenders.everyone(
+        posterity_model, pymc_model, numpyro_model, label, NO_YNN_FUSION
+    ),
     targets=[Target("posterity auto", 10)],
 )
