@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from posterity.core.arrays import Array
-from posterity.core.vectorised import TILE, accumulate, combine, exp_negative
+from posterity.core.vectorised import TILE, accumulate, combine, exp_negative, use_widest_vectors
 
 
 def clean(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
     """`x` holds tiles of the rows times their ±1 labels."""
+    use_widest_vectors()
     size, count = len(theta), int(settings[0])
     margins = np.empty(TILE)
     total = (len(x) // size * TILE - count) * math.log(2)  # each padding row will add log ½

@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.core.arrays import Array
 from posterity.core.native import jit, scalar_prior
-from posterity.core.vectorised import TILE, exp_negative
+from posterity.core.vectorised import TILE, exp_negative, use_widest_vectors
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -20,6 +20,7 @@ def expect(
     `x` is tiled. `heights` is log πₖ|Wₖ|. Unless `given` is empty, it holds the
     responsibilities r, as (K, count), and the value is the expected complete log-likelihood.
     """
+    use_widest_vectors()
     components, size = means.shape
     counts, sums = np.zeros(components), np.zeros((components, size))
     products = np.zeros((components, size, size))

@@ -7,7 +7,14 @@ from scipy import special
 
 from posterity.core.arrays import Array
 from posterity.core.tuned_density import Kernel, Likelihood
-from posterity.core.vectorised import TILE, accumulate, combine, exp_negative, tiled
+from posterity.core.vectorised import (
+    TILE,
+    accumulate,
+    combine,
+    exp_negative,
+    tiled,
+    use_widest_vectors,
+)
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
 
@@ -17,6 +24,7 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
 
     `settings` holds N, D and K, then the basis that maps free columns to classes.
     """
+    use_widest_vectors()
     count, size, classes = int(settings[0]), int(settings[1]), int(settings[2])
     free = len(theta) // size
     coef, expected = np.zeros((classes, size)), np.zeros((classes, size))
