@@ -1,5 +1,7 @@
 """A workload's runs as two Markdown tables: the measurements, and the ratios against targets."""
 
+import re
+
 import pandas as pd
 
 from benchmarks.workload import Workload
@@ -15,14 +17,18 @@ def report(workload: Workload, runs: pd.DataFrame) -> str:
     return "\n\n".join([f"### {workload.title}", *tables]) + "\n"
 
 
-def scored(runs: pd.DataFrame) -> pd.DataFrame:
-    """One contender's warm runs, or its cold ones if it has no others."""
-    return runs[runs["cold"] == runs["cold"].all()]
+def read(page: str) -> dict[str, pd.DataFrame]:
+    """Find each report on a page, and give the cells of its measurements by title."""
+    tables = {}
+    for title, lines in re.findall(r"^### (.+)\n\n((?:\|.+\n)+)", page, flags=re.MULTILINE):
+        header, _, *rows = (line.strip("| ").split(" | ") for line in lines.splitlines())
+        tables[title] = pd.DataFrame(rows, columns=header)
+    return tables
 
 
 def _measurements(name: str, runs: pd.DataFrame, *, counts_ess: bool) -> dict[str, str]:
     cold, warm = runs[runs["cold"]], runs[~runs["cold"]]
-    runs = scored(runs)
+    runs = warm if len(warm) else cold
     sampled = {"ESS per second": _spread(runs["score"], ",.0f")} if counts_ess else {}
     return {
         "contender": name,
