@@ -125,9 +125,15 @@ class Yardstick:
 def _error(
     posterior: Posterior, found: Array, reference: Posterior, expected: Array, exact: bool
 ) -> Array:
-    # A run that misses a tail underrates its own error, so the reference sets a floor.
-    floor = expected.std(axis=0) / math.sqrt(posterior.size)
-    error = np.maximum(posterior.monte_carlo_error(found), np.maximum(floor, _ROUNDING))
+    own = posterior.monte_carlo_error(found)
+    # A run that misses a tail underrates its own error. The floor is the reference's spread over
+    # the root of what the run's draws are worth, given their correlation and their copies.
+    copies = np.bincount(posterior.groups) if posterior.kind == "resampled" else 1
+    repeats = np.mean(copies**2) / np.mean(copies)
+    per_sd = np.maximum(
+        own / np.maximum(found.std(axis=0), _ROUNDING), math.sqrt(repeats / posterior.size)
+    )
+    error = np.maximum(own, np.maximum(expected.std(axis=0) * per_sd, _ROUNDING))
     return np.asarray(error if exact else np.hypot(error, reference.monte_carlo_error(expected)))
 
 

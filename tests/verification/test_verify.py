@@ -3,10 +3,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal, stats
 
 import posterity as po
 from posterity import inference, models, priors
+from posterity.core.posterior import Posterior
 from posterity.core.problem import Engine, ModelProblem
+from posterity.verification.comparison import FALSE_ALARM_RATE
 
 MODEL = models.LinearRegression("y ~ x")
 
@@ -75,6 +78,48 @@ def test_a_broken_engine_that_passes_its_own_checks_is_rejected(broken):
     assert result.table["verdict"]["sound"] == "right"
     assert not result.ok
     assert "FAILED. Wrong, yet passed its own checks: broken" in str(result)
+
+
+@dataclass(frozen=True)
+class Repeats(Engine):
+    """The same 400 exact draws, each `copies` times in a row, with thinned tails."""
+
+    copies: int
+    name = "repeats"
+
+    def run(self, problem, draws, rng):
+        exact = Distorted(stretch=0.85).run(problem, 400, np.random.default_rng(0))
+        source = np.repeat(np.arange(400), self.copies)
+        repeated = {name: values[source] for name, values in exact.draws.items()}
+        return replace(exact, draws=repeated, kind="resampled", stats={"source": source})
+
+
+def test_repeating_every_draw_leaves_the_monte_carlo_errors_as_they_were():
+    engines = {f"{copies} times": Repeats(copies) for copies in (1, 10)}
+    table = po.verify(MODEL, line(50), seed=1, engines=engines).table
+    few, many = table[["mean_mc_errors", "quantile_mc_errors"]].to_numpy()
+    np.testing.assert_allclose(many, few)
+
+
+@pytest.mark.slow
+def test_right_chains_that_mix_slowly_are_seldom_called_wrong():
+    @dataclass(frozen=True)
+    class Sluggish(Engine):
+        """An autoregression whose every draw has the posterior's Gaussian law."""
+
+        name = "sluggish"
+
+        def run(self, problem, draws, rng):
+            exact = inference.Exact().run(problem, draws + 100, rng)
+            mean = problem.closed_form.moments()[0]
+            path = signal.lfilter([np.sqrt(1 - 0.85**2)], [1, -0.85], exact.draws["coef"] - mean, 0)
+            return Posterior(self.name, {"coef": mean + path[100:]}, "chains", chains=4)
+
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 30))).add_prefix("x")
+    model = models.LinearRegression("x0 ~ .", coef=priors.Normal(0, 1), noise_sd=1.0)
+    engines = {str(run): Sluggish() for run in range(300)}
+    wrong = (po.verify(model, table, seed=1, engines=engines).table["verdict"] == "wrong").sum()
+    assert stats.binom.sf(wrong - 1, len(engines), FALSE_ALARM_RATE) > FALSE_ALARM_RATE
 
 
 def test_with_no_engine_agreeing_the_result_is_unverified():
