@@ -76,7 +76,7 @@ class Generative(Model):
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return (Variable("weights", {"class": layout.classes}),)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         return ("The model describes the columns as well as the label, and so does its evidence.",)
 
     def pymc(self, data: Data) -> Any:

@@ -155,14 +155,14 @@ class Penalised(PointModel):
     def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
         return PointPredictive(parameters["coef"] @ x.T)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         columns = "standardised columns" if self.standardize else "columns as given"
-        notes = [f"Penalised: {self.measure}, on the {columns}."]
+        lines = [f"Penalised: {self.measure}, on the {columns}."]
         kept = {*Slopes(data, standardize=False).kept, data.layout.intercept}
         if idle := [name for i, name in enumerate(data.layout.columns) if i not in kept]:
             more = ", …" * (len(idle) > 8)
-            notes.append(f"Constant, so given a coefficient of 0: {', '.join(idle[:8])}{more}.")
-        return tuple(notes)
+            lines.append(f"Constant, so given a coefficient of 0: {', '.join(idle[:8])}{more}.")
+        return tuple(lines)
 
     def findings(self, posterior: Posterior) -> tuple[str, ...]:
         given = "bound" if self.penalty is None else "penalty"

@@ -99,7 +99,7 @@ class Regression(Model):
         intercept = None if layout.intercept is None else Flat()
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         scaled = "The slopes' prior sds are multiplied by prior_scale."
         weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
         return (weighted,) * bool(self.weights) + (scaled,) * self.infers_scale

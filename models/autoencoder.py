@@ -120,7 +120,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel):
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return *self._architecture.variables(layout.columns), Variable("reconstruction_error")
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         total = ((data.statistics.sd / self._units) ** 2).sum() * (1 - 1 / data.count)
         baseline = f"The columns' means alone would leave a reconstruction_error of {total:.4g}."
         return self._description(self._architecture), baseline

@@ -101,15 +101,15 @@ class BestSubset(Penalised):
             {name: np.array(value) for name, value in records.items()},
         )
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         if (width := Slopes(data, standardize=False).width) <= _MOST_EXACT:
-            return super().notes(data)
+            return super().description(data)
         warning = (
             f"Search: a heuristic (forward selection, with swaps for up to {MOST_SWAPPED} slopes), "
             f"since {width:,} columns are past the limit of {_MOST_EXACT} for branch and bound. "
             "A better subset may exist."
         )
-        return *super().notes(data), warning
+        return *super().description(data), warning
 
     def findings(self, posterior: Posterior) -> tuple[str, ...]:
         lines, records = list(super().findings(posterior)), posterior.records

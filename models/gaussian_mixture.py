@@ -191,7 +191,7 @@ class GaussianMixture(Model):
         dims = {dim: labels.get(dim, columns) for dim in at.spread_dims}
         return *found, Variable(at.spread_name, dims, reported=False)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         return (f"Components: {self.components}, with {self.covariance} covariance",)
 
     def _coordinates(self, layout: Layout, units: Array | None = None) -> Coordinates:

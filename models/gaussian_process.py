@@ -172,7 +172,7 @@ class GaussianProcess(Model):
         # With nothing inferred, the known noise stands in so that there are draws to count.
         return self._hyper(layout).variables or (Variable("noise_sd", reported=False),)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         basis = f", on a basis of {' × '.join(map(str, np.atleast_1d(self.basis or 0)))}"
         return (
             f"Kernel: {' + '.join(self._part_names(data.layout))}{basis if self.basis else ''}",

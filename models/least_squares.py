@@ -69,7 +69,7 @@ class LeastSquares(PointModel):
         classes = {"class": layout.classes} if self.one_hot else {}
         return (Variable("coef", {"term": layout.columns, **classes}),)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         warning = "The predicted p[...] are scores, not probabilities: they may leave [0, 1]."
         return (warning,) if self.one_hot else ()
 

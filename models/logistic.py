@@ -113,11 +113,11 @@ class LogisticRegression(Regression):
         noise = (Variable("label_noise"),) if self._noise_prior else ()
         return *self.coefficient_variables(layout), *noise
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         other, positive = data.layout.classes
         name = data.layout.response
         direction = f"Coefficients raise the log odds of {name} = {positive!r} against {other!r}."
-        return direction, *super().notes(data)
+        return direction, *super().description(data)
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm

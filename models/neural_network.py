@@ -139,7 +139,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model):
         weights = self._architecture(layout).variables(layout.columns)
         return *weights, prediction, *self._noise.variables
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         return (
             self._description(self._architecture(data.layout)),
             f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",

@@ -89,7 +89,7 @@ class PCA(PointModel):
             Variable("variance", {"component": dims["component"]}),
         )
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         root = self._root(data)
         share = spectrum.Spectrum.of(root).squares[: self.components].sum() / (root**2).sum()
         whole = "variance" if self.center else "sum of squares"

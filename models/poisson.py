@@ -80,9 +80,9 @@ class PoissonRegression(Regression):
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return self.coefficient_variables(layout)
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         per = f" per unit of {self.exposure}" if self.exposure else ""
-        return f"Coefficients raise the log rate{per}.", *super().notes(data)
+        return f"Coefficients raise the log rate{per}.", *super().description(data)
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm

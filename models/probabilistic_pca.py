@@ -156,7 +156,7 @@ class ProbabilisticPCA(Model):
             *self._noise.variables,
         )
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         return ("Loadings and noise_sd are in sds of each column.",) if self.standardize else ()
 
     def _coordinates(self, data: Data) -> Coordinates:

@@ -95,7 +95,7 @@ class SoftmaxRegression(Regression):
             Variable("coef", {"term": layout.columns, "class": layout.classes}),
         )
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         return ("Each term's coefficients sum to zero over the classes.",)
 
     def pymc(self, data: Data) -> Any:

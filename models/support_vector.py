@@ -154,7 +154,7 @@ class SupportVectorRegression(PointModel):
         # The mean of several fits is the mean function, not the mean of their support vectors.
         return {"mean": self.forecaster(data, posterior)}
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         kernel = "rbf" if isinstance(self.kernel, RBF) else "linear"
         columns = ", on standardised columns" if self.standardize else ""
         return (

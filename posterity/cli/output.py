@@ -56,5 +56,6 @@ def fit_record(fit: Fit, prob: float) -> dict[str, Any]:
         "summary": fit.summary(prob).to_dict(orient="index"),
         "evidence": fit.evidence,
         "checks": fit.checks,
+        "notes": fit.notes,
         "priors": {name: str(prior) for name, prior in fit.priors.items()},
     }

@@ -27,6 +27,7 @@ def report(
     posterity report mass.nc --out for_sam.html --no-verify
     """
     from posterity.cli import output
+    from posterity.fitting import description
     from posterity.reporting.page import write
 
     fitted = po.load(saved)
@@ -35,7 +36,9 @@ def report(
     found = write(fitted, out, verify)
     if as_json:
         verified = None if isinstance(found.verification, str) else found.verification.ok
-        output.print_json({"ok": found.ok, "verified": verified, "path": str(out)})
+        record = {"ok": found.ok, "verified": verified, "notes": fitted.notes}
+        output.print_json(record | {"path": str(out)})
     else:
-        output.show("\n  ".join([found.headline, *found.advice]) + f"\nWrote {out}\n")
+        lines = [found.headline, *found.advice, *description.notes(found.result)]
+        output.show("\n  ".join(lines) + f"\nWrote {out}\n")
     raise typer.Exit(0 if found.ok else 1)

@@ -169,12 +169,12 @@ class Model(Spec, ABC):
         """What the model knows about a result that its engine cannot."""
         return ()
 
-    def notes(self, data: Data) -> tuple[str, ...]:
+    def description(self, data: Data) -> tuple[str, ...]:
         """Sentences that a reader of the printed fit needs."""
         return ()
 
     def findings(self, posterior: Posterior) -> tuple[str, ...]:
-        """Like `notes`, for what only the result can tell."""
+        """Like `description`, for what only the result can tell."""
         return ()
 
 

@@ -51,6 +51,10 @@ class Problem(ABC):
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         return ()
 
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        """Sentences on what the checks cannot see. A sound model has none."""
+        return ()
+
     def reported(self, draws: Parameters) -> Array:
         """(S, P): the summary's quantities, which are also those that checks watch."""
         return reported_draws(self.variables, draws)

@@ -34,7 +34,7 @@ def describe(result: Result) -> str:
         estimates = estimates[["mean"]].rename(columns={"mean": "estimate"})
     else:
         caption = "Estimates (95% of the posterior lies between lower and upper)"
-    sections = ["\n".join([heading(result), *facts(result), *verdict(result)])]
+    sections = ["\n".join([heading(result), *facts(result), *verdict(result), *notes(result)])]
     if len(estimates):
         sections.append(f"{caption}\n{as_text(estimates)}")
     if isinstance(problem := result.problem, ModelProblem):
@@ -59,7 +59,8 @@ def facts(result: Result) -> list[str]:
     if isinstance(problem := result.problem, ModelProblem) and result.table:
         dropped = result.table.dropped
         left_out = f" ({dropped:,} dropped for missing values)" if dropped else ""
-        lines += [f"Rows: {problem.data.count:,}{left_out}", *problem.model.notes(problem.data)]
+        lines.append(f"Rows: {problem.data.count:,}{left_out}")
+        lines += problem.model.description(problem.data)
         lines += problem.model.findings(posterior)
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
@@ -86,6 +87,10 @@ def verdict(result: Result) -> list[str]:
     if failed := [check for check in result.posterior.checks if not check.passed]:
         return ["DO NOT TRUST this fit. It failed these checks:", *(f"  {c}" for c in failed)]
     return ["All checks passed: the computation can be trusted."]
+
+
+def notes(result: Result) -> list[str]:
+    return [f"Note: {note}" for note in result.notes]
 
 
 def prior_line(name: str, prior: object) -> str:

@@ -68,6 +68,11 @@ class Fit:
         return self._result.posterior.checks
 
     @property
+    def notes(self) -> list[str]:
+        """Sentences on what the checks cannot see. They never change `ok`."""
+        return list(self._result.notes)
+
+    @property
     def evidence(self) -> Evidence | None:
         """`log_value`, `standard_error` and `kind`. None where it is undefined or unknown."""
         return self._result.posterior.evidence

@@ -76,6 +76,7 @@ def of_fit(result: Result) -> str:
     return for_notebook(
         tag("h4", description.heading(result)),
         verdict(result.posterior.ok, headline, map(str.strip, advice)),
+        items(description.notes(result)),
         items(description.facts(result)),
         estimates(result, _MOST_IN_A_NOTEBOOK),
         beliefs and f"<details><summary>Priors</summary>{beliefs}</details>",

@@ -48,6 +48,7 @@ def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
         "kind": posterior.kind,
         "chains": posterior.chains,
         "checks": encode(posterior.checks),
+        "notes": list(result.notes),
         "evidence": encode(posterior.evidence),
         "closed_form": posterior.closed_form is not None,
         "diagnostics": shelf.put_all(posterior.diagnostics),
@@ -86,8 +87,9 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
         stats,
         shelf.get_all(record["records"]),
     )
+    notes = tuple(map(str, record.get("notes", ())))
     if "model" not in record:
-        return Result(posterior, variables_of(record), record["seed"], None, None)
+        return Result(posterior, variables_of(record), record["seed"], None, None, notes)
     design = Design.from_json(record["design"])
     rows = record["rows"] and _frame(record["rows"], shelf)
     statistics = {
@@ -102,7 +104,7 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
     table = Table(design, rows, record["dropped"])
-    return Result(posterior, variables_of(record), record["seed"], problem, table)
+    return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 
 
 def _frame_record(frame: pd.DataFrame, shelf: Shelf) -> Record:

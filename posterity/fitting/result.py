@@ -28,6 +28,7 @@ class Result:
     seed: int
     problem: Problem | None
     table: Table | None
+    notes: tuple[str, ...] = ()
     groups: Mapping[str, Any] = field(default_factory=dict)
 
     def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:

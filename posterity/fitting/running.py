@@ -26,7 +26,7 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
-    return Result(posterior, problem.variables, seed, problem, table)
+    return Result(posterior, problem.variables, seed, problem, table, problem.notes(posterior))
 
 
 def updated(

@@ -104,7 +104,8 @@ def _page(fit: Fit, findings: Findings) -> str:
 </head>
 <body>
 <header>{tag("h1", title)}
-{markup.verdict(findings.ok, findings.headline, findings.advice)}</header>
+{markup.verdict(findings.ok, findings.headline, findings.advice)}
+{markup.items(description.notes(result))}</header>
 <main>
 {body}
 </main>

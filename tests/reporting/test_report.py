@@ -160,6 +160,7 @@ def test_the_command_writes_beside_the_fit_and_exits_by_the_verdict(
     assert json.loads(capsys.readouterr().out) == {
         "ok": True,
         "verified": None,
+        "notes": [],
         "path": "good.html",
     }
     assert run("bad.nc", "--no-verify", "--out", "other.html") == 1
