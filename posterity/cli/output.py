@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from posterity.core.errors import InputError
-from posterity.core.files import check_destination
+from posterity.core.files import at_home, check_destination
 from posterity.fitting import Fit
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
-    if out is not None and check_destination(out) in [Path(os.path.realpath(p)) for p in inputs]:
+    if out is not None and check_destination(out) in [at_home(p).resolve() for p in inputs]:
         raise InputError(f"--out {str(out)!r} would overwrite an input. Choose another name.")
 
 

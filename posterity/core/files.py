@@ -9,9 +9,14 @@ from pathlib import Path
 from posterity.core.errors import InputError
 
 
+def at_home(path: str | os.PathLike[str]) -> Path:
+    """With a leading `~` read as a shell would. An unknown user's is left as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def check_destination(path: str | os.PathLike[str]) -> Path:
     """Refuse a path that cannot be a file, before the work that would fill it."""
-    name, target = os.fspath(path), Path(os.path.realpath(path))
+    name, target = os.fspath(path), Path(os.path.realpath(at_home(path)))
     try:
         is_special = target.exists() and not target.is_file()
         has_folder = target.parent.is_dir()

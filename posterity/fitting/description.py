@@ -57,8 +57,7 @@ def heading(result: Result) -> str:
 def facts(result: Result) -> list[str]:
     posterior, lines = result.posterior, []
     if isinstance(problem := result.problem, ModelProblem) and result.table:
-        dropped = result.table.dropped
-        left_out = f" ({dropped:,} dropped for missing values)" if dropped else ""
+        left_out = f" ({result.table.tally.causes})" if result.table.dropped else ""
         lines.append(f"Rows: {problem.data.count:,}{left_out}")
         lines += problem.model.description(problem.data)
         lines += problem.model.findings(posterior)

@@ -23,6 +23,7 @@ from posterity.tables import (
 from posterity.tables.files import FileBlocks
 from posterity.tables.source import Source
 from posterity.tables.survey import no_usable_rows
+from posterity.tables.tally import Tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,22 @@ class Table:
 
     design: Design
     rows: pd.DataFrame | None
-    dropped: int
+    tally: Tally
+
+    @property
+    def dropped(self) -> int:
+        return self.tally.dropped
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not (self.tally.fractional_weights and self.design.weights):
+            return ()
+        note = (
+            f"Some weights in {self.design.weights.text!r} are not whole. A weight counts its row "
+            "that many times, so multiplying all weights by a number changes every sd. They are "
+            "not the precision weights of R's lm, nor survey weights."
+        )
+        return (note,)
 
 
 def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
@@ -46,8 +62,9 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         table = table.whole()
     if isinstance(table, Blocks):
         design = design or learn_streamed(model.inputs, table)
-        total, (count, statistics) = _summarised(model, design, table)
-        stream = partial(passes.fold, design, table)
+        revision = table.revision
+        tally, (count, statistics) = _summarised(model, design, table)
+        stream = partial(passes.fold, design, table, revision)
         data, rows = Data(design.layout, count, statistics=statistics, passes=stream), None
     else:
         if design is None:
@@ -55,15 +72,23 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         else:
             slips.refuse_totals_row(Source(table))
             rows = design.used(Source(table, design.dates))
-        total, data = len(table), data_of(design, rows)
+        data, tally = data_of(design, rows), Tally(len(table) - len(rows))
+        if design.weights:
+            whole = Source(table, design.dates)
+            tally = design.tally(whole, design.usable(whole))
         if model.needs == "statistics":  # the design matrix may then never be needed
             data.known_statistics |= _summarised(model, design, rows)[1][1]
     if not data.count:
         raise no_usable_rows()
-    if dropped := total - data.count:
-        lack = "a needed value" + " or weigh nothing" * bool(design.weights)
-        warnings.warn(f"Dropped {dropped:,} of {total:,} rows, which lack {lack}.", DataWarning, 4)
-    return data, Table(design, rows, dropped)
+    if tally.dropped:
+        total = data.count + tally.dropped
+        cause = (
+            f": {tally.causes.replace(' dropped', '')}"
+            if tally.weightless
+            else ", which lack a needed value"
+        )
+        warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.", DataWarning, 4)
+    return data, Table(design, rows, tally)
 
 
 def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
@@ -78,7 +103,7 @@ def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
 
 def _summarised(
     model: Model, design: Design, table: pd.DataFrame | Blocks
-) -> tuple[int, tuple[int, Summary]]:
+) -> tuple[Tally, tuple[int, Summary]]:
     work = partial(summarise, design.layout, model.needs == "statistics")
     with single_threaded_blas():
         return passes.counted_fold(design, table, work, merged)

@@ -1,6 +1,6 @@
 """A fit as a JSON record that points to numbered arrays: the saved format, less the file."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from posterity.core.variables import Variable
 from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
 from posterity.tables import Design
+from posterity.tables.categories import UNSAVABLE
+from posterity.tables.tally import Tally, count_fractional
 
 type Record = dict[str, Any]
 
@@ -62,7 +64,7 @@ def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
         "model": encode(result.problem.model),
         "design": table.design.to_json(),
         "count": data.count,
-        "dropped": table.dropped,
+        **asdict(table.tally),
         "statistics": {
             name: {"count": part.count, "mean": shelf.put(part.mean), "root": shelf.put(part.root)}
             for name, part in statistics.items()
@@ -103,7 +105,11 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
     problem = ModelProblem(decode(record["model"]), data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
-    table = Table(design, rows, record["dropped"])
+    fractional = record.get("fractional_weights", 0)
+    if "notes" not in record and design.weights and rows is not None:  # saved before notes
+        fractional = count_fractional(rows[design.weights.text].to_numpy(float))
+    table = Table(design, rows, Tally(record["dropped"], record.get("weightless", 0), fractional))
+    notes = notes or table.notes
     return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 
 
@@ -111,7 +117,7 @@ def _frame_record(frame: pd.DataFrame, shelf: Shelf) -> Record:
     levels = map(frame.index.get_level_values, range(frame.index.nlevels))
     return {
         "columns": [_column_record(column, shelf) for _, column in frame.items()],
-        "index": [_column_record(level.to_series(), shelf) for level in levels],
+        "index": [_column_record(level, shelf) for level in levels],
     }
 
 
@@ -120,7 +126,7 @@ def _frame(record: Record, shelf: Shelf) -> pd.DataFrame:
     return frame.set_index([pd.Index(_column(level, shelf)) for level in record["index"]])
 
 
-def _column_record(column: pd.Series, shelf: Shelf) -> Record:
+def _column_record(column: pd.Series | pd.Index, shelf: Shelf) -> Record:
     name = None if column.name is None else str(column.name)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return {"name": name, "values": shelf.put(column.to_numpy())}
@@ -132,6 +138,10 @@ def _column_record(column: pd.Series, shelf: Shelf) -> Record:
         }
     codes, labels = pd.factorize(column)
     plain = [x if isinstance(x, str | int | float) else str(x) for x in labels.tolist()]
+    # An index may hold what Arrow's strings cannot.
+    plain = [
+        UNSAVABLE.sub("\N{REPLACEMENT CHARACTER}", x) if isinstance(x, str) else x for x in plain
+    ]
     return {"name": name, "values": shelf.put(codes), "labels": plain}
 
 

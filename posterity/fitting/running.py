@@ -26,7 +26,8 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
-    return Result(posterior, problem.variables, seed, problem, table, problem.notes(posterior))
+    notes = (table.notes if table else ()) + problem.notes(posterior)
+    return Result(posterior, problem.variables, seed, problem, table, notes)
 
 
 def updated(
@@ -58,7 +59,7 @@ def updated(
         joined = Data(old.layout, count, statistics=statistics)
     else:
         joined = data_of(table.design, rows, statistics)
-    whole = Table(table.design, rows, table.dropped + added.dropped)
+    whole = Table(table.design, rows, table.tally + added.tally)
     if draws is None:
         draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.size
     return run(resolved(model, joined), whole, engine, draws, seed)

@@ -2,6 +2,7 @@
 
 from posterity.tables.blocks import Blocks
 from posterity.tables.design import Design
+from posterity.tables.joining import joined
 from posterity.tables.learning import learn_design, learn_streamed
 from posterity.tables.options import ReadOptions
 from posterity.tables.reading import TableSource, open_table, read_table
@@ -11,6 +12,7 @@ __all__ = [
     "Design",
     "ReadOptions",
     "TableSource",
+    "joined",
     "learn_design",
     "learn_streamed",
     "open_table",

@@ -24,7 +24,7 @@ from posterity.tables.expressions import (
     Operation,
     leaves,
 )
-from posterity.tables.masking import BASELINE_CALLS, Masked
+from posterity.tables.masking import BASELINE_CALLS, CONTRASTS_CURE, Masked
 from posterity.tables.transforms import TRANSFORMS
 
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
@@ -158,6 +158,10 @@ class _Translator:
         match given:
             case []:
                 pass
+            case [ast.Name(id=word)] if self.masked.columns.get(word) in BASELINE_CALLS:
+                pass
+            case [ast.Call(_, [], []) as call] if _called(call) in BASELINE_CALLS:
+                pass
             case [ast.Call(_, [level], []) | ast.Call(_, [], [ast.keyword(_, level)]) as call] if (
                 _called(call) in BASELINE_CALLS
             ):
@@ -165,7 +169,7 @@ class _Translator:
             case [level] if node.keywords and node.keywords[0].arg == "baseline":
                 baseline = self._literal(level)
             case _:
-                raise self._refusal("choose the baseline level as in C(x, baseline='a')")
+                raise InputError(f"Cannot use {self.text[:200]}. {CONTRASTS_CURE}")
         return Parsed(self._expression(node.args[0]), categorical=True, baseline=baseline)
 
     def _arguments(

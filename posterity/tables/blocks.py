@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
+from posterity.tables.joining import joined
 from posterity.tables.options import ReadOptions
 from posterity.tables.spelling import FIRST_ROW_ATTRIBUTE
 
@@ -28,6 +29,11 @@ class Blocks(ABC):
     def each(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
         """At least one block, with at least these columns."""
 
+    @property
+    def revision(self) -> object:
+        """Changes when the rows do, as far as that can be told without reading them."""
+        return None
+
     def fold[T](
         self,
         work: Callable[[pd.DataFrame], T],
@@ -40,19 +46,28 @@ class Blocks(ABC):
 class DaskBlocks(Blocks):
     """Work runs where the partitions are, on Dask's current scheduler."""
 
-    def __init__(self, frame: Any, options: ReadOptions) -> None:
-        self._frame, self._options = frame, options
+    def __init__(
+        self,
+        head: pd.DataFrame,
+        parts: Callable[[Collection[str] | None], list[Any]],
+        options: ReadOptions,
+    ) -> None:
+        """`parts` gives a delayed DataFrame for each partition, with at least these columns."""
+        self._head, self._parts, self._options = head, parts, options
+
+    @classmethod
+    def of(cls, frame: Any, options: ReadOptions) -> Self:
+        frame = frame.copy()  # a Dask DataFrame can be assigned to in place
+        return cls(frame._meta, partial(_partitions, frame), options)
 
     @cached_property
     def head(self) -> pd.DataFrame:
-        return _partition(self._options, self._frame._meta)
+        return _partition(self._options, self._head)
 
     def whole(self) -> pd.DataFrame:
-        return self._options.applied(self._frame.compute())
+        from dask.base import compute
 
-    def _parts(self, columns: Collection[str] | None) -> list[Any]:
-        kept = [name for name in self._frame.columns if not columns or str(name) in columns]
-        return list(self._frame[kept].to_delayed())
+        return self._options.applied(joined(compute(*self._parts(None))))
 
     def each(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
         return (_partition(self._options, part.compute()) for part in self._parts(columns))
@@ -75,6 +90,11 @@ class DaskBlocks(Blocks):
             results = [join(results[start : start + _MERGED_AT_ONCE]) for start in starts]
         found: T = results[0].compute()
         return found
+
+
+def _partitions(frame: Any, columns: Collection[str] | None) -> list[Any]:
+    kept = [name for name in frame.columns if not columns or str(name) in columns]
+    return list(frame[kept].to_delayed())
 
 
 def _first[T](items: list[T]) -> T:

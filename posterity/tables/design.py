@@ -18,11 +18,17 @@ from posterity.tables import limits, saved
 from posterity.tables.categories import positions_among
 from posterity.tables.coding import Block
 from posterity.tables.factor import Factor, Term, as_read, lacking_rows, usable_rows
+from posterity.tables.magnitudes import is_moderate, refuse_huge
 from posterity.tables.masking import Masked
 from posterity.tables.source import Rows, Source
+from posterity.tables.tally import Tally, count_fractional
 
 # Columns are written into a row-major matrix, so the rows in hand should fit the cache.
 _ROWS_AT_ONCE = 8192
+_EXPOSURE_CURE = (
+    "An exposure must be above 0. A row with none says nothing about the rate: remove it, or "
+    "correct the cell."
+)
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Design:
         lacking = lacking_rows([self.outcome], source)
         rows = np.flatnonzero(~lacking) if lacking.any() else slice(None)
         response = np.full(len(frame), np.nan)
-        response[rows] = self.outcome.values(source, rows)
+        response[rows] = self._outcomes(self.outcome, source, rows)
         return response
 
     @property
@@ -116,11 +122,18 @@ class Design:
         """For rows that are usable."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
         x = self._fill(np.empty((count, self.layout.width), order=order), source, rows)
-        y = self.outcome.values(source, rows).astype(float, copy=False) if self.outcome else None
+        y = self._outcomes(self.outcome, source, rows) if self.outcome else None
         return data.Rows(x, y, self.weights.values(source, rows) if self.weights else None)
 
     def usable(self, source: Source) -> Rows:
         return usable_rows(self._needed, self.weights, source)[0]
+
+    def tally(self, source: Source, usable: Rows) -> Tally:
+        dropped = len(source.frame) - len(usable) if isinstance(usable, np.ndarray) else 0
+        if self.weights is None:
+            return Tally(dropped)
+        weights = source.numbers(self.weights.text)
+        return Tally(dropped, int((weights == 0).sum()), count_fractional(weights[usable]))
 
     def unseen(self, frame: pd.DataFrame) -> Array:
         """Mark the rows, all complete, with a level or a class that was not in the fitted data."""
@@ -171,20 +184,31 @@ class Design:
         return design
 
     def _fill(self, out: Array, source: Source, rows: Rows) -> Array:
-        values = [factor.values(source, rows) for factor in self.factors]
-        start = 0
+        values = [self.values(position, source, rows) for position in range(len(self.factors))]
+        start, places = 0, []
         for term in self.terms:
             for block in term.blocks:
                 columns = self._product(block, values, len(out))
-                if len(block) > 1 and not np.isfinite(columns).all():
-                    names = {name: 0 for use in block for name, _ in self.factors[use.factor].reads}
-                    where = source.locate(names, rows, ~np.isfinite(columns).all(axis=1))
-                    raise InputError(f"{term.label} overflows in {where}. Use a larger unit.")
-                out[:, start : start + columns.shape[1]] = columns
-                start += columns.shape[1]
+                places.append((term.label, block, slice(start, start := start + columns.shape[1])))
+                out[:, places[-1][-1]] = columns
         for column, position in enumerate(self.extras, start):
             out[:, column] = values[position]
+        if not is_moderate(out):
+            for label, block, place in places:
+                factors = [self.factors[use.factor] for use in block]
+                refuse_huge(label, factors, out[:, place], source, rows)
         return out
+
+    def values(self, position: int, source: Source, rows: Rows) -> Array:
+        """Those of one of `factors`."""
+        cure = _EXPOSURE_CURE if position in self.extras else None
+        return self.factors[position].values(source, rows, cure)
+
+    def _outcomes(self, outcome: Factor, source: Source, rows: Rows) -> Array:
+        values = outcome.values(source, rows).astype(float, copy=False)
+        if not is_moderate(values):
+            refuse_huge(outcome.label, [outcome], values[:, None], source, rows)
+        return values
 
     def _product(self, block: Block, values: list[Array], count: int) -> Array:
         if not block:

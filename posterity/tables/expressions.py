@@ -78,6 +78,8 @@ class Evaluator:
     source: Source
     rows: Rows
     states: dict[str, State]
+    cure: str | None = None
+    """For a value that is not finite, where the user did not write the expression."""
 
     def __call__(self, expression: Expression) -> Array:
         match expression:
@@ -119,7 +121,5 @@ class Evaluator:
             raise InputError(f"A constant in {self.label} is not a finite number. Correct it.")
         names = dict.fromkeys(leaf.name for leaf in leaves(expression))
         where = self.source.locate(names, self.rows, bad.reshape(len(bad), -1).any(axis=1))
-        raise InputError(
-            f"{self.label} has no finite value in {where}. "
-            "Correct or remove that row, or choose a transform that is defined there."
-        )
+        cure = "Correct or remove that row, or choose a transform that is defined there."
+        raise InputError(f"{self.label} has no finite value in {where}. {self.cure or cure}")

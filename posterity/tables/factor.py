@@ -10,12 +10,15 @@ import pandas as pd
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT, Label
+from posterity.tables import slips
 from posterity.tables.allow_list import Parsed
 from posterity.tables.categories import Categories, categories_of, positions_among
 from posterity.tables.coding import Block
 from posterity.tables.expressions import Column, Evaluator, IsLevel, leaves
 from posterity.tables.source import Rows, Source
 from posterity.tables.transforms import State
+
+_MOST_CELLS_COPIED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,14 @@ class Factor:
             return np.asarray(values[:, None] == self._coded(reduced))
         return values[:, None] if values.ndim == 1 else values
 
-    def values(self, source: Source, rows: Rows) -> Array:
+    def values(self, source: Source, rows: Rows, cure: str | None = None) -> Array:
         """Return its numbers in complete rows or, for a category, positions in `levels`."""
         if self.levels is None:
-            return Evaluator(self.label, source, rows, self.states)(self.parsed.expression)
+            return Evaluator(self.label, source, rows, self.states, cure)(self.parsed.expression)
         cells = self.cells(source, rows)
-        positions = positions_among(self.levels, cells.labels)[cells.codes]
+        matches = positions_among(self.levels, cells.labels)
+        slips.warn_if_respelled(self.label, cells.labels, matches, self.levels)
+        positions = matches[cells.codes]
         unseen = positions < 0
         if unseen.any():
             level = cells.labels[cells.codes[unseen.argmax()]]
@@ -130,7 +135,7 @@ def as_read(factors: Sequence[Factor], source: Source, rows: Rows) -> pd.DataFra
     reads = [read for factor in factors for read in factor.reads]
     categorical = {name for name, as_categories in reads if as_categories}
     index = source.frame.index[rows] if isinstance(rows, np.ndarray) else source.frame.index
-    columns = {}
+    columns, is_large = {}, len(index) * len(reads) > _MOST_CELLS_COPIED
     for name in dict(reads):
         given = source.column(name)
         if name in categorical:
@@ -138,10 +143,10 @@ def as_read(factors: Sequence[Factor], source: Source, rows: Rows) -> pd.DataFra
             values = pd.Series(cells.labels).array.take(cells.codes[rows])
             columns[name] = pd.Series(values, index)
         elif name in source.dates:
-            columns[name] = pd.Series(source.moments(name)[rows], index)
-        elif given.dtype == np.float64 and isinstance(rows, slice):
-            # pandas shares the memory, and copies it only if one side writes.
+            columns[name] = pd.Series(source.moments(name)[rows], index, copy=True)
+        elif given.dtype == np.float64 and isinstance(rows, slice) and is_large:
+            # pandas shares the memory, and copies it if either DataFrame is written to.
             columns[name] = given
         else:
-            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=False)
+            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=True)
     return pd.DataFrame(columns, index, copy=False)

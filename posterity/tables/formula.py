@@ -109,7 +109,7 @@ class _Expander:
     def __init__(self, masked: Masked, source: Source, reserved: Iterable[str]) -> None:
         self._masked = masked
         self._source = source
-        self._not_inputs = set(map(source.position, reserved))
+        self._not_inputs = set(map(source.position, reserved)) | source.row_labels
         self._budget = limits.TERM_PRODUCTS
 
     def response(self, node: Any) -> Written:

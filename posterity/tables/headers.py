@@ -1,9 +1,11 @@
 """Match a file's header line with its rows."""
 
+import itertools
+
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.tables.spelling import option
+from posterity.tables.spelling import ROW_LABELS_ATTRIBUTE, option
 
 
 def named(frame: pd.DataFrame, names: list[str], shown: str, separator: str | None) -> pd.DataFrame:
@@ -23,5 +25,8 @@ def named(frame: pd.DataFrame, names: list[str], shown: str, separator: str | No
             f"The lines of {shown!r} do not split into the same columns. Look for an unclosed "
             f"quote or a row with extra cells, or set the separator: {option('separator', ',')}."
         )
-    names = [name or f"column{position}" for position, name in enumerate(names[:width])]
-    return frame.iloc[:, :width].set_axis(names, axis="columns")
+    filled = [name or f"column{position}" for position, name in enumerate(names[:width])]
+    frame = frame.iloc[:, :width].set_axis(filled, axis="columns")
+    if unnamed := list(itertools.takewhile(lambda at: not names[at], range(width))):
+        frame.attrs[ROW_LABELS_ATTRIBUTE] = filled[: len(unnamed)]
+    return frame

@@ -12,13 +12,13 @@ from posterity.core.layout import INTERCEPT, Inputs, Label
 from posterity.tables import limits, slips
 from posterity.tables.allow_list import Parsed, parse_factor
 from posterity.tables.blocks import Blocks
-from posterity.tables.categories import categories_of, factorized, positions_among
+from posterity.tables.categories import categories_of, factorized, in_order, positions_among
 from posterity.tables.coding import Block, Use, full_rank_blocks
 from posterity.tables.design import Design
 from posterity.tables.expressions import Column, IsLevel, leaves
 from posterity.tables.factor import Factor, Term, lacking_rows, usable_rows
 from posterity.tables.formula import Formula, Written, parse_formula
-from posterity.tables.source import Source
+from posterity.tables.source import Source, quoted
 from posterity.tables.survey import Survey, no_usable_rows
 
 _MANY_LEVELS = 50 * limits.LEVELS
@@ -35,9 +35,12 @@ def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFr
     survey = Survey(frame)
     design = _learned_design(inputs, survey)
     rows = design.usable(survey.source)
-    for factor in filter(None, (design.outcome, *design.factors)):
-        if not factor.is_column:  # a value that is not finite is named by its row in this table
-            factor.values(survey.source, rows)
+    # A value that is not finite is named here, by its row in this table.
+    if design.outcome and not design.outcome.is_column:
+        design.outcome.values(survey.source, rows)
+    for position, factor in enumerate(design.factors):
+        if not factor.is_column:
+            design.values(position, survey.source, rows)
     return design, design.used(survey.source)
 
 
@@ -74,7 +77,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         if isinstance(leaf, IsLevel):
             slips.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
     learned = [
-        f if f.levels is None else _with_levels(f, labels[i], source, count, i < len(responses))
+        f if f.levels is None else _with_levels(f, labels[i], survey, count, i < len(responses))
         for i, f in enumerate(everything)
     ]
     factors = tuple(learned[len(responses) :])
@@ -161,13 +164,15 @@ def _count_usable(factors: list[Factor], weights: Factor | None, source: Source)
 
 
 def _with_levels(
-    factor: Factor, levels: list[Label], source: Source, count: int, is_response: bool
+    factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
 ) -> Factor:
     if not levels:
         raise no_usable_rows()
     expression = factor.parsed.expression
-    dtype = source.column(expression.name).dtype if isinstance(expression, Column) else None
-    levels.sort()
+    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
+    levels = in_order(levels)
+    if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
+        slips.warn_if_periods(quoted(factor.text), levels)
     if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
         order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
         levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
@@ -191,7 +196,7 @@ def _with_other_class(label: Label, dtype: object) -> list[Label]:
     """Thin data may show only one of two classes, where the coding makes the other plain."""
     if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) == 2:
         both: list[Label] = dtype.categories.tolist()
-        return both if dtype.ordered else sorted(both)
+        return both if dtype.ordered else in_order(both)
     if isinstance(label, str) or label not in (-1, 0, 1):
         return [label]
     return [type(label)(min(label, 0)), type(label)(1)]

@@ -12,6 +12,8 @@ SPLINE_COLUMNS = 500
 LEVELS = 1_000
 COLUMNS = 5_000
 CELLS = 500_000_000
+MAGNITUDE = 1e150
+"""Of a value that a model sees, whose square must not overflow."""
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -14,6 +14,33 @@ BASELINE_CALLS = ("contr.treatment", "Treatment")
 _FUNCTIONS = ("I", "C", *(name for name in TRANSFORMS if "." not in name))
 _CALLABLE = {*_FUNCTIONS, *TRANSFORMS, *BASELINE_CALLS}
 _CONSTANTS = ("True", "False", "np.pi")
+CONTRASTS_CURE = (
+    "Only treatment contrasts are offered: C(x) compares each level with the first, "
+    "C(x, baseline='b') with the level b, and 0 + C(x) gives each level its own coefficient."
+)
+# What users of R, patsy and Bambi type.
+_CURES = {
+    **dict.fromkeys(("factor", "as.factor", "ordered"), "For categories, write C(x)."),
+    "c": "For categories, write C(x). A list is written [1, 2].",
+    **dict.fromkeys(("as.numeric", "as.integer"), "Write the column's name alone."),
+    **dict.fromkeys(
+        (
+            "Sum",
+            "Helmert",
+            "Diff",
+            "Poly",
+            "contr.sum",
+            "contr.helmert",
+            "contr.diff",
+            "contr.poly",
+        ),
+        CONTRASTS_CURE,
+    ),
+    **dict.fromkeys(("ns", "cr"), "For a spline, write bs(x, df=5)."),
+    "relevel": "To choose the baseline, write C(x, baseline='b').",
+    "ln": "The natural logarithm is log(x).",
+    "Q": "Put a column name with spaces or signs in backticks.",
+}
 
 _LETTER = r"(?:\w|[^\x00-\x7f\s])"
 _TOKEN = re.compile(
@@ -68,6 +95,8 @@ class Masked:
 
     def _mask(self, match: re.Match[str]) -> str:
         word = match["word"]
+        if match["after"] == "(" and word in _CURES:
+            raise InputError(f"A formula may not call {word!r}. {_CURES[word]}")
         if match["after"] == "(" and word not in _CALLABLE:
             raise InputError(
                 f"A formula may not call {word!r}.{suggestion(word, _FUNCTIONS)} The allowed "

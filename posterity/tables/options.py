@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.tables.categories import categories_of
+from posterity.tables.numerals import with_numbers
 from posterity.tables.spelling import DATE_ATTRIBUTE, STYLE_ATTRIBUTE, NumberStyle, option
 
 
@@ -57,28 +56,9 @@ class ReadOptions:
     def applied(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With numbers read in this style, and a note of the form of its dates."""
         if self.style != NumberStyle():
-            frame = _with_numbers(frame, self.style)
+            frame = with_numbers(frame, self.style)
+            frame.attrs[STYLE_ATTRIBUTE] = [self.style.decimal, self.style.thousands]
         if self.date_format:
             frame = frame.copy(deep=False)
             frame.attrs[DATE_ATTRIBUTE] = self.date_format
         return frame
-
-
-def _with_numbers(frame: pd.DataFrame, style: NumberStyle) -> pd.DataFrame:
-    """Convert the text columns that are wholly numbers in `style`.
-
-    DuckDB's own `thousands` deletes the mark wherever it stands, and so reads 1,5 as 15.
-    """
-    frame = frame.copy(deep=False)
-    for position, (name, column) in enumerate(frame.items()):
-        if not pd.api.types.is_string_dtype(column.dtype):
-            continue
-        cells = categories_of(str(name), column)
-        numbers = [style.number(cell) if isinstance(cell, str) else None for cell in cells.labels]
-        if None not in numbers:
-            values = np.array([*numbers, np.nan])[cells.codes]
-            whole = all(style.decimal not in str(cell) for cell in cells.labels)
-            exact = whole and all(n is not None and abs(n) < 2**53 and n % 1 == 0 for n in numbers)
-            frame.isetitem(position, pd.array(values, dtype="Int64") if exact else values)
-    frame.attrs[STYLE_ATTRIBUTE] = [style.decimal, style.thousands]
-    return frame

@@ -7,22 +7,27 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Rows
+from posterity.core.errors import InputError
 from posterity.core.threads import blocks, parallel_map
 from posterity.tables import slips
 from posterity.tables.blocks import Blocks
 from posterity.tables.design import Design
 from posterity.tables.source import Source
+from posterity.tables.tally import Tally
 
 _CELLS_PER_PIECE = 2**19
 
 
 def fold[T](
     design: Design,
-    table: pd.DataFrame | Blocks,
+    table: Blocks,
+    revision: object,
     work: Callable[[Rows], T],
     merge: Callable[[T, T], T],
 ) -> T:
     """Merge `work` on each piece of the usable rows. A piece may have no rows."""
+    if table.revision != revision:
+        raise InputError("The streamed file has changed since the fit began. Fit it again.")
     return counted_fold(design, table, work, merge)[1]
 
 
@@ -31,19 +36,19 @@ def counted_fold[T](
     table: pd.DataFrame | Blocks,
     work: Callable[[Rows], T],
     merge: Callable[[T, T], T],
-) -> tuple[int, T]:
-    """With the number of all rows, usable or not."""
+) -> tuple[Tally, T]:
+    """With a tally of the rows that are left out."""
     if not isinstance(table, Blocks):
         return _on_frame(design, work, merge, table)
     on_frame = partial(_on_frame, design, work, merge)
     columns = Source(table.head).headed(design.reads)
-    found: tuple[int, T] = table.fold(on_frame, partial(_joined, merge), columns)
+    found: tuple[Tally, T] = table.fold(on_frame, partial(_joined, merge), columns)
     return found
 
 
 def _on_frame[T](
     design: Design, work: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
-) -> tuple[int, T]:
+) -> tuple[Tally, T]:
     source, width = Source(frame, design.dates), len(design.layout.columns)
     slips.refuse_totals_row(source)
     usable, size = design.usable(source), max(_CELLS_PER_PIECE // width, 8 * width)
@@ -54,10 +59,10 @@ def _on_frame[T](
     results = parallel_map(
         lambda rows: work(design.arrays(source, rows, "F")), pieces or [slice(0)]
     )
-    return len(frame), reduce(merge, results)
+    return design.tally(source, usable), reduce(merge, results)
 
 
 def _joined[T](
-    merge: Callable[[T, T], T], first: tuple[int, T], second: tuple[int, T]
-) -> tuple[int, T]:
+    merge: Callable[[T, T], T], first: tuple[Tally, T], second: tuple[Tally, T]
+) -> tuple[Tally, T]:
     return first[0] + second[0], merge(first[1], second[1])

@@ -9,12 +9,14 @@ from typing import Any, BinaryIO, Protocol
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.files import at_home
+from posterity.tables import parquet
+from posterity.tables.arrow import from_arrow, from_polars
 from posterity.tables.blocks import Blocks, DaskBlocks
-from posterity.tables.files import FileBlocks, ParquetFiles, TextFile
+from posterity.tables.files import FileBlocks
 from posterity.tables.options import ReadOptions
+from posterity.tables.text import TextFile
 from posterity.tables.workbooks import read_workbook
-
-_PARQUET = (".parquet", ".pq")
 
 
 class ConvertsToPandas(Protocol):
@@ -58,21 +60,29 @@ def open_table(
 
 
 def _from_memory(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
-    dask = sys.modules.get("dask.dataframe")
     if isinstance(source, Blocks):
         return source
-    if dask is not None and isinstance(source, dask.DataFrame):
-        return DaskBlocks(source, options)
+    if _is(source, "dask.dataframe", "DataFrame"):
+        return DaskBlocks.of(source, options)
     if isinstance(source, pd.DataFrame):
         return options.applied(source)
     if isinstance(source, Mapping):
         return options.applied(_from_columns(source))
+    if _is(source, "polars", "DataFrame"):
+        return options.applied(from_polars(source))
+    if _is(source, "pyarrow", "Table"):
+        return options.applied(from_arrow(source))
     if hasattr(source, "to_pandas"):
         return options.applied(source.to_pandas())
     raise InputError(
         "The data must be a pandas, Polars or Dask DataFrame, a dict of columns or a path, "
         f"not {type(source).__name__}."
     )
+
+
+def _is(source: object, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
 def _from_file(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
@@ -85,17 +95,15 @@ def _from_file(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
         raise InputError("Only an .xlsx workbook has sheets. Leave out --sheet / sheet=.")
     if suffix in (".xls", ".ods"):
         raise InputError(f"{str(path)!r} is not read. Save it as .xlsx or CSV.")
-    if is_path and path.is_dir():
-        return ParquetFiles(_parquet_files(path), path, options)
-    if suffix in _PARQUET:
-        return ParquetFiles([path], path, options)
+    if (is_path and path.is_dir()) or suffix in parquet.SUFFIXES:
+        return parquet.ParquetFiles(path, options)
     return TextFile(path if is_path else source, options)
 
 
 def _local(name: str) -> Path:
     if "://" in name:
         raise InputError(f"Only local files are read. Download {name} and give its path.")
-    path = Path(name)
+    path = at_home(name)
     try:
         usable = name and (path.is_file() or path.is_dir())
     except OSError as error:
@@ -106,23 +114,14 @@ def _local(name: str) -> Path:
     return path
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """Hidden names, such as `_temporary`, are a writer's leftovers."""
-    found = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _PARQUET
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
-    if not found:
-        raise InputError(f"{str(folder)!r} is not a file, and holds no Parquet files.")
-    return found
-
-
-def _from_columns(columns: Mapping[str, Any]) -> pd.DataFrame:
+def _from_columns(columns: Mapping[str, Any], dtype: type | None = None) -> pd.DataFrame:
     try:
-        return pd.DataFrame(dict(columns))
+        return pd.DataFrame(dict(columns), dtype=dtype)
+    except (UnicodeError, OverflowError) as error:
+        if dtype is object:
+            raise InputError(f"A column's name is not valid text: {error}. Rename it.") from error
+        # Among plain objects, such a cell is named if a model uses its column.
+        return _from_columns(columns, object)
     except (ValueError, TypeError) as error:
         raise InputError(
             f"Each column of a dict must be a flat list or array, all of one length: {error}."

@@ -5,12 +5,13 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 
+from posterity.core.arrays import Array
 from posterity.core.errors import DataWarning, InputError, suggestion
 from posterity.core.layout import Label
 from posterity.tables import limits
-from posterity.tables.categories import positions_among
+from posterity.tables.categories import positions_among, respelled, value_of
 from posterity.tables.source import Source
-from posterity.tables.spelling import CONTINUES_ATTRIBUTE
+from posterity.tables.spelling import CONTINUES_ATTRIBUTE, PERIOD, option
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 # Notes and blank lines may follow the totals.
@@ -53,8 +54,39 @@ def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
                 "Spell them alike if they are the same."
             )
             break
+    by_value: dict[object, Label] = {}
+    for level in levels:
+        if respelled(level, first := by_value.setdefault(value_of(level), level)):
+            _warn(
+                f"The levels {first!r} and {level!r} of {label} spell one number, and are kept "
+                "apart. Spell them alike if they are the same."
+            )
+            break
     if len(levels) == rows >= _IDENTIFIER_ROWS:
         _warn(f"{label} has a different level in every row. If it is an identifier, leave it out.")
+
+
+def warn_if_respelled(
+    label: str, cells: Sequence[Label], positions: Array, levels: Sequence[Label]
+) -> None:
+    """Warn where a cell such as 1.10 is taken for the level 1.1, since it may be another code."""
+    for cell, position in zip(cells, positions, strict=True):
+        if position >= 0 and respelled(cell, levels[position]):
+            _warn(
+                f"{cell!r} is taken as the level {levels[position]!r} of {label}. If it is "
+                "another level, the fit has not seen it."
+            )
+            break
+
+
+def warn_if_periods(name: str, levels: Sequence[Label]) -> None:
+    """A CSV file cannot say whether `2024-01` is a time or a label."""
+    if all(isinstance(level, str) and PERIOD.fullmatch(level) for level in levels):
+        _warn(
+            f"{name} holds periods such as {levels[0]!r} as text, which are taken as categories. "
+            f"Write C({name}) to confirm that. For a trend, give dates, or read months with "
+            f"{option('date_format', '%Y-%m')}."
+        )
 
 
 def warn_if_absent(name: str, level: str, labels: Sequence[Label]) -> None:

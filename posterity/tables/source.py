@@ -1,7 +1,9 @@
 """A table's columns, found by name and read as numbers, dates or categories."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,7 +13,9 @@ from posterity.core.arrays import Array
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Label
 from posterity.tables import spelling
-from posterity.tables.categories import Categories, categories_of, factorized
+from posterity.tables.arrow import from_arrow_backed
+from posterity.tables.categories import UNSAVABLE, Categories, categories_of, factorized
+from posterity.tables.numerals import as_written, noted_numerals
 
 type Kind = Literal["number", "date", "category"]
 type Rows = Array | slice
@@ -28,6 +32,13 @@ class Source:
     def __init__(self, frame: pd.DataFrame, dates: Collection[str] = ()) -> None:
         self.frame = frame
         self.names = [str(name) for name in frame.columns]
+        taken = {name.strip().casefold() for name in self.names}
+        self._index_levels = [
+            level
+            for level, name in enumerate(frame.index.names)
+            if name is not None and str(name).strip().casefold() not in taken
+        ]
+        self.names += [str(frame.index.names[level]) for level in self._index_levels]
         self.dates = set(dates)
         self._style = spelling.NumberStyle(*frame.attrs.get(spelling.STYLE_ATTRIBUTE, ()))
         self._date_format = frame.attrs.get(spelling.DATE_ATTRIBUTE)
@@ -41,6 +52,13 @@ class Source:
         self._gappy: set[str] = set()
         self._categories: dict[str, Categories] = {}
 
+    @property
+    def row_labels(self) -> set[int]:
+        """The positions of an index. A formula may name it, but `.` leaves it out."""
+        unnamed = self.frame.attrs.get(spelling.ROW_LABELS_ATTRIBUTE, ())
+        width = self.frame.shape[1]
+        return {at for at, name in enumerate(self.names) if at >= width or name in unnamed}
+
     def position(self, name: str) -> int:
         """Find a column by its exact name, or else regardless of case and outer spaces."""
         similar = self._by_folded_name.get(name.strip().casefold(), [])
@@ -53,6 +71,8 @@ class Source:
                 f"The table has no column {name!r}.{suggestion(name, self.names)} "
                 f"Its columns are: {listed or 'none'}.{self._quoting_hint(name)}"
             )
+        if UNSAVABLE.search(name):
+            raise InputError(f"The name {name!r} holds a NUL or a broken character. Rename it.")
         return found[0]
 
     def headed(self, names: Iterable[str]) -> list[str]:
@@ -60,9 +80,17 @@ class Source:
         return [self.names[self.position(name)] for name in names]
 
     def column(self, name: str) -> pd.Series:
-        """Return a column as it was given."""
+        """Return a column in pandas' own types."""
         if name not in self._columns:
-            self._columns[name] = self.frame.iloc[:, self.position(name)]
+            position, frame = self.position(name), self.frame
+            if position < frame.shape[1]:
+                column = frame.iloc[:, position]
+            else:
+                level = self._index_levels[position - frame.shape[1]]
+                column = frame.index.get_level_values(level).to_series(frame.index)
+            if isinstance(column.dtype, pd.ArrowDtype):
+                column = from_arrow_backed(column)
+            self._columns[name] = column
         return self._columns[name]
 
     def kind(self, name: str) -> Kind:
@@ -75,6 +103,8 @@ class Source:
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return "category"
+        if isinstance(dtype, pd.PeriodDtype):
+            return "date"
         return "number" if dtype.kind in "biufcm" else "date" if dtype.kind == "M" else None
 
     def telling(self, name: str) -> Counter[str]:
@@ -104,12 +134,27 @@ class Source:
         return "number" if many(self._looks_like_a_number) else "category"
 
     def categories(self, name: str) -> Categories:
-        """Read a column as categories."""
+        """Read a column as categories. Numbers keep their text, but for a table's own marks."""
         if name not in self._categories:
-            cells = self._categories[name] = categories_of(name, self.column(name))
+            cells = categories_of(name, self.column(name))
             if cells.labels and isinstance(cells.labels[0], float):
                 self._refuse_infinities(name, np.array([*cells.labels, 0.0])[cells.codes])
+            written = self._as_written(name, cells.labels)
+            same = tuple(written) == cells.labels
+            self._categories[name] = cells if same else cells.relabelled(written)
         return self._categories[name]
+
+    def _as_written(self, name: str, labels: tuple[Label, ...]) -> Sequence[Label]:
+        if labels and isinstance(labels[0], str):
+            plain = list(
+                itertools.takewhile(bool, (self._style.plain(str(x)) or "" for x in labels))
+            )
+            return plain if len(plain) == len(labels) else labels
+        return as_written(self._numerals.get(self.names[self.position(name)], ""), labels)
+
+    @cached_property
+    def _numerals(self) -> dict[str, str]:
+        return noted_numerals(self.frame)
 
     def numbers(self, name: str) -> Array:
         """Read a column as float64, with NaN where it is missing. Dates are days since 1970."""
@@ -131,9 +176,12 @@ class Source:
         column = self.column(name)
         if column.dtype.kind == "M":
             return _in_utc(column)
-        cells = self.categories(name)
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return _in_utc(column.dt.start_time)
+        cells = categories_of(name, column)
         texts = [str(label).strip() for label in cells.labels]
         moments = self._as_stated(texts)
+        texts = [_first_day(text) if spelling.PERIOD.fullmatch(text) else text for text in texts]
         for pattern, form in ((spelling.ISO_DATE, "ISO8601"), (spelling.PLAIN_DATE, "mixed")):
             at = [i for i in np.flatnonzero(np.isnat(moments)) if pattern.fullmatch(texts[i])]
             moments[at] = _in_utc(pd.Series([texts[i] for i in at], dtype=object), form)
@@ -182,7 +230,7 @@ class Source:
             return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
         if column.dtype.kind == "m":
             return np.asarray(column.to_numpy() / _DAY)
-        cells = self.categories(name)
+        cells = categories_of(name, column)
         numbers = [self._number(label) for label in cells.labels]
         if None in numbers:
             row = _first_row(cells, np.array([number is None for number in numbers]))
@@ -199,11 +247,13 @@ class Source:
         if not isinstance(label, str):
             return float(label)
         number = self._style.number(label)
+        if number is None and spelling.DURATION.fullmatch(label.strip()):
+            return float(pd.Timedelta(label).to_timedelta64() / _DAY)
         return spelling.TRUTHS.get(label.strip().lower()) if number is None else number
 
     def _looks_like_a_number(self, text: str) -> bool:
         return self._style.number(text) is not None or bool(
-            spelling.NEARLY_A_NUMBER.fullmatch(text[:100])
+            spelling.NEARLY_A_NUMBER.fullmatch(text[:100]) or spelling.DURATION.fullmatch(text)
         )
 
     def _refuse_infinities(self, name: str, values: Array) -> None:
@@ -219,7 +269,7 @@ class Source:
 
     def _shown(self, name: str, row: int) -> str:
         cell = self.column(name).iloc[row]
-        return repr(cell[:80]) if isinstance(cell, str) else str(cell)
+        return repr(cell[:80]) if isinstance(cell, str) else str(cell)[:80]
 
     def _quoting_hint(self, name: str) -> str:
         longer = [full for full in self.names if full.startswith(name) and quoted(full) != full]
@@ -234,6 +284,10 @@ def quoted(name: str) -> str:
 def _first_row(cells: Categories, marked_labels: Array) -> int:
     marked = np.append(marked_labels, False)[cells.codes]
     return int(marked.argmax()) if marked.any() else -1
+
+
+def _first_day(period: str) -> str:
+    return str(pd.Period(period).asfreq("D", "start"))
 
 
 def _in_utc(column: pd.Series, form: str = "ISO8601") -> Array:

@@ -1,8 +1,15 @@
 """How numbers, dates and missing values are written in text cells."""
 
+import json
 import re
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posterity.core.arrays import Array
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -20,7 +27,9 @@ ANY_DATE = re.compile(
     rf"{PLAIN_DATE.pattern}|\d{{1,4}}([./-])(\d{{1,2}}|[A-Za-z]{{3}})\2\d{{1,4}}([T ]\d.*)?",
     re.IGNORECASE,
 )
-DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+PERIOD = re.compile(r"[12]\d{3}(-0[1-9]|-1[0-2]|Q[1-4])")
+DURATION = re.compile(r"-?\d{1,5} days?(,? \+?[012]?\d:[0-5]\d:[0-5]\d(\.\d+)?)?")
+DECIMAL_COMMA = re.compile(r"[+\-\u2212]?\d+,\d+")
 # Separators, a currency, a bound or a unit. "2nd" and "18-25" are left to be categories.
 NEARLY_A_NUMBER = re.compile(
     r"[<>~]?\s?[+\-\u2212]?[$€£¥]?\s?\d([\d.,'\s]*\d)?(\s?[%$€£¥°]\w?|\s[^\W\d][\w/]*)?"
@@ -45,17 +54,42 @@ class NumberStyle:
         digits = f"(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[+-]?[0-9]+)?"
         return re.compile(f"[+-]?(?:{digits}|inf|infinity)", re.IGNORECASE | re.ASCII)
 
-    def number(self, text: str) -> float | None:
-        """Return the number that `text` spells in this style, or None."""
-        text = text.strip()
+    def plain(self, text: str) -> str | None:
+        """Return `text` as Python would read it, or None if it spells no number in this style."""
+        text = text.strip().replace("\N{MINUS SIGN}", "-")
         if not self._pattern.fullmatch(text):
             return None
-        return float(text.replace(self.thousands, "").replace(self.decimal, "."))
+        return text.replace(self.thousands, "").replace(self.decimal, ".")
+
+    def all_plain(self, texts: Any) -> Any:
+        """`plain` for an Arrow array of trimmed text. None unless every cell spells a number."""
+        from pyarrow import compute
+
+        texts = compute.replace_substring(texts, "\N{MINUS SIGN}", "-")
+        if not matches(texts, f"(?i){self._pattern.pattern}").all():
+            return None
+        texts = compute.replace_substring(texts, self.thousands, "") if self.thousands else texts
+        return compute.replace_substring(texts, self.decimal, ".")
+
+    def number(self, text: str) -> float | None:
+        """Return the number that `text` spells in this style, or None."""
+        plain = self.plain(text)
+        return None if plain is None else float(plain)
+
+
+def matches(texts: Any, pattern: str) -> Array:
+    """Mark the cells of an Arrow array that match whole. Missing ones are left out."""
+    from pyarrow import compute
+
+    return np.asarray(compute.match_substring_regex(texts.drop_null(), f"^(?:{pattern})$"))
 
 
 # The key in `DataFrame.attrs` under which a table remembers marks other than the usual ones.
 STYLE_ATTRIBUTE = "posterity_number_marks"
 DATE_ATTRIBUTE = "posterity_date_format"
+NUMERALS_ATTRIBUTE = "posterity_numerals"
+ROW_LABELS_ATTRIBUTE = "posterity_row_labels"
+"""The names given to leading columns that have none, as pandas and R save an index."""
 CONTINUES_ATTRIBUTE = "posterity_more_rows_follow"
 FIRST_ROW_ATTRIBUTE = "posterity_first_row"
 """For a block of a longer table: the rows before it, or None if that is unknown."""
@@ -65,8 +99,8 @@ def option(name: str, value: str | int) -> str:
     """Name a reading option as both the command line and the library spell it."""
     if isinstance(value, int) or value == "N":
         return f"`--{name} {value}` / `{name}={value}`"
-    shell = f"'{value}'" if value in ";' " else value
-    return f'`--{name.replace("_", "-")} {shell}` / `{name}="{value}"`'
+    python = json.dumps(value, ensure_ascii=False)
+    return f"`--{name.replace('_', '-')} {shlex.quote(value)}` / `{name}={python}`"
 
 
 def options_that_read(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from posterity.tables.blocks import Blocks
 from posterity.tables.categories import categories_of
 from posterity.tables.expressions import Call, Evaluator, IsLevel, learning_calls, leaves
 from posterity.tables.factor import Factor, usable_rows
+from posterity.tables.joining import joint_categories
 from posterity.tables.samples import Sample
 from posterity.tables.source import TELLING_CELLS, Kind, Source
 from posterity.tables.transforms import TRANSFORMS
@@ -40,6 +42,13 @@ class Survey:
             return work(self.source)
         own = partial(_on_frame, work, self.source.dates, self.source.kinds)
         return self._blocks.fold(own, merge, self.source.headed(names))
+
+    def dtype(self, name: str) -> Any:
+        """A column's type. Blocks declare their categories only as they are read."""
+        dtype = self.source.column(name).dtype
+        if self._blocks is None or not isinstance(dtype, pd.CategoricalDtype):
+            return dtype
+        return self._fold(partial(_dtype, name), joint_categories, [name])
 
     def settle_kinds(self, names: Iterable[str]) -> None:
         texts = [name for name in dict.fromkeys(names) if not self.source.kind_by_type(name)]
@@ -73,7 +82,10 @@ class Survey:
 
 
 def no_usable_rows() -> InputError:
-    return InputError("No usable rows: none has every value that the model needs. Fill some in.")
+    return InputError(
+        "No usable rows: each lacks a value that the model needs, or has a weight of 0. Fill "
+        "some in."
+    )
 
 
 @dataclass(frozen=True)
@@ -159,6 +171,10 @@ def _on_frame[T](
     source = Source(frame, dates)
     source.kinds |= kinds
     return work(source)
+
+
+def _dtype(name: str, source: Source) -> Any:
+    return source.column(name).dtype
 
 
 def _telling(names: list[str], source: Source) -> dict[str, Counter[str]]:

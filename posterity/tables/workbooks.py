@@ -30,6 +30,9 @@ def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
         raise InputError(
             f"Cannot read {str(path)!r} as a workbook ({error}). Save it again, or as CSV."
         ) from error
+    # The table may start anywhere on the sheet.
+    filled = cells.ne("") & cells.notna()
+    cells = cells.loc[filled.any(axis="columns").cummax(), filled.any().cummax()]
     if cells.empty:
         raise InputError(f"The sheet {sheet!r} is empty. It needs a header line and rows.")
     names, rows = [str(cell).strip() for cell in cells.iloc[0]], cells[1:].reset_index(drop=True)
