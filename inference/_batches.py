@@ -8,6 +8,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.density import Density
 from posterity.core.errors import InputError
+from posterity.core.threads import checkpoint
 
 
 def batches(density: Density, size: int, rng: np.random.Generator) -> tuple[Iterator[Array], int]:
@@ -23,6 +24,7 @@ def batches(density: Density, size: int, rng: np.random.Generator) -> tuple[Iter
     def stream() -> Iterator[Array]:
         waiting = np.empty(0, dtype=int)
         while True:
+            checkpoint()
             if len(waiting) < size:
                 waiting = np.concatenate([waiting, rng.permutation(count)])
             yield waiting[:size]

@@ -13,7 +13,7 @@ from posterity.core.density import Density, Frame, Kinks
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.progress import tracked
-from posterity.core.threads import parallel_map
+from posterity.core.threads import checkpoint, parallel_map
 
 _ROUGH_STEPS = 500
 _NEWTON_STEPS = 60
@@ -135,6 +135,7 @@ def quasi_newton(
     from scipy.optimize import minimize
 
     def cost(z: Array) -> tuple[float, Array]:
+        checkpoint()
         value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
         if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
             return worst + abs(worst) + 1, np.zeros_like(z)
@@ -238,6 +239,7 @@ def _line_search(
 ) -> tuple[Array, float, Array] | None:
     rounding = 1e-14 * abs(value)
     for _ in range(_HALVINGS):
+        checkpoint()
         found, gradient = density.value_and_gradient(target)
         if value - rounding < found < math.inf and np.isfinite(gradient).all():
             return target, found, gradient

@@ -1,14 +1,16 @@
 """Run nutpie's NUTS on a Density, one sampler for each chain."""
 
+import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from posterity.core.arrays import Array
-from posterity.core.density import Density, Frame
+from posterity.core.density import Compiled, Density, Frame
 from posterity.core.progress import Progress
 from posterity.core.threads import cores
 
@@ -41,13 +43,14 @@ def sample(
     finished = [0] * len(chains)
     running: deque[Any] = deque()
     traces: list[Any] = []
+    compiled, stopped = [density.compiled(chain.frame) for chain in chains], threading.Event()
 
     def launch(position: int) -> Any:
         def report(states: Any) -> None:
             finished[position] = states[0].finished_draws
 
         return nutpie.sample(
-            _model(density, chains[position]),
+            _model(density, chains[position], compiled[position], stopped),
             draws=draws,
             tune=tune,
             chains=1,
@@ -61,7 +64,7 @@ def sample(
         )
 
     # Chains that spend their time in Python would only fight over its lock.
-    width = cores() if density.worth_threads or density.compiled(chains[0].frame) else 1
+    width = cores() if density.worth_threads or compiled[0] else 1
     try:
         with Progress("Sampling", len(chains) * (draws + tune)) as progress:
             while len(traces) < len(chains):
@@ -73,8 +76,13 @@ def sample(
                 except TimeoutError:
                     progress.update(sum(finished))
     except BaseException:
+        # nutpie would finish its trajectory, of up to 1,023 evaluations. A divergence ends it.
+        stopped.set()
+        for each in filter(None, compiled):
+            each.stop()
         for sampler in running:
-            sampler.cancel()
+            with suppress(RuntimeError):  # a chain that was still starting now finds no start
+                sampler.cancel()
         raise
     points, stats = zip(*(_read(trace, tune) for trace in traces), strict=True)
     placed = [chain.frame.place(z) for chain, z in zip(chains, points, strict=True)]
@@ -90,7 +98,9 @@ def _read(trace: Any, tune: int) -> tuple[Array, dict[str, Array]]:
     return z[tune:], {n: c.to_numpy(zero_copy_only=False)[tune:] for n, c in columns.items()}
 
 
-def _model(density: Density, chain: Chain) -> Any:
+def _model(
+    density: Density, chain: Chain, compiled: Compiled | None, stopped: threading.Event
+) -> Any:
     from nutpie.compile_pymc import CompiledPyMCModel
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -101,8 +111,8 @@ def _model(density: Density, chain: Chain) -> Any:
         # nutpie asks again when a start is not finite. Each answer is nearer the origin.
         return np.asarray(chain.start * 0.5 ** next(attempts))
 
-    if (compiled := density.compiled(frame)) is not None:
-        # nutpie's door for C functions, which it opens for PyMC but which needs no PyMC.
+    if compiled is not None:
+        # nutpie takes C functions only through the private class that it uses for PyMC models.
         return CompiledPyMCModel(
             dims={},
             compiled_logp_func=compiled.log_density,
@@ -121,6 +131,8 @@ def _model(density: Density, chain: Chain) -> Any:
         )
 
     def log_density(z: Array) -> tuple[float, Array]:
+        if stopped.is_set():
+            return -np.inf, np.zeros(size)
         with np.errstate(all="ignore"):  # this runs in nutpie's thread
             value, gradient = density.value_and_gradient(frame.place(z))
             return value, gradient @ frame.axes

@@ -12,6 +12,7 @@ from posterity.core.arrays import Array
 from posterity.core.density import Density, Frame
 from posterity.core.errors import InputError
 from posterity.core.spec import Spec, number, whole_number
+from posterity.core.threads import checkpoint
 from posterity.inference._batches import batches
 from posterity.inference._modes import newton, quasi_newton
 
@@ -51,6 +52,7 @@ class GradientDescent(Optimiser):
         value, gradient = density.value_and_gradient(point)
         trace = [value]
         while len(trace) <= self.steps and _FLAT < np.linalg.norm(gradient @ start.axes) < math.inf:
+            checkpoint()
             slope = gradient @ axes
             tried = point + rate * axes @ slope
             found = density.value_and_gradient(tried)

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.data import Data
+from posterity.core.threads import checkpoint
 from posterity.core.tuned_density import Likelihood
 from posterity.models._hyperparameters import Hyperparameters
 
@@ -71,6 +72,7 @@ class Solver(ABC):
     def values(self, thetas: Array) -> Array:
         values = np.full(len(thetas), -np.inf)
         for row, theta in enumerate(thetas):
+            checkpoint()
             try:
                 values[row] = self.value(theta)
             except np.linalg.LinAlgError:

@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
+from posterity.core.threads import checkpoint
 
 _DIFFERENCE_STEP = 1e-4
 
@@ -62,6 +63,10 @@ class Compiled:
     header: Array
     keep_alive: object
 
+    def stop(self) -> None:
+        """Make every further call fail at once, by the header's last switch."""
+        self.header[-1, -1] = 1
+
 
 class Symmetry(ABC):
     """The density has several equal copies, such as a mixture's orders of its components."""
@@ -115,6 +120,7 @@ class Density(ABC):
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         values, gradients = np.empty(len(points)), np.empty(points.shape)
         for row, point in enumerate(points):
+            checkpoint()
             values[row], gradients[row] = self.value_and_gradient(point)
         return values, gradients
 

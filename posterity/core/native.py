@@ -14,18 +14,14 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from posterity.core.arrays import Array
 from posterity.core.progress import Progress
 
 # Reordering sums lets loops vectorise. Infinities and NaNs must still behave.
-OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract"},
-}
-jit: Callable[[Callable[..., Any]], Any] = numba.njit(nogil=True, **OPTIONS)
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 _KERNEL = types.float64(_VECTOR, _VECTOR, _MATRIX, _VECTOR, _VECTOR)
@@ -33,8 +29,28 @@ _POINTER = types.CPointer(types.float64)
 
 # The header has one row for each array (address, rows, columns), then one of switches.
 _COORDINATES, _GAUSSIAN, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(8)
-_ADDRESS, _JACOBIAN = range(2)
+_ADDRESS, _JACOBIAN, _STOPPED = range(3)
 _POSITIVE, _UNIT = 1, 2
+
+
+def _options(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        FunctionCache(function)
+    except RuntimeError:  # numba found no folder that it may write to
+        return _OPTIONS
+    return _OPTIONS | {"cache": True}
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    return numba.njit(nogil=True, **_options(function))(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(inline="always", **_options(function))(function)
+
+
+def _c_function(signature: Any, function: Callable[..., Any]) -> Any:
+    return numba.cfunc(signature, **_options(function))(function)
 
 
 def header(arrays: list[Array], kernel_address: int, jacobian: bool) -> Array:
@@ -46,7 +62,7 @@ def header(arrays: list[Array], kernel_address: int, jacobian: bool) -> Array:
 @cache
 def compile_kernel(kernel: Callable[..., float]) -> Any:
     with Progress("Compiling"):
-        return numba.cfunc(_KERNEL, **OPTIONS)(kernel)
+        return _c_function(_KERNEL, kernel)
 
 
 @intrinsic
@@ -149,6 +165,8 @@ def evaluate_many(header: Array, points: Array, values: Array, gradients: Array)
 
 def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
+    if header[_SWITCHES, _STOPPED]:
+        return 1
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
     shift, axes = _vector(header, _SHIFT), _matrix(header, _AXES)
     work = np.empty((3, len(z)))
@@ -180,7 +198,4 @@ def sampler_callbacks() -> tuple[Any, Any]:
     """The log density and the "expand" step, with the signatures that nutpie calls."""
     log_density = types.int64(types.uint64, _POINTER, _POINTER, _POINTER, types.voidptr)
     expand = types.int64(types.uint64, types.uint64, _POINTER, _POINTER, types.voidptr)
-    return (
-        numba.cfunc(log_density, **OPTIONS)(_in_frame),
-        numba.cfunc(expand, **OPTIONS)(_copy_point),
-    )
+    return _c_function(log_density, _in_frame), _c_function(expand, _copy_point)

@@ -2,8 +2,10 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Self
+
+from posterity.core.threads import checkpoint
 
 _QUIET_SECONDS = 0.5
 _REFRESH_SECONDS = 0.1
@@ -11,11 +13,11 @@ _WIDTH = 60
 
 
 class Progress:
-    """Shows nothing for quick work, and leaves nothing behind."""
+    """Shows nothing for quick work, and leaves nothing behind. Each update is a checkpoint."""
 
     def __init__(self, label: str, total: int | None = None) -> None:
         self._label, self._total = label, total
-        self._watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._watched = bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
         self._next = time.monotonic() + _QUIET_SECONDS
         self._shown = False
 
@@ -29,6 +31,7 @@ class Progress:
             self._write("")
 
     def update(self, done: int) -> None:
+        checkpoint()
         if self._total and time.monotonic() >= self._next:
             self._next = time.monotonic() + _REFRESH_SECONDS
             filled = "█" * (20 * done // self._total)
@@ -42,7 +45,11 @@ class Progress:
 
 
 def tracked[T](label: str, items: Iterable[T], total: int) -> Iterator[T]:
-    with Progress(label, total) as progress:
-        for done, item in enumerate(items, 1):
-            yield item
-            progress.update(done)
+    try:
+        with Progress(label, total) as progress:
+            for done, item in enumerate(items, 1):
+                yield item
+                progress.update(done)
+    finally:
+        if isinstance(items, Generator):  # a traceback would keep it, and its workers, alive
+            items.close()

@@ -11,7 +11,7 @@ from posterity.core.arrays import Array, Parameters
 from posterity.core.density import Compiled, Density, Frame, differences
 from posterity.core.progress import tracked
 from posterity.core.space import Space
-from posterity.core.threads import blocks, parallel_map
+from posterity.core.threads import blocks, checkpoint, parallel_map
 
 _CELLS_PER_TASK = 4_000_000
 _CELLS_WORTH_A_THREAD = 300_000
@@ -104,6 +104,7 @@ class TunedDensity(Density):
         header_and_arrays = self._header(Frame(np.empty(0), np.empty((0, 0))))
 
         def evaluate(points: Array) -> tuple[Array, Array]:
+            checkpoint()
             results = np.empty(len(points)), np.empty(points.shape)
             native.evaluate_many(header_and_arrays[0], np.array(points, float, order="C"), *results)
             return results
@@ -112,6 +113,7 @@ class TunedDensity(Density):
 
     def _pull(self, theta: Array) -> tuple[float, Array]:
         assert self.likelihood.value_and_gradient is not None
+        checkpoint()
         try:
             return self.likelihood.value_and_gradient(theta)
         except np.linalg.LinAlgError:

@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from posterity.core.arrays import Array
-from posterity.core.native import OPTIONS
+from posterity.core.native import inlined
 
 TILE = 128
 """Rows in a tile. A product of this many numbers from 1 to 200 is still a float."""
@@ -29,7 +29,7 @@ def use_widest_vectors(_context: Any) -> Any:
     return numba.none(), generate
 
 
-@numba.njit(inline="always", **OPTIONS)
+@inlined
 def exp_negative(x: float) -> Any:
     """eˣ for x ≤ 0, to 1e-13. A call to the C library would keep the loop from vectorising."""
     x = max(x, -700.0)
@@ -43,7 +43,7 @@ def exp_negative(x: float) -> Any:
     return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)
 
 
-@numba.njit(inline="always", **OPTIONS)
+@inlined
 def combine(x: Array, first: int, weights: Array, out: Array) -> None:
     """out = weights·tile, for the tile that starts at x[first]. Four columns share each store."""
     whole = len(weights) - len(weights) % 4
@@ -59,7 +59,7 @@ def combine(x: Array, first: int, weights: Array, out: Array) -> None:
             out[n] += a * x[first + j, n]
 
 
-@numba.njit(inline="always", **OPTIONS)
+@inlined
 def accumulate(x: Array, first: int, factors: Array, totals: Array) -> None:
     """totals += tile·factors. Four columns share each load."""
     whole = len(totals) - len(totals) % 4
