@@ -9,6 +9,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from posterity.core import caches as _caches
 from posterity.core.errors import DataWarning, FitWarning, InputError
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from posterity.fitting import Fit, fit, load, read_table, scan_table
     from posterity.reporting import report
     from posterity.verification import Verification, verify
+
+_caches.replace_unwritable_folders()
 
 __version__ = "0.1.0"
 __all__ = [
