@@ -1,28 +1,62 @@
-"""The `posterity` command. It exits 0, 1 for a failed check, and 2 for bad input."""
+"""The `posterity` command. Its exit status is 1 for a failed check, and for nothing else."""
 
 import atexit
 import gc
 import io
 import sys
+import traceback
 import warnings
 
-from posterity.cli.commands import app
+from posterity.cli.process import CtrlC, tell
 from posterity.core.errors import FitWarning, InputError
+
+_BAD_INPUT, _CRASH, _INTERRUPTED = 2, 3, 130
 
 
 def main() -> None:
     atexit.register(gc.freeze)  # collecting the libraries at exit takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+        # A terminal knows its own encoding. A file must read the same on any machine.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    with warnings.catch_warnings(), CtrlC() as ctrl_c:
         warnings.showwarning = _show_warning
         warnings.simplefilter("ignore", FitWarning)  # the output and the exit status say it
         try:
-            app(prog_name="posterity")
-        except InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            sys.exit(2)
+            status = _run()
+        except BaseException as error:  # noqa: BLE001  (a panic in Rust is no Exception)
+            status = _INTERRUPTED if ctrl_c.pressed else _report(error)
+    sys.exit(status)
+
+
+def _run() -> int:
+    # Imported here, so that a broken installation is a crash like any other.
+    import typer
+
+    from posterity.cli.commands import app
+
+    try:
+        app(prog_name="posterity")
+    except SystemExit as stop:
+        cause = stop.__context__
+        if isinstance(cause, typer.Exit) or stop.code in (0, _BAD_INPUT):
+            return int(stop.code or 0)
+        if isinstance(cause, BrokenPipeError) and "--help" in sys.argv:
+            return 0
+        raise  # typer and rich exit with 1 after an EOFError, an Abort or a broken pipe
+    return 0
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return _INTERRUPTED
+    if isinstance(error, InputError):
+        tell(f"Error: {error}")
+        return _BAD_INPUT
+    trace = "".join(traceback.format_exception(error))
+    tell(f"{trace}Error: posterity crashed. This is not a failed check.")
+    return _CRASH
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    tell(f"Warning: {message}")

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs, so that --help is instant."""
 
-import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 import posterity as po
 from posterity.cli import choosing, options, reporting
 from posterity.cli.groups import with_groups
+from posterity.cli.process import tell
 from posterity.cli.streaming import StreamingOptions
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -35,7 +35,7 @@ def _posterity(
     posterity predict mass.nc new.csv
     posterity verify trial.csv "mass ~ dose + site"
 
-    Exit status: 0, or 1 if a check failed, or 2 for bad input.
+    Exit status: 0, or 1 if a check failed, 2 for bad input, 3 for a crash, 130 after Ctrl-C.
     """
 
 
@@ -112,7 +112,7 @@ def _finish(fitted: "po.Fit", out: Path | None, keep_data: bool, as_json: bool) 
         output.show(f"{fitted}\n")
     if out is not None:
         fitted.save(out, keep_data)
-        print(f"Saved to {out}", file=sys.stderr)
+        tell(f"Saved to {out}")
     raise typer.Exit(0 if fitted.ok else 1)
 
 
@@ -158,7 +158,7 @@ def predict(
         output.show(text)
     for check in fitted.checks:
         if not check.passed:
-            print(f"Warning: this fit failed a check: {check}", file=sys.stderr)
+            tell(f"Warning: this fit failed a check: {check}")
     raise typer.Exit(0 if fitted.ok else 1)
 
 

@@ -1,5 +1,6 @@
 """What only a real process shows: pipes, terminals and signals."""
 
+import errno
 import json
 import os
 import pty
@@ -9,8 +10,10 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 import posterity as po
+from posterity.cli import main
 
 POSTERITY = [sys.executable, "-m", "posterity"]
 FIT = [*POSTERITY, "fit", "five.csv", "y ~ größe"]
@@ -70,3 +73,54 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_nuts(tmp_path):
         os.close(terminal)
     assert b"Traceback" not in shown
     assert not (tmp_path / "fit.nc").exists()
+
+
+def test_piped_output_is_utf_8_whatever_the_locale(tmp_path):
+    table = {"x": [1, 2, 3, 7, 8, 9], "town": ["Łódź"] * 3 + ["Köln"] * 3}
+    po.fit(po.models.NaiveBayes("town ~ x"), table, seed=1).save("fit.nc")
+    (tmp_path / "new.csv").write_text("x\n2\n")
+    env = os.environ | {"PYTHONIOENCODING": "cp1252", "LC_ALL": "C"}
+    out = subprocess.check_output([*POSTERITY, "predict", "fit.nc", "new.csv"], env=env)
+    assert "Łódź" in out.decode("utf-8")
+
+
+def status_when_fit_does(action, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["posterity", *FIT[len(POSTERITY) :]])
+    monkeypatch.setattr(po, "fit", lambda *_: action())
+    monkeypatch.setattr(sys, "stdout", sys.stdout)  # typer replaces both after a broken pipe
+    monkeypatch.setattr(sys, "stderr", sys.stderr)
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    return stopped.value.code
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError(), EOFError(), MemoryError(), OSError(errno.EPIPE, "pipe"), typer.Abort()]
+)
+def test_a_crash_exits_3_with_its_traceback(error, monkeypatch, capsys):
+    def crash():
+        raise error
+
+    assert status_when_fit_does(crash, monkeypatch) == 3
+    assert "in crash" in capsys.readouterr().err
+
+
+def test_a_missing_library_is_a_crash():
+    code = "import sys; sys.modules['typer'] = None; import posterity.__main__"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    assert done.returncode == 3
+    assert b"ModuleNotFoundError" in done.stderr
+
+
+def test_ctrl_c_exits_130_though_a_library_raises_its_own_error(monkeypatch):
+    def query():
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise RuntimeError("Query interrupted") from None
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert status_when_fit_does(query, monkeypatch) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
