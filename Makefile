@@ -2,9 +2,10 @@ BIN := $(CURDIR)/.venv/bin
 # Without bytecode, importing the scientific libraries takes three to four times as long.
 INSTALL := scripts/uv pip install --quiet --compile-bytecode
 PIN := scripts/uv pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate
+LOWEST ?= .venv-lowest
 FORMULA := "body_mass_g ~ flipper_length_mm + species"
 
-.PHONY: setup demo test test-notebooks test-slow lint bench pin
+.PHONY: setup demo test test-notebooks test-slow test-lowest lint bench pin
 .DELETE_ON_ERROR:
 
 setup: .venv/installed
@@ -21,6 +22,9 @@ test-notebooks: setup
 
 test-slow: setup
 	.venv/bin/pytest -n 2 -m slow $(ARGS)
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n 2 -m "not slow" --ignore tests/test_notebooks.py $(ARGS)
 
 lint: setup
 	.venv/bin/ruff check
@@ -43,6 +47,14 @@ pin:
 
 .venv-peers/installed: benchmarks/requirements.txt | .venv-peers/bin/python
 	$(INSTALL) --python .venv-peers -r $<
+	@touch $@
+
+# The floors in pyproject.toml. The test tools have none, so they are resolved in a second step.
+$(LOWEST)/installed: pyproject.toml
+	scripts/create-venv $(LOWEST) 3.12
+	scripts/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		--extra dask -o $(LOWEST)/floors.txt
+	$(INSTALL) --python $(LOWEST) -r $(LOWEST)/floors.txt --group dev -e .
 	@touch $@
 
 .venv/bin/python:

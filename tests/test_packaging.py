@@ -1,8 +1,11 @@
 """What users install is complete, and works away from the checkout."""
 
+import ast
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -72,6 +75,22 @@ def test_the_wheel_holds_every_source_module_and_no_other(source: Path, wheel_fi
 def test_the_wheel_is_marked_as_typed_and_carries_its_licence(wheel_files: set[str]):
     assert "posterity/py.typed" in wheel_files
     assert any(name.endswith("/LICENSE") for name in wheel_files)
+
+
+def test_every_imported_library_is_declared_with_a_floor():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = project["dependencies"] + project["optional-dependencies"]["dask"]
+    declared = {re.split(r"[\[>]", each)[0].replace("-", "_") for each in required if ">=" in each}
+    imported = set()
+    for path in (path for folder in PACKAGE_OF_FOLDER for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module)
+    libraries = {name.split(".")[0] for name in imported} - sys.stdlib_module_names - {"posterity"}
+    assert "llvmlite" in libraries
+    assert not {name.replace("sklearn", "scikit_learn") for name in libraries} - declared
 
 
 @pytest.mark.slow
