@@ -339,19 +339,32 @@ def test_verify_holds_every_engine_to_quadrature():
     assert (result.ok, result.reference) == (True, "quadrature")
 
 
-@pytest.mark.parametrize("kind", [RBF, Matern32])
-@pytest.mark.parametrize("noise_sd", [0.3, 1e-3, 1e-6])
-def test_many_points_at_once_have_the_values_of_each_alone(kind, noise_sd):
+def many_points(kind, noise_sd):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 80)
     table = {"x": x, "y": np.sin(2 * x) + rng.normal(0, noise_sd, 80)}
-    likelihood = pose(GaussianProcess("y ~ x", kernel=kind()), table)[0].density.likelihood
-    thetas = np.exp(rng.normal(np.log([1, 1, noise_sd]), 0.6, (1000, 3)))
+    density = pose(GaussianProcess("y ~ x", kernel=kind()), table)[0].density
+    return density, rng.normal(np.log([1, 1, noise_sd]), 0.6, (1000, 3))
+
+
+@pytest.mark.parametrize("kind", [RBF, Matern32])
+@pytest.mark.parametrize("noise_sd", [0.3, 0.01, 1e-3, 1e-6])
+def test_many_points_at_once_have_the_values_of_each_alone(kind, noise_sd):
+    density, points = many_points(kind, noise_sd)
     with np.errstate(all="ignore"):
-        found = likelihood.shortcut(thetas)
-    served = ~np.isnan(found)
-    assert served.mean() > 0.3 or noise_sd < 0.3
-    np.testing.assert_allclose(found[served], likelihood.values(thetas[served]), atol=1e-5, rtol=0)
+        together = density.values(points)
+    # A new density, since the first now holds series that would serve single points too.
+    fresh = many_points(kind, noise_sd)[0]
+    alone = [fresh.values(point[None])[0] for point in points]
+    assert np.isfinite(alone).all()
+    np.testing.assert_allclose(together, alone, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("kind", "noise_sd"), [(RBF, 0.3), (Matern32, 0.3), (Matern32, 1e-6)])
+def test_series_serve_many_points_where_the_matrix_is_well_conditioned(kind, noise_sd):
+    density, points = many_points(kind, noise_sd)
+    with np.errstate(all="ignore"):
+        assert np.isfinite(density.likelihood.shortcut(np.exp(points))).mean() > 0.3
 
 
 @pytest.mark.parametrize("rows", [2, 37, 250])
