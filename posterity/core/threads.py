@@ -86,6 +86,16 @@ def single_threaded_blas() -> Iterator[None]:
         yield
 
 
+_pytensor_lock = threading.RLock()
+
+
+@contextmanager
+def sole_use_of_pytensor() -> Iterator[None]:
+    """Compiling changes PyTensor's global mode for a while, and another thread would take it up."""
+    with _pytensor_lock:
+        yield
+
+
 def checkpoint() -> None:
     """In a worker whose result is no longer wanted, stop. Long loops call it at each turn."""
     if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
