@@ -10,12 +10,11 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-_POLL_SECONDS = 0.1
 # Only a worker has one. It is set when nobody waits for the work any more.
 _abandoned = contextvars.ContextVar[threading.Event | None]("abandoned", default=None)
 
@@ -134,19 +133,3 @@ def parallel_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterat
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
-
-
-def interruptible[R](call: Callable[[], R]) -> R:
-    """Wait for one long call into C. After Ctrl-C it runs on unheeded, and does not delay exit."""
-    outcome = Future[R]()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:  # noqa: BLE001  (raised again in the caller's thread)
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    while not wait([outcome], _POLL_SECONDS).done:
-        checkpoint()
-    return outcome.result()

@@ -71,19 +71,6 @@ def test_ctrl_c_ends_a_workers_loop_at_its_next_turn(ctrl_c, loop):
     assert 1 <= len(turns) <= 2
 
 
-def test_ctrl_c_leaves_a_call_that_has_no_checkpoint(ctrl_c):
-    release, ended = threading.Event(), []
-
-    def call():
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        ended.append(release.wait(PATIENCE))
-
-    with pytest.raises(KeyboardInterrupt):
-        threads.interruptible(call)
-    assert not ended
-    release.set()
-
-
 def blas_threads():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
