@@ -1,6 +1,8 @@
 """Bagging (Breiman)."""
 
 import math
+from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from posterity.core.problem import Engine, ModelProblem, Problem
 from posterity.core.progress import tracked
 from posterity.core.spec import whole_number
 from posterity.core.threads import parallel_map
+from posterity.core.weights import copies_of, weights_of
 from posterity.inference.em import EM
 from posterity.inference.map import MAP
 
@@ -26,7 +29,7 @@ class Bootstrap(Engine):
 
     `engine` makes each fit: by default the model's own solver, else EM, else the mode. Default
     priors and formula state are those of the whole table. The records are `out_of_bag_error`
-    and, for each row, `out_of_bag_loss`.
+    and, for each row, `out_of_bag_loss`. The copies of a weighted row are drawn one by one.
     """
 
     resamples: int = 100
@@ -46,13 +49,12 @@ class Bootstrap(Engine):
         model, data = problem.model, problem.data
         groups = _groups(data)
 
-        def member(rng: np.random.Generator) -> tuple[Posterior, Array] | InputError:
-            rows = _resample(data.count, groups, rng)
+        def member(rng: np.random.Generator) -> tuple[Posterior, np.random.Generator] | InputError:
+            start = deepcopy(rng)  # to draw the same rows again, which saves keeping them
             try:
-                fitted = self._fit(ModelProblem(model, data.of_rows(rows)), rng)
+                return self._fit(ModelProblem(model, _resample(data, groups, rng)[0]), rng), start
             except InputError as refusal:
                 return refusal
-            return fitted, np.packbits(np.bincount(rows, minlength=data.count) == 0)
 
         tried = list(
             tracked("Bagging", parallel_map(member, rng.spawn(self.resamples)), self.resamples)
@@ -63,8 +65,9 @@ class Bootstrap(Engine):
         names = members[0][0].draws
         values = {name: np.concatenate([fit.draws[name] for fit, _ in members]) for name in names}
         values = dict(model.aligned(data, values))
-        losses = _out_of_bag(problem, values, [left_out for _, left_out in members])
-        error = np.mean(known) if len(known := losses[~np.isnan(losses)]) else math.nan
+        losses = _out_of_bag(problem, values, (_resample(data, groups, s)[1] for _, s in members))
+        known, weights = ~np.isnan(losses), weights_of(data)
+        error = np.average(losses[known], weights=weights[known]) if known.any() else math.nan
         failed = 1 - sum(fit.ok for fit, _ in members) / self.resamples
         advice = "Many resamples have no sound fit. Fit the whole table once to see why."
         return Posterior(
@@ -94,7 +97,29 @@ def _groups(data: Data) -> list[Array]:
     return [np.unique(each, axis=0, return_inverse=True)[1] for each in codes]
 
 
-def _resample(count: int, groups: list[Array], rng: np.random.Generator) -> Array:
+def _resample(data: Data, groups: list[Array], rng: np.random.Generator) -> tuple[Data, Array]:
+    """A resample, and the share of each row's copies that it is expected to lack."""
+    if data.weights is None:
+        rows = _drawn_rows(data.count, groups, rng)
+        return data.of_rows(rows), 1.0 * (np.bincount(rows, minlength=data.count) == 0)
+    copies = copies_of(data.weights)
+    drawn = _drawn_counts(copies, groups, rng)
+    rows, weights = np.flatnonzero(drawn), drawn * (data.weights / copies)
+    resample = Data(data.layout, len(rows), data.x[rows], data.y[rows], weights=weights[rows])
+    return resample, (1 - 1 / copies) ** drawn
+
+
+def _drawn_counts(copies: Array, groups: list[Array], rng: np.random.Generator) -> Array:
+    """How often `_drawn_rows` would draw each row of the repeated table, without that table."""
+    drawn = rng.multinomial(copies.sum(), copies / copies.sum())
+    for levels in groups:
+        for level in np.setdiff1d(levels, levels[drawn > 0]):
+            spare, own = drawn * (drawn > 1), copies * (levels == level)
+            drawn += rng.multinomial(1, own / own.sum()) - rng.multinomial(1, spare / spare.sum())
+    return drawn
+
+
+def _drawn_rows(count: int, groups: list[Array], rng: np.random.Generator) -> Array:
     """A level that was missed gets one of its rows, in place of a row that was drawn twice."""
     rows = rng.integers(count, size=count)
     for levels in groups:
@@ -104,12 +129,14 @@ def _resample(count: int, groups: list[Array], rng: np.random.Generator) -> Arra
     return rows
 
 
-def _out_of_bag(problem: ModelProblem, values: dict[str, Array], left_out: list[Array]) -> Array:
+def _out_of_bag(
+    problem: ModelProblem, values: dict[str, Array], left_out: Iterable[Array]
+) -> Array:
     """Each row's loss under the average of the fits that did not see it. NaN if all did."""
     data, model = problem.data, problem.model
     counts, totals = np.zeros(data.count), None
-    for member, packed in enumerate(left_out):
-        rows = np.flatnonzero(np.unpackbits(packed, count=data.count))
+    for member, shares in enumerate(left_out):
+        rows = np.flatnonzero(shares)
         if not len(rows):
             continue
         one = {name: stacked[member : member + 1] for name, stacked in values.items()}
@@ -120,8 +147,8 @@ def _out_of_bag(problem: ModelProblem, values: dict[str, Array], left_out: list[
         else:
             found = predictive.expected[0]
         totals = np.zeros((data.count, *found.shape[1:])) if totals is None else totals
-        totals[rows] += found
-        counts[rows] += 1
+        totals[rows] += (shares[rows] * found.T).T
+        counts += shares
     if totals is None:
         return np.full(data.count, np.nan)
     if data.layout.classes:

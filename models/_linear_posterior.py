@@ -169,21 +169,25 @@ class IntegratedPosterior(ClosedForm):
             NormalPredictive(*mixture) if self._finite == 2 else _HeavyTailed(*mixture, unbounded)
         )
 
-    def leave_one_out(self, x: Array, y: Array) -> Array:
-        return np.concatenate([self._left_out(x[at], y[at]) for at in blocks(len(x), 4096)])
+    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array:
+        parts = blocks(len(x), 4096)
+        return np.concatenate([self._left_out(x[at], y[at], amounts[at]) for at in parts])
 
-    def _left_out(self, x: Array, y: Array) -> Array:
+    def _left_out(self, x: Array, y: Array, amounts: Array) -> Array:
         """Given σ, a row's own pull is undone by its leverage h. Then p(σ | y) is reweighted."""
         means, variances, _ = self._projected(x)
         noise = self._sds[:, None] ** 2
-        free = _unexplained(variances / noise)
-        each = NormalPredictive((y - means) / free, noise / free).log_likelihood(np.zeros(len(y)))
-        masses = np.log(self._weights)[:, None] - each
-        total = special.logsumexp(masses, axis=0)
+        free = _unexplained(amounts * variances / noise)
+        errors = (y - means) / free
+        each = NormalPredictive(errors, noise, variances / free).log_likelihood(np.zeros(len(y)))
+        # log ∫ N(y; f, σ²)^amount · p(f | σ, the rest) df, which the evidence loses.
+        lost = (np.log(free) - amounts * (np.log(2 * np.pi * noise) + free * errors**2 / noise)) / 2
+        masses = special.log_softmax(np.log(self._weights)[:, None] - lost, axis=0)
+        found = special.logsumexp(masses + each, axis=0)
         if self._integral is None:
-            return np.asarray(-total)
+            return np.asarray(found)
         # Without a gross outlier, σ may lie beyond the nodes.
-        return np.where(masses[[0, -1]].max(axis=0) - total < math.log(1e-8), -total, np.nan)
+        return np.where(masses[[0, -1]].max(axis=0) < math.log(1e-8), found, np.nan)
 
     @property
     def log_evidence(self) -> float | None:
@@ -267,12 +271,14 @@ class ConjugatePosterior(ClosedForm):
         function = self._squared_scales(x @ self._root)
         return StudentForecast(2 * self._shape, x @ self._mean, function, self._scale / self._shape)
 
-    def leave_one_out(self, x: Array, y: Array) -> Array:
-        free = _unexplained(((x @ self._root) ** 2).sum(axis=1))
+    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array:
+        leverage = ((x @ self._root) ** 2).sum(axis=1)
+        free = _unexplained(amounts * leverage)
         errors = (y - x @ self._mean) / free
-        shape, scale = self._shape - 0.5, self._scale - free * errors**2 / 2
+        shape, scale = self._shape - amounts / 2, self._scale - amounts * free * errors**2 / 2
         scale = np.where(scale > 1e-8 * self._scale, scale, np.nan)
-        return student_log_density(errors, 2 * shape, np.zeros(len(y)), scale / shape / free)
+        squared_scale = scale / shape * (1 + leverage / free)
+        return student_log_density(errors, 2 * shape, np.zeros(len(y)), squared_scale)
 
     @property
     def log_evidence(self) -> float:

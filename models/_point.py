@@ -17,6 +17,7 @@ class PointPredictive(Predictive):
     """A regression's `mean` (S, R), with never an interval. Several fits are averaged."""
 
     mean: Array
+    measure = None
 
     @property
     def expected(self) -> Array:

@@ -99,6 +99,9 @@ class Regression(Model):
         intercept = None if layout.intercept is None else Flat()
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
+    def baseline(self, formula: str) -> Self:
+        return type(self)(formula, weights=self.weights)
+
     def description(self, data: Data) -> tuple[str, ...]:
         scaled = "The slopes' prior sds are multiplied by prior_scale."
         weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
@@ -163,9 +166,16 @@ class Regression(Model):
         given: dict[int, ScalarPrior | None] = {}
         unused = set(self.coef)
         for names in (layout.terms, layout.columns):  # a column's own prior beats its term's
+            keys: dict[int, str] = {}
+            factors = {i: _factors(names[i]) for i in slopes}
             for key, prior in self.coef.items():
-                exact = [i for i in slopes if names[i] == key]
-                for i in exact or [i for i in slopes if _bare(names[i]) == _bare(key)]:
+                exact, wanted = [i for i in slopes if names[i] == key], _factors(key)
+                for i in exact or [i for i in slopes if factors[i] == wanted]:
+                    if keys.setdefault(i, key) != key:
+                        raise InputError(
+                            f"coef has two priors for {names[i]}: {keys[i]!r} and {key!r}. "
+                            "Leave one out."
+                        )
                     given[i] = prior
                     unused.discard(key)
         for key in sorted(unused, key=str):
@@ -250,5 +260,13 @@ def _default_widths(data: Data, location: float, scale: float) -> Array:
     return np.asarray(DEFAULT_WIDTH * reach / spreads)
 
 
-def _bare(name: object) -> str:
-    return str(name).replace(" ", "").replace("`", "")
+def _factors(name: object) -> list[str]:
+    """Of a term or a column, sorted. A colon in brackets belongs to a level or a call."""
+    factors, depth = [""], 0
+    for mark in str(name).replace(" ", "").replace("`", ""):
+        depth += (mark in "([") - (mark in ")]")
+        if mark == ":" and not depth:
+            factors.append("")
+        else:
+            factors[-1] += mark
+    return sorted(factors)

@@ -13,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.offers import Fitted, offered
+from posterity.core.predictive import STANDARD_UNITS
 from posterity.core.threads import blocks
 from posterity.core.variables import Variable
 from posterity.models._network import Architecture, ColumnScaling, refuse_extreme_units
@@ -30,7 +31,12 @@ class _Reconstruction(PointPredictive):
 
     scores: dict[str, Array]
     error: Array
+    standardized: bool
     intervals = ()
+
+    @property
+    def scale(self) -> str:
+        return STANDARD_UNITS if self.standardized else super().scale
 
     def table(self, prob: float) -> dict[str, Array]:
         return {**self.scores, "reconstruction_error": self.error}
@@ -156,7 +162,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel):
             code = self._architecture.forward(parameters, scaled, slice(self._depth))
             scores = by_component("score", code[0])
         error = (((rebuilt.mean(axis=0) - x) / self._units) ** 2).sum(axis=1)
-        return _Reconstruction(rebuilt, scores, error)
+        return _Reconstruction(rebuilt, scores, error, self.standardize)
 
     def rows_per_block(self, draws: int) -> int:
         return super().rows_per_block(draws * max(self._architecture.widths))

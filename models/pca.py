@@ -13,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.offers import Fitted, offered
+from posterity.core.predictive import STANDARD_UNITS
 from posterity.core.variables import Variable
 from posterity.models import _pca_spectrum as spectrum
 from posterity.models._point import PointPredictive
@@ -26,7 +27,12 @@ class _Projection(PointPredictive):
 
     residuals: Array
     units: Array
+    standardized: bool
     intervals = ()
+
+    @property
+    def scale(self) -> str:
+        return STANDARD_UNITS if self.standardized else super().scale
 
     @property
     def scores(self) -> dict[str, Array]:
@@ -117,7 +123,7 @@ class PCA(PointModel):
         units, axes = spectrum.column_units(data, self.standardize), parameters["loadings"]
         centred = (x - parameters["mean"][:, None]) / units
         scores = centred @ axes
-        return _Projection(scores, centred - scores @ axes.mT, units)
+        return _Projection(scores, centred - scores @ axes.mT, units, self.standardize)
 
     def rows_per_block(self, draws: int) -> int:
         return super().rows_per_block(draws * len(self.columns))

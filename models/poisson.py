@@ -1,7 +1,7 @@
 """Bayesian Poisson regression."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from posterity.core.space import Space
 from posterity.core.threads import blocks
 from posterity.core.tuned_density import Kernel, Likelihood, TunedDensity
 from posterity.core.variables import Variable
+from posterity.core.weights import weights_of
 from posterity.models._labels import is_separable
 from posterity.models._least_squares import gaussian_update
 from posterity.models._regression import Regression, observe
@@ -65,7 +66,7 @@ class PoissonRegression(Regression):
                 f"{name} must hold counts, and holds {wrong[0]:g}. If it is a rate, give the "
                 "count as the response and its denominator as exposure=."
             )
-        weights = _weights(data)
+        weights = weights_of(data)
         level = math.log(max(float(weights @ y), 0.5)) - special.logsumexp(offset, b=weights)
         model = self.with_default_priors(data, float(level), 1.0)
         model.refuse_unidentified(data)
@@ -76,6 +77,9 @@ class PoissonRegression(Regression):
                 "off to zero and there is no posterior. Leave the priors out, or give proper ones."
             )
         return model
+
+    def baseline(self, formula: str) -> Self:
+        return replace(super().baseline(formula), exposure=self.exposure)
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return self.coefficient_variables(layout)
@@ -115,7 +119,7 @@ class PoissonRegression(Regression):
     def _starts(self, data: Data, space: Space) -> list[Frame]:
         """Least squares on the log counts, whose variance is about 1/count. Then the prior's."""
         (x, offset), counts = _split(data.layout, data.x), data.y + 0.5
-        coefficients, sharpness = self.coefficients(data.layout), np.sqrt(counts * _weights(data))
+        coefficients, sharpness = self.coefficients(data.layout), np.sqrt(counts * weights_of(data))
         prior, target = coefficients.as_gaussian(), np.log(counts) - offset
         mean, root = gaussian_update(x * sharpness[:, None], target * sharpness, prior)
         others = [] if coefficients.is_gaussian else [prior.centre]
@@ -128,13 +132,9 @@ def _split(layout: Layout, x: Array) -> tuple[Array, Array]:
     return x[:, :size], x[:, size:].sum(axis=1)
 
 
-def _weights(data: Data) -> Array:
-    return np.ones(data.count) if data.weights is None else data.weights
-
-
 def _likelihood(data: Data) -> Likelihood:
     """constant + totalsᵀw − Σ exp(wᵀφ + shift), since the counts enter only linearly."""
-    (design, offset), weights = _split(data.layout, data.x), _weights(data)
+    (design, offset), weights = _split(data.layout, data.x), weights_of(data)
     x, shift, totals = (
         np.ascontiguousarray(design),
         offset + np.log(weights),
@@ -180,6 +180,7 @@ class _Counts(Predictive):
     """y ~ Poisson(exp(log_rates)), with `log_rates` of shape (S, R)."""
 
     log_rates: Array
+    measure = "probability"
 
     @property
     def expected(self) -> Array:

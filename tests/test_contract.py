@@ -4,6 +4,7 @@ A file `models/variants_*.py` adds configured models in the lists `VARIANTS` and
 They may use the numeric columns `a`, `b` and positive `w`, the category `g` and the response `y`.
 """
 
+import contextlib
 import dataclasses
 import runpy
 import warnings
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 
 import posterity as po
 from posterity import models
+from posterity.core.model import Model
 from posterity.core.pymc_density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
 
@@ -91,13 +93,12 @@ def quick_fit(model, table):
         return po.fit(model, table, method, seed=1, draws=DRAWS)
 
 
-@pytest.mark.parametrize("compile_pymc", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points, compile_pymc):
+def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points):
     values, gradients = textbook.values_and_gradients(points)
     assert np.isfinite(values).all()
     assert np.isfinite(gradients).all()
-    if isinstance(problem.density, PyMCDensity) != compile_pymc:
-        pytest.skip("tuned densities are compared in the quick run, PyMC's own in the slow one")
+    if isinstance(problem.density, PyMCDensity):
+        pytest.skip("PyMC's own density is checked against NumPy, in the slow run")
     found = problem.density.values_and_gradients(points)
     np.testing.assert_allclose(found[0], values, rtol=1e-8)
     np.testing.assert_allclose(found[1], gradients, rtol=1e-6, atol=1e-8)
@@ -106,6 +107,30 @@ def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points, com
     np.testing.assert_allclose(value, values[0], rtol=1e-8)
     np.testing.assert_allclose(gradient, gradients[0], rtol=1e-6, atol=1e-8)
     assert problem.density.proper == textbook.proper
+
+
+@pytest.mark.slow
+def test_a_compiled_pymc_density_has_numpys_likelihood_and_its_own_slope(problem, points):
+    density, graph, point = problem.density, problem.pymc_model, points[0]
+    if not isinstance(density, PyMCDensity):
+        pytest.skip("a tuned density is checked against PyMC")
+    value, gradient = density.value_and_gradient(point)
+    shapes = {name: np.shape(start) for name, start in graph.initial_point().items()}
+    pieces = np.split(point, np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1])
+    prior = graph.compile_fn(
+        graph.varlogp + graph.potentiallogp,
+        inputs=graph.value_vars,
+        mode=INTERPRETED,
+        on_unused_input="ignore",
+    )({name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)})
+    each = problem.model.log_likelihood(problem.data, density.constrain(point[None]))
+    np.testing.assert_allclose(value - prior, each.sum(), rtol=1e-8)
+    step = 1e-6
+    ends = [
+        [density.value_and_gradient(point + side * step * axis)[0] for side in (-1, 1)]
+        for axis in np.eye(density.size)
+    ]
+    np.testing.assert_allclose(gradient, np.diff(ends)[:, 0] / (2 * step), rtol=1e-4, atol=1e-4)
 
 
 def test_variables_are_those_of_pymc(problem, textbook, points):
@@ -181,6 +206,78 @@ def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decade
 def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert_same_answers(po.load(tmp_path / "fit.nc"), fit, table)
+
+
+def models_that_take_weights():
+    """Each with its defaults, then the variants that have weights."""
+    given = list(every_model())
+    for model in given[: len(models.__all__)]:
+        with contextlib.suppress(TypeError, po.InputError):
+            yield dataclasses.replace(model, weights="w")
+    yield from (model for model in given if isinstance(model, Model) and model.inputs.weights)
+
+
+@pytest.fixture(scope="module", params=list(models_that_take_weights()), ids=str)
+def twins(request):
+    """A model and a table with whole weights, then the same with the rows repeated."""
+    table = table_for(request.param).assign(w=np.resize([1, 4, 2, 1, 3], ROWS))
+    repeated = table.loc[table.index.repeat(table["w"])]
+    return (request.param, table), (dataclasses.replace(request.param, weights=None), repeated)
+
+
+@pytest.fixture(scope="module")
+def twin_fits(twins):
+    """With the same draws, so that whatever follows from them agrees to rounding."""
+    first, second = (quick_fit(*twin)._result for twin in twins)
+    posterior = dataclasses.replace(first.posterior, closed_form=second.posterior.closed_form)
+    return po.Fit(first), po.Fit(dataclasses.replace(second, posterior=posterior))
+
+
+def test_weights_give_the_density_of_repeated_rows(twins):
+    first, second = (pose(*twin)[0].density for twin in twins)
+    points = np.random.default_rng(1).normal(size=(5, first.size))
+    np.testing.assert_allclose(first.values(points), second.values(points), rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
+def test_weights_are_compared_and_averaged_as_repeated_rows(twins, twin_fits):
+    found = []
+    for fit in twin_fits:
+        result = fit._result
+        # The same fit with its draws shrunk is a rival that needs no more sampling.
+        draws = {name: 0.8 * values for name, values in result.posterior.draws.items()}
+        shrunk = dataclasses.replace(result.posterior, draws=draws, closed_form=None)
+        fits = {"fit": fit, "rival": po.Fit(dataclasses.replace(result, posterior=shrunk))}
+        found.append((po.compare(fits), po.average(fits).predict(twins[0][1])))
+    for weighted, repeated in zip(*found, strict=True):
+        pd.testing.assert_frame_equal(weighted, repeated, rtol=1e-4, atol=1e-5)
+
+
+def test_weights_are_evaluated_as_repeated_rows(twins):
+    options = {"folds": 2, "method": "map", "baselines": False, "seed": 1}
+    weighted, repeated = (po.evaluate(*twin, **options).table for twin in twins)
+    pd.testing.assert_frame_equal(weighted, repeated, rtol=1e-4)
+
+
+def test_weights_are_checked_as_repeated_rows(twin_fits):
+    weighted, repeated = (po.check_posterior(fit, seed=1, draws=DRAWS).table for fit in twin_fits)
+    pd.testing.assert_frame_equal(weighted, repeated)
+
+
+@pytest.mark.slow
+def test_weights_are_simulated_from_the_prior_as_repeated_rows(twins):
+    weighted, repeated = (po.check_prior(*twin, seed=1, draws=DRAWS).table for twin in twins)
+    pd.testing.assert_frame_equal(weighted, repeated)
+    options = {"simulations": 20, "seed": 1, "draws": 200}
+    weighted, repeated = (po.calibrate(*twin, "laplace", **options).ranks for twin in twins)
+    pd.testing.assert_frame_equal(weighted, repeated, atol=0.011)  # two of the ranked draws
+
+
+def test_weights_are_plotted_as_repeated_rows(twin_fits):
+    weighted, repeated = (po.plots.curve(fit).axes[0] for fit in twin_fits)
+    np.testing.assert_allclose(weighted.lines[0].get_xydata(), repeated.lines[0].get_xydata())
+    areas = weighted.collections[0].get_sizes()
+    np.testing.assert_allclose(areas / areas[0], np.resize([1, 4, 2, 1, 3], ROWS))
 
 
 def assert_same_answers(loaded, fit, table):

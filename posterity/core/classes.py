@@ -18,6 +18,7 @@ class ClassForecast(Forecast):
     probabilities: Array
     classes: tuple[Label, ...]
     intervals = ()
+    measure = "probability"
 
     def table(self, prob: float) -> dict[str, Array]:
         columns = {f"p[{label}]": self.probabilities[:, k] for k, label in enumerate(self.classes)}
@@ -36,6 +37,7 @@ class ClassPredictive(Predictive):
     logits: Array
     classes: tuple[Label, ...]
     intervals = ()
+    measure = "probability"
 
     @property
     def expected(self) -> Array:
@@ -59,6 +61,7 @@ class BinaryPredictive(Predictive):
     classes: tuple[Label, ...]
     noise: Array | float = 0.0
     intervals = ()
+    measure = "probability"
 
     def _probability(self, sign: float) -> Array:
         return np.asarray((1 - self.noise) * special.expit(sign * self.logits) + self.noise / 2)

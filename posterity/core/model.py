@@ -118,7 +118,7 @@ class Model(Spec, ABC):
         return {}
 
     def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
-        """(S, N): each training row's share of the likelihood, which leave-one-out reweighs by."""
+        """(S, N): each training row's share of the likelihood, with all of its weight."""
         parts = [
             self.predictive(data, parameters, data.x[rows]).log_likelihood(data.y[rows])
             for rows in self._row_blocks(data, parameters)
@@ -155,6 +155,10 @@ class Model(Spec, ABC):
 
     def without_priors(self, layout: Layout) -> "Model | None":
         """The same model under flat priors, whose mode is the maximum likelihood."""
+        return None
+
+    def baseline(self, formula: str) -> "Model | None":
+        """A model of the same family with default priors, which this one should beat."""
         return None
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution | None:

@@ -65,6 +65,10 @@ class ClosedForm(ABC):
         """log p(yₙ | the other rows), given all training rows. NaN where it would be inexact."""
         return None
 
+    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array | None:
+        """The same, where only `amounts` of each row's weight are taken out: at most 1."""
+        return self.leave_one_out(x, y) if (amounts == 1).all() else None
+
 
 @dataclass(frozen=True, eq=False)
 class ExactDraws:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from scipy import special
@@ -11,6 +11,7 @@ from scipy import special
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 
+OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 _QUANTILE_STEPS = 200
 _QUANTILE_TOLERANCE = 1e-6  # on the last Newton step, so the error is about its square
 
@@ -20,6 +21,13 @@ class Forecast(ABC):
 
     intervals: ClassVar[tuple[str, ...]] = ("mean_sd", "sd", "lower", "upper")
     """The table's columns that a point fit cannot fill."""
+    measure: ClassVar[Literal["density", "probability"] | None] = "density"
+    """What `log_density` is the log of, if there is one. The two kinds do not compare."""
+
+    @property
+    def scale(self) -> str:
+        """The units of its densities and errors."""
+        return OWN_UNITS
 
     @abstractmethod
     def table(self, prob: float) -> dict[str, Array]:
@@ -145,7 +153,7 @@ def student_sd(df: float, squared_scale: Array) -> Array:
     return np.where(squared_scale > 0, np.inf, 0.0)
 
 
-def student_log_density(x: Array, df: float, mean: Array, squared_scale: Array) -> Array:
+def student_log_density(x: Array, df: Array | float, mean: Array, squared_scale: Array) -> Array:
     spread = df * squared_scale
     constant = -special.betaln(df / 2, 0.5) - 0.5 * np.log(spread)
     return np.asarray(constant - (df + 1) / 2 * np.log1p((x - mean) ** 2 / spread))

@@ -64,6 +64,12 @@ class _FormulaWrapper(_Wrapper):
     def _model(self, table: pd.DataFrame, response: str | None) -> Model:
         return self.model
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """As in scikit-learn. By default, rows count by the model's column of weights."""
+        if sample_weight is None and (column := self.model.inputs.weights) is not None:
+            sample_weight = self._table(X)[column].to_numpy(dtype=float)
+        return float(super().score(X, y, sample_weight))
+
     def _response_name(self, table: pd.DataFrame) -> str:
         formula = self._checked(self._response_kind).inputs.formula or ""
         if not (found := _RESPONSE.match(formula)):

@@ -3,33 +3,62 @@
 from collections.abc import Sequence
 
 from posterity import models
-from posterity.core.model import Model
+from posterity.core.model import Model, PointModel
 from posterity.tables import Design
 from posterity.tables.source import quoted
 
 _MOST_MIXTURE_COLUMNS = 200
 
 
-def baselines(designs: Sequence[Design], dense: bool) -> dict[str, tuple[Model, str]]:
-    """With their methods. `dense` says whether a model with no response has a density."""
+def baselines(
+    candidates: Sequence[Model], designs: Sequence[Design]
+) -> dict[str, tuple[Model, str]]:
+    """With their methods. Each is scored on the same scale as the candidates."""
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
-        if not dense or len(layout.columns) > _MOST_MIXTURE_COLUMNS:
-            return {"linear baseline": (models.PCA(layout.columns), "auto")}
-        return {
-            f"{name} baseline": (models.GaussianMixture(layout.columns, 1, covariance), "em")
-            for name, covariance in (("constant", "diagonal"), ("linear", "full"))
-        }
-    reads = dict(read for design in designs for factor in design.factors for read in factor.reads)
+        return _without_response(candidates, layout.columns)
+    reads = dict(
+        read
+        for design in designs
+        for position, factor in enumerate(design.factors)
+        if _in_a_term(design, position)
+        for read in factor.reads
+    )
     terms = [f"C({quoted(name)})" if levels else quoted(name) for name, levels in reads.items()]
     response = quoted(outcome.text) if outcome.is_column else outcome.text
-    # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
-    kind, method = (
-        (models.SoftmaxRegression, "map") if layout.classes else (models.LinearRegression, "auto")
-    )
-    if len(layout.classes) == 2:
-        kind = models.LogisticRegression
-    found = {"constant baseline": (kind(f"{response} ~ 1"), method)}
-    if terms:
-        found["linear baseline"] = kind(f"{response} ~ {' + '.join(terms)}"), method
-    return found
+    sides = {"constant baseline": "1"} | ({"linear baseline": " + ".join(terms)} if terms else {})
+    return {
+        name: _of_family(candidates, f"{response} ~ {side}", len(layout.classes))
+        for name, side in sides.items()
+    }
+
+
+def _in_a_term(design: Design, position: int) -> bool:
+    """An exposure is read too, but is no predictor."""
+    uses = (use for term in design.terms for block in term.blocks for use in block)
+    return position not in design.extras or any(use.factor == position for use in uses)
+
+
+def _of_family(candidates: Sequence[Model], formula: str, classes: int) -> tuple[Model, str]:
+    if classes:
+        # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
+        kind = models.LogisticRegression if classes == 2 else models.SoftmaxRegression
+        return kind(formula, weights=candidates[0].inputs.weights), "map"
+    own = [found for model in candidates if (found := model.baseline(formula))]
+    # If any candidate has an exposure, so has the baseline.
+    plain = models.LinearRegression(formula)
+    return max(own, key=lambda model: len(model.inputs.extras), default=plain), "auto"
+
+
+def _without_response(
+    candidates: Sequence[Model], columns: tuple[str, ...]
+) -> dict[str, tuple[Model, str]]:
+    if any(isinstance(model, PointModel) for model in candidates):
+        standardize = getattr(candidates[0], "standardize", False)
+        return {"linear baseline": (models.PCA(columns, standardize=standardize), "auto")}
+    if len(columns) > _MOST_MIXTURE_COLUMNS:
+        return {"linear baseline": (models.ProbabilisticPCA(columns), "ml")}
+    return {
+        f"{name} baseline": (models.GaussianMixture(columns, 1, covariance), "em")
+        for name, covariance in (("constant", "diagonal"), ("linear", "full"))
+    }

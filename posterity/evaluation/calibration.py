@@ -15,7 +15,7 @@ from posterity.core.progress import tracked
 from posterity.core.spec import whole_number
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import reported_draws, reported_rows
-from posterity.evaluation.simulation import from_prior, refuse_weights
+from posterity.evaluation.simulation import from_prior, with_each_copy
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
 from posterity.tables import TableSource
 
@@ -85,10 +85,10 @@ def calibrate(
     """
     engine, seed = engine_for(method, model), checked_seed(seed)
     simulations = whole_number("simulations", simulations, least=20, most=100_000)
-    refuse_weights(model)
     if getattr(model, "standardize", False):
         raise InputError("With standardize= the prior follows each simulated table. Leave it out.")
     problem, rng = pose(model, data)[0], np.random.default_rng(seed)
+    problem = with_each_copy(problem, simulations, "Calibration", "simulations")
     draws = checked_draws(draws, problem.variables)
     truths, observed = from_prior(problem, simulations, rng)
     refitted, rows, failed = _refitter(problem, observed), [], 0

@@ -11,7 +11,8 @@ from scipy import special
 from posterity.core.arrays import Array
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.spec import one_of
-from posterity.evaluation.comparable import comparable, evidence_covers
+from posterity.core.weights import error_of_mean
+from posterity.evaluation.comparable import comparable, evidence_covers, row_weights
 from posterity.evaluation.loo import leave_one_out
 from posterity.fitting import Fit
 from posterity.fitting.result import Result
@@ -26,19 +27,25 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
     one_of("by", by, "loo", "evidence")
     results = comparable(fits)
     left_out = [leave_one_out(result) for result in results.values()]
+    if len(sizes := {len(part.log_densities) for part in left_out}) > 1:
+        raise InputError(
+            f"The fits cut the same values into {min(sizes):,} and {max(sizes):,} observations, so "
+            "they would leave out different things. Give each one likelihood term for each row."
+        )
     each = np.array([part.log_densities for part in left_out])
     each[np.isnan(each)] = -math.inf
+    weights = row_weights(next(iter(results.values())), each.shape[1])
     with np.errstate(invalid="ignore"):
-        gaps = each - each[each.sum(axis=1).argmax()]
-        root = math.sqrt(each.shape[1])
+        elpd = (each * weights).sum(axis=1)
+        gaps = each - each[elpd.argmax()]
         columns = {
-            "elpd": each.sum(axis=1),
-            "elpd_se": root * each.std(axis=1, ddof=1),
-            "elpd_diff": gaps.sum(axis=1),
-            "elpd_diff_se": root * gaps.std(axis=1, ddof=1),
-            "weight": stacking_weights(each),
+            "elpd": elpd,
+            "elpd_se": [weights.sum() * error_of_mean(values, weights) for values in each],
+            "elpd_diff": (gaps * weights).sum(axis=1),
+            "elpd_diff_se": [weights.sum() * error_of_mean(values, weights) for values in gaps],
+            "weight": stacking_weights(each, weights),
             "pareto_k": [np.fmax.reduce(part.pareto_k) for part in left_out],
-            "unreliable_rows": [int(part.unreliable.sum()) for part in left_out],
+            "unreliable_rows": [math.ceil(weights[part.unreliable].sum()) for part in left_out],
         }
     table = pd.DataFrame(columns, pd.Index(list(results), name="name", tupleize_cols=False))
     table = table.assign(**evidence_columns(results, required=by == "evidence"))
@@ -56,7 +63,10 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
 
 
 def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[str, Array]:
-    """A fit with no evidence has NaN, and so have all if their evidences cover different data."""
+    """A fit with no evidence has NaN, and so have all if their evidences cover different data.
+
+    While one is missing there is no best, so there are no differences and no probabilities.
+    """
     found = [result.posterior.evidence for result in results.values()]
     alike = len(set(map(evidence_covers, results.values()))) == 1
     if required and not alike:
@@ -72,28 +82,38 @@ def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[s
     unknown = math.nan, math.nan
     pairs = [(each.log_value, each.standard_error) if each and alike else unknown for each in found]
     value, error = np.transpose(pairs)
-    best, known = np.nan_to_num(value, nan=-math.inf).argmax(), ~np.isnan(value).any()
+    best = value.argmax()  # the first NaN, if there is one
     return {
         "log_evidence": value,
         "evidence_se": error,
         "evidence_diff": value - value[best],
         "evidence_diff_se": np.hypot(error, error[best]) * (np.arange(len(value)) != best),
-        "probability": special.softmax(value) if known else np.full(len(value), math.nan),
+        "probability": probabilities(value),
     }
 
 
-def stacking_weights(log_densities: Array) -> Array:
+def probabilities(log_evidences: Array) -> Array:
+    """Under equal prior odds. All are NaN while one evidence is, since that one may be the best."""
+    if np.isnan(log_evidences).any():
+        return np.full(len(log_evidences), math.nan)
+    return np.asarray(special.softmax(log_evidences))
+
+
+def stacking_weights(log_densities: Array, counts: Array | None = None) -> Array:
     """The mixture of (fits, rows) leave-one-out densities that predicts best (Yao et al.)."""
     from scipy.optimize import minimize
 
     top = log_densities.max(axis=0)
     densities = np.exp(log_densities[:, np.isfinite(top)] - top[np.isfinite(top)])
     fits, rows = densities.shape
+    # Counts with a mean of 1 keep the optimiser's tolerances meaningful at any total.
+    counts = np.ones(rows) if counts is None else counts[np.isfinite(top)]
+    counts = counts * rows / (counts.sum() or 1)
 
     def cost(weights: Array) -> tuple[float, Array]:
         """Its minimum over weights ≥ 0 has them sum to 1."""
         mixed = weights @ densities + 1e-12
-        return rows * weights.sum() - np.log(mixed).sum(), rows - densities @ (1 / mixed)
+        return rows * weights.sum() - counts @ np.log(mixed), rows - densities @ (counts / mixed)
 
     start, bounds = np.full(fits, 1 / fits), [(0, None)] * fits
     best = minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-8})

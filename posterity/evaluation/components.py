@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 
 import pandas as pd
-from scipy import special
 
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.model import Model
 from posterity.core.problem import Engine
 from posterity.core.progress import tracked
+from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
 from posterity.fitting.setup import checked_seed
 from posterity.tables import TableSource, read_table
@@ -29,7 +29,8 @@ def compare_components(
     """Fit each number of components, and weigh them by their evidence.
 
     The columns are `log_evidence`, `standard_error`, `probability` (under equal prior odds),
-    `method` and `ok`. A fit that fails its checks may have no evidence, and then no probability.
+    `method` and `ok`. A fit that fails its checks may have no evidence, and then none has a
+    probability.
     """
     if not isinstance(model, Model) or "components" not in [each.name for each in fields(model)]:
         raise InputError("The model must have components, as GaussianMixture does.")
@@ -46,13 +47,18 @@ def compare_components(
             rows.append((*known, fitted.method, fitted.ok))
     names = ["log_evidence", "standard_error", "method", "ok"]
     table = pd.DataFrame(rows, pd.Index(counts, name="components"), names)
-    if (weighed := table["log_evidence"].dropna()).empty:
+    lacking = table["log_evidence"].isna()
+    if lacking.all():
         raise InputError("None of these fits has an evidence. Use method 'auto'.")
-    table.insert(2, "probability", pd.Series(special.softmax(weighed.to_numpy()), weighed.index))
+    table.insert(2, "probability", probabilities(table["log_evidence"].to_numpy()))
+    doubts = []
     if failed := list(table.index[~table["ok"]]):
-        message = (
-            f"The fits with {failed} components failed a check, and `probability` leaves out "
-            "any that has no evidence. Fit one alone to see why."
+        doubts.append(f"The fits with {failed} components failed a check.")
+    if lacking.any():
+        doubts.append(
+            f"There is no evidence for {list(table.index[lacking])} components, which may be the "
+            "best, so there are no probabilities."
         )
-        warnings.warn(message, FitWarning, stacklevel=2)
+    if doubts:
+        warnings.warn(" ".join([*doubts, "Fit one alone to see why."]), FitWarning, stacklevel=2)
     return table

@@ -2,24 +2,28 @@
 
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import DataWarning, FitWarning, InputError
-from posterity.core.model import Model, PointModel
+from posterity.core.model import Model
 from posterity.core.offers import offers
+from posterity.core.predictive import Forecast
 from posterity.core.problem import Engine
 from posterity.core.progress import tracked
 from posterity.core.spec import one_of, whole_number
+from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.outcome import Evaluation
-from posterity.evaluation.scores import RANKED, row_scores
-from posterity.evaluation.simulation import refuse_weights
-from posterity.evaluation.splits import Fold, Scheme
+from posterity.evaluation.samples import Cut, Part, Sample
+from posterity.evaluation.scales import example_forecast, refuse_unlike
+from posterity.evaluation.scores import RANKED, row_scores, shared_score
+from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.setup import checked_seed
@@ -51,6 +55,7 @@ def evaluate(
 
     A list of models, or a `grid` of settings, is one procedure: inner folds choose from it.
     `prepare`, such as a PCA, is fitted inside each fold, and its scores become further columns.
+    The copies of a weighted row are shared among the folds, as repeated rows would be.
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     candidates = {name: _candidates(each, grid or {}) for name, each in named.items()}
@@ -65,39 +70,38 @@ def evaluate(
     seed, scheme = checked_seed(seed), Scheme(stratify, group, time)
     trial = _Trial(scheme, inner_folds, prepare, checked_probability(prob), seed)
 
-    parts = [read_table(source) for source in ([data] if test is None else [data, test])]
     everything = list(itertools.chain(*candidates.values()))
-    designs, first = trial.usable(everything, parts[0])
-    parts = [first] if test is None else [first, trial.usable(everything, first, parts[1])[1]]
-    frame = pd.concat(parts)
+    column = _shared_weights(everything)
+    designs, sample = trial.usable(everything, Sample.of(read_table(data), column))
     if (outcome := designs[0].outcome) and outcome.levels and outcome.is_column:
         trial = replace(trial, scheme=scheme.for_classes(outcome.text))
     if baselines:
-        dense = not any(isinstance(model, PointModel) for model in everything)
-        for name, (model, way) in baseline_models(designs, dense).items():
+        for name, (model, way) in baseline_models(everything, designs).items():
             if name not in candidates:
                 candidates[name], methods[name] = [model], way
     if test is None:
-        cuts = trial.scheme.folds(frame, folds, seed)
+        cuts = sample.cuts(trial.scheme, folds, seed)
     else:
-        cuts = [(np.arange(len(first)), np.arange(len(first), len(frame)))]
+        held = trial.usable(everything, sample, Sample.of(read_table(test), column))[1]
+        fitted, scored = np.arange(len(sample.frame)), np.arange(len(held.frame))
+        cuts = [(Part(fitted, sample.weights), Part(len(fitted) + scored, held.weights))]
+        sample = Sample(pd.concat([sample.frame, held.frame]), np.r_[sample.weights, held.weights])
 
-    numbered = frame.reset_index(drop=True)
+    numbered = replace(sample, frame=sample.frame.reset_index(drop=True))
     with warnings.catch_warnings():
         for category in (FitWarning, DataWarning):
             warnings.simplefilter("ignore", category)
-        runs = {
-            name: trial.run(each, methods[name], numbered, cuts)
-            for name, each in candidates.items()
-        }
-    return _gathered(runs, frame, cuts, trial)
+        runs = trial.run(candidates, methods, numbered, cuts)
+    return _gathered(runs, sample.frame, cuts, trial)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Run:
-    scores: pd.DataFrame
-    chosen: tuple[Model, ...]
-    failed: int
+    """By fold. The scores' index numbers the held-out rows of all folds, end to end."""
+
+    scores: list[pd.DataFrame] = field(default_factory=list)
+    chosen: list[Model] = field(default_factory=list)
+    failed: int = 0
 
 
 @dataclass(frozen=True)
@@ -111,73 +115,121 @@ class _Trial:
     seed: int
 
     def usable(
-        self, models: Sequence[Model], train: pd.DataFrame, other: pd.DataFrame | None = None
-    ) -> tuple[list[Design], pd.DataFrame]:
+        self, models: Sequence[Model], train: Sample, other: Sample | None = None
+    ) -> tuple[list[Design], Sample]:
         """The rows of `other`, or else `train`, that every model can use."""
-        frame = train if other is None else other
-        numbered = self._prepared(train, frame.reset_index(drop=True))[1]
+        sample = train if other is None else other
+        fitted, frame = self._prepared(train, sample.frame.reset_index(drop=True))
         requests = dict.fromkeys(model.inputs for model in models)
-        if other is None:
-            designs = [learn_design(inputs, numbered)[0] for inputs in requests]
-        else:
-            fitted = self._prepared(train, train)[0]
-            designs = [learn_design(inputs, fitted)[0] for inputs in requests]
-        _refuse_mixed_responses(designs)
-        lacking = np.any([design.lacking(numbered) for design in designs], axis=0)
-        if lacking.all():
+        learned_from = frame if other is None else fitted.frame
+        designs = [learn_design(inputs, learned_from)[0] for inputs in requests]
+        _refuse_mixed_responses(designs, learned_from)
+        lacking = np.any([design.lacking(frame) for design in designs], axis=0)
+        causes = {
+            "lack a needed value": lacking,
+            "have no weight": ~lacking & (sample.weights == 0),
+        }
+        kept = Part.holding(sample.weights * ~lacking)
+        if not len(kept.rows):
             raise InputError("No row has every value that the models need. Fill some in.")
-        if lacking.any():
-            message = (
-                f"Dropped {lacking.sum():,} of {len(frame):,} rows, which lack a needed value."
-            )
-            warnings.warn(message, DataWarning, stacklevel=3)
-        return designs, frame[~lacking]
+        for cause, dropped in causes.items():
+            if dropped.any():
+                message = f"Dropped {dropped.sum():,} of {len(frame):,} rows, which {cause}."
+                warnings.warn(message, DataWarning, stacklevel=3)
+        return designs, sample.take(kept)
 
-    def run(
-        self, candidates: Sequence[Model], method: Method, frame: pd.DataFrame, cuts: list[Fold]
-    ) -> _Run:
-        scores, chosen, failed = [], [], 0
+    def run[K](
+        self,
+        candidates: Mapping[K, Sequence[Model]],
+        methods: Mapping[K, Method],
+        sample: Sample,
+        cuts: list[Cut],
+        forecasts: dict[str, Forecast] | None = None,
+    ) -> dict[K, _Run]:
+        """Fold by fold, so that models which do not compare are refused after one fit each."""
+        runs, start = {name: _Run() for name in candidates}, 0
+        forecasts = {} if forecasts is None else forecasts
         for rows, held in tracked("Fitting each fold", cuts, len(cuts)):
-            chosen.append(self._choose(candidates, method, frame.iloc[rows]))
-            train, test = self._prepared(frame.iloc[rows], frame.iloc[held])
-            fitted = self._fit(chosen[-1], train, method)
-            result, failed = result_of(fitted), failed + (not fitted.ok)
-            seen = ~result.ready_made("Scoring")[1].design.unseen(test)
-            scores.append(row_scores(result, test[seen], self.prob))
-        return _Run(pd.concat(scores).sort_index(), tuple(chosen), failed)
+            train, test = self._prepared(sample.take(rows), sample.take(held).frame)
+            test, start = test.set_axis(start + np.arange(len(test))), start + len(test)
+            for name, run in runs.items():
+                model = self._choose(candidates[name], methods[name], sample.take(rows), forecasts)
+                result = result_of(self._fit(model, train, methods[name]))
+                if (label := str(model)) not in forecasts:
+                    forecasts[label] = example_forecast(result)
+                    refuse_unlike(forecasts)
+                seen = ~result.ready_made("Scoring")[1].design.unseen(test)
+                run.scores.append(row_scores(result, test[seen], self.prob))
+                run.chosen.append(model)
+                run.failed += not result.posterior.ok
+            shared_score([run.scores[-1] for run in runs.values()])
+        return runs
 
-    def _fit(self, model: Model, rows: pd.DataFrame, method: Method) -> Fit:
+    def _fit(self, model: Model, sample: Sample, method: Method) -> Fit:
         try:
-            return fit(model, rows, method, self.seed)
+            return fit(*sample.posed(model), method, self.seed)
         except InputError as error:
-            raise InputError(f"Fitting {model} to a fold of {len(rows):,} rows: {error}") from error
+            size = _rows(sample.weights.sum())
+            raise InputError(f"Fitting {model} to a fold of {size} rows: {error}") from error
 
-    def _choose(self, candidates: Sequence[Model], method: Method, frame: pd.DataFrame) -> Model:
+    def _choose(
+        self,
+        candidates: Sequence[Model],
+        method: Method,
+        sample: Sample,
+        forecasts: dict[str, Forecast],
+    ) -> Model:
         if len(candidates) == 1:
             return candidates[0]
-        cuts = self.scheme.folds(frame, self.inner_folds, self.seed)
-        tables = [self.run([model], method, frame, cuts).scores for model in candidates]
-        score = next(name for name in RANKED if all(name in table for table in tables))
+        cuts = sample.cuts(self.scheme, self.inner_folds, self.seed)
+        each = {position: [model] for position, model in enumerate(candidates)}
+        runs = self.run(each, dict.fromkeys(each, method), sample, cuts, forecasts)
+        tables = [pd.concat(run.scores) for run in runs.values()]
+        score = shared_score(tables)
         common = pd.concat([table[score] for table in tables], axis="columns", join="inner")
-        return candidates[int(np.argmax(RANKED[score] * common.mean().to_numpy()))]
+        totals = common.mul(_held(cuts).weights[common.index], axis="index").sum()
+        return candidates[int(np.argmax(RANKED[score] * totals.to_numpy()))]
 
-    def _prepared(self, train: pd.DataFrame, test: pd.DataFrame) -> list[pd.DataFrame]:
+    def _prepared(self, train: Sample, test: pd.DataFrame) -> tuple[Sample, pd.DataFrame]:
         if self.prepare is None:
-            return [train, test]
+            return train, test
+        most = MOST_REPEATED_CELLS // train.frame.shape[1]
+        rows = repeated_positions(train.weights, most, "prepare=, which takes no weights,")
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            transform = self._fit(self.prepare, train, "auto").transform
-        return [
+            repeated = Sample.of(train.frame.iloc[rows], None)
+            transform = self._fit(self.prepare, repeated, "auto").transform
+        fitted, scored = (
             part.assign(**{name: column.to_numpy() for name, column in transform(part).items()})
-            for part in (train, test)
-        ]
+            for part in (train.frame, test)
+        )
+        return replace(train, frame=fitted), scored
+
+
+def _shared_weights(models: Sequence[Model]) -> str | None:
+    columns = {model.inputs.weights for model in models}
+    if len(columns) > 1:
+        raise InputError(
+            f"The models have different weights ({', '.join(sorted(map(repr, columns)))}), so "
+            "they would be scored on different rows. Give them all the same weights=. For a model "
+            "that takes none, repeat the rows: table.loc[table.index.repeat(table[weights])]."
+        )
+    return columns.pop()
+
+
+def _held(cuts: list[Cut]) -> Part:
+    """The held-out rows of all folds, end to end."""
+    rows, weights = zip(*((held.rows, held.weights) for _, held in cuts), strict=True)
+    return Part(np.concatenate(rows), np.concatenate(weights))
+
+
+def _rows(weight: float) -> str:
+    return f"{weight:,.2f}".removesuffix(".00")
 
 
 def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]:
     found: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found or not all(isinstance(model, Model) for model in found):
         raise InputError(f"evaluate fits models from posterity.models itself, not {given!r:.80}.")
-    for model in found:
-        refuse_weights(model)
     for name, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"grid must list the values of each setting, as {{{name!r}: [1, 2]}}.")
@@ -190,13 +242,18 @@ def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]
     return found
 
 
-def _refuse_mixed_responses(designs: Sequence[Design]) -> None:
+def _refuse_mixed_responses(designs: Sequence[Design], frame: pd.DataFrame) -> None:
     layouts = [design.layout for design in designs]
     kinds = {
         (each.response or ", ".join(sorted(each.columns))) + " as labels" * bool(each.classes)
         for each in layouts
     }
-    if len({kind.casefold() for kind in kinds}) > 1:
+    # Y and y are one column, unless the table has both.
+    names = Counter(str(name).casefold() for name in frame.columns)
+    twins = any(
+        count > 1 and name in kind.casefold() for name, count in names.items() for kind in kinds
+    )
+    if len(kinds if twins else {kind.casefold() for kind in kinds}) > 1:
         raise InputError(
             f"The models predict different things ({'; '.join(sorted(kinds))}), so their scores "
             "are on different scales. Give them all the same response."
@@ -204,30 +261,35 @@ def _refuse_mixed_responses(designs: Sequence[Design]) -> None:
 
 
 def _gathered(
-    runs: Mapping[str, _Run], frame: pd.DataFrame, cuts: list[Fold], trial: _Trial
+    runs: Mapping[str, _Run], frame: pd.DataFrame, cuts: list[Cut], trial: _Trial
 ) -> Evaluation:
-    held = np.sort(np.concatenate([test for _, test in cuts]))
-    scored = held[np.all([np.isin(held, run.scores.index) for run in runs.values()], axis=0)]
+    held, tables = _held(cuts), {name: pd.concat(run.scores) for name, run in runs.items()}
+    order = np.argsort(held.rows, kind="stable")
+    by_all = np.all([np.isin(order, table.index) for table in tables.values()], axis=0)
+    scored = order[by_all]
     if not len(scored):
         raise InputError(
             "Every held-out row has a level that the fitted rows lack. Leave the group or "
             "identifier out of the formula."
         )
-    heading = f"Scores on {len(scored):,} held-out rows"
+    heading = f"Scores on {_rows(held.weights[scored].sum())} held-out rows"
     heading += f", in {len(cuts)} folds." if len(cuts) > 1 else "."
-    if unseen := len(held) - len(scored):
-        note = f"{unseen:,} row(s) are not scored: the fitted rows lacked their level or class."
+    if unseen := held.weights[order[~by_all]].sum():
+        note = (
+            f"{_rows(unseen)} row(s) are not scored: the fitted rows lacked their level or class."
+        )
         heading += f" {note}"
         warnings.warn(note, DataWarning, stacklevel=3)
     if failed := [name for name, run in runs.items() if run.failed]:
         message = f"In some folds {failed} failed a check. Fit the whole table once to see why."
         warnings.warn(message, FitWarning, stacklevel=3)
-    groups = trial.scheme.units(frame) if trial.scheme.group else np.arange(len(frame))
+    rows = held.rows[scored]
     return Evaluation(
-        {name: run.scores.loc[scored].set_axis(frame.index[scored]) for name, run in runs.items()},
-        {name: run.chosen for name, run in runs.items()},
+        {name: table.loc[scored].set_axis(frame.index[rows]) for name, table in tables.items()},
+        {name: tuple(run.chosen) for name, run in runs.items()},
         trial.seed,
         {name: run.failed for name, run in runs.items()},
-        groups[scored],
+        trial.scheme.units(frame)[rows] if trial.scheme.group else None,
         heading,
+        pd.Series(held.weights[scored], frame.index[rows], name="weight"),
     )

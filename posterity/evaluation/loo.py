@@ -1,4 +1,7 @@
-"""Each training row's predictive density given all the other rows."""
+"""Each training row's predictive density given all the other rows.
+
+Of a row of weight k, min(k, 1) is left out: one copy, while the others stay in.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,10 +10,12 @@ import numpy as np
 from scipy import special
 
 from posterity.core.arrays import Array
+from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.problem import ModelProblem
 from posterity.core.progress import tracked
 from posterity.core.threads import blocks, single_threaded_blas
+from posterity.core.weights import weights_of
 from posterity.fitting import idata
 from posterity.fitting.result import Result
 
@@ -37,9 +42,9 @@ def leave_one_out(result: Result) -> LeftOut:
         if not isinstance(problem := result.problem, ModelProblem):
             each = _own_log_likelihood(result)
             return _smoothed(each, each)
-        data = problem.data
-        form = result.posterior.closed_form if data.weights is None else None
-        if form is not None and (exact := form.leave_one_out(data.x, data.y)) is not None:
+        data, form = problem.data, result.posterior.closed_form
+        amounts = np.minimum(weights_of(data), 1)
+        if form is not None and (exact := form.leave_out(data.x, data.y, amounts)) is not None:
             found = LeftOut(exact, np.full(len(exact), np.nan))
         else:
             found = _from_draws(result, problem)
@@ -59,7 +64,9 @@ def _from_draws(result: Result, problem: ModelProblem) -> LeftOut:
     draws = result.posterior.thinned(affordable).draws
     shares = model.log_likelihood(data, draws)
     if not model.observes_inputs:
-        return _smoothed(shares, shares)
+        if data.weights is None:
+            return _smoothed(shares, shares)
+        return _smoothed(shares / np.maximum(data.weights, 1), shares / data.weights)
     # The whole row is taken out, but only its label is scored, as for any other classifier.
     parts = blocks(data.count, model.rows_per_block(len(shares)))
     labels = [model.predictive(data, draws, data.x[at]).log_likelihood(data.y[at]) for at in parts]
@@ -95,16 +102,25 @@ def _smoothed(shares: Array, scored: Array) -> LeftOut:
 def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None) -> None:
     """A closed form is cheap enough to compute again without the row. `whole` is its evidence."""
     data, rows = problem.data, np.flatnonzero(found.unreliable)
-    for row in rows if len(rows) <= _MOST_REFITS and data.count > 1 else ():
-        others = data.of_rows(np.delete(np.arange(data.count), row))
+    weights = weights_of(data)
+    for row in rows if len(rows) <= _MOST_REFITS and weights.sum() > 1 else ():
+        others = _without_one_copy(data, row)
         try:
             form = problem.model.resolve(others).closed_form(others)
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
             found.log_densities[row] = -math.inf
             continue
         assert form is not None
-        if whole is None or form.log_evidence is None or problem.model.observes_inputs:
+        one_response = weights[row] >= 1 and not problem.model.observes_inputs
+        if whole is None or form.log_evidence is None or not one_response:
             found.log_densities[row] = form.forecast(data.x[[row]]).log_density(data.y[[row]])[0]
         else:  # this stays exact however far out the row lies
             found.log_densities[row] = whole - form.log_evidence
         found.pareto_k[row] = math.nan
+
+
+def _without_one_copy(data: Data, row: int) -> Data:
+    if data.weights is None or data.weights[row] <= 1:
+        return data.of_rows(np.delete(np.arange(data.count), row))
+    weights = data.weights - (np.arange(data.count) == row)
+    return Data(data.layout, data.count, data.x, data.y, weights=weights)

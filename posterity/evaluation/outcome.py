@@ -11,19 +11,24 @@ from scipy import special
 from posterity.core.arrays import Array
 from posterity.core.model import Model
 from posterity.core.spec import one_of
-from posterity.evaluation.scores import RANKED, standard_error
+from posterity.core.weights import error_of_mean
+from posterity.evaluation.scores import RANKED, shared_score
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """`rows` holds each model's scores by row, and `chosen` the candidate that won each fold."""
+    """`rows` holds each model's scores by row, and `chosen` the candidate that won each fold.
+
+    A weighted row appears once for each fold that held some of it out, and `weights` says how much.
+    """
 
     rows: Mapping[str, pd.DataFrame]
     chosen: Mapping[str, tuple[Model, ...]]
     seed: int
     _failed: Mapping[str, int]
-    _groups: Array
+    _groups: Array | None
     _heading: str
+    weights: pd.Series
 
     @property
     def ok(self) -> bool:
@@ -33,7 +38,13 @@ class Evaluation:
     @property
     def score(self) -> str:
         """The score that orders the table: the most telling one that every model has."""
-        return next(name for name in RANKED if all(name in each for each in self.rows.values()))
+        return shared_score(self.rows.values())
+
+    def _mean_and_error(self, values: Array) -> tuple[float, float]:
+        weights = self.weights.to_numpy()
+        with np.errstate(invalid="ignore"):
+            mean = np.average(values, weights=weights)
+        return mean, error_of_mean(values, weights, self._groups)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -42,9 +53,8 @@ class Evaluation:
             name: {
                 key: value
                 for score, column in scores.items()
-                for key, value in (
-                    (score, column.mean()),
-                    (f"{score}_se", standard_error(column.to_numpy(), self._groups)),
+                for key, value in zip(
+                    (score, f"{score}_se"), self._mean_and_error(column.to_numpy()), strict=True
                 )
             }
             for name, scores in self.rows.items()
@@ -66,10 +76,10 @@ class Evaluation:
         a, b, score = self.rows[first], self.rows[second], score or self.score
         one_of("score", score, *a.columns.intersection(b.columns))
         with np.errstate(all="ignore"):
-            gaps = a[score].to_numpy() - b[score].to_numpy()
-            error, df = standard_error(gaps, self._groups), len(np.unique(self._groups)) - 1
-            t = gaps.mean() / error
-        found = {"difference": gaps.mean(), "standard_error": error, "t": t, "df": df}
+            gap, error = self._mean_and_error(a[score].to_numpy() - b[score].to_numpy())
+            t = np.divide(gap, error)
+        df = (self.weights.sum() if self._groups is None else len(np.unique(self._groups))) - 1
+        found = {"difference": gap, "standard_error": error, "t": t, "df": df}
         return pd.Series(found | {"p_value": 2 * special.stdtr(df, -abs(t))}, name=score)
 
     def __repr__(self) -> str:

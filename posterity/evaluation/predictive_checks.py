@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.problem import ModelProblem, Problem
 from posterity.core.spec import whole_number
 from posterity.core.threads import single_threaded_blas
-from posterity.evaluation.simulation import from_prior, refuse_weights
+from posterity.evaluation.simulation import from_prior, with_each_copy
 from posterity.fitting import Fit, idata
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose
@@ -43,7 +43,8 @@ class PredictiveCheck:
     """By column: the `observed` values (rows,) and the `replicated` ones (draws, rows).
 
     `table` has each statistic's `observed` value, the `lower` and `upper` ends of 95% of the
-    replicas, and a two-sided `p_value`. A classifier's values are positions in `classes`.
+    replicas, and a two-sided `p_value`. A classifier's values are positions in `classes`. A row of
+    weight k appears k times.
     """
 
     table: pd.DataFrame
@@ -68,7 +69,7 @@ def check_prior(
     draws: int = 1000,
 ) -> PredictiveCheck:
     """Compare the data with data simulated from the priors alone."""
-    problem = pose(model, data)[0]
+    problem = _unweighted(pose(model, data)[0], draws)
     rng = np.random.default_rng(checked_seed(seed))
     return _checked(problem, from_prior(problem, _affordable(problem, draws), rng)[1], statistics)
 
@@ -80,6 +81,7 @@ def check_posterior(
     result, seed = result_of(fit), checked_seed(seed)
     if (problem := result.problem) is None or result.posterior.kind == "point":
         raise InputError("This needs a posterior, and for your own PyMC model one not yet saved.")
+    problem = _unweighted(problem, draws)
     posterior = result.posterior.thinned(_affordable(problem, draws))
     if isinstance(problem, ModelProblem):
         with single_threaded_blas():
@@ -92,10 +94,14 @@ def check_posterior(
     return _checked(problem, replicas, statistics)
 
 
+def _unweighted(problem: Problem, draws: int) -> Problem:
+    draws = whole_number("draws", draws, least=20)
+    return with_each_copy(problem, draws, "A predictive check", "draws")
+
+
 def _observations(problem: Problem) -> dict[str, Array]:
     if isinstance(problem, ModelProblem):
         data = problem.data
-        refuse_weights(problem.model)
         if (response := data.layout.response) is not None:
             return {response: data.y}
         return dict(zip(data.layout.columns, data.x.T, strict=True))
@@ -108,7 +114,7 @@ def _observations(problem: Problem) -> dict[str, Array]:
 
 def _affordable(problem: Problem, draws: int) -> int:
     size = sum(map(len, _observations(problem).values()))
-    if whole_number("draws", draws, least=20) * size > _MOST_VALUES:
+    if draws * size > _MOST_VALUES:
         raise InputError(
             f"{draws:,} replicas of {size:,} values are past the limit of {_MOST_VALUES:,}. "
             "Ask for fewer draws=, or check a fit to a subset."

@@ -1,11 +1,12 @@
-"""How well a fit predicts each of some rows, and the error of an average score."""
+"""How well a fit predicts each of some rows."""
 
-import math
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.arrays import Array
+from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.predictive import Forecast
 from posterity.fitting.prediction import by_block
@@ -41,10 +42,12 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
     return by_block(result, x, score).set_axis(frame.index)
 
 
-def standard_error(values: Array, groups: Array) -> float:
-    """Of the mean. Rows of one group count as one observation."""
-    with np.errstate(invalid="ignore"):
-        totals = pd.Series(values - values.mean()).groupby(groups).sum(skipna=False).to_numpy()
-    if len(totals) < 2:
-        return math.nan
-    return math.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values)
+def shared_score(tables: Collection[pd.DataFrame]) -> str:
+    """The most telling score that every model has."""
+    for name in RANKED:
+        if all(name in table for table in tables):
+            return name
+    raise InputError(
+        "These models share no score: some have only a density, and others only a reconstruction "
+        "error. Evaluate the two kinds apart."
+    )

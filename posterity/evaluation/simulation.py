@@ -4,8 +4,8 @@ import numpy as np
 
 from posterity.core.arrays import Parameters
 from posterity.core.errors import InputError
-from posterity.core.model import Model
-from posterity.core.problem import Problem
+from posterity.core.problem import ModelProblem, Problem
+from posterity.core.weights import repeated
 
 
 def from_prior(
@@ -31,9 +31,9 @@ def from_prior(
     return drawn, observed
 
 
-def refuse_weights(model: object) -> None:
-    if isinstance(model, Model) and model.inputs.weights is not None:
-        raise InputError(
-            "This treats each row as one observation, so it takes no weights=. Repeat the rows: "
-            "table.loc[table.index.repeat(table[weights])]."
-        )
+def with_each_copy(problem: Problem, simulations: int, purpose: str, setting: str) -> Problem:
+    """Each copy of a weighted row gets a simulated response of its own, so it needs its own row."""
+    if not isinstance(problem, ModelProblem) or problem.data.weights is None:
+        return problem
+    cure = f"Fewer {setting}= raise the limit. "
+    return ModelProblem(problem.model, repeated(problem.data, simulations, purpose, cure))

@@ -46,10 +46,17 @@ class Scheme:
             return np.unique(times, return_inverse=True)[1]
         return _codes(source, self.group) if self.group else np.arange(len(frame))
 
-    def folds(self, frame: pd.DataFrame, count: int, seed: int) -> list[Fold]:
+    def strata(self, frame: pd.DataFrame) -> Array | None:
+        return _codes(Source(frame), self.stratify) if self.stratify else None
+
+    def folds(
+        self, frame: pd.DataFrame, count: int, seed: int, rows: Array | None = None
+    ) -> list[Fold]:
+        """With `rows`, those of the table `frame.iloc[rows]`, which repeats some."""
         from sklearn import model_selection as cv
 
-        units, strata = self.units(frame), None
+        rows = np.arange(len(frame)) if rows is None else rows
+        units = self.units(frame)[rows] if self.time or self.group else np.arange(len(rows))
         available = int(units.max(initial=-1)) + 1 - bool(self.time)
         if whole_number("folds", count, least=2) > available:
             kind = "groups" if self.group else "later times" if self.time else "rows"
@@ -60,10 +67,9 @@ class Scheme:
                 (np.flatnonzero(units < later[0]), np.flatnonzero(np.isin(units, later)))
                 for _, later in cuts
             ]
-        if self.stratify:
-            strata = _codes(Source(frame), self.stratify)
+        if (strata := self.strata(frame)) is not None:
             # With a fold for nearly every row, there is nothing to spread.
-            strata = strata if np.bincount(strata).max() >= count else None
+            strata = strata[rows] if np.bincount(strata[rows]).max() >= count else None
         plain = cv.GroupKFold if self.group else cv.KFold
         even = cv.StratifiedGroupKFold if self.group else cv.StratifiedKFold
         splitter = (plain if strata is None else even)(

@@ -21,6 +21,7 @@ GREY = "#999999"
 MOST_POINTS = 3000
 _WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
 _NOTE_WIDTH = 84
+_SMALLEST_AREA, _LARGEST_AREA = 0.15, 12  # in plain dots: none vanishes, and none hides the rest
 
 
 def colour(position: int) -> str:
@@ -67,11 +68,28 @@ def sampled(count: int, most: int = MOST_POINTS) -> tuple[Array, str]:
     return chosen, f"Shows {most:,} of {count:,} rows."
 
 
-def dots(axes: Any, x: Any, y: Any, tint: Any, among: int, **style: Any) -> Any:
-    """`among` is the number of dots in the whole plot, which sets their size."""
+def sampled_by_weight(weights: Array | None, count: int) -> tuple[Array, Array, str]:
+    """As `sampled`, with a relative area for the dot of each of the `count` rows."""
+    if weights is None:
+        shown, note = sampled(count)
+        return shown, np.ones(count), note
+    shown, note = np.arange(count), "A dot's area shows its row's weight."
+    if count > MOST_POINTS:
+        # Priority sampling: heavy rows stay, and a light one stands for those that are left out.
+        priorities = weights / (1 - np.random.default_rng(0).random(count))
+        order = np.argsort(-priorities)
+        shown = np.sort(order[:MOST_POINTS])
+        weights = np.maximum(weights, priorities[order[MOST_POINTS]])
+        note += f" Shows {MOST_POINTS:,} of {count:,} rows, drawn by weight."
+    unit = max(weights[shown].min(), weights.max() / _LARGEST_AREA)
+    return shown, np.maximum(weights / unit, _SMALLEST_AREA), note
+
+
+def dots(axes: Any, x: Any, y: Any, tint: Any, among: int, areas: Any = 1, **style: Any) -> Any:
+    """`among` is the number of dots in the whole plot, which sets the size of an area of 1."""
     size, alpha = (14, 0.7) if among <= 500 else (5, 0.45)
     style = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": among > 500} | style
-    return axes.scatter(x, y, color=tint, **style)
+    return axes.scatter(x, y, color=tint, **style | {"s": style["s"] * areas})
 
 
 def legend(figure: Figure, entries: Mapping[Any, Any], title: object = None) -> None:

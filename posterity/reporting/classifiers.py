@@ -9,6 +9,8 @@ import pandas as pd
 
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
+from posterity.core.weights import copies_of, weights_of
+from posterity.evaluation.samples import Sample
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
@@ -41,7 +43,7 @@ def probabilities(
     new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
     shares = _predicted(result, columns.design.matrix(new)).T.reshape(-1, *across.shape)
     figure, (axes,) = canvas.panels(height=4.2)
-    shown, row_note = canvas.sampled(len(columns.rows))
+    shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(columns.rows))
     labels, rows = columns.data.y[shown], columns.rows.iloc[shown]
     steps = [0.5, 0.75, 0.9]
     for k, share in enumerate(shares):
@@ -50,8 +52,8 @@ def probabilities(
         axes.contourf(across, up, share, edges, colors=tints)
         if crossed := [step for step in steps if share.min() < step < share.max()]:
             axes.contour(across, up, share, crossed, colors=[colour(k)], linewidths=0.7)
-        own = rows[labels == k]
-        canvas.dots(axes, own[x], own[y], colour(k), len(shown), zorder=3, clip_on=False)
+        own, sizes = rows[labels == k], areas[shown][labels == k]
+        canvas.dots(axes, own[x], own[y], colour(k), len(shown), sizes, zorder=3, clip_on=False)
     axes.set(xlabel=short(x), ylabel=short(y, 45))
     dated(axes)
     entries = {label: colour(k) for k, label in enumerate(classes[:_MOST_IN_LEGEND])}
@@ -68,15 +70,17 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
     result = result_of(fit)
     classes = _classes(result)
     check_finite(result)
-    design = result.ready_made("This plot")[1].design
-    frame = training_rows(result) if data is None else read_table(data)
-    complete = np.arange(len(frame)) if data is None else np.flatnonzero(~design.lacking(frame))
-    if len(complete) < 2:
-        raise InputError("A calibration curve needs at least two rows with inputs and a class.")
-    shown, row_note = canvas.sampled(len(complete), _MOST_ROWS)
+    problem, table = result.ready_made("This plot")
+    design = table.design
+    if data is None:
+        frame, weights = training_rows(result), weights_of(problem.data)
+    else:
+        frame = read_table(data)
+        weights = Sample.of(frame, problem.model.inputs.weights).weights * ~design.lacking(frame)
+    shown, row_note = _sampled_copies(weights)
     # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
     rng = np.random.default_rng(0)
-    frame = frame.iloc[rng.permutation(complete[shown])]
+    frame = frame.iloc[rng.permutation(shown)]
     shares, labels = _predicted(result, design.matrix(frame)), design.response(frame)
     if shares.min() < 0 or shares.max() > 1 + 1e-9:
         raise InputError("This model's scores leave [0, 1], so they are not probabilities.")
@@ -109,6 +113,20 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         f"Shows {len(drawn)} of {len(classes)} classes." if len(classes) > _MOST_PANELS else "",
     ]
     return canvas.finished(figure, *notes, row_note, of=result)
+
+
+def _sampled_copies(weights: Array) -> tuple[Array, str]:
+    """The rows that would be drawn of the repeated table, which is never built."""
+    copies_of(weights)  # refuses a total too large to count
+    ends = np.cumsum(weights)
+    if (count := round(weights.sum())) < 2:
+        raise InputError(
+            "A calibration curve needs at least two rows with inputs and a class. If they have "
+            "weights, those count rows and must add up to 2 or more."
+        )
+    shown, note = canvas.sampled(count, _MOST_ROWS)
+    note += " Weights are rounded to whole rows." * bool((weights % 1).any())
+    return np.searchsorted(ends, (shown + 0.5) * ends[-1] / count), note.strip()
 
 
 def _classes(result: Result) -> tuple[Any, ...]:

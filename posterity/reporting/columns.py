@@ -9,6 +9,7 @@ import pandas as pd
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of
+from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
 from posterity.reporting.canvas import short
 
@@ -62,7 +63,7 @@ class Columns:
 
     def levels(self, name: str, most: int) -> tuple[list[Any], str]:
         """The commonest values in their natural order, and a note if there are others."""
-        counts = self.rows[name].value_counts(sort=False).sort_index()
+        counts = pd.Series(weights_of(self.data)).groupby(self.rows[name].array).sum()
         kept = counts.nlargest(most).sort_index().index.tolist()
         note = f"Shows the {most} commonest of {len(counts):,} levels of {short(name)}."
         return kept, note if len(counts) > most else ""
@@ -72,8 +73,12 @@ class Columns:
         if name not in self.numbers:
             return self.levels(name, 1)[0][0]
         values = self.rows[name].to_numpy()
-        values = np.sort(values[:: len(values) // _MOST_FOR_MEDIAN + 1])
-        return values[(len(values) - 1) // 2]
+        if (weights := self.data.weights) is None:
+            values = values[:: len(values) // _MOST_FOR_MEDIAN + 1]
+            weights = np.ones(len(values))
+        order = np.argsort(values)
+        ends = np.cumsum(weights[order])
+        return values[order[np.searchsorted(ends, ends[-1] / 2)]]
 
     def held(self, free: list[str], at: Mapping[str, Any] | None) -> tuple[dict[str, Any], str]:
         """A value for each other input, and a note that names them."""

@@ -54,7 +54,7 @@ def curve(
     ticks, tick_note = ([], "") if x in columns.numbers else columns.levels(x, _MOST_TICKS)
     if ticks and span is not None:
         raise InputError(f"{x!r} has levels, not a range, so leave out span.")
-    shown, row_note = canvas.sampled(len(rows))
+    shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(rows))
     figure, (axes,) = canvas.panels()
     entries: dict[Any, Any] = {}
     for group, level in enumerate(levels):
@@ -88,7 +88,7 @@ def curve(
             else:
                 line = _response_line(result, design, prob)
             faint = {"alpha": 0.3, "s": 6} if ticks else {}  # the bars lie among them
-            canvas.dots(axes, across, y, colour(group), len(shown), **faint)
+            canvas.dots(axes, across, y, colour(group), len(shown), areas[own], **faint)
             _draw(axes, places, line, colour(group), len(ticks) * len(levels))
             entries |= {} if by is None else {level: colour(group)}
     if ticks:

@@ -10,6 +10,7 @@ from posterity.core.problem import ModelProblem, Problem
 from posterity.core.spec import encode
 from posterity.core.tuned_density import TunedDensity
 from posterity.core.variables import reported_rows
+from posterity.core.weights import weights_of
 from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
@@ -30,7 +31,8 @@ class Findings:
     result: Result
     verification: Verification | str
     """Or why there is none."""
-    replicas: PredictiveCheck | None
+    replicas: PredictiveCheck | str | None
+    """Or why the check did not run, if it applies."""
 
     @classmethod
     def of(cls, fit: Fit, verify: bool | Verification | None) -> "Findings":
@@ -90,7 +92,9 @@ class Findings:
                 lines.append(f"These engines gave the right answer: {', '.join(right)}.")
         if posterior.kind == "point":
             lines.append("It is a single point, and says nothing of its own uncertainty.")
-        if self.replicas is not None:
+        if isinstance(self.replicas, str):
+            lines.append(f"The predictive check did not run. {self.replicas}")
+        elif self.replicas is not None:
             table = self.replicas.table
             if odd := list(table.index[table["p_value"] < _SURPRISING]):
                 named = ", ".join(odd[:4]) + ", …" * (len(odd) > 4)
@@ -172,18 +176,21 @@ def _same(result: Result, other: Problem) -> bool:
     return not ready and reported_rows(result.variables) == reported_rows(other.variables)
 
 
-def _replicas(fit: Fit) -> PredictiveCheck | None:
+def _replicas(fit: Fit) -> PredictiveCheck | str | None:
     result = result_of(fit)
-    if (problem := result.problem) is None:
+    if (problem := result.problem) is None or result.posterior.kind == "point":
         return None
     cost = float(_observations(problem))
     if isinstance(problem, ModelProblem):
+        if not problem.data.has_rows:
+            return None
         layout = problem.data.layout
         cost = problem.model.log_likelihood_cost(problem.data)
         cost *= 1 if layout.response else len(layout.columns)
+        cost *= weights_of(problem.data).mean()
     draws = min(max(math.floor(_REPLICATED_ROWS / max(cost, 1)), 20), 500)
     try:
         with np.errstate(all="ignore"):
             return check_posterior(fit, seed=result.seed, draws=draws)
-    except InputError:  # a point fit, or one without rows
-        return None
+    except InputError as error:
+        return str(error)

@@ -8,6 +8,7 @@ from html import escape
 
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.progress import tracked
+from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
 from posterity.reporting import classifiers, components, curves, estimates, runs, simulations
 from posterity.reporting.canvas import Figure
@@ -28,7 +29,7 @@ def plots(fit: Fit, findings: Findings) -> list[str]:
         "Training": lambda: runs.training(fit),
         "Chains": lambda: runs.chains(fit),
     }
-    if (replicas := findings.replicas) is not None:
+    if isinstance(replicas := findings.replicas, PredictiveCheck):
         wanted["Predictive check"] = lambda: simulations.predictive(replicas)
     drawn = (picture(title, draw) for title, draw in wanted.items())
     return list(filter(None, tracked("Plotting", drawn, len(wanted))))

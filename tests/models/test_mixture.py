@@ -235,8 +235,8 @@ def test_units_and_origins_change_nothing_else(three):
 def test_the_evidence_finds_the_number_of_components(three):
     with warnings.catch_warnings(action="ignore", category=po.FitWarning):
         table = po.compare_components(GaussianMixture(["a", "b"]), three, range(1, 5), seed=1)
-    assert table["probability"].idxmax() == 3
-    assert table["probability"].sum() == pytest.approx(1)
+    assert table["log_evidence"].idxmax() == 3
+    assert table["probability"].isna().all() == table["log_evidence"].isna().any()
 
 
 def test_the_penguins_species_are_recovered():

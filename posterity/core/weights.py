@@ -1,0 +1,67 @@
+"""A row of weight k is k copies of that row."""
+
+import math
+
+import numpy as np
+
+from posterity.core.arrays import Array
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+
+MOST_REPEATED_CELLS = 50_000_000
+_MOST_COUNTED = 2**53  # past this, floats cannot count
+
+
+def weights_of(data: Data) -> Array:
+    """Ones, if the model has no weights."""
+    return np.ones(len(data.x)) if data.weights is None else data.weights
+
+
+def copies_of(weights: Array) -> Array:
+    """How many equal parts each row splits into: its weight, rounded up."""
+    if weights.sum() > _MOST_COUNTED:
+        raise InputError(
+            f"The weights add up to {weights.sum():.3g} rows, which are too many to count one by "
+            "one. Weights are counts: check their unit."
+        )
+    return np.ceil(weights).astype(np.int64)
+
+
+def repeated_positions(weights: Array, most: int, purpose: str, cure: str = "") -> Array:
+    """Each row's position, once for each copy. Refuses more than `most` that weights would add."""
+    if len(broken := weights[weights % 1 != 0]):
+        raise InputError(
+            f"{purpose} needs each copy of a row, and a weight of {broken[0]:g} is no whole number "
+            "of copies. Weights are counts: round them, or leave out weights=."
+        )
+    if weights.sum() > max(most, len(weights)):
+        raise InputError(
+            f"{purpose} needs each copy of a row, and the weights add up to {weights.sum():,.0f} "
+            f"rows, past its limit of {most:,}. {cure}Use a sample of the rows, such as the "
+            f"weights rng.binomial(weights, {most / weights.sum() / 2:.1g})."
+        )
+    return np.repeat(np.arange(len(weights)), copies_of(weights))
+
+
+def repeated(data: Data, values_per_row: int, purpose: str, cure: str = "") -> Data:
+    """The same data with no weights, for work that holds `values_per_row` for every copy."""
+    if data.weights is None:
+        return data
+    most = MOST_REPEATED_CELLS // max(values_per_row, data.layout.width)
+    rows = repeated_positions(data.weights, most, purpose, cure)
+    return Data(data.layout, len(rows), data.x[rows], data.y[rows])
+
+
+def error_of_mean(values: Array, weights: Array, groups: Array | None = None) -> float:
+    """The standard error of the mean over all copies. A group counts as one observation."""
+    with np.errstate(invalid="ignore"):
+        gaps = values - np.average(values, weights=weights)
+        if groups is None:
+            count, squares = weights.sum(), weights @ gaps**2
+        else:
+            totals = np.bincount(np.unique(groups, return_inverse=True)[1], weights * gaps)
+            count, squares = len(totals), totals @ totals
+    # Weights that are shares add up to 1, give or take rounding.
+    if count < 1 + 1e-9:
+        return math.nan
+    return float(math.sqrt(squares * count / (count - 1)) / weights.sum())

@@ -1,0 +1,111 @@
+"""Rows of a table with how many times each counts, and the folds that share out their copies."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.arrays import Array
+from posterity.core.errors import InputError
+from posterity.core.model import Model
+from posterity.core.spec import whole_number
+from posterity.core.weights import copies_of
+from posterity.evaluation.splits import Scheme
+from posterity.tables import learn_design
+from posterity.tables.source import Source, quoted
+
+MOST_SHUFFLED_COPIES = 1_000_000
+_MOST_DEALT_FOLDS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Positions of rows, and how much of each row's weight is in this part."""
+
+    rows: Array
+    weights: Array
+
+    @classmethod
+    def holding(cls, weights: Array) -> Self:
+        return cls(np.flatnonzero(weights), weights[weights > 0])
+
+
+type Cut = tuple[Part, Part]
+"""What to fit, and what to score."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    frame: pd.DataFrame
+    weights: Array
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, column: str | None) -> Self:
+        """A missing weight is 0. Without the column, each row counts once."""
+        source = Source(frame)
+        if column is None or _folded(column) not in map(_folded, source.names):
+            return cls(frame, np.ones(len(frame)))
+        weights = source.numbers(column)
+        if (weights < 0).any():
+            where = source.locate([column], slice(None), weights < 0)
+            raise InputError(
+                f"A weight is negative in {where}. Weights count rows: give 0 or more."
+            )
+        return cls(frame, np.nan_to_num(weights))
+
+    def take(self, part: Part) -> Self:
+        return type(self)(self.frame.iloc[part.rows], part.weights)
+
+    def cuts(self, scheme: Scheme, count: int, seed: int) -> list[Cut]:
+        """The folds of the repeated table, which is never built."""
+        copies = copies_of(self.weights)
+        excess = copies.sum() / max(MOST_SHUFFLED_COPIES, len(copies))
+        if scheme.time:
+            copies = np.ones_like(copies)
+        elif excess > 1 and scheme.group:  # rows stay whole, so only their proportions matter
+            copies = np.ceil(copies / excess).astype(np.int64)
+        elif excess > 1:
+            return self._dealt(scheme, copies, count, seed)
+        row_of = np.repeat(np.arange(len(copies)), copies)
+
+        def part(positions: Array) -> Part:
+            held = np.bincount(row_of[positions], minlength=len(copies))
+            return Part.holding(self._weight_of(held, copies))
+
+        return [(part(a), part(b)) for a, b in scheme.folds(self.frame, count, seed, row_of)]
+
+    def _dealt(self, scheme: Scheme, copies: Array, count: int, seed: int) -> list[Cut]:
+        """Too many copies to shuffle: each falls in a random fold, which spreads any stratum."""
+        scheme.strata(self.frame)  # a wrong name is still an error
+        count = whole_number("folds", count, least=2, most=_MOST_DEALT_FOLDS)
+        rng, left, cuts = np.random.default_rng(seed), copies, []
+        for remaining in range(count, 0, -1):
+            held = rng.binomial(left, 1 / remaining)
+            left = left - held
+            train, test = (Part.holding(self._weight_of(n, copies)) for n in (copies - held, held))
+            cuts.append((train, test))
+        return cuts
+
+    def _weight_of(self, some: Array, copies: Array) -> Array:
+        return np.where(some == copies, self.weights, some * (self.weights / copies))
+
+    def posed(self, model: Model) -> tuple[Model, pd.DataFrame]:
+        """What to pass to `fit`, so that the model counts the rows by these weights."""
+        if (column := model.inputs.weights) is None:
+            return model, self.frame
+        frame, source = self.frame.rename(columns=str), Source(self.frame)
+        design, position = learn_design(model.inputs, frame)[0], source.position(column)
+        if list(map(source.position, design.reads)).count(position) == 1:
+            return model, frame.assign(**{source.names[position]: self.weights})
+        # The column is an input too, and keeps its values. A `.` must still leave it out.
+        spare = "_" + max(source.names, key=len)
+        changes: dict[str, Any] = {"weights": spare}
+        if _folded(column) not in [_folded(term.label.strip("`")) for term in design.terms]:
+            changes["formula"] = f"{model.inputs.formula} - {quoted(source.names[position])}"
+        return replace(model, **changes), frame.assign(**{spare: self.weights})
+
+
+def _folded(name: str) -> str:
+    """A column is found regardless of case and outer spaces."""
+    return name.strip().casefold()
