@@ -104,7 +104,7 @@ def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None
     data, rows = problem.data, np.flatnonzero(found.unreliable)
     weights = weights_of(data)
     for row in rows if len(rows) <= _MOST_REFITS and weights.sum() > 1 else ():
-        others = _without_one_copy(data, row)
+        others = _without_one_copy(data, int(row))
         try:
             form = problem.model.resolve(others).closed_form(others)
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
