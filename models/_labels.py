@@ -1,5 +1,7 @@
 """What classifiers require of their labels."""
 
+import re
+
 import numpy as np
 
 from posterity.core.arrays import Array
@@ -9,14 +11,17 @@ from posterity.models._least_squares import column_lengths, dependent_columns
 
 _FIRST_ROWS = 2000
 _TOLERANCE = 1e-9
+_MOST_CODES = 20
+_FRACTION = re.compile(r"-?\d*(\.\d*[1-9]\d*(e[+-]\d+)?|e-\d+)")
 
 
 def check_classes(layout: Layout) -> None:
     classes, name = layout.classes, layout.response
-    fractions = [label for label in classes if isinstance(label, float) and not label.is_integer()]
-    if fractions and len(classes) > 2:
+    fractions = [label for label in classes if _FRACTION.fullmatch(str(label))]
+    # A few fractions as text are codes. Many are a measurement from a file that pads with zeros.
+    if fractions and len(classes) > (_MOST_CODES if isinstance(fractions[0], str) else 2):
         raise InputError(
-            f"{name} is continuous: it has {len(classes):,} values such as {fractions[0]:.6g}. "
+            f"{name} is continuous: it has {len(classes):,} values such as {float(fractions[0]):.6g}. "
             "A classifier needs labels. Use LinearRegression, or cut it into classes."
         )
     if len(classes) < 2:

@@ -1,5 +1,6 @@
 """What all models with a linear predictor share: a formula, and priors on its coefficients."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
@@ -21,6 +22,7 @@ from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 
 DEFAULT_WIDTH = 2.5
 _LEAST_VARIATION = 1e-11
+_LEAST_SIZE = 1e-160
 
 
 @dataclass(frozen=True)
@@ -233,7 +235,14 @@ def check_formula(formula: object) -> None:
 def refuse_unresolvable(data: Data) -> None:
     """A column whose variation is lost in its size would pass for a constant."""
     names = (*data.layout.columns, *data.layout.extras, data.layout.response)
-    for name, mean, sd in zip(names, data.statistics.mean, data.statistics.sd, strict=False):
+    statistics = data.statistics
+    sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(statistics.count)
+    for name, mean, sd, size in zip(names, statistics.mean, statistics.sd, sizes, strict=False):
+        if 0 < size < _LEAST_SIZE and "(" not in str(name):  # a basis may well vanish
+            raise InputError(
+                f"{name} is about {size:.0e} in size, and its square would round to 0. Use a "
+                "smaller unit."
+            )
         if 0 < sd < _LEAST_VARIATION * abs(mean):
             raise InputError(
                 f"{name} varies by {sd:.2g} around {mean:.6g}, which is too little to tell from "

@@ -27,7 +27,7 @@ from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.setup import checked_seed
-from posterity.tables import Design, TableSource, learn_design, read_table
+from posterity.tables import Design, TableSource, joined, learn_design, read_table
 
 type Method = str | Engine
 
@@ -85,7 +85,7 @@ def evaluate(
         held = trial.usable(everything, sample, Sample.of(read_table(test), column))[1]
         fitted, scored = np.arange(len(sample.frame)), np.arange(len(held.frame))
         cuts = [(Part(fitted, sample.weights), Part(len(fitted) + scored, held.weights))]
-        sample = Sample(pd.concat([sample.frame, held.frame]), np.r_[sample.weights, held.weights])
+        sample = Sample(joined([sample.frame, held.frame]), np.r_[sample.weights, held.weights])
 
     numbered = replace(sample, frame=sample.frame.reset_index(drop=True))
     with warnings.catch_warnings():

@@ -207,3 +207,16 @@ def test_a_streamed_fit_does_not_read_a_changed_file(saved):
     saved("x,y\n0,1\n1,0\n")
     with pytest.raises(po.InputError, match="has changed"):
         fit.predict({"x": [1]}, using="mode")
+
+
+def test_a_padded_measurement_is_no_label(saved):
+    path = saved("x,y\n" + "".join(f"{i},{i / 20:.2f}\n" for i in range(40)))
+    with pytest.raises(po.InputError, match="continuous"):
+        po.fit(models.SoftmaxRegression("y ~ x"), path)
+
+
+def test_a_test_table_keeps_its_own_spelling_of_a_code(saved):
+    train = saved("g,y\n" + "1.1,0\n1.10,50\n" * 2, "train.csv")
+    with pytest.warns(po.DataWarning, match="kept apart"):
+        found = po.evaluate(MEANS, train, test=saved("g,y\n1.10,50\n1.10,51\n"), baselines=False)
+    assert_allclose(found.rows["model"]["squared_error"], [0, 1], atol=1e-10)
