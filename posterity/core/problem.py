@@ -15,6 +15,7 @@ from posterity.core.density import Density
 from posterity.core.em import EMSteps
 from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
+from posterity.core.pymc_context import outside_any_model
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable, reported_draws
 
@@ -33,6 +34,11 @@ class Problem(ABC):
     @property
     @abstractmethod
     def variables(self) -> tuple[Variable, ...]: ...
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether an engine's integral of a proper density is the evidence."""
+        return True
 
     @property
     def closed_form(self) -> ClosedForm | None:
@@ -73,11 +79,17 @@ class ModelProblem(Problem):
 
     @cached_property
     def pymc_model(self) -> Any:
-        return self.model.pymc(self.data)
+        with outside_any_model():
+            return self.model.pymc(self.data)
 
     @cached_property
     def density(self) -> Density:
-        return self.model.density(self.data)
+        with outside_any_model():
+            return self.model.density(self.data)
+
+    @property
+    def has_evidence(self) -> bool:
+        return self.model.has_evidence
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -102,12 +114,19 @@ class ModelProblem(Problem):
 
 
 class PyMCProblem(Problem):
-    """The user's own `pm.Model`."""
+    """The user's own `pm.Model`. It follows the model's data, so `pose` gives it a copy."""
 
     def __init__(self, model: Any) -> None:
         from posterity.core.pymc_density import PyMCDensity
+        from posterity.core.pymc_observed import Observed
+        from posterity.core.pymc_priors import unnormalised
 
-        self._density = PyMCDensity(model)
+        with outside_any_model():
+            self._density = PyMCDensity(model)
+            self._density.refuse_randomness()
+            self.observed = Observed(model)
+            self._unnormalised = tuple(unnormalised(model))
+        self._density.proper &= all(part.drawable for part in self._unnormalised)
 
     @property
     def pymc_model(self) -> Any:
@@ -120,6 +139,13 @@ class PyMCProblem(Problem):
     @property
     def variables(self) -> tuple[Variable, ...]:
         return self._density.variables
+
+    @property
+    def has_evidence(self) -> bool:
+        return not self._unnormalised
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        return tuple(part.note for part in self._unnormalised)
 
 
 class Engine(ABC):
@@ -136,8 +162,8 @@ class Engine(ABC):
 def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
     """Run an engine, and add the model's own checks to its result."""
     # Searches and proposals visit absurd points on purpose. Their values are handled as −∞.
-    with single_threaded_blas(), np.errstate(all="ignore"):
+    with single_threaded_blas(), np.errstate(all="ignore"), outside_any_model():
         posterior = engine.run(problem, draws, rng)
-        if isinstance(problem, ModelProblem) and not problem.model.has_evidence:
+        if not problem.has_evidence:
             posterior = replace(posterior, evidence=None)
         return replace(posterior, checks=posterior.checks + problem.checks(posterior))

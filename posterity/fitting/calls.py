@@ -13,7 +13,7 @@ from posterity.fitting.setup import checked_seed, engine_for, pose
 
 
 def fit(
-    model: Any,
+    model: Any = None,
     data: tables.TableSource | None = None,
     method: str | Engine = "auto",
     seed: int | None = None,
@@ -22,6 +22,7 @@ def fit(
     """Compute a posterior, and check it. A failed check warns with `FitWarning`.
 
     `model` is one from `posterity.models`, or a continuous `pm.Model` with no `data`.
+    Inside `with model:` it can be left out.
     `method` is an engine from `posterity.inference` or its name. `draws` is the total over chains.
     """
     engine, seed = engine_for(method, model), checked_seed(seed)

@@ -1,20 +1,21 @@
 """The object that `po.fit` returns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
+from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.offers import offers
 from posterity.core.posterior import Evidence
 from posterity.core.problem import Engine, ModelProblem
+from posterity.core.pymc_context import outside_any_model
 from posterity.core.spec import number
 from posterity.core.threads import single_threaded_blas
 from posterity.fitting import description, markup, prediction, running, summary
@@ -30,6 +31,10 @@ class Fit:
     def __init__(self, result: Result) -> None:
         self._result = result
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached may not pickle, and is rebuilt."""
+        return {"_result": self._result}
+
     def __repr__(self) -> str:
         return description.describe(self._result)
 
@@ -44,7 +49,7 @@ class Fit:
 
         @wraps(method)
         def bound(*arguments: Any, **options: Any) -> Any:
-            with single_threaded_blas():
+            with single_threaded_blas(), outside_any_model():
                 return method(self._result.fitted, *arguments, **options)
 
         return bound
@@ -111,10 +116,14 @@ class Fit:
         """Those that lacked a value that the model needs."""
         return self._result.table.dropped if self._result.table else 0
 
-    @property
+    @cached_property
     def pymc_model(self) -> Any:
-        """The textbook `pm.Model`. A saved fit of the user's own model has lost it: None."""
-        return self._result.problem and self._result.problem.pymc_model
+        """A copy of the `pm.Model`, so edits leave the fit alone. None for a saved own model."""
+        if (model := self._result.problem and self._result.problem.pymc_model) is None:
+            return None
+        from posterity.core.pymc_copy import copied
+
+        return copied(model)
 
     @cached_property
     def idata(self) -> Any:
@@ -138,13 +147,19 @@ class Fit:
         return summary.summarise(self._result, checked_probability(prob))
 
     def predict(
-        self, new: TableSource, prob: float = 0.95, *, using: str = "posterior"
+        self,
+        new: TableSource,
+        prob: float = 0.95,
+        *,
+        using: str = "posterior",
+        coords: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """One row for each row of `new`, averaged over the posterior.
 
         For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
+        For your own PyMC model, `new` holds values for its `pm.Data`, and `coords` their labels.
         """
-        return prediction.table(self._result, new, checked_probability(prob), using)
+        return prediction.table(self._result, new, checked_probability(prob), using, coords)
 
     def write_predictions(
         self,
@@ -169,9 +184,14 @@ class Fit:
         """The fit to the old and the new rows, under this fit's priors and formula state."""
         return Fit(running.updated(self._result, new, method, seed, draws))
 
-    def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
-        """(draws, rows): one new observation for each posterior draw and each row of `new`."""
-        return prediction.draws(self._result, new, np.random.default_rng(checked_seed(seed)))
+    def predictive_draws(
+        self, new: TableSource, seed: int | None = None, *, coords: Mapping[str, Any] | None = None
+    ) -> Array | Parameters:
+        """(draws, rows): one new observation for each posterior draw and each row of `new`.
+
+        Your own PyMC model gives a dict of them if it observes several variables.
+        """
+        return prediction.draws(self._result, new, checked_seed(seed), coords)
 
     def save(self, path: str | os.PathLike[str], keep_data: bool = True) -> None:
         """Write one netCDF file, which `po.load` and ArviZ both open."""

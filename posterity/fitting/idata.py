@@ -1,8 +1,6 @@
 """A fit as an ArviZ DataTree."""
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from posterity.core.arrays import Array
+from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
@@ -34,8 +32,8 @@ def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
         groups["sample_stats"] = _sampled(posterior, stats, {})
     if isinstance(result.problem, ModelProblem):
         groups |= _of_rows(result, result.problem, log_likelihood, predictive)
-    elif result.problem is not None:
-        groups |= _of_graph(result, result.problem.pymc_model, groups, log_likelihood, predictive)
+    elif isinstance(result.problem, PyMCProblem):
+        groups |= _of_graph(result, result.problem, log_likelihood, predictive)
     elif predictive or (log_likelihood and "log_likelihood" not in result.groups):
         raise InputError("A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC.")
     groups |= result.groups
@@ -110,43 +108,42 @@ def _of_rows(
     return groups
 
 
-@contextmanager
-def _quiet_pymc() -> Iterator[None]:
-    logger = logging.getLogger("pymc")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def _of_graph(
-    result: Result, model: Any, known: dict[str, Any], log_likelihood: bool | None, predictive: bool
+    result: Result, problem: PyMCProblem, log_likelihood: bool | None, predictive: bool
 ) -> dict[str, Any]:
-    import pymc as pm
-    from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observations
+    from pymc.backends.arviz import find_observations
 
-    from posterity.core.pymc_density import INTERPRETED
-
+    posterior, model = result.posterior, problem.pymc_model
     if not model.observed_RVs:
         return {}
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    observed = pm.backends.arviz.dict_to_dataset(
-        find_observations(model), coords=coords, dims=dims, sample_dims=[]
-    )
-    groups = {"observed_data": observed}
+
+    def labelled(arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A log-likelihood lacks the last axes of a multivariate variable."""
+        variables, coords = {}, {}
+        for name, values in arrays.items():
+            axes = axes_of(model, name, values.shape[leading:])
+            variables[name] = tuple(axes), values
+            coords |= axes
+        return variables, coords
+
+    observed = {name: np.array(values) for name, values in find_observations(model).items()}
+    groups = {"observed_data": xr.Dataset(*labelled(observed, 0))}
     if log_likelihood is None:
-        cells = result.posterior.size * sum(values.size for values in observed.values())
-        log_likelihood = result.posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
-    tree = xr.DataTree.from_dict(known)
-    options = {"model": model, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+        cells = posterior.size * sum(values.size for values in observed.values())
+        log_likelihood = posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
     if log_likelihood:
-        groups["log_likelihood"] = pm.compute_log_likelihood(
-            tree, extend_inferencedata=False, **options
-        )
+        pointwise = problem.observed.log_likelihood(posterior.draws)
+        groups["log_likelihood"] = _sampled(posterior, *labelled(pointwise, 1))
     if predictive:
-        with _quiet_pymc():
-            replicas = pm.sample_posterior_predictive(tree, random_seed=result.seed, **options)
-        groups["posterior_predictive"] = replicas["posterior_predictive"].to_dataset()
+        replicas = problem.observed.replicate(posterior.draws, result.seed)
+        groups["posterior_predictive"] = _sampled(posterior, *labelled(replicas, 1))
     return groups
+
+
+def axes_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, pd.Index]:
+    """The names and labels of the first axes of a PyMC model's variable."""
+    named = model.named_vars_to_dims.get(name) or [f"{name}_dim_{i}" for i in range(len(shape))]
+    return {
+        dim: pd.Index(model.coords.get(dim) or range(length), tupleize_cols=False)
+        for dim, length in zip(named, shape, strict=False)
+    }

@@ -1,6 +1,7 @@
 """Predictions for new rows, in blocks so that memory never holds rows × draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,28 @@ from posterity.tables import Blocks, TableSource, open_table, read_table
 _NODES = 64  # about as many as a closed form mixes over
 
 
-def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataFrame:
+def _is_own(result: Result, coords: object) -> bool:
+    own = not isinstance(result.problem, ModelProblem)
+    if coords is not None and not own:
+        raise InputError(
+            "coords= is for your own PyMC model. Here the new table's index labels the rows, "
+            "so leave it out."
+        )
+    return own
+
+
+def table(
+    result: Result,
+    new: TableSource,
+    prob: float,
+    using: str,
+    coords: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    if _is_own(result, coords):
+        from posterity.fitting import own_prediction
+
+        one_of("using, for your own PyMC model,", using, "posterior")
+        return own_prediction.table(result, new, coords, prob)
     frame = read_table(new)
     x = result.ready_made("Prediction")[1].design.matrix(frame)
     blank = result.posterior.kind == "point" and using == "posterior"
@@ -37,7 +59,7 @@ def table(result: Result, new: TableSource, prob: float, using: str) -> pd.DataF
 
 def in_blocks(result: Result, new: TableSource, prob: float, using: str) -> Iterator[pd.DataFrame]:
     """Labels get a type that holds missing values, so that all blocks have the same."""
-    source, classes = open_table(new), result.ready_made("Prediction")[0].data.layout.classes
+    source, classes = open_table(new), result.ready_made("Streaming")[0].data.layout.classes
     for frame in source.each() if isinstance(source, Blocks) else [source]:
         found = table(result, frame, prob, using)
         if "label" in found:
@@ -93,7 +115,14 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
     return means
 
 
-def draws(result: Result, new: TableSource, rng: np.random.Generator) -> Array:
+def draws(
+    result: Result, new: TableSource, seed: int, coords: Mapping[str, Any] | None
+) -> Array | Parameters:
+    if _is_own(result, coords):
+        from posterity.fitting import own_prediction
+
+        return own_prediction.draws(result, new, coords, seed)
+    rng = np.random.default_rng(seed)
     problem, fitted = result.ready_made("Drawing predictions")
     frame = read_table(new)
     if result.posterior.size * len(frame) > MOST_DRAWN_VALUES:

@@ -34,8 +34,8 @@ class Result:
     def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:
         if not isinstance(self.problem, ModelProblem) or self.table is None:
             raise InputError(
-                f"{purpose} needs one of posterity's models. With your own PyMC model, pass "
-                "fit.idata to PyMC's functions, such as pm.sample_posterior_predictive."
+                f"{purpose} needs one of posterity's models. With your own PyMC model, use "
+                "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions."
             )
         return self.problem, self.table
 

@@ -1,6 +1,5 @@
 """Turn what the user passes into a problem, an engine and a seed."""
 
-import sys
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem
+from posterity.core.pymc_context import enclosing_model, is_pymc_model
 from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable
@@ -23,14 +23,18 @@ MOST_DRAWN_VALUES = 250_000_000
 
 
 def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
-    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+    if model is None and (model := enclosing_model()) is None:
+        raise InputError("There is no model. Pass one, or make the call inside `with model:`.")
+    if is_pymc_model(model):
+        from posterity.core.pymc_copy import working_copy
+
         if data is not None:
             raise InputError(
                 "A PyMC model already holds its data, so leave out data=. A method goes in method=."
             )
         if slashed := [dim for dim in model.coords if "/" in dim]:
             raise InputError(f"ArviZ cannot hold the / in the dim {slashed[0]!r}. Rename it.")
-        return PyMCProblem(model), None
+        return PyMCProblem(working_copy(model)), None
     if not isinstance(model, Model):
         raise InputError(
             "The model must be one from posterity.models, such as "

@@ -31,7 +31,7 @@ ENGINES: Mapping[str, Engine] = {
 
 
 def verify(
-    model: Any,
+    model: Any = None,
     data: TableSource | None = None,
     seed: int | None = None,
     *,

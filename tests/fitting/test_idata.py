@@ -76,7 +76,7 @@ def test_your_own_model_keeps_its_dims_and_deterministics(own):
     assert az.loo(own.idata).n_data_points == 4
     replicas = own.to_idata(predictive=True).posterior_predictive["y"]
     assert_average((replicas.isel(day=3) - later).to_numpy().ravel() ** 2, 1)
-    with pytest.raises(po.InputError, match="sample_posterior_predictive"):
+    with pytest.raises(po.InputError, match=r"no pm\.Data"):
         own.predict({"x": [1]})
 
 

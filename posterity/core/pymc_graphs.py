@@ -1,0 +1,104 @@
+"""Steps on PyTensor graphs. Each leaves the graph that it is given as it was."""
+
+from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import pytensor.tensor as pt
+from pymc.model.fgraph import deepcopy_shared_variable
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant, clone_get_equiv
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.scalar.basic import Cast
+from pytensor.tensor.random.type import RandomType
+
+
+def twins(outputs: Sequence[Any], keep: Collection[Any] = ()) -> dict[Any, Any]:
+    """Each variable's clone, in a graph that holds its own copy of all data outside `keep`."""
+    leaves = list(graph_inputs(outputs))
+    copies = {leaf: leaf if leaf in keep else _copy(leaf) for leaf in leaves}
+    return dict(clone_get_equiv(leaves, outputs, memo=copies))
+
+
+def _copy(leaf: Any) -> Any:
+    if isinstance(leaf, SharedVariable):
+        return deepcopy_shared_variable(leaf)
+    if isinstance(leaf, Constant):
+        has_array = hasattr(leaf.data, "shape")
+        return type(leaf)(leaf.type, deepcopy(leaf.data), leaf.name) if has_array else leaf
+    return leaf.clone()
+
+
+def replaced(output: Any, replacements: Mapping[Any, Any]) -> Any:
+    """Replacements may differ in shape. Only what depends on them is built anew."""
+    new = dict(replacements)
+    for node in toposort([output], blockers=replacements):
+        if any(old in new for old in node.inputs):
+            given = [new.get(old, old) for old in node.inputs]
+            rebuilt = node.clone_with_new_inputs(given, strict=False)
+            new.update(zip(node.outputs, rebuilt.outputs, strict=True))
+    return new.get(output, output)
+
+
+def as_tensor(variable: Any) -> Any:
+    """Drop the named axes of a variable from `pymc.dims`."""
+    return variable.values if hasattr(variable.type, "dims") else variable
+
+
+def lowered(outputs: Sequence[Any]) -> list[Any]:
+    """In plain tensor operations. Those of `pymc.dims` have no gradient and cannot run."""
+    if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs)):
+        return list(outputs)
+    return _rewritten(list(map(as_tensor, outputs)), "lower_xtensor")
+
+
+def _rewritten(outputs: Sequence[Any], *rewrites: str) -> list[Any]:
+    twin = twins(outputs, keep=set(graph_inputs(outputs)))
+    return list(rewrite_graph([twin[output] for output in outputs], include=rewrites))
+
+
+def is_random(outputs: Sequence[Any]) -> bool:
+    """Whether their values depend on a random draw, and not merely on its shape."""
+
+    def reads_generator(graph: Sequence[Any]) -> bool:
+        return any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(graph))
+
+    return reads_generator(outputs) and reads_generator(
+        _rewritten(lowered(outputs), "ShapeOpt", "canonicalize")
+    )
+
+
+def in_double_precision(outputs: Sequence[Any], inputs: Mapping[Any, Any]) -> list[Any]:
+    """Redo single-precision arithmetic from double-precision `inputs`, wherever that is possible.
+
+    Single-precision rounding would swamp the differences that give curvature.
+    """
+    new = dict(inputs)
+    for leaf in graph_inputs(outputs, blockers=inputs):
+        if leaf not in new and _is_single(leaf):
+            new[leaf] = leaf.astype("float64")
+    for node in toposort(outputs, blockers=inputs):
+        given = [new.get(old, old) for old in node.inputs]
+        if isinstance(getattr(node.op, "scalar_op", None), Cast) and _is_single(node.outputs[0]):
+            results = [given[0].astype("float64")]
+        elif isinstance(node.op, HasInnerGraph) or getattr(node.op, "itypes", None):
+            results = _with_old_types(node, given)
+        else:
+            try:
+                results = node.op.make_node(*given).outputs
+            except TypeError:  # the operation takes only the types that it was made for
+                results = _with_old_types(node, given)
+        new.update(zip(node.outputs, results, strict=True))
+    return [new.get(output, output) for output in outputs]
+
+
+def _is_single(variable: Any) -> bool:
+    return isinstance(variable.type, pt.TensorType) and variable.dtype == "float32"
+
+
+def _with_old_types(node: Any, given: list[Any]) -> list[Any]:
+    pairs = zip(node.inputs, given, strict=True)
+    inputs = [new.astype(old.dtype) if _is_single(old) else new for old, new in pairs]
+    return list(node.clone_with_new_inputs(inputs).outputs)

@@ -1,0 +1,129 @@
+"""Which PyMC models have a density, and which of those have an evidence."""
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pymc.distributions import transforms
+from scipy import integrate, stats
+from tolerances import assert_evidence, assert_moments
+
+import posterity as po
+from posterity import inference
+from posterity.fitting.setup import pose
+
+Y = np.array([-1.0, 0.0, 1.0])
+slow = pytest.mark.slow
+
+
+def test_a_prior_truncated_at_its_centre_fits():
+    with pm.Model():
+        pm.Normal("y", pm.Truncated("a", pm.StudentT.dist(4), lower=0), observed=1.0)
+        fit = po.fit(seed=1)
+
+    def moment(power):
+        def joint(a):
+            return a**power * 2 * stats.t.pdf(a, 4) * stats.norm.pdf(1, a)
+
+        return integrate.quad(joint, 0, np.inf)[0]
+
+    total, first, second = map(moment, range(3))
+    assert_moments(fit, "a", first / total, np.sqrt(second / total - (first / total) ** 2))
+    assert_evidence(fit, np.log(total))
+    assert fit.notes == []
+
+
+def assert_three_normal_means(fit):
+    assert_moments(fit, "a", Y / 2, np.sqrt(0.5))
+    assert_evidence(fit, stats.norm.logpdf(Y, 0, np.sqrt(2)).sum())
+    assert fit.to_idata(predictive=True).log_likelihood["y"].shape[2:] == (3,)
+
+
+def test_named_axes_fit():
+    with pm.Model(coords={"k": list("pqr")}):
+        pmd.Normal("y", pmd.Normal("a", dims="k"), observed=pmd.as_xtensor(Y, dims=("k",)))
+        assert_three_normal_means(po.fit(seed=1))
+
+
+@pytest.mark.parametrize("method", ["importance", pytest.param("nuts", marks=slow)])
+def test_single_precision_fits(method):
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        pm.Normal("y", pm.Normal("a", shape=3), observed=Y)
+        assert_three_normal_means(po.fit(method=method, seed=1))
+
+
+RANDOM = {
+    "minibatch": lambda a: pm.Normal("y", a, observed=pm.Minibatch(Y, batch_size=2), total_size=3),
+    "unnamed draw": lambda a: pm.Normal("y", a + pm.Normal.dist(), observed=Y),
+    "potential": lambda a: pm.Potential("noise", a * pm.Normal.dist()),
+    "simulator": lambda a: pm.Simulator(
+        "y", lambda rng, a, size: a + np.zeros(size), a, observed=Y
+    ),
+}
+
+
+@pytest.mark.parametrize("add", RANDOM.values(), ids=RANDOM)
+def test_a_random_density_is_refused(add):
+    with pm.Model():
+        add(pm.Normal("a"))
+        with pytest.raises(po.InputError, match="is random"):
+            po.fit()
+
+
+def test_an_ordered_prior_gives_a_posterior_and_says_why_it_has_no_evidence():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", shape=2, transform=transforms.ordered), observed=[0.0, 0.0])
+        fit = po.fit(seed=1)
+    # The smaller and the larger of two N(0, 1/2).
+    assert_moments(fit, "a", np.array([-1, 1]) / np.sqrt(2 * np.pi), np.sqrt((1 - 1 / np.pi) / 2))
+    assert fit.evidence is None
+    (note,) = fit.notes
+    assert "ordered transform of 'a'" in note
+
+
+CUT = {
+    "ordered": lambda: pm.Normal("a", shape=3, transform=transforms.ordered),
+    "chained": lambda: pm.HalfNormal("a", shape=3, transform=transforms.ordered),
+    "log": lambda: pm.Normal("a", 2, transform=transforms.log),
+    "interval": lambda: pm.Normal("a", transform=transforms.Interval(-1, 2)),
+    "narrower": lambda: pm.Uniform("a", 0, 2, default_transform=transforms.Interval(0, 1)),
+    "censored": lambda: pm.Censored("a", pm.Normal.dist(), 0, None),
+    "flat start": lambda: pm.GaussianRandomWalk("a", init_dist=pm.Flat.dist(), steps=2),
+}
+
+
+@pytest.mark.parametrize("prior", CUT.values(), ids=CUT)
+def test_an_unnormalised_prior_is_never_drawn_from(prior):
+    with pm.Model() as model:
+        pm.Normal("y", prior(), observed=Y)
+    for call in (
+        po.check_prior,
+        po.calibrate,
+        lambda model: po.fit(model, method=inference.Importance("prior")),
+    ):
+        with pytest.raises(po.InputError, match="cannot be drawn from"):
+            call(model)
+
+
+def test_a_transform_that_covers_the_support_keeps_the_evidence():
+    with pm.Model() as model:
+        pm.HalfNormal("a", default_transform=transforms.log_exp_m1)
+        pm.Uniform("b", 1, 2)
+        pm.Uniform("c", 0, 1, default_transform=transforms.logodds)
+        pm.TruncatedNormal("d", lower=1)
+        pm.ZeroSumNormal("e", shape=3)
+    problem, _ = pose(model, None)
+    assert problem.has_evidence
+    assert problem.density.proper
+
+
+@slow
+def test_a_potential_leaves_no_evidence_and_still_weighs_draws_from_the_prior():
+    with pm.Model():
+        pm.Potential("pull", -0.5 * pt.square(pm.Normal("a") - 1))
+        fit = po.fit(method=inference.Importance("prior"), seed=1)
+    assert_moments(fit, "a", 0.5, np.sqrt(0.5))
+    assert fit.evidence is None
+    assert "'pull'" in fit.notes[0]
