@@ -70,7 +70,11 @@ def _is_default(transform: Any, variable: Any) -> bool:
     if not isinstance(transform, IntervalTransform):
         return True
     bounds = [each.get_a_and_b(variable.owner.inputs)[:2] for each in (transform, default)]
-    return bool(equal_computations(*bounds))
+    # One at a time, since PyTensor stops comparing at the first pair of constants.
+    return all(
+        own is usual or (None not in (own, usual) and equal_computations([own], [usual]))
+        for own, usual in zip(*bounds, strict=True)
+    )
 
 
 def _covers(transform: Any, variable: Any) -> bool:

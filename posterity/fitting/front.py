@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array, Parameters
+from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.model import Model
@@ -186,7 +185,7 @@ class Fit:
 
     def predictive_draws(
         self, new: TableSource, seed: int | None = None, *, coords: Mapping[str, Any] | None = None
-    ) -> Array | Parameters:
+    ) -> Any:
         """(draws, rows): one new observation for each posterior draw and each row of `new`.
 
         Your own PyMC model gives a dict of them if it observes several variables.

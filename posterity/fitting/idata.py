@@ -119,7 +119,8 @@ def _of_graph(
 
     def labelled(arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """A log-likelihood lacks the last axes of a multivariate variable."""
-        variables, coords = {}, {}
+        variables = {}
+        coords: dict[str, pd.Index] = {}
         for name, values in arrays.items():
             axes = axes_of(model, name, values.shape[leading:])
             variables[name] = tuple(axes), values

@@ -94,7 +94,9 @@ CUT = {
 }
 
 
-@pytest.mark.parametrize("prior", CUT.values(), ids=CUT)
+@pytest.mark.parametrize(
+    "prior", [pytest.param(f, id=n, marks=slow if n == "chained" else ()) for n, f in CUT.items()]
+)
 def test_an_unnormalised_prior_is_never_drawn_from(prior):
     with pm.Model() as model:
         pm.Normal("y", prior(), observed=Y)

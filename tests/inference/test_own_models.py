@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import special, stats
-from tolerances import assert_close, assert_evidence, assert_moments, draws_of
+from tolerances import assert_evidence, assert_moments, draws_of
 
 import posterity as po
 from posterity import inference
@@ -81,16 +81,25 @@ def test_non_centred_eight_schools_is_right():
     assert_moments(po.fit(schools(centred=False), seed=1), "tau", *group_sd_moments())
 
 
-@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
+def failed_checks(model, method):
+    with pytest.warns(po.FitWarning):
+        fit = po.fit(model, method=method, seed=1)
+    assert "DO NOT TRUST" in str(fit)
+    return {check.name for check in fit.checks if not check.passed}
+
+
 @pytest.mark.parametrize(
-    "method", [pytest.param("auto", marks=pytest.mark.slow), "laplace", "advi", "importance"]
+    ("method", "check"),
+    [
+        pytest.param("auto", "divergences", marks=pytest.mark.slow),
+        ("laplace", "Pareto k"),
+        ("advi", "Pareto k"),
+        ("importance", "Pareto k"),
+    ],
 )
-def test_centred_eight_schools_is_right_or_says_that_it_is_not(method):
-    fit = po.fit(schools(centred=True), method=method, seed=1)
-    if fit.ok:
-        assert_moments(fit, "tau", *group_sd_moments())
-    else:
-        assert "DO NOT TRUST" in str(fit)
+def test_the_funnel_of_centred_eight_schools_fails_the_check_that_is_made_for_it(method, check):
+    """No one step size suits a funnel, and no ellipse covers it."""
+    assert check in failed_checks(schools(centred=True), method)
 
 
 def test_a_search_that_runs_down_a_funnel_leaves_no_start_there():
@@ -137,16 +146,16 @@ def test_data_outside_the_likelihoods_range_are_refused():
         po.fit(model)
 
 
-@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
 @pytest.mark.parametrize("method", ["importance", "nuts"])
-def test_a_narrow_peak_on_a_wide_plateau_is_right_or_says_that_it_is_not(method):
-    with pm.Model() as model:
-        pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, 100], shape=2)
-    fit = po.fit(model, method=method, seed=1)
-    if fit.ok:
-        assert_close(fit, 0, np.sqrt(0.999 + 0.001 * 100**2))
-    else:
-        assert "DO NOT TRUST" in str(fit)
+def test_a_plateau_that_the_draws_miss_fails_one_check_and_a_slight_one_passes(method):
+    def peak_on_plateau(width):
+        with pm.Model() as model:
+            pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, width], shape=2)
+        return model
+
+    assert failed_checks(peak_on_plateau(100.0), method) == {"sd beyond the draws"}
+    slight = po.fit(peak_on_plateau(1.5), method=method, seed=1)
+    assert_moments(slight, "x", 0, np.sqrt(0.999 + 0.001 * 1.5**2))
 
 
 def test_an_sd_that_a_few_draws_set_is_called_rough():
