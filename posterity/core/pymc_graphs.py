@@ -9,6 +9,7 @@ from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, clone_get_equiv
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scalar.basic import Cast
@@ -51,7 +52,22 @@ def lowered(outputs: Sequence[Any]) -> list[Any]:
     """In plain tensor operations. Those of `pymc.dims` have no gradient and cannot run."""
     if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs)):
         return list(outputs)
-    return _rewritten(list(map(as_tensor, outputs)), "lower_xtensor")
+    graph = _rewritten(list(map(as_tensor, outputs)), "lower_xtensor")
+    # PyMC does not advance a generator that lowering has wrapped, so every draw would be the same.
+    plain = {
+        each: pt.random.shared_rng(seed=0)
+        for each in ancestors(graph)
+        if each.owner and _is_generator(each) and _is_wrapper(each.owner)
+    }
+    return list(graph_replace(graph, plain)) if plain else graph
+
+
+def _is_generator(variable: Any) -> bool:
+    return isinstance(variable.type, RandomType)
+
+
+def _is_wrapper(node: Any) -> bool:
+    return len(node.inputs) == 1 and isinstance(node.inputs[0], SharedVariable)
 
 
 def _rewritten(outputs: Sequence[Any], *rewrites: str) -> list[Any]:
@@ -63,7 +79,7 @@ def is_random(outputs: Sequence[Any]) -> bool:
     """Whether their values depend on a random draw, and not merely on its shape."""
 
     def reads_generator(graph: Sequence[Any]) -> bool:
-        return any(isinstance(leaf.type, RandomType) for leaf in graph_inputs(graph))
+        return any(map(_is_generator, graph_inputs(graph)))
 
     return reads_generator(outputs) and reads_generator(
         _rewritten(lowered(outputs), "ShapeOpt", "canonicalize")
