@@ -124,7 +124,9 @@ def _from(proposal: Proposal, density: Density, rng: np.random.Generator) -> _Sa
 
 def _from_prior(density: Density, rng: np.random.Generator) -> _Sampler:
     if not density.proper:
-        raise InputError("A flat prior cannot be drawn from. Use the 'student-t' proposal.")
+        raise InputError(
+            "An unnormalised or flat prior cannot be drawn from. Use the 'student-t' proposal."
+        )
 
     def sample(count: int) -> WeightedPoints:
         points, log_prior = density.sample_prior(count, rng)

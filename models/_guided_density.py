@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from posterity.core.arrays import Parameters
 from posterity.core.density import Density, Frame
 from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+from posterity.core.threads import sole_use_of_pytensor
 
 
 class GuidedDensity(PyMCDensity):
@@ -16,6 +17,7 @@ class GuidedDensity(PyMCDensity):
         super().__init__(model, jacobian=jacobian)
         self._guesses = guesses
 
+    @sole_use_of_pytensor()
     def starts(self, rng: np.random.Generator) -> list[Frame]:
         parts = []
         for variable in self.model.free_RVs:

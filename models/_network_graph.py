@@ -13,6 +13,7 @@ from scipy import linalg
 
 from posterity.core.arrays import Array
 from posterity.core.pymc_density import INTERPRETED
+from posterity.core.threads import sole_use_of_pytensor
 from posterity.models._network import Architecture, Layer
 
 _ACTIVATIONS: dict[str, Any] = {
@@ -21,7 +22,6 @@ _ACTIVATIONS: dict[str, Any] = {
     "relu": lambda a: a * (a > 0),
     "linear": lambda a: a,
 }
-_COMPILING = threading.Lock()
 
 
 def output(
@@ -70,7 +70,7 @@ class Loss:
 @lru_cache(maxsize=256)
 def _compiled(loss: Loss, slopes: bool, masked: int, thread: int) -> Any:
     """One for each thread, since a function keeps its working values inside itself."""
-    with _COMPILING:
+    with sole_use_of_pytensor():
         x, target, *masks = (pt.dmatrix() for _ in range(2 + masked))
         layers = [(pt.dvector(), pt.dmatrix()) for _ in loss.architecture.shapes]
         parts = [part for layer in layers for part in layer]

@@ -14,7 +14,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.progress import Progress
 from posterity.core.spec import Spec, number, one_of, whole_number
-from posterity.core.threads import blocks
+from posterity.core.threads import blocks, checkpoint
 from posterity.models._network import ACTIVATIONS, MOST_WEIGHTS, Architecture, ColumnScaling
 
 if TYPE_CHECKING:
@@ -179,6 +179,7 @@ class Trainable(Spec):
                 if epoch == epochs or epoch - best >= patience:
                     break
                 for some in np.array_split(rng.permutation(len(training)), steps):
+                    checkpoint()
                     batch = training[some]
                     batch = Rows((corrupted or self._corrupted)(batch.x, rng), batch.target)
                     slope = self._gradient(loss, adam.flat, batch, rng) + noise * decay * adam.flat

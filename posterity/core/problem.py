@@ -16,7 +16,7 @@ from posterity.core.em import EMSteps
 from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.pymc_context import outside_any_model
-from posterity.core.threads import single_threaded_blas
+from posterity.core.threads import single_threaded_blas, sole_use_of_pytensor
 from posterity.core.variables import Variable, reported_draws
 
 
@@ -121,7 +121,7 @@ class PyMCProblem(Problem):
         from posterity.core.pymc_observed import Observed
         from posterity.core.pymc_priors import unnormalised
 
-        with outside_any_model():
+        with outside_any_model(), sole_use_of_pytensor():
             self._density = PyMCDensity(model)
             self._density.refuse_randomness()
             self.observed = Observed(model)

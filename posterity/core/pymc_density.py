@@ -21,7 +21,7 @@ from posterity.core.errors import InputError
 from posterity.core.progress import Progress
 from posterity.core.pymc_copy import frozen, initial_values
 from posterity.core.pymc_graphs import as_tensor, in_double_precision, is_random, lowered
-from posterity.core.threads import blocks
+from posterity.core.threads import blocks, sole_use_of_pytensor
 from posterity.core.variables import Variable
 
 # Plain NumPy, for graphs that run too few times to repay a compiler.
@@ -72,10 +72,12 @@ class PyMCDensity(Density):
         """PyMC mixes up types if floatX has changed since the model was built."""
         return pytensor.config.change_flags(floatX=min(v.dtype for v in self.model.free_RVs))
 
+    @sole_use_of_pytensor()
     def _logp(self, variables: Sequence[Any] | None = None, **options: Any) -> Any:
         with self._own_precision():
             return self.model.logp(variables, jacobian=self._jacobian, **options)
 
+    @sole_use_of_pytensor()
     def _initial_values(self) -> list[Array]:
         model = self.model
         strategies = {
@@ -109,6 +111,7 @@ class PyMCDensity(Density):
         if is_random(outputs):
             raise InputError(_RANDOM)
 
+    @sole_use_of_pytensor()
     def _batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
         """Evaluate functions of the value variables at many points."""
         points = pt.matrix("points", shape=(None, self.size), dtype="float64")
@@ -131,6 +134,7 @@ class PyMCDensity(Density):
         return self._of_point([self._logp()])[0]
 
     @cached_property
+    @sole_use_of_pytensor()
     def _function(self) -> Any:
         with Progress("Compiling the PyMC model"):
             value = pm.pytensorf.rewrite_pregrad(self._value)
@@ -161,6 +165,7 @@ class PyMCDensity(Density):
         return int(min(lengths)[0]) if len(lengths) == 1 and min(lengths) else None
 
     @cached_property
+    @sole_use_of_pytensor()
     def _weighted_gradient(self) -> Any:
         """It still reads every row, so a mini-batch here adds noise and saves no time."""
         model, weights = self.model, pt.vector("weights", dtype="float64")
@@ -181,6 +186,7 @@ class PyMCDensity(Density):
         return [*self.model.free_RVs, *self.model.deterministics]
 
     @cached_property
+    @sole_use_of_pytensor()
     def _constrained(self) -> list[Any]:
         with self._own_precision():
             return list(self.model.replace_rvs_by_values(self._kept))
@@ -218,6 +224,7 @@ class PyMCDensity(Density):
     def without_jacobian(self) -> Density:
         return PyMCDensity(self.model, jacobian=False, mode=self._mode)
 
+    @sole_use_of_pytensor()
     def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
         flat = []
         for variable in self.model.free_RVs:

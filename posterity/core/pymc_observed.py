@@ -13,6 +13,7 @@ from posterity.core.pymc_context import outside_any_model
 from posterity.core.pymc_copy import frozen
 from posterity.core.pymc_density import INTERPRETED
 from posterity.core.pymc_graphs import as_tensor, lowered
+from posterity.core.threads import sole_use_of_pytensor
 
 
 class Observed:
@@ -50,7 +51,7 @@ class Observed:
 
     def evaluate(self, outputs: Sequence[Any], draws: Parameters, seed: int) -> list[Array]:
         """(S, ...) for each output."""
-        with outside_any_model():
+        with outside_any_model(), sole_use_of_pytensor():
             function = pm.compile(
                 self.inputs, list(outputs), seed, mode=INTERPRETED, on_unused_input="ignore"
             )

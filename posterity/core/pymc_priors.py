@@ -13,6 +13,7 @@ from pytensor.graph.basic import equal_computations
 
 from posterity.core.pymc_density import INTERPRETED, distributions_in
 from posterity.core.pymc_graphs import lowered
+from posterity.core.threads import sole_use_of_pytensor
 
 _PROBES = 2000  # a cut that they all miss moves the log evidence by a few thousandths at most
 
@@ -53,7 +54,7 @@ def unnormalised(model: Any) -> Iterator[Unnormalised]:
                 "or as a sum of positive steps.",
                 False,
             )
-    if model.potentials:
+    if model.potentials and model.observed_RVs:  # otherwise the potentials are the likelihood
         names = ", ".join(repr(potential.name) for potential in model.potentials)
         yield Unnormalised(
             f"A pm.Potential ({names}) may leave the prior or the likelihood unnormalised. "
@@ -77,6 +78,7 @@ def _is_default(transform: Any, variable: Any) -> bool:
     )
 
 
+@sole_use_of_pytensor()
 def _covers(transform: Any, variable: Any) -> bool:
     """Whether draws from the prior survive the trip through the transform and back."""
     inputs = variable.owner.inputs

@@ -52,6 +52,14 @@ def repeated(data: Data, values_per_row: int, purpose: str, cure: str = "") -> D
     return Data(data.layout, len(rows), data.x[rows], data.y[rows])
 
 
+def in_copies(data: Data) -> Data:
+    """The same likelihood, with a row for each whole copy and one for any fraction left over."""
+    counts = copies_of(weights := weights_of(data))
+    rows, shares = np.repeat(np.arange(len(counts)), counts), np.ones(counts.sum())
+    shares[np.cumsum(counts) - 1] = weights - (counts - 1)
+    return Data(data.layout, len(rows), data.x[rows], data.y[rows], weights=shares)
+
+
 def error_of_mean(values: Array, weights: Array, groups: Array | None = None) -> float:
     """The standard error of the mean over all copies. A group counts as one observation."""
     with np.errstate(invalid="ignore"):

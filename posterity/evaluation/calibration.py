@@ -71,7 +71,7 @@ class Calibration:
 
 
 def calibrate(
-    model: Any,
+    model: Any = None,
     data: TableSource | None = None,
     method: str | Engine = "auto",
     *,

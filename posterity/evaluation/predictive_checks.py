@@ -61,7 +61,7 @@ class PredictiveCheck:
 
 
 def check_prior(
-    model: Any,
+    model: Any = None,
     data: TableSource | None = None,
     statistics: Statistics | None = None,
     *,

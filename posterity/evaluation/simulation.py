@@ -5,9 +5,11 @@ import numpy as np
 from posterity.core.arrays import Parameters
 from posterity.core.errors import InputError
 from posterity.core.problem import ModelProblem, Problem
+from posterity.core.threads import sole_use_of_pytensor
 from posterity.core.weights import repeated
 
 
+@sole_use_of_pytensor()
 def from_prior(
     problem: Problem, count: int, rng: np.random.Generator
 ) -> tuple[Parameters, Parameters]:
@@ -17,7 +19,7 @@ def from_prior(
     from posterity.core.pymc_density import INTERPRETED
 
     if not problem.density.proper:
-        raise InputError("A flat prior cannot be drawn from. Give proper priors.")
+        raise InputError("An unnormalised or flat prior cannot be drawn from. Give proper priors.")
     model = problem.pymc_model
     if model.potentials or not model.observed_RVs:
         raise InputError("Simulating needs observed variables, and no pm.Potential.")

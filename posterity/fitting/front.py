@@ -10,6 +10,7 @@ import pandas as pd
 from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
+from posterity.core.files import at_home
 from posterity.core.model import Model
 from posterity.core.offers import offers
 from posterity.core.posterior import Evidence
@@ -169,7 +170,7 @@ class Fit:
         using: str = "posterior",
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
-        if isinstance(new, str | os.PathLike) and os.path.realpath(new) == os.path.realpath(path):
+        if isinstance(new, str | os.PathLike) and at_home(new).resolve() == at_home(path).resolve():
             raise InputError("The predictions would overwrite their input. Choose another path.")
         write_table(prediction.in_blocks(self._result, new, checked_probability(prob), using), path)
 

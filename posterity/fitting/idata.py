@@ -15,7 +15,9 @@ from posterity.core.posterior import Posterior
 from posterity.core.problem import ModelProblem, PyMCProblem
 from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import coordinates
+from posterity.core.weights import in_copies
 from posterity.fitting.result import Result
+from posterity.fitting.setup import MOST_DRAWN_VALUES
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
 _NOMINAL_CHAINS = 4
@@ -84,12 +86,18 @@ def _of_rows(
         return {}
     if (log_likelihood or predictive) and isinstance(problem.model, PointModel):
         raise InputError("A point model has no likelihood to evaluate or to draw from.")
+    # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
+    copies = 1.0 if data.weights is None else np.ceil(data.weights).mean()
+    cells = posterior.size * problem.model.log_likelihood_cost(data) * copies
     if log_likelihood is None:
-        log_likelihood = (
-            posterior.kind != "point"
-            and posterior.size
-            <= LARGEST_DEFAULT_LOG_LIKELIHOOD / problem.model.log_likelihood_cost(data)
-        )
+        log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
+    if copies > 1 and (log_likelihood or predictive):
+        if cells > MOST_DRAWN_VALUES:
+            raise InputError(
+                f"ArviZ needs a row for each copy, and the weights make {cells:,.0f} values, past "
+                f"the limit of {MOST_DRAWN_VALUES:,}. Use po.compare, which needs no copies."
+            )
+        data = in_copies(data)
     model, coords = problem.model, {"row": np.arange(len(data.x))}
     dims: tuple[str, ...]
     if data.layout.response is None:  # the rows themselves are what was observed

@@ -5,7 +5,6 @@ import json
 import os
 import zlib
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import xarray as xr
 
 from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.files import check_destination, replacing
+from posterity.core.files import at_home, check_destination, replacing
 from posterity.core.problem import ModelProblem
 from posterity.core.threads import single_threaded_blas
 from posterity.fitting import idata, records
@@ -72,11 +71,11 @@ def _seal(content: bytes | memoryview) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> Result:
-    name = os.fspath(path)
+    name, path = os.fspath(path), at_home(path)
     try:
-        if not Path(path).is_file():
+        if not path.is_file():
             raise InputError(f"There is no file {name!r}. Check the path.")
-        whole = Path(path).read_bytes()
+        whole = path.read_bytes()
         end = len(whole) - len(_seal(b""))
         sealed = whole.startswith(_SEAL, end)
         if sealed and whole[end:] != _seal(memoryview(whole)[:end]):

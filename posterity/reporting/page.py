@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.files import check_destination, replacing
+from posterity.core.files import at_home, check_destination, replacing
 from posterity.core.problem import ModelProblem
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
@@ -63,7 +63,7 @@ def report(
     a result of `po.verify` for the same model and rows.
     """
     write(fit, path, verify)
-    return Path(path)
+    return at_home(path)
 
 
 def write(fit: Fit, path: str | os.PathLike[str], verify: bool | Verification | None) -> Findings:

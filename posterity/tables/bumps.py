@@ -93,7 +93,9 @@ def _spread_over(x: Array, count: int, sd: Array) -> Array:
 
     some = unique[:: len(unique) // _CLUSTERED_ROWS + 1]
     mean = some.mean(axis=0)
-    with warnings.catch_warnings(action="ignore"):  # an emptied cluster keeps its centre
+    with warnings.catch_warnings():
+        # An emptied cluster keeps its centre. Filters reach every thread, so this one is narrow.
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
         found = kmeans2((some - mean) / sd, count, minit="points", iter=30, rng=0)[0]
     return np.asarray(mean + sd * found[np.argsort(found[:, 0])])
 

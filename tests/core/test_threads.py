@@ -101,3 +101,20 @@ def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():
         second.result()
         assert (seen, blas_threads()) == ([{1}, {1}], {3})
     assert all(each.result().summary().equals(alone) for each in (first, second))
+
+
+@pytest.mark.slow
+def test_overlapping_pymc_models_keep_pytensors_mode_and_their_own_draws():
+    import pymc as pm
+    import pytensor
+
+    def summary(sd):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("a", 0, sd), pm.HalfNormal("s"), observed=TABLE["y"])
+        return po.fit(model, method="nuts", seed=1).summary()
+
+    mode = pytensor.config.mode
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(summary, [1, 2]))
+    assert pytensor.config.mode == mode
+    assert all(found.equals(summary(sd)) for found, sd in zip(together, [1, 2], strict=True))

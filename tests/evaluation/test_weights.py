@@ -170,3 +170,17 @@ def test_an_estimator_is_scored_by_its_weights():
     found = Regressor(LINE).fit(TABLE[["x", "w"]], TABLE.y).score(TABLE[["x", "w"]], TABLE.y)
     plain = Regressor(replace(LINE, weights=None)).fit(rows[["x"]], rows.y)
     assert_allclose(found, plain.score(rows[["x"]], rows.y))
+
+
+def test_arviz_leaves_out_one_copy():
+    import arviz as az
+
+    counts = pd.DataFrame({"g": list("aabb"), "k": [0, 1, 0, 1], "n": [7, 3, 4, 6]})
+    fit = po.fit(models.LinearRegression("k ~ g", weights="n"), counts, seed=1)
+    rows = counts.loc[counts.index.repeat(counts["n"])]
+    plain = po.fit(models.LinearRegression("k ~ g"), rows, seed=1)
+    assert az.loo(fit.idata).elpd == pytest.approx(az.loo(plain.idata).elpd)
+    huge = po.fit(fit.model, counts.assign(n=10**9), seed=1)
+    assert "log_likelihood" not in huge.idata.children
+    with pytest.raises(po.InputError, match=r"po\.compare"):
+        huge.to_idata(log_likelihood=True)

@@ -121,11 +121,20 @@ def test_a_transform_that_covers_the_support_keeps_the_evidence():
     assert problem.density.proper
 
 
-@slow
-def test_a_potential_leaves_no_evidence_and_still_weighs_draws_from_the_prior():
+def test_a_potential_beside_observations_leaves_no_evidence():
     with pm.Model():
-        pm.Potential("pull", -0.5 * pt.square(pm.Normal("a") - 1))
+        a = pm.Normal("a")
+        pm.Potential("pull", -0.5 * pt.square(a - 1))
+        pm.Normal("y", a, observed=2.0)
         fit = po.fit(method=inference.Importance("prior"), seed=1)
-    assert_moments(fit, "a", 0.5, np.sqrt(0.5))
+    assert_moments(fit, "a", 1, np.sqrt(1 / 3))
     assert fit.evidence is None
     assert "'pull'" in fit.notes[0]
+
+
+def test_a_potential_alone_is_the_likelihood():
+    with pm.Model():
+        pm.Potential("y", pm.logp(pm.Normal.dist(pm.Normal("a")), 1.0))
+        fit = po.fit(method=inference.Importance("prior"), seed=1)
+    assert_evidence(fit, stats.norm.logpdf(1, 0, np.sqrt(2)))
+    assert fit.notes == []

@@ -302,7 +302,11 @@ def test_the_series_gives_the_likelihood_wherever_it_gives_anything(width):
     logits = (points[:, :1] + points[:, 1:] @ x.T) * np.where(table["y"], 1, -1)
     found = density.likelihood.shortcut(points)
     served = ~np.isnan(found)
-    assert served.mean() > 0.9 or width == 30
+    # Far points may rule the series out, and the density must then be right without it.
+    assert served.mean() > 0.9 if width < 30 else not served[::60].any()
+    prior = density.space.log_prior(points, points, True)
+    whole = special.log_expit(logits) @ table["w"]
+    np.testing.assert_allclose(density.values(points) - prior, whole, atol=1e-3, rtol=0)
     expected = special.log_expit(logits[served]) @ table["w"]
     np.testing.assert_allclose(found[served], expected, atol=1e-3, rtol=0)
     assert not served.any() or np.median(np.abs(found[served] - expected)) < 1e-6

@@ -113,7 +113,8 @@ def test_a_path_may_start_at_home_and_end_in_capitals(tmp_path, monkeypatch, lar
     monkeypatch.setattr(files, "LARGE_BYTES", 1 if large else 1000)
     (tmp_path / "T.CSV.GZ").write_bytes(gzip.compress("x,y\n0,−4.5\n1,−2.5\n".encode()))
     po.fit(LINE, "~/T.CSV.GZ").save("~/fit.nc")
-    assert_allclose(po.load(tmp_path / "fit.nc").summary()["mean"], [-4.5, 2])
+    assert_allclose(po.load("~/fit.nc").summary()["mean"], [-4.5, 2])
+    assert (tmp_path / "fit.nc").exists()
 
 
 def test_a_table_may_start_anywhere_on_a_sheet_whose_name_can_be_pasted(tmp_path):
