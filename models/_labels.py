@@ -21,8 +21,9 @@ def check_classes(layout: Layout) -> None:
     # A few fractions as text are codes. Many are a measurement from a file that pads with zeros.
     if fractions and len(classes) > (_MOST_CODES if isinstance(fractions[0], str) else 2):
         raise InputError(
-            f"{name} is continuous: it has {len(classes):,} values such as {float(fractions[0]):.6g}. "
-            "A classifier needs labels. Use LinearRegression, or cut it into classes."
+            f"{name} is continuous: it has {len(classes):,} values such as "
+            f"{float(fractions[0]):.6g}. A classifier needs labels. Use LinearRegression, or cut "
+            "it into classes."
         )
     if len(classes) < 2:
         raise InputError(

@@ -77,7 +77,8 @@ def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[s
     if required and None in found:
         raise InputError(
             f"{list(results)[found.index(None)]!r} has no evidence: a prior is flat or "
-            "unnormalised, or the fit failed a check. Give proper priors, or use leave-one-out or stacking."
+            "unnormalised, or the fit failed a check. Give proper priors, or use "
+            "leave-one-out or stacking."
         )
     unknown = math.nan, math.nan
     pairs = [(each.log_value, each.standard_error) if each and alike else unknown for each in found]

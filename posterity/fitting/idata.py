@@ -103,8 +103,10 @@ def _of_rows(
     if data.layout.response is None:  # the rows themselves are what was observed
         dims, observed, labels = ("row", "column"), data.x, {"column": list(data.layout.columns)}
     else:
-        dims, observed, labels = ("row",), data.y, {}
-    groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, coords | labels)}
+        # The observations are repeated only to stand beside replicas.
+        dims, observed, labels = ("row",), (data if predictive else problem.data).y, {}
+    own_rows = {"row": np.arange(len(observed))}
+    groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, own_rows | labels)}
     with single_threaded_blas():
         if log_likelihood:
             pointwise = {"y": (("row",), model.log_likelihood(data, posterior.draws))}
