@@ -31,7 +31,7 @@ type Layer = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
-class ColumnScaling(Spec):
+class ColumnScaling(Spec, tag="ColumnScaling"):
     """z = (x − centre)/spread. A resolved model keeps it, so that every resample shares it."""
 
     centre: tuple[float, ...]

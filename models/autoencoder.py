@@ -50,7 +50,7 @@ class _OfColumns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Autoencoder(Trainable, _OfColumns, PointModel):
+class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
     """A network that rebuilds each row from `components` scores, under squared error.
 
     The decoder mirrors the encoder's `hidden` layers. With `corruption`, that share of cells is

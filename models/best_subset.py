@@ -29,7 +29,7 @@ _FEW_BRANCHES = 5_000
 
 
 @dataclass(frozen=True)
-class BestSubset(Penalised):
+class BestSubset(Penalised, tag="BestSubset"):
     """Minimise ‖y − Φw‖² + penalty·(non-zero slopes), or ‖y − Φw‖² with at most `bound` of them.
 
     Exact by branch and bound up to 30 columns, and a heuristic beyond. The intercept is free.

@@ -16,7 +16,7 @@ __all__ = ["GaussianBayes"]
 
 
 @dataclass(frozen=True)
-class GaussianBayes(Generative):
+class GaussianBayes(Generative, tag="GaussianBayes"):
     """P(y = k | x) ∝ πₖ·N(x; μₖ, Σₖ).
 
     Each class has its own `"full"` or `"diagonal"` covariance, or all have one `"shared"`.

@@ -42,7 +42,7 @@ _COLLAPSED = 1e-6
 
 
 @dataclass(frozen=True)
-class GaussianMixture(Model):
+class GaussianMixture(Model, tag="GaussianMixture"):
     """p(x) = Σₖ πₖ·N(x; μₖ, Σₖ).
 
     `covariance` is "full", "diagonal", "spherical" or "shared". The priors are `weights` on π,

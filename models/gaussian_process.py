@@ -41,7 +41,7 @@ _ROWS_PER_FACTORISATION = 4096
 
 
 @dataclass(frozen=True)
-class GaussianProcess(Model):
+class GaussianProcess(Model, tag="GaussianProcess"):
     """y ~ N(f(x), σ²), with f ~ GP(mean, kernel) integrated out.
 
     The kernel's settings and the noise are inferred unless they are numbers. `mean` is a

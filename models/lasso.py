@@ -9,7 +9,7 @@ __all__ = ["Lasso"]
 
 
 @dataclass(frozen=True)
-class Lasso(Convex):
+class Lasso(Convex, tag="Lasso"):
     """Minimise ‖y − Φw‖² + penalty·‖w‖₁, or ‖y − Φw‖² subject to ‖w‖₁ ≤ bound.
 
     The intercept is free. With neither setting, the corrected AIC chooses the penalty.

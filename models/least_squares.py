@@ -21,7 +21,7 @@ __all__ = ["LeastSquares"]
 
 
 @dataclass(frozen=True)
-class LeastSquares(PointModel):
+class LeastSquares(PointModel, tag="LeastSquares"):
     """w = (ΦᵀΦ)⁻¹Φᵀy. With `one_hot`, y holds one indicator column for each class.
 
     >>> import posterity as po

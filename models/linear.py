@@ -27,7 +27,7 @@ __all__ = ["LinearRegression"]
 
 
 @dataclass(frozen=True)
-class LinearRegression(Regression):
+class LinearRegression(Regression, tag="LinearRegression"):
     """y ~ N(Φw, σ²), where the formula builds the design matrix Φ.
 
     `coef` is one prior for every slope, or a dict from term to prior. `noise_sd` or

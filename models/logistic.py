@@ -35,7 +35,7 @@ _WORKING_SD = 2.0  # near even odds, a label says as much as a logit seen with t
 
 
 @dataclass(frozen=True)
-class LogisticRegression(Regression):
+class LogisticRegression(Regression, tag="LogisticRegression"):
     """P(y = second class) = (1 − ε)·s(wᵀφ) + ε/2, with s(a) = 1/(1 + e⁻ᵃ).
 
     With probability ε, the `label_noise`, a label is the toss of a fair coin. It is a number,

@@ -17,7 +17,7 @@ __all__ = ["NaiveBayes"]
 
 
 @dataclass(frozen=True)
-class NaiveBayes(Generative):
+class NaiveBayes(Generative, tag="NaiveBayes"):
     """P(y = k | x) ∝ πₖ·Πⱼ p(xⱼ | k): Gaussian for a number, categorical for a level.
 
     `weights` is the `Dirichlet` prior on π, and `levels` that on a category's probabilities in

@@ -46,7 +46,7 @@ class _OfFormula:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeuralNetwork(Trainable, _OfFormula, Model):
+class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
     """Layers h = g(h′W + b) on standardised columns, under a Gaussian or softmax likelihood.
 
     The penalty `l2` is the prior W ~ N(0, 1/(l2·fan-in)). `dropout`, `input_noise` and early

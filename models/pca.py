@@ -44,7 +44,7 @@ class _Projection(PointPredictive):
 
 
 @dataclass(frozen=True)
-class PCA(PointModel):
+class PCA(PointModel, tag="PCA"):
     """The top right singular vectors V of the centred table X: scores XV, reconstruction XVVᵀ.
 
     With `center=False` it is the truncated SVD. `standardize` divides each column by its sd.

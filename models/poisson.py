@@ -30,7 +30,7 @@ _LARGEST_RATE = 1e15  # past this, floats cannot count
 
 
 @dataclass(frozen=True)
-class PoissonRegression(Regression):
+class PoissonRegression(Regression, tag="PoissonRegression"):
     """y ~ Poisson(t·exp(wᵀφ)), where t is the column named by `exposure`, or 1.
 
     The priors on w are those of `LinearRegression`, on the scale of the log rate.

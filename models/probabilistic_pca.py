@@ -39,7 +39,7 @@ _MOST_SAMPLED_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
-class ProbabilisticPCA(Model):
+class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     """x = mean + Wz + σε, with z and ε standard normal. So x ~ N(mean, WWᵀ + σ²I).
 
     `mean` is one Normal prior, or a dict of them by column. `loadings` is the Normal(0, s) of

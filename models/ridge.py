@@ -41,7 +41,7 @@ class _RidgePath(Path):
 
 
 @dataclass(frozen=True)
-class Ridge(Convex):
+class Ridge(Convex, tag="Ridge"):
     """Minimise ‖y − Φw‖² + penalty·‖w‖₂², or ‖y − Φw‖² subject to ‖w‖₂² ≤ bound.
 
     The intercept is free. With neither setting, the corrected AIC chooses the penalty.

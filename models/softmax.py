@@ -26,7 +26,7 @@ _MOST_COEFFICIENTS = 5000
 
 
 @dataclass(frozen=True)
-class SoftmaxRegression(Regression):
+class SoftmaxRegression(Regression, tag="SoftmaxRegression"):
     """P(y = k) ∝ exp(wₖᵀφ), with the same prior on every class's coefficients.
 
     Adding one vector to every wₖ changes nothing, so `coef` is reported with its mean over the

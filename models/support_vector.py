@@ -31,7 +31,7 @@ _GAP = 1e-3  # libsvm holds the kernel in single precision
 
 
 @dataclass(frozen=True)
-class SupportVectorRegression(PointModel):
+class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
     """Minimise ‖w‖²/2 + cost·Σ max(0, |y − f(x)| − epsilon). The intercept is free.
 
     `kernel` is "linear", "rbf", or `kernels.RBF(lengthscale)` with known lengthscales.

@@ -102,7 +102,7 @@ class Stationary(Leaf):
         return values["amplitude"] ** 2 * getattr(cov, self.pymc_name)(size, values["lengthscale"])
 
 
-class RBF(Stationary):
+class RBF(Stationary, tag="RBF"):
     """a²·exp(−r²/2)"""
 
     pymc_name = "ExpQuad"
@@ -131,7 +131,7 @@ class _Matern(Stationary):
         return constant - power * np.log(2 * nu + q), -power / (2 * nu + q)
 
 
-class Matern32(_Matern):
+class Matern32(_Matern, tag="Matern32"):
     """a²·(1 + √3·r)·exp(−√3·r)"""
 
     pymc_name, order = "Matern32", 1.5
@@ -144,7 +144,7 @@ class Matern32(_Matern):
         return np.asarray(-1.5 / (1 + np.sqrt(3 * r2)))
 
 
-class Matern52(_Matern):
+class Matern52(_Matern, tag="Matern52"):
     """a²·(1 + √5·r + 5r²/3)·exp(−√5·r)"""
 
     pymc_name, order = "Matern52", 2.5
@@ -159,7 +159,7 @@ class Matern52(_Matern):
 
 
 @dataclass(frozen=True)
-class Periodic(Leaf):
+class Periodic(Leaf, tag="Periodic"):
     """a²·exp(−2·Σᵢ sin²(π(xᵢ − x′ᵢ)/period)/lengthscale²). This lengthscale has no unit."""
 
     lengthscale: Any = None
@@ -219,7 +219,7 @@ class Periodic(Leaf):
 
 
 @dataclass(frozen=True)
-class Linear(Leaf):
+class Linear(Leaf, tag="Linear"):
     """Σᵢ amplitudeᵢ²·(xᵢ − centreᵢ)(x′ᵢ − centreᵢ) + offset²: the sds of slopes and intercept.
 
     `centre` is 0, unless both priors are defaults: then it is the inputs' mean.

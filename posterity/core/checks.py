@@ -7,7 +7,7 @@ from posterity.core.spec import Spec
 
 
 @dataclass(frozen=True)
-class Check(Spec):
+class Check(Spec, tag="Check"):
     """One measurement against its threshold. `advice` says what to do if it failed."""
 
     name: str

@@ -99,7 +99,7 @@ class _Joined(Kernel):
         return type(self)(self.left.with_leaves(leaves), self.right.with_leaves(leaves))
 
 
-class KernelSum(_Joined):
+class KernelSum(_Joined, tag="KernelSum"):
     @property
     def terms(self) -> list[tuple[int, ...]]:
         return self.left.terms + self._right_terms
@@ -108,7 +108,7 @@ class KernelSum(_Joined):
         return f"{self.left} + {self.right}"
 
 
-class KernelProduct(_Joined):
+class KernelProduct(_Joined, tag="KernelProduct"):
     @property
     def terms(self) -> list[tuple[int, ...]]:
         return [a + b for a, b in itertools.product(self.left.terms, self._right_terms)]

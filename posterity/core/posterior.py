@@ -23,7 +23,7 @@ def varying(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Evidence(Spec):
+class Evidence(Spec, tag="Evidence"):
     """log p(data). The standard error is the Monte Carlo error alone."""
 
     log_value: float

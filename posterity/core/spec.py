@@ -9,15 +9,31 @@ from typing import Any, ClassVar
 
 from posterity.core.errors import InputError, suggestion
 
+_TAGGED: dict[str, type["Spec"]] = {}
+_TAGS: dict[type["Spec"], str] = {}
+_UNTAGGED: dict[str, type["Spec"]] = {}
+"""A user's own subclass is saved under its name, unless that is a tag."""
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
 
 class Spec:
-    """A frozen dataclass that is saved, and named on the command line, by its class name."""
+    """A frozen dataclass of settings. One that is saved has a tag, which files hold for ever."""
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-    registry: ClassVar[dict[str, type["Spec"]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        Spec.registry[cls.__name__] = cls
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        if tag is None:
+            _UNTAGGED[cls.__name__] = cls
+            return
+        # Running a notebook's cell again defines the same class anew.
+        if tag in _TAGGED and _full_name(_TAGGED[tag]) != _full_name(cls):
+            raise TypeError(
+                f"The tag {tag!r} already belongs to {_full_name(_TAGGED[tag])}. Choose another."
+            )
+        _TAGGED[tag], _TAGS[cls] = cls, tag
 
     def __str__(self) -> str:
         """The call that makes this object, with defaults left out and numbers shortened."""
@@ -45,7 +61,7 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Tuned(Spec):
+class Tuned(Spec, tag="Tuned"):
     """A positive setting that the fit chooses, by maximising the "evidence" or the "elbo"."""
 
     criterion: str
@@ -82,11 +98,20 @@ def one_of(label: str, value: object, *choices: str) -> None:
         raise InputError(f"{label} must be one of {listed}, not {value!r}.{hint}")
 
 
+def tag_of(kind: type[Spec]) -> str:
+    if kind not in _TAGS and kind.__name__ in _TAGGED:
+        raise InputError(
+            f"{_full_name(kind)} would be loaded as {_full_name(_TAGGED[kind.__name__])}. Give it "
+            f'a tag of its own: class {kind.__name__}(..., tag="My{kind.__name__}").'
+        )
+    return _TAGS.get(kind, kind.__name__)
+
+
 def encode(value: Any) -> Any:
     """Turn a Spec, or containers of them, into what `json.dumps` takes."""
     if isinstance(value, Spec):
         fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": fields}
+        return {"type": tag_of(type(value)), "fields": fields}
     if isinstance(value, Mapping):
         return {"type": "dict", "fields": {key: encode(item) for key, item in value.items()}}
     if isinstance(value, tuple | list):
@@ -103,12 +128,12 @@ def decode(value: Any) -> Any:
     fields = {key: decode(item) for key, item in value["fields"].items()}
     if value["type"] == "dict":
         return fields
-    if value["type"] not in Spec.registry:
+    if (kind := _TAGGED.get(value["type"], _UNTAGGED.get(value["type"]))) is None:
         raise InputError(
             f"The fit uses {value['type']!r}, which this release of posterity does not have. "
             "Upgrade posterity, or import the module that defines it."
         )
-    return Spec.registry[value["type"]](**fields)
+    return kind(**fields)
 
 
 def _shorten(value: object) -> str:

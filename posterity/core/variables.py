@@ -13,7 +13,7 @@ from posterity.core.spec import Spec
 
 
 @dataclass(frozen=True)
-class Variable(Spec):
+class Variable(Spec, tag="Variable"):
     """A free or derived quantity that has draws. Only reported ones are in the summary."""
 
     name: str

@@ -11,7 +11,7 @@ from posterity.priors._settings import check_positive, definite, finite_array, f
 
 
 @dataclass(frozen=True)
-class CentredNormal(Prior):
+class CentredNormal(Prior, tag="CentredNormal"):
     """The default for an intercept: intercept + centreᵀ·slopes ~ Normal(mean, sd).
 
     `centre` holds the mean of each design column other than the intercept's.
@@ -46,7 +46,7 @@ class _Gaussian(Prior):
 
 
 @dataclass(frozen=True)
-class MultivariateNormal(_Gaussian):
+class MultivariateNormal(_Gaussian, tag="MultivariateNormal"):
     """N(mean, cov) over all coefficients, the intercept included.
 
     One number for `mean` is repeated. One number or a vector for `cov` is its diagonal.
@@ -54,7 +54,7 @@ class MultivariateNormal(_Gaussian):
 
 
 @dataclass(frozen=True)
-class NormalInverseGamma(_Gaussian):
+class NormalInverseGamma(_Gaussian, tag="NormalInverseGamma"):
     """The conjugate prior: σ² ~ InverseGamma(shape, scale), and w | σ² ~ N(mean, σ²·cov)."""
 
     shape: float
@@ -66,7 +66,7 @@ class NormalInverseGamma(_Gaussian):
 
 
 @dataclass(frozen=True)
-class Dirichlet(Prior):
+class Dirichlet(Prior, tag="Dirichlet"):
     """p(π) ∝ Π πₖ^(concentrationₖ − 1) over shares that sum to 1. One number is repeated."""
 
     concentration: Any
@@ -82,7 +82,7 @@ class Dirichlet(Prior):
 
 
 @dataclass(frozen=True)
-class InverseWishart(Prior):
+class InverseWishart(Prior, tag="InverseWishart"):
     """Over a covariance matrix. One number or a vector for `scale` is its diagonal.
 
     Over D columns, df must be above D − 1, and the mean is scale/(df − D − 1).
@@ -100,7 +100,7 @@ class InverseWishart(Prior):
 
 
 @dataclass(frozen=True)
-class NormalInverseWishart(Prior):
+class NormalInverseWishart(Prior, tag="NormalInverseWishart"):
     """The conjugate prior: Σ ~ inverse-Wishart(df, scale), and μ | Σ ~ N(mean, Σ/strength).
 
     One number for `mean` is repeated. One number or a vector for `scale` is its diagonal.

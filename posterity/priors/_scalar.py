@@ -25,7 +25,7 @@ def _student(df: float, location: float, scale: float, doubled: bool = False) ->
 
 
 @dataclass(frozen=True)
-class Flat(ScalarPrior):
+class Flat(ScalarPrior, tag="Flat"):
     """Constant over the parameter's own range. It is improper, so there is no evidence."""
 
     proper = False
@@ -43,7 +43,7 @@ class Flat(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class Normal(ScalarPrior):
+class Normal(ScalarPrior, tag="Normal"):
     """p(x) ∝ exp(−(x − mean)²/(2·sd²))."""
 
     mean: float
@@ -66,7 +66,7 @@ class Normal(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class StudentT(ScalarPrior):
+class StudentT(ScalarPrior, tag="StudentT"):
     """p(x) ∝ (1 + ((x − location)/scale)²/df)^(−(df + 1)/2)."""
 
     df: float
@@ -90,7 +90,7 @@ class StudentT(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class Laplace(ScalarPrior):
+class Laplace(ScalarPrior, tag="Laplace"):
     """p(x) ∝ exp(−|x − location|/scale)."""
 
     location: float
@@ -113,7 +113,7 @@ class Laplace(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class HalfNormal(ScalarPrior):
+class HalfNormal(ScalarPrior, tag="HalfNormal"):
     """p(x) ∝ exp(−x²/(2·scale²)) for x > 0."""
 
     scale: float
@@ -135,7 +135,7 @@ class HalfNormal(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class HalfCauchy(ScalarPrior):
+class HalfCauchy(ScalarPrior, tag="HalfCauchy"):
     """p(x) ∝ 1/(1 + (x/scale)²) for x > 0."""
 
     scale: float
@@ -157,7 +157,7 @@ class HalfCauchy(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class HalfStudentT(ScalarPrior):
+class HalfStudentT(ScalarPrior, tag="HalfStudentT"):
     """p(x) ∝ (1 + (x/scale)²/df)^(−(df + 1)/2) for x > 0."""
 
     df: float
@@ -180,7 +180,7 @@ class HalfStudentT(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class Exponential(ScalarPrior):
+class Exponential(ScalarPrior, tag="Exponential"):
     """p(x) ∝ exp(−rate·x) for x > 0."""
 
     rate: float
@@ -202,7 +202,7 @@ class Exponential(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class Gamma(ScalarPrior):
+class Gamma(ScalarPrior, tag="Gamma"):
     """p(x) ∝ x^(shape − 1)·exp(−rate·x) for x > 0."""
 
     shape: float
@@ -226,7 +226,7 @@ class Gamma(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class InverseGamma(ScalarPrior):
+class InverseGamma(ScalarPrior, tag="InverseGamma"):
     """p(x) ∝ x^(−shape − 1)·exp(−scale/x) for x > 0."""
 
     shape: float
@@ -250,7 +250,7 @@ class InverseGamma(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class LogNormal(ScalarPrior):
+class LogNormal(ScalarPrior, tag="LogNormal"):
     """log x ~ Normal(mean, sd)."""
 
     mean: float
@@ -280,7 +280,7 @@ class LogNormal(ScalarPrior):
 
 
 @dataclass(frozen=True)
-class Beta(ScalarPrior):
+class Beta(ScalarPrior, tag="Beta"):
     """p(x) ∝ x^(a − 1)·(1 − x)^(b − 1) for 0 < x < 1."""
 
     a: float
