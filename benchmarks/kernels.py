@@ -10,11 +10,11 @@ from scipy import linalg
 import posterity as po
 from benchmarks.markdown import table
 from benchmarks.workloads import gp, linear, linear_large, logistic, mixture, own_poisson, softmax
-from posterity.core import threads
-from posterity.core.lapack import cholesky_in_place, invert_in_place
-from posterity.core.statistics import Statistics
 from posterity.fitting.setup import pose
-from posterity.inference._modes import find_modes
+from posterity.inference.helpers.modes import find_modes
+from posterity.numerics import threads
+from posterity.numerics.lapack import cholesky_in_place, invert_in_place
+from posterity.numerics.statistics import Statistics
 
 POINTS = 250
 RNG = np.random.default_rng(0)

@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
-from posterity.core.density import Density, Frame
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
-from posterity.core.progress import Progress
 from posterity.core.spec import one_of, whole_number
-from posterity.inference._batches import batches
-from posterity.inference._gaussian import CheckedGaussian, matched_normals
-from posterity.inference._modes import Mode, find_modes
+from posterity.densities.density import Density, Frame
+from posterity.inference.helpers.batches import batches
+from posterity.inference.helpers.gaussian import CheckedGaussian, matched_normals
+from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import Engine, Problem
+from posterity.system.progress import Progress
 
 _LEAST_BASE_PAIRS = 250
 _BASE_PAIRS_PER_DIMENSION = 10

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
 from posterity.core.spec import whole_number
-from posterity.inference._modes import Mode, find_modes, with_rivals
 from posterity.inference.exact import Exact
+from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.importance import Importance
 from posterity.inference.nuts import NUTS
+from posterity.problems.problem import Engine, Problem
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, ModelProblem, Problem
-from posterity.core.progress import tracked
 from posterity.core.spec import whole_number
-from posterity.core.threads import parallel_map
 from posterity.core.weights import copies_of, weights_of
 from posterity.inference.em import EM
 from posterity.inference.map import MAP
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import parallel_map
+from posterity.problems.problem import Engine, ModelProblem, Problem
+from posterity.system.progress import tracked
 
 _FAILED_SHARE = 0.05
 

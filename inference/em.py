@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.em import climb, given_start
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
 from posterity.core.spec import number, whole_number
+from posterity.problems.em import climb, given_start
+from posterity.problems.problem import Engine, Problem
 
 _CONVERGED = 1e-3  # in log density: the point is then within 0.05 posterior sds of the mode
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior
-from posterity.core.problem import Engine, Problem
 from posterity.core.variables import reported_rows
+from posterity.problems.problem import Engine, Problem
 
 
 @dataclass(frozen=True)

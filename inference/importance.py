@@ -8,23 +8,23 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
-from posterity.core.density import Density
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
 from posterity.core.spec import one_of, whole_number
-from posterity.inference._modes import Mode, find_modes, with_rivals
-from posterity.inference._proposal import Proposal
-from posterity.inference._tails import with_tail_checks
-from posterity.inference._weights import (
+from posterity.densities.density import Density
+from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.proposal import Proposal
+from posterity.inference.helpers.tails import with_tail_checks
+from posterity.inference.helpers.weights import (
     LARGEST_PARETO_K,
     LEAST_ESS,
     WeightedPoints,
     resample,
     resampled_ess,
 )
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import Engine, Problem
 
 _PILOT = 1000
 _SURPLUS = 1.25  # with some points to spare, resampling repeats few

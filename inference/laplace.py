@@ -6,10 +6,10 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
-from posterity.core.problem import Engine, Problem
-from posterity.inference._conditional import approximate
-from posterity.inference._gaussian import CheckedGaussian
-from posterity.inference._modes import find_modes
+from posterity.inference.helpers.conditional import approximate
+from posterity.inference.helpers.gaussian import CheckedGaussian
+from posterity.inference.helpers.modes import find_modes
+from posterity.problems.problem import Engine, Problem
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.density import Density, Frame
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
-from posterity.core.progress import tracked
 from posterity.core.spec import one_of
-from posterity.inference._modes import find_modes, newton
-from posterity.inference.optimisers import OPTIMISERS, Optimiser
+from posterity.densities.density import Density, Frame
+from posterity.inference.helpers.modes import find_modes, newton
+from posterity.inference.helpers.optimisers import OPTIMISERS, Optimiser
+from posterity.problems.problem import Engine, Problem
+from posterity.system.progress import tracked
 
 _NEAR = 0.05  # posterior sds
 _MOST_STARTS = 4

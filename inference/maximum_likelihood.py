@@ -6,9 +6,9 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, ModelProblem, Problem
 from posterity.inference.em import EM
 from posterity.inference.map import MAP
+from posterity.problems.problem import Engine, ModelProblem, Problem
 
 
 @dataclass(frozen=True)

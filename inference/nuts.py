@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem
 from posterity.core.spec import number, whole_number
-from posterity.inference import _nutpie
-from posterity.inference._bridge import bridge_evidence
-from posterity.inference._mixing import diagnose
-from posterity.inference._modes import Mode, find_modes, with_rivals
-from posterity.inference._tails import with_tail_checks
-from posterity.inference._weights import LEAST_ESS
+from posterity.inference.helpers import nutpie
+from posterity.inference.helpers.bridge import bridge_evidence
+from posterity.inference.helpers.mixing import diagnose
+from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.tails import with_tail_checks
+from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import Engine, Problem
 
 LARGEST_R_HAT = 1.01
 _LEAST_DRAWS_PER_CHAIN = 4
@@ -58,10 +58,10 @@ class NUTS(Engine):
         frames = [modes[chain % len(modes)].frame for chain in range(self.chains)]
         for acceptance in _ACCEPTANCE if self.target_accept is None else [self.target_accept]:
             chains = [
-                _nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
+                nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
                 for frame in frames
             ]
-            points, stats = _nutpie.sample(density, chains, each, self.tune, acceptance)
+            points, stats = nutpie.sample(density, chains, each, self.tune, acceptance)
             if not 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES:
                 break
         points = density.fold(points)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
-from posterity.core.density import Frame
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior
-from posterity.core.problem import Engine, Problem
-from posterity.inference._modes import Mode, find_modes
-from posterity.inference._weights import resample, weighted_moments
+from posterity.densities.density import Frame
+from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.inference.helpers.weights import resample, weighted_moments
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import Engine, Problem
 
 _NODES = {1: (4001, 40001), 2: (151, 451), 3: (41, 81)}  # along each axis: first try, then second
 _EVEN_SPAN = 2.0  # sds over which nodes are evenly spaced. Further out they spread exponentially

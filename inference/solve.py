@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, ModelProblem, Problem
+from posterity.problems.problem import Engine, ModelProblem, Problem
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,34 @@
-"""What is believed. Every file here without a leading underscore defines models."""
+"""What is believed. Each folder holds one subject, and loads when one of its models is used."""
 
-import importlib as _importlib
-import pkgutil as _pkgutil
+from importlib import import_module as _import_module
 from typing import Any as _Any
 
-_MODELS: dict[str, _Any] = {}
-for _found in _pkgutil.iter_modules(__path__):
-    if not _found.name.startswith("_"):
-        _module = _importlib.import_module(f"{__name__}.{_found.name}")
-        _MODELS |= {name: getattr(_module, name) for name in _module.__all__}
-
-__all__ = sorted(_MODELS)  # noqa: PLE0605
+_HOMES = {
+    "Autoencoder": "networks.autoencoder",
+    "BestSubset": "penalised.best_subset",
+    "GaussianBayes": "classifiers.gaussian_bayes",
+    "GaussianMixture": "mixture.model",
+    "GaussianProcess": "gaussian_process.model",
+    "Lasso": "penalised.lasso",
+    "LeastSquares": "penalised.least_squares",
+    "LinearRegression": "regression.linear",
+    "LogisticRegression": "regression.logistic",
+    "NaiveBayes": "classifiers.naive_bayes",
+    "NeuralNetwork": "networks.neural_network",
+    "PCA": "pca.classical",
+    "PoissonRegression": "regression.poisson",
+    "ProbabilisticPCA": "pca.probabilistic",
+    "Ridge": "penalised.ridge",
+    "SoftmaxRegression": "classifiers.softmax",
+    "SupportVectorRegression": "penalised.support_vector",
+}
+__all__ = sorted(_HOMES)  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> _Any:
-    if name not in _MODELS:
+    if name not in _HOMES:
         raise AttributeError(f"posterity.models has no {name!r}. It has: {', '.join(__all__)}.")
-    return _MODELS[name]
+    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,12 +9,12 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from posterity.core import caches as _caches
 from posterity.core.errors import DataWarning, FitWarning, InputError
+from posterity.system import caches as _caches
 
 if TYPE_CHECKING:
     from posterity import estimators, inference, kernels, models, plots, priors
-    from posterity.core.gaussian import Gaussian
+    from posterity.distributions.gaussian import Gaussian
     from posterity.evaluation import (
         average,
         calibrate,
@@ -66,7 +66,7 @@ __all__ = [
 # Nothing heavy loads before it is needed.
 _MODULES = ("estimators", "inference", "kernels", "models", "plots", "priors")
 _HOMES = {
-    "Gaussian": "core.gaussian",
+    "Gaussian": "distributions.gaussian",
     "report": "reporting",
     **dict.fromkeys(("Fit", "fit", "load", "read_table", "scan_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),

@@ -1,6 +1,6 @@
 """What every model keeps to. A model in `posterity.models` joins by existing.
 
-A file `models/variants_*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
+A file `models/*/variants*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
 They may use the numeric columns `a`, `b` and positive `w`, the category `g` and the response `y`.
 """
 
@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import posterity as po
 from posterity import models
 from posterity.core.model import Model
-from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
 
 FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}
@@ -33,7 +33,7 @@ def every_model():
     for name in models.__all__:
         kind = getattr(models, name)
         yield kind(FIRST_FIELDS[dataclasses.fields(kind)[0].name])
-    for path in sorted(Path(__file__).parent.glob("models/variants_*.py")):
+    for path in sorted(Path(__file__).parent.glob("models/*/variants*.py")):
         lists = runpy.run_path(str(path))
         yield from lists["VARIANTS"]
         for model in lists.get("SLOW_VARIANTS", ()):

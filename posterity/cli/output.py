@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from posterity.core.errors import InputError
-from posterity.core.files import at_home, check_destination
 from posterity.fitting import Fit
+from posterity.system.files import at_home, check_destination
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 from posterity import inference, kernels, models, priors
 from posterity.core.errors import InputError, suggestion
-from posterity.core.kernel import KernelProduct, KernelSum
 from posterity.core.model import Model
-from posterity.core.problem import Engine
 from posterity.core.spec import one_of
+from posterity.kernels.base import KernelProduct, KernelSum
+from posterity.problems.problem import Engine
 
 
 def build_model(

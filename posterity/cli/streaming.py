@@ -40,7 +40,7 @@ class StreamingOptions:
             from dask.distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs Dask: pip install 'posterity[dask]'.") from error
-        from posterity.tables.files import FileBlocks
+        from posterity.tables.reading.files import FileBlocks
 
         file = reading.open(path, stream=True)
         assert isinstance(file, FileBlocks)

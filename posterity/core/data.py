@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
-from posterity.core.statistics import Statistics
+from posterity.numerics.arrays import Array
+from posterity.numerics.statistics import Statistics
 
 type Summary = Mapping[str, Statistics]
 

@@ -7,19 +7,19 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
-from posterity.core.conditional import Conditional
 from posterity.core.data import Data
-from posterity.core.density import Density
-from posterity.core.em import EMSteps
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.predictive import Forecast, Predictive
 from posterity.core.spec import Spec
-from posterity.core.threads import blocks
 from posterity.core.variables import Variable
+from posterity.densities.density import Density
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks
+from posterity.problems.conditional import Conditional
+from posterity.problems.em import EMSteps
 
 _CELLS_PER_BLOCK = 2**18
 
@@ -80,7 +80,7 @@ class Model(Spec, ABC):
         """The distribution of the response at the rows of `x`, under each draw."""
 
     def density(self, data: Data) -> Density:
-        from posterity.core.pymc_density import PyMCDensity
+        from posterity.densities.pymc.density import PyMCDensity
 
         return PyMCDensity(self.pymc(data))
 

@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 import numpy as np
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.checks import Check
 from posterity.core.predictive import Forecast
 from posterity.core.spec import Spec
+from posterity.numerics.arrays import Array, Parameters
 
 _BATCHES_PER_CHAIN = 10
 ROUGH_SD = 0.08

@@ -8,8 +8,8 @@ from typing import ClassVar, Literal
 import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
+from posterity.numerics.arrays import Array
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 _QUANTILE_STEPS = 200

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.layout import Label
 from posterity.core.spec import Spec
+from posterity.numerics.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.data import Data
 from posterity.core.errors import InputError
+from posterity.numerics.arrays import Array
 
 MOST_REPEATED_CELLS = 50_000_000
 _MOST_COUNTED = 2**53  # past this, floats cannot count

@@ -5,7 +5,7 @@
 ('exact', [1.0])
 """
 
-from posterity.estimators._supervised import (
+from posterity.estimators.supervised import (
     SVR,
     BestSubset,
     GaussianBayes,
@@ -19,8 +19,8 @@ from posterity.estimators._supervised import (
     MLPRegressor,
     Ridge,
 )
-from posterity.estimators._unsupervised import PCA, GaussianMixture, ProbabilisticPCA
-from posterity.estimators._wrappers import Classifier, Regressor, Transformer
+from posterity.estimators.unsupervised import PCA, GaussianMixture, ProbabilisticPCA
+from posterity.estimators.wrappers import Classifier, Regressor, Transformer
 
 __all__ = [
     "PCA",

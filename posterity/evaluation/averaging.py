@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
-from posterity.core.classes import ClassForecast
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.predictive import Forecast
 from posterity.core.spec import one_of
-from posterity.core.threads import blocks, single_threaded_blas
+from posterity.distributions.classes import ClassForecast
 from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.setup import checked_seed
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.tables import TableSource, read_table
 
 _ROWS_PER_BLOCK = 1024

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from posterity import models
 from posterity.core.model import Model, PointModel
 from posterity.tables import Design
-from posterity.tables.source import quoted
+from posterity.tables.reading.source import quoted
 
 _MOST_MIXTURE_COLUMNS = 200
 

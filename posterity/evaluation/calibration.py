@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
-from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem, run_engine
-from posterity.core.progress import tracked
 from posterity.core.spec import whole_number
-from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.evaluation.simulation import from_prior, with_each_copy
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import Engine, ModelProblem, Problem, PyMCProblem, run_engine
+from posterity.system.progress import tracked
 from posterity.tables import TableSource
 
 FALSE_ALARM_RATE = 0.001

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem
 from posterity.evaluation.scales import density_against_probability, example_forecast
 from posterity.fitting import Fit, idata
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import ModelProblem
 
 
 def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:

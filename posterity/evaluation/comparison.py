@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.spec import one_of
 from posterity.core.weights import error_of_mean
@@ -16,6 +15,7 @@ from posterity.evaluation.comparable import comparable, evidence_covers, row_wei
 from posterity.evaluation.loo import leave_one_out
 from posterity.fitting import Fit
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
 
 
 def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.model import Model
-from posterity.core.problem import Engine
-from posterity.core.progress import tracked
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
 from posterity.fitting.setup import checked_seed
+from posterity.problems.problem import Engine
+from posterity.system.progress import tracked
 from posterity.tables import TableSource, read_table
 
 

@@ -12,10 +12,7 @@ import pandas as pd
 
 from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.core.model import Model
-from posterity.core.offers import offers
 from posterity.core.predictive import Forecast
-from posterity.core.problem import Engine
-from posterity.core.progress import tracked
 from posterity.core.spec import one_of, whole_number
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
@@ -27,6 +24,9 @@ from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.setup import checked_seed
+from posterity.problems.offers import offers
+from posterity.problems.problem import Engine
+from posterity.system.progress import tracked
 from posterity.tables import Design, TableSource, joined, learn_design, read_table
 
 type Method = str | Engine

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.spec import number, one_of
-from posterity.core.threads import blocks
 from posterity.evaluation.averaging import Average
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks
 from posterity.tables import TableSource, read_table
-from posterity.tables.categories import positions_among
+from posterity.tables.reading.categories import positions_among
 
 type Loss = Callable[[Any, Any], Any]
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem
-from posterity.core.progress import tracked
-from posterity.core.threads import blocks, single_threaded_blas
 from posterity.core.weights import weights_of
 from posterity.fitting import idata
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks, single_threaded_blas
+from posterity.problems.problem import ModelProblem
+from posterity.system.progress import tracked
 
 LARGEST_PARETO_K = 0.7
 _MOST_CELLS = 100_000_000

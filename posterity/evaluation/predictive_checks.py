@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem, Problem
 from posterity.core.spec import whole_number
-from posterity.core.threads import single_threaded_blas
 from posterity.evaluation.simulation import from_prior, with_each_copy
 from posterity.fitting import Fit, idata
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import ModelProblem, Problem
 from posterity.tables import TableSource
 
 type Statistics = Mapping[str, Callable[[Array], float]]

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.spec import whole_number
 from posterity.core.weights import copies_of
 from posterity.evaluation.splits import Scheme
+from posterity.numerics.arrays import Array
 from posterity.tables import learn_design
-from posterity.tables.source import Source, quoted
+from posterity.tables.reading.source import Source, quoted
 
 MOST_SHUFFLED_COPIES = 1_000_000
 _MOST_DEALT_FOLDS = 1000

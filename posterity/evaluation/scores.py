@@ -5,12 +5,12 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.predictive import Forecast
 from posterity.fitting.prediction import by_block
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
 
 RANKED = {"log_density": 1, "squared_error": -1, "brier": -1, "reconstruction_error": -1}
 """The scores that choose between models, most telling first. 1 means that higher is better."""

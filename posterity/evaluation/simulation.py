@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from posterity.core.arrays import Parameters
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem, Problem
-from posterity.core.threads import sole_use_of_pytensor
 from posterity.core.weights import repeated
+from posterity.numerics.arrays import Parameters
+from posterity.numerics.threads import sole_use_of_pytensor
+from posterity.problems.problem import ModelProblem, Problem
 
 
 @sole_use_of_pytensor()
@@ -16,7 +16,7 @@ def from_prior(
     """The variables, and the observed ones. PyMC draws them, so no fast path takes part."""
     import pymc as pm
 
-    from posterity.core.pymc_density import INTERPRETED
+    from posterity.densities.pymc.density import INTERPRETED
 
     if not problem.density.proper:
         raise InputError("An unnormalised or flat prior cannot be drawn from. Give proper priors.")

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.spec import number, whole_number
 from posterity.fitting.setup import checked_seed
+from posterity.numerics.arrays import Array
 from posterity.tables import TableSource, read_table
-from posterity.tables.source import Source
+from posterity.tables.reading.source import Source
 
 type Fold = tuple[Array, Array]
 """The positions of the rows to fit, and of those to score."""

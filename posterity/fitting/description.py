@@ -5,11 +5,11 @@ import math
 import pandas as pd
 
 from posterity.core.posterior import ROUGH_SD
-from posterity.core.problem import ModelProblem
 from posterity.core.spec import Tuned
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
+from posterity.problems.problem import ModelProblem
 
 _MOST_LINES = 40
 _METHODS = {

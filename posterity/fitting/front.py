@@ -7,20 +7,20 @@ from typing import Any
 
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
-from posterity.core.files import at_home
 from posterity.core.model import Model
-from posterity.core.offers import offers
 from posterity.core.posterior import Evidence
-from posterity.core.problem import Engine, ModelProblem
-from posterity.core.pymc_context import outside_any_model
 from posterity.core.spec import number
-from posterity.core.threads import single_threaded_blas
+from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import description, markup, prediction, running, summary
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.offers import offers
+from posterity.problems.problem import Engine, ModelProblem
+from posterity.system.files import at_home
 from posterity.tables import TableSource
 from posterity.tables.writing import write_table
 
@@ -121,7 +121,7 @@ class Fit:
         """A copy of the `pm.Model`, so edits leave the fit alone. None for a saved own model."""
         if (model := self._result.problem and self._result.problem.pymc_model) is None:
             return None
-        from posterity.core.pymc_copy import copied
+        from posterity.densities.pymc.copying import copied
 
         return copied(model)
 

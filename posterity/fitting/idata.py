@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
-from posterity.core.problem import ModelProblem, PyMCProblem
-from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import coordinates
 from posterity.core.weights import in_copies
 from posterity.fitting.result import Result
 from posterity.fitting.setup import MOST_DRAWN_VALUES
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import ModelProblem, PyMCProblem
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
 _NOMINAL_CHAINS = 4

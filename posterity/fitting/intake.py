@@ -9,21 +9,14 @@ import pandas as pd
 from posterity.core.data import Data, Rows, Summary, merged, summarise
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
-from posterity.core.threads import single_threaded_blas
-from posterity.tables import (
-    Blocks,
-    Design,
-    TableSource,
-    learn_design,
-    learn_streamed,
-    open_table,
-    passes,
-    slips,
-)
-from posterity.tables.files import FileBlocks
-from posterity.tables.source import Source
-from posterity.tables.survey import no_usable_rows
-from posterity.tables.tally import Tally
+from posterity.numerics.threads import single_threaded_blas
+from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
+from posterity.tables.formulas import passes
+from posterity.tables.formulas.survey import no_usable_rows
+from posterity.tables.formulas.tally import Tally
+from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading.files import FileBlocks
+from posterity.tables.reading.source import Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from html import escape
 
 import pandas as pd
 
-from posterity.core.problem import ModelProblem
 from posterity.fitting import description
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
+from posterity.problems.problem import ModelProblem
 
 _MOST_IN_A_NOTEBOOK = 40
 

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array, Parameters
 from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
-from posterity.core.problem import ModelProblem, run_engine
-from posterity.core.progress import tracked
 from posterity.core.spec import one_of
-from posterity.core.threads import blocks, parallel_map, single_threaded_blas
 from posterity.fitting.result import Result
 from posterity.fitting.setup import MOST_DRAWN_VALUES
 from posterity.inference import MAP, MaximumLikelihood
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
+from posterity.problems.problem import ModelProblem, run_engine
+from posterity.system.progress import tracked
 from posterity.tables import Blocks, TableSource, open_table, read_table
 
 _NODES = 64  # about as many as a closed form mixes over
@@ -41,7 +41,7 @@ def table(
     coords: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     if _is_own(result, coords):
-        from posterity.fitting import own_prediction
+        from posterity.fitting.own import prediction as own_prediction
 
         one_of("using, for your own PyMC model,", using, "posterior")
         return own_prediction.table(result, new, coords, prob)
@@ -119,7 +119,7 @@ def draws(
     result: Result, new: TableSource, seed: int, coords: Mapping[str, Any] | None
 ) -> Array | Parameters:
     if _is_own(result, coords):
-        from posterity.fitting import own_prediction
+        from posterity.fitting.own import prediction as own_prediction
 
         return own_prediction.draws(result, new, coords, seed)
     rng = np.random.default_rng(seed)

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity import kernels, models, priors  # noqa: F401  (decoding finds classes that are imported)
-from posterity.core.arrays import Array, Parameters
+from posterity import kernels, models, priors
 from posterity.core.data import Data
 from posterity.core.posterior import Posterior
-from posterity.core.problem import ModelProblem
 from posterity.core.spec import decode, encode
-from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
 from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.statistics import Statistics
+from posterity.problems.problem import ModelProblem
 from posterity.tables import Design
-from posterity.tables.categories import UNSAVABLE
-from posterity.tables.tally import Tally, count_fractional
+from posterity.tables.formulas.tally import Tally, count_fractional
+from posterity.tables.reading.categories import UNSAVABLE
 
 type Record = dict[str, Any]
 
@@ -73,6 +73,13 @@ def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
     }
 
 
+def _import_tagged_classes() -> None:
+    """Decoding finds only those that are imported."""
+    for module in (models, priors, kernels):
+        for name in module.__all__:
+            getattr(module, name)
+
+
 def variables_of(record: Record) -> tuple[Variable, ...]:
     return tuple(decode(record["variables"]))
 
@@ -102,6 +109,7 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
         data = Data(design.layout, record["count"], statistics=statistics)
     else:
         data = data_of(design, rows, statistics)
+    _import_tagged_classes()
     problem = ModelProblem(decode(record["model"]), data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.offers import Fitted
 from posterity.core.posterior import Posterior
-from posterity.core.problem import ModelProblem, Problem
-from posterity.core.statistics import Statistics
 from posterity.core.variables import Variable
 from posterity.fitting.intake import Table, data_of
 from posterity.fitting.setup import checked_seed
+from posterity.numerics.statistics import Statistics
+from posterity.problems.offers import Fitted
+from posterity.problems.problem import ModelProblem, Problem
 from posterity.tables import TableSource, read_table
-from posterity.tables.source import Source
+from posterity.tables.reading.source import Source
 
 
 @dataclass(frozen=True, eq=False)

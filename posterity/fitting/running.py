@@ -8,10 +8,10 @@ import pandas as pd
 from posterity.core.data import Data, merged
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.model import PointModel
-from posterity.core.problem import Engine, ModelProblem, Problem, run_engine
 from posterity.fitting.intake import Table, data_of, take_in
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
+from posterity.problems.problem import Engine, ModelProblem, Problem, run_engine
 from posterity.tables import TableSource, read_table
 
 DEFAULT_DRAWS = 4000

@@ -9,13 +9,13 @@ from posterity import inference
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.model import Model
-from posterity.core.problem import Engine, ModelProblem, Problem, PyMCProblem
-from posterity.core.pymc_context import enclosing_model, is_pymc_model
 from posterity.core.spec import Tuned, one_of, whole_number
-from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import Variable
+from posterity.densities.pymc.context import enclosing_model, is_pymc_model
 from posterity.fitting.intake import Table, take_in
-from posterity.inference.tuning import tune
+from posterity.inference.helpers.tuning import tune
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import Engine, ModelProblem, Problem, PyMCProblem
 from posterity.tables import TableSource
 
 MOST_DRAWS = 1_000_000
@@ -26,7 +26,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
     if model is None and (model := enclosing_model()) is None:
         raise InputError("There is no model. Pass one, or make the call inside `with model:`.")
     if is_pymc_model(model):
-        from posterity.core.pymc_copy import working_copy
+        from posterity.densities.pymc.copying import working_copy
 
         if data is not None:
             raise InputError(

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.files import at_home, check_destination, replacing
-from posterity.core.problem import ModelProblem
-from posterity.core.threads import single_threaded_blas
 from posterity.fitting import idata, records
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import ModelProblem
+from posterity.system.files import at_home, check_destination, replacing
 
 FORMAT_VERSION = 1
 _OWN = "posterity"

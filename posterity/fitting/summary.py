@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from posterity.core.threads import single_threaded_blas
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting.result import Result
+from posterity.numerics.threads import single_threaded_blas
 
 
 def summarise(result: Result, prob: float) -> pd.DataFrame:

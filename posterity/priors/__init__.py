@@ -5,7 +5,7 @@
 Normal(0, 2.5)
 """
 
-from posterity.priors._joint import (
+from posterity.priors.joint import (
     CentredNormal,
     Dirichlet,
     InverseWishart,
@@ -13,7 +13,7 @@ from posterity.priors._joint import (
     NormalInverseGamma,
     NormalInverseWishart,
 )
-from posterity.priors._scalar import (
+from posterity.priors.scalar import (
     Beta,
     Exponential,
     Flat,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Figure  # noqa: PLC0414  (for the plots' signatures)

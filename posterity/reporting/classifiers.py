@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.weights import copies_of, weights_of
 from posterity.evaluation.samples import Sample
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
 from posterity.reporting import canvas
 from posterity.reporting.canvas import Figure, colour, short
 from posterity.reporting.columns import Columns, check_finite, dated, training_rows

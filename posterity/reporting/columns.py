@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of
 from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
 from posterity.reporting.canvas import short
 
 _MOST_NAMED = 5

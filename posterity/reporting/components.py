@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.offers import offers
 from posterity.core.spec import one_of, whole_number
 from posterity.fitting import Fit
 from posterity.fitting.front import checked_probability, result_of
+from posterity.numerics.arrays import Array
+from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import check_finite, training_rows

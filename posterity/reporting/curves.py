@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.offers import offers
 from posterity.core.predictive import Forecast, NormalPredictive, Predictive, StudentForecast
 from posterity.core.spec import whole_number
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import Columns, dated

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, suggestion
-from posterity.core.offers import offers
-from posterity.core.problem import ModelProblem
 from posterity.core.variables import Variable, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
+from posterity.problems.offers import offers
+from posterity.problems.problem import ModelProblem
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 

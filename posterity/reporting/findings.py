@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem, Problem
 from posterity.core.spec import encode
-from posterity.core.tuned_density import TunedDensity
 from posterity.core.variables import reported_rows
 from posterity.core.weights import weights_of
+from posterity.densities.tuned import TunedDensity
 from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.inference import Quadrature
+from posterity.problems.problem import ModelProblem, Problem
 from posterity.verification import Verification
 from posterity.verification.calls import ENGINES, verify_problem
 

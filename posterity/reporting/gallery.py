@@ -7,12 +7,12 @@ from collections.abc import Callable
 from html import escape
 
 from posterity.core.errors import FitWarning, InputError
-from posterity.core.progress import tracked
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
 from posterity.reporting import classifiers, components, curves, estimates, runs, simulations
 from posterity.reporting.canvas import Figure
 from posterity.reporting.findings import Findings
+from posterity.system.progress import tracked
 
 
 def plots(fit: Fit, findings: Findings) -> list[str]:

@@ -7,14 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.files import at_home, check_destination, replacing
-from posterity.core.problem import ModelProblem
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
+from posterity.problems.problem import ModelProblem
 from posterity.reporting import gallery, runs
 from posterity.reporting.canvas import short
 from posterity.reporting.findings import Findings
+from posterity.system.files import at_home, check_destination, replacing
 from posterity.verification import Verification
 
 _MOST_ESTIMATES = 500

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
-from posterity.core.problem import ModelProblem
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import ModelProblem
 from posterity.reporting import canvas
 from posterity.reporting.canvas import GREY, Figure, colour, short
 from posterity.reporting.estimates import Names, picked

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.arrays import Array
 from posterity.core.errors import InputError
 from posterity.evaluation.calibration import Calibration
 from posterity.evaluation.predictive_checks import PredictiveCheck
+from posterity.numerics.arrays import Array
 from posterity.reporting import canvas
 from posterity.reporting.canvas import GREY, Figure, colour, short
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from posterity.core.files import replacing
+from posterity.system.files import replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

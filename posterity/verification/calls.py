@@ -10,10 +10,10 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Engine, Problem, run_engine
-from posterity.core.threads import single_threaded_blas
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
 from posterity.inference import ADVI, NUTS, Importance, Laplace
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
 from posterity.verification.comparison import Gap, Yardstick
 from posterity.verification.outcome import Verification

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from posterity.core.arrays import Array
 from posterity.core.posterior import Posterior
-from posterity.core.problem import ModelProblem, Problem
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import ModelProblem, Problem
 
 FALSE_ALARM_RATE = 0.001  # for one engine, over all its comparisons
 _TAILS = 0.025, 0.975

@@ -3,8 +3,8 @@
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.problem import Problem
-from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.problems.problem import Problem
 
 _POINTS = 4
 _TOLERANCE = 1e-6

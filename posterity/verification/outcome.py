@@ -7,8 +7,8 @@ import pandas as pd
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Problem
 from posterity.fitting import markup
+from posterity.problems.problem import Problem
 
 _LEGEND = """\
 Each figure is the largest difference from the reference: in posterior sds for means, tail

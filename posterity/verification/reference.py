@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.posterior import Posterior
-from posterity.core.problem import Problem, run_engine
 from posterity.core.variables import reported_rows
 from posterity.inference import NUTS, Exact, Quadrature
+from posterity.problems.problem import Problem, run_engine
 
 _DRAWS = 40_000
 _LONG_RUN = 20_000

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import posterity as po
 from posterity import models, priors
-from posterity.tables import files
+from posterity.tables.reading import files
 
 ROWS = 7000  # four blocks
 

@@ -64,7 +64,7 @@ def test_one_core_and_two_give_the_same_bag(table, monkeypatch):
         return draws_of(po.fit(models.LeastSquares("y ~ x"), table, "bootstrap", seed=1), "coef")
 
     both = bag()
-    monkeypatch.setattr("posterity.core.threads.cores", lambda: 1)
+    monkeypatch.setattr("posterity.numerics.threads.cores", lambda: 1)
     np.testing.assert_array_equal(bag(), both)
 
 

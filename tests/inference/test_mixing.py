@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from posterity.inference._mixing import diagnose, ess_of_mean
+from posterity.inference.helpers.mixing import diagnose, ess_of_mean
 
 
 def awkward_chains(chains, length):

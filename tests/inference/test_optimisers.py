@@ -8,7 +8,7 @@ from tolerances import assert_close
 
 import posterity as po
 from posterity import models, priors
-from posterity.core.pymc_density import INTERPRETED, PyMCDensity
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
 from posterity.inference import ADVI, MAP, SGD, GradientDescent, Newton
 

@@ -1,0 +1,49 @@
+"""Evidence from Markov chains by bridge sampling (Meng and Wong)."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from posterity.core.posterior import Evidence
+from posterity.densities.density import Density, Frame
+from posterity.inference.helpers.mixing import ess_of_mean
+from posterity.inference.helpers.proposal import Component
+from posterity.numerics.arrays import Array
+
+_ITERATIONS = 200
+_DRAWS_PER_DIMENSION = 10
+_LARGEST_ERROR = 0.3  # beyond this the error estimate is itself unreliable
+
+
+def bridge_evidence(
+    density: Density, frame: Frame, points: Array, values: Array, rng: np.random.Generator
+) -> Evidence | None:
+    """From `points` (chains, draws, size) and their log densities. None if it is unreliable."""
+    chains, half = len(points), points.shape[1] // 2
+    if chains * half < _DRAWS_PER_DIMENSION * density.size:
+        return None
+    # The first halves shape the proposal. Using them again would bias the estimate.
+    early = frame.locate(points[:, :half].reshape(-1, density.size))
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(early.T)))
+    proposal = Component(Frame(frame.place(early.mean(axis=0)), frame.axes @ root))
+    late = points[:, half:].reshape(-1, density.size)
+    fresh = proposal.draw(len(late), rng)
+    from_chains = values[:, half:].ravel() + density.log_copies - proposal.log_density(late)
+    from_proposal = density.folded_values(fresh) - proposal.log_density(fresh)
+
+    estimate = float(np.median(from_chains))
+    for _ in range(_ITERATIONS):
+        above, below = (
+            special.expit(from_proposal - estimate),
+            special.expit(estimate - from_chains),
+        )
+        change = float(np.log(above.mean() / below.mean()))
+        estimate += change
+        if not abs(change) > 1e-10:
+            break
+    ess = ess_of_mean(below.reshape(chains, -1))
+    error = math.sqrt(
+        above.var() / above.mean() ** 2 / len(above) + below.var() / below.mean() ** 2 / ess
+    )
+    return Evidence(estimate, error, "estimate") if error <= _LARGEST_ERROR else None

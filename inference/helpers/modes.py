@@ -1,0 +1,257 @@
+"""Find a density's modes, and the Gaussian that fits at each."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.densities.density import Density, Frame, Kinks
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import checkpoint, parallel_map
+from posterity.system.progress import tracked
+
+_ROUGH_STEPS = 500
+_NEWTON_STEPS = 60
+_HALVINGS = 60
+CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
+_LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rounding noise
+_REFRAMINGS = 3
+_FAR_LOWER = 50.0  # in log density
+_BARRIER = 10.0  # in log density
+_RIVAL_SHARE = 0.02
+_SAME_MODE = 0.5  # in posterior sds
+_NEGLIGIBLE = math.log(1e-6)
+_PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """Where a search ended. `frame` is the Laplace fit if `definite`, else only a guess."""
+
+    frame: Frame
+    value: float
+    last_step: float
+    definite: bool
+
+    @property
+    def converged(self) -> bool:
+        return self.last_step <= CONVERGED_STEP
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the integral of the density around the mode."""
+        size = len(self.frame.shift)
+        return self.value + size / 2 * math.log(2 * math.pi) + self.frame.log_volume
+
+    def check(self) -> Check:
+        advice = (
+            "The search found no mode: the posterior may be a funnel, or improper. "
+            "Use method 'nuts', or give firmer priors."
+        )
+        return Check.at_most("last step to the mode", self.last_step, CONVERGED_STEP, advice)
+
+
+def find_modes(
+    density: Density, rng: np.random.Generator, *, by_height: bool = False
+) -> list[Mode]:
+    """The distinct modes that hold some mass, largest first.
+
+    If the highest point found is no sound mode, it is returned alone.
+    """
+    starts = density.starts(rng)
+    searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
+    ends = list(tracked("Searching for the mode", searches, len(starts)))
+    found: list[Mode] = []
+    for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
+        point = density.fold(end[None])[0]
+        lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
+        if value == -math.inf or (lower and not density.prefers_newton) or _is_known(point, found):
+            continue
+        mode = newton(density, Frame(point, start.axes), point_only=by_height)
+        if not _is_known(mode.frame.shift, found):
+            found.append(mode if mode.definite else _guess(mode, start, by_height))
+    if not found:
+        raise InputError(
+            "The log density is not finite at any starting point. Check that the data lie in "
+            "the likelihood's range, and that the priors are on the data's scale."
+        )
+    highest = max(found, key=lambda mode: mode.value)
+    if by_height or not highest.definite:
+        return [highest]
+    modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+
+
+def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
+    """Where draws are relabelled, an average over modes that no relabelling joins means nothing."""
+    if density.symmetry is None:
+        return posterior
+    share = 0.0
+    if len(modes) > 1:
+        steps = np.linspace(0, 1, 9)[:, None]
+        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+        for mode, mass in zip(modes[1:], masses[1:] / masses.sum(), strict=True):
+            path = density.values(steps * mode.frame.shift + (1 - steps) * modes[0].frame.shift)
+            if path.min() < min(mode.value, modes[0].value) - _BARRIER:
+                share += mass
+    advice = (
+        "The data support truly different solutions, and the summary averages them. Try another "
+        "number of components, or look at the best solution alone with method 'em'."
+    )
+    check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
+    return replace(posterior, checks=(*posterior.checks, check))
+
+
+def _guess(mode: Mode, start: Frame, keep_point: bool) -> Mode:
+    """A failed search may end deep in a funnel, which is no place to sample from."""
+    resolved = (np.diag(mode.frame.axes) > 1e-14 * np.abs(mode.frame.shift)).all()
+    point = mode.frame.shift if (mode.converged and resolved) or keep_point else start.shift
+    return Mode(Frame(point, start.axes), mode.value, mode.last_step, False)
+
+
+def _is_known(point: Array, modes: list[Mode]) -> bool:
+    return any(m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE for m in modes)
+
+
+def _rough(density: Density, frame: Frame) -> tuple[float, Array]:
+    """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
+    return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
+
+
+def quasi_newton(
+    density: Density, frame: Frame, steps: int, trace: list[float] | None = None
+) -> tuple[float, Array]:
+    first = density.value_and_gradient(frame.shift)
+    worst = -first[0]
+    if not math.isfinite(worst):
+        return -math.inf, frame.shift
+    if not steps:
+        return -worst, frame.shift
+    from scipy.optimize import minimize
+
+    def cost(z: Array) -> tuple[float, Array]:
+        checkpoint()
+        value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
+        if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
+            return worst + abs(worst) + 1, np.zeros_like(z)
+        return -value, -gradient @ frame.axes
+
+    def note(intermediate_result: Any) -> None:
+        if trace is not None:
+            trace.append(-intermediate_result.fun)
+
+    options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
+    end = minimize(
+        cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
+    )
+    return -float(end.fun), frame.place(end.x)
+
+
+def newton(
+    density: Density,
+    frame: Frame,
+    *,
+    point_only: bool = False,
+    trace: list[float] | None = None,
+    steps: int = _NEWTON_STEPS,
+) -> Mode:
+    """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
+    point, axes = frame.shift, frame.axes
+    value, gradient = density.value_and_gradient(point)
+    length, reframings = math.inf, 0
+    for _ in range(steps):
+        if trace is not None:
+            trace.append(value)
+        precision = -density.hessian(Frame(point, axes))
+        if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
+            break
+        root, curvatures = _inverse_root(precision)
+        if density.kinks is not None:  # a kink ends a flat direction, whose width costs digits
+            root[:, np.abs(curvatures) < _LEAST_CURVATURE] /= 100
+        whitened = axes @ root
+        step = density.without_kinks(point, gradient) @ whitened
+        if curvatures[0] < -math.sqrt(_LEAST_CURVATURE):  # slide off a saddle
+            step[0] = math.copysign(max(abs(step[0]), 1.0), step[0])
+        target = point + whitened @ step
+        if density.kinks is not None:
+            step, target = _proximal_step(Frame(point, whitened), step, density.kinks)
+        length = float(np.linalg.norm(step))
+        if length <= CONVERGED_STEP:
+            if curvatures[0] > _LEAST_CURVATURE or density.kinks is not None:
+                point, (value, gradient) = target, density.value_and_gradient(target)
+            if point_only and curvatures[0] > _LEAST_CURVATURE:
+                return Mode(Frame(point, whitened), value, length, True)
+            settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
+            reframings += 1
+            current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
+            if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
+                fitted = Frame(point, _triangular(whitened))
+                definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
+                return Mode(fitted, value, length, definite)
+        else:
+            moved = _line_search(density, point, target, value)
+            if moved is None:
+                break
+            point, value, gradient = moved
+        if density.kinks is None:  # kinks hide curvature, so their frame would grow without end
+            axes = whitened
+    return Mode(Frame(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False)
+
+
+def _inverse_root(precision: Array) -> tuple[Array, Array]:
+    """R with RRᵀ = |precision|⁻¹, and the eigenvalues after scaling the diagonal to ±1."""
+    scale = np.sqrt(np.abs(np.diag(precision)))
+    scale[scale < 1e-100] = 1.0
+    curvatures, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
+    widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
+    return vectors * widths / scale[:, None], curvatures
+
+
+def _triangular(axes: Array) -> Array:
+    """The Cholesky factor of the same covariance, so that draws do not depend on the path here."""
+    lower = np.linalg.qr(axes.T, mode="r").T
+    return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))
+
+
+def _proximal_step(frame: Frame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:
+    """Maximise −½‖z − newton_step‖² − Σ rate·|u − location| through its box-bounded dual."""
+    from scipy.optimize import lsq_linear
+
+    on_kinks = frame.shift.copy()
+    on_kinks[kinks.index] = kinks.location
+    pulls = frame.axes[kinks.index].T * kinks.rate
+    wanted, steps = newton_step - frame.locate(on_kinks), 20 * len(kinks.index)
+    dual = lsq_linear(pulls, wanted, (-1, 1), method="bvls", tol=1e-14, max_iter=steps)
+    step = newton_step - pulls @ dual.x
+    target = frame.place(step)
+    held = dual.active_mask == 0
+    target[kinks.index[held]] = kinks.location[held]
+    return step, target
+
+
+def _line_search(
+    density: Density, point: Array, target: Array, value: float
+) -> tuple[Array, float, Array] | None:
+    rounding = 1e-14 * abs(value)
+    for _ in range(_HALVINGS):
+        checkpoint()
+        found, gradient = density.value_and_gradient(target)
+        if value - rounding < found < math.inf and np.isfinite(gradient).all():
+            return target, found, gradient
+        target = (point + target) / 2
+    return None
+
+
+def _describes(density: Density, frame: Frame, peak: float) -> bool:
+    """Whether the density falls roughly as the Gaussian does. A flat direction does not."""
+    values = density.values(
+        frame.shift + np.stack([frame.axes.T, -frame.axes.T]).reshape(-1, density.size)
+    )
+    drops = peak - values.reshape(2, -1)
+    least, most = _PLAUSIBLE_DROP
+    return bool((drops.max(axis=0) > least).all() and (drops.min(axis=0) < most).all())

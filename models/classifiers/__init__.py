@@ -1,0 +1,1 @@
+"""Softmax regression, and the generative classifiers."""

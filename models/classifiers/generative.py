@@ -1,0 +1,206 @@
+"""What the generative classifiers share: p(x, y = k) = πₖ·p(x | k), with conjugate priors."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Label, Layout
+from posterity.core.model import Model, Solution
+from posterity.core.posterior import ClosedForm
+from posterity.core.variables import Variable, coordinates
+from posterity.densities.density import Density
+from posterity.distributions.classes import ClassForecast, ClassPredictive
+from posterity.models.classifiers.features import Features
+from posterity.models.classifiers.level_features import categories, dirichlet_log_evidence
+from posterity.models.classifiers.marginals import Marginal, Share
+from posterity.models.common.labels import check_classes
+from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks
+from posterity.priors import Dirichlet, NormalInverseWishart
+
+UNIFORM = Dirichlet(1)
+_GUESSES = 50
+_CELLS_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True)
+class Generative(Model):
+    formula: str
+    _: KW_ONLY
+    prior: NormalInverseWishart | None = None
+    weights: Dirichlet = UNIFORM
+
+    observes_inputs = True
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        if not isinstance(self.prior, NormalInverseWishart | None):
+            raise InputError(
+                "prior must be priors.NormalInverseWishart(mean, strength, df, scale), "
+                f"not {self.prior}."
+            )
+        check_dirichlet("weights", self.weights)
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula, response="label", features=True)
+
+    @abstractmethod
+    def features(self, data: Data) -> list[Features]:
+        """The groups of columns that are independent within a class, in the summary's order."""
+
+    def check_data(self, data: Data) -> None:
+        if data.layout.response is None or not data.layout.columns:
+            raise InputError(
+                f"The formula {self.formula!r} needs a label and at least one column. "
+                "Write it like 'species ~ length + depth'."
+            )
+        check_classes(data.layout)
+        refuse_unresolvable(data)
+        self._concentrations(data.layout)
+        _counts(data)  # a fit that is saved without its rows keeps the statistics computed so far
+
+    def _concentrations(self, layout: Layout) -> Array:
+        return self.weights.concentrations(tuple(map(str, layout.classes)))
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        return (Variable("weights", {"class": layout.classes}),)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        return ("The model describes the columns as well as the label, and so does its evidence.",)
+
+    def pymc(self, data: Data) -> Any:
+        import pymc as pm
+
+        coords = {**coordinates(self.variables(data.layout)), "row": range(data.count)}
+        with pm.Model(coords=coords) as model:
+            weights = pm.Dirichlet("weights", self._concentrations(data.layout), dims="class")
+            labels = pm.Categorical("y", weights, observed=data.y.astype(int), dims="row")
+            for features in self.features(data):
+                features.pymc(data.x, labels)
+        return model
+
+    def density(self, data: Data) -> Density:
+        from posterity.models.classifiers.guided_density import GuidedDensity
+
+        guesses = self.closed_form(data).draw(_GUESSES, np.random.default_rng(0))
+        return GuidedDensity(self.pymc(data), guesses)
+
+    def closed_form(self, data: Data) -> ClosedForm:
+        prior, classes = self._concentrations(data.layout), data.layout.classes
+        return _Conjugate(prior, prior + _counts(data), self.features(data), classes)
+
+    def _log_joint(self, data: Data, parameters: Parameters, x: Array) -> Array:
+        """(S, R, K): log p(x, y = k)."""
+        features, weights = self.features(data), parameters["weights"]
+        joint = np.empty((len(weights), len(x), weights.shape[1]))
+        with np.errstate(divide="ignore"):
+            joint[:] = np.log(weights)[:, None]
+        for rows in _row_blocks(x, len(weights)):
+            joint[:, rows] += sum(part.log_density(parameters, x[rows]) for part in features)
+        joint[:, np.isnan(x[:, 0])] = np.nan
+        return joint
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> ClassPredictive:
+        joint = self._log_joint(data, parameters, x)
+        if np.isneginf(joint).all(axis=-1).any():
+            raise InputError(
+                "A row has probability zero in every class: each class lacks one of its levels "
+                "in the training rows. Use the posterior (the default method and prediction)."
+            )
+        return ClassPredictive(joint, data.layout.classes)
+
+    def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
+        """(S, N): each row's joint log p(x, y)."""
+        parts = []
+        for rows in _row_blocks(data.x, parameters["weights"].size):
+            labels = data.y[rows].astype(int)
+            joint = self._log_joint(data, parameters, data.x[rows])
+            parts.append(joint[:, np.arange(len(labels)), labels])
+        return np.concatenate(parts, axis=1)
+
+    def simulated(self, data: Data, observed: Parameters) -> Data:
+        layout = data.layout
+        x = np.tile(np.array(layout.categorical, dtype=float), (data.count, 1))
+        if "x" in observed:
+            x[:, np.logical_not(layout.categorical)] = observed["x"]
+        for n, columns in enumerate(categories(layout)):
+            x[:, columns] = np.eye(len(columns))[observed[f"x_{n}"]]
+        return Data(layout, data.count, x, observed["y"].astype(float))
+
+    def maximum_likelihood(self, data: Data) -> Parameters:
+        counts = _counts(data)
+        if not counts.all():
+            raise InputError(
+                f"Class {data.layout.classes[counts.argmin()]!r} has no rows, so it has no "
+                "empirical estimate. Use the posterior (the default method and prediction)."
+            )
+        found = {"weights": counts[None] / counts.sum()}
+        for features in self.features(data):
+            found |= features.empirical()
+        return found
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        return Solution(self.maximum_likelihood(data))
+
+
+@dataclass(frozen=True, eq=False)
+class _Conjugate(ClosedForm):
+    """`prior` and `posterior` are the concentrations of the class weights."""
+
+    prior: Array
+    posterior: Array
+    features: list[Features]
+    classes: tuple[Label, ...]
+
+    @property
+    def _marginals(self) -> list[Marginal]:
+        weights = Share(self.posterior, self.posterior.sum())
+        return [weights, *(each for part in self.features for each in part.marginals)]
+
+    def moments(self) -> tuple[Array, Array]:
+        means, sds = zip(*(each.moments() for each in self._marginals), strict=True)
+        return np.concatenate(means, axis=None), np.concatenate(sds, axis=None)
+
+    def quantile(self, probability: float) -> Array:
+        return np.concatenate([each.quantile(probability) for each in self._marginals], axis=None)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Parameters:
+        found: dict[str, Array] = {"weights": rng.dirichlet(self.posterior, count)}
+        for features in self.features:
+            found |= features.draw(count, rng)
+        return found
+
+    def forecast(self, x: Array) -> ClassForecast:
+        joint = np.tile(np.log(self.posterior), (len(x), 1))
+        for rows in _row_blocks(x, len(self.classes)):
+            joint[rows] += sum(features.log_predictive(x[rows]) for features in self.features)
+        return ClassForecast(special.softmax(joint, axis=1), self.classes)
+
+    @property
+    def log_evidence(self) -> float:
+        labels = dirichlet_log_evidence(self.prior, self.posterior)
+        return labels + sum(features.log_evidence for features in self.features)
+
+
+def check_dirichlet(name: str, prior: object) -> None:
+    if not isinstance(prior, Dirichlet):
+        raise InputError(f"{name} must be a prior such as priors.Dirichlet(1), not {prior}.")
+
+
+def _counts(data: Data) -> Array:
+    return np.array([part.count for part in data.class_statistics], dtype=float)
+
+
+def _row_blocks(x: Array, copies: int) -> list[slice]:
+    return blocks(len(x), max(_CELLS_PER_BLOCK // (copies * x.shape[1]), 16))

@@ -1,0 +1,33 @@
+"""PyMC's own density, searched from a guess that knows the parameters' scales."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from posterity.densities.density import Density, Frame
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.numerics.arrays import Parameters
+from posterity.numerics.threads import sole_use_of_pytensor
+
+
+class GuidedDensity(PyMCDensity):
+    """`guesses` holds rough draws of every free variable. They set only where searches start."""
+
+    def __init__(self, model: pm.Model, guesses: Parameters, *, jacobian: bool = True) -> None:
+        super().__init__(model, jacobian=jacobian)
+        self._guesses = guesses
+
+    @sole_use_of_pytensor()
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        parts = []
+        for variable in self.model.free_RVs:
+            values = self._guesses[variable.name]
+            if transform := self.model.rvs_to_transforms[variable]:
+                free = transform.forward(pt.as_tensor(values), *variable.owner.inputs)
+                values = free.eval(mode=INTERPRETED)
+            parts.append(values.reshape(len(values), -1))
+        low, middle, high = np.quantile(np.hstack(parts), [0.16, 0.5, 0.84], axis=0)
+        return [Frame(middle, np.diag((high - low) / 2))]
+
+    def without_jacobian(self) -> Density:
+        return GuidedDensity(self.model, self._guesses, jacobian=False)

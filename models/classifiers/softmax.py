@@ -1,0 +1,137 @@
+"""Bayesian softmax regression."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.variables import Variable
+from posterity.densities.density import Density, Frame
+from posterity.densities.space import Space
+from posterity.distributions.classes import ClassPredictive
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.labels import check_classes, refuse_separation
+from posterity.models.common.least_squares import gaussian_update
+from posterity.models.common.linear_predictor import Regression
+from posterity.numerics.arrays import Array, Parameters
+
+_MOST_COEFFICIENTS = 5000
+
+
+@dataclass(frozen=True)
+class SoftmaxRegression(Regression, tag="SoftmaxRegression"):
+    """P(y = k) ∝ exp(wₖᵀφ), with the same prior on every class's coefficients.
+
+    Adding one vector to every wₖ changes nothing, so `coef` is reported with its mean over the
+    classes removed. With two classes this is logistic regression with priors √2 times as wide.
+
+    >>> import posterity as po
+    >>> table = {"x": [0, 1, 4, 5, 8, 9], "y": list("aabbcc")}
+    >>> po.fit(SoftmaxRegression("y ~ x"), table, seed=1).predict({"x": [9]})["label"].item()
+    'c'
+    """
+
+    command = "softmax"
+    title = "Softmax regression"
+
+    def __post_init__(self) -> None:
+        if self.prior is not None or self.infers_scale:
+            raise InputError("Softmax regression takes its priors from coef= and intercept= alone.")
+        if self.weights is not None:
+            raise InputError("Softmax regression takes no row weights. Repeat the rows.")
+        super().__post_init__()
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula, response="label")
+
+    def resolve(self, data: Data) -> Self:
+        layout = data.layout
+        check_classes(layout)
+        if (size := len(layout.columns) * len(layout.classes)) > _MOST_COEFFICIENTS:
+            raise InputError(
+                f"{len(layout.columns):,} columns and {len(layout.classes):,} classes make "
+                f"{size:,} coefficients, and the limit is {_MOST_COEFFICIENTS:,}. Merge classes, "
+                "or drop terms."
+            )
+        model = self.with_default_priors(data, 0.0, 1.0)
+        model.refuse_unidentified(data)
+        if (coefficients := model.coefficients(layout)).flat.any():
+            if not coefficients.is_gaussian:
+                raise InputError("Softmax regression can mix flat priors only with Normal ones.")
+            x, basis, y = data.x @ coefficients.flat_directions, model._basis(layout).T, data.y
+            against = basis[y.astype(int), None, None, :] - basis[:, None, :]
+            margins = x[:, None, :, None] * against
+            refuse_separation(margins.reshape(len(x) * len(basis), -1), layout)
+        return model
+
+    def _basis(self, layout: Layout) -> Array:
+        """From the free columns to coefficients that sum to zero over the classes.
+
+        A Gaussian prior looks the same in any orthonormal basis, so the redundant direction is
+        left out. Any other prior is proper, and settles that direction itself.
+        """
+        classes = len(layout.classes)
+        if self.coefficients(layout).is_gaussian:
+            return np.asarray(linalg.helmert(classes))
+        return np.eye(classes) - 1 / classes
+
+    def _free(self, layout: Layout) -> Coefficients:
+        coefficients = self.coefficients(layout)
+        shared = coefficients.about_zero() if coefficients.is_gaussian else coefficients
+        return shared.repeated(len(self._basis(layout)))
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        free = range(len(layout.columns) * len(self._basis(layout)))
+        return (
+            Variable("free_coef", {"free": tuple(free)}, reported=False),
+            Variable("coef", {"term": layout.columns, "class": layout.classes}),
+        )
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        return ("Each term's coefficients sum to zero over the classes.",)
+
+    def pymc(self, data: Data) -> Any:
+        import pymc as pm
+
+        layout, basis = data.layout, self._basis(data.layout)
+        free, reported = self.variables(layout)
+        with pm.Model(coords={**free.dims, **reported.dims, "row": range(data.count)}) as model:
+            x = pm.Data("x", data.x, dims=("row", "term"))
+            columns = self._free(layout).pymc("free_coef", "free").reshape((-1, len(basis)))
+            coef = pm.Deterministic("coef", columns @ basis, dims=("term", "class"))
+            pm.Categorical("y", logit_p=x @ coef, observed=data.y.astype(int), dims="row")
+        return model
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> ClassPredictive:
+        return ClassPredictive(x @ parameters["coef"], data.layout.classes)
+
+    def density(self, data: Data) -> Density:
+        from posterity.densities.tuned import TunedDensity
+        from posterity.models.common import softmax_likelihood as softmax_density
+
+        layout = data.layout
+        basis, free = self._basis(layout), self._free(layout)
+        space = Space(replace(free.block, name="free_coef"))
+        shape = -1, len(layout.columns), len(basis)
+        return TunedDensity(
+            space,
+            softmax_density.likelihood(data.x, data.y, basis),
+            lambda _: [self._start(data, space)],
+            lambda values: {"coef": values["free_coef"].reshape(shape) @ basis},
+            lambda: self.pymc(data),
+            not free.flat.any(),
+        )
+
+    def _start(self, data: Data, space: Space) -> Frame:
+        """Even odds, with the curvature that the likelihood has there."""
+        layout = data.layout
+        basis, rows = self._basis(layout), data.statistics.stand_in_rows[:, :-1]
+        design = np.kron(rows, basis @ basis.T) / math.sqrt(len(layout.classes))
+        prior = self._free(layout).as_gaussian()
+        return space.frame(*gaussian_update(design, np.zeros(len(design)), prior))

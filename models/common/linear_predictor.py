@@ -1,0 +1,281 @@
+"""What all models with a linear predictor share: a formula, and priors on its coefficients."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import Model
+from posterity.core.spec import Tuned, one_of
+from posterity.core.variables import Variable
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.least_squares import dependent_columns
+from posterity.models.common.prior_scale import scaled_coefficients
+from posterity.numerics.arrays import Array
+from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
+from posterity.priors.base import Prior, ScalarPrior, positive_setting
+
+DEFAULT_WIDTH = 2.5
+_LEAST_VARIATION = 1e-11
+_LEAST_SIZE = 1e-160
+
+
+@dataclass(frozen=True)
+class Regression(Model):
+    formula: str
+    _: KW_ONLY
+    coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
+    intercept: ScalarPrior | CentredNormal | None = None
+    prior: Prior | None = None
+    prior_scale: ScalarPrior | Tuned | float | str | None = None
+    weights: str | None = None
+
+    joint_priors: ClassVar[tuple[type[Prior], ...]] = (MultivariateNormal,)
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        if not isinstance(self.weights, str | None):
+            raise InputError(f"weights must be the name of a column, not {self.weights!r:.80}.")
+        if isinstance(self.coef, Mapping):
+            self._store(coef=dict(self.coef))
+        each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
+        for name, prior in [*(("coef", prior) for prior in each), ("intercept", self.intercept)]:
+            centred = name == "intercept" and isinstance(prior, CentredNormal)
+            if not (prior is None or centred or isinstance(prior, ScalarPrior)):
+                raise InputError(
+                    f"{name} must be a prior over one number, such as priors.Normal(0, 1), not "
+                    f"{prior!r}. A joint prior goes in prior=."
+                )
+        if self.prior_scale is not None:
+            self._check_prior_scale(each)
+        if self.prior is None:
+            return
+        if not isinstance(self.prior, self.joint_priors):
+            names = " or ".join(kind.__name__ for kind in self.joint_priors)
+            raise InputError(f"prior must be {names}, not {self.prior}. Other priors go in coef=.")
+        if self.coef is not None or self.intercept is not None:
+            raise InputError("prior= covers every coefficient, so leave out coef= and intercept=.")
+
+    def _check_prior_scale(self, slope_priors: Iterable[object]) -> None:
+        if self.prior or not all(
+            prior is None or isinstance(prior, Normal) for prior in slope_priors
+        ):
+            raise InputError(
+                "prior_scale multiplies the sds of Normal priors in coef=, and no others."
+            )
+        scale = self.prior_scale
+        if isinstance(scale, str):
+            one_of("prior_scale, as text,", scale, "evidence", "elbo")
+            self._store(prior_scale=Tuned(scale))
+        elif isinstance(scale, Flat):
+            raise InputError("A flat prior_scale can leave no posterior. Use priors.HalfCauchy(1).")
+        elif not isinstance(scale, Tuned):
+            self._store(prior_scale=positive_setting("prior_scale", scale))
+
+    @property
+    def infers_scale(self) -> bool:
+        return isinstance(self.prior_scale, ScalarPrior)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula, weights=self.weights)
+
+    def coefficients(self, layout: Layout) -> Coefficients:
+        """The resolved model's prior over its coefficient vector."""
+        if isinstance(self.prior, MultivariateNormal):
+            return Coefficients.multivariate(*self.prior.moments(layout.columns))
+        return Coefficients.separate(list(self._by_column(layout).values()))
+
+    def priors(self, layout: Layout) -> dict[str, object]:
+        if self.prior is not None:
+            return {"coef": self.prior}
+        each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
+        return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
+
+    def without_priors(self, layout: Layout) -> Self:
+        intercept = None if layout.intercept is None else Flat()
+        return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
+
+    def baseline(self, formula: str) -> Self:
+        return type(self)(formula, weights=self.weights)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        scaled = "The slopes' prior sds are multiplied by prior_scale."
+        weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
+        return (weighted,) * bool(self.weights) + (scaled,) * self.infers_scale
+
+    def coefficient_variables(self, layout: Layout) -> tuple[Variable, ...]:
+        coef = Variable("coef", {"term": layout.columns})
+        if not self.infers_scale:
+            return (coef,)
+        slopes = tuple(c for i, c in enumerate(layout.columns) if i != layout.intercept)
+        level = () if layout.intercept is None else (Variable("level", reported=False),)
+        raw = Variable("raw_slopes", {"slope": slopes}, reported=False)
+        return coef, Variable("prior_scale"), raw, *level
+
+    def pymc_coefficients(self, data: Data, noise_sd: float) -> Any:
+        """`coef` in the enclosing model. `noise_sd` is roughly how much one row says."""
+        coefficients = self.coefficients(data.layout)
+        if isinstance(self.prior_scale, ScalarPrior):
+            return scaled_coefficients(coefficients, self.prior_scale, data, noise_sd)
+        return coefficients.pymc()
+
+    def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
+        assert isinstance(self.coef, Mapping), "the model is not resolved"
+        factor = self.prior_scale.value if isinstance(self.prior_scale, Tuned) else self.prior_scale
+        priors: dict[str, ScalarPrior | CentredNormal] = {}
+        for i, column in enumerate(layout.columns):
+            if i == layout.intercept and self.intercept:
+                priors[column] = self.intercept
+            elif isinstance(prior := self.coef[column], Normal) and isinstance(factor, float):
+                priors[column] = Normal(prior.mean, prior.sd * factor)
+            else:
+                priors[column] = prior
+        return priors
+
+    def with_default_priors(self, data: Data, location: float, scale: float) -> Self:
+        """Give each column a prior. The linear predictor is expected near location ± scale."""
+        layout = data.layout
+        if not layout.columns:
+            raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
+        refuse_unresolvable(data)
+        if self.prior is not None:
+            return self
+        if self.intercept is not None and layout.intercept is None:
+            raise InputError(
+                "intercept= was given, but the formula has none. Leave one of them out."
+            )
+        means = data.statistics.mean[: len(layout.columns)]
+        slopes = [i for i in range(len(means)) if i != layout.intercept]
+        if self.prior_scale and not slopes:
+            raise InputError("prior_scale was given, but the formula has no slopes to scale.")
+        widths = _default_widths(data, location, scale)
+        given = self._given_priors(layout, slopes)
+        coef = {layout.columns[i]: given.get(i) or Normal(0.0, widths[i]) for i in slopes}
+        intercept = self.intercept
+        if intercept is None and layout.intercept is not None:
+            intercept = CentredNormal(location, DEFAULT_WIDTH * scale, tuple(means[slopes]))
+        return replace(self, coef=coef, intercept=intercept)
+
+    def _given_priors(self, layout: Layout, slopes: list[int]) -> dict[int, ScalarPrior | None]:
+        if not isinstance(self.coef, Mapping):
+            return dict.fromkeys(slopes, self.coef)
+        given: dict[int, ScalarPrior | None] = {}
+        unused = set(self.coef)
+        for names in (layout.terms, layout.columns):  # a column's own prior beats its term's
+            keys: dict[int, str] = {}
+            factors = {i: _factors(names[i]) for i in slopes}
+            for key, prior in self.coef.items():
+                exact, wanted = [i for i in slopes if names[i] == key], _factors(key)
+                for i in exact or [i for i in slopes if factors[i] == wanted]:
+                    if keys.setdefault(i, key) != key:
+                        raise InputError(
+                            f"coef has two priors for {names[i]}: {keys[i]!r} and {key!r}. "
+                            "Leave one out."
+                        )
+                    given[i] = prior
+                    unused.discard(key)
+        for key in sorted(unused, key=str):
+            terms = list(dict.fromkeys(layout.terms[i] for i in slopes))
+            hint = " The intercept's prior goes in intercept=." if key == "Intercept" else ""
+            raise InputError(
+                f"coef has a prior for {key!r}, which is not a term of the formula. The terms "
+                f"are: {', '.join(terms) or 'none'}.{hint or suggestion(str(key), terms)}"
+            )
+        return given
+
+    def refuse_unidentified(self, data: Data) -> None:
+        """A flat prior on columns that depend on one another leaves the posterior improper."""
+        coefficients = self.coefficients(data.layout)
+        if not coefficients.flat.any():
+            return
+        free = np.flatnonzero(coefficients.flat)
+        rows = data.statistics.stand_in_rows[:, : len(data.layout.columns)]
+        if (joint := coefficients.joint) is not None:
+            # A centred intercept follows the slopes freely. Its prior counts as one more row.
+            free = np.union1d(free, coefficients.joined)
+            rows = np.vstack([rows, joint.rows / np.abs(joint.rows[:, coefficients.joined]).max()])
+        dependent = free[dependent_columns(rows[:, free])]
+        if len(dependent):
+            names = ", ".join(data.layout.columns[i] for i in dependent[:8])
+            raise InputError(
+                f"The design is rank-deficient: these {data.count:,} rows cannot tell apart the "
+                f"coefficients of {names}, so a flat prior gives no posterior. Drop a column, "
+                "add rows, or give a proper prior such as priors.Normal(0, 10)."
+            )
+
+
+def observe(family: Any, y: Array, weights: Array | None, **arguments: Any) -> None:
+    """Add `y` to the enclosing PyMC model. A weight multiplies its row's log-likelihood."""
+    import pymc as pm
+
+    if weights is None:
+        family("y", **arguments, observed=y, dims="row")
+        return
+
+    def plain(*values: Any) -> Any:
+        return family.dist(**dict(zip(arguments, values[:-1], strict=True)), size=values[-1])
+
+    def weighted(value: Any, *values: Any) -> Any:
+        return weights * pm.logp(plain(*values, None), value)
+
+    pm.CustomDist("y", *arguments.values(), dist=plain, logp=weighted, observed=y, dims="row")
+
+
+def check_formula(formula: object) -> None:
+    if not isinstance(formula, str):
+        raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
+
+
+def refuse_unresolvable(data: Data) -> None:
+    """A column whose variation is lost in its size would pass for a constant."""
+    names = (*data.layout.columns, *data.layout.extras, data.layout.response)
+    statistics = data.statistics
+    sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(statistics.count)
+    for name, mean, sd, size in zip(names, statistics.mean, statistics.sd, sizes, strict=False):
+        if 0 < size < _LEAST_SIZE and "(" not in str(name):  # a basis may well vanish
+            raise InputError(
+                f"{name} is about {size:.0e} in size, and its square would round to 0. Use a "
+                "smaller unit."
+            )
+        if 0 < sd < _LEAST_VARIATION * abs(mean):
+            raise InputError(
+                f"{name} varies by {sd:.2g} around {mean:.6g}, which is too little to tell from "
+                "rounding. Subtract a reference value, as center() does, or round it if it is "
+                "meant to be constant."
+            )
+
+
+def spread(mean: Array, sd: Array) -> Array:
+    """A column's sd. A constant column has none, and gets its size, or 1 if that is zero."""
+    return np.where(sd > 1e-14 * np.abs(mean), sd, np.where(mean != 0, np.abs(mean), 1.0))
+
+
+def _default_widths(data: Data, location: float, scale: float) -> Array:
+    """2.5·scale/sd(x). Without an intercept, the columns must also reach the response's level."""
+    layout = data.layout
+    mean, sd = (part[: len(layout.columns)] for part in (data.statistics.mean, data.statistics.sd))
+    spreads = spread(mean, sd)
+    if layout.intercept is not None:
+        return np.asarray(DEFAULT_WIDTH * scale / spreads)
+    as_intercept = np.array(layout.categorical) | (spreads != sd)
+    offset = np.linalg.norm((mean / spreads)[~as_intercept])
+    reach = np.hypot(location, scale * np.hypot(1, np.where(as_intercept, offset, 0)))
+    return np.asarray(DEFAULT_WIDTH * reach / spreads)
+
+
+def _factors(name: object) -> list[str]:
+    """Of a term or a column, sorted. A colon in brackets belongs to a level or a call."""
+    factors, depth = [""], 0
+    for mark in str(name).replace(" ", "").replace("`", ""):
+        depth += (mark in "([") - (mark in ")]")
+        if mark == ":" and not depth:
+            factors.append("")
+        else:
+            factors[-1] += mark
+    return sorted(factors)

@@ -1,0 +1,45 @@
+"""Predictions of point models, which have a value and no distribution."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.layout import Label
+from posterity.core.predictive import Predictive
+from posterity.distributions.classes import ClassForecast
+from posterity.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class PointPredictive(Predictive):
+    """A regression's `mean` (S, R), with never an interval. Several fits are averaged."""
+
+    mean: Array
+    measure = None
+
+    @property
+    def expected(self) -> Array:
+        return self.mean
+
+    def table(self, prob: float) -> dict[str, Array]:
+        unknown = {name: np.full(self.mean.shape[1], np.nan) for name in self.intervals}
+        return {"mean": self.mean.mean(axis=0), **unknown}
+
+    def log_likelihood(self, y: Array) -> NoReturn:
+        raise InputError("A point model has no likelihood. Score it by its errors instead.")
+
+    def draw(self, rng: np.random.Generator) -> NoReturn:
+        raise InputError("A point model has no predictive distribution to draw from.")
+
+
+@dataclass(frozen=True, eq=False)
+class ScorePredictive(PointPredictive):
+    """A score for each class, as `mean` (S, R, K). The highest wins. They may leave [0, 1]."""
+
+    classes: tuple[Label, ...]
+    intervals = ()
+
+    def table(self, prob: float) -> dict[str, Array]:
+        return ClassForecast(self.mean.mean(axis=0), self.classes).table(prob)

@@ -1,0 +1,106 @@
+"""The principal axes of a table, from its sufficient statistics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Label, Layout
+from posterity.core.spec import whole_number
+from posterity.numerics.arrays import Array
+
+_DEPENDENT = 1e-11  # a singular value of unit-length columns that is only rounding
+_TIED = 1e-8
+_LARGEST = 1e100  # leaves room to square
+
+
+def checked_settings(columns: object, components: object, **switches: object) -> dict[str, object]:
+    names = Inputs.names(columns)
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
+    return {"columns": names, "components": whole_number("components", components)}
+
+
+def loading_dims(layout: Layout, components: int) -> Mapping[str, tuple[Label, ...]]:
+    return {"column": layout.columns, "component": tuple(range(components))}
+
+
+def column_units(data: Data, standardize: bool) -> Array:
+    """What each column is divided by."""
+    return data.statistics.sd if standardize else np.ones(len(data.layout.columns))
+
+
+def scaled_root(data: Data, standardize: bool, center: bool = True) -> Array:
+    """A few rows with the cross-products of the whole table."""
+    statistics, columns = data.statistics, data.layout.columns
+    rows = statistics.root if center else statistics.stand_in_rows
+    sizes = np.abs(rows).max(axis=0, initial=0)
+    for name, size, constant in zip(columns, sizes, ~statistics.root.any(axis=0), strict=True):
+        if standardize and constant:
+            raise InputError(
+                f"The column {name!r} is constant, so it cannot be standardised. Drop it."
+            )
+        if size and not 1 / _LARGEST < size < _LARGEST:
+            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
+    return np.asarray(rows / column_units(data, standardize))
+
+
+def rank(rows: Array) -> int:
+    """Whatever the columns' units."""
+    lengths = np.linalg.norm(rows, axis=0)
+    if not lengths.any():
+        return 0
+    return int((np.linalg.svdvals(rows[:, lengths > 0] / lengths[lengths > 0]) > _DEPENDENT).sum())
+
+
+def too_few_directions(data: Data, components: int, found: int, cure: str) -> InputError:
+    flat = ~data.statistics.root.any(axis=0)
+    constant = [
+        repr(name) for name, is_flat in zip(data.layout.columns, flat, strict=True) if is_flat
+    ]
+    cause = (
+        f"these columns are constant: {', '.join(constant[:8])}"
+        if constant and data.count > components + 1
+        else "there are too few distinct rows, or some columns are combinations of others"
+    )
+    return InputError(
+        f"components={components} is too many: these {data.count:,} rows vary in only {found} "
+        f"direction(s), because {cause}. {cure}"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """Eigenvectors as the columns of `axes`, and the sum of squares along each, largest first.
+
+    The entry of largest size in each axis is positive. Of tied entries, the first is.
+    """
+
+    axes: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, rows: Array, complete: bool = False) -> Self:
+        """With `complete`, there are as many axes as columns, however few the rows."""
+        _, singular, transposed = np.linalg.svd(rows, full_matrices=complete)
+        sizes = np.abs(transposed)
+        leading = (sizes >= (1 - _TIED) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+        axes = transposed.T * np.sign(transposed[np.arange(len(sizes)), leading])
+        return cls(axes, np.pad(singular**2, (0, len(sizes) - len(singular))))
+
+
+def by_component(name: str, values: Array) -> dict[str, Array]:
+    """The columns of (R, K) `values`, labelled."""
+    return {f"{name}[{k}]": column for k, column in enumerate(values.T)}
+
+
+def variance_table(variances: Array, totals: Array) -> pd.DataFrame:
+    """Averaged over draws, from (S, K) variances and (S, 1) totals."""
+    share = (variances / totals).mean(axis=0)
+    table = {"variance": variances.mean(axis=0), "share": share, "cumulative": share.cumsum()}
+    return pd.DataFrame(table).rename_axis("component")

@@ -1,0 +1,1 @@
+"""Gaussian process regression. Start with `model`."""

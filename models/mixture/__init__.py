@@ -1,0 +1,1 @@
+"""Gaussian mixtures. Start with `model`."""

@@ -1,0 +1,71 @@
+"""A mixture's tuned density."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.densities.density import Density, Frame, Symmetry
+from posterity.densities.tuned import Kernel, Likelihood, TunedDensity
+from posterity.models.mixture.compiled import log_density
+from posterity.models.mixture.prior import MixturePrior
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.vectorised import tiled
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixtureDensity(TunedDensity):
+    prior: MixturePrior
+    likelihood_with: Callable[[bool], Likelihood]
+    """The kernel holds some of the Jacobian, so it differs with and without."""
+    symmetry: Symmetry | None
+    count: int
+
+    def constrain(self, points: Array) -> Parameters:
+        return self.prior.coordinates.parameters(points)
+
+    def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
+        """A component that may be empty has only its prior, which is far wider than any mode."""
+        at, weights = self.prior.coordinates, draws["weights"]
+        if at.components == 1:
+            return ()
+        rows = self.count * (weights.mean(axis=0) - 3 * weights.std(axis=0)).min()
+        advice = "A component may be almost empty, where the proposal cannot follow. Use 'nuts'."
+        return (Check.at_least("fewest rows in a component", rows, at.width + 4, advice),)
+
+    def without_jacobian(self) -> Density:
+        return replace(self, jacobian=False, likelihood=self.likelihood_with(False))
+
+
+def mixture_density(
+    prior: MixturePrior,
+    x: Array,
+    *,
+    responsibilities: Array | None = None,
+    starts: tuple[Frame, ...] = (),
+    symmetry: Symmetry | None = None,
+    definition: Callable[[], Any] = lambda: None,
+) -> MixtureDensity:
+    """With `responsibilities` (K, N), it is the function that an M step maximises."""
+    tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
+
+    def likelihood(jacobian: bool) -> Likelihood:
+        cost = x.size * prior.coordinates.components * 4
+        return Likelihood(
+            cost, lambda: Kernel(log_density, tiles, given, prior.settings(len(x), jacobian))
+        )
+
+    return MixtureDensity(
+        prior.space,
+        likelihood(True),
+        lambda _: list(starts),
+        lambda _: {},
+        definition,
+        normalised=True,
+        prior=prior,
+        likelihood_with=likelihood,
+        symmetry=symmetry,
+        count=len(x),
+    )

@@ -1,0 +1,347 @@
+"""Gaussian mixtures."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.checks import Check
+from posterity.core.data import Data
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import Model
+from posterity.core.posterior import ExactDraws, Posterior
+from posterity.core.predictive import Forecast
+from posterity.core.spec import one_of, whole_number
+from posterity.core.variables import Variable, coordinates, reported_draws
+from posterity.densities.density import Density, Frame
+from posterity.models.common.linear_predictor import DEFAULT_WIDTH, refuse_unresolvable, spread
+from posterity.models.mixture import exact as mixture_exact
+from posterity.models.mixture.coordinates import Coordinates
+from posterity.models.mixture.labels import Relabelling
+from posterity.models.mixture.predictive import Components, MixturePredictive
+from posterity.models.mixture.prior import MixturePrior
+from posterity.numerics.arrays import Array, Parameters
+from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
+from posterity.priors.base import ScalarPrior, Support
+from posterity.problems.em import EMSteps, State, climb
+from posterity.problems.offers import Fitted, offered
+
+_MOST_COMPONENTS = 100
+_MOST_NAMED_COMPONENTS = 4
+_MOST_CELLS = 4_000_000  # K·D²
+_MOST_SAMPLED_PARAMETERS = 1500
+_MOST_NEW_VALUES = 100_000_000
+_COLLAPSED = 1e-6
+
+
+@dataclass(frozen=True)
+class GaussianMixture(Model, tag="GaussianMixture"):
+    """p(x) = Σₖ πₖ·N(x; μₖ, Σₖ).
+
+    `covariance` is "full", "diagonal", "spherical" or "shared". The priors are `weights` on π,
+    `means` on each element of μₖ, and either `covariances` on Σₖ or `sds` on its sds. The
+    conjugate `prior` replaces the last three.
+
+    >>> import posterity as po
+    >>> table = {"x": [1.0, 1.2, 0.9, 7.1, 6.8, 7.3]}
+    >>> po.fit(GaussianMixture(["x"]), table, "em", seed=1).predict({"x": [7]})["label"].item()
+    1
+    """
+
+    columns: tuple[str, ...]
+    components: int = 2
+    covariance: str = "full"
+    _: KW_ONLY
+    means: ScalarPrior | Mapping[str, ScalarPrior] | None = None
+    sds: ScalarPrior | None = None
+    covariances: InverseWishart | None = None
+    weights: Dirichlet | None = None
+    prior: NormalInverseWishart | None = None
+    standardize: bool = False
+    """Makes a spherical component's sds proportional to those of the columns."""
+
+    command = "mixture"
+    title = "Gaussian mixture"
+
+    def __post_init__(self) -> None:
+        components = whole_number("components", self.components, most=_MOST_COMPONENTS)
+        self._store(columns=Inputs.names(self.columns), components=components)
+        one_of("covariance", self.covariance, "full", "diagonal", "spherical", "shared")
+        for name, kind, example in (
+            ("covariances", InverseWishart, "priors.InverseWishart(4, 1)"),
+            ("weights", Dirichlet, "priors.Dirichlet(1)"),
+            ("prior", NormalInverseWishart, "priors.NormalInverseWishart(0, 0.1, 4, 1)"),
+            ("standardize", bool, "True"),
+        ):
+            if not isinstance(given := getattr(self, name), kind | None):
+                raise InputError(f"{name} must be like {example}, not {given}.")
+        if isinstance(self.means, Mapping):
+            self._store(means=dict(self.means))
+        for each in self.means.values() if isinstance(self.means, Mapping) else [self.means]:
+            _check_prior("means", each, Support.REAL, "priors.Normal(0, 10)")
+        _check_prior("sds", self.sds, Support.POSITIVE, "priors.LogNormal(0, 1)")
+        if self.sds and self.covariances:
+            raise InputError("sds= and covariances= are priors on the same thing. Give one.")
+        if self.prior and (self.means or self.sds or self.covariances):
+            raise InputError("prior= covers the means and spreads, so leave out their own priors.")
+        if self.covariance == "spherical" and (self.prior or (self.sds and self.standardize)):
+            raise InputError(
+                "A spherical mixture takes no prior=, nor sds= with standardize=. Use "
+                "covariance='diagonal', or give covariances=."
+            )
+        if components * len(self.columns) ** 2 > _MOST_CELLS:
+            raise InputError(
+                f"components × columns² is past the limit of {_MOST_CELLS:,}. Use fewer of either; "
+                "PCA can reduce the columns."
+            )
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(columns=self.columns)
+
+    def resolve(self, data: Data) -> Self:
+        refuse_unresolvable(data)
+        if (distinct := _distinct_rows(data.x, self.components)) < self.components:
+            raise InputError(
+                f"components is {self.components}, but there are only {distinct} distinct rows. "
+                "Use fewer components, or add rows."
+            )
+        names, constant = data.layout.columns, data.statistics.sd == 0
+        if self.sds and constant.any() and self.sds.power_at_zero < math.inf:
+            raise InputError(
+                f"{names[constant.argmax()]} is constant, so under {self.sds} its sd collapses to "
+                "zero. Leave the column out, or leave out sds=."
+            )
+        model = replace(self, weights=self.weights or Dirichlet(1.0))
+        if self.prior is None:
+            default = self._with_default_priors(data)
+            spreads = None if self.sds else self.covariances or default.covariances
+            model = replace(model, means=self._by_column(default), covariances=spreads)
+        model._check_sizes(data)
+        return model
+
+    def _with_default_priors(self, data: Data) -> Self:
+        mean, sd = data.statistics.mean, spread(data.statistics.mean, data.statistics.sd)
+        joined = len(mean) if self._coordinates(data.layout).correlated else 1
+        each = map(Normal, mean, DEFAULT_WIDTH * sd)
+        return replace(
+            self,
+            means=dict(zip(data.layout.columns, each, strict=True)),
+            covariances=InverseWishart(joined + 2, sd**2 / self.components ** (2 / len(mean))),
+            weights=Dirichlet(1.0),
+            sds=None,
+            prior=None,
+        )
+
+    def _by_column(self, default: Self) -> dict[str, ScalarPrior]:
+        assert isinstance(default.means, dict)
+        if isinstance(self.means, ScalarPrior):
+            return dict.fromkeys(default.means, self.means)
+        for name in set(self.means or ()) - set(default.means):
+            hint = suggestion(str(name), default.means)
+            raise InputError(f"means has a prior for {name!r}, which is not a column.{hint}")
+        each = default.means | dict(self.means or {})
+        if len(set(map(type, each.values()))) > 1:
+            raise InputError(
+                "The priors in means= must be of one family. Give one for each column."
+            )
+        return each
+
+    def _check_sizes(self, data: Data) -> None:
+        prior = self._numbers_of(data)
+        at = prior.coordinates
+        if not prior.exchangeable and self.components > _MOST_NAMED_COMPONENTS:
+            raise InputError(
+                f"Unequal concentrations make every order of the components a mode of its own, "
+                f"and those of more than {_MOST_NAMED_COMPONENTS} are too many. Give one number."
+            )
+        if at.correlated and prior.df <= at.width - 1:
+            raise InputError(
+                f"Over {at.width} columns the prior's df must be above {at.width - 1}, not "
+                f"{prior.df:g}. A mild choice is {at.width + 2}."
+            )
+        if not at.correlated and np.triu(prior.scale, 1).any():
+            raise InputError("These components have no correlations. Give a diagonal scale.")
+
+    def priors(self, layout: Layout) -> dict[str, object]:
+        if self.prior:
+            return {"weights": self.weights, "means, covariances": self.prior}
+        assert isinstance(self.means, Mapping), "the model is not resolved"
+        means = {f"means[k, {column}]": prior for column, prior in self.means.items()}
+        spreads = {"sds": self.sds} if self.sds else {"covariances": self.covariances}
+        return {"weights": self.weights, **means, **spreads}
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        at, columns = self._coordinates(layout), layout.columns
+        labels: dict[str, Any] = {"component": tuple(range(self.components)), "column": columns}
+        found = [Variable("weights", {"component": labels["component"]})]
+        found += [Variable("means", labels), Variable("sds", labels)]
+        if at.correlated:
+            pairs = tuple(f"{a}:{b}" for a, b in itertools.combinations(columns, 2))
+            found.append(
+                Variable("correlations", {"component": labels["component"], "pair": pairs})
+            )
+        dims = {dim: labels.get(dim, columns) for dim in at.spread_dims}
+        return *found, Variable(at.spread_name, dims, reported=False)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        return (f"Components: {self.components}, with {self.covariance} covariance",)
+
+    def _coordinates(self, layout: Layout, units: Array | None = None) -> Coordinates:
+        units = np.ones(len(layout.columns)) if units is None else units
+        return Coordinates(self.components, self.covariance, bool(self.sds), units)
+
+    def _numbers_of(self, data: Data) -> MixturePrior:
+        assert self.weights is not None, "the model is not resolved"
+        names, sd = data.layout.columns, spread(data.statistics.mean, data.statistics.sd)
+        scaled = self.standardize and self.covariance == "spherical"
+        centre, scale, df = data.statistics.mean, np.diag(sd**2), float(len(names))
+        if self.prior:
+            (centre, scale), df = self.prior.arrays(names), self.prior.df
+        elif self.covariances:
+            scale, df = self.covariances.matrix(names), self.covariances.df
+        return MixturePrior(
+            self._coordinates(data.layout, sd if scaled else None),
+            self.weights.concentrations(tuple(map(str, range(self.components)))),
+            self.sds,
+            df,
+            scale,
+            tuple(self.means.values()) if isinstance(self.means, Mapping) else (),
+            self.prior.strength if self.prior else 0.0,
+            centre,
+        )
+
+    def pymc(self, data: Data) -> Any:
+        from posterity.models.mixture.definition import mixture
+
+        return mixture(self._numbers_of(data), data.x, coordinates(self.variables(data.layout)))
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> MixturePredictive:
+        return MixturePredictive(Components(parameters), x)
+
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
+        components = Components(posterior.draws)
+        return lambda x: MixturePredictive(components, x)
+
+    def rows_per_block(self, draws: int) -> int:
+        return super().rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
+
+    @offered
+    def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
+        """New rows from the posterior predictive distribution, indexed by their component."""
+        count = whole_number("count", count, most=_MOST_NEW_VALUES // len(self.columns) ** 2)
+        rng = fitted.generator(seed)
+        draws = rng.integers(fitted.posterior.size, size=count)
+        labels, x = Components(fitted.posterior.draws).draw(draws, rng)
+        return pd.DataFrame(x, pd.Index(labels, name="component"), list(self.columns))
+
+    def em_steps(self, data: Data, priors: bool) -> EMSteps:
+        from posterity.models.mixture.em import MixtureSteps
+
+        if not priors and (constant := data.statistics.sd == 0).any():
+            raise InputError(
+                f"{data.layout.columns[constant.argmax()]} is constant, so the likelihood has no "
+                "maximum. Leave the column out, or use method 'em'."
+            )
+        return MixtureSteps(data, self._numbers_of(data), priors)
+
+    def _rough_fits(self, data: Data) -> list[State]:
+        """Best first. Under the default priors, which no component can collapse under."""
+        steps = self._with_default_priors(data).em_steps(data, priors=True)
+        starts = steps.starts(4 + 3 * self.components, np.random.default_rng(0))
+        ends = filter(None, (climb(steps, start, 25, 0.5) for start in starts))
+        return [end.state for end in sorted(ends, key=lambda end: -end.objective[-1])]
+
+    def density(self, data: Data) -> Density:
+        from posterity.models.mixture.density import mixture_density
+
+        prior = self._numbers_of(data)
+        at = prior.coordinates
+        if at.size > _MOST_SAMPLED_PARAMETERS:
+            raise InputError(
+                f"This mixture has {at.size:,} parameters, and a posterior may have "
+                f"{_MOST_SAMPLED_PARAMETERS:,}. Use method 'em', or covariance='diagonal'."
+            )
+        fits = self._rough_fits(data)
+        symmetry = Relabelling(at, fits[0]) if prior.exchangeable else None
+        points = np.array([at.point(state) for state in fits])
+        if symmetry:
+            points = symmetry.fold(points)
+        else:
+            orders = np.array(list(itertools.permutations(range(self.components))))
+            points = at.reordered(
+                np.repeat(points, len(orders), 0), np.tile(orders, (len(fits), 1))
+            )
+        starts: list[Frame] = []
+        for point in points:
+            widths = at.widths(at.state(point), data.count)
+            if all(np.abs((point - start.shift) / widths).max() > 1 for start in starts):
+                starts.append(Frame(point, np.diag(widths)))
+        return mixture_density(
+            prior,
+            data.x,
+            starts=tuple(starts),
+            symmetry=symmetry,
+            definition=lambda: self.pymc(data),
+        )
+
+    def exact_draws(self, data: Data) -> ExactDraws | None:
+        too_many = data.count * math.log(self.components) > math.log(mixture_exact.MOST_ASSIGNMENTS)
+        if self.prior is None or too_many or data.count > 60:
+            return None
+        return mixture_exact.summed(self._numbers_of(data), data.x, self.density(data).fold)
+
+    def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
+        if not self.sds:
+            return ()
+        relative = posterior.draws["sds"] / spread(data.statistics.mean, data.statistics.sd)
+        advice = (
+            "A component has shrunk onto repeated values. Leave out sds=, or give a prior that "
+            "vanishes at zero, such as InverseGamma."
+        )
+        return (
+            Check.at_least("smallest sd over its column's", relative.min(), _COLLAPSED, advice),
+        )
+
+    def aligned(self, data: Data, parameters: Parameters) -> Parameters:
+        at, fits = self._numbers_of(data).coordinates, Components(parameters)
+        roots = fits.sds[..., None] * (np.eye(at.width) if fits.roots is None else fits.roots)
+        points = at.pack(fits.weights, fits.means, roots @ roots.mT)
+        return at.parameters(Relabelling(at, at.state(points[0])).fold(points))
+
+    def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
+        """Components go by rising mean in the first column, unless the prior tells them apart."""
+        assert self.weights is not None, "the model is not resolved"
+        if np.ptp(self.weights.concentration):
+            return posterior
+        order = np.argsort(posterior.draws["means"][..., 0].mean(axis=0), kind="stable")
+        variables = self.variables(layout)
+        draws = dict(posterior.draws)
+        draws |= {v.name: draws[v.name][:, order] for v in variables if "component" in v.dims}
+        places, first = {}, 0
+        for variable in variables:
+            place = first + np.arange(len(variable.rows)).reshape(1, *variable.shape)
+            places[variable.name] = place[:, order] if variable.reported else place
+            first += place.size
+        rows = reported_draws(variables, places)[0].astype(int)
+        diagnostics = {name: values[rows] for name, values in posterior.diagnostics.items()}
+        return replace(posterior, draws=draws, diagnostics=diagnostics)
+
+
+def _check_prior(name: str, prior: object, support: Support, example: str) -> None:
+    fits = isinstance(prior, ScalarPrior) and prior.proper and prior.support is support
+    if not (prior is None or fits):
+        raise InputError(
+            f"{name} needs a proper prior over its whole range, such as {example}, not {prior}: "
+            "a component may have no rows, and then has only its prior."
+        )
+
+
+def _distinct_rows(x: Array, enough: int) -> int:
+    found = len(np.unique(x[: 10 * enough], axis=0))
+    return found if found >= enough else len(np.unique(x, axis=0))

@@ -1,0 +1,83 @@
+"""A mixture's distribution over new rows, and over their components."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from posterity.core.predictive import Predictive
+from posterity.distributions.classes import draw_classes
+from posterity.numerics.arrays import Array, Parameters
+
+
+class Components:
+    """S draws of K Gaussians, factored once for any number of rows."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.weights, self.means, self.sds = (parameters[n] for n in ("weights", "means", "sds"))
+        with np.errstate(divide="ignore"):
+            self.heights = np.log(self.weights) - np.log(self.sds * math.sqrt(2 * math.pi)).sum(-1)
+        self.roots = self.whiteners = None
+        if "correlations" in parameters:
+            width = self.means.shape[-1]
+            lower = np.tile(np.eye(width), (*self.weights.shape, 1, 1))
+            lower[..., *np.triu_indices(width, 1)[::-1]] = parameters["correlations"]
+            self.roots = np.linalg.cholesky(lower)
+            self.whiteners = np.linalg.inv(self.roots)
+            self.heights -= np.log(np.diagonal(self.roots, 0, -2, -1)).sum(axis=-1)
+
+    def log_joint(self, x: Array) -> Array:
+        """(S, K, R): log πₖN(x; μₖ, Σₖ)."""
+        found = np.empty((*self.weights.shape, len(x)))
+        for k in range(self.weights.shape[1]):
+            z = (x.T - self.means[:, k, :, None]) / self.sds[:, k, :, None]
+            if self.whiteners is not None:
+                z = self.whiteners[:, k] @ z
+            found[:, k] = self.heights[:, k, None] - np.einsum("sdr,sdr->sr", z, z) / 2
+        return found
+
+    def draw(self, draws: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A component and a row for each entry of `draws`, which are positions among the S."""
+        labels = draw_classes(self.weights[draws], rng)
+        noise = rng.standard_normal((*draws.shape, self.means.shape[-1]))
+        if self.roots is not None:
+            noise = np.matvec(self.roots[draws, labels], noise)
+        return labels, self.means[draws, labels] + self.sds[draws, labels] * noise
+
+
+@dataclass(frozen=True, eq=False)
+class MixturePredictive(Predictive):
+    components: Components
+    x: Array
+
+    intervals = ()
+
+    @cached_property
+    def _shares(self) -> tuple[Array, Array]:
+        """Responsibilities (S, K, R), and log densities (S, R)."""
+        joint = self.components.log_joint(self.x)
+        top = joint.max(axis=1, keepdims=True)
+        shares = np.exp(joint - top)
+        totals = shares.sum(axis=1, keepdims=True)
+        return shares / totals, (top + np.log(totals))[:, 0]
+
+    @property
+    def expected(self) -> Array:
+        return self._shares[0].mT
+
+    def table(self, prob: float) -> dict[str, Array]:
+        shares, each = self._shares[0].mean(axis=0), self._shares[1]
+        return {
+            "label": shares.argmax(axis=0),
+            **{f"p[{k}]": column for k, column in enumerate(shares)},
+            "log_density": special.logsumexp(each, axis=0) - math.log(len(each)),
+        }
+
+    def log_likelihood(self, y: Array) -> Array:
+        return self._shares[1]
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        draws = np.repeat(np.arange(len(self.components.weights))[:, None], len(self.x), axis=1)
+        return self.components.draw(draws, rng)[1]

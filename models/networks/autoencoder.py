@@ -1,0 +1,218 @@
+"""Bottleneck, denoising and sparse autoencoders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import PointModel, Solution
+from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.variables import Variable
+from posterity.models.common.linear_predictor import refuse_unresolvable, spread
+from posterity.models.common.point import PointPredictive
+from posterity.models.common.spectrum import by_component, checked_settings
+from posterity.models.networks.layers import Architecture, ColumnScaling, refuse_extreme_units
+from posterity.models.networks.training import Rows, Trainable, share
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks
+from posterity.problems.offers import Fitted, offered
+
+
+@dataclass(frozen=True, eq=False)
+class _Reconstruction(PointPredictive):
+    """Rebuilt rows as `mean` (S, R, D). `scores` are empty for several networks."""
+
+    scores: dict[str, Array]
+    error: Array
+    standardized: bool
+    intervals = ()
+
+    @property
+    def scale(self) -> str:
+        return STANDARD_UNITS if self.standardized else super().scale
+
+    def table(self, prob: float) -> dict[str, Array]:
+        return {**self.scores, "reconstruction_error": self.error}
+
+
+@dataclass(frozen=True)
+class _OfColumns:
+    """A base, so that this is the model's first field."""
+
+    columns: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
+    """A network that rebuilds each row from `components` scores, under squared error.
+
+    The decoder mirrors the encoder's `hidden` layers. With `corruption`, that share of cells is
+    masked in training. With `sparsity`, only that share of a row's scores, the largest, are
+    not zero (Makhzani and Frey).
+
+    >>> import posterity as po
+    >>> model = Autoencoder(["a", "b"], hidden=(), activation="linear")
+    >>> fit = po.fit(model, {"a": [0, 1, 2, 3], "b": [0, 2, 4, 6]}, seed=1)
+    >>> fit.reconstruct({"a": [4], "b": [8]}).round(1).to_numpy().tolist()
+    [[4.0, 8.0]]
+    """
+
+    components: int = 1
+    corruption: float = 0.0
+    sparsity: float | None = None
+    standardize: bool = False
+    l2: float = 0.001
+    validation: float = 0.0
+    command = "autoencoder"
+    title = "Autoencoder"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(**checked_settings(self.columns, self.components, standardize=self.standardize))
+        self._store(corruption=share("corruption", self.corruption))
+        if self.sparsity is not None:
+            self._store(sparsity=share("sparsity", self.sparsity))
+            if not self._active:
+                raise InputError(
+                    f"sparsity={self.sparsity:g} leaves none of the {self.components} component(s) "
+                    "active. Raise it, or components, until their product is at least 1."
+                )
+        hindered = self.corruption or self.sparsity or self.input_noise or self.dropout
+        if self.components > len(self.columns) and not hindered:
+            raise InputError(
+                f"components={self.components} is more than the {len(self.columns)} column(s), so "
+                "the network would only copy them. Ask for fewer, or give corruption or sparsity."
+            )
+        self._architecture.refuse_if_huge()
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(columns=tuple(self.columns))
+
+    @property
+    def _architecture(self) -> Architecture:
+        side, inner = (len(self.columns), *self.hidden), (self.activation,) * len(self.hidden)
+        code = self._active or "linear"
+        return Architecture((*side, self.components, *side[::-1]), (*inner, code, *inner, "linear"))
+
+    @property
+    def _active(self) -> int:
+        return int((self.sparsity or 0) * self.components + 1e-9)
+
+    @property
+    def _depth(self) -> int:
+        """The number of layers in the encoder."""
+        return len(self.hidden) + 1
+
+    def resolve(self, data: Data) -> Self:
+        refuse_extreme_units(data)
+        refuse_unresolvable(data)
+        mean, sd = data.statistics.mean, data.statistics.sd
+        if not sd.any():
+            raise InputError(
+                "No column varies, so there is nothing to encode. Give rows that differ."
+            )
+        # One unit for all columns leaves their relative weights as they are.
+        units = spread(mean, sd) if self.standardize else np.full(len(sd), np.mean(sd**2) ** 0.5)
+        return replace(self, scaling=ColumnScaling(tuple(mean.tolist()), tuple(units.tolist())))
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        return *self._architecture.variables(layout.columns), Variable("reconstruction_error")
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        total = ((data.statistics.sd / self._units) ** 2).sum() * (1 - 1 / data.count)
+        baseline = f"The columns' means alone would leave a reconstruction_error of {total:.4g}."
+        return self._description(self._architecture), baseline
+
+    @property
+    def _units(self) -> Array:
+        return np.array(self._scaling.spread if self.standardize else 1.0)
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        from posterity.models.networks.graph import Loss
+
+        architecture, x = self._architecture, self._scaling.scaled(data.x)
+        # Zero may lie thousands of sds from a column such as the year.
+        blank = np.clip(self._scaling.scaled(0.0), x.min(axis=0), x.max(axis=0))
+
+        def corrupted(rows: Array, rng: np.random.Generator) -> Array:
+            noisy = self._corrupted(rows, rng)
+            if not self.corruption:
+                return noisy
+            return np.where(rng.random(rows.shape) < self.corruption, blank, noisy)
+
+        trained = self._train(Loss(architecture), Rows(x, x), rng, corrupted)
+        weights = architecture.parameters(architecture.split(trained.flat[None]))
+        parts = blocks(data.count, self.rows_per_block(1))
+        total = sum(self.predictive(data, weights, data.x[rows]).error.sum() for rows in parts)
+        parameters = weights | {"reconstruction_error": np.array([total / data.count])}
+        return Solution(parameters, trained.checks, trained.records)
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> _Reconstruction:
+        scaled, scores = self._scaling.scaled(x), {}
+        rebuilt = self._scaling.raw(self._architecture.forward(parameters, scaled))
+        if len(rebuilt) == 1:
+            code = self._architecture.forward(parameters, scaled, slice(self._depth))
+            scores = by_component("score", code[0])
+        error = (((rebuilt.mean(axis=0) - x) / self._units) ** 2).sum(axis=1)
+        return _Reconstruction(rebuilt, scores, error, self.standardize)
+
+    def rows_per_block(self, draws: int) -> int:
+        return super().rows_per_block(draws * max(self._architecture.widths))
+
+    @offered
+    def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """Encode each row as `score[0]`, `score[1]`, …"""
+        weights, encoder = _one_network(fitted), slice(self._depth)
+
+        def compute(x: Array) -> dict[str, Array]:
+            scores = self._architecture.forward(weights, self._scaling.scaled(x), encoder)
+            return by_component("score", scores[0])
+
+        return fitted.by_row(new, compute)
+
+    @offered
+    def decode(self, fitted: Fitted, scores: Any) -> pd.DataFrame:
+        """Rows in the columns' own units, from a table like `transform`'s or an (R, K) array."""
+        weights, names = _one_network(fitted), [f"score[{k}]" for k in range(self.components)]
+        plain = isinstance(scores, np.ndarray | list | tuple)
+        table = scores if plain else fitted.read(scores)
+        refusal = InputError(
+            f"decode takes a table with the {len(names)} column(s) that transform gives, or an "
+            f"array of shape (rows, {len(names)}), holding finite numbers."
+        )
+        try:
+            code = np.asarray(table if plain else table[names], dtype=float)
+        except (KeyError, TypeError, ValueError) as error:
+            raise refusal from error
+        if code.shape[1:] != (self.components,) or np.isinf(code).any():
+            raise refusal
+        rebuilt = self._architecture.forward(weights, code, slice(self._depth, None))[0]
+        index = None if plain else table.index
+        return pd.DataFrame(self._scaling.raw(rebuilt), index, list(self.columns))
+
+    @offered
+    def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """Each row encoded and decoded, in the columns' own units."""
+
+        def compute(x: Array) -> dict[str, Array]:
+            parts = blocks(len(x), self.rows_per_block(fitted.posterior.size)) or [slice(0)]
+            found = (self.predictive(fitted.data, fitted.posterior.draws, x[r]) for r in parts)
+            rebuilt = np.vstack([part.mean.mean(axis=0) for part in found])
+            return dict(zip(self.columns, rebuilt.T, strict=True))
+
+        return fitted.by_row(new, compute)
+
+
+def _one_network(fitted: Fitted) -> Parameters:
+    if fitted.posterior.size > 1:
+        raise InputError(
+            "Each bagged autoencoder has scores of its own, which cannot be averaged. Use "
+            "reconstruct, or fit with method 'auto'."
+        )
+    return fitted.posterior.draws

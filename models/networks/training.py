@@ -1,0 +1,233 @@
+"""The settings that all networks share, and training by Adam (Kingma and Ba)."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy import special
+
+from posterity.core.checks import Check
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.spec import Spec, number, one_of, whole_number
+from posterity.models.networks.layers import ACTIVATIONS, MOST_WEIGHTS, Architecture, ColumnScaling
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks, checkpoint
+from posterity.system.progress import Progress
+
+if TYPE_CHECKING:
+    from posterity.models.networks.graph import Loss
+
+BIAS_SD = 2.5
+_MOST_LAYERS = 50
+_LEAST_HELD_OUT = 3
+_STEPS, _EPOCHS = 10_000, (30, 5000)
+_PATIENT_STEPS, _LEAST_PATIENCE = 1000, 10
+_MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
+_CELLS_AT_ONCE = 2**21
+_LATE_SHARE = 0.2  # at a steady slope, the falling rate leaves a quarter to the second half
+
+
+def share(name: str, value: object) -> float:
+    if not 0 <= (found := number(name, value)) < 1:
+        raise InputError(f"{name} is a share, from 0 to below 1, such as 0.2, not {value!r}.")
+    return found
+
+
+def not_negative(name: str, value: object) -> float:
+    if not 0 <= (found := number(name, value)) <= 1e12:
+        raise InputError(f"{name} must be from 0 to 1e12, not {value!r}.")
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Scaled inputs, and what the network should give for them."""
+
+    x: Array
+    target: Array
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(self.x[rows], self.target[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """The weights that were kept, with their plain loss on the rows that they were fitted to."""
+
+    flat: Array
+    loss: float
+    checks: tuple[Check, ...]
+    records: dict[str, Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainable(Spec):
+    hidden: Sequence[int] = (32,)
+    activation: str = "tanh"
+    l2: float = 0.05
+    dropout: float = 0.0
+    input_noise: float = 0.0
+    validation: float = 0.2
+    patience: int | None = None
+    epochs: int | None = None
+    batch: int = 64
+    rate: float = 0.01
+    scaling: ColumnScaling | None = field(default=None, repr=False)
+    """Filled in by `resolve`."""
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.hidden, Iterable) and not isinstance(self.hidden, str)
+        widths = tuple(self.hidden) if listed else (self.hidden,)
+        if len(widths) > _MOST_LAYERS:
+            raise InputError(f"hidden has {len(widths):,} layers. Use at most {_MOST_LAYERS}.")
+        one_of("activation", self.activation, *ACTIVATIONS)
+        self._store(
+            hidden=tuple(whole_number("Each width in hidden", w, 1, MOST_WEIGHTS) for w in widths),
+            l2=not_negative("l2", self.l2),
+            dropout=share("dropout", self.dropout),
+            input_noise=not_negative("input_noise", self.input_noise),
+            validation=share("validation", self.validation),
+            batch=whole_number("batch", self.batch),
+            rate=number("rate", self.rate, positive=True),
+        )
+        for name in ("patience", "epochs"):
+            if (value := getattr(self, name)) is not None:
+                self._store(**{name: whole_number(name, value, most=1_000_000)})
+        if self.patience and not self.validation:
+            raise InputError("patience needs held-out rows. Give validation a share such as 0.2.")
+        if not isinstance(self.scaling, ColumnScaling | None):
+            raise InputError("scaling is learned from the data. Leave it out.")
+        Architecture((1, *self.hidden, 1), ()).refuse_if_huge()
+
+    @property
+    def _scaling(self) -> ColumnScaling:
+        assert self.scaling is not None, "the model is not resolved"
+        return self.scaling
+
+    def _held_out(self, count: int) -> int:
+        held = int(self.validation * count)
+        return held if held >= _LEAST_HELD_OUT else 0
+
+    def _description(self, architecture: Architecture) -> str:
+        widths = "–".join(map(str, architecture.widths))
+        return f"Layers: {widths}, {self.activation}, {architecture.size:,} weights."
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        records = posterior.records
+        if "held_out" in records:
+            epoch, rows = records["best_epoch"], len(records["held_out"])
+            return (f"The weights are those of epoch {epoch}, the best on {rows:,} held-out rows.",)
+        too_few = "There are too few rows to hold some out, so training did not stop early."
+        return (too_few,) if self.validation and "best_epoch" in records else ()
+
+    def _precisions(self, architecture: Architecture) -> Array:
+        flat = np.empty(architecture.size)
+        for biases, weights in architecture.split(flat):
+            biases[:], weights[:] = BIAS_SD**-2 if self.l2 else 0, self.l2 * len(weights)
+        return flat
+
+    def _corrupted(self, x: Array, rng: np.random.Generator) -> Array:
+        return x + self.input_noise * rng.standard_normal(x.shape) if self.input_noise else x
+
+    def _gradient(self, loss: "Loss", flat: Array, rows: Rows, rng: np.random.Generator) -> Array:
+        keep = 1 - self.dropout
+        widths = loss.architecture.widths[1:-1] if self.dropout else ()
+        masks = [(rng.random((len(rows), width)) < keep) / keep for width in widths]
+        return loss.gradient(flat, rows.x, rows.target, masks)
+
+    def _train(
+        self,
+        loss: "Loss",
+        rows: Rows,
+        rng: np.random.Generator,
+        corrupted: Callable[[Array, np.random.Generator], Array] | None = None,
+        variance: Callable[[float], float] | None = None,
+    ) -> Trained:
+        """Minimise loss/σ² + ½·log σ² + penalty/N. `variance` gives σ² from the loss, else it is 1.
+
+        A task with its own `corrupted` is also scored on corrupted rows, the same in each epoch.
+        """
+        order, held = rng.permutation(len(rows)), self._held_out(len(rows))
+        if loss.classifies:  # each class keeps a row to learn from
+            firsts = np.unique(rows.target[order].argmax(axis=1), return_index=True)[1]
+            order = np.append(np.delete(order, firsts), order[firsts])
+        scored = Rows(corrupted(rows.x, rng), rows.target) if corrupted else rows
+        training, seen, unseen = rows[order[held:]], scored[order[held:]], scored[order[:held]]
+        steps = math.ceil(len(training) / self.batch)
+        epochs = self.epochs or int(np.clip(_STEPS // steps, *_EPOCHS))
+        patience = self.patience or max(_PATIENT_STEPS // steps, _LEAST_PATIENCE)
+        decay = self._precisions(loss.architecture) / len(training)
+        adam = _Adam(loss.architecture.start(rng))
+        losses, objective, validation, best, kept = [], [], [], 0, adam.flat
+        with Progress("Training", epochs) as progress:
+            for epoch in range(epochs + 1):
+                losses.append(_score(loss, adam.flat, seen))
+                noise = variance(losses[-1]) if variance else 1.0
+                penalty = decay @ adam.flat**2 / 2
+                objective.append(losses[-1] / noise + np.log(noise) / 2 + penalty)
+                validation += [_score(loss, adam.flat, unseen)] if held else []
+                if not np.isfinite(objective[-1]):
+                    break
+                if not held or validation[-1] < validation[best]:
+                    best, kept = epoch, adam.flat
+                if epoch == epochs or epoch - best >= patience:
+                    break
+                for some in np.array_split(rng.permutation(len(training)), steps):
+                    checkpoint()
+                    batch = training[some]
+                    batch = Rows((corrupted or self._corrupted)(batch.x, rng), batch.target)
+                    slope = self._gradient(loss, adam.flat, batch, rng) + noise * decay * adam.flat
+                    adam.step(slope, self.rate * (1 - adam.steps / (epochs * steps)))
+                progress.update(epoch + 1)
+        records = {"objective": np.array(objective), "best_epoch": np.array(best)}
+        records |= (
+            {"validation": np.array(validation), "held_out": np.sort(order[:held])} if held else {}
+        )
+        cut_short = epoch == epochs and (not held or best > epochs / 2)
+        checks = [_divergence(objective)]
+        if cut_short and losses[-1] < losses[0]:
+            checks.append(_still_learning(losses, _loss_of_guessing(training.target, loss)))
+        return Trained(kept, losses[best], tuple(checks), records)
+
+
+class _Adam:
+    def __init__(self, flat: Array) -> None:
+        self.flat, self.steps = flat, 0
+        self._mean, self._square = np.zeros((2, len(flat)))
+
+    def step(self, slope: Array, rate: float) -> None:
+        self.steps += 1
+        self._mean += (1 - _MOMENTUM) * (slope - self._mean)
+        self._square += (1 - _MEMORY) * (slope**2 - self._square)
+        size = np.sqrt(self._square / (1 - _MEMORY**self.steps)) + _EPSILON
+        self.flat = self.flat - rate / (1 - _MOMENTUM**self.steps) * self._mean / size
+
+
+def _score(loss: "Loss", flat: Array, rows: Rows) -> float:
+    parts = [rows[s] for s in blocks(len(rows), _CELLS_AT_ONCE // max(loss.architecture.widths))]
+    return sum(len(part) * loss.value(flat, part.x, part.target) for part in parts) / len(rows)
+
+
+def _divergence(objective: list[float]) -> Check:
+    rise = np.nan_to_num(objective[-1] - objective[0], nan=math.inf, posinf=math.inf)
+    return Check.at_most("rise of the objective", rise, 0, "Training diverged. Lower rate.")
+
+
+def _loss_of_guessing(target: Array, loss: "Loss") -> float:
+    """With the same answer for every row."""
+    each = special.entr(target.mean(axis=0)) if loss.classifies else target.var(axis=0) / 2
+    return float(each.sum())
+
+
+def _still_learning(losses: list[float], guessing: float) -> Check:
+    # A poor start makes the whole fall large, however far from the end training stops.
+    fall = min(losses[0] - losses[-1], guessing / 2 or math.inf)
+    late = (losses[(len(losses) - 1) // 2] - losses[-1]) / fall
+    advice = "The network was still learning when its epochs ran out. Raise epochs, or rate."
+    return Check.at_most("late fall in loss", late, _LATE_SHARE, advice)

@@ -1,0 +1,150 @@
+"""Principal component analysis."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import PointModel, Solution
+from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.variables import Variable
+from posterity.models.common import spectrum
+from posterity.models.common.point import PointPredictive
+from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.offers import Fitted, offered
+
+
+@dataclass(frozen=True, eq=False)
+class _Projection(PointPredictive):
+    """Scores as `mean` (S, R, K). `residuals` (S, R, D) are in units of `units`."""
+
+    residuals: Array
+    units: Array
+    standardized: bool
+    intervals = ()
+
+    @property
+    def scale(self) -> str:
+        return STANDARD_UNITS if self.standardized else super().scale
+
+    @property
+    def scores(self) -> dict[str, Array]:
+        return spectrum.by_component("score", self.mean.mean(axis=0))
+
+    def table(self, prob: float) -> dict[str, Array]:
+        error = (self.residuals.mean(axis=0) ** 2).sum(axis=1)
+        return {**self.scores, "reconstruction_error": error}
+
+
+@dataclass(frozen=True)
+class PCA(PointModel, tag="PCA"):
+    """The top right singular vectors V of the centred table X: scores XV, reconstruction XVVᵀ.
+
+    With `center=False` it is the truncated SVD. `standardize` divides each column by its sd.
+
+    >>> import posterity as po
+    >>> fit = po.fit(PCA(["a", "b"]), {"a": [-3, 3, 0, 0], "b": [0, 0, -1, 1]})
+    >>> fit.explained_variance()["share"].round(3).tolist()
+    [0.9]
+    """
+
+    columns: Sequence[str]
+    components: int = 1
+    _: KW_ONLY
+    center: bool = True
+    standardize: bool = False
+
+    command = "pca"
+    title = "Principal component analysis"
+
+    def __post_init__(self) -> None:
+        switches = {"center": self.center, "standardize": self.standardize}
+        self._store(**spectrum.checked_settings(self.columns, self.components, **switches))
+        if self.components > len(self.columns):
+            raise InputError(
+                f"components={self.components} is more than the {len(self.columns)} column(s). "
+                f"Ask for at most {len(self.columns)}."
+            )
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(columns=tuple(self.columns))
+
+    def resolve(self, data: Data) -> Self:
+        if (rank := spectrum.rank(self._root(data))) < self.components:
+            cure = f"Ask for at most {rank}." if rank else "Give rows that differ."
+            raise spectrum.too_few_directions(data, self.components, rank, cure)
+        return self
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        dims = spectrum.loading_dims(layout, self.components)
+        return (
+            Variable("mean", {"column": layout.columns}, reported=self.center),
+            Variable("loadings", dims),
+            Variable("variance", {"component": dims["component"]}),
+        )
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        root = self._root(data)
+        share = spectrum.Spectrum.of(root).squares[: self.components].sum() / (root**2).sum()
+        whole = "variance" if self.center else "sum of squares"
+        columns = "standardised columns" if self.standardize else "columns, in their own units"
+        return (
+            f"{self.components} component(s) hold {share:.2%} of the {whole} of the {columns}.",
+        )
+
+    def _root(self, data: Data) -> Array:
+        """Rows whose cross-products are the covariance."""
+        root = spectrum.scaled_root(data, self.standardize, self.center)
+        return np.asarray(root / np.sqrt(max(data.count - self.center, 1)))
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        found = spectrum.Spectrum.of(self._root(data))
+        return Solution(
+            {
+                "mean": data.statistics.mean[None] * self.center,
+                "loadings": found.axes[None, :, : self.components],
+                "variance": found.squares[None, : self.components],
+            }
+        )
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> _Projection:
+        units, axes = spectrum.column_units(data, self.standardize), parameters["loadings"]
+        centred = (x - parameters["mean"][:, None]) / units
+        scores = centred @ axes
+        return _Projection(scores, centred - scores @ axes.mT, units, self.standardize)
+
+    def rows_per_block(self, draws: int) -> int:
+        return super().rows_per_block(draws * len(self.columns))
+
+    @offered
+    def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """Each row's `score[0]`, `score[1]`, …"""
+        draws = fitted.posterior.draws
+        return fitted.by_row(new, lambda x: self.predictive(fitted.data, draws, x).scores)
+
+    @offered
+    def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """The nearest row that the components can express, in the columns' own units."""
+
+        def compute(x: Array) -> dict[str, Array]:
+            found = self.predictive(fitted.data, fitted.posterior.draws, x)
+            rebuilt = x - found.residuals.mean(axis=0) * found.units
+            return dict(zip(self.columns, rebuilt.T, strict=True))
+
+        return fitted.by_row(new, compute)
+
+    @offered
+    def explained_variance(self, fitted: Fitted) -> pd.DataFrame:
+        """By component: the `variance` of its scores, its `share` of the total, `cumulative`."""
+        total = (self._root(fitted.data) ** 2).sum()
+        return spectrum.variance_table(fitted.posterior.draws["variance"], total)

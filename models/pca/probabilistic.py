@@ -1,0 +1,287 @@
+"""Probabilistic principal component analysis (Tipping and Bishop)."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import Model, Solution
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecast
+from posterity.core.spec import number, whole_number
+from posterity.core.variables import Variable, coordinates
+from posterity.densities.density import Density
+from posterity.models.common import spectrum
+from posterity.models.common.noise import Noise
+from posterity.models.pca.coordinates import Coordinates
+from posterity.models.pca.density import density, diagonal_priors
+from posterity.models.pca.em import Steps
+from posterity.models.pca.scores import RowPredictive, Rows, Scores
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks
+from posterity.priors import Flat, HalfNormal, Normal
+from posterity.priors.base import ScalarPrior, positive_setting
+from posterity.problems.em import EMSteps
+from posterity.problems.offers import Fitted, offered
+
+_DEFAULT_WIDTH = 2.5  # in root mean variances of the columns
+_MOST_COLUMNS = 5000  # every eigenvector is kept
+_MOST_PARAMETERS = 3000  # the engines hold a dense Hessian
+_MOST_SAMPLED_CELLS = 50_000_000
+
+
+@dataclass(frozen=True)
+class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
+    """x = mean + Wz + σε, with z and ε standard normal. So x ~ N(mean, WWᵀ + σ²I).
+
+    `mean` is one Normal prior, or a dict of them by column. `loadings` is the Normal(0, s) of
+    every entry of W (D, K). With `standardize`, W and σ are in sds of each column.
+
+    >>> import posterity as po
+    >>> table = {"a": [-4, 4, 0, 0], "b": [0, 0, -2, 2]}
+    >>> fit = po.fit(ProbabilisticPCA(["a", "b"]), table, "ml")
+    >>> round(float(fit.summary().loc["noise_sd", "mean"]) ** 2, 6)
+    2.0
+    """
+
+    columns: Sequence[str]
+    components: int = 1
+    _: KW_ONLY
+    mean: Normal | Mapping[str, Normal] | None = None
+    loadings: Normal | None = None
+    noise_sd: ScalarPrior | float | None = None
+    standardize: bool = False
+
+    command = "ppca"
+    title = "Probabilistic PCA"
+
+    def __post_init__(self) -> None:
+        self._store(
+            **spectrum.checked_settings(
+                self.columns, self.components, standardize=self.standardize
+            ),
+            noise_sd=positive_setting("noise_sd", self.noise_sd),
+        )
+        if self.components >= (size := len(self.columns)):
+            raise InputError(
+                f"components={self.components} needs at least {self.components + 1} columns, so "
+                f"that one direction is left to the noise, but there are {size}. Ask for fewer "
+                "components, or add columns."
+            )
+        if size > _MOST_COLUMNS:
+            raise InputError(f"{size:,} columns are past the limit of {_MOST_COLUMNS:,}. Use PCA.")
+        centred = isinstance(self.loadings, Normal) and self.loadings.mean == 0
+        if not (centred or self.loadings is None):
+            raise InputError(
+                "loadings must be Normal(0, sd), which treats every rotation of the components "
+                f"alike, not {self.loadings}."
+            )
+        for name, prior in self._means.items():
+            if name not in self.columns:
+                hint = suggestion(str(name), self.columns)
+                raise InputError(f"mean names {name!r}, which is not among the columns.{hint}")
+            if not isinstance(prior, Normal):
+                raise InputError(
+                    f"mean must be a Normal, or a dict of them by column, not {prior}."
+                )
+
+    @property
+    def _means(self) -> Mapping[str, Normal]:
+        if self.mean is None or isinstance(self.mean, Mapping):
+            return self.mean or {}
+        return dict.fromkeys(self.columns, self.mean)
+
+    @property
+    def _loadings(self) -> Normal:
+        assert self.loadings is not None, "the model is not resolved"
+        return self.loadings
+
+    @property
+    def _noise(self) -> Noise:
+        return Noise.of(self.noise_sd, None)
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(columns=tuple(self.columns))
+
+    def resolve(self, data: Data) -> Self:
+        root = spectrum.scaled_root(data, self.standardize)
+        if not root.any():
+            raise spectrum.too_few_directions(data, self.components, 0, "Give rows that differ.")
+        scale = math.sqrt((root**2).sum() / (data.count - 1) / len(self.columns))
+        widths = _DEFAULT_WIDTH * scale * spectrum.column_units(data, self.standardize)
+        means = dict(zip(self.columns, map(Normal, data.statistics.mean, widths), strict=True))
+        model = replace(
+            self,
+            mean={**means, **self._means},
+            loadings=self.loadings or Normal(0, _DEFAULT_WIDTH * scale),
+            noise_sd=self.noise_sd or HalfNormal(scale),
+        )
+        if (prior := model._noise.prior) is not None and not prior.terms.inverse:
+            model._require_noise(data)
+        return model
+
+    def _require_noise(self, data: Data) -> None:
+        """The likelihood grows without end as σ → 0 if the components can explain everything."""
+        rank = spectrum.rank(data.statistics.root)
+        if self._noise.prior is not None and rank <= self.components:
+            fewer = f"Ask for at most {rank - 1}, or g" if rank > 1 else "G"
+            cure = f"That leaves none to the noise. {fewer}ive noise_sd as a number."
+            raise spectrum.too_few_directions(data, self.components, rank, cure)
+
+    def priors(self, layout: Layout) -> Mapping[str, object]:
+        means = {f"mean[{name}]": prior for name, prior in self._means.items()}
+        return {"loadings": self.loadings, "noise_sd": self.noise_sd, **means}
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        dims = spectrum.loading_dims(layout, self.components)
+        cells = len(self.columns) * self.components - math.comb(self.components + 1, 2)
+        return (
+            Variable("mean", {"column": layout.columns}),
+            Variable("squared_diagonal", {"component": dims["component"]}, reported=False),
+            Variable("below_diagonal", {"cell": tuple(range(cells))}, reported=False),
+            Variable("loadings", dims),
+            *self._noise.variables,
+        )
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        return ("Loadings and noise_sd are in sds of each column.",) if self.standardize else ()
+
+    def _coordinates(self, data: Data) -> Coordinates:
+        found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)
+        return Coordinates(
+            data.count,
+            data.statistics.mean,
+            spectrum.column_units(data, self.standardize),
+            found.axes,
+            found.squares / data.count,
+            self.components,
+            self._noise,
+        )
+
+    def pymc(self, data: Data) -> Any:
+        import pymc as pm
+
+        basis, coords = self._coordinates(data), coordinates(self.variables(data.layout))
+        centres, widths = np.transpose([(p.mean, p.sd) for p in self._means.values()])
+        chi_squares = diagonal_priors(self._loadings, self.components)
+        shapes, rates = np.transpose([(p.shape, p.rate) for p in chi_squares])
+        with pm.Model(coords={**coords, "row": range(data.count)}) as model:
+            mean = pm.Normal("mean", centres, widths, dims="column")
+            loadings = basis.pymc_loadings(
+                pm.Gamma("squared_diagonal", shapes, rates, dims="component"),
+                self._loadings.pymc("below_diagonal", dims="cell"),
+            )
+            covariance = loadings @ loadings.T + self._noise.pymc() ** 2 * np.eye(len(centres))
+            covariance *= np.outer(basis.units, basis.units)
+            pm.MvNormal("y", mean, cov=covariance, observed=data.x, dims=("row", "column"))
+        return model
+
+    def density(self, data: Data) -> Density:
+        if (size := len(self.columns) * (self.components + 1)) > _MOST_PARAMETERS:
+            raise InputError(
+                f"A posterior over {size:,} means and loadings is past the limit of "
+                f"{_MOST_PARAMETERS:,}. Use method 'ml' or 'em', or fewer components."
+            )
+        means = list(self._means.values())
+        return density(self._coordinates(data), means, self._loadings, lambda: self.pymc(data))
+
+    def em_steps(self, data: Data, priors: bool) -> EMSteps:
+        basis = self._coordinates(data)
+        if priors:
+            means = list(self._means.values())
+            return Steps(basis, means, self._loadings, self._noise.prior or Flat())
+        self._require_noise(data)
+        return Steps(basis, [Flat()] * len(self.columns), Flat(), Flat())
+
+    def maximum_likelihood(self, data: Data) -> Parameters:
+        """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½."""
+        self._require_noise(data)
+        basis = self._coordinates(data)
+        lower = np.eye(len(self.columns), self.components) * np.sqrt(basis.best_squares)
+        return basis.parameters(basis.mean[None], lower[None], np.sqrt([basis.best_noise_variance]))
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        return Solution(self.maximum_likelihood(data))
+
+    def _rows(self, data: Data, parameters: Parameters) -> Rows:
+        scores = Scores(parameters["loadings"], self._noise.variance(parameters))
+        return Rows(parameters["mean"], spectrum.column_units(data, self.standardize), scores)
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> RowPredictive:
+        return RowPredictive(self._rows(data, parameters), x)
+
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
+        rows = self._rows(data, posterior.draws)
+        return lambda x: RowPredictive(rows, x)
+
+    def rows_per_block(self, draws: int) -> int:
+        return super().rows_per_block(draws * len(self.columns))
+
+    @offered
+    def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """Each row's expected `score[0]`, `score[1]`, … `predict` adds their uncertainty."""
+        rows = self._rows(fitted.data, fitted.posterior.draws)
+        return fitted.by_row(new, lambda x: spectrum.by_component("score", rows.averaged(x)))
+
+    @offered
+    def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
+        """Each row without its noise: the posterior mean of mean + Wz."""
+        rows = self._rows(fitted.data, fitted.posterior.draws)
+
+        def compute(x: Array) -> dict[str, Array]:
+            rebuilt = rows.mean.mean(axis=0) + rows.units * rows.averaged(x, rows.scores.loadings)
+            return dict(zip(self.columns, rebuilt.T, strict=True))
+
+        return fitted.by_row(new, compute)
+
+    @offered
+    def explained_variance(self, fitted: Fitted) -> pd.DataFrame:
+        """By component: an eigenvalue of WWᵀ + σ²I as `variance`, its `share`, `cumulative`."""
+        draws = fitted.posterior.draws
+        signal, noise = np.linalg.svdvals(draws["loadings"]) ** 2, self._noise.variance(draws)
+        totals = signal.sum(axis=1, keepdims=True) + len(self.columns) * noise
+        return spectrum.variance_table(signal + noise, totals)
+
+    @offered
+    def impute(self, fitted: Fitted, new: Any, prob: float = 0.95) -> pd.DataFrame:
+        """The columns with their missing cells filled in, then `sd[x]`, `lower[x]`, `upper[x]`.
+
+        A cell that was given comes back as it was, with an sd of 0.
+        """
+        if not 0 < number("prob", prob) < 1:
+            raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
+        cells, rows = fitted.cells(new), self._rows(fitted.data, fitted.posterior.draws)
+        x = cells.to_numpy()
+        parts = {"mean": x.copy(), "sd": np.zeros(x.shape), "lower": x.copy(), "upper": x.copy()}
+        holed = np.flatnonzero(np.isnan(x).any(axis=1))
+        patterns, pattern = np.unique(np.isnan(x[holed]), axis=0, return_inverse=True)
+        for each, missing in enumerate(patterns):
+            alike = holed[pattern == each]
+            for block in blocks(len(alike), self.rows_per_block(fitted.posterior.size)):
+                found = rows.missing_cells(x[alike[block]], missing).table(prob)
+                for name, part in parts.items():
+                    part[np.ix_(alike[block], missing)] = found[name].reshape(-1, missing.sum())
+        labels = [c if name == "mean" else f"{name}[{c}]" for name in parts for c in self.columns]
+        return pd.DataFrame(np.hstack(list(parts.values())), cells.index, labels)
+
+    @offered
+    def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
+        """New rows, each under a posterior draw picked at random."""
+        count = whole_number("count", count, most=_MOST_SAMPLED_CELLS // len(self.columns))
+        rng, parts = fitted.generator(seed), []
+        picks = rng.integers(fitted.posterior.size, size=count)
+        for block in blocks(count, self.rows_per_block(self.components)):
+            picked = {name: values[picks[block]] for name, values in fitted.posterior.draws.items()}
+            parts.append(self._rows(fitted.data, picked).draw(1, rng)[:, 0])
+        return pd.DataFrame(np.vstack(parts), columns=list(self.columns))

@@ -1,0 +1,1 @@
+"""Point fits: least squares, its penalised forms, and support vector regression."""

@@ -1,0 +1,176 @@
+"""What ridge, lasso and best subset share: their settings, and the problem in the slopes alone."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import PointModel
+from posterity.core.posterior import Posterior
+from posterity.core.spec import Tuned, number
+from posterity.core.variables import Variable
+from posterity.models.common.least_squares import dependent_columns
+from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable, spread
+from posterity.models.common.point import PointPredictive
+from posterity.numerics.arrays import Array, Parameters
+
+DEPENDENT = 1e-11
+"""What is left of a unit column, outside the span of others, if that is only rounding."""
+_LARGEST = 1e40  # leaves room for squares of ratios
+
+
+def not_negative(label: str, value: object) -> float:
+    if (checked := number(label, value)) < 0:
+        raise InputError(f"{label} must be 0 or more, not {value!r}.")
+    return checked
+
+
+def check_switch(label: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{label} must be True or False, not {value!r}.")
+
+
+def check_columns(data: Data) -> None:
+    layout, statistics = data.layout, data.statistics
+    if not layout.columns:
+        raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
+    sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(data.count)
+    for name, size in zip((*layout.columns, layout.response), sizes, strict=True):
+        if size and not 1 / _LARGEST < size < _LARGEST:
+            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
+    refuse_unresolvable(data)
+
+
+def checked_penalties(penalties: object) -> list[float]:
+    many = isinstance(penalties, Iterable) and not isinstance(penalties, str)
+    if not (given := list(penalties) if many else []):  # type: ignore[call-overload]
+        raise InputError(f"penalties must be numbers such as [10, 1, 0.1], not {penalties!r}.")
+    return [not_negative("Each penalty", each) for each in given]
+
+
+class Slopes:
+    """‖y − xw‖², with the best intercept put in, as a few rows that stand in for the table.
+
+    w holds the penalised weights. A column that cannot affect the fit has none.
+    """
+
+    def __init__(self, data: Data, standardize: bool) -> None:
+        statistics, self.layout, self.count = data.statistics, data.layout, data.count
+        rows = statistics.stand_in_rows if self.layout.intercept is None else statistics.root
+        self._mean = statistics.mean
+        self.kept = np.flatnonzero(rows[:, :-1].any(axis=0))
+        units = spread(statistics.mean, statistics.sd) if standardize else np.ones(len(self._mean))
+        self._units = units[self.kept]
+        self.x, self.y = rows[:, self.kept] / self._units, rows[:, -1]
+        self.lengths = np.linalg.norm(self.x, axis=0)
+        self.width = len(self.kept)
+
+    @cached_property
+    def unit(self) -> Array:
+        """`x` with columns of length 1, on which tolerances ignore the data's units."""
+        return np.asarray(self.x / self.lengths)
+
+    def error(self, weights: Array) -> float:
+        return float(np.sum((self.y - self.x @ weights) ** 2))
+
+    def coef(self, weights: Array) -> Array:
+        """Every coefficient, in the data's units."""
+        coef = np.zeros(len(self.layout.columns))
+        coef[self.kept] = weights / self._units + 0.0  # adding 0 turns −0 into 0
+        if self.layout.intercept is not None:
+            coef[self.layout.intercept] = self._mean[-1] - self._mean[:-1] @ coef
+        return coef
+
+    def table(
+        self, penalties: Sequence[float], bounds: Sequence[float], weights: Sequence[Array]
+    ) -> pd.DataFrame:
+        names = [f"coef[{column}]" for column in self.layout.columns]
+        coefs = pd.DataFrame([self.coef(each) for each in weights], columns=names)
+        return pd.concat([pd.DataFrame({"penalty": penalties, "bound": bounds}), coefs], axis=1)
+
+
+@dataclass(frozen=True)
+class Penalised(PointModel):
+    """Minimise ‖y − Φw‖² + penalty·Ω(w), or ‖y − Φw‖² subject to Ω(w) ≤ bound."""
+
+    formula: str
+    _: KW_ONLY
+    penalty: float | Tuned | None = None
+    bound: float | Tuned | None = None
+    standardize: bool = False
+
+    measure: ClassVar[str]
+    """Ω in words."""
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        check_switch("standardize", self.standardize)
+        if self.penalty is not None and self.bound is not None:
+            raise InputError("Give penalty= or bound=, not both: each determines the other.")
+        for name in ("penalty", "bound"):
+            if not isinstance(value := getattr(self, name), Tuned | None):
+                self._store(**{name: not_negative(name, value)})
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula)
+
+    def _setting(self, name: str) -> float | None:
+        value = getattr(self, name)
+        return value.value if isinstance(value, Tuned) else value
+
+    @abstractmethod
+    def _chosen(self, slopes: Slopes) -> Self:
+        """The model with a penalty or a bound that suits the data."""
+
+    def resolve(self, data: Data) -> Self:
+        check_columns(data)
+        if self.penalty == 0 and len(
+            dependent := dependent_columns(data.statistics.stand_in_rows[:, :-1])
+        ):
+            names = ", ".join(data.layout.columns[i] for i in dependent[:8])
+            raise InputError(
+                f"penalty=0 is least squares, and these {data.count:,} rows cannot tell apart the "
+                f"coefficients of {names}. Give a penalty above 0, or drop a column."
+            )
+        if self._setting("penalty") is None and self._setting("bound") is None:
+            return self._chosen(Slopes(data, self.standardize))
+        return self
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        return (Variable("coef", {"term": layout.columns}),)
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
+        return PointPredictive(parameters["coef"] @ x.T)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        columns = "standardised columns" if self.standardize else "columns as given"
+        lines = [f"Penalised: {self.measure}, on the {columns}."]
+        kept = {*Slopes(data, standardize=False).kept, data.layout.intercept}
+        if idle := [name for i, name in enumerate(data.layout.columns) if i not in kept]:
+            more = ", …" * (len(idle) > 8)
+            lines.append(f"Constant, so given a coefficient of 0: {', '.join(idle[:8])}{more}.")
+        return tuple(lines)
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        given = "bound" if self.penalty is None else "penalty"
+        words = {"penalty": "penalty λ", "bound": "bound θ"}
+        line = f"{words.pop(given).capitalize()} = {self._setting(given):.6g}"
+        if isinstance(setting := getattr(self, given), Tuned):
+            line += f" (chosen by {setting.criterion})"
+        other, word = words.popitem()
+        if not math.isnan(value := float(posterior.records.get(other, math.nan))):
+            line += f", the same fit as {word} = {value:.6g}"
+        return (line + ".",)

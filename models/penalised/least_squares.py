@@ -1,0 +1,96 @@
+"""Least squares, as a baseline for regression and for classification."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import DegenerateError, InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import PointModel, Solution
+from posterity.core.variables import Variable
+from posterity.models.common.labels import check_classes
+from posterity.models.common.least_squares import column_lengths, dependent_columns, least_squares
+from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable
+from posterity.models.common.point import PointPredictive, ScorePredictive
+from posterity.numerics.arrays import Array, Parameters
+
+
+@dataclass(frozen=True)
+class LeastSquares(PointModel, tag="LeastSquares"):
+    """w = (ΦᵀΦ)⁻¹Φᵀy. With `one_hot`, y holds one indicator column for each class.
+
+    >>> import posterity as po
+    >>> table = {"x": [88, 89, 90, 91, 92], "y": [1, 3, 2, 5, 4]}
+    >>> po.fit(LeastSquares("y ~ x"), table).summary()["mean"].round(3).tolist()
+    [-69.0, 0.8]
+    """
+
+    formula: str
+    _: KW_ONLY
+    one_hot: bool = False
+
+    command = "least-squares"
+    title = "Least squares"
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        if not isinstance(self.one_hot, bool):
+            raise InputError(f"one_hot must be True or False, not {self.one_hot!r}.")
+
+    @property
+    def needs(self) -> Literal["statistics"]:
+        return "statistics"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula, response="label" if self.one_hot else "number")
+
+    def resolve(self, data: Data) -> Self:
+        columns = data.layout.columns
+        if not columns:
+            raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
+        if self.one_hot:
+            check_classes(data.layout)
+        refuse_unresolvable(data)
+        if len(dependent := dependent_columns(data.statistics.stand_in_rows[:, :-1])):
+            raise DegenerateError(
+                f"The design is rank-deficient: these {data.count:,} rows cannot tell apart the "
+                f"coefficients of {', '.join(columns[i] for i in dependent[:8])}. Drop a column, "
+                "add rows, or use a model with priors."
+            )
+        return self
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        classes = {"class": layout.classes} if self.one_hot else {}
+        return (Variable("coef", {"term": layout.columns, **classes}),)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        warning = "The predicted p[...] are scores, not probabilities: they may leave [0, 1]."
+        return (warning,) if self.one_hot else ()
+
+    def maximum_likelihood(self, data: Data) -> Parameters:
+        coef = _one_hot_coef(data) if self.one_hot else least_squares(data.statistics).coef
+        return {"coef": coef[None]}
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        return Solution(self.maximum_likelihood(data))
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
+        if self.one_hot:
+            return ScorePredictive(x @ parameters["coef"], data.layout.classes)
+        return PointPredictive(parameters["coef"] @ x.T)
+
+
+def _one_hot_coef(data: Data) -> Array:
+    """(D, K). An indicator is constant within a class, so it shows only in the row of means."""
+    parts, targets = data.class_statistics, []
+    for k, part in enumerate(parts):
+        targets.append(np.zeros((1 + len(part.root), len(parts))))
+        targets[-1][0, k] = math.sqrt(part.count)
+    rows = np.vstack([part.stand_in_rows for part in parts])
+    lengths = column_lengths(rows)
+    scaled = np.linalg.lstsq(rows / lengths, np.vstack(targets), rcond=0)[0]
+    return np.asarray(scaled / lengths[:, None])

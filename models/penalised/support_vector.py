@@ -1,0 +1,180 @@
+"""Support vector regression."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.model import PointModel, Solution
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecast
+from posterity.core.spec import number, one_of, whole_number
+from posterity.core.variables import Variable
+from posterity.kernels import RBF, Linear
+from posterity.models.common.linear_predictor import check_formula, spread
+from posterity.models.common.point import PointPredictive
+from posterity.models.penalised.base import check_columns, check_switch, not_negative
+from posterity.models.penalised.tube import Tube, radial_sum
+from posterity.numerics.arrays import Array, Parameters
+from posterity.system.progress import Progress
+
+_MOST_KERNEL_ROWS = 50_000
+_GAP = 1e-3  # libsvm holds the kernel in single precision
+
+
+@dataclass(frozen=True)
+class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
+    """Minimise ‖w‖²/2 + cost·Σ max(0, |y − f(x)| − epsilon). The intercept is free.
+
+    `kernel` is "linear", "rbf", or `kernels.RBF(lengthscale)` with known lengthscales.
+    Settings that are left out are scaled to the data. `rows` is filled in by the fit.
+
+    >>> import posterity as po
+    >>> model = SupportVectorRegression("y ~ x", cost=100, epsilon=0.5)
+    >>> po.fit(model, {"x": [0, 1, 2], "y": [0, 2, 4]}).summary()["mean"].round(3).tolist()
+    [0.5, 1.5]
+    """
+
+    formula: str
+    _: KW_ONLY
+    kernel: str | RBF | Linear = "linear"
+    cost: float | None = None
+    epsilon: float | None = None
+    standardize: bool = False
+    rows: int | None = field(default=None, repr=False)
+
+    command = "svr"
+    title = "Support vector regression"
+
+    def __post_init__(self) -> None:
+        check_formula(self.formula)
+        check_switch("standardize", self.standardize)
+        self._store(kernel=_checked_kernel(self.kernel))
+        if self.cost is not None:
+            self._store(cost=number("cost", self.cost, positive=True))
+        if self.epsilon is not None:
+            self._store(epsilon=not_negative("epsilon", self.epsilon))
+        if self.rows is not None:
+            whole_number("rows", self.rows, most=_MOST_KERNEL_ROWS)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.formula, features=isinstance(self.kernel, RBF))
+
+    def _units(self, data: Data) -> Array:
+        """What each column is divided by."""
+        spreads = spread(data.statistics.mean, data.statistics.sd)[:-1]
+        return spreads if self.standardize else np.ones(len(spreads))
+
+    def resolve(self, data: Data) -> Self:
+        radial = isinstance(self.kernel, RBF)
+        if radial and data.count > _MOST_KERNEL_ROWS:
+            raise InputError(
+                f"{data.count:,} rows are past the limit of {_MOST_KERNEL_ROWS:,} for the rbf "
+                "kernel. Fit a sample, or use the linear kernel on a basis."
+            )
+        if not radial and data.layout.intercept is None:
+            raise InputError("Support vector regression has an intercept. Remove the 0 or -1.")
+        check_columns(data)
+        statistics, units = data.statistics, self._units(data)
+        spreads = spread(statistics.mean, statistics.sd)
+        scale = float(spreads[-1])
+        model = replace(self, epsilon=0.1 * scale if self.epsilon is None else self.epsilon)
+        if not isinstance(self.kernel, RBF):
+            # Even the column that varies least may then have its say.
+            sds = (statistics.sd[:-1] / units)[statistics.sd[:-1] > 0]
+            return replace(model, cost=self.cost or scale / float(min(sds, default=1)) ** 2)
+        lengthscale = self.kernel.lengthscale
+        if lengthscale is None:
+            lengthscale = tuple((spreads[:-1] / units * math.sqrt(len(units) / 2)).tolist())
+        if np.size(lengthscale) not in (1, len(units)):
+            raise InputError(
+                f"lengthscale has {len(lengthscale)} numbers. Give one, or one for each of the "
+                f"{len(units)} inputs: {', '.join(data.layout.columns[:8])}."
+            )
+        return replace(model, kernel=RBF(lengthscale), cost=self.cost or scale, rows=data.count)
+
+    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+        if not isinstance(self.kernel, RBF):
+            return (Variable("coef", {"term": layout.columns}),)
+        # A slot for every row gives each resample of the bootstrap the same shapes.
+        slots, inputs = {"slot": tuple(range(self.rows or 0))}, {"input": layout.columns}
+        return (
+            Variable("intercept"),
+            Variable("lengthscale", inputs),
+            Variable("weights", slots, reported=False),
+            Variable("support", {**slots, **inputs}, reported=False),
+        )
+
+    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        assert self.cost is not None, "the model is not resolved"
+        mean, sd, units = data.statistics.mean, data.statistics.sd, self._units(data)
+        scale = spread(mean, sd)[-1]
+        if isinstance(self.kernel, RBF):
+            units = units * self.kernel.lengthscale
+        x, y = (data.x - mean[:-1]) / units * (sd[:-1] > 0), (data.y - mean[-1]) / scale
+        tube = Tube(x, y, self.cost / scale, (self.epsilon or 0.0) / scale)
+        with Progress("Solving"):
+            weights, level, gap = tube.radial() if isinstance(self.kernel, RBF) else tube.linear()
+        weights, intercept, records = scale * weights, mean[-1] + scale * level, {}
+        if isinstance(self.kernel, RBF):
+            support = np.where(weights[:, None] != 0, data.x, 0)
+            found = {"intercept": intercept, "lengthscale": units}
+            found |= {"weights": weights, "support": support}
+            records["support_vectors"] = np.array(np.count_nonzero(weights))
+        else:
+            found = {"coef": weights / units}
+            found["coef"][data.layout.intercept] = intercept - mean[:-1] @ found["coef"]
+        advice = "The solver stopped short of the minimum. Lower the cost, or set standardize=True."
+        check = Check.at_most("relative duality gap", gap, _GAP, advice)
+        return Solution(
+            {name: np.array([value]) for name, value in found.items()}, (check,), records
+        )
+
+    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
+        if not isinstance(self.kernel, RBF):
+            return PointPredictive(parameters["coef"] @ x.T)
+        fits = (parameters[name] for name in ("intercept", "lengthscale", "weights", "support"))
+        means = [
+            intercept
+            + radial_sum(x / length, support[weights != 0] / length, weights[weights != 0])
+            for intercept, length, weights, support in zip(*fits, strict=True)
+        ]
+        return PointPredictive(np.array(means))
+
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
+        # The mean of several fits is the mean function, not the mean of their support vectors.
+        return {"mean": self.forecaster(data, posterior)}
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        kernel = "rbf" if isinstance(self.kernel, RBF) else "linear"
+        columns = ", on standardised columns" if self.standardize else ""
+        return (
+            f"Kernel: {kernel}{columns}; cost = {self.cost:.6g}, epsilon = {self.epsilon:.6g}.",
+        )
+
+    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+        count = posterior.records.get("support_vectors")
+        return () if count is None else (f"Support vectors: {int(count):,}",)
+
+
+def _checked_kernel(kernel: object) -> str | RBF:
+    if isinstance(kernel, str):
+        one_of("kernel", kernel, "linear", "rbf")
+        return RBF() if kernel == "rbf" else kernel
+    if kernel == Linear():
+        return "linear"
+    if isinstance(kernel, RBF) and kernel.amplitude in (None, 1) and kernel.inputs is None:
+        each = kernel.lengthscale if isinstance(kernel.lengthscale, tuple) else [kernel.lengthscale]
+        if isinstance(each[0], float | None):
+            return RBF(kernel.lengthscale)
+    raise InputError(
+        f"kernel must be 'linear', 'rbf' or RBF(lengthscale) with numbers only, not {kernel}. "
+        "For priors and other kernels, use GaussianProcess."
+    )

@@ -1,0 +1,176 @@
+"""A log posterior over one unconstrained vector: all that an engine needs to know."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import checkpoint
+
+_DIFFERENCE_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Coordinates z with u = shift + axes·z. Also the Gaussian N(shift, axes·axesᵀ)."""
+
+    shift: Array
+    axes: Array
+
+    def place(self, z: Array) -> Array:
+        return np.asarray(self.shift + z @ self.axes.T)
+
+    def locate(self, points: Array) -> Array:
+        # Rows may differ in scale by many decades, which would mislead the pivoting.
+        scale = np.linalg.norm(self.axes, axis=1)
+        return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.axes).logabsdet)
+
+    @property
+    def stencil(self) -> Array:
+        """A small step up each axis, then one down each."""
+        steps = _DIFFERENCE_STEP * self.axes.T
+        return np.asarray(self.shift + np.vstack([steps, -steps]))
+
+
+def differences(on_stencil: Array) -> Array:
+    """Derivatives along each axis of a frame, from a function's values on its stencil."""
+    up, down = np.split(on_stencil, 2)
+    return np.asarray((up - down) / (2 * _DIFFERENCE_STEP))
+
+
+@dataclass(frozen=True, eq=False)
+class Kinks:
+    """Terms −rate·|u − location| of the log density, for the coordinates in `index`."""
+
+    index: Array
+    location: Array
+    rate: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """C functions for a sampler to call without Python, and the memory that they read."""
+
+    log_density: Any
+    copy_point: Any
+    header: Array
+    keep_alive: object
+
+    def stop(self) -> None:
+        """Make every further call fail at once, by the header's last switch."""
+        self.header[-1, -1] = 1
+
+
+class Symmetry(ABC):
+    """The density has several equal copies, such as a mixture's orders of its components."""
+
+    @property
+    @abstractmethod
+    def log_copies(self) -> float: ...
+
+    @abstractmethod
+    def fold(self, points: Array) -> Array:
+        """Each point's image in one chosen copy."""
+
+    @abstractmethod
+    def is_folded(self, points: Array) -> Array: ...
+
+
+class Density(ABC):
+    """log p(u, data), Jacobian included, where u is the flat vector of unconstrained values."""
+
+    size: int
+    proper: bool
+    """Whether the prior is normalised, so that the integral of the density is the evidence."""
+    kinks: Kinks | None = None
+    symmetry: Symmetry | None = None
+    prefers_newton: bool = False
+    """Whether a Hessian is so cheap that quasi-Newton steps would waste time."""
+    worth_threads: bool = False
+    """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
+    light_tailed: bool = False
+    """Whether bounded parameters are known to have a fourth moment in their own units."""
+
+    @abstractmethod
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]: ...
+
+    @abstractmethod
+    def constrain(self, points: Array) -> Parameters:
+        """The free and derived variables at each row of `points`."""
+
+    @abstractmethod
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        """Where to search from, best guess first, each with a guess at the posterior's shape."""
+
+    @abstractmethod
+    def without_jacobian(self) -> "Density":
+        """The same function, but as a density of the model's own parameters."""
+
+    @abstractmethod
+    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points drawn from the prior, and the log prior at each."""
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
+        for row, point in enumerate(points):
+            checkpoint()
+            values[row], gradients[row] = self.value_and_gradient(point)
+        return values, gradients
+
+    def values(self, points: Array) -> Array:
+        """−∞ where the density cannot be evaluated."""
+        values = self.values_and_gradients(points)[0]
+        return np.where(values < np.inf, values, -np.inf)
+
+    @property
+    def log_copies(self) -> float:
+        return self.symmetry.log_copies if self.symmetry else 0.0
+
+    def fold(self, points: Array) -> Array:
+        return self.symmetry.fold(points) if self.symmetry else points
+
+    def folded_values(self, points: Array) -> Array:
+        """With all the mass in one copy. Its integral is the same, even if copies overlap."""
+        values = self.values(points)
+        if self.symmetry is None:
+            return values
+        return np.where(self.symmetry.is_folded(points), values + self.log_copies, -np.inf)
+
+    def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
+        """Signs of mass far from every mode, which importance weights cannot show."""
+        return ()
+
+    @property
+    def independent_rows(self) -> int | None:
+        """Their number, if the likelihood is a product over rows."""
+        return None
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        """Gradients, with the likelihood of these rows scaled up to stand for all of them."""
+        raise NotImplementedError
+
+    def without_kinks(self, points: Array, gradients: Array) -> Array:
+        """The gradients of the smooth part, given the whole gradients at these points."""
+        if (kinks := self.kinks) is None:
+            return gradients
+        smooth = gradients.copy()
+        smooth[..., kinks.index] += kinks.rate * np.sign(points[..., kinks.index] - kinks.location)
+        return smooth
+
+    def hessian(self, frame: Frame) -> Array:
+        """Of the smooth part at the frame's origin, in its coordinates."""
+        points = frame.stencil
+        gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
+        hessian = differences(gradients @ frame.axes)
+        return np.asarray((hessian + hessian.T) / 2)
+
+    def compiled(self, frame: Frame) -> Compiled | None:
+        """The density in the frame's coordinates as native code, if it has that form."""
+        return None

@@ -1,0 +1,201 @@
+"""The compiled half of a tuned density: frame, transforms, Jacobians and priors.
+
+It calls a model's likelihood through an address, so numba compiles and caches each once,
+whatever the data. Everything it reads is reached through one integer `header`, which is the
+only argument that a sampler's C interface leaves free.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+from posterity.numerics.arrays import Array
+from posterity.system.progress import Progress
+
+# Reordering sums lets loops vectorise. Infinities and NaNs must still behave.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
+_KERNEL = types.float64(_VECTOR, _VECTOR, _MATRIX, _VECTOR, _VECTOR)
+_POINTER = types.CPointer(types.float64)
+
+# The header has one row for each array (address, rows, columns), then one of switches.
+_COORDINATES, _GAUSSIAN, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(8)
+_ADDRESS, _JACOBIAN, _STOPPED = range(3)
+_POSITIVE, _UNIT = 1, 2
+
+
+def _options(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        FunctionCache(function)
+    except RuntimeError:  # numba found no folder that it may write to
+        return _OPTIONS
+    return _OPTIONS | {"cache": True}
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    return numba.njit(nogil=True, **_options(function))(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(inline="always", **_options(function))(function)
+
+
+def _c_function(signature: Any, function: Callable[..., Any]) -> Any:
+    return numba.cfunc(signature, **_options(function))(function)
+
+
+def header(arrays: list[Array], kernel_address: int, jacobian: bool) -> Array:
+    """The caller must keep `arrays`, all C-contiguous float64, alive."""
+    rows = [(array.ctypes.data, *array.shape, 1)[:3] for array in arrays]
+    return np.array([*rows, (kernel_address, jacobian, 0)], dtype=np.int64)
+
+
+@cache
+def compile_kernel(kernel: Callable[..., float]) -> Any:
+    with Progress("Compiling"):
+        return _c_function(_KERNEL, kernel)
+
+
+@intrinsic
+def _pointer(_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return _POINTER(address), generate
+
+
+@intrinsic
+def _call(_context: Any, address: Any, theta: Any, out: Any, x: Any, y: Any, settings: Any) -> Any:
+    def generate(_: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        function = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments[1:]])
+        return builder.call(builder.inttoptr(arguments[0], function.as_pointer()), arguments[1:])
+
+    return types.float64(types.int64, *_KERNEL.args), generate
+
+
+@jit
+def _vector(header: Array, row: int) -> Any:
+    return numba.carray(_pointer(header[row, 0]), header[row, 1])
+
+
+@jit
+def _matrix(header: Array, row: int) -> Any:
+    return numba.carray(_pointer(header[row, 0]), (header[row, 1], header[row, 2]))
+
+
+@jit
+def scalar_prior(x: float, row: Array) -> tuple[float, float]:
+    """The value and slope of `Terms`, which fill `row` after the support."""
+    centre, square, absolute, student, spread = row[2], row[3], row[4], row[5], row[6]
+    log, log_square, inverse, log_complement = row[7], row[8], row[9], row[10]
+    d = x - centre
+    value = row[1] - (square * d) * d - absolute * abs(d)
+    slope = -2 * square * d - absolute * np.sign(d)
+    if student:
+        value -= student * math.log1p(d * d / spread)
+        slope -= 2 * student * d / (spread + d * d)
+    if log or log_square:
+        log_x = math.log(x)
+        value += log * log_x - log_square * (log_x - centre) ** 2
+        slope += (log - 2 * log_square * (log_x - centre)) / x
+    if inverse:
+        value -= inverse / x
+        slope += inverse / x / x
+    if log_complement:
+        value += log_complement * math.log1p(-x)
+        slope -= log_complement / (1 - x)
+    return value, slope
+
+
+@jit
+def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
+    """The log density at u. It fills `gradient`, and uses `theta` for the constrained values."""
+    coordinates, gaussian = _matrix(header, _COORDINATES), _matrix(header, _GAUSSIAN)
+    size = len(u)
+    for i in range(size):
+        gradient[i] = 0.0
+        support = coordinates[i, 0]
+        if support == _POSITIVE:
+            theta[i] = math.exp(u[i])
+        elif support == _UNIT:
+            theta[i] = 1 / (1 + math.exp(-u[i]))
+        else:
+            theta[i] = u[i]
+
+    x, y, settings = _matrix(header, _X), _vector(header, _Y), _vector(header, _SETTINGS)
+    value: float = _call(header[_SWITCHES, _ADDRESS], theta, gradient, x, y, settings)
+    for k in range(len(gaussian)):
+        residual = gaussian[k, size]
+        for i in range(size):
+            residual -= gaussian[k, i] * theta[i]
+        value += gaussian[k, size + 1] - 0.5 * residual * residual
+        for i in range(size):
+            gradient[i] += residual * gaussian[k, i]
+
+    jacobian = header[_SWITCHES, _JACOBIAN]
+    for i in range(size):
+        log_prior, slope = scalar_prior(theta[i], coordinates[i])
+        value += log_prior
+        gradient[i] += slope
+        support = coordinates[i, 0]
+        if support == _POSITIVE:
+            value += jacobian * u[i]
+            gradient[i] = gradient[i] * theta[i] + jacobian
+        elif support == _UNIT:
+            value -= jacobian * (abs(u[i]) + 2 * math.log1p(math.exp(-abs(u[i]))))
+            gradient[i] = gradient[i] * theta[i] * (1 - theta[i]) + jacobian * (1 - 2 * theta[i])
+    return value
+
+
+@jit
+def evaluate_many(header: Array, points: Array, values: Array, gradients: Array) -> None:
+    theta = np.empty(points.shape[1])
+    for row in range(len(points)):
+        values[row] = _evaluate(header, points[row], gradients[row], theta)
+
+
+def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
+    header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
+    if header[_SWITCHES, _STOPPED]:
+        return 1
+    z, out = numba.carray(z_, size), numba.carray(gradient_, size)
+    shift, axes = _vector(header, _SHIFT), _matrix(header, _AXES)
+    work = np.empty((3, len(z)))
+    u, gradient = work[0], work[1]
+    for i in range(len(z)):
+        offset = 0.0
+        for j in range(len(z)):
+            offset += axes[i, j] * z[j]
+        u[i] = offset
+    for i in range(len(z)):
+        u[i] += shift[i]
+        out[i] = 0.0
+    total = value[0] = _evaluate(header, u, gradient, work[2])
+    for i in range(len(z)):
+        total += gradient[i]
+        for j in range(len(z)):
+            out[j] += axes[i, j] * gradient[i]
+    return 0 if math.isfinite(total) else 1  # nutpie takes a positive code as a divergence
+
+
+def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> int:
+    for i in range(size):
+        out[i] = z[i]
+    return 0
+
+
+@cache
+def sampler_callbacks() -> tuple[Any, Any]:
+    """The log density and the "expand" step, with the signatures that nutpie calls."""
+    log_density = types.int64(types.uint64, _POINTER, _POINTER, _POINTER, types.voidptr)
+    expand = types.int64(types.uint64, types.uint64, _POINTER, _POINTER, types.voidptr)
+    return _c_function(log_density, _in_frame), _c_function(expand, _copy_point)

@@ -1,0 +1,1 @@
+"""A `pm.Model` as a density. Start with `density`. Only `context` can do without PyMC."""

@@ -1,0 +1,263 @@
+"""The density of any continuous `pm.Model`."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncationError
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors
+
+from posterity.core.errors import InputError
+from posterity.core.variables import Variable
+from posterity.densities.density import Density, Frame
+from posterity.densities.pymc.copying import frozen, initial_values
+from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, sole_use_of_pytensor
+from posterity.system.progress import Progress
+
+# Plain NumPy, for graphs that run too few times to repay a compiler.
+INTERPRETED = (
+    Mode(linker="py", optimizer="stabilize")
+    .including("lower_xtensor")
+    .excluding("cxx_only", "BlasOpt", "fusion")
+)
+_STARTS = 8
+_JITTER = 2.0
+_DRAWS_PER_BLOCK = 500
+_RANDOM = (
+    "The model is random: it gives different values at the same parameters, so no fit of it can "
+    "be checked. Use the whole data in place of pm.Minibatch, a likelihood in place of "
+    "pm.Simulator, and a named variable in place of any other random draw."
+)
+
+
+class PyMCDensity(Density):
+    """Flattens the model's value variables in their own order."""
+
+    def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
+        if model.discrete_value_vars:
+            names = ", ".join(repr(variable.name) for variable in model.discrete_value_vars)
+            raise InputError(
+                f"The model has discrete parameters ({names}), and every engine here needs "
+                "gradients. Sum them out, as pm.Mixture does, or use pm.sample."
+            )
+        if not model.free_RVs:
+            raise InputError("The model has no free parameters, so there is nothing to fit.")
+        self.model, self._jacobian, self._mode = model, jacobian, mode
+        initial = self._initial_values()
+        origin = np.concatenate([np.ravel(value) for value in initial]).astype(float)
+        # PyMC may start on the edge of the support, as for a Student-t truncated at its centre.
+        self._origin = np.where(np.isfinite(origin), origin, 0.0)
+        self.size = len(self._origin)
+        self.proper = not any(_is_flat(variable, model) for variable in model.free_RVs)
+        self._point = pt.vector("point", shape=(self.size,), dtype="float64")
+        self._slots, self._pieces, start = {}, {}, 0
+        for variable, value in zip(model.value_vars, initial, strict=True):
+            slot = as_tensor(variable).type()
+            piece = self._point[start : start + value.size].reshape(value.shape)
+            self._slots[variable] = variable.type.filter_variable(slot)
+            self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
+            start += value.size
+
+    def _own_precision(self) -> Any:
+        """PyMC mixes up types if floatX has changed since the model was built."""
+        return pytensor.config.change_flags(floatX=min(v.dtype for v in self.model.free_RVs))
+
+    @sole_use_of_pytensor()
+    def _logp(self, variables: Sequence[Any] | None = None, **options: Any) -> Any:
+        with self._own_precision():
+            return self.model.logp(variables, jacobian=self._jacobian, **options)
+
+    @sole_use_of_pytensor()
+    def _initial_values(self) -> list[Array]:
+        model = self.model
+        strategies = {
+            variable: _as_initial_value(start) for variable, start in initial_values(model).items()
+        }
+        with self._own_precision():
+            values = pm.initial_point.make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=strategies,
+                return_transformed=True,
+            )
+        with np.errstate(all="ignore"):
+            return list(pm.compile([], lowered(values), random_seed=0, mode=INTERPRETED)())
+
+    def _of_point(self, outputs: Sequence[Any], *inputs: Any) -> list[Any]:
+        """Functions of the value variables, and of `inputs`, as functions of the flat point."""
+        graph = lowered(graph_replace(list(outputs), self._slots, strict=False))
+        graph = frozen(graph, self.model, [*self._pieces, *inputs])
+        if any(slot.dtype == "float32" for slot in self._pieces):
+            return in_double_precision(graph, self._pieces)
+        return list(graph_replace(graph, self._pieces, strict=False))
+
+    def refuse_randomness(self) -> None:
+        try:
+            outputs = [self._value, *self._constrained]
+        except ValueError as error:
+            if "Random variables detected" not in str(error):
+                raise
+            raise InputError(_RANDOM) from error
+        if is_random(outputs):
+            raise InputError(_RANDOM)
+
+    @sole_use_of_pytensor()
+    def _batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
+        """Evaluate functions of the value variables at many points."""
+        points = pt.matrix("points", shape=(None, self.size), dtype="float64")
+        vectorised = vectorize_graph(self._of_point(outputs), {self._point: points})
+        # An output that ignores the parameters has gained no axis for the points.
+        full = [
+            pt.broadcast_to(many, (points.shape[0], *many.shape)) if many.ndim == one.ndim else many
+            for one, many in zip(outputs, vectorised, strict=True)
+        ]
+        function = pm.compile([points], full, mode=INTERPRETED, on_unused_input="ignore")
+
+        def evaluate(at: Array) -> list[Array]:
+            parts = [function(at[rows]) for rows in blocks(len(at), _DRAWS_PER_BLOCK)]
+            return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+
+        return evaluate
+
+    @cached_property
+    def _value(self) -> Any:
+        return self._of_point([self._logp()])[0]
+
+    @cached_property
+    @sole_use_of_pytensor()
+    def _function(self) -> Any:
+        with Progress("Compiling the PyMC model"):
+            value = pm.pytensorf.rewrite_pregrad(self._value)
+            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
+            function = pm.compile([self._point], [value, gradient], mode=self._mode)
+            function.trust_input = True
+            first, second = (float(function(self._origin)[0]) for _ in range(2))
+        if not np.isclose(first, second, rtol=1e-9, equal_nan=True):  # Python code may draw too
+            raise InputError(_RANDOM)
+        return function
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        try:
+            value, gradient = self._function(np.ascontiguousarray(point, dtype=float))
+        except (np.linalg.LinAlgError, ZeroDivisionError):
+            return -math.inf, np.full(self.size, np.nan)
+        return float(value), np.array(gradient)
+
+    @cached_property
+    def _pointwise(self) -> list[Any]:
+        return list(map(as_tensor, self._logp(self.model.observed_RVs, sum=False)))
+
+    @cached_property
+    def independent_rows(self) -> int | None:
+        if not self.model.observed_RVs:
+            return None
+        lengths = {each.shape[1:2] for each in self._batched(self._pointwise)(self._origin[None])}
+        return int(min(lengths)[0]) if len(lengths) == 1 and min(lengths) else None
+
+    @cached_property
+    @sole_use_of_pytensor()
+    def _weighted_gradient(self) -> Any:
+        """It still reads every row, so a mini-batch here adds noise and saves no time."""
+        model, weights = self.model, pt.vector("weights", dtype="float64")
+        value = self._logp([*model.free_RVs, *model.potentials])
+        value += sum((each.T * weights).sum() for each in self._pointwise)
+        value = pm.pytensorf.rewrite_pregrad(self._of_point([value], weights)[0])
+        with Progress("Compiling the PyMC model"):
+            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
+            return pm.compile([self._point, weights], gradient, mode=self._mode)
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        count = self.independent_rows or 0
+        weights = np.bincount(rows, minlength=count) * (count / len(rows))
+        return np.array([self._weighted_gradient(point, weights) for point in points])
+
+    @cached_property
+    def _kept(self) -> list[Any]:
+        return [*self.model.free_RVs, *self.model.deterministics]
+
+    @cached_property
+    @sole_use_of_pytensor()
+    def _constrained(self) -> list[Any]:
+        with self._own_precision():
+            return list(self.model.replace_rvs_by_values(self._kept))
+
+    @cached_property
+    def _constrain(self) -> Callable[[Array], list[Array]]:
+        return self._batched(self._constrained)
+
+    def constrain(self, points: Array) -> Parameters:
+        return dict(zip((v.name for v in self._kept), self._constrain(points), strict=True))
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        example = self.constrain(self._origin[None])
+        return tuple(self.variable(name, values.shape[1:]) for name, values in example.items())
+
+    def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
+        """Label an array with the model's dims and coords, where it has them."""
+        named = self.model.named_vars_to_dims.get(name) or (None,) * len(shape)
+        dims = {}
+        for axis, (dim, length) in enumerate(zip(named, shape, strict=True)):
+            coords = self.model.coords.get(dim) or range(length)
+            dims[dim or f"{name}_dim_{axis}"] = tuple(map(_label, coords))
+        return Variable(name, dims)
+
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
+        jitter[0] = 0
+        if self.proper:  # the prior knows the parameters' scale, which jitter does not
+            with suppress(NotImplementedError, TruncationError):  # it may have no sampler
+                jitter[_STARTS // 2 :] = self._prior_points(_STARTS // 2, rng) - self._origin
+        axes = np.eye(self.size)
+        return [Frame(self._origin + offset, axes) for offset in jitter]
+
+    def without_jacobian(self) -> Density:
+        return PyMCDensity(self.model, jacobian=False, mode=self._mode)
+
+    @sole_use_of_pytensor()
+    def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
+        flat = []
+        for variable in self.model.free_RVs:
+            transform = self.model.rvs_to_transforms[variable]
+            free = transform.forward(variable, *variable.owner.inputs) if transform else variable
+            flat.append(as_tensor(free).ravel())
+        drawn = pm.draw(pt.concatenate(flat), count, random_seed=rng, mode=INTERPRETED)
+        return np.reshape(drawn, (count, self.size)).astype(float)
+
+    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        points = self._prior_points(count, rng)
+        return points, self._batched([self._logp(self.model.free_RVs)])(points)[0]
+
+
+def _as_initial_value(start: Any) -> Any:
+    """PyMC refuses one that depends on other parameters, so that gives way to the default."""
+    if not isinstance(start, pytensor.graph.Variable):
+        return start
+    return None if is_random([start]) else lowered([start])[0]
+
+
+def distributions_in(variable: Any, model: pm.Model) -> list[Any]:
+    """The operations of one variable's prior, such as a random walk's first step."""
+    others = set(model.basic_RVs) - {variable}
+    parts = (part for part in ancestors([variable], others) if part.owner and part not in others)
+    return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts]
+
+
+def _is_flat(variable: Any, model: pm.Model) -> bool:
+    flat = any(isinstance(op, pm.Flat | pm.HalfFlat) for op in distributions_in(variable, model))
+    return flat or getattr(variable.tag, "improper", False)
+
+
+def _label(value: object) -> Any:
+    plain = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return plain if isinstance(plain, str | int | float) else str(plain)

@@ -1,0 +1,145 @@
+"""The free parameters of a tuned model, their priors, and their place in the flat vector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from posterity.densities.density import Frame, Kinks
+from posterity.numerics.arrays import Array, Parameters
+from posterity.priors.base import ScalarPrior, Support, Terms
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianRows:
+    """A joint prior: rows·(θ − centre) ~ N(0, I). `log_scale` is the Jacobian of that map."""
+
+    rows: Array
+    log_scale: float
+    centre: Array
+
+    @property
+    def target(self) -> Array:
+        return np.asarray(self.rows @ self.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One free variable of the PyMC model, with a prior for each element in C order."""
+
+    name: str
+    priors: Sequence[ScalarPrior]
+    shape: tuple[int, ...] = ()
+    support: Support = Support.REAL
+    """The variable's own range, which a prior may narrow."""
+    joint: GaussianRows | None = None
+
+
+class Space:
+    """Blocks end to end, in the order of the PyMC model's free variables.
+
+    u is the unconstrained vector, and θ the constrained one that a likelihood reads.
+    """
+
+    def __init__(self, *blocks: Block) -> None:
+        self._blocks = blocks
+        self._priors = [prior for block in blocks for prior in block.priors]
+        self._supports = np.array(
+            [max(block.support, prior.support) for block in blocks for prior in block.priors]
+        )
+        self.size = len(self._priors)
+        ends = np.cumsum([len(block.priors) for block in blocks])
+        self._places = [
+            slice(end - len(b.priors), end) for b, end in zip(blocks, ends, strict=True)
+        ]
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """For each coordinate: its support, then the `Terms` of its prior."""
+        terms = np.reshape([prior.terms for prior in self._priors], (-1, len(Terms._fields)))
+        return np.column_stack([self._supports, terms])
+
+    @cached_property
+    def gaussian(self) -> Array:
+        """For each joint row: its weights on θ, its target, and its share of the constant."""
+        tables = [np.empty((0, self.size + 2))]
+        for block, place in zip(self._blocks, self._places, strict=True):
+            if (joint := block.joint) is not None:
+                table = np.zeros((len(joint.rows), self.size + 2))
+                table[:, place], table[:, -2] = joint.rows, joint.target
+                table[:, -1] = joint.log_scale / len(table) - 0.5 * math.log(2 * math.pi)
+                tables.append(table)
+        return np.vstack(tables)
+
+    @property
+    def kinks(self) -> Kinks | None:
+        terms = Terms(*self.coordinates[:, 1:].T)
+        index = np.flatnonzero((self._supports == Support.REAL) & (terms.absolute > 0))
+        if not len(index):
+            return None
+        return Kinks(index, np.take(terms.centre, index), np.take(terms.absolute, index))
+
+    @property
+    def light_tailed(self) -> bool:
+        """Whether there are positive parameters, and all their priors have a fourth moment."""
+        decays = [self._priors[i].decay_at_infinity for i in self._where(Support.POSITIVE)]
+        return min(decays, default=0) > 5
+
+    def _where(self, support: Support) -> Array:
+        return np.flatnonzero(self._supports == support)
+
+    @cached_property
+    def _groups(self) -> list[tuple[Terms, Array]]:
+        """Coordinates whose priors use the same terms, with those terms as vectors."""
+        table = self.coordinates[:, 1:]
+        forms, form = np.unique(table[:, 2:] != 0, axis=0, return_inverse=True)
+        places = [np.flatnonzero(form == each) for each in range(len(forms))]
+        return [(Terms(*table[at].T), at) for at in places]
+
+    def constrain(self, points: Array) -> Array:
+        """θ for each row of `points`."""
+        thetas = np.array(points, dtype=float)
+        for support in (Support.POSITIVE, Support.UNIT):
+            thetas[:, self._where(support)] = support.constrain(points[:, self._where(support)])
+        return thetas
+
+    def log_prior(self, points: Array, thetas: Array, jacobian: bool) -> Array:
+        residuals = self.gaussian[:, -2] - thetas @ self.gaussian[:, :-2].T
+        value = self.gaussian[:, -1].sum() - (residuals**2).sum(axis=1) / 2
+        for terms, at in self._groups:
+            value += terms.log_density(thetas[:, at]).sum(axis=1)
+        for support in (Support.POSITIVE, Support.UNIT) if jacobian else ():
+            value += support.log_jacobian(points[:, self._where(support)]).sum(axis=1)
+        return np.asarray(value)
+
+    def gradients(self, thetas: Array, pulls: Array, jacobian: bool) -> Array:
+        """Of the log posterior by u, given `pulls`, those of the log-likelihood by θ."""
+        rows = self.gaussian[:, :-2]
+        gradients = pulls + (self.gaussian[:, -2] - thetas @ rows.T) @ rows
+        for terms, at in self._groups:
+            gradients[:, at] += terms.slope(thetas[:, at])
+        at = self._where(Support.POSITIVE)
+        gradients[:, at] = gradients[:, at] * thetas[:, at] + jacobian
+        at = self._where(Support.UNIT)
+        unit = thetas[:, at]
+        gradients[:, at] = gradients[:, at] * unit * (1 - unit) + jacobian * (1 - 2 * unit)
+        return np.asarray(gradients)
+
+    def split(self, thetas: Array) -> Parameters:
+        return {
+            block.name: thetas[:, place].reshape(len(thetas), *block.shape)
+            for block, place in zip(self._blocks, self._places, strict=True)
+        }
+
+    def frame(self, theta: Array, axes: Array) -> Frame:
+        """Turn a guess at θ and its spread into one for u. A value out of range is moved in."""
+        point, axes = np.array(theta, dtype=float), np.array(axes, dtype=float)
+        for i in np.flatnonzero(self._supports):
+            support, spread = Support(self._supports[i]), np.linalg.norm(axes[i])
+            if not support.bounds[0] < point[i] < support.bounds[1]:
+                point[i] = min(spread, 0.5) if point[i] <= 0 else 1 - min(spread, 0.5)
+            point[i] = support.unconstrain(point[i])
+            axes[i] /= max(spread, np.exp(support.log_jacobian(point[i])))
+        return Frame(point, axes)

@@ -1,0 +1,209 @@
+"""A faster way to the same numbers as a model's PyMC definition."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posterity.densities.density import Compiled, Density, Frame, differences
+from posterity.densities.space import Space
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, checkpoint, parallel_map
+from posterity.system.progress import tracked
+
+_CELLS_PER_TASK = 4_000_000
+_CELLS_WORTH_A_THREAD = 300_000
+_POINTS_PER_PRODUCT = 250  # fewer would starve a matrix product
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`function(theta, gradient, x, y, settings)` returns log p(data | θ) and adds its gradient.
+
+    It is a plain module-level function that numba can compile.
+    """
+
+    function: Callable[[Array, Array, Array, Array, Array], float]
+    x: Array
+    y: Array = field(default_factory=lambda: np.empty(0))
+    settings: Array = field(default_factory=lambda: np.empty(0))
+
+    def alone(self) -> "Likelihood":
+        return Likelihood(self.x.size, lambda: self)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """log p(data | θ), as a kernel, in NumPy, or both. What NumPy can do loads no compiler."""
+
+    cost: int
+    """Roughly the number of array cells that one evaluation reads."""
+    kernel: Callable[[], Kernel] | None
+    value_and_gradient: Callable[[Array], tuple[float, Array]] | None = None
+    """It may raise `LinAlgError`."""
+    values: Callable[[Array], Array] | None = None
+    """The value alone, for each row of a (S, size) array."""
+    hessian: Callable[[Array, Array], Array] | None = None
+    """JᵀHJ, given θ and the directions J."""
+    rows: int | None = None
+    on_rows: Callable[[Array, Array], Array] | None = None
+    """The gradient of some rows' share, for each row of a (S, size) array."""
+    shortcut: Callable[[Array], Array] | None = None
+    """`values` by work that many points share, with NaN for those that it does not serve."""
+
+
+@dataclass(frozen=True, eq=False)
+class TunedDensity(Density):
+    """The priors of a `Space` joined to a `Likelihood`."""
+
+    space: Space
+    likelihood: Likelihood
+    guesses: Callable[[np.random.Generator], list[Frame]]
+    derive: Callable[[Parameters], Parameters]
+    """The PyMC model's deterministic variables, from its free ones."""
+    definition: Callable[[], Any]
+    """Builds the PyMC model."""
+    normalised: bool
+    jacobian: bool = True
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            size=self.space.size,
+            proper=self.normalised,
+            kinks=self.space.kinks,
+            light_tailed=self.space.light_tailed,
+            prefers_newton=self.likelihood.hessian is not None,
+            worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
+        )
+
+    @cached_property
+    def _kernel(self) -> tuple[int, list[Array]]:
+        from posterity.densities import native
+
+        assert self.likelihood.kernel is not None
+        kernel = self.likelihood.kernel()
+        arrays = [
+            np.ascontiguousarray(a, dtype=float) for a in (kernel.x, kernel.y, kernel.settings)
+        ]
+        return native.compile_kernel(kernel.function).address, arrays
+
+    def _header(self, frame: Frame) -> tuple[Array, list[Array]]:
+        from posterity.densities import native
+
+        address, data = self._kernel
+        own = self.space.coordinates, self.space.gaussian, frame.shift, frame.axes
+        arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
+        return native.header(arrays, address, self.jacobian), arrays
+
+    @cached_property
+    def _natively(self) -> Callable[[Array], tuple[Array, Array]]:
+        from posterity.densities import native
+
+        header_and_arrays = self._header(Frame(np.empty(0), np.empty((0, 0))))
+
+        def evaluate(points: Array) -> tuple[Array, Array]:
+            checkpoint()
+            results = np.empty(len(points)), np.empty(points.shape)
+            native.evaluate_many(header_and_arrays[0], np.array(points, float, order="C"), *results)
+            return results
+
+        return evaluate
+
+    def _pull(self, theta: Array) -> tuple[float, Array]:
+        assert self.likelihood.value_and_gradient is not None
+        checkpoint()
+        try:
+            return self.likelihood.value_and_gradient(theta)
+        except np.linalg.LinAlgError:
+            return -np.inf, np.full(self.size, np.nan)
+
+    def _in_numpy(self, points: Array) -> tuple[Array, Array]:
+        thetas = self.space.constrain(points)
+        values, pulls = map(np.array, zip(*map(self._pull, thetas), strict=True))
+        values += self.space.log_prior(points, thetas, self.jacobian)
+        return values, self.space.gradients(thetas, pulls, self.jacobian)
+
+    def _in_tasks[R](self, work: Callable[[Array], R], points: Array, least: int = 1) -> list[R]:
+        tasks = blocks(len(points), max(_CELLS_PER_TASK // max(self.likelihood.cost, 1), least))
+        results = parallel_map(lambda rows: work(points[rows]), tasks)
+        return list(tracked("Evaluating the density", results, len(tasks)))
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        evaluate = self._in_numpy if self.likelihood.value_and_gradient else self._natively
+        values, gradients = evaluate(point[None])
+        return float(values[0]), gradients[0]
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        evaluate = self._natively if self.likelihood.kernel else self._in_numpy
+        values, gradients = zip(*self._in_tasks(evaluate, points), strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
+
+    def values(self, points: Array) -> Array:
+        if self.likelihood.values is None:
+            return super().values(points)
+        thetas = self.space.constrain(points)
+        shortcut = self.likelihood.shortcut
+        values = shortcut(thetas) if shortcut else np.full(len(thetas), np.nan)
+        if (rest := np.isnan(values)).any():
+            least = _POINTS_PER_PRODUCT if self.likelihood.kernel else 1
+            parts = self._in_tasks(self.likelihood.values, thetas[rest], least)
+            values[rest] = np.concatenate(parts)
+        values += self.space.log_prior(points, thetas, self.jacobian)
+        return np.where(values < np.inf, values, -np.inf)
+
+    def hessian(self, frame: Frame) -> Array:
+        if self.likelihood.hessian is None:
+            if self.likelihood.kernel and self.likelihood.value_and_gradient:  # load no compiler
+                return replace(self, likelihood=replace(self.likelihood, kernel=None)).hessian(
+                    frame
+                )
+            return super().hessian(frame)
+        # The likelihood's curvature is analytic. Differences cover only the priors and
+        # transforms, with the likelihood's gradient held still, and never touch the rows.
+        theta, points = self.space.constrain(frame.shift[None])[0], frame.stencil
+        thetas = self.space.constrain(points)
+        # Where nothing is transformed, that gradient drops out of the differences.
+        pull = np.zeros(self.size) if np.array_equal(points, thetas) else self._pull(theta)[1]
+        gradients = self.without_kinks(points, self.space.gradients(thetas, pull, self.jacobian))
+        hessian = differences(gradients @ frame.axes)
+        hessian += self.likelihood.hessian(theta, differences(thetas).T)
+        return np.asarray((hessian + hessian.T) / 2)
+
+    def constrain(self, points: Array) -> Parameters:
+        free = self.space.split(self.space.constrain(points))
+        return {**free, **self.derive(free)}
+
+    def starts(self, rng: np.random.Generator) -> list[Frame]:
+        return self.guesses(rng)
+
+    def without_jacobian(self) -> Density:
+        return replace(self, jacobian=False)
+
+    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        return self._textbook.sample_prior(count, rng)
+
+    @cached_property
+    def _textbook(self) -> Density:
+        from posterity.densities.pymc.density import PyMCDensity
+
+        return PyMCDensity(self.definition(), jacobian=self.jacobian)
+
+    @property
+    def independent_rows(self) -> int | None:
+        return self.likelihood.rows or self._textbook.independent_rows
+
+    def on_batch(self, points: Array, rows: Array) -> Array:
+        if self.likelihood.on_rows is None or self.likelihood.rows is None:
+            return self._textbook.on_batch(points, rows)
+        thetas = self.space.constrain(points)
+        pulls = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
+        return self.space.gradients(thetas, pulls, self.jacobian)
+
+    def compiled(self, frame: Frame) -> Compiled | None:
+        if self.likelihood.kernel is None:
+            return None
+        from posterity.densities import native
+
+        return Compiled(*native.sampler_callbacks(), *self._header(frame))

@@ -1,0 +1,1 @@
+"""The predictive distributions that several models share, and `po.Gaussian`."""

@@ -1,0 +1,96 @@
+"""Distributions over a classifier's labels."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity.core.layout import Label
+from posterity.core.predictive import Forecast, Predictive
+from posterity.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class ClassForecast(Forecast):
+    """One row of `probabilities` (R, K) for each row of data."""
+
+    probabilities: Array
+    classes: tuple[Label, ...]
+    intervals = ()
+    measure = "probability"
+
+    def table(self, prob: float) -> dict[str, Array]:
+        columns = {f"p[{label}]": self.probabilities[:, k] for k, label in enumerate(self.classes)}
+        return {"label": np.array(self.classes)[self.probabilities.argmax(axis=1)], **columns}
+
+    def log_density(self, y: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            chosen = self.probabilities[np.arange(len(y)), y.astype(int)]
+            return np.asarray(np.log(np.clip(chosen, 0, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPredictive(Predictive):
+    """P(y = k) ∝ exp(logits[..., k]), with `logits` of shape (S, R, K)."""
+
+    logits: Array
+    classes: tuple[Label, ...]
+    intervals = ()
+    measure = "probability"
+
+    @property
+    def expected(self) -> Array:
+        return np.asarray(special.softmax(self.logits, axis=-1))
+
+    def table(self, prob: float) -> dict[str, Array]:
+        return ClassForecast(self.expected.mean(axis=0), self.classes).table(prob)
+
+    def log_likelihood(self, y: Array) -> Array:
+        return np.asarray(special.log_softmax(self.logits, -1)[:, np.arange(len(y)), y.astype(int)])
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return draw_classes(self.expected, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryPredictive(Predictive):
+    """P(second class) = (1 − noise)·s(logits) + noise/2. `logits` is (S, R), `noise` (S, 1)."""
+
+    logits: Array
+    classes: tuple[Label, ...]
+    noise: Array | float = 0.0
+    intervals = ()
+    measure = "probability"
+
+    def _probability(self, sign: float) -> Array:
+        return np.asarray((1 - self.noise) * special.expit(sign * self.logits) + self.noise / 2)
+
+    @property
+    def expected(self) -> Array:
+        return np.stack([self._probability(-1), self._probability(1)], axis=-1)
+
+    def table(self, prob: float) -> dict[str, Array]:
+        # Each class is averaged by itself, so that a tiny probability keeps its digits.
+        averages = [self._probability(sign).mean(axis=0) for sign in (-1, 1)]
+        return ClassForecast(np.column_stack(averages), self.classes).table(prob)
+
+    def log_likelihood(self, y: Array) -> Array:
+        clean = special.log_expit((2 * y - 1) * self.logits)
+        if not np.any(self.noise):
+            return np.asarray(clean)
+        with np.errstate(divide="ignore"):
+            return np.asarray(
+                np.logaddexp(np.log1p(-self.noise) + clean, np.log(self.noise) - math.log(2))
+            )
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return draw_classes(self.expected, rng)
+
+
+def draw_classes(probabilities: Array, rng: np.random.Generator) -> Array:
+    """Positions along the last axis. A row of NaN gives NaN."""
+    edges = np.cumsum(probabilities, axis=-1)
+    positions = (rng.uniform(size=(*edges.shape[:-1], 1)) > edges[..., :-1]).sum(axis=-1)
+    missing = np.isnan(edges[..., -1])
+    return np.asarray(np.where(missing, np.nan, positions) if missing.any() else positions)

@@ -1,0 +1,1 @@
+"""Predictions from the user's own PyMC model. Start with `prediction`."""

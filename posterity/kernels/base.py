@@ -1,0 +1,190 @@
+"""What a covariance function is, and how sums and products of them are built."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.spec import Spec
+from posterity.numerics.arrays import Array
+from posterity.priors.base import ScalarPrior, positive_setting
+
+type Values = Mapping[str, Any]
+"""A kernel's settings by name: a number, or a vector for one that is per input."""
+
+_MOST_CACHED = 50_000_000
+_MOST_TERMS = 64
+
+
+class Pairs:
+    """Two sets of inputs, (N, D) and (M, D), with their distances cached if they fit."""
+
+    def __init__(self, a: Array, b: Array) -> None:
+        self.a, self.b = a, b
+
+    def _squares(self) -> Iterator[Array]:
+        return (np.subtract.outer(a, b) ** 2 for a, b in zip(self.a.T, self.b.T, strict=True))
+
+    @cached_property
+    def _cached(self) -> list[Array]:
+        return list(self._squares())
+
+    def squares(self) -> Iterator[Array]:
+        """(xᵢ − x′ᵢ)² for each input i. Do not write to them."""
+        return iter(self._cached) if self.a.size * len(self.b) <= _MOST_CACHED else self._squares()
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """What default priors are scaled to. Each array has one number for each input."""
+
+    centre: Array
+    sd: Array
+    spacing: Array
+    span: Array
+    response_sd: float
+
+
+class Kernel(Spec, ABC):
+    """A covariance function. Join kernels with + and *."""
+
+    @property
+    @abstractmethod
+    def leaves(self) -> tuple["Leaf", ...]: ...
+
+    @property
+    @abstractmethod
+    def terms(self) -> list[tuple[int, ...]]:
+        """Multiplied out: a sum of products of positions in `leaves`."""
+
+    @abstractmethod
+    def with_leaves(self, leaves: Iterator["Leaf"]) -> "Kernel": ...
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return KernelSum(self, other)
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        return KernelProduct(self, other)
+
+
+@dataclass(frozen=True)
+class _Joined(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def __post_init__(self) -> None:
+        for side in (self.left, self.right):
+            if not isinstance(side, Kernel):
+                raise InputError(
+                    f"Only kernels can be joined, not {side!r}. Scale one by its amplitude=."
+                )
+        if len(self.terms) > _MOST_TERMS or len(self.leaves) > _MOST_TERMS:
+            raise InputError(f"A kernel may have at most {_MOST_TERMS} parts, multiplied out.")
+
+    @property
+    def leaves(self) -> tuple["Leaf", ...]:
+        return self.left.leaves + self.right.leaves
+
+    @property
+    def _right_terms(self) -> list[tuple[int, ...]]:
+        first = len(self.left.leaves)
+        return [tuple(first + i for i in term) for term in self.right.terms]
+
+    def with_leaves(self, leaves: Iterator["Leaf"]) -> Kernel:
+        return type(self)(self.left.with_leaves(leaves), self.right.with_leaves(leaves))
+
+
+class KernelSum(_Joined, tag="KernelSum"):
+    @property
+    def terms(self) -> list[tuple[int, ...]]:
+        return self.left.terms + self._right_terms
+
+    def __str__(self) -> str:
+        return f"{self.left} + {self.right}"
+
+
+class KernelProduct(_Joined, tag="KernelProduct"):
+    @property
+    def terms(self) -> list[tuple[int, ...]]:
+        return [a + b for a, b in itertools.product(self.left.terms, self._right_terms)]
+
+    def __str__(self) -> str:
+        sides = self.left, self.right
+        return " * ".join(
+            f"({side})" if isinstance(side, KernelSum) else str(side) for side in sides
+        )
+
+
+@dataclass(frozen=True)
+class Leaf(Kernel):
+    """One kernel. Each setting is a prior (infer it), a number (it is known) or None (default).
+
+    `inputs` names the columns or terms that it reads. By default it reads them all.
+    """
+
+    _: KW_ONLY
+    inputs: tuple[str, ...] | None = None
+
+    settings: ClassVar[tuple[str, ...]]
+    per_input: ClassVar[tuple[str, ...]] = ()
+    """The settings that have one value for each input."""
+    may_be_zero: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        if self.inputs is not None:
+            self._store(
+                inputs=(self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
+            )
+        for name in self.settings:
+            label, value = f"{type(self).__name__}'s {name}", getattr(self, name)
+            if name in self.per_input and isinstance(value, list | tuple | np.ndarray):
+                each = tuple(positive_setting(label, item) for item in value)
+                if len({type(item) for item in each}) != 1 or each[0] is None:
+                    raise InputError(f"{label} must be all numbers, or all priors of one family.")
+                self._store(**{name: each})
+            elif name in self.may_be_zero and value == 0:
+                self._store(**{name: 0.0})
+            else:
+                self._store(**{name: positive_setting(label, value)})
+
+    @property
+    def leaves(self) -> tuple["Leaf", ...]:
+        return (self,)
+
+    @property
+    def terms(self) -> list[tuple[int, ...]]:
+        return [(0,)]
+
+    def with_leaves(self, leaves: Iterator["Leaf"]) -> Kernel:
+        return next(leaves)
+
+    @abstractmethod
+    def defaults(self, extent: Extent) -> dict[str, ScalarPrior | tuple[Any, ...]]:
+        """For the fields that are None."""
+
+    @abstractmethod
+    def matrix(self, pairs: Pairs, values: Values) -> Array:
+        """(N, M), newly allocated."""
+
+    @abstractmethod
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
+        """For each setting, the derivative of Σ weights·matrix."""
+
+    @abstractmethod
+    def pymc(self, cov: Any, size: int, values: Values) -> Any:
+        """The same kernel from `pm.gp.cov`, over `size` inputs measured from `origin`."""
+
+    def origin(self, x: Array) -> Array:
+        return np.asarray(x.mean(axis=0))
+
+    def diagonal(self, x: Array, values: Values) -> Array:
+        return np.full(len(x), values["amplitude"] ** 2)
+
+    def guess(self, setting: str, x: Array, y: Array, extent: Extent, share: float) -> Any:
+        """A starting value, or None for the default prior's. `share` runs from short to long."""
+        return None

@@ -1,0 +1,1 @@
+"""Array work that knows no model: LAPACK, vector maths, threads and sufficient statistics."""

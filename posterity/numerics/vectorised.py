@@ -1,0 +1,98 @@
+"""Compiled helpers for kernels, written so that loops over rows become SIMD code."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from posterity.densities.native import inlined
+from posterity.numerics.arrays import Array
+
+TILE = 128
+"""Rows in a tile. A product of this many numbers from 1 to 200 is still a float."""
+
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(10, -1, -2))
+
+
+@intrinsic
+def use_widest_vectors(_context: Any) -> Any:
+    """Lets the calling function use AVX-512, of which LLVM otherwise fills only half."""
+
+    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        # llvmlite's own `add` knows only the attributes that have no value.
+        builder.function.attributes.update({'"prefer-vector-width"="512"'})
+        return context.get_dummy_value()
+
+    return numba.none(), generate
+
+
+@inlined
+def exp_negative(x: float) -> Any:
+    """eˣ for x ≤ 0, to 1e-13. A call to the C library would keep the loop from vectorising."""
+    x = max(x, -700.0)
+    k = np.floor(x * 1.4426950408889634 + 0.5)
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    # Two short chains of multiplications run side by side, where one long one would wait.
+    even = odd = 0.0
+    for pair in _TAYLOR:
+        even, odd = even * (r * r) + pair[0], odd * (r * r) + pair[1]
+    series = even + r * odd
+    return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)
+
+
+@inlined
+def combine(x: Array, first: int, weights: Array, out: Array) -> None:
+    """out = weights·tile, for the tile that starts at x[first]. Four columns share each store."""
+    whole = len(weights) - len(weights) % 4
+    for n in range(TILE):
+        out[n] = 0.0
+    for j in range(0, whole, 4):
+        a, b, c, d, at = weights[j], weights[j + 1], weights[j + 2], weights[j + 3], first + j
+        for n in range(TILE):
+            out[n] += a * x[at, n] + b * x[at + 1, n] + c * x[at + 2, n] + d * x[at + 3, n]
+    for j in range(whole, len(weights)):
+        a = weights[j]
+        for n in range(TILE):
+            out[n] += a * x[first + j, n]
+
+
+@inlined
+def accumulate(x: Array, first: int, factors: Array, totals: Array) -> None:
+    """totals += tile·factors. Four columns share each load."""
+    whole = len(totals) - len(totals) % 4
+    for j in range(0, whole, 4):
+        a, b, c, d, at = 0.0, 0.0, 0.0, 0.0, first + j
+        for n in range(TILE):
+            a += factors[n] * x[at, n]
+            b += factors[n] * x[at + 1, n]
+            c += factors[n] * x[at + 2, n]
+            d += factors[n] * x[at + 3, n]
+        totals[j] += a
+        totals[j + 1] += b
+        totals[j + 2] += c
+        totals[j + 3] += d
+    for j in range(whole, len(totals)):
+        a = 0.0
+        for n in range(TILE):
+            a += factors[n] * x[first + j, n]
+        totals[j] += a
+
+
+def tiled(x: Array, scale: Array | None = None) -> Array:
+    """(N, D) as (tiles·D, TILE): each tile's columns lie along memory, padded with zeros.
+
+    Loops over a tile then run across rows, and use data that is still in the first cache.
+    """
+    count, size = x.shape
+    whole, rest = divmod(count, TILE)
+    memory = np.zeros((whole + bool(rest)) * size * TILE + 8)
+    start = -memory.ctypes.data % 64 // 8  # a load across two cache lines costs double
+    tiles = memory[start : start - 8].reshape(whole + bool(rest), size, TILE)
+    tiles[:whole] = x[: whole * TILE].reshape(whole, TILE, size).transpose(0, 2, 1)
+    tiles[whole:, :, :rest] = x[whole * TILE :].T
+    if scale is not None:
+        tiles *= np.pad(scale, (0, -count % TILE)).reshape(-1, 1, TILE)
+    return tiles.reshape(-1, TILE)

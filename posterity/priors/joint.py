@@ -1,0 +1,123 @@
+"""Priors over several numbers at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from posterity.core.errors import InputError
+from posterity.numerics.arrays import Array
+from posterity.priors.base import Prior
+from posterity.priors.scalar import Normal
+from posterity.priors.settings import check_positive, definite, finite_array, frozen, sized
+
+
+@dataclass(frozen=True)
+class CentredNormal(Prior, tag="CentredNormal"):
+    """The default for an intercept: intercept + centreᵀ·slopes ~ Normal(mean, sd).
+
+    `centre` holds the mean of each design column other than the intercept's.
+    """
+
+    mean: float
+    sd: float
+    centre: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        self._numbers("mean")
+        check_positive(self, "sd")
+        self._store(centre=frozen(finite_array("CentredNormal's centre", self.centre, 1)))
+
+    def __str__(self) -> str:
+        return str(Normal(self.mean, self.sd)) + (" at average predictors" if self.centre else "")
+
+
+@dataclass(frozen=True)
+class _Gaussian(Prior):
+    mean: Any
+    cov: Any
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        mean = finite_array(f"{name}'s mean", self.mean, 1)
+        self._store(mean=frozen(mean), cov=frozen(definite(f"{name}'s cov", self.cov)))
+
+    def moments(self, names: tuple[str, ...]) -> tuple[Array, Array]:
+        """The mean (D,) and covariance (D, D) for the parameters with these names."""
+        return sized(self, "mean", names), sized(self, "cov", names, square=True)
+
+
+@dataclass(frozen=True)
+class MultivariateNormal(_Gaussian, tag="MultivariateNormal"):
+    """N(mean, cov) over all coefficients, the intercept included.
+
+    One number for `mean` is repeated. One number or a vector for `cov` is its diagonal.
+    """
+
+
+@dataclass(frozen=True)
+class NormalInverseGamma(_Gaussian, tag="NormalInverseGamma"):
+    """The conjugate prior: σ² ~ InverseGamma(shape, scale), and w | σ² ~ N(mean, σ²·cov)."""
+
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(self, "shape", "scale")
+
+
+@dataclass(frozen=True)
+class Dirichlet(Prior, tag="Dirichlet"):
+    """p(π) ∝ Π πₖ^(concentrationₖ − 1) over shares that sum to 1. One number is repeated."""
+
+    concentration: Any
+
+    def __post_init__(self) -> None:
+        values = finite_array("Dirichlet's concentration", self.concentration, 1)
+        if not (values.size and (values > 0).all()):
+            raise InputError(f"Dirichlet's concentration must be above 0, not {values}.")
+        self._store(concentration=frozen(values))
+
+    def concentrations(self, names: tuple[str, ...]) -> Array:
+        return sized(self, "concentration", names)
+
+
+@dataclass(frozen=True)
+class InverseWishart(Prior, tag="InverseWishart"):
+    """Over a covariance matrix. One number or a vector for `scale` is its diagonal.
+
+    Over D columns, df must be above D − 1, and the mean is scale/(df − D − 1).
+    """
+
+    df: float
+    scale: Any
+
+    def __post_init__(self) -> None:
+        check_positive(self, "df")
+        self._store(scale=frozen(definite("InverseWishart's scale", self.scale)))
+
+    def matrix(self, names: tuple[str, ...]) -> Array:
+        return sized(self, "scale", names, square=True)
+
+
+@dataclass(frozen=True)
+class NormalInverseWishart(Prior, tag="NormalInverseWishart"):
+    """The conjugate prior: Σ ~ inverse-Wishart(df, scale), and μ | Σ ~ N(mean, Σ/strength).
+
+    One number for `mean` is repeated. One number or a vector for `scale` is its diagonal.
+    Over D columns, df must be above D − 1, and the mean of Σ is scale/(df − D − 1).
+    """
+
+    mean: Any
+    strength: float
+    df: float
+    scale: Any
+
+    def __post_init__(self) -> None:
+        check_positive(self, "strength", "df")
+        mean = finite_array("NormalInverseWishart's mean", self.mean, 1)
+        scale = definite("NormalInverseWishart's scale", self.scale)
+        self._store(mean=frozen(mean), scale=frozen(scale))
+
+    def arrays(self, names: tuple[str, ...]) -> tuple[Array, Array]:
+        """The mean (D,) and scale (D, D) for the columns with these names."""
+        return sized(self, "mean", names), sized(self, "scale", names, square=True)

@@ -1,0 +1,1 @@
+"""The process's surroundings: files, cache folders and the progress line."""

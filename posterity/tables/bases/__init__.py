@@ -1,0 +1,1 @@
+"""The functions that a formula may call. `transforms` lists them."""

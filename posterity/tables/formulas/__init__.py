@@ -1,0 +1,1 @@
+"""From columns and a formula to a design. Start with `learning`."""

@@ -1,0 +1,152 @@
+"""One factor of a formula, with all that was learned about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import INTERCEPT, Label
+from posterity.numerics.arrays import Array
+from posterity.tables.bases.transforms import State
+from posterity.tables.formulas.allow_list import Parsed
+from posterity.tables.formulas.coding import Block
+from posterity.tables.formulas.expressions import Column, Evaluator, IsLevel, leaves
+from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading.categories import Categories, categories_of, positions_among
+from posterity.tables.reading.source import Rows, Source
+
+_MOST_CELLS_COPIED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column or an expression. It is a category if it has `levels`."""
+
+    text: str
+    is_column: bool
+    parsed: Parsed
+    levels: tuple[Label, ...] | None = None
+    baseline: int = 0
+    states: dict[str, State] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"`{INTERCEPT}`" if self.text == INTERCEPT else self.text
+
+    @cached_property
+    def reads(self) -> tuple[tuple[str, bool], ...]:
+        """The columns it needs, each with whether it is read as categories."""
+        expression = self.parsed.expression
+        if self.levels is not None and isinstance(expression, Column):
+            return ((expression.name, True),)
+        return tuple((leaf.name, isinstance(leaf, IsLevel)) for leaf in leaves(expression))
+
+    def column_labels(self, reduced: bool) -> list[str]:
+        """Name its design columns."""
+        if self.levels is not None:
+            prefix = "T." if reduced else ""
+            return [f"{self.label}[{prefix}{self.levels[i]}]" for i in self._coded(reduced)]
+        if self.parsed.fields is not None:
+            return [f"{self.label}[{name}]" for name in self.parsed.fields]
+        return [self.label]
+
+    def columns(self, values: Array, reduced: bool) -> Array:
+        """Turn the result of `values` into design columns, shape (rows, columns)."""
+        if self.levels is not None:
+            return np.asarray(values[:, None] == self._coded(reduced))
+        return values[:, None] if values.ndim == 1 else values
+
+    def values(self, source: Source, rows: Rows, cure: str | None = None) -> Array:
+        """Return its numbers in complete rows or, for a category, positions in `levels`."""
+        if self.levels is None:
+            return Evaluator(self.label, source, rows, self.states, cure)(self.parsed.expression)
+        cells = self.cells(source, rows)
+        matches = positions_among(self.levels, cells.labels)
+        slips.warn_if_respelled(self.label, cells.labels, matches, self.levels)
+        positions = matches[cells.codes]
+        unseen = positions < 0
+        if unseen.any():
+            level = cells.labels[cells.codes[unseen.argmax()]]
+            known = [str(known) for known in self.levels]
+            near = suggestion(level, known) if isinstance(level, str) else ""
+            where = source.locate(dict(self.reads), rows, unseen)
+            raise InputError(
+                f"The level {level!r} of {self.label} was not in the fitted data: see {where}."
+                f"{near} Use one of {', '.join(known[:20])}{', ...' * (len(known) > 20)}, "
+                "or fit again with rows of that level."
+            )
+        return np.asarray(positions)
+
+    def cells(self, source: Source, rows: Rows) -> Categories:
+        """Return its labels in complete rows, as this table spells them."""
+        expression = self.parsed.expression
+        if isinstance(expression, Column):
+            whole = source.categories(expression.name)
+            return Categories(whole.codes[rows], whole.labels)
+        values = Evaluator(self.label, source, rows, self.states)(expression)
+        if values.dtype != bool and np.all((values % 1 == 0) & (np.abs(values) < 2**53)):
+            values = values.astype(np.int64)
+        return categories_of(self.label, pd.Series(values))
+
+    def _coded(self, reduced: bool) -> Array:
+        positions = np.arange(len(self.levels or ()))
+        return positions[positions != self.baseline] if reduced else positions
+
+
+def lacking_rows(factors: Sequence[Factor], source: Source) -> Array:
+    """Mark the rows that lack a value which one of the factors needs."""
+    reads = dict.fromkeys(read for factor in factors for read in factor.reads)
+    return source.missing(
+        numbers=[name for name, as_categories in reads if not as_categories],
+        categories=[name for name, as_categories in reads if as_categories],
+    )
+
+
+def usable_rows(
+    factors: Sequence[Factor], weights: Factor | None, source: Source
+) -> tuple[Rows, Array | None]:
+    """The rows that lack nothing and have some weight, and their weights."""
+    lacking, given = lacking_rows(factors, source), None
+    if weights is not None:
+        given = source.numbers(weights.text)
+        if (given < 0).any():
+            where = source.locate([weights.text], slice(None), given < 0)
+            raise InputError(
+                f"A weight is negative in {where}. Weights count rows: give 0 or more."
+            )
+        lacking |= ~(given > 0)
+    rows: Rows = np.flatnonzero(~lacking) if lacking.any() else slice(None)
+    return rows, None if given is None else given[rows]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A term of the formula, and the blocks of design columns that code it."""
+
+    label: str
+    blocks: tuple[Block, ...]
+
+
+def as_read(factors: Sequence[Factor], source: Source, rows: Rows) -> pd.DataFrame:
+    """The columns that the factors use, as numbers, dates and labels."""
+    reads = [read for factor in factors for read in factor.reads]
+    categorical = {name for name, as_categories in reads if as_categories}
+    index = source.frame.index[rows] if isinstance(rows, np.ndarray) else source.frame.index
+    columns, is_large = {}, len(index) * len(reads) > _MOST_CELLS_COPIED
+    for name in dict(reads):
+        given = source.column(name)
+        if name in categorical:
+            cells = source.categories(name)
+            values = pd.Series(cells.labels).array.take(cells.codes[rows])
+            columns[name] = pd.Series(values, index)
+        elif name in source.dates:
+            columns[name] = pd.Series(source.moments(name)[rows], index, copy=True)
+        elif given.dtype == np.float64 and isinstance(rows, slice) and is_large:
+            # pandas shares the memory, and copies it if either DataFrame is written to.
+            columns[name] = given
+        else:
+            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=True)
+    return pd.DataFrame(columns, index, copy=False)

@@ -1,0 +1,229 @@
+"""Learn a design from a table: the kind of each column, the levels, and the transforms' state."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.layout import INTERCEPT, Inputs, Label
+from posterity.tables import limits
+from posterity.tables.formulas.allow_list import Parsed, parse_factor
+from posterity.tables.formulas.coding import Block, Use, full_rank_blocks
+from posterity.tables.formulas.design import Design
+from posterity.tables.formulas.expressions import Column, IsLevel, leaves
+from posterity.tables.formulas.factor import Factor, Term, lacking_rows, usable_rows
+from posterity.tables.formulas.formula import Formula, Written, parse_formula
+from posterity.tables.formulas.survey import Survey, no_usable_rows
+from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading.blocks import Blocks
+from posterity.tables.reading.categories import categories_of, factorized, in_order, positions_among
+from posterity.tables.reading.source import Source, quoted
+
+_MANY_LEVELS = 50 * limits.LEVELS
+
+
+def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
+    """Return the design, and the complete rows of the columns that it was learned from.
+
+    >>> table = pd.DataFrame({"y": [1, 2, None], "g": ["a", "b", "c"]})
+    >>> design, used = learn_design(Inputs("y ~ g"), table)
+    >>> design.layout.columns, len(used)
+    (('Intercept', 'g[T.b]'), 2)
+    """
+    survey = Survey(frame)
+    design = _learned_design(inputs, survey)
+    rows = design.usable(survey.source)
+    # A value that is not finite is named here, by its row in this table.
+    if design.outcome and not design.outcome.is_column:
+        design.outcome.values(survey.source, rows)
+    for position, factor in enumerate(design.factors):
+        if not factor.is_column:
+            design.values(position, survey.source, rows)
+    return design, design.used(survey.source)
+
+
+def learn_streamed(inputs: Inputs, table: Blocks) -> Design:
+    """The design that the whole table would give. Plain columns of numbers need no pass."""
+    return _learned_design(inputs, Survey(table))
+
+
+def _learned_design(inputs: Inputs, survey: Survey) -> Design:
+    source = survey.source
+    formula = _requested(inputs, source)
+    extras = [Written(text, is_column=False) for text in inputs.extras]
+    needed = dict.fromkeys(written for term in (*formula.terms, extras) for written in term)
+    positions = {written: position for position, written in enumerate(needed)}
+    predictors = [_parsed(written) for written in positions]
+    responses = [_parsed(formula.response)] if formula.response else []
+    weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
+    slips.refuse_totals_row(source)
+    survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
+    predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
+    responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
+    everything = responses + predictors
+    numeric = {name for f in everything for name, as_categories in f.reads if not as_categories}
+    source.dates = {name for name in numeric if source.kind(name) == "date"}
+    count = 0
+    if not survey.in_blocks:
+        _refuse_identifiers(everything, source)
+        count = _count_usable(everything, weights, source)
+    limits.check_size(count, sum(len(f.parsed.fields or [0]) for f in predictors))
+
+    survey.learn_states(everything, weights)
+    labels = survey.labels(everything, weights)
+    for leaf in (leaf for factor in everything for leaf in leaves(factor.parsed.expression)):
+        if isinstance(leaf, IsLevel):
+            slips.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
+    learned = [
+        f if f.levels is None else _with_levels(f, labels[i], survey, count, i < len(responses))
+        for i, f in enumerate(everything)
+    ]
+    factors = tuple(learned[len(responses) :])
+    products = [tuple(positions[written] for written in term) for term in formula.terms]
+    design = Design(
+        inputs.formula,
+        factors,
+        _coded_terms(products, factors, every_level=inputs.features),
+        learned[0] if responses else None,
+        tuple(sorted(source.dates)),
+        weights,
+        tuple(positions[written] for written in extras),
+    )
+    _check_columns(design.layout.columns, count)
+    return design
+
+
+def _requested(inputs: Inputs, source: Source) -> Formula:
+    if inputs.formula is None:
+        if len(set(inputs.columns)) < len(inputs.columns):
+            raise InputError(f"A column is listed twice in {list(inputs.columns)}. List each once.")
+        return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
+    if not isinstance(inputs.formula, str):
+        raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
+    reserved = [
+        leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)
+    ]
+    formula = parse_formula(inputs.formula, source, [*reserved, *filter(None, [inputs.weights])])
+    if inputs.features:
+        return replace(formula, terms=tuple(term for term in formula.terms if term))
+    if formula.response is None:
+        raise InputError(f"The formula {inputs.formula!r} has no response. Write it like 'y ~ x'.")
+    return formula
+
+
+def _parsed(written: Written) -> Factor:
+    parsed = Parsed(Column(written.text)) if written.is_column else parse_factor(written.text)
+    return Factor(written.text, written.is_column, parsed)
+
+
+def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
+    """Mark a category by giving it levels, as yet none."""
+    of_text = categories and factor.is_column and source.kind(factor.text) == "category"
+    return replace(factor, levels=()) if factor.parsed.categorical or of_text else factor
+
+
+def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:
+    if factor.parsed.fields or (factor.parsed.categorical and not is_label):
+        raise InputError(f"The response must be one column of numbers, which {factor.text} is not.")
+    kind = source.kind(factor.text) if factor.is_column else None
+    if not is_label and kind == "category":
+        text = [x for x in source.categories(factor.text).labels if isinstance(x, str)]
+        if text:
+            raise InputError(
+                f"The response {factor.text!r} holds categories such as {text[0][:80]!r}, and "
+                "this model needs numbers. Choose a column of numbers, or a classifier."
+            )
+    return replace(factor, levels=()) if is_label else factor
+
+
+def _refuse_identifiers(factors: list[Factor], source: Source) -> None:
+    """Before each of a million labels is looked at. Nearer the limit, usable rows decide."""
+    for factor in factors:
+        for name, as_categories in factor.reads if factor.levels is not None else ():
+            column = source.column(name)
+            if as_categories and len(column) > _MANY_LEVELS:
+                count = len(factorized(name, column)[1])
+                limits.check_levels(factor.label, count if count > _MANY_LEVELS else 0)
+
+
+def _count_usable(factors: list[Factor], weights: Factor | None, source: Source) -> int:
+    total = len(source.frame)
+    if not total:
+        raise InputError("The table has no rows. Give at least one.")
+    rows, _ = usable_rows(factors, weights, source)
+    if count := total if isinstance(rows, slice) else len(rows):
+        return count
+    gaps = {f.text: int(lacking_rows([f], source).sum()) for f in factors}
+    counts = ", ".join(f"{text!r} in {count:,}" for text, count in gaps.items() if count)
+    raise InputError(
+        f"No usable rows: each of the {total:,} lacks a value that the model needs "
+        f"({counts or 'a weight above 0'}). Fill those in, or leave the emptiest column out."
+    )
+
+
+def _with_levels(
+    factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
+) -> Factor:
+    if not levels:
+        raise no_usable_rows()
+    expression = factor.parsed.expression
+    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
+    levels = in_order(levels)
+    if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
+        slips.warn_if_periods(quoted(factor.text), levels)
+    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
+        order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
+        levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
+    if is_response and len(levels) == 1:
+        levels = _with_other_class(levels[0], dtype)
+    slips.warn_about_levels(factor.label, levels, 0 if is_response else count)
+
+    wanted = factor.parsed.baseline
+    baseline = 0 if wanted is None else int(positions_among(levels, [wanted])[0])
+    if baseline < 0:
+        raise InputError(
+            f"The baseline {wanted!r} of {factor.label} is in no usable row. "
+            f"Choose one of {', '.join(map(repr, levels[:20]))}."
+        )
+    if is_response:
+        levels.insert(0, levels.pop(baseline))
+    return replace(factor, levels=tuple(levels), baseline=0 if is_response else baseline)
+
+
+def _with_other_class(label: Label, dtype: object) -> list[Label]:
+    """Thin data may show only one of two classes, where the coding makes the other plain."""
+    if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) == 2:
+        both: list[Label] = dtype.categories.tolist()
+        return both if dtype.ordered else in_order(both)
+    if isinstance(label, str) or label not in (-1, 0, 1):
+        return [label]
+    return [type(label)(min(label, 0)), type(label)(1)]
+
+
+def _coded_terms(
+    products: list[tuple[int, ...]], factors: tuple[Factor, ...], *, every_level: bool
+) -> tuple[Term, ...]:
+    blocks: Iterable[list[Block]]
+    if every_level:
+        blocks = ([tuple(Use(f, reduced=False) for f in product)] for product in products)
+    else:
+        categorical = {i for i, factor in enumerate(factors) if factor.levels is not None}
+        blocks = full_rank_blocks(products, categorical)
+    return tuple(
+        Term(":".join(factors[f].label for f in product) or INTERCEPT, tuple(coded))
+        for product, coded in zip(products, blocks, strict=True)
+    )
+
+
+def _check_columns(columns: tuple[str, ...], rows: int) -> None:
+    if not columns:
+        raise InputError("The model has no inputs. Name at least one column.")
+    limits.check_size(rows, len(columns))
+    label, count = Counter(columns).most_common(1)[0]
+    if count > 1:
+        raise InputError(
+            f"Two design columns would be called {label!r}. Remove a term, or rename a column."
+        )

@@ -1,0 +1,77 @@
+"""The saved form of factors and terms. Every later release must read what this one writes."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.tables.bases.transforms import TRANSFORMS
+from posterity.tables.formulas.allow_list import Parsed, parse_factor
+from posterity.tables.formulas.coding import Use
+from posterity.tables.formulas.expressions import Call, Column, Expression, Operation
+from posterity.tables.formulas.factor import Factor, Term
+
+VERSION = 1
+
+
+def check_version(version: int) -> None:
+    if version > VERSION:
+        raise InputError(
+            f"The saved formula has format version {version}, and this release reads up to "
+            f"{VERSION}. Upgrade posterity."
+        )
+
+
+def factor_to_json(factor: Factor) -> dict[str, Any]:
+    record: dict[str, Any] = {"column" if factor.is_column else "expression": factor.text}
+    if factor.levels is not None:
+        record |= {"levels": list(factor.levels), "baseline": factor.baseline}
+    if factor.states:
+        record["states"] = copy.deepcopy(factor.states)
+    return record
+
+
+def factor_from_json(record: Mapping[str, Any]) -> Factor:
+    is_column = "column" in record
+    text = str(record["column" if is_column else "expression"])
+    parsed = Parsed(Column(text)) if is_column else parse_factor(text)
+    levels, baseline = None, 0
+    if "levels" in record or parsed.categorical:
+        levels, baseline = tuple(record["levels"]), record["baseline"]
+        plain = all(isinstance(level, str | int | float) for level in levels)
+        if not plain or baseline not in range(len(levels)) or parsed.fields:
+            raise ValueError(f"the levels of {text}")
+    states = copy.deepcopy(dict(record.get("states", {})))
+    _check_states(parsed.expression, states)
+    return Factor(text, is_column, parsed, levels, baseline, states)
+
+
+def term_to_json(term: Term) -> dict[str, Any]:
+    return {"label": term.label, "blocks": [[use._asdict() for use in b] for b in term.blocks]}
+
+
+def term_from_json(record: Mapping[str, Any], factor_count: int) -> Term:
+    blocks = tuple(tuple(Use(**use) for use in block) for block in record["blocks"])
+    if any(use.factor not in range(factor_count) for block in blocks for use in block):
+        raise ValueError(f"the factors of {record['label']}")
+    return Term(str(record["label"]), blocks)
+
+
+def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:
+    """Try each stored state on one value, so that damage shows at loading."""
+    if isinstance(expression, Operation):
+        for operand in expression.operands:
+            _check_states(operand, states)
+    elif isinstance(expression, Call):
+        for argument in expression.arguments:
+            _check_states(argument, states)
+        transform, inputs = TRANSFORMS[expression.function], len(expression.arguments)
+        if transform.learn:
+            with np.errstate(all="ignore"):
+                x = transform.joined([np.zeros(1)] * inputs)
+                trial = transform.apply(x, **states[expression.text])
+            width = len(transform.fields(inputs, **expression.settings)) if transform.fields else 1
+            if trial.size != width:
+                raise ValueError(f"the state of {expression.text}")
