@@ -9,7 +9,8 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.gaussian import CheckedGaussian, matched_normals
 from posterity.inference.helpers.modes import Mode, find_modes
@@ -103,7 +104,7 @@ class ADVI(Engine):
 
 @dataclass(frozen=True, eq=False)
 class _Optimum:
-    frame: Frame
+    frame: DenseFrame
     modes: list[Mode]
     elbo: float
     """On the base draws that were optimised over, so a little too high."""
@@ -114,19 +115,19 @@ class _Optimum:
 class _Family:
     """Gaussians near `frame`: its mean moves along `directions`, its axes by a triangle L."""
 
-    frame: Frame
+    frame: DenseFrame
     directions: Array
     diagonal: bool
 
     @classmethod
-    def at(cls, laplace: Frame, diagonal: bool) -> "_Family":
+    def at(cls, laplace: DenseFrame, diagonal: bool) -> "_Family":
         if not diagonal:
             return cls(laplace, laplace.axes, diagonal)
         # A rotation would change the family, so only the mean's steps are whitened.
         size = len(laplace.shift)
-        whitener = Frame(np.zeros(size), laplace.axes).locate(np.eye(size))
+        whitener = DenseFrame(np.zeros(size), laplace.axes).locate(np.eye(size))
         sds = 1 / np.linalg.norm(whitener, axis=1)
-        return cls(Frame(laplace.shift, np.diag(sds)), laplace.axes, diagonal)
+        return cls(DenseFrame(laplace.shift, np.diag(sds)), laplace.axes, diagonal)
 
     @property
     def _free(self) -> tuple[Array, ...]:
@@ -137,13 +138,13 @@ class _Family:
     def origin(self) -> Array:
         return np.zeros(len(self.directions) + len(self._free[0]))
 
-    def _unpack(self, settings: Array) -> tuple[Frame, Array]:
+    def _unpack(self, settings: Array) -> tuple[DenseFrame, Array]:
         size = len(self.directions)
         triangle = np.zeros((size, size))
         triangle[self._free] = settings[size:]
         np.fill_diagonal(triangle, np.exp(np.diag(triangle)))
         mean = self.frame.shift + self.directions @ settings[:size]
-        return Frame(mean, self.frame.axes @ triangle), np.diag(triangle)
+        return DenseFrame(mean, self.frame.axes @ triangle), np.diag(triangle)
 
     def cost(self, settings: Array, density: Density, base: Array) -> tuple[float, Array]:
         """Minus the ELBO, up to a constant, and its gradient."""
@@ -163,7 +164,7 @@ class _Family:
 
         first = self.cost(self.origin, density, base)[0]
         if not math.isfinite(first):  # too wide for the density to be evaluated
-            narrow = Frame(self.frame.shift, self.frame.axes / 10)
+            narrow = DenseFrame(self.frame.shift, self.frame.axes / 10)
             return _Family(narrow, self.directions / 10, self.diagonal)
 
         def cost(settings: Array) -> tuple[float, Array]:

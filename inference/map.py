@@ -8,7 +8,8 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.modes import find_modes, newton
 from posterity.inference.helpers.optimisers import OPTIMISERS, Optimiser
 from posterity.problems.problem import Engine, Problem
@@ -47,7 +48,7 @@ class MAP(Engine):
     def _climb(self, optimiser: Optimiser, density: Density, rng: np.random.Generator) -> Posterior:
         # A model's guess may be the answer already, which would leave no path to look at.
         guesses = density.starts(rng)[:_MOST_STARTS]
-        starts = [Frame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
+        starts = [DenseFrame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
         climbs = ((*optimiser.climb(density, start, rng), start) for start in starts)
         trace, point, start = max(
             tracked("Optimising", climbs, len(starts)),
@@ -59,7 +60,7 @@ class MAP(Engine):
         )
         distance = math.inf
         if diverged.passed:
-            mode = newton(density, Frame(point, start.axes), point_only=True)
+            mode = newton(density, DenseFrame(point, start.axes), point_only=True)
             distance = (
                 float(np.linalg.norm(mode.frame.locate(point))) if mode.definite else math.inf
             )

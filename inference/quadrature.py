@@ -9,7 +9,7 @@ from scipy import special
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior
-from posterity.densities.density import Frame
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.modes import Mode, find_modes
 from posterity.inference.helpers.weights import resample, weighted_moments
 from posterity.numerics.arrays import Array
@@ -55,7 +55,7 @@ class Quadrature(Engine):
         )
 
 
-def _covering(modes: list[Mode], rng: np.random.Generator) -> Frame:
+def _covering(modes: list[Mode], rng: np.random.Generator) -> DenseFrame:
     """A frame that spans every mode, turned at random so that no parameter lies along an axis.
 
     A parameter then takes a different value at every node, which makes its quantiles smooth.
@@ -66,11 +66,11 @@ def _covering(modes: list[Mode], rng: np.random.Generator) -> Frame:
     centred = offsets - offsets.mean(axis=0)
     root = np.linalg.cholesky(np.eye(size) + centred.T @ centred / len(modes) / _EVEN_SPAN**2)
     turn = np.linalg.qr(rng.standard_normal((size, size))).Q
-    return Frame(first.place(offsets.mean(axis=0)), first.axes @ root @ turn)
+    return DenseFrame(first.place(offsets.mean(axis=0)), first.axes @ root @ turn)
 
 
 class _Grid:
-    def __init__(self, problem: Problem, frame: Frame, count: int) -> None:
+    def __init__(self, problem: Problem, frame: DenseFrame, count: int) -> None:
         size = len(frame.shift)
         axis, step = np.linspace(-1, 1, count, retstep=True)
         stretch = math.asinh(_REACH / _EVEN_SPAN)
@@ -99,10 +99,10 @@ class _Grid:
     def _moments(self, part: Array | slice) -> tuple[Array, Array]:
         return weighted_moments(self.reported[part], special.softmax(self.log_masses[part]))
 
-    def fitted_frame(self) -> Frame | None:
+    def fitted_frame(self) -> DenseFrame | None:
         weights = special.softmax(self.log_masses)
         if not np.isfinite(weights).all():
             return None
         mean = weights @ self._z
         spread = ((self._z - mean).T * weights) @ (self._z - mean) + 1e-4 * np.eye(len(mean))
-        return Frame(self._frame.place(mean), self._frame.axes @ np.linalg.cholesky(spread))
+        return DenseFrame(self._frame.place(mean), self._frame.axes @ np.linalg.cholesky(spread))

@@ -4,7 +4,8 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.gaussian import matched_normals
 from posterity.inference.helpers.modes import find_modes
 from posterity.numerics.arrays import Array
@@ -39,7 +40,9 @@ def approximate(part: Conditional, method: str, draws: int, rng: np.random.Gener
     return Posterior(method, part.completed(values), "independent", checks, records=part.records)
 
 
-def _hamiltonian(density: Density, frame: Frame, rng: np.random.Generator) -> tuple[Array, float]:
+def _hamiltonian(
+    density: Density, frame: DenseFrame, rng: np.random.Generator
+) -> tuple[Array, float]:
     """Short exact chains, and their acceptance rate.
 
     Importance weights collapse in hundreds of dimensions, however good the predictions are.

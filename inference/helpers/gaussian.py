@@ -5,7 +5,7 @@ from scipy import linalg
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
-from posterity.densities.density import Frame
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.weights import (
@@ -37,7 +37,7 @@ class CheckedGaussian:
     """N(frame.shift, frame.axes·frame.axesᵀ), weighed against the density."""
 
     def __init__(
-        self, problem: Problem, frame: Frame, modes: list[Mode], rng: np.random.Generator
+        self, problem: Problem, frame: DenseFrame, modes: list[Mode], rng: np.random.Generator
     ) -> None:
         self._problem, self._frame = problem, frame
         density, gaussian = problem.density, Component(frame)
@@ -47,7 +47,7 @@ class CheckedGaussian:
         # The Gaussian's own draws cannot show mass that it misses, so the reweighted moments
         # also use heavy-tailed draws around it and around every mode.
         df = max(4, density.size / 2)
-        wide = [Component(Frame(frame.shift, 1.2 * frame.axes), df)]
+        wide = [Component(DenseFrame(frame.shift, 1.2 * frame.axes), df)]
         wide += [Component(mode.frame, df) for mode in modes if mode.definite]
         shares = np.full(len(wide), 1 / len(wide))
         further = Proposal(wide, shares).draw(_CHECK_DRAWS, rng)

@@ -10,7 +10,8 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.densities.density import Density, Frame, Kinks
+from posterity.densities.density import Density, Kinks
+from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint, parallel_map
 from posterity.system.progress import tracked
@@ -33,7 +34,7 @@ _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density 
 class Mode:
     """Where a search ended. `frame` is the Laplace fit if `definite`, else only a guess."""
 
-    frame: Frame
+    frame: DenseFrame
     value: float
     last_step: float
     definite: bool
@@ -72,7 +73,7 @@ def find_modes(
         lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
         if value == -math.inf or (lower and not density.prefers_newton) or _is_known(point, found):
             continue
-        mode = newton(density, Frame(point, start.axes), point_only=by_height)
+        mode = newton(density, DenseFrame(point, start.axes), point_only=by_height)
         if not _is_known(mode.frame.shift, found):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
     if not found:
@@ -107,24 +108,24 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
     return replace(posterior, checks=(*posterior.checks, check))
 
 
-def _guess(mode: Mode, start: Frame, keep_point: bool) -> Mode:
+def _guess(mode: Mode, start: DenseFrame, keep_point: bool) -> Mode:
     """A failed search may end deep in a funnel, which is no place to sample from."""
     resolved = (np.diag(mode.frame.axes) > 1e-14 * np.abs(mode.frame.shift)).all()
     point = mode.frame.shift if (mode.converged and resolved) or keep_point else start.shift
-    return Mode(Frame(point, start.axes), mode.value, mode.last_step, False)
+    return Mode(DenseFrame(point, start.axes), mode.value, mode.last_step, False)
 
 
 def _is_known(point: Array, modes: list[Mode]) -> bool:
     return any(m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE for m in modes)
 
 
-def _rough(density: Density, frame: Frame) -> tuple[float, Array]:
+def _rough(density: Density, frame: DenseFrame) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
     return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
 
 
 def quasi_newton(
-    density: Density, frame: Frame, steps: int, trace: list[float] | None = None
+    density: Density, frame: DenseFrame, steps: int, trace: list[float] | None = None
 ) -> tuple[float, Array]:
     first = density.value_and_gradient(frame.shift)
     worst = -first[0]
@@ -154,7 +155,7 @@ def quasi_newton(
 
 def newton(
     density: Density,
-    frame: Frame,
+    frame: DenseFrame,
     *,
     point_only: bool = False,
     trace: list[float] | None = None,
@@ -167,7 +168,7 @@ def newton(
     for _ in range(steps):
         if trace is not None:
             trace.append(value)
-        precision = -density.hessian(Frame(point, axes))
+        precision = -density.hessian(DenseFrame(point, axes))
         if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
             break
         root, curvatures = _inverse_root(precision)
@@ -179,18 +180,18 @@ def newton(
             step[0] = math.copysign(max(abs(step[0]), 1.0), step[0])
         target = point + whitened @ step
         if density.kinks is not None:
-            step, target = _proximal_step(Frame(point, whitened), step, density.kinks)
+            step, target = _proximal_step(DenseFrame(point, whitened), step, density.kinks)
         length = float(np.linalg.norm(step))
         if length <= CONVERGED_STEP:
             if curvatures[0] > _LEAST_CURVATURE or density.kinks is not None:
                 point, (value, gradient) = target, density.value_and_gradient(target)
             if point_only and curvatures[0] > _LEAST_CURVATURE:
-                return Mode(Frame(point, whitened), value, length, True)
+                return Mode(DenseFrame(point, whitened), value, length, True)
             settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
             reframings += 1
             current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
             if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
-                fitted = Frame(point, _triangular(whitened))
+                fitted = DenseFrame(point, _triangular(whitened))
                 definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
                 return Mode(fitted, value, length, definite)
         else:
@@ -200,7 +201,7 @@ def newton(
             point, value, gradient = moved
         if density.kinks is None:  # kinks hide curvature, so their frame would grow without end
             axes = whitened
-    return Mode(Frame(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False)
+    return Mode(DenseFrame(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False)
 
 
 def _inverse_root(precision: Array) -> tuple[Array, Array]:
@@ -218,16 +219,16 @@ def _triangular(axes: Array) -> Array:
     return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))
 
 
-def _proximal_step(frame: Frame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:
+def _proximal_step(frame: DenseFrame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:
     """Maximise −½‖z − newton_step‖² − Σ rate·|u − location| through its box-bounded dual."""
     from scipy.optimize import lsq_linear
 
     on_kinks = frame.shift.copy()
     on_kinks[kinks.index] = kinks.location
-    pulls = frame.axes[kinks.index].T * kinks.rate
+    subgradients = frame.axes[kinks.index].T * kinks.rate
     wanted, steps = newton_step - frame.locate(on_kinks), 20 * len(kinks.index)
-    dual = lsq_linear(pulls, wanted, (-1, 1), method="bvls", tol=1e-14, max_iter=steps)
-    step = newton_step - pulls @ dual.x
+    dual = lsq_linear(subgradients, wanted, (-1, 1), method="bvls", tol=1e-14, max_iter=steps)
+    step = newton_step - subgradients @ dual.x
     target = frame.place(step)
     held = dual.active_mask == 0
     target[kinks.index[held]] = kinks.location[held]
@@ -247,7 +248,7 @@ def _line_search(
     return None
 
 
-def _describes(density: Density, frame: Frame, peak: float) -> bool:
+def _describes(density: Density, frame: DenseFrame, peak: float) -> bool:
     """Whether the density falls roughly as the Gaussian does. A flat direction does not."""
     values = density.values(
         frame.shift + np.stack([frame.axes.T, -frame.axes.T]).reshape(-1, density.size)

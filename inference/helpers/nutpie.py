@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from posterity.densities.density import Compiled, Density, Frame
+from posterity.densities.density import Compiled, Density
+from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import cores
 from posterity.system.progress import Progress
@@ -29,7 +30,7 @@ _STATS = {
 class Chain:
     """One chain's coordinates, and its first point in them."""
 
-    frame: Frame
+    frame: DenseFrame
     start: Array
     seed: int
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.spec import Spec, number, whole_number
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.modes import newton, quasi_newton
 from posterity.numerics.arrays import Array
@@ -27,7 +28,7 @@ class Optimiser(Spec, ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def climb(self, density: Density, start: Frame, rng: np.random.Generator) -> Path: ...
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class GradientDescent(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, steps=self.steps)
 
-    def climb(self, density: Density, start: Frame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
         axes = start.axes if self.scaled else np.eye(density.size)
         point, rate = start.shift, self.rate or 1.0
         value, gradient = density.value_and_gradient(point)
@@ -84,7 +85,7 @@ class SGD(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, batch=self.batch, epochs=self.epochs)
 
-    def climb(self, density: Density, start: Frame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
         axes = start.axes if self.scaled else np.eye(density.size)
         stream, per_epoch = batches(density, self.batch, rng)
         rate = self.rate or min(0.5, 4 / per_epoch) / _steepest(density, start, axes)
@@ -114,7 +115,7 @@ class Newton(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: Frame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
         trace: list[float] = []
         mode = newton(density, start, point_only=True, trace=trace, steps=self.steps)
         return trace if len(trace) < self.steps else [*trace, mode.value], mode.frame.shift
@@ -131,7 +132,7 @@ class LBFGS(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: Frame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
         trace = [density.value_and_gradient(start.shift)[0]]
         return trace, quasi_newton(density, start, self.steps, trace)[1]
 
@@ -148,8 +149,8 @@ def _check(rate: object, **counts: object) -> None:
         whole_number(name, count, most=10_000_000)
 
 
-def _steepest(density: Density, start: Frame, axes: Array) -> float:
-    change = Frame(np.zeros(density.size), start.axes).locate(axes.T)
+def _steepest(density: Density, start: DenseFrame, axes: Array) -> float:
+    change = DenseFrame(np.zeros(density.size), start.axes).locate(axes.T)
     hessian = change @ density.hessian(start) @ change.T
     if not np.isfinite(hessian).all():
         raise InputError("The curvature at the start is not finite. Give SGD a rate.")

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from posterity.densities.density import Frame
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.modes import Mode
 from posterity.numerics.arrays import Array
 
@@ -21,7 +21,7 @@ _DRAWS_PER_DIMENSION = 4  # the weight of the old shape, when a new one is estim
 class Component:
     """A Student-t whose scale matrix is the frame's. An infinite `df` makes it Gaussian."""
 
-    frame: Frame
+    frame: DenseFrame
     df: float = math.inf
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -52,7 +52,7 @@ class Component:
         trust = ess / (ess + _DRAWS_PER_DIMENSION * size)
         spread = trust * ((z - mean).T * weights) @ (z - mean) + (1 - trust) * np.eye(size)
         axes = self.frame.axes @ np.linalg.cholesky(spread)
-        return Component(Frame(self.frame.place(mean * ess / (ess + 1)), axes), df)
+        return Component(DenseFrame(self.frame.place(mean * ess / (ess + 1)), axes), df)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,9 @@ class Proposal:
 
     def guarded(self) -> Self:
         """With a wide, heavy-tailed twin of each component, to reach what the fit has missed."""
-        wide = [Component(Frame(c.frame.shift, 1.3 * c.frame.axes), 2) for c in self.components]
+        wide = [
+            Component(DenseFrame(c.frame.shift, 1.3 * c.frame.axes), 2) for c in self.components
+        ]
         shares = np.outer([1 - _GUARD_SHARE, _GUARD_SHARE], self.shares).ravel()
         return type(self)([*self.components, *wide], shares)
 

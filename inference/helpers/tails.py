@@ -13,7 +13,8 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
@@ -78,7 +79,7 @@ def _beyond(
         return ()
     mean = points.mean(axis=0)
     z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
-    z, frame = z * math.sqrt(len(points)), Frame(mean, root.T)
+    z, frame = z * math.sqrt(len(points)), DenseFrame(mean, root.T)
     radii, growth = np.linalg.norm(z, axis=1), 0.0
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
@@ -90,7 +91,7 @@ def _beyond(
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
-        wide = [Component(Frame(mean, frame.axes @ shape), 4) for shape in shapes]
+        wide = [Component(DenseFrame(mean, frame.axes @ shape), 4) for shape in shapes]
         proposal = Proposal(wide, np.full(len(wide), 1 / len(wide)))
         probes = proposal.draw(_PROBES, rng)
         probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
@@ -108,7 +109,7 @@ def _beyond(
     return (Check.at_most("sd beyond the draws", growth, LARGEST_SD_CHANGE, advice),)
 
 
-def _shell_shares(density: Density, frame: Frame, rays: Array, reach: float) -> Array:
+def _shell_shares(density: Density, frame: DenseFrame, rays: Array, reach: float) -> Array:
     """For each ray, the log of the most that a whole shell of its density adds to the variance."""
     size, radii = density.size, reach * _STRETCHES[:, None]
     values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))

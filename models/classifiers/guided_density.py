@@ -4,7 +4,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
@@ -18,7 +19,7 @@ class GuidedDensity(PyMCDensity):
         self._guesses = guesses
 
     @sole_use_of_pytensor()
-    def starts(self, rng: np.random.Generator) -> list[Frame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         parts = []
         for variable in self.model.free_RVs:
             values = self._guesses[variable.name]
@@ -27,7 +28,7 @@ class GuidedDensity(PyMCDensity):
                 values = free.eval(mode=INTERPRETED)
             parts.append(values.reshape(len(values), -1))
         low, middle, high = np.quantile(np.hstack(parts), [0.16, 0.5, 0.84], axis=0)
-        return [Frame(middle, np.diag((high - low) / 2))]
+        return [DenseFrame(middle, np.diag((high - low) / 2))]
 
     def without_jacobian(self) -> Density:
         return GuidedDensity(self.model, self._guesses, jacobian=False)

@@ -11,7 +11,8 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.variables import Variable
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
 from posterity.distributions.classes import ClassPredictive
 from posterity.models.common.coefficients import Coefficients
@@ -128,7 +129,7 @@ class SoftmaxRegression(Regression, tag="SoftmaxRegression"):
             not free.flat.any(),
         )
 
-    def _start(self, data: Data, space: Space) -> Frame:
+    def _start(self, data: Data, space: Space) -> DenseFrame:
         """Even odds, with the curvature that the likelihood has there."""
         layout = data.layout
         basis, rows = self._basis(layout), data.statistics.stand_in_rows[:, :-1]

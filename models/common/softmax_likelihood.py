@@ -5,15 +5,15 @@ import math
 import numpy as np
 from scipy import special
 
-from posterity.densities.tuned import Kernel, Likelihood
+from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.numerics.arrays import Array
+from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.vectorised import (
     TILE,
     accumulate,
     combine,
     exp_negative,
     tiled,
-    use_widest_vectors,
 )
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
@@ -78,5 +78,5 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
         surprises = (y[rows, None] == np.arange(classes)) - special.softmax(logits, axis=-1)
         return np.asarray((x[rows].T @ surprises @ basis.T).reshape(thetas.shape))
 
-    kernel = Kernel(_kernel, tiled(x), totals.ravel(), settings)
+    kernel = CompiledLikelihood(_kernel, tiled(x), totals.ravel(), settings)
     return Likelihood(x.size * classes, lambda: kernel, rows=len(x), on_rows=on_rows)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.checks import Check
-from posterity.densities.tuned import Kernel, Likelihood
+from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.kernels import RBF, Matern32, Matern52, Stationary
 from posterity.kernels.base import Pairs, Values
 from posterity.models.gaussian_process import compiled as gp_kernel
@@ -125,8 +125,8 @@ class DenseSolver(Solver):
         known = np.hstack([own["lengthscale"], own["amplitude"], noise])
         if type(leaf) in _COMPILED_ORDERS and len(x) <= _MOST_COMPILED_ROWS:
             settings = np.hstack([_COMPILED_ORDERS[type(leaf)], hyper.noise.power, _JITTER, known])
-            kernel = Kernel(gp_kernel.evidence, x, self.centred, settings)
-            likelihood = replace(likelihood, kernel=lambda: kernel)
+            kernel = CompiledLikelihood(gp_kernel.evidence, x, self.centred, settings)
+            likelihood = replace(likelihood, compiled_form=lambda: kernel)
         if x.shape[1] > 1:
             return likelihood
         surface = Surface(

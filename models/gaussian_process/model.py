@@ -18,7 +18,8 @@ from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecast, NormalPredictive
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels import RBF, Stationary
 from posterity.kernels.base import Kernel
@@ -207,7 +208,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
                 "sample or verify. Use method 'auto', or give a hyperparameter a prior."
             )
 
-        def frames(rng: np.random.Generator) -> list[Frame]:
+        def frames(rng: np.random.Generator) -> list[DenseFrame]:
             return starts(hyper, data, self._scale(data, solver.mean), self.starts, rng)
 
         return TunedDensity(

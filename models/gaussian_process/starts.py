@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.densities.density import Frame
+from posterity.densities.frames import DenseFrame
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, extent_of
 from posterity.numerics.arrays import Array
 
@@ -23,7 +23,7 @@ def starts(
     scale: float,
     given: Sequence[Mapping[str, Any]],
     rng: np.random.Generator,
-) -> list[Frame]:
+) -> list[DenseFrame]:
     """From a wiggly function with little noise to a smooth one with much, then the priors' own."""
     leaves = len(hyper.leaves)
     plans = [(np.full(leaves, share), noise) for share, noise in _EXPLANATIONS]

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
-from posterity.densities.native import jit, scalar_prior
+from posterity.densities.native import scalar_prior
 from posterity.numerics.arrays import Array
-from posterity.numerics.vectorised import TILE, exp_negative, use_widest_vectors
+from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.jit import jit
+from posterity.numerics.vectorised import TILE, exp_negative
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -157,15 +159,15 @@ def log_density(theta: Array, gradient: Array, x: Array, y: Array, settings: Arr
     value, counts, sums, products = expect(x, count, heights, means, whiteners, dense, y)
     total += value
 
-    pulls, whole = np.empty(components), 0.0
+    by_log_weight, whole = np.empty(components), 0.0
     for k in range(components):
         total += (concentration[k] - 1 + jacobian) * log_weights[k]
-        pulls[k] = counts[k] + concentration[k] - 1 + jacobian
-        whole += pulls[k]
+        by_log_weight[k] = counts[k] + concentration[k] - 1 + jacobian
+        whole += by_log_weight[k]
     for k in range(components):
-        pulls[k] -= math.exp(log_weights[k]) * whole
+        by_log_weight[k] -= math.exp(log_weights[k]) * whole
     for k in range(components - 1):
-        gradient[k] += pulls[k] - pulls[-1]
+        gradient[k] += by_log_weight[k] - by_log_weight[-1]
 
     gap, z = np.empty(size), np.empty(size)
     for k in range(components):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.densities.density import Density, Frame, Symmetry
-from posterity.densities.tuned import Kernel, Likelihood, TunedDensity
+from posterity.densities.density import Density, Symmetry
+from posterity.densities.frames import DenseFrame
+from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.mixture.compiled import log_density
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
@@ -44,7 +45,7 @@ def mixture_density(
     x: Array,
     *,
     responsibilities: Array | None = None,
-    starts: tuple[Frame, ...] = (),
+    starts: tuple[DenseFrame, ...] = (),
     symmetry: Symmetry | None = None,
     definition: Callable[[], Any] = lambda: None,
 ) -> MixtureDensity:
@@ -54,7 +55,8 @@ def mixture_density(
     def likelihood(jacobian: bool) -> Likelihood:
         cost = x.size * prior.coordinates.components * 4
         return Likelihood(
-            cost, lambda: Kernel(log_density, tiles, given, prior.settings(len(x), jacobian))
+            cost,
+            lambda: CompiledLikelihood(log_density, tiles, given, prior.settings(len(x), jacobian)),
         )
 
     return MixtureDensity(

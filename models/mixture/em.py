@@ -142,10 +142,12 @@ class MixtureSteps(EMSteps):
             extra = prior.strength * _outer(means - prior.centre)
         else:
             centre, sd = np.array([each.typical for each in prior.means]).T
-            pull = state["covariances"] / np.outer(sd, sd) + counts[:, None, None] * np.eye(len(sd))
+            shrinkage = state["covariances"] / np.outer(sd, sd) + counts[:, None, None] * np.eye(
+                len(sd)
+            )
             gaps = counts[:, None] * (moments.means - centre) / sd
             means, extra = (
-                centre + sd * np.linalg.solve(pull, gaps[..., None])[..., 0],
+                centre + sd * np.linalg.solve(shrinkage, gaps[..., None])[..., 0],
                 np.zeros(()),
             )
         scatter = moments.scatter + counts[:, None, None] * _outer(moments.means - means) + extra

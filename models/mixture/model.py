@@ -18,7 +18,8 @@ from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.models.common.linear_predictor import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
 from posterity.models.mixture.coordinates import Coordinates
@@ -277,11 +278,11 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             points = at.reordered(
                 np.repeat(points, len(orders), 0), np.tile(orders, (len(fits), 1))
             )
-        starts: list[Frame] = []
+        starts: list[DenseFrame] = []
         for point in points:
             widths = at.widths(at.state(point), data.count)
             if all(np.abs((point - start.shift) / widths).max() > 1 for start in starts):
-                starts.append(Frame(point, np.diag(widths)))
+                starts.append(DenseFrame(point, np.diag(widths)))
         return mixture_density(
             prior,
             data.x,

@@ -17,7 +17,7 @@ from posterity.models.common.linear_predictor import refuse_unresolvable, spread
 from posterity.models.common.point import PointPredictive
 from posterity.models.common.spectrum import by_component, checked_settings
 from posterity.models.networks.layers import Architecture, ColumnScaling, refuse_extreme_units
-from posterity.models.networks.training import Rows, Trainable, share
+from posterity.models.networks.training import Examples, Trainable, share
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.problems.offers import Fitted, offered
@@ -146,7 +146,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
                 return noisy
             return np.where(rng.random(rows.shape) < self.corruption, blank, noisy)
 
-        trained = self._train(Loss(architecture), Rows(x, x), rng, corrupted)
+        trained = self._train(Loss(architecture), Examples(x, x), rng, corrupted)
         weights = architecture.parameters(architecture.split(trained.flat[None]))
         parts = blocks(data.count, self.rows_per_block(1))
         total = sum(self.predictive(data, weights, data.x[rows]).error.sum() for rows in parts)

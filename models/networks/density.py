@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.pymc.density import PyMCDensity
 from posterity.numerics.arrays import Parameters
 
@@ -22,13 +23,13 @@ class NetworkDensity(PyMCDensity):
         super().__init__(model, jacobian=jacobian)
         self._train = train
 
-    def starts(self, rng: np.random.Generator) -> list[Frame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         frames = []
         for trained in map(self._train, rng.spawn(_STARTS)):
             point = self._origin.copy()  # the noise, which comes last, starts from its prior
             weights = [trained[v.name].ravel() for v in self.model.free_RVs if v.ndim]
             point[: sum(map(len, weights))] = np.concatenate(weights)
-            frames.append(Frame(point, _WIDTH * np.eye(self.size)))
+            frames.append(DenseFrame(point, _WIDTH * np.eye(self.size)))
         return frames
 
     def without_jacobian(self) -> Density:

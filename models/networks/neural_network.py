@@ -28,7 +28,7 @@ from posterity.models.networks.layers import (
     compacted,
     refuse_extreme_units,
 )
-from posterity.models.networks.training import BIAS_SD, Rows, Trainable
+from posterity.models.networks.training import BIAS_SD, Examples, Trainable
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat, Normal
 from posterity.priors.base import positive_setting
@@ -226,7 +226,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             target = np.eye(len(data.layout.classes))[data.y.astype(int)]
         else:
             target = scaling.scaled(data.y[:, None], _Y)
-        rows = Rows(scaling.scaled(data.x, _X), target)
+        rows = Examples(scaling.scaled(data.x, _X), target)
         variance = None if self._classifies else self._scaled_variance
         trained = self._train(Loss(architecture, self._classifies), rows, rng, variance=variance)
         # The rows that were fitted flatter the network, so held-out ones set the noise.

@@ -43,7 +43,7 @@ def not_negative(name: str, value: object) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Examples:
     """Scaled inputs, and what the network should give for them."""
 
     x: Array
@@ -135,7 +135,9 @@ class Trainable(Spec):
     def _corrupted(self, x: Array, rng: np.random.Generator) -> Array:
         return x + self.input_noise * rng.standard_normal(x.shape) if self.input_noise else x
 
-    def _gradient(self, loss: "Loss", flat: Array, rows: Rows, rng: np.random.Generator) -> Array:
+    def _gradient(
+        self, loss: "Loss", flat: Array, rows: Examples, rng: np.random.Generator
+    ) -> Array:
         keep = 1 - self.dropout
         widths = loss.architecture.widths[1:-1] if self.dropout else ()
         masks = [(rng.random((len(rows), width)) < keep) / keep for width in widths]
@@ -144,7 +146,7 @@ class Trainable(Spec):
     def _train(
         self,
         loss: "Loss",
-        rows: Rows,
+        rows: Examples,
         rng: np.random.Generator,
         corrupted: Callable[[Array, np.random.Generator], Array] | None = None,
         variance: Callable[[float], float] | None = None,
@@ -157,7 +159,7 @@ class Trainable(Spec):
         if loss.classifies:  # each class keeps a row to learn from
             firsts = np.unique(rows.target[order].argmax(axis=1), return_index=True)[1]
             order = np.append(np.delete(order, firsts), order[firsts])
-        scored = Rows(corrupted(rows.x, rng), rows.target) if corrupted else rows
+        scored = Examples(corrupted(rows.x, rng), rows.target) if corrupted else rows
         training, seen, unseen = rows[order[held:]], scored[order[held:]], scored[order[:held]]
         steps = math.ceil(len(training) / self.batch)
         epochs = self.epochs or int(np.clip(_STEPS // steps, *_EPOCHS))
@@ -181,7 +183,7 @@ class Trainable(Spec):
                 for some in np.array_split(rng.permutation(len(training)), steps):
                     checkpoint()
                     batch = training[some]
-                    batch = Rows((corrupted or self._corrupted)(batch.x, rng), batch.target)
+                    batch = Examples((corrupted or self._corrupted)(batch.x, rng), batch.target)
                     slope = self._gradient(loss, adam.flat, batch, rng) + noise * decay * adam.flat
                     adam.step(slope, self.rate * (1 - adam.steps / (epochs * steps)))
                 progress.update(epoch + 1)
@@ -209,7 +211,7 @@ class _Adam:
         self.flat = self.flat - rate / (1 - _MOMENTUM**self.steps) * self._mean / size
 
 
-def _score(loss: "Loss", flat: Array, rows: Rows) -> float:
+def _score(loss: "Loss", flat: Array, rows: Examples) -> float:
     parts = [rows[s] for s in blocks(len(rows), _CELLS_AT_ONCE // max(loss.architecture.widths))]
     return sum(len(part) * loss.value(flat, part.x, part.target) for part in parts) / len(rows)
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Block, Space
-from posterity.densities.tuned import Kernel, TunedDensity
+from posterity.densities.tuned import CompiledLikelihood, TunedDensity
 from posterity.models.pca.coordinates import Coordinates
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Gamma, Normal
@@ -63,7 +64,7 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     by_variance = (components - size) / variance
     # The K large eigenvalues and the mean's offset go through explicit residuals, because
     # subtracting the explained variance from the total would lose the noise to rounding.
-    residual, score, slip = np.empty(size), np.empty(components), np.empty(components)
+    residual, score, score_gap = np.empty(size), np.empty(components), np.empty(components)
     for part in range(components + 1):
         for i in range(size):
             residual[i] = math.sqrt(x[size, i]) if i == part < components else 0.0
@@ -80,19 +81,19 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
                 residual[i] -= lower[i, j] * score[j]
             misfit += residual[i] * residual[i] / variance
         for j in range(components):  # Lᵀ·residual/σ² equals the score, but for rounding
-            slip[j] = score[j]
+            score_gap[j] = score[j]
             for i in range(size):
-                slip[j] -= lower[i, j] * residual[i] / variance
+                score_gap[j] -= lower[i, j] * residual[i] / variance
         for i in range(size):
-            pull = residual[i] / variance
+            by_residual = residual[i] / variance
             for j in range(components):
-                pull += gain[i, j] * slip[j]
-            by_variance += pull * pull
+                by_residual += gain[i, j] * score_gap[j]
+            by_variance += by_residual * by_residual
             for j in range(components):
-                by_lower[i, j] += pull * score[j]
+                by_lower[i, j] += by_residual * score[j]
             if part == components:
                 for j in range(size):
-                    gradient[j] += count * pull * x[i, j]
+                    gradient[j] += count * by_residual * x[i, j]
 
     scatter = np.zeros((components, components))
     for i in range(components, size):
@@ -160,7 +161,9 @@ def density(
     )
     known_sd = 0.0 if c.noise.prior else c.noise.known_sd
     settings = np.array([c.count, c.components, jacobian, known_sd, log_constant(c)])
-    kernel = Kernel(_kernel, np.vstack([c.axes.T / c.units, c.eigenvalues]), c.mean, settings)
+    kernel = CompiledLikelihood(
+        _kernel, np.vstack([c.axes.T / c.units, c.eigenvalues]), c.mean, settings
+    )
 
     def derive(free: Parameters) -> Parameters:
         held, below = free["squared_diagonal"], free["below_diagonal"]
@@ -181,7 +184,7 @@ def density(
     )
 
 
-def _start(c: Coordinates, space: Space, squared: bool) -> Frame:
+def _start(c: Coordinates, space: Space, squared: bool) -> DenseFrame:
     """The maximum likelihood, with roughly its standard errors."""
     variance = c.best_noise_variance
     if c.noise.prior is not None and c.noise.prior.terms.inverse:  # the data may leave no noise

@@ -111,8 +111,10 @@ class Steps(EMSteps):
         if not (precisions * gap).any():
             return c.mean
         identity = np.eye(len(gap))
-        pull = (loadings @ loadings.T + sd**2 * identity) * precisions
-        return np.asarray(c.mean + c.units * np.linalg.solve(c.count * identity + pull, pull @ gap))
+        shrinkage = (loadings @ loadings.T + sd**2 * identity) * precisions
+        return np.asarray(
+            c.mean + c.units * np.linalg.solve(c.count * identity + shrinkage, shrinkage @ gap)
+        )
 
     def parameters(self, state: State) -> Parameters:
         turned = self.coordinates.axes.T @ state["loadings"]

@@ -51,8 +51,8 @@ class Path(ABC):
         """The slopes' effective number."""
 
     @abstractmethod
-    def imbalance(self, penalty: float, weights: Array, pulls: Array) -> Array:
-        """How far each of `pulls`, xᵀ(y − xw), is from a subgradient of penalty·Ω(w)/2."""
+    def imbalance(self, penalty: float, weights: Array, correlations: Array) -> Array:
+        """How far each of `correlations`, xᵀ(y − xw), is from a subgradient of penalty·Ω(w)/2."""
 
     @property
     def is_flat(self) -> bool:
@@ -83,8 +83,8 @@ class Path(ABC):
         """The Karush–Kuhn–Tucker conditions, on unit columns and relative to the response."""
         slopes, worst = self.slopes, 0.0
         if slopes.y.any() and penalty < math.inf:
-            pulls = (slopes.y - slopes.x @ weights) @ slopes.x
-            gaps = self.imbalance(penalty, weights, pulls) / slopes.lengths
+            correlations = (slopes.y - slopes.x @ weights) @ slopes.x
+            gaps = self.imbalance(penalty, weights, correlations) / slopes.lengths
             # Terms that cancel leave rounding in proportion to their own size.
             scale = np.linalg.norm(slopes.y) + 1e-6 * np.abs(weights) @ slopes.lengths
             worst = float(gaps.max(initial=0) / scale)

@@ -71,9 +71,9 @@ class LassoPath(Path):
     def freedom(self, penalty: float, weights: Array) -> float:
         return float(np.count_nonzero(weights))
 
-    def imbalance(self, penalty: float, weights: Array, pulls: Array) -> Array:
-        held = np.maximum(np.abs(pulls) - penalty / 2, 0)
-        return np.where(weights == 0, held, np.abs(pulls - penalty / 2 * np.sign(weights)))
+    def imbalance(self, penalty: float, weights: Array, correlations: Array) -> Array:
+        held = np.maximum(np.abs(correlations) - penalty / 2, 0)
+        return np.where(weights == 0, held, np.abs(correlations - penalty / 2 * np.sign(weights)))
 
 
 def _finished(x: Array, y: Array, rates: Array, start: Array) -> Array:
@@ -90,14 +90,14 @@ def _finished(x: Array, y: Array, rates: Array, start: Array) -> Array:
             continue
         v[active] = target
         # The residual's two parts are kept apart, so that a tiny penalty is not lost in rounding.
-        pulls = (y - q @ (y @ q)) @ x
-        pulls[np.abs(pulls) < _ROUNDING * np.linalg.norm(y)] = 0
-        pulls += q @ held_back @ x
-        excess = np.abs(pulls) - rates * (1 + 1e-10) - _ROUNDING * np.linalg.norm(held_back)
+        correlations = (y - q @ (y @ q)) @ x
+        correlations[np.abs(correlations) < _ROUNDING * np.linalg.norm(y)] = 0
+        correlations += q @ held_back @ x
+        excess = np.abs(correlations) - rates * (1 + 1e-10) - _ROUNDING * np.linalg.norm(held_back)
         excess[active] = 0
         if excess[new := excess.argmax()] <= 0:
             break
-        signs[new], inside = np.sign(pulls[new]), x[:, new] @ q
+        signs[new], inside = np.sign(correlations[new]), x[:, new] @ q
         if np.linalg.norm(x[:, new] - q @ inside) < DEPENDENT:
             # The same fit comes cheaper with the new column in place of an active one.
             direction = -signs[new] * linalg.solve_triangular(r, inside)

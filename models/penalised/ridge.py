@@ -28,14 +28,14 @@ class _RidgePath(Path):
         return 1e3 * self._s.max() ** 2, 1e-4 * self._s.min() ** 2
 
     def enough(self, bound: float) -> float:
-        pull = float(np.linalg.norm(self._s * self._along))
-        return pull / math.sqrt(bound) if bound else math.inf
+        steepness = float(np.linalg.norm(self._s * self._along))
+        return steepness / math.sqrt(bound) if bound else math.inf
 
     def freedom(self, penalty: float, weights: Array) -> float:
         return float(np.sum(self._s**2 / (self._s**2 + penalty)))
 
-    def imbalance(self, penalty: float, weights: Array, pulls: Array) -> Array:
-        return np.asarray(np.abs(pulls - penalty * weights))
+    def imbalance(self, penalty: float, weights: Array, correlations: Array) -> Array:
+        return np.asarray(np.abs(correlations - penalty * weights))
 
 
 @dataclass(frozen=True)

@@ -113,8 +113,8 @@ def _newton_step(design: Array, curvature: Array, u: Array, state: Array) -> tup
     def towards(change: Array) -> tuple[Array, Array, float]:
         """The direction that changes each value·multiplier by `change`, and how far it can go."""
         push = stiffness * (change[0] / multipliers[0] - change[1] / multipliers[1])
-        pull = (_SIDES * (multipliers[0] + push)).sum(axis=0) @ design - curvature * u
-        du = linalg.cho_solve((root, False), pull, check_finite=False)
+        descent = (_SIDES * (multipliers[0] + push)).sum(axis=0) @ design - curvature * u
+        du = linalg.cho_solve((root, False), descent, check_finite=False)
         first = push - stiffness * _SIDES * (design @ du)
         both = np.array([first, -first])
         move = np.array([(change - values * both) / multipliers, both])

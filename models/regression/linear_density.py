@@ -8,9 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.data import Data
-from posterity.densities.density import Frame
+from posterity.densities.frames import DenseFrame
 from posterity.densities.space import GaussianRows, Space
-from posterity.densities.tuned import Kernel, Likelihood
+from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.models.common.least_squares import gaussian_update, least_squares
 from posterity.models.common.noise import Noise
 from posterity.numerics.arrays import Array
@@ -46,7 +46,7 @@ def likelihood(data: Data, noise: Noise, conjugate: GaussianRows | None) -> Like
         rows = np.vstack([rows, np.column_stack([conjugate.rows, conjugate.target])])
         count, constant = count + len(conjugate.rows), conjugate.log_scale
     settings = np.array([count, noise.known_sd, noise.power, constant, conjugate is not None])
-    whole = Kernel(_kernel, rows[:, :-1], rows[:, -1], settings).alone()
+    whole = CompiledLikelihood(_kernel, rows[:, :-1], rows[:, -1], settings).alone()
     if conjugate is not None:
         return whole
     return replace(whole, rows=data.count, on_rows=partial(_on_rows, data, noise))
@@ -69,12 +69,12 @@ def starts(
     noise: Noise,
     conjugate: bool,
     scale: float,
-) -> list[Frame]:
+) -> list[DenseFrame]:
     """One start that believes the data and one that believes the prior, in case they conflict."""
     rows, fitted = statistics.stand_in_rows, least_squares(statistics)
     x, y, count = rows[:, :-1], rows[:, -1], statistics.count
 
-    def frame(sd: float, believe_prior: bool) -> Frame:
+    def frame(sd: float, believe_prior: bool) -> DenseFrame:
         mean, root = gaussian_update(x / sd, y / sd, prior)
         if conjugate:
             mean, root = gaussian_update(x, y, prior)

@@ -16,7 +16,8 @@ from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.spec import number
 from posterity.core.variables import Variable
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Block, Space
 from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.labels import check_classes, refuse_separation
@@ -191,7 +192,7 @@ class LogisticRegression(Regression, tag="LogisticRegression"):
             not coefficients.flat.any(),
         )
 
-    def _starts(self, data: Data, space: Space, rng: np.random.Generator) -> list[Frame]:
+    def _starts(self, data: Data, space: Space, rng: np.random.Generator) -> list[DenseFrame]:
         """One Newton step from even odds, which needs only the sufficient statistics."""
         coefficients, rows = self.coefficients(data.layout), data.statistics.stand_in_rows
         working = 2 * rows[:, -1]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from posterity.core.data import Rows
-from posterity.densities.tuned import Kernel, Likelihood
+from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, parallel_map
 
@@ -72,13 +72,13 @@ def hessian(x: Array, signed: Array, theta: Array, directions: Array) -> Array:
 def likelihood(rows: Rows) -> Likelihood:
     x, signed = rows.x, signed_weights(rows)
 
-    def kernel() -> Kernel:
+    def kernel() -> CompiledLikelihood:
         from posterity.models.regression.logistic_kernels import clean, general
         from posterity.numerics.vectorised import tiled
 
         if rows.weights is not None:
-            return Kernel(general, x, signed, np.zeros(1))
-        return Kernel(clean, tiled(x, signed), settings=np.array([len(x)]))
+            return CompiledLikelihood(general, x, signed, np.zeros(1))
+        return CompiledLikelihood(clean, tiled(x, signed), settings=np.array([len(x)]))
 
     return Likelihood(
         x.size,
@@ -94,4 +94,6 @@ def likelihood(rows: Rows) -> Likelihood:
 def noisy_likelihood(rows: Rows, known_noise: float) -> Likelihood:
     from posterity.models.regression.logistic_kernels import general
 
-    return Kernel(general, rows.x, signed_weights(rows), np.array([known_noise])).alone()
+    return CompiledLikelihood(
+        general, rows.x, signed_weights(rows), np.array([known_noise])
+    ).alone()

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.vectorised import (
     TILE,
     accumulate,
     combine,
     exp_negative,
-    use_widest_vectors,
 )
 
 

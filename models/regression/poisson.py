@@ -13,9 +13,10 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
-from posterity.densities.tuned import Kernel, Likelihood, TunedDensity
+from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.common.labels import is_separable
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_predictor import Regression, observe
@@ -114,7 +115,7 @@ class PoissonRegression(Regression, tag="PoissonRegression"):
             not coefficients.flat.any(),
         )
 
-    def _starts(self, data: Data, space: Space) -> list[Frame]:
+    def _starts(self, data: Data, space: Space) -> list[DenseFrame]:
         """Least squares on the log counts, whose variance is about 1/count. Then the prior's."""
         (x, offset), counts = _split(data.layout, data.x), data.y + 0.5
         coefficients, sharpness = self.coefficients(data.layout), np.sqrt(counts * weights_of(data))
@@ -153,7 +154,7 @@ def _likelihood(data: Data) -> Likelihood:
         scaled = x @ directions * np.exp((x @ theta + shift) / 2)[:, None]
         return np.asarray(-scaled.T @ scaled)
 
-    kernel = Kernel(_kernel, x, shift, np.append(totals, constant))
+    kernel = CompiledLikelihood(_kernel, x, shift, np.append(totals, constant))
     return Likelihood(x.size, lambda: kernel, value_and_gradient, values, hessian)
 
 

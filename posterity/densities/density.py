@@ -7,42 +7,9 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
+from posterity.densities.frames import DenseFrame, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
-
-_DIFFERENCE_STEP = 1e-4
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """Coordinates z with u = shift + axes·z. Also the Gaussian N(shift, axes·axesᵀ)."""
-
-    shift: Array
-    axes: Array
-
-    def place(self, z: Array) -> Array:
-        return np.asarray(self.shift + z @ self.axes.T)
-
-    def locate(self, points: Array) -> Array:
-        # Rows may differ in scale by many decades, which would mislead the pivoting.
-        scale = np.linalg.norm(self.axes, axis=1)
-        return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
-
-    @property
-    def log_volume(self) -> float:
-        return float(np.linalg.slogdet(self.axes).logabsdet)
-
-    @property
-    def stencil(self) -> Array:
-        """A small step up each axis, then one down each."""
-        steps = _DIFFERENCE_STEP * self.axes.T
-        return np.asarray(self.shift + np.vstack([steps, -steps]))
-
-
-def differences(on_stencil: Array) -> Array:
-    """Derivatives along each axis of a frame, from a function's values on its stencil."""
-    up, down = np.split(on_stencil, 2)
-    return np.asarray((up - down) / (2 * _DIFFERENCE_STEP))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +73,7 @@ class Density(ABC):
         """The free and derived variables at each row of `points`."""
 
     @abstractmethod
-    def starts(self, rng: np.random.Generator) -> list[Frame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         """Where to search from, best guess first, each with a guess at the posterior's shape."""
 
     @abstractmethod
@@ -164,13 +131,13 @@ class Density(ABC):
         smooth[..., kinks.index] += kinks.rate * np.sign(points[..., kinks.index] - kinks.location)
         return smooth
 
-    def hessian(self, frame: Frame) -> Array:
+    def hessian(self, frame: DenseFrame) -> Array:
         """Of the smooth part at the frame's origin, in its coordinates."""
         points = frame.stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
         hessian = differences(gradients @ frame.axes)
         return np.asarray((hessian + hessian.T) / 2)
 
-    def compiled(self, frame: Frame) -> Compiled | None:
+    def compiled(self, frame: DenseFrame) -> Compiled | None:
         """The density in the frame's coordinates as native code, if it has that form."""
         return None

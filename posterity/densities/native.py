@@ -12,20 +12,24 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.jit import (
+    MATRIX,
+    POINTER,
+    VECTOR,
+    addresses,
+    c_function,
+    caller,
+    jit,
+    matrix_at,
+    vector_at,
+)
 from posterity.system.progress import Progress
 
-# Reordering sums lets loops vectorise. Infinities and NaNs must still behave.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-
-_VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
-_KERNEL = types.float64(_VECTOR, _VECTOR, _MATRIX, _VECTOR, _VECTOR)
-_POINTER = types.CPointer(types.float64)
+_LIKELIHOOD = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, VECTOR)
+_call = caller(_LIKELIHOOD)
 
 # The header has one row for each array (address, rows, columns), then one of switches.
 _COORDINATES, _GAUSSIAN, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(8)
@@ -33,63 +37,15 @@ _ADDRESS, _JACOBIAN, _STOPPED = range(3)
 _POSITIVE, _UNIT = 1, 2
 
 
-def _options(function: Callable[..., Any]) -> dict[str, Any]:
-    try:
-        FunctionCache(function)
-    except RuntimeError:  # numba found no folder that it may write to
-        return _OPTIONS
-    return _OPTIONS | {"cache": True}
-
-
-def jit(function: Callable[..., Any]) -> Any:
-    return numba.njit(nogil=True, **_options(function))(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    return numba.njit(inline="always", **_options(function))(function)
-
-
-def _c_function(signature: Any, function: Callable[..., Any]) -> Any:
-    return numba.cfunc(signature, **_options(function))(function)
-
-
-def header(arrays: list[Array], kernel_address: int, jacobian: bool) -> Array:
+def header(arrays: list[Array], address: int, jacobian: bool) -> Array:
     """The caller must keep `arrays`, all C-contiguous float64, alive."""
-    rows = [(array.ctypes.data, *array.shape, 1)[:3] for array in arrays]
-    return np.array([*rows, (kernel_address, jacobian, 0)], dtype=np.int64)
+    return np.array([*addresses(arrays), (address, jacobian, 0)], dtype=np.int64)
 
 
 @cache
-def compile_kernel(kernel: Callable[..., float]) -> Any:
+def compile_likelihood(kernel: Callable[..., float]) -> Any:
     with Progress("Compiling"):
-        return _c_function(_KERNEL, kernel)
-
-
-@intrinsic
-def _pointer(_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return _POINTER(address), generate
-
-
-@intrinsic
-def _call(_context: Any, address: Any, theta: Any, out: Any, x: Any, y: Any, settings: Any) -> Any:
-    def generate(_: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        function = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments[1:]])
-        return builder.call(builder.inttoptr(arguments[0], function.as_pointer()), arguments[1:])
-
-    return types.float64(types.int64, *_KERNEL.args), generate
-
-
-@jit
-def _vector(header: Array, row: int) -> Any:
-    return numba.carray(_pointer(header[row, 0]), header[row, 1])
-
-
-@jit
-def _matrix(header: Array, row: int) -> Any:
-    return numba.carray(_pointer(header[row, 0]), (header[row, 1], header[row, 2]))
+        return c_function(_LIKELIHOOD, kernel)
 
 
 @jit
@@ -119,7 +75,7 @@ def scalar_prior(x: float, row: Array) -> tuple[float, float]:
 @jit
 def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
     """The log density at u. It fills `gradient`, and uses `theta` for the constrained values."""
-    coordinates, gaussian = _matrix(header, _COORDINATES), _matrix(header, _GAUSSIAN)
+    coordinates, gaussian = matrix_at(header, _COORDINATES), matrix_at(header, _GAUSSIAN)
     size = len(u)
     for i in range(size):
         gradient[i] = 0.0
@@ -131,8 +87,8 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
         else:
             theta[i] = u[i]
 
-    x, y, settings = _matrix(header, _X), _vector(header, _Y), _vector(header, _SETTINGS)
-    value: float = _call(header[_SWITCHES, _ADDRESS], theta, gradient, x, y, settings)
+    x, y, settings = matrix_at(header, _X), vector_at(header, _Y), vector_at(header, _SETTINGS)
+    value: float = _call(header[_SWITCHES, _ADDRESS], (theta, gradient, x, y, settings))
     for k in range(len(gaussian)):
         residual = gaussian[k, size]
         for i in range(size):
@@ -168,7 +124,7 @@ def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> i
     if header[_SWITCHES, _STOPPED]:
         return 1
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
-    shift, axes = _vector(header, _SHIFT), _matrix(header, _AXES)
+    shift, axes = vector_at(header, _SHIFT), matrix_at(header, _AXES)
     work = np.empty((3, len(z)))
     u, gradient = work[0], work[1]
     for i in range(len(z)):
@@ -196,6 +152,6 @@ def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> in
 @cache
 def sampler_callbacks() -> tuple[Any, Any]:
     """The log density and the "expand" step, with the signatures that nutpie calls."""
-    log_density = types.int64(types.uint64, _POINTER, _POINTER, _POINTER, types.voidptr)
-    expand = types.int64(types.uint64, types.uint64, _POINTER, _POINTER, types.voidptr)
-    return _c_function(log_density, _in_frame), _c_function(expand, _copy_point)
+    log_density = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
+    expand = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
+    return c_function(log_density, _in_frame), c_function(expand, _copy_point)

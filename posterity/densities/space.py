@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from posterity.densities.density import Frame, Kinks
+from posterity.densities.density import Kinks
+from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior, Support, Terms
 
@@ -114,10 +115,10 @@ class Space:
             value += support.log_jacobian(points[:, self._where(support)]).sum(axis=1)
         return np.asarray(value)
 
-    def gradients(self, thetas: Array, pulls: Array, jacobian: bool) -> Array:
-        """Of the log posterior by u, given `pulls`, those of the log-likelihood by θ."""
+    def gradients(self, thetas: Array, by_theta: Array, jacobian: bool) -> Array:
+        """Of the log posterior by u, given `by_theta`, those of the log-likelihood by θ."""
         rows = self.gaussian[:, :-2]
-        gradients = pulls + (self.gaussian[:, -2] - thetas @ rows.T) @ rows
+        gradients = by_theta + (self.gaussian[:, -2] - thetas @ rows.T) @ rows
         for terms, at in self._groups:
             gradients[:, at] += terms.slope(thetas[:, at])
         at = self._where(Support.POSITIVE)
@@ -133,7 +134,7 @@ class Space:
             for block, place in zip(self._blocks, self._places, strict=True)
         }
 
-    def frame(self, theta: Array, axes: Array) -> Frame:
+    def frame(self, theta: Array, axes: Array) -> DenseFrame:
         """Turn a guess at θ and its spread into one for u. A value out of range is moved in."""
         point, axes = np.array(theta, dtype=float), np.array(axes, dtype=float)
         for i in np.flatnonzero(self._supports):
@@ -142,4 +143,4 @@ class Space:
                 point[i] = min(spread, 0.5) if point[i] <= 0 else 1 - min(spread, 0.5)
             point[i] = support.unconstrain(point[i])
             axes[i] /= max(spread, np.exp(support.log_jacobian(point[i])))
-        return Frame(point, axes)
+        return DenseFrame(point, axes)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from posterity.densities.density import Compiled, Density, Frame, differences
+from posterity.densities.density import Compiled, Density
+from posterity.densities.frames import DenseFrame, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, checkpoint, parallel_map
@@ -19,7 +20,7 @@ _POINTS_PER_PRODUCT = 250  # fewer would starve a matrix product
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class CompiledLikelihood:
     """`function(theta, gradient, x, y, settings)` returns log p(data | θ) and adds its gradient.
 
     It is a plain module-level function that numba can compile.
@@ -36,11 +37,11 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """log p(data | θ), as a kernel, in NumPy, or both. What NumPy can do loads no compiler."""
+    """log p(data | θ), compiled, in NumPy, or both. What NumPy can do loads no compiler."""
 
     cost: int
     """Roughly the number of array cells that one evaluation reads."""
-    kernel: Callable[[], Kernel] | None
+    compiled_form: Callable[[], CompiledLikelihood] | None
     value_and_gradient: Callable[[Array], tuple[float, Array]] | None = None
     """It may raise `LinAlgError`."""
     values: Callable[[Array], Array] | None = None
@@ -60,7 +61,7 @@ class TunedDensity(Density):
 
     space: Space
     likelihood: Likelihood
-    guesses: Callable[[np.random.Generator], list[Frame]]
+    guesses: Callable[[np.random.Generator], list[DenseFrame]]
     derive: Callable[[Parameters], Parameters]
     """The PyMC model's deterministic variables, from its free ones."""
     definition: Callable[[], Any]
@@ -79,20 +80,21 @@ class TunedDensity(Density):
         )
 
     @cached_property
-    def _kernel(self) -> tuple[int, list[Array]]:
+    def _native_likelihood(self) -> tuple[int, list[Array]]:
         from posterity.densities import native
 
-        assert self.likelihood.kernel is not None
-        kernel = self.likelihood.kernel()
+        assert self.likelihood.compiled_form is not None
+        compiled_form = self.likelihood.compiled_form()
         arrays = [
-            np.ascontiguousarray(a, dtype=float) for a in (kernel.x, kernel.y, kernel.settings)
+            np.ascontiguousarray(a, dtype=float)
+            for a in (compiled_form.x, compiled_form.y, compiled_form.settings)
         ]
-        return native.compile_kernel(kernel.function).address, arrays
+        return native.compile_likelihood(compiled_form.function).address, arrays
 
-    def _header(self, frame: Frame) -> tuple[Array, list[Array]]:
+    def _header(self, frame: DenseFrame) -> tuple[Array, list[Array]]:
         from posterity.densities import native
 
-        address, data = self._kernel
+        address, data = self._native_likelihood
         own = self.space.coordinates, self.space.gaussian, frame.shift, frame.axes
         arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
         return native.header(arrays, address, self.jacobian), arrays
@@ -101,7 +103,7 @@ class TunedDensity(Density):
     def _natively(self) -> Callable[[Array], tuple[Array, Array]]:
         from posterity.densities import native
 
-        header_and_arrays = self._header(Frame(np.empty(0), np.empty((0, 0))))
+        header_and_arrays = self._header(DenseFrame(np.empty(0), np.empty((0, 0))))
 
         def evaluate(points: Array) -> tuple[Array, Array]:
             checkpoint()
@@ -111,7 +113,7 @@ class TunedDensity(Density):
 
         return evaluate
 
-    def _pull(self, theta: Array) -> tuple[float, Array]:
+    def _likelihood_at(self, theta: Array) -> tuple[float, Array]:
         assert self.likelihood.value_and_gradient is not None
         checkpoint()
         try:
@@ -121,9 +123,9 @@ class TunedDensity(Density):
 
     def _in_numpy(self, points: Array) -> tuple[Array, Array]:
         thetas = self.space.constrain(points)
-        values, pulls = map(np.array, zip(*map(self._pull, thetas), strict=True))
+        values, by_theta = map(np.array, zip(*map(self._likelihood_at, thetas), strict=True))
         values += self.space.log_prior(points, thetas, self.jacobian)
-        return values, self.space.gradients(thetas, pulls, self.jacobian)
+        return values, self.space.gradients(thetas, by_theta, self.jacobian)
 
     def _in_tasks[R](self, work: Callable[[Array], R], points: Array, least: int = 1) -> list[R]:
         tasks = blocks(len(points), max(_CELLS_PER_TASK // max(self.likelihood.cost, 1), least))
@@ -136,7 +138,7 @@ class TunedDensity(Density):
         return float(values[0]), gradients[0]
 
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        evaluate = self._natively if self.likelihood.kernel else self._in_numpy
+        evaluate = self._natively if self.likelihood.compiled_form else self._in_numpy
         values, gradients = zip(*self._in_tasks(evaluate, points), strict=True)
         return np.concatenate(values), np.concatenate(gradients)
 
@@ -147,26 +149,32 @@ class TunedDensity(Density):
         shortcut = self.likelihood.shortcut
         values = shortcut(thetas) if shortcut else np.full(len(thetas), np.nan)
         if (rest := np.isnan(values)).any():
-            least = _POINTS_PER_PRODUCT if self.likelihood.kernel else 1
+            least = _POINTS_PER_PRODUCT if self.likelihood.compiled_form else 1
             parts = self._in_tasks(self.likelihood.values, thetas[rest], least)
             values[rest] = np.concatenate(parts)
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
-    def hessian(self, frame: Frame) -> Array:
+    def hessian(self, frame: DenseFrame) -> Array:
         if self.likelihood.hessian is None:
-            if self.likelihood.kernel and self.likelihood.value_and_gradient:  # load no compiler
-                return replace(self, likelihood=replace(self.likelihood, kernel=None)).hessian(
-                    frame
-                )
+            if (
+                self.likelihood.compiled_form and self.likelihood.value_and_gradient
+            ):  # load no compiler
+                return replace(
+                    self, likelihood=replace(self.likelihood, compiled_form=None)
+                ).hessian(frame)
             return super().hessian(frame)
         # The likelihood's curvature is analytic. Differences cover only the priors and
         # transforms, with the likelihood's gradient held still, and never touch the rows.
         theta, points = self.space.constrain(frame.shift[None])[0], frame.stencil
         thetas = self.space.constrain(points)
         # Where nothing is transformed, that gradient drops out of the differences.
-        pull = np.zeros(self.size) if np.array_equal(points, thetas) else self._pull(theta)[1]
-        gradients = self.without_kinks(points, self.space.gradients(thetas, pull, self.jacobian))
+        by_theta = (
+            np.zeros(self.size) if np.array_equal(points, thetas) else self._likelihood_at(theta)[1]
+        )
+        gradients = self.without_kinks(
+            points, self.space.gradients(thetas, by_theta, self.jacobian)
+        )
         hessian = differences(gradients @ frame.axes)
         hessian += self.likelihood.hessian(theta, differences(thetas).T)
         return np.asarray((hessian + hessian.T) / 2)
@@ -175,7 +183,7 @@ class TunedDensity(Density):
         free = self.space.split(self.space.constrain(points))
         return {**free, **self.derive(free)}
 
-    def starts(self, rng: np.random.Generator) -> list[Frame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         return self.guesses(rng)
 
     def without_jacobian(self) -> Density:
@@ -198,11 +206,11 @@ class TunedDensity(Density):
         if self.likelihood.on_rows is None or self.likelihood.rows is None:
             return self._textbook.on_batch(points, rows)
         thetas = self.space.constrain(points)
-        pulls = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
-        return self.space.gradients(thetas, pulls, self.jacobian)
+        by_theta = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
+        return self.space.gradients(thetas, by_theta, self.jacobian)
 
-    def compiled(self, frame: Frame) -> Compiled | None:
-        if self.likelihood.kernel is None:
+    def compiled(self, frame: DenseFrame) -> Compiled | None:
+        if self.likelihood.compiled_form is None:
             return None
         from posterity.densities import native
 

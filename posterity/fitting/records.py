@@ -23,7 +23,7 @@ from posterity.tables.reading.categories import UNSAVABLE
 type Record = dict[str, Any]
 
 
-class Shelf:
+class ArrayStore:
     """Arrays by position. A record holds the position."""
 
     def __init__(self, arrays: list[Array] | None = None) -> None:
@@ -40,7 +40,7 @@ class Shelf:
         return {name: self.arrays[position] for name, position in positions.items()}
 
 
-def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
+def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     """Everything but the draws and their statistics, which stay where ArviZ expects them."""
     posterior = result.posterior
     record = {
@@ -53,8 +53,8 @@ def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
         "notes": list(result.notes),
         "evidence": encode(posterior.evidence),
         "closed_form": posterior.closed_form is not None,
-        "diagnostics": shelf.put_all(posterior.diagnostics),
-        "records": shelf.put_all(posterior.records),
+        "diagnostics": store.put_all(posterior.diagnostics),
+        "records": store.put_all(posterior.records),
     }
     if not isinstance(result.problem, ModelProblem) or (table := result.table) is None:
         return record
@@ -66,10 +66,10 @@ def to_record(result: Result, shelf: Shelf, keep_data: bool) -> Record:
         "count": data.count,
         **asdict(table.tally),
         "statistics": {
-            name: {"count": part.count, "mean": shelf.put(part.mean), "root": shelf.put(part.root)}
+            name: {"count": part.count, "mean": store.put(part.mean), "root": store.put(part.root)}
             for name, part in statistics.items()
         },
-        "rows": _frame_record(table.rows, shelf) if keep_data and table.rows is not None else None,
+        "rows": _frame_record(table.rows, store) if keep_data and table.rows is not None else None,
     }
 
 
@@ -84,7 +84,7 @@ def variables_of(record: Record) -> tuple[Variable, ...]:
     return tuple(decode(record["variables"]))
 
 
-def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Parameters) -> Result:
+def from_record(record: Record, store: ArrayStore, draws: Parameters, stats: Parameters) -> Result:
     posterior = Posterior(
         record["method"],
         draws,
@@ -92,17 +92,17 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
         decode(record["checks"]),
         decode(record["evidence"]),
         record["chains"],
-        shelf.get_all(record["diagnostics"]),
+        store.get_all(record["diagnostics"]),
         stats,
-        shelf.get_all(record["records"]),
+        store.get_all(record["records"]),
     )
     notes = tuple(map(str, record.get("notes", ())))
     if "model" not in record:
         return Result(posterior, variables_of(record), record["seed"], None, None, notes)
     design = Design.from_json(record["design"])
-    rows = record["rows"] and _frame(record["rows"], shelf)
+    rows = record["rows"] and _frame(record["rows"], store)
     statistics = {
-        name: Statistics(part["count"], shelf.arrays[part["mean"]], shelf.arrays[part["root"]])
+        name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])
         for name, part in record["statistics"].items()
     }
     if rows is None:
@@ -121,27 +121,27 @@ def from_record(record: Record, shelf: Shelf, draws: Parameters, stats: Paramete
     return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 
 
-def _frame_record(frame: pd.DataFrame, shelf: Shelf) -> Record:
+def _frame_record(frame: pd.DataFrame, store: ArrayStore) -> Record:
     levels = map(frame.index.get_level_values, range(frame.index.nlevels))
     return {
-        "columns": [_column_record(column, shelf) for _, column in frame.items()],
-        "index": [_column_record(level, shelf) for level in levels],
+        "columns": [_column_record(column, store) for _, column in frame.items()],
+        "index": [_column_record(level, store) for level in levels],
     }
 
 
-def _frame(record: Record, shelf: Shelf) -> pd.DataFrame:
-    frame = pd.concat([_column(column, shelf) for column in record["columns"]], axis="columns")
-    return frame.set_index([pd.Index(_column(level, shelf)) for level in record["index"]])
+def _frame(record: Record, store: ArrayStore) -> pd.DataFrame:
+    frame = pd.concat([_column(column, store) for column in record["columns"]], axis="columns")
+    return frame.set_index([pd.Index(_column(level, store)) for level in record["index"]])
 
 
-def _column_record(column: pd.Series | pd.Index, shelf: Shelf) -> Record:
+def _column_record(column: pd.Series | pd.Index, store: ArrayStore) -> Record:
     name = None if column.name is None else str(column.name)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return {"name": name, "values": shelf.put(column.to_numpy())}
+        return {"name": name, "values": store.put(column.to_numpy())}
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
         return {
             "name": name,
-            "values": shelf.put(column.to_numpy().view("int64")),
+            "values": store.put(column.to_numpy().view("int64")),
             "dtype": str(column.dtype),
         }
     codes, labels = pd.factorize(column)
@@ -150,11 +150,11 @@ def _column_record(column: pd.Series | pd.Index, shelf: Shelf) -> Record:
     plain = [
         UNSAVABLE.sub("\N{REPLACEMENT CHARACTER}", x) if isinstance(x, str) else x for x in plain
     ]
-    return {"name": name, "values": shelf.put(codes), "labels": plain}
+    return {"name": name, "values": store.put(codes), "labels": plain}
 
 
-def _column(record: Record, shelf: Shelf) -> pd.Series:
-    values = shelf.arrays[record["values"]]
+def _column(record: Record, store: ArrayStore) -> pd.Series:
+    values = store.arrays[record["values"]]
     if "labels" in record:
         values = pd.Series(record["labels"]).array.take(values, allow_fill=True)
     elif "dtype" in record:

@@ -31,11 +31,11 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     tree = idata.build(result, None if keep_data and not rebuilt else False, False)
     if not keep_data:
         tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")
-    shelf = records.Shelf()
-    record = json.dumps(records.to_record(result, shelf, keep_data))
+    store = records.ArrayStore()
+    record = json.dumps(records.to_record(result, store, keep_data))
     arrays = {
         f"array_{i}": ([f"array_{i}_axis_{axis}" for axis in range(array.ndim)], array)
-        for i, array in enumerate(shelf.arrays)
+        for i, array in enumerate(store.arrays)
     }
     tree[_OWN] = xr.Dataset(arrays, attrs={"format_version": FORMAT_VERSION, "record": record})
     tree = tree.map_over_datasets(_with_storable_labels)
@@ -109,11 +109,11 @@ def _check_version(tree: Any, name: str) -> None:
 def _result(tree: Any) -> Result:
     own = tree[_OWN]
     record = json.loads(own.attrs["record"])
-    shelf = records.Shelf([own[f"array_{i}"].to_numpy() for i in range(len(own.data_vars))])
+    store = records.ArrayStore([own[f"array_{i}"].to_numpy() for i in range(len(own.data_vars))])
     draws = {v.name: _end_to_end(tree["posterior"][v.name]) for v in records.variables_of(record)}
     sampled = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
     stats = {name: _end_to_end(values) for name, values in sampled.items()}
-    result = records.from_record(record, shelf, draws, stats)
+    result = records.from_record(record, store, draws, stats)
     if result.problem is not None:
         return result
     kept = {

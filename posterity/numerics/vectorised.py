@@ -3,30 +3,16 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
-from posterity.densities.native import inlined
 from posterity.numerics.arrays import Array
+from posterity.numerics.inlining import inlined
 
 TILE = 128
 """Rows in a tile. A product of this many numbers from 1 to 200 is still a float."""
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(10, -1, -2))
-
-
-@intrinsic
-def use_widest_vectors(_context: Any) -> Any:
-    """Lets the calling function use AVX-512, of which LLVM otherwise fills only half."""
-
-    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        # llvmlite's own `add` knows only the attributes that have no value.
-        builder.function.attributes.update({'"prefer-vector-width"="512"'})
-        return context.get_dummy_value()
-
-    return numba.none(), generate
 
 
 @inlined

@@ -15,7 +15,7 @@ from posterity.inference import ADVI, NUTS, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
-from posterity.verification.comparison import Gap, Yardstick
+from posterity.verification.comparison import Gap, ReferenceSummary
 from posterity.verification.outcome import Verification
 from posterity.verification.reference import best_reference
 
@@ -57,7 +57,7 @@ def verify_problem(
     with single_threaded_blas(), np.errstate(all="ignore"):
         reference = best_reference(problem, next(generators))
         checks = reference.posterior.checks + definition_checks(problem, next(generators))
-        yardstick = Yardstick(problem, reference.posterior)
+        expected = ReferenceSummary(problem, reference.posterior)
         rows, posteriors = {}, {reference.name: reference.posterior}
         for name, engine in engines.items():
             start = time.perf_counter()
@@ -65,14 +65,14 @@ def verify_problem(
             seconds = time.perf_counter() - start
             if posterior.kind == "point":
                 raise InputError(f"verify compares posteriors, and {name!r} gives only a point.")
-            rows[name] = _row(yardstick, posterior, engine.approximate) | {"seconds": seconds}
+            rows[name] = _row(expected, posterior, engine.approximate) | {"seconds": seconds}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("engine")
     return Verification(reference.name, table, checks, seed, problem, posteriors)
 
 
-def _row(yardstick: Yardstick, posterior: Posterior, approximate: bool) -> dict[str, object]:
-    gaps = yardstick.gaps(posterior)
-    limit = yardstick.limit(posterior, gaps)
+def _row(expected: ReferenceSummary, posterior: Posterior, approximate: bool) -> dict[str, object]:
+    gaps = expected.gaps(posterior)
+    limit = expected.limit(posterior, gaps)
     if approximate:
         verdict = "close" if _is_close(posterior, gaps, limit) else "off"
     else:

@@ -34,7 +34,7 @@ class Gap:
         return float(np.abs(self.sizes).max()), float(np.abs(self.monte_carlo).max())
 
 
-class Yardstick:
+class ReferenceSummary:
     """A reference posterior, with what is needed to measure others against it."""
 
     def __init__(self, problem: Problem, reference: Posterior) -> None:

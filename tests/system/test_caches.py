@@ -6,7 +6,7 @@ import sys
 
 from numba.core.caching import CacheImpl
 
-from posterity.densities import native
+from posterity.numerics import jit
 
 
 def double(x):
@@ -15,8 +15,8 @@ def double(x):
 
 def test_a_function_compiles_where_numba_has_no_folder(monkeypatch):
     monkeypatch.setattr(CacheImpl, "_locator_classes", [])
-    assert native.jit(double)(2) == native.inlined(double)(2) == 4
-    assert native._c_function("int64(int64)", double).ctypes(2) == 4
+    assert jit.jit(double)(2) == 4
+    assert jit.c_function("int64(int64)", double).ctypes(2) == 4
 
 
 def test_the_libraries_load_quietly_without_a_home_and_leave_nothing(tmp_path):

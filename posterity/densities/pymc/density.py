@@ -17,7 +17,8 @@ from pytensor.graph.traversal import ancestors
 
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
-from posterity.densities.density import Density, Frame
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.numerics.arrays import Array, Parameters
@@ -212,14 +213,14 @@ class PyMCDensity(Density):
             dims[dim or f"{name}_dim_{axis}"] = tuple(map(_label, coords))
         return Variable(name, dims)
 
-    def starts(self, rng: np.random.Generator) -> list[Frame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
         jitter[0] = 0
         if self.proper:  # the prior knows the parameters' scale, which jitter does not
             with suppress(NotImplementedError, TruncationError):  # it may have no sampler
                 jitter[_STARTS // 2 :] = self._prior_points(_STARTS // 2, rng) - self._origin
         axes = np.eye(self.size)
-        return [Frame(self._origin + offset, axes) for offset in jitter]
+        return [DenseFrame(self._origin + offset, axes) for offset in jitter]
 
     def without_jacobian(self) -> Density:
         return PyMCDensity(self.model, jacobian=False, mode=self._mode)

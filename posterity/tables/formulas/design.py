@@ -22,7 +22,7 @@ from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import positions_among
-from posterity.tables.reading.source import Rows, Source
+from posterity.tables.reading.source import Selection, Source
 
 # Columns are written into a row-major matrix, so the rows in hand should fit the cache.
 _ROWS_AT_ONCE = 8192
@@ -119,17 +119,17 @@ class Design:
         """The rows that a fit can use, in the columns that it needs."""
         return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
 
-    def arrays(self, source: Source, rows: Rows, order: Literal["C", "F"] = "C") -> data.Rows:
+    def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> data.Rows:
         """For rows that are usable."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
         x = self._fill(np.empty((count, self.layout.width), order=order), source, rows)
         y = self._outcomes(self.outcome, source, rows) if self.outcome else None
         return data.Rows(x, y, self.weights.values(source, rows) if self.weights else None)
 
-    def usable(self, source: Source) -> Rows:
+    def usable(self, source: Source) -> Selection:
         return usable_rows(self._needed, self.weights, source)[0]
 
-    def tally(self, source: Source, usable: Rows) -> Tally:
+    def tally(self, source: Source, usable: Selection) -> Tally:
         dropped = len(source.frame) - len(usable) if isinstance(usable, np.ndarray) else 0
         if self.weights is None:
             return Tally(dropped)
@@ -184,7 +184,7 @@ class Design:
             ) from error
         return design
 
-    def _fill(self, out: Array, source: Source, rows: Rows) -> Array:
+    def _fill(self, out: Array, source: Source, rows: Selection) -> Array:
         values = [self.values(position, source, rows) for position in range(len(self.factors))]
         start, places = 0, []
         for term in self.terms:
@@ -200,12 +200,12 @@ class Design:
                 refuse_huge(label, factors, out[:, place], source, rows)
         return out
 
-    def values(self, position: int, source: Source, rows: Rows) -> Array:
+    def values(self, position: int, source: Source, rows: Selection) -> Array:
         """Those of one of `factors`."""
         cure = _EXPOSURE_CURE if position in self.extras else None
         return self.factors[position].values(source, rows, cure)
 
-    def _outcomes(self, outcome: Factor, source: Source, rows: Rows) -> Array:
+    def _outcomes(self, outcome: Factor, source: Source, rows: Selection) -> Array:
         values = outcome.values(source, rows).astype(float, copy=False)
         if not is_moderate(values):
             refuse_huge(outcome.label, [outcome], values[:, None], source, rows)

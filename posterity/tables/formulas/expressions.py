@@ -10,7 +10,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 from posterity.tables.bases.transforms import TRANSFORMS, State
 from posterity.tables.reading.categories import positions_among
-from posterity.tables.reading.source import Rows, Source
+from posterity.tables.reading.source import Selection, Source
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Evaluator:
 
     label: str
     source: Source
-    rows: Rows
+    rows: Selection
     states: dict[str, State]
     cure: str | None = None
     """For a value that is not finite, where the user did not write the expression."""

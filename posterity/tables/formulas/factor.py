@@ -14,9 +14,9 @@ from posterity.tables.bases.transforms import State
 from posterity.tables.formulas.allow_list import Parsed
 from posterity.tables.formulas.coding import Block
 from posterity.tables.formulas.expressions import Column, Evaluator, IsLevel, leaves
-from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading import mistakes
 from posterity.tables.reading.categories import Categories, categories_of, positions_among
-from posterity.tables.reading.source import Rows, Source
+from posterity.tables.reading.source import Selection, Source
 
 _MOST_CELLS_COPIED = 1_000_000
 
@@ -59,13 +59,13 @@ class Factor:
             return np.asarray(values[:, None] == self._coded(reduced))
         return values[:, None] if values.ndim == 1 else values
 
-    def values(self, source: Source, rows: Rows, cure: str | None = None) -> Array:
+    def values(self, source: Source, rows: Selection, cure: str | None = None) -> Array:
         """Return its numbers in complete rows or, for a category, positions in `levels`."""
         if self.levels is None:
             return Evaluator(self.label, source, rows, self.states, cure)(self.parsed.expression)
         cells = self.cells(source, rows)
         matches = positions_among(self.levels, cells.labels)
-        slips.warn_if_respelled(self.label, cells.labels, matches, self.levels)
+        mistakes.warn_if_respelled(self.label, cells.labels, matches, self.levels)
         positions = matches[cells.codes]
         unseen = positions < 0
         if unseen.any():
@@ -80,7 +80,7 @@ class Factor:
             )
         return np.asarray(positions)
 
-    def cells(self, source: Source, rows: Rows) -> Categories:
+    def cells(self, source: Source, rows: Selection) -> Categories:
         """Return its labels in complete rows, as this table spells them."""
         expression = self.parsed.expression
         if isinstance(expression, Column):
@@ -107,7 +107,7 @@ def lacking_rows(factors: Sequence[Factor], source: Source) -> Array:
 
 def usable_rows(
     factors: Sequence[Factor], weights: Factor | None, source: Source
-) -> tuple[Rows, Array | None]:
+) -> tuple[Selection, Array | None]:
     """The rows that lack nothing and have some weight, and their weights."""
     lacking, given = lacking_rows(factors, source), None
     if weights is not None:
@@ -118,7 +118,7 @@ def usable_rows(
                 f"A weight is negative in {where}. Weights count rows: give 0 or more."
             )
         lacking |= ~(given > 0)
-    rows: Rows = np.flatnonzero(~lacking) if lacking.any() else slice(None)
+    rows: Selection = np.flatnonzero(~lacking) if lacking.any() else slice(None)
     return rows, None if given is None else given[rows]
 
 
@@ -130,7 +130,7 @@ class Term:
     blocks: tuple[Block, ...]
 
 
-def as_read(factors: Sequence[Factor], source: Source, rows: Rows) -> pd.DataFrame:
+def as_read(factors: Sequence[Factor], source: Source, rows: Selection) -> pd.DataFrame:
     """The columns that the factors use, as numbers, dates and labels."""
     reads = [read for factor in factors for read in factor.reads]
     categorical = {name for name, as_categories in reads if as_categories}

@@ -17,7 +17,7 @@ from posterity.tables.formulas.expressions import Column, IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, Term, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Written, parse_formula
 from posterity.tables.formulas.survey import Survey, no_usable_rows
-from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading import mistakes
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.categories import categories_of, factorized, in_order, positions_among
 from posterity.tables.reading.source import Source, quoted
@@ -59,7 +59,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
     weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
-    slips.refuse_totals_row(source)
+    mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
@@ -76,7 +76,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     labels = survey.labels(everything, weights)
     for leaf in (leaf for factor in everything for leaf in leaves(factor.parsed.expression)):
         if isinstance(leaf, IsLevel):
-            slips.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
+            mistakes.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
     learned = [
         f if f.levels is None else _with_levels(f, labels[i], survey, count, i < len(responses))
         for i, f in enumerate(everything)
@@ -173,13 +173,13 @@ def _with_levels(
     dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
     levels = in_order(levels)
     if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
-        slips.warn_if_periods(quoted(factor.text), levels)
+        mistakes.warn_if_periods(quoted(factor.text), levels)
     if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
         order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
         levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
     if is_response and len(levels) == 1:
         levels = _with_other_class(levels[0], dtype)
-    slips.warn_about_levels(factor.label, levels, 0 if is_response else count)
+    mistakes.warn_about_levels(factor.label, levels, 0 if is_response else count)
 
     wanted = factor.parsed.baseline
     baseline = 0 if wanted is None else int(positions_among(levels, [wanted])[0])

@@ -8,7 +8,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas.factor import Factor
-from posterity.tables.reading.source import Rows, Source
+from posterity.tables.reading.source import Selection, Source
 
 
 def is_moderate(values: Array) -> bool:
@@ -19,7 +19,7 @@ def is_moderate(values: Array) -> bool:
 
 
 def refuse_huge(
-    label: str, factors: Sequence[Factor], columns: Array, source: Source, rows: Rows
+    label: str, factors: Sequence[Factor], columns: Array, source: Source, rows: Selection
 ) -> None:
     if (huge := ~(np.abs(columns) <= limits.MAGNITUDE).all(axis=1)).any():
         names = {name: 0 for factor in factors for name, _ in factor.reads}

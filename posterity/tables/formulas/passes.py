@@ -11,7 +11,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.tally import Tally
-from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading import mistakes
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.source import Source
 
@@ -50,7 +50,7 @@ def _on_frame[T](
     design: Design, work: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
 ) -> tuple[Tally, T]:
     source, width = Source(frame, design.dates), len(design.layout.columns)
-    slips.refuse_totals_row(source)
+    mistakes.refuse_totals_row(source)
     usable, size = design.usable(source), max(_CELLS_PER_PIECE // width, 8 * width)
     if isinstance(usable, np.ndarray):
         pieces: list[slice | np.ndarray] = [usable[at] for at in blocks(len(usable), size)]

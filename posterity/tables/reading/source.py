@@ -18,7 +18,7 @@ from posterity.tables.reading.categories import UNSAVABLE, Categories, categorie
 from posterity.tables.reading.numerals import as_written, noted_numerals
 
 type Kind = Literal["number", "date", "category"]
-type Rows = Array | slice
+type Selection = Array | slice
 
 # Text is meant as numbers (or dates) once this share of its rows or distinct cells looks so.
 _TELLING_SHARE = 0.25
@@ -216,7 +216,7 @@ class Source:
         where = f"row {row + 1} of a partition" if before is None else f"row {before + row + 1}"
         return f"{where} (index {self.frame.index[row : row + 1].tolist()[0]!r})"
 
-    def locate(self, names: Iterable[str], rows: Rows, marked: Array) -> str:
+    def locate(self, names: Iterable[str], rows: Selection, marked: Array) -> str:
         """Describe the first marked row among `rows` by its cells in the named columns."""
         row = int(np.arange(len(self.frame))[rows][marked.argmax()])
         cells = " and ".join(f"column {name!r} holds {self._shown(name, row)}" for name in names)

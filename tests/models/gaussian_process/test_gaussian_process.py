@@ -11,11 +11,11 @@ from tolerances import assert_average, assert_evidence, assert_moments, assert_w
 import posterity as po
 from posterity import priors
 from posterity.cli.settings import build_model
-from posterity.densities import native
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.fitting.setup import pose
 from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
 from posterity.models import GaussianProcess, LinearRegression
+from posterity.numerics.jit import jit
 
 NEW = pd.DataFrame({"x": [-0.5, 2.2, 5.1], "z": [0.0, 1.0, -1.0]})
 
@@ -372,8 +372,8 @@ def test_series_serve_many_points_where_the_matrix_is_well_conditioned(kind, noi
 def test_the_compiled_evidence_has_scikit_learns_value_and_gradient(kind, order, rows):
     table, theta = wave(rows), np.array([0.7, 1.9, 1.3, 0.3])
     model = GaussianProcess("y ~ x + z", kernel=kind(), mean=0.0)
-    kernel, gradient = pose(model, table)[0].density.likelihood.kernel(), np.zeros(4)
-    value = native.jit(kernel.function)(theta, gradient, kernel.x, kernel.y, kernel.settings)
+    kernel, gradient = pose(model, table)[0].density.likelihood.compiled_form(), np.zeros(4)
+    value = jit(kernel.function)(theta, gradient, kernel.x, kernel.y, kernel.settings)
 
     theirs = peer.Matern([1, 1], nu=order) * peer.ConstantKernel() + peer.WhiteKernel()
     theirs = GaussianProcessRegressor(theirs, alpha=0, optimizer=None)

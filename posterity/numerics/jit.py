@@ -1,0 +1,87 @@
+"""Compile with numba, and call compiled code by its address."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
+
+from posterity.numerics import inlining
+
+# Reordering sums lets loops vectorise. Infinities and NaNs must still behave.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
+VECTOR, MATRIX = types.float64[::1], types.float64[:, ::1]
+POINTER = types.CPointer(types.float64)
+
+
+def _options(function: Callable[..., Any]) -> dict[str, Any]:
+    while inlining.waiting:
+        register_jitable(inline="always", **_OPTIONS)(inlining.waiting.pop())
+    try:
+        FunctionCache(function)
+    except RuntimeError:  # numba found no folder that it may write to
+        return _OPTIONS
+    return _OPTIONS | {"cache": True}
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    return numba.njit(nogil=True, **_options(function))(function)
+
+
+def c_function(signature: Any, function: Callable[..., Any]) -> Any:
+    return numba.cfunc(signature, **_options(function))(function)
+
+
+def caller(signature: Any) -> Any:
+    """For compiled code: `call(address, (a, b, …))` runs a `c_function` that returns a float."""
+
+    @intrinsic
+    def call(_context: Any, address: Any, arguments: Any) -> Any:
+        def generate(_: Any, builder: Any, _signature: Any, given: Any) -> Any:
+            values = [builder.extract_value(given[1], i) for i in range(len(signature.args))]
+            function = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
+            return builder.call(builder.inttoptr(given[0], function.as_pointer()), values)
+
+        return types.float64(types.int64, types.Tuple(signature.args)), generate
+
+    return call
+
+
+@intrinsic
+def _pointer(_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return POINTER(address), generate
+
+
+@inlining.inlined
+def vector_at(table: Any, row: int) -> Any:
+    """The array that a row of `addresses` describes."""
+    return numba.carray(_pointer(table[row, 0]), table[row, 1])
+
+
+@inlining.inlined
+def matrix_at(table: Any, row: int) -> Any:
+    return numba.carray(_pointer(table[row, 0]), (table[row, 1], table[row, 2]))
+
+
+def addresses(arrays: list[Any]) -> list[tuple[int, ...]]:
+    """(address, rows, columns) of each. The caller must keep them, C-ordered floats, alive."""
+    return [(array.ctypes.data, *array.shape, 1)[:3] for array in arrays]
+
+
+@type_callable(inlining.use_widest_vectors)
+def _type_widest_vectors(_context: Any) -> Any:
+    return lambda: types.none
+
+
+@lower_builtin(inlining.use_widest_vectors)
+def _lower_widest_vectors(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+    # llvmlite's own `add` knows only the attributes that have no value.
+    builder.function.attributes.update({'"prefer-vector-width"="512"'})
+    return context.get_dummy_value()
