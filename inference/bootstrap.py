@@ -101,12 +101,11 @@ def _resample(data: Data, groups: list[Array], rng: np.random.Generator) -> tupl
     """A resample, and the share of each row's copies that it is expected to lack."""
     if data.weights is None:
         rows = _drawn_rows(data.count, groups, rng)
-        return data.of_rows(rows), 1.0 * (np.bincount(rows, minlength=data.count) == 0)
+        return data.take(rows), 1.0 * (np.bincount(rows, minlength=data.count) == 0)
     copies = copies_of(data.weights)
     drawn = _drawn_counts(copies, groups, rng)
     rows, weights = np.flatnonzero(drawn), drawn * (data.weights / copies)
-    resample = Data(data.layout, len(rows), data.x[rows], data.y[rows], weights=weights[rows])
-    return resample, (1 - 1 / copies) ** drawn
+    return data.take(rows, weights[rows]), (1 - 1 / copies) ** drawn
 
 
 def _drawn_counts(copies: Array, groups: list[Array], rng: np.random.Generator) -> Array:
@@ -140,7 +139,7 @@ def _out_of_bag(
         if not len(rows):
             continue
         one = {name: stacked[member : member + 1] for name, stacked in values.items()}
-        predictive = model.predictive(data, one, data.x[rows])
+        predictive = model.predictive(data, one, data.rows.take(rows))
         if data.layout.response is None:
             table = predictive.table(0.5)
             found = table.get("reconstruction_error", -table.get("log_density", np.array(np.nan)))

@@ -163,7 +163,7 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
     data = problem.data
     np.testing.assert_allclose(problem.model.log_likelihood(data, draws), expected, rtol=1e-8)
     if not problem.model.observes_inputs:
-        found = problem.model.predictive(data, draws, data.x).log_likelihood(data.y)
+        found = problem.model.predictive(data, draws, data.rows).log_likelihood(data.y)
         found *= 1 if data.weights is None else data.weights
         np.testing.assert_allclose(found, expected, rtol=1e-8)
 

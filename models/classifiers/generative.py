@@ -12,6 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassForecast, ClassPredictive
@@ -100,19 +101,19 @@ class Generative(Model):
         prior, classes = self._concentrations(data.layout), data.layout.classes
         return _Conjugate(prior, prior + _counts(data), self.features(data), classes)
 
-    def _log_joint(self, data: Data, parameters: Parameters, x: Array) -> Array:
+    def _log_joint(self, data: Data, parameters: Parameters, rows: Rows) -> Array:
         """(S, R, K): log p(x, y = k)."""
         features, weights = self.features(data), parameters["weights"]
-        joint = np.empty((len(weights), len(x), weights.shape[1]))
+        joint = np.empty((len(weights), len(rows), weights.shape[1]))
         with np.errstate(divide="ignore"):
             joint[:] = np.log(weights)[:, None]
-        for rows in _row_blocks(x, len(weights)):
-            joint[:, rows] += sum(part.log_density(parameters, x[rows]) for part in features)
-        joint[:, np.isnan(x[:, 0])] = np.nan
+        for at in _row_blocks(rows.x, len(weights)):
+            joint[:, at] += sum(part.log_density(parameters, rows.x[at]) for part in features)
+        joint[:, ~rows.complete] = np.nan
         return joint
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> ClassPredictive:
-        joint = self._log_joint(data, parameters, x)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
+        joint = self._log_joint(data, parameters, rows)
         if np.isneginf(joint).all(axis=-1).any():
             raise InputError(
                 "A row has probability zero in every class: each class lacks one of its levels "
@@ -125,7 +126,7 @@ class Generative(Model):
         parts = []
         for rows in _row_blocks(data.x, parameters["weights"].size):
             labels = data.y[rows].astype(int)
-            joint = self._log_joint(data, parameters, data.x[rows])
+            joint = self._log_joint(data, parameters, data.rows.take(rows))
             parts.append(joint[:, np.arange(len(labels)), labels])
         return np.concatenate(parts, axis=1)
 
@@ -136,7 +137,7 @@ class Generative(Model):
             x[:, np.logical_not(layout.categorical)] = observed["x"]
         for n, columns in enumerate(categories(layout)):
             x[:, columns] = np.eye(len(columns))[observed[f"x_{n}"]]
-        return Data(layout, data.count, x, observed["y"].astype(float))
+        return Data.of(layout, Rows(x, observed["y"].astype(float)))
 
     def maximum_likelihood(self, data: Data) -> Parameters:
         counts = _counts(data)
@@ -181,10 +182,10 @@ class _Conjugate(ClosedForm):
             found |= features.draw(count, rng)
         return found
 
-    def forecast(self, x: Array) -> ClassForecast:
-        joint = np.tile(np.log(self.posterior), (len(x), 1))
-        for rows in _row_blocks(x, len(self.classes)):
-            joint[rows] += sum(features.log_predictive(x[rows]) for features in self.features)
+    def forecast(self, rows: Rows) -> ClassForecast:
+        joint = np.tile(np.log(self.posterior), (len(rows), 1))
+        for at in _row_blocks(rows.x, len(self.classes)):
+            joint[at] += sum(features.log_predictive(rows.x[at]) for features in self.features)
         return ClassForecast(special.softmax(joint, axis=1), self.classes)
 
     @property

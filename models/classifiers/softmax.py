@@ -10,6 +10,7 @@ from scipy import linalg
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
@@ -109,8 +110,8 @@ class SoftmaxRegression(Regression, tag="SoftmaxRegression"):
             pm.Categorical("y", logit_p=x @ coef, observed=data.y.astype(int), dims="row")
         return model
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> ClassPredictive:
-        return ClassPredictive(x @ parameters["coef"], data.layout.classes)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
+        return ClassPredictive(rows.x @ parameters["coef"], data.layout.classes)
 
     def density(self, data: Data) -> Density:
         from posterity.densities.tuned import TunedDensity

@@ -17,6 +17,7 @@ from posterity.core.predictive import (
     student_log_density,
     student_sd,
 )
+from posterity.core.rows import Rows
 from posterity.densities.space import GaussianRows
 from posterity.models.common.least_squares import column_lengths, least_squares
 from posterity.models.common.noise import Noise
@@ -162,14 +163,15 @@ class IntegratedPosterior(ClosedForm):
         a = means + np.sqrt(variances) * rng.standard_normal((count, means.shape[1]))
         return {"coef": self._given.origin + a @ self._given.basis.T, **self._noise.parameters(sd)}
 
-    def forecast(self, x: Array) -> Forecast:
-        means, variances, unbounded = self._projected(x)
+    def forecast(self, rows: Rows) -> Forecast:
+        means, variances, unbounded = self._projected(rows.x)
         mixture = means, self._sds[:, None] ** 2, variances, self._weights
         return (
             NormalPredictive(*mixture) if self._finite == 2 else _HeavyTailed(*mixture, unbounded)
         )
 
-    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array:
+    def leave_out(self, rows: Rows, amounts: Array) -> Array:
+        x, y = rows.x, np.asarray(rows.y)
         parts = blocks(len(x), 4096)
         return np.concatenate([self._left_out(x[at], y[at], amounts[at]) for at in parts])
 
@@ -267,11 +269,14 @@ class ConjugatePosterior(ClosedForm):
         )
         return {"coef": coef, "noise_variance": sd**2, "noise_sd": sd}
 
-    def forecast(self, x: Array) -> Forecast:
-        function = self._squared_scales(x @ self._root)
-        return StudentForecast(2 * self._shape, x @ self._mean, function, self._scale / self._shape)
+    def forecast(self, rows: Rows) -> Forecast:
+        function = self._squared_scales(rows.x @ self._root)
+        return StudentForecast(
+            2 * self._shape, rows.x @ self._mean, function, self._scale / self._shape
+        )
 
-    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array:
+    def leave_out(self, rows: Rows, amounts: Array) -> Array:
+        x, y = rows.x, np.asarray(rows.y)
         leverage = ((x @ self._root) ** 2).sum(axis=1)
         free = _unexplained(amounts * leverage)
         errors = (y - x @ self._mean) / free

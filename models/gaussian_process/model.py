@@ -16,6 +16,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecast, NormalPredictive
+from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
@@ -220,13 +221,13 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             hyper.proper,
         )
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> NormalPredictive:
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> NormalPredictive:
         solver = self._solver(data)
-        return gp_answers.predictive(solver, solver.hyper.thetas(parameters), x)
+        return gp_answers.predictive(solver, solver.hyper.thetas(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
         solver, thetas = self._thinned(data, posterior)
-        return lambda x: gp_answers.predictive(solver, thetas, x)
+        return lambda rows: gp_answers.predictive(solver, thetas, rows.x)
 
     def _thinned(
         self, data: Data, posterior: Posterior, most: int = _PREDICTION_DRAWS
@@ -261,7 +262,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         """`mean[PART]` and `sd[PART]` of each additive part. With the constant they sum to f."""
         solver, thetas = self._thinned(fitted.data, fitted.posterior)
 
-        def columns(x: Array) -> dict[str, Array]:
+        def columns(rows: Rows) -> dict[str, Array]:
+            x = rows.x
             solver.guard(x, thetas)
             terms = solver.hyper.terms
             (both,) = gp_answers.for_each(
@@ -286,9 +288,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         seed: int | None = None,
     ) -> Array:
         """(draws, rows): the function at all rows of `new` jointly, without noise."""
-        x, rng = fitted.design(new).to_numpy(), fitted.generator(seed)
+        rows, rng = fitted.rows(fitted.read(new)), fitted.generator(seed)
+        x = rows.x
         draws = whole_number("draws", draws, most=10_000)
-        if np.isnan(x).any() or not 0 < len(x) <= gp_dense.MOST_ROWS:
+        if not rows.complete.all() or not 0 < len(x) <= gp_dense.MOST_ROWS:
             raise InputError(
                 f"Joint draws take from 1 to {gp_dense.MOST_ROWS:,} rows, with no missing inputs."
             )

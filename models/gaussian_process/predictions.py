@@ -7,6 +7,7 @@ import numpy as np
 
 from posterity.core.posterior import ClosedForm
 from posterity.core.predictive import Forecast, NormalPredictive
+from posterity.core.rows import Rows
 from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import parallel_map
@@ -62,11 +63,13 @@ class FixedKernel(ClosedForm):
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
         return {"noise_sd": np.full(count, self._solver.hyper.noise.known_sd)}
 
-    def forecast(self, x: Array) -> Forecast:
-        return predictive(self._solver, np.empty((1, 0)), x)
+    def forecast(self, rows: Rows) -> Forecast:
+        return predictive(self._solver, np.empty((1, 0)), rows.x)
 
-    def leave_one_out(self, x: Array, y: Array) -> Array:
-        return np.asarray(left_out(self._solver, np.empty((1, 0))).log_likelihood(y)[0])
+    def leave_out(self, rows: Rows, amounts: Array) -> Array | None:
+        if rows.y is None or (amounts != 1).any():
+            return None
+        return np.asarray(left_out(self._solver, np.empty((1, 0))).log_likelihood(rows.y)[0])
 
     @property
     def log_evidence(self) -> float:

@@ -16,6 +16,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
 from posterity.densities.density import Density
@@ -222,12 +223,12 @@ class GaussianMixture(Model, tag="GaussianMixture"):
 
         return mixture(self._numbers_of(data), data.x, coordinates(self.variables(data.layout)))
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> MixturePredictive:
-        return MixturePredictive(Components(parameters), x)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> MixturePredictive:
+        return MixturePredictive(Components(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
         components = Components(posterior.draws)
-        return lambda x: MixturePredictive(components, x)
+        return lambda rows: MixturePredictive(components, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
         return super().rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)

@@ -12,6 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.linear_predictor import refuse_unresolvable, spread
 from posterity.models.common.point import PointPredictive
@@ -149,17 +150,17 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
         trained = self._train(Loss(architecture), Examples(x, x), rng, corrupted)
         weights = architecture.parameters(architecture.split(trained.flat[None]))
         parts = blocks(data.count, self.rows_per_block(1))
-        total = sum(self.predictive(data, weights, data.x[rows]).error.sum() for rows in parts)
+        total = sum(self.predictive(data, weights, data.rows.take(at)).error.sum() for at in parts)
         parameters = weights | {"reconstruction_error": np.array([total / data.count])}
         return Solution(parameters, trained.checks, trained.records)
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> _Reconstruction:
-        scaled, scores = self._scaling.scaled(x), {}
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> _Reconstruction:
+        scaled, scores = self._scaling.scaled(rows.x), {}
         rebuilt = self._scaling.raw(self._architecture.forward(parameters, scaled))
         if len(rebuilt) == 1:
             code = self._architecture.forward(parameters, scaled, slice(self._depth))
             scores = by_component("score", code[0])
-        error = (((rebuilt.mean(axis=0) - x) / self._units) ** 2).sum(axis=1)
+        error = (((rebuilt.mean(axis=0) - rows.x) / self._units) ** 2).sum(axis=1)
         return _Reconstruction(rebuilt, scores, error, self.standardize)
 
     def rows_per_block(self, draws: int) -> int:
@@ -170,8 +171,8 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
         """Encode each row as `score[0]`, `score[1]`, …"""
         weights, encoder = _one_network(fitted), slice(self._depth)
 
-        def compute(x: Array) -> dict[str, Array]:
-            scores = self._architecture.forward(weights, self._scaling.scaled(x), encoder)
+        def compute(rows: Rows) -> dict[str, Array]:
+            scores = self._architecture.forward(weights, self._scaling.scaled(rows.x), encoder)
             return by_component("score", scores[0])
 
         return fitted.by_row(new, compute)
@@ -200,9 +201,11 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row encoded and decoded, in the columns' own units."""
 
-        def compute(x: Array) -> dict[str, Array]:
-            parts = blocks(len(x), self.rows_per_block(fitted.posterior.size)) or [slice(0)]
-            found = (self.predictive(fitted.data, fitted.posterior.draws, x[r]) for r in parts)
+        def compute(rows: Rows) -> dict[str, Array]:
+            parts = blocks(len(rows), self.rows_per_block(fitted.posterior.size)) or [slice(0)]
+            found = (
+                self.predictive(fitted.data, fitted.posterior.draws, rows.take(at)) for at in parts
+            )
             rebuilt = np.vstack([part.mean.mean(axis=0) for part in found])
             return dict(zip(self.columns, rebuilt.T, strict=True))
 

@@ -15,6 +15,7 @@ from posterity.core.data import Data
 from posterity.core.layout import INTERCEPT, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm
+from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.models.classifiers.softmax import SoftmaxRegression
 from posterity.models.common.noise import Noise
@@ -33,7 +34,7 @@ _FALSE_ALARMS = 0.01
 def on_features(data: Data, features: Array) -> Data:
     names = (INTERCEPT, *(f"unit {k}" for k in range(features.shape[1])))
     layout = Layout(names, names, (False,) * len(names), "y", data.layout.classes, intercept=0)
-    return Data(layout, data.count, np.column_stack([np.ones(data.count), features]), data.y)
+    return Data.of(layout, Rows(np.column_stack([np.ones(data.count), features]), data.y))
 
 
 def softmax_density(rows: Data, weight_sd: float) -> Density:
@@ -44,9 +45,11 @@ def softmax_density(rows: Data, weight_sd: float) -> Density:
 def same_probabilities(model: Model, data: Data, found: Parameters, true: Parameters) -> Check:
     """The total variation between two sets of class probabilities, averaged over rows."""
     count = min(data.count, _COMPARED_ROWS)
-    x, gap = data.x[np.linspace(0, data.count - 1, count).astype(int)], 0.0
-    for rows in blocks(count, 16):
-        one, other = (model.predictive(data, each, x[rows]).expected for each in (found, true))
+    rows, gap = data.rows.take(np.linspace(0, data.count - 1, count).astype(int)), 0.0
+    for at in blocks(count, 16):
+        one, other = (
+            model.predictive(data, each, rows.take(at)).expected for each in (found, true)
+        )
         gap += np.abs(one.mean(axis=0) - other.mean(axis=0)).sum() / 2 / count
     advice = (
         "The Gaussian misjudges the class probabilities, as it does when classes barely overlap. "
@@ -112,7 +115,7 @@ class Linear:
             return self._of_all_rows
         errors = self._errors(self.held_out)
         layout = Layout((INTERCEPT,), (INTERCEPT,), (False,), "y", intercept=0)
-        return self._regression(Data(layout, len(errors), np.zeros((len(errors), 1)), errors), 0.0)
+        return self._regression(Data.of(layout, Rows(np.zeros((len(errors), 1)), errors)), 0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
         if self.noise.prior:

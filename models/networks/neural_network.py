@@ -15,6 +15,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast, NormalPredictive, Predictive
+from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
@@ -191,17 +192,19 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             return outputs @ linalg.helmert(len(data.layout.classes))
         return self._scaling.raw(outputs, _Y)[..., 0]
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> Predictive:
-        outputs = self._architecture(data.layout).forward(parameters, self._scaling.scaled(x, _X))
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
+        outputs = self._architecture(data.layout).forward(
+            parameters, self._scaling.scaled(rows.x, _X)
+        )
         if self._classifies:
             return ClassPredictive(self._response(data, outputs), data.layout.classes)
         return NormalPredictive(self._response(data, outputs), self._noise.variance(parameters))
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
         return partial(self.predictive, data, compacted(posterior.draws))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
-        def refuse(x: Array) -> Forecast:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+        def refuse(rows: Rows) -> Forecast:
             raise InputError(
                 "These draws number their hidden units differently, so their mean is no network. "
                 "Predict with using='posterior'."
@@ -215,7 +218,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
         """With the predictions at the probe rows of `data`."""
         return {
             **parameters,
-            "prediction": self.predictive(data, parameters, _probes(data)).expected,
+            "prediction": self.predictive(data, parameters, Rows(_probes(data))).expected,
         }
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:

@@ -12,6 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common import spectrum
 from posterity.models.common.point import PointPredictive
@@ -117,9 +118,9 @@ class PCA(PointModel, tag="PCA"):
             }
         )
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> _Projection:
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> _Projection:
         units, axes = spectrum.column_units(data, self.standardize), parameters["loadings"]
-        centred = (x - parameters["mean"][:, None]) / units
+        centred = (rows.x - parameters["mean"][:, None]) / units
         scores = centred @ axes
         return _Projection(scores, centred - scores @ axes.mT, units, self.standardize)
 
@@ -130,15 +131,15 @@ class PCA(PointModel, tag="PCA"):
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row's `score[0]`, `score[1]`, …"""
         draws = fitted.posterior.draws
-        return fitted.by_row(new, lambda x: self.predictive(fitted.data, draws, x).scores)
+        return fitted.by_row(new, lambda rows: self.predictive(fitted.data, draws, rows).scores)
 
     @offered
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """The nearest row that the components can express, in the columns' own units."""
 
-        def compute(x: Array) -> dict[str, Array]:
-            found = self.predictive(fitted.data, fitted.posterior.draws, x)
-            rebuilt = x - found.residuals.mean(axis=0) * found.units
+        def compute(rows: Rows) -> dict[str, Array]:
+            found = self.predictive(fitted.data, fitted.posterior.draws, rows)
+            rebuilt = rows.x - found.residuals.mean(axis=0) * found.units
             return dict(zip(self.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)

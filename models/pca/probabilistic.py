@@ -14,6 +14,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
@@ -22,7 +23,7 @@ from posterity.models.common.noise import Noise
 from posterity.models.pca.coordinates import Coordinates
 from posterity.models.pca.density import density, diagonal_priors
 from posterity.models.pca.em import Steps
-from posterity.models.pca.scores import RowPredictive, Rows, Scores
+from posterity.models.pca.scores import RowDistribution, RowPredictive, Scores
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Flat, HalfNormal, Normal
@@ -214,16 +215,18 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:
         return Solution(self.maximum_likelihood(data))
 
-    def _rows(self, data: Data, parameters: Parameters) -> Rows:
+    def _distribution(self, data: Data, parameters: Parameters) -> RowDistribution:
         scores = Scores(parameters["loadings"], self._noise.variance(parameters))
-        return Rows(parameters["mean"], spectrum.column_units(data, self.standardize), scores)
+        return RowDistribution(
+            parameters["mean"], spectrum.column_units(data, self.standardize), scores
+        )
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> RowPredictive:
-        return RowPredictive(self._rows(data, parameters), x)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> RowPredictive:
+        return RowPredictive(self._distribution(data, parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
-        rows = self._rows(data, posterior.draws)
-        return lambda x: RowPredictive(rows, x)
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+        distribution = self._distribution(data, posterior.draws)
+        return lambda rows: RowPredictive(distribution, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
         return super().rows_per_block(draws * len(self.columns))
@@ -231,16 +234,19 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row's expected `score[0]`, `score[1]`, … `predict` adds their uncertainty."""
-        rows = self._rows(fitted.data, fitted.posterior.draws)
-        return fitted.by_row(new, lambda x: spectrum.by_component("score", rows.averaged(x)))
+        distribution = self._distribution(fitted.data, fitted.posterior.draws)
+        return fitted.by_row(
+            new, lambda rows: spectrum.by_component("score", distribution.averaged(rows.x))
+        )
 
     @offered
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row without its noise: the posterior mean of mean + Wz."""
-        rows = self._rows(fitted.data, fitted.posterior.draws)
+        distribution = self._distribution(fitted.data, fitted.posterior.draws)
 
-        def compute(x: Array) -> dict[str, Array]:
-            rebuilt = rows.mean.mean(axis=0) + rows.units * rows.averaged(x, rows.scores.loadings)
+        def compute(rows: Rows) -> dict[str, Array]:
+            signal = distribution.averaged(rows.x, distribution.scores.loadings)
+            rebuilt = distribution.mean.mean(axis=0) + distribution.units * signal
             return dict(zip(self.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)
@@ -261,7 +267,10 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         """
         if not 0 < number("prob", prob) < 1:
             raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
-        cells, rows = fitted.cells(new), self._rows(fitted.data, fitted.posterior.draws)
+        cells, distribution = (
+            fitted.cells(new),
+            self._distribution(fitted.data, fitted.posterior.draws),
+        )
         x = cells.to_numpy()
         parts = {"mean": x.copy(), "sd": np.zeros(x.shape), "lower": x.copy(), "upper": x.copy()}
         holed = np.flatnonzero(np.isnan(x).any(axis=1))
@@ -269,7 +278,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         for each, missing in enumerate(patterns):
             alike = holed[pattern == each]
             for block in blocks(len(alike), self.rows_per_block(fitted.posterior.size)):
-                found = rows.missing_cells(x[alike[block]], missing).table(prob)
+                found = distribution.missing_cells(x[alike[block]], missing).table(prob)
                 for name, part in parts.items():
                     part[np.ix_(alike[block], missing)] = found[name].reshape(-1, missing.sum())
         labels = [c if name == "mean" else f"{name}[{c}]" for name in parts for c in self.columns]
@@ -283,5 +292,5 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         picks = rng.integers(fitted.posterior.size, size=count)
         for block in blocks(count, self.rows_per_block(self.components)):
             picked = {name: values[picks[block]] for name, values in fitted.posterior.draws.items()}
-            parts.append(self._rows(fitted.data, picked).draw(1, rng)[:, 0])
+            parts.append(self._distribution(fitted.data, picked).draw(1, rng)[:, 0])
         return pd.DataFrame(np.vstack(parts), columns=list(self.columns))

@@ -51,7 +51,7 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RowDistribution:
     """x = mean + units·(Wz + σε), under each draw of `mean` (S, D)."""
 
     mean: Array
@@ -92,30 +92,32 @@ class Rows:
 class RowPredictive(Predictive):
     """The rows `x` are themselves what is observed, so `y` is ignored."""
 
-    rows: Rows
+    distribution: RowDistribution
     x: Array
     intervals = ()  # the scores are uncertain even when the parameters are a point
 
     @cached_property
     def _centred(self) -> Array:
-        return self.rows.centred(self.x)
+        return self.distribution.centred(self.x)
 
     @property
     def expected(self) -> Array:
-        return np.asarray(self._centred @ self.rows.scores.gain)
+        return np.asarray(self._centred @ self.distribution.scores.gain)
 
     def log_likelihood(self, y: Array) -> Array:
-        scores = self.rows.scores
-        constant = np.log(self.rows.units * math.sqrt(2 * math.pi)).sum()
+        scores = self.distribution.scores
+        constant = np.log(self.distribution.units * math.sqrt(2 * math.pi)).sum()
         return np.asarray(-(scores.log_determinant + scores.misfit(self._centred)) / 2 - constant)
 
     def draw(self, rng: np.random.Generator) -> Array:
         lacking = np.isnan(self.x).any(axis=1, keepdims=True)
-        return np.where(lacking, np.nan, self.rows.draw(len(self.x), rng))
+        return np.where(lacking, np.nan, self.distribution.draw(len(self.x), rng))
 
     def table(self, prob: float) -> dict[str, Array]:
         means = self.expected
-        variances = np.tile(self.rows.scores.covariance.diagonal(axis1=1, axis2=2), len(self.x))
+        variances = np.tile(
+            self.distribution.scores.covariance.diagonal(axis1=1, axis2=2), len(self.x)
+        )
         found = NormalPredictive(means.reshape(variances.shape), variances).table(prob)
         columns: dict[str, Array] = {}
         for name in ("mean", "sd", "lower", "upper"):

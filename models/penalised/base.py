@@ -15,6 +15,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
+from posterity.core.rows import Rows
 from posterity.core.spec import Tuned, number
 from posterity.core.variables import Variable
 from posterity.models.common.least_squares import dependent_columns
@@ -152,8 +153,8 @@ class Penalised(PointModel):
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return (Variable("coef", {"term": layout.columns}),)
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
-        return PointPredictive(parameters["coef"] @ x.T)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
+        return PointPredictive(parameters["coef"] @ rows.x.T)
 
     def description(self, data: Data) -> tuple[str, ...]:
         columns = "standardised columns" if self.standardize else "columns as given"

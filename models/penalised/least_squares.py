@@ -10,6 +10,7 @@ from posterity.core.data import Data
 from posterity.core.errors import DegenerateError, InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import column_lengths, dependent_columns, least_squares
@@ -78,10 +79,10 @@ class LeastSquares(PointModel, tag="LeastSquares"):
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:
         return Solution(self.maximum_likelihood(data))
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
         if self.one_hot:
-            return ScorePredictive(x @ parameters["coef"], data.layout.classes)
-        return PointPredictive(parameters["coef"] @ x.T)
+            return ScorePredictive(rows.x @ parameters["coef"], data.layout.classes)
+        return PointPredictive(parameters["coef"] @ rows.x.T)
 
 
 def _one_hot_coef(data: Data) -> Array:

@@ -14,6 +14,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
@@ -137,18 +138,18 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
             {name: np.array([value]) for name, value in found.items()}, (check,), records
         )
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> PointPredictive:
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
         if not isinstance(self.kernel, RBF):
-            return PointPredictive(parameters["coef"] @ x.T)
+            return PointPredictive(parameters["coef"] @ rows.x.T)
         fits = (parameters[name] for name in ("intercept", "lengthscale", "weights", "support"))
         means = [
             intercept
-            + radial_sum(x / length, support[weights != 0] / length, weights[weights != 0])
+            + radial_sum(rows.x / length, support[weights != 0] / length, weights[weights != 0])
             for intercept, length, weights, support in zip(*fits, strict=True)
         ]
         return PointPredictive(np.array(means))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
         # The mean of several fits is the mean function, not the mean of their support vectors.
         return {"mean": self.forecaster(data, posterior)}
 

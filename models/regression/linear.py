@@ -12,6 +12,7 @@ from posterity.core.errors import DegenerateError, InputError
 from posterity.core.layout import Layout
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import NormalPredictive
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.densities.space import Block, Space
@@ -24,7 +25,7 @@ from posterity.models.common.linear_posterior import (
 )
 from posterity.models.common.linear_predictor import Regression, observe, spread
 from posterity.models.common.noise import Noise, Setting, checked_noise
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Parameters
 from posterity.priors import Exponential, Flat, InverseGamma, MultivariateNormal, NormalInverseGamma
 
 
@@ -109,8 +110,8 @@ class LinearRegression(Regression, tag="LinearRegression"):
             observe(pm.Normal, data.y, data.weights, mu=x @ coef, sigma=sd)
         return model
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> NormalPredictive:
-        return NormalPredictive(parameters["coef"] @ x.T, self._noise.variance(parameters))
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> NormalPredictive:
+        return NormalPredictive(parameters["coef"] @ rows.x.T, self._noise.variance(parameters))
 
     def closed_form(self, data: Data) -> ClosedForm | None:
         coefficients, noise = self.coefficients(data.layout), self._noise

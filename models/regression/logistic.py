@@ -14,6 +14,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import number
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
@@ -23,7 +24,7 @@ from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_predictor import Regression, observe
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Beta, Flat
 from posterity.priors.base import ScalarPrior, Support
@@ -135,15 +136,15 @@ class LogisticRegression(Regression, tag="LogisticRegression"):
     def _noise(self, parameters: Parameters) -> Any:
         return parameters["label_noise"][:, None] if self._noise_prior else self.label_noise
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> BinaryPredictive:
-        logits = parameters["coef"] @ x.T
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> BinaryPredictive:
+        logits = parameters["coef"] @ rows.x.T
         return BinaryPredictive(logits, data.layout.classes, self._noise(parameters))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
-        def probit(x: Array) -> Forecast:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+        def probit(rows: Rows) -> Forecast:
             """s(κ·φᵀm), with κ = (1 + π·φᵀVφ/8)^(−½)."""
-            variance = ((x @ root.T) ** 2).sum(axis=1)
-            logits = x @ mean / np.sqrt(1 + math.pi * variance / 8)
+            variance = ((rows.x @ root.T) ** 2).sum(axis=1)
+            logits = rows.x @ mean / np.sqrt(1 + math.pi * variance / 8)
             return BinaryPredictive(logits[None], data.layout.classes, noise)
 
         coef = posterior.draws["coef"]

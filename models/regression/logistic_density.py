@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from posterity.core.data import Rows
+from posterity.core.rows import Rows
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, parallel_map

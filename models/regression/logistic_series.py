@@ -14,7 +14,8 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import special
 
-from posterity.core.data import Passes, Rows
+from posterity.core.data import Passes
+from posterity.core.rows import Rows
 from posterity.models.regression.logistic_density import signed_weights
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics

@@ -5,8 +5,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from posterity.core.data import Passes, Rows
+from posterity.core.data import Passes
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.densities.tuned import Likelihood
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.regression import logistic_density as in_memory

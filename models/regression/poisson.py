@@ -11,6 +11,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.predictive import Predictive
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.density import Density
@@ -58,7 +59,7 @@ class PoissonRegression(Regression, tag="PoissonRegression"):
         return Inputs(self.formula, weights=self.weights, extras=offset)
 
     def resolve(self, data: Data) -> Self:
-        x, offset = _split(data.layout, data.x)
+        x, offset = _split(data.rows)
         y, name = data.y, data.layout.response
         if len(wrong := y[(y < 0) | (y % 1 != 0)]):
             raise InputError(
@@ -90,15 +91,15 @@ class PoissonRegression(Regression, tag="PoissonRegression"):
     def pymc(self, data: Data) -> Any:
         import pymc as pm
 
-        design, offset = _split(data.layout, data.x)
+        design, offset = _split(data.rows)
         with pm.Model(coords={"term": data.layout.columns, "row": range(data.count)}) as model:
             x = pm.Data("x", design, dims=("row", "term"))
             coef = self.pymc_coefficients(data, (data.y.mean() + 0.5) ** -0.5)
             observe(pm.Poisson, data.y.astype(int), data.weights, mu=pm.math.exp(x @ coef + offset))
         return model
 
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> "_Counts":
-        design, offset = _split(data.layout, x)
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> "_Counts":
+        design, offset = _split(rows)
         return _Counts(parameters["coef"] @ design.T + offset)
 
     def density(self, data: Data) -> Density:
@@ -117,7 +118,7 @@ class PoissonRegression(Regression, tag="PoissonRegression"):
 
     def _starts(self, data: Data, space: Space) -> list[DenseFrame]:
         """Least squares on the log counts, whose variance is about 1/count. Then the prior's."""
-        (x, offset), counts = _split(data.layout, data.x), data.y + 0.5
+        (x, offset), counts = _split(data.rows), data.y + 0.5
         coefficients, sharpness = self.coefficients(data.layout), np.sqrt(counts * weights_of(data))
         prior, target = coefficients.as_gaussian(), np.log(counts) - offset
         mean, root = gaussian_update(x * sharpness[:, None], target * sharpness, prior)
@@ -125,15 +126,14 @@ class PoissonRegression(Regression, tag="PoissonRegression"):
         return [space.frame(point, root) for point in (mean, *others)]
 
 
-def _split(layout: Layout, x: Array) -> tuple[Array, Array]:
+def _split(rows: Rows) -> tuple[Array, Array]:
     """The design matrix, and the log exposure."""
-    size = len(layout.columns)
-    return x[:, :size], x[:, size:].sum(axis=1)
+    return rows.x, sum(rows.extras.values(), np.zeros(len(rows)))
 
 
 def _likelihood(data: Data) -> Likelihood:
     """constant + totalsᵀw − Σ exp(wᵀφ + shift), since the counts enter only linearly."""
-    (design, offset), weights = _split(data.layout, data.x), weights_of(data)
+    (design, offset), weights = _split(data.rows), weights_of(data)
     x, shift, totals = (
         np.ascontiguousarray(design),
         offset + np.log(weights),

@@ -1,22 +1,18 @@
 """The numbers that a model sees."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
+from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 
 type Summary = Mapping[str, Statistics]
-
-
-class Rows(NamedTuple):
-    x: Array
-    y: Array | None = None
-    weights: Array | None = None
 
 
 class Passes(Protocol):
@@ -25,7 +21,7 @@ class Passes(Protocol):
 
 
 class Data:
-    """A design matrix `x` (N, D) and response `y` (N,), or only their sufficient statistics.
+    """The training rows, or only their sufficient statistics.
 
     `later` builds the rows on first use, and `passes` streams those that never fit in memory.
     """
@@ -34,18 +30,20 @@ class Data:
         self,
         layout: Layout,
         count: int,
-        x: Array | None = None,
-        y: Array | None = None,
         statistics: Summary | None = None,
         *,
-        weights: Array | None = None,
+        rows: Rows | None = None,
         later: Callable[[], Rows] | None = None,
         passes: Passes | None = None,
     ) -> None:
         self.layout, self.count, self.passes = layout, count, passes
-        self._rows, self._later = None if x is None else Rows(x, y, weights), later
+        self._rows, self._later = rows, later
         self.known_statistics = dict(statistics or {})
         """Those computed so far. They are saved with a fit."""
+
+    @classmethod
+    def of(cls, layout: Layout, rows: Rows) -> "Data":
+        return cls(layout, len(rows), rows=rows)
 
     @property
     def has_rows(self) -> bool:
@@ -81,15 +79,17 @@ class Data:
         """One pass over the rows, wherever they are."""
         return work(self.rows) if self.passes is None else self.passes(work, merge)
 
-    def of_rows(self, rows: Array) -> "Data":
-        y, weights = (None if part is None else part[rows] for part in self.rows[1:])
-        return Data(self.layout, len(rows), self.x[rows], y, weights=weights)
+    def take(self, positions: Array, weights: Array | None = None) -> "Data":
+        """The rows at `positions`, with new `weights` if those are given."""
+        rows = self.rows.take(positions)
+        return Data.of(self.layout, rows if weights is None else replace(rows, weights=weights))
 
     @property
     def statistics(self) -> Statistics:
-        """Of the columns of `x`, then `y`. Its count is the sum of the weights."""
+        """Of the columns of `x`, the extras, then `y`. Its count is the sum of the weights."""
         if "all" not in self.known_statistics:
-            self.known_statistics["all"] = Statistics.of(self.x, self.y, weights=self.weights)
+            parts = self.x, *(self.rows.extras[name] for name in self.layout.extras), self.y
+            self.known_statistics["all"] = Statistics.of(*parts, weights=self.weights)
         return self.known_statistics["all"]
 
     @property
@@ -104,7 +104,7 @@ class Data:
 
 def summarise(layout: Layout, by_class: bool, rows: Rows) -> tuple[int, Summary]:
     """The number of rows, and their statistics."""
-    data = Data(layout, len(rows.x), rows.x, rows.y, weights=rows.weights)
+    data = Data.of(layout, rows)
     _ = data.statistics, by_class and data.class_statistics
     return data.count, data.known_statistics
 

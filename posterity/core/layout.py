@@ -58,8 +58,4 @@ class Layout:
     intercept: int | None = None
     """The position of the column of ones, if there is one."""
     extras: tuple[str, ...] = ()
-    """Those of the model's request. In `x` they follow the columns above."""
-
-    @property
-    def width(self) -> int:
-        return len(self.columns) + len(self.extras)
+    """Those of the model's request, which are the keys of `Rows.extras`."""

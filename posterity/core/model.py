@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.predictive import Forecast, Predictive
+from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
@@ -76,8 +77,8 @@ class Model(Spec, ABC):
         """The textbook `pm.Model`. Its observed variable is `y`, along the dim `row`."""
 
     @abstractmethod
-    def predictive(self, data: Data, parameters: Parameters, x: Array) -> Predictive:
-        """The distribution of the response at the rows of `x`, under each draw."""
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
+        """The distribution of the response at `rows`, under each draw."""
 
     def density(self, data: Data) -> Density:
         from posterity.densities.pymc.density import PyMCDensity
@@ -107,21 +108,21 @@ class Model(Spec, ABC):
         """A finished fit in the order that its reader expects."""
         return posterior
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Array], Forecast]:
-        """From rows of a design matrix to the prediction averaged over the posterior."""
+    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+        """From new rows to the prediction averaged over the posterior."""
         if posterior.closed_form is not None:
             return posterior.closed_form.forecast
-        return lambda x: self.predictive(data, posterior.draws, x)
+        return lambda rows: self.predictive(data, posterior.draws, rows)
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Array], Forecast]]:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
         """Further ways to predict, by their names for `using=`."""
         return {}
 
     def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
         """(S, N): each training row's share of the likelihood, with all of its weight."""
         parts = [
-            self.predictive(data, parameters, data.x[rows]).log_likelihood(data.y[rows])
-            for rows in self._row_blocks(data, parameters)
+            self.predictive(data, parameters, data.rows.take(at)).log_likelihood(data.y[at])
+            for at in self._row_blocks(data, parameters)
         ]
         each = np.concatenate(parts, axis=1)
         return each if data.weights is None else each * data.weights
@@ -130,15 +131,17 @@ class Model(Spec, ABC):
         """(S, N, ...): a new training set of observations under each draw."""
         tasks = self._row_blocks(data, parameters)
         return np.concatenate(
-            [self.predictive(data, parameters, data.x[r]).draw(rng) for r in tasks], 1
+            [self.predictive(data, parameters, data.rows.take(at)).draw(rng) for at in tasks], 1
         )
 
     def simulated(self, data: Data, observed: Parameters) -> Data:
         """The data that one draw of the PyMC model's observed variables stands for."""
         drawn = np.asarray(observed["y"], dtype=float)
         if data.layout.response is None:
-            return Data(data.layout, data.count, drawn.reshape(data.x.shape))
-        return Data(data.layout, data.count, data.x, drawn)
+            return Data.of(
+                data.layout, replace(data.rows, x=drawn.reshape(data.x.shape), weights=None)
+            )
+        return Data.of(data.layout, replace(data.rows, y=drawn, weights=None))
 
     def log_likelihood_cost(self, data: Data) -> float:
         """Of one draw, in rows of a simple model."""

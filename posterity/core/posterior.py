@@ -9,6 +9,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.numerics.arrays import Array, Parameters
 
@@ -49,8 +50,8 @@ class ClosedForm(ABC):
     def draw(self, count: int, rng: np.random.Generator) -> Parameters: ...
 
     @abstractmethod
-    def forecast(self, x: Array) -> Forecast:
-        """The posterior predictive distribution at the rows of `x`."""
+    def forecast(self, rows: Rows) -> Forecast:
+        """The posterior predictive distribution at `rows`."""
 
     @property
     @abstractmethod
@@ -61,13 +62,12 @@ class ClosedForm(ABC):
     def checks(self) -> tuple[Check, ...]:
         return ()
 
-    def leave_one_out(self, x: Array, y: Array) -> Array | None:
-        """log p(yₙ | the other rows), given all training rows. NaN where it would be inexact."""
-        return None
+    def leave_out(self, rows: Rows, amounts: Array) -> Array | None:
+        """log p(yₙ | the rest), with `amounts` (at most 1) of each row's weight taken out in turn.
 
-    def leave_out(self, x: Array, y: Array, amounts: Array) -> Array | None:
-        """The same, where only `amounts` of each row's weight are taken out: at most 1."""
-        return self.leave_one_out(x, y) if (amounts == 1).all() else None
+        `rows` are all the training rows. NaN where it would be inexact, and None with no formula.
+        """
+        return None
 
 
 @dataclass(frozen=True, eq=False)

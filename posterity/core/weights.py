@@ -1,6 +1,7 @@
 """A row of weight k is k copies of that row."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,9 +48,10 @@ def repeated(data: Data, values_per_row: int, purpose: str, cure: str = "") -> D
     """The same data with no weights, for work that holds `values_per_row` for every copy."""
     if data.weights is None:
         return data
-    most = MOST_REPEATED_CELLS // max(values_per_row, data.layout.width)
-    rows = repeated_positions(data.weights, most, purpose, cure)
-    return Data(data.layout, len(rows), data.x[rows], data.y[rows])
+    inputs = len(data.layout.columns) + len(data.layout.extras)
+    most = MOST_REPEATED_CELLS // max(values_per_row, inputs)
+    positions = repeated_positions(data.weights, most, purpose, cure)
+    return Data.of(data.layout, replace(data.rows, weights=None).take(positions))
 
 
 def in_copies(data: Data) -> Data:
@@ -57,7 +59,7 @@ def in_copies(data: Data) -> Data:
     counts = copies_of(weights := weights_of(data))
     rows, shares = np.repeat(np.arange(len(counts)), counts), np.ones(counts.sum())
     shares[np.cumsum(counts) - 1] = weights - (counts - 1)
-    return Data(data.layout, len(rows), data.x[rows], data.y[rows], weights=shares)
+    return data.take(rows, weights=shares)
 
 
 def error_of_mean(values: Array, weights: Array, groups: Array | None = None) -> float:

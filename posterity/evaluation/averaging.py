@@ -56,16 +56,18 @@ class Average:
         frame, prob = read_table(new), checked_probability(prob)
         results = [result_of(fit) for fit in self._fits]
         problems, tables = zip(*(each.ready_made("Averaging") for each in results), strict=True)
-        matrices = [table.design.matrix(frame) for table in tables]
-        complete = np.flatnonzero(~np.isnan([x[:, 0] for x in matrices]).any(axis=0))
+        inputs = [table.design.rows(frame) for table in tables]
+        complete = np.flatnonzero(np.all([rows.complete for rows in inputs], axis=0))
         classes, parts = problems[0].data.layout.classes, []
         with single_threaded_blas():
             forecasters = [
                 problem.model.forecaster(problem.data, result.posterior)
                 for problem, result in zip(problems, results, strict=True)
             ]
-            for rows in blocks(len(complete), _ROWS_PER_BLOCK) or [slice(0)]:
-                each = [f(x[complete[rows]]) for f, x in zip(forecasters, matrices, strict=True)]
+            for at in blocks(len(complete), _ROWS_PER_BLOCK) or [slice(0)]:
+                each = [
+                    f(rows.take(complete[at])) for f, rows in zip(forecasters, inputs, strict=True)
+                ]
                 parts.append(pd.DataFrame(_mixed(each, self._shares, classes, prob)))
         return pd.concat(parts).set_axis(complete).reindex(range(len(frame))).set_axis(frame.index)
 

@@ -4,7 +4,7 @@ Of a row of weight k, min(k, 1) is left out: one copy, while the others stay in.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -44,7 +44,7 @@ def leave_one_out(result: Result) -> LeftOut:
             return _smoothed(each, each)
         data, form = problem.data, result.posterior.closed_form
         amounts = np.minimum(weights_of(data), 1)
-        if form is not None and (exact := form.leave_out(data.x, data.y, amounts)) is not None:
+        if form is not None and (exact := form.leave_out(data.rows, amounts)) is not None:
             found = LeftOut(exact, np.full(len(exact), np.nan))
         else:
             found = _from_draws(result, problem)
@@ -69,7 +69,9 @@ def _from_draws(result: Result, problem: ModelProblem) -> LeftOut:
         return _smoothed(shares / np.maximum(data.weights, 1), shares / data.weights)
     # The whole row is taken out, but only its label is scored, as for any other classifier.
     parts = blocks(data.count, model.rows_per_block(len(shares)))
-    labels = [model.predictive(data, draws, data.x[at]).log_likelihood(data.y[at]) for at in parts]
+    labels = [
+        model.predictive(data, draws, data.rows.take(at)).log_likelihood(data.y[at]) for at in parts
+    ]
     return _smoothed(shares, np.hstack(labels))
 
 
@@ -113,7 +115,8 @@ def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None
         assert form is not None
         one_response = weights[row] >= 1 and not problem.model.observes_inputs
         if whole is None or form.log_evidence is None or not one_response:
-            found.log_densities[row] = form.forecast(data.x[[row]]).log_density(data.y[[row]])[0]
+            at = slice(row, row + 1)
+            found.log_densities[row] = form.forecast(data.rows.take(at)).log_density(data.y[at])[0]
         else:  # this stays exact however far out the row lies
             found.log_densities[row] = whole - form.log_evidence
         found.pareto_k[row] = math.nan
@@ -121,6 +124,6 @@ def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None
 
 def _without_one_copy(data: Data, row: int) -> Data:
     if data.weights is None or data.weights[row] <= 1:
-        return data.of_rows(np.delete(np.arange(data.count), row))
+        return data.take(np.delete(np.arange(data.count), row))
     weights = data.weights - (np.arange(data.count) == row)
-    return Data(data.layout, data.count, data.x, data.y, weights=weights)
+    return Data.of(data.layout, replace(data.rows, weights=weights))

@@ -19,11 +19,11 @@ RANKED = {"log_density": 1, "squared_error": -1, "brier": -1, "reconstruction_er
 def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame:
     """One column for each score that this kind of fit has."""
     problem, table = result.ready_made("Scoring")
-    x, response = table.design.matrix(frame), table.design.response(frame)
+    rows, response = table.design.rows(frame), table.design.response(frame)
     classes = problem.data.layout.classes
 
-    def score(forecast: Forecast, rows: Array) -> dict[str, Array]:
-        y = np.empty((len(rows), 0)) if response is None else response[rows]
+    def score(forecast: Forecast, at: Array) -> dict[str, Array]:
+        y = np.empty((len(at), 0)) if response is None else response[at]
         columns, found = forecast.table(prob), {}
         if not isinstance(problem.model, PointModel):
             found["log_density"] = forecast.log_density(y)
@@ -39,7 +39,7 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
             found["reconstruction_error"] = columns["reconstruction_error"]
         return found
 
-    return by_block(result, x, score).set_axis(frame.index)
+    return by_block(result, rows, score).set_axis(frame.index)
 
 
 def shared_score(tables: Collection[pd.DataFrame]) -> str:

@@ -1,14 +1,15 @@
 """From a user's table to the `Data` that a model sees, in memory or streamed."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
 
-from posterity.core.data import Data, Rows, Summary, merged, summarise
+from posterity.core.data import Data, Summary, merged, summarise
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
+from posterity.core.rows import Rows
 from posterity.numerics.threads import single_threaded_blas
 from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
 from posterity.tables.formulas import passes
@@ -91,7 +92,7 @@ def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = Non
 
 def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
     weights = design.weights.values(Source(rows), slice(None)) if design.weights else None
-    return Rows(design.matrix(rows), design.response(rows), weights)
+    return replace(design.rows(rows), y=design.response(rows), weights=weights)
 
 
 def _summarised(

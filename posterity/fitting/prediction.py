@@ -10,6 +10,7 @@ from posterity.core.errors import InputError
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import MOST_DRAWN_VALUES
@@ -46,7 +47,7 @@ def table(
         one_of("using, for your own PyMC model,", using, "posterior")
         return own_prediction.table(result, new, coords, prob)
     frame = read_table(new)
-    x = result.ready_made("Prediction")[1].design.matrix(frame)
+    rows = result.ready_made("Prediction")[1].design.rows(frame)
     blank = result.posterior.kind == "point" and using == "posterior"
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
@@ -54,7 +55,7 @@ def table(
         unknown = forecast.intervals if blank else ()
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
-    return by_block(result, x, columns, using).set_axis(frame.index)
+    return by_block(result, rows, columns, using).set_axis(frame.index)
 
 
 def in_blocks(result: Result, new: TableSource, prob: float, using: str) -> Iterator[pd.DataFrame]:
@@ -69,24 +70,26 @@ def in_blocks(result: Result, new: TableSource, prob: float, using: str) -> Iter
 
 def by_block(
     result: Result,
-    x: Array,
+    rows: Rows,
     work: Callable[[Forecast, Array], dict[str, Array]],
     using: str = "posterior",
 ) -> pd.DataFrame:
     """Columns from `work(forecast, positions)` on the complete rows, with NaN in the others."""
     problem, _ = result.ready_made("Prediction")
-    complete = np.flatnonzero(~np.isnan(x[:, 0]))
+    complete = np.flatnonzero(rows.complete)
     components = _NODES if result.posterior.closed_form else result.posterior.size
     tasks = blocks(len(complete), problem.model.rows_per_block(components)) or [slice(0)]
     with single_threaded_blas():
         forecaster = _forecaster(result, using)
-        results = parallel_map(lambda at: work(forecaster(x[complete[at]]), complete[at]), tasks)
+        results = parallel_map(
+            lambda at: work(forecaster(rows.take(complete[at])), complete[at]), tasks
+        )
         parts = list(tracked("Predicting", results, len(tasks)))
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return pd.DataFrame(joined, complete).reindex(range(len(x)))
+    return pd.DataFrame(joined, complete).reindex(range(len(rows)))
 
 
-def _forecaster(result: Result, using: str) -> Callable[[Array], Forecast]:
+def _forecaster(result: Result, using: str) -> Callable[[Rows], Forecast]:
     problem, _ = result.ready_made("Prediction")
     model, data, posterior = problem.model, problem.data, result.posterior
     if using == "posterior":
@@ -132,9 +135,12 @@ def draws(
         )
     if isinstance(problem.model, PointModel):
         raise InputError("A point model has no predictive distribution to draw from.")
-    x = fitted.design.matrix(frame)
+    rows = fitted.design.rows(frame)
     with single_threaded_blas():
-        drawn = problem.model.predictive(problem.data, result.posterior.draws, x).draw(rng)
+        drawn = problem.model.predictive(problem.data, result.posterior.draws, rows).draw(rng)
+    if rows.lacking is not None:
+        drawn = drawn.astype(float, copy=False)
+        drawn[:, rows.lacking] = np.nan
     if not (classes := problem.data.layout.classes):
         return drawn
     labels: Array = np.array(classes)[np.nan_to_num(drawn).astype(int)]

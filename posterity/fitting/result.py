@@ -43,17 +43,15 @@ class Result:
     def fitted(self) -> Fitted:
         problem, table = self.ready_made("This")
 
-        def design(new: TableSource) -> pd.DataFrame:
-            frame = read_table(new)
-            return pd.DataFrame(table.design.matrix(frame), frame.index, copy=False)
-
         def row_index() -> pd.Index:
             return pd.RangeIndex(len(problem.data.x)) if table.rows is None else table.rows.index
 
         def generator(seed: int | None) -> np.random.Generator:
             return np.random.default_rng(checked_seed(seed))
 
-        return Fitted(problem.data, self.posterior, read_table, design, row_index, generator)
+        return Fitted(
+            problem.data, self.posterior, read_table, table.design.rows, row_index, generator
+        )
 
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""

@@ -10,6 +10,7 @@ import pandas as pd
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
+from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 
 
@@ -20,30 +21,30 @@ class Fitted:
     data: Data
     posterior: Posterior
     read: Callable[[Any], pd.DataFrame]
-    design: Callable[[Any], pd.DataFrame]
-    """A user's table as a design matrix with its index. A row that lacks an input is NaN."""
+    """From anything that a user may give as a table."""
+    rows: Callable[[pd.DataFrame], Rows]
     row_index: Callable[[], pd.Index]
     """The index of the training rows."""
     generator: Callable[[int | None], np.random.Generator]
     """From a user's seed."""
 
-    def by_row(self, new: Any, compute: Callable[[Array], dict[str, Array]]) -> pd.DataFrame:
+    def by_row(self, new: Any, compute: Callable[[Rows], dict[str, Array]]) -> pd.DataFrame:
         """Columns computed from the complete rows of `new`, with NaN in the others."""
-        design = self.design(new)
-        complete = np.flatnonzero(design.notna().all(axis="columns"))
-        found = pd.DataFrame(compute(design.to_numpy()[complete]), complete)
-        return found.reindex(range(len(design))).set_axis(design.index)
+        rows = self.rows(frame := self.read(new))
+        complete = np.flatnonzero(rows.complete)
+        found = pd.DataFrame(compute(rows.take(complete)), complete)
+        return found.reindex(range(len(rows))).set_axis(frame.index)
 
     def cells(self, new: Any) -> pd.DataFrame:
-        """For a model of plain columns: `design`, but NaN only in the cells that are missing."""
+        """For a model of plain columns: their numbers, with NaN in the missing cells alone."""
         new = self.read(new)
-        index = self.design(new).index  # bad cells are refused here, under their own row's name
+        self.rows(new)  # bad cells are refused here, under their own row's name
         frame = new.rename(columns=str)[list(self.data.layout.columns)]
         filled = frame.ffill().bfill()
-        design = self.design(filled.assign(**dict.fromkeys(frame.columns[frame.isna().all()], 0.0)))
-        if design.isna().any(axis=None):
+        rows = self.rows(filled.assign(**dict.fromkeys(frame.columns[frame.isna().all()], 0.0)))
+        if not rows.complete.all():
             raise InputError("Some missing cells are written as text. Replace them with NaN.")
-        return design.mask(frame.isna().to_numpy()).set_axis(index)
+        return pd.DataFrame(np.where(frame.isna(), np.nan, rows.x), new.index)
 
 
 def offered[F: Callable[..., Any]](method: F) -> F:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.core.weights import copies_of, weights_of
 from posterity.evaluation.samples import Sample
 from posterity.fitting import Fit, prediction
@@ -41,7 +42,7 @@ def probabilities(
     held, held_note = columns.held([x, y], at)
     across, up = np.meshgrid(*(columns.steps(columns.rows[name], _STEPS) for name in (x, y)))
     new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
-    shares = _predicted(result, columns.design.matrix(new)).T.reshape(-1, *across.shape)
+    shares = _predicted(result, columns.design.rows(new)).T.reshape(-1, *across.shape)
     figure, (axes,) = canvas.panels(height=4.2)
     shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(columns.rows))
     labels, rows = columns.data.y[shown], columns.rows.iloc[shown]
@@ -81,7 +82,7 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
     # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
     rng = np.random.default_rng(0)
     frame = frame.iloc[rng.permutation(shown)]
-    shares, labels = _predicted(result, design.matrix(frame)), design.response(frame)
+    shares, labels = _predicted(result, design.rows(frame)), design.response(frame)
     if shares.min() < 0 or shares.max() > 1 + 1e-9:
         raise InputError("This model's scores leave [0, 1], so they are not probabilities.")
     import xarray as xr
@@ -135,8 +136,8 @@ def _classes(result: Result) -> tuple[Any, ...]:
     return classes
 
 
-def _predicted(result: Result, design: Array) -> Array:
+def _predicted(result: Result, rows: Rows) -> Array:
     """(rows, classes)"""
     thinned = replace(result, posterior=result.posterior.thinned(_DRAWS))
-    table = prediction.by_block(thinned, design, lambda forecast, _: forecast.table(0.5))
+    table = prediction.by_block(thinned, rows, lambda forecast, _: forecast.table(0.5))
     return np.asarray(table[[f"p[{label}]" for label in _classes(result)]], dtype=float)

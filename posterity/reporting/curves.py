@@ -10,6 +10,7 @@ from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast, NormalPredictive, Predictive, StudentForecast
+from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import checked_probability, result_of
@@ -71,9 +72,9 @@ def curve(
             places = columns.steps(rows[x][member], count, span)
             grid, across = list(places), rows[x].to_numpy()[own]
         new = pd.DataFrame({x: grid, **held, **({} if by is None else {by: level})})
-        design, y = columns.design.matrix(new), columns.data.y[own]
+        along, y = columns.design.rows(new), columns.data.y[own]
         if len(layout.classes) > 2:
-            lines = _class_lines(result, design, prob)
+            lines = _class_lines(result, along, prob)
             for k, (label, line) in enumerate(list(lines.items())[: len(COLOURS)]):
                 _draw(axes, places, line, colour(k), len(ticks))
                 marks = across[y == k]
@@ -84,9 +85,9 @@ def curve(
                 level_note = f"Shows the first {len(COLOURS)} of {len(lines)} classes."
         else:
             if layout.classes:
-                line = _class_lines(result, design, prob)[layout.classes[-1]]
+                line = _class_lines(result, along, prob)[layout.classes[-1]]
             else:
-                line = _response_line(result, design, prob)
+                line = _response_line(result, along, prob)
             faint = {"alpha": 0.3, "s": 6} if ticks else {}  # the bars lie among them
             canvas.dots(axes, across, y, colour(group), len(shown), areas[own], **faint)
             _draw(axes, places, line, colour(group), len(ticks) * len(levels))
@@ -145,7 +146,7 @@ def _splitter(columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | 
     return next((name for name in free if columns.rows[name].nunique() <= _FEW_LEVELS), None)
 
 
-def _response_line(result: Result, design: Array, prob: float) -> pd.DataFrame:
+def _response_line(result: Result, rows: Rows, prob: float) -> pd.DataFrame:
     """`mean`; `low` and `high` for the curve; `lower` and `upper` for a new observation."""
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
@@ -156,7 +157,7 @@ def _response_line(result: Result, design: Array, prob: float) -> pd.DataFrame:
         low, high = _curve_interval(forecast, table, prob)
         return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}
 
-    return prediction.by_block(result, design, columns).dropna(axis="columns", how="all")
+    return prediction.by_block(result, rows, columns).dropna(axis="columns", how="all")
 
 
 def _curve_interval(forecast: Forecast, table: dict[str, Array], prob: float) -> Array:
@@ -173,13 +174,13 @@ def _curve_interval(forecast: Forecast, table: dict[str, Array], prob: float) ->
     return np.array([noiseless["lower"], noiseless["upper"]])
 
 
-def _class_lines(result: Result, design: Array, prob: float) -> dict[Any, pd.DataFrame]:
+def _class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFrame]:
     problem, _ = result.ready_made("This plot")
-    table = prediction.by_block(result, design, lambda forecast, _: forecast.table(prob))
+    table = prediction.by_block(result, rows, lambda forecast, _: forecast.table(prob))
     lines = {c: pd.DataFrame({"mean": table[f"p[{c}]"]}) for c in problem.data.layout.classes}
     if result.posterior.kind != "point":
         draws = result.posterior.thinned(_CLASS_DRAWS).draws
-        each = problem.model.predictive(problem.data, draws, design).expected
+        each = problem.model.predictive(problem.data, draws, rows).expected
         ends = np.quantile(each, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         for k, line in enumerate(lines.values()):
             line["low"], line["high"] = ends[..., k]

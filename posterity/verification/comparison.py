@@ -66,7 +66,7 @@ class ReferenceSummary:
             return np.empty((posterior.size, 0))
         data = problem.data
         rows = np.unique(np.linspace(0, data.count - 1, _PREDICTED_ROWS).astype(int))
-        expected = problem.model.predictive(data, posterior.draws, data.x[rows]).expected
+        expected = problem.model.predictive(data, posterior.draws, data.rows.take(rows)).expected
         return expected.reshape(len(expected), -1)
 
     def gaps(self, posterior: Posterior) -> dict[str, Gap]:

@@ -3,16 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from posterity.core import data
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT, Layout
+from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas import saved
@@ -47,7 +47,7 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        """The meaning of the columns of `matrix`, and of `response`."""
+        """The meaning of the columns of `rows`, and of `response`."""
         columns: list[str] = []
         terms: list[str] = []
         categorical: list[bool] = []
@@ -74,22 +74,26 @@ class Design:
             extras=tuple(self.factors[position].text for position in self.extras),
         )
 
-    def matrix(self, frame: pd.DataFrame) -> Array:
-        """Return the design matrix, float64 (N, D). A row that lacks an input is all NaN."""
-        shape = len(frame), self.layout.width
-        limits.check_size(*shape)
+    def rows(self, frame: pd.DataFrame) -> Rows:
+        """The inputs of every row of `frame`, for prediction. It needs no response or weights."""
+        count, width = len(frame), len(self.layout.columns)
+        limits.check_size(count, width + len(self.extras))
         source = Source(frame, self.dates)
         lacking = lacking_rows(list(self.factors), source)
-        matrix = np.empty(shape)
-        for start in range(0, len(frame), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            if lacking[rows].any():
-                complete = start + np.flatnonzero(~lacking[rows])
-                matrix[rows] = np.nan
-                matrix[complete] = self._fill(np.empty((len(complete), shape[1])), source, complete)
+        x = np.empty((count, width))
+        extras = {name: np.full(count, np.nan) for name in self.layout.extras}
+        for start in range(0, count, _ROWS_AT_ONCE):
+            at: Selection = slice(start, start + _ROWS_AT_ONCE)
+            if lacking[at].any():
+                x[at] = np.nan
+                at = start + np.flatnonzero(~lacking[at])
+                part = self._fill(np.empty((len(at), width)), source, at)
+                x[at] = part.x
             else:
-                self._fill(matrix[rows], source, rows)
-        return matrix
+                part = self._fill(x[at], source, at)
+            for name, values in part.extras.items():
+                extras[name][at] = values
+        return Rows(x, extras=extras, lacking=lacking if lacking.any() else None)
 
     def response(self, frame: pd.DataFrame) -> Array | None:
         """Return float64 (N,): the response, or positions in `layout.classes`. NaN is missing."""
@@ -119,12 +123,13 @@ class Design:
         """The rows that a fit can use, in the columns that it needs."""
         return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
 
-    def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> data.Rows:
+    def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> Rows:
         """For rows that are usable."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
-        x = self._fill(np.empty((count, self.layout.width), order=order), source, rows)
+        inputs = self._fill(np.empty((count, len(self.layout.columns)), order=order), source, rows)
         y = self._outcomes(self.outcome, source, rows) if self.outcome else None
-        return data.Rows(x, y, self.weights.values(source, rows) if self.weights else None)
+        weights = self.weights.values(source, rows) if self.weights else None
+        return replace(inputs, y=y, weights=weights)
 
     def usable(self, source: Source) -> Selection:
         return usable_rows(self._needed, self.weights, source)[0]
@@ -184,7 +189,8 @@ class Design:
             ) from error
         return design
 
-    def _fill(self, out: Array, source: Source, rows: Selection) -> Array:
+    def _fill(self, out: Array, source: Source, rows: Selection) -> Rows:
+        """The inputs of complete rows, with the design columns written into `out`."""
         values = [self.values(position, source, rows) for position in range(len(self.factors))]
         start, places = 0, []
         for term in self.terms:
@@ -192,13 +198,12 @@ class Design:
                 columns = self._product(block, values, len(out))
                 places.append((term.label, block, slice(start, start := start + columns.shape[1])))
                 out[:, places[-1][-1]] = columns
-        for column, position in enumerate(self.extras, start):
-            out[:, column] = values[position]
         if not is_moderate(out):
             for label, block, place in places:
                 factors = [self.factors[use.factor] for use in block]
                 refuse_huge(label, factors, out[:, place], source, rows)
-        return out
+        extras = {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
+        return Rows(out, extras=extras)
 
     def values(self, position: int, source: Source, rows: Selection) -> Array:
         """Those of one of `factors`."""

@@ -6,8 +6,8 @@ from functools import partial, reduce
 import numpy as np
 import pandas as pd
 
-from posterity.core.data import Rows
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.tally import Tally
@@ -49,7 +49,7 @@ def counted_fold[T](
 def _on_frame[T](
     design: Design, work: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
 ) -> tuple[Tally, T]:
-    source, width = Source(frame, design.dates), len(design.layout.columns)
+    source, width = Source(frame, design.dates), max(len(design.layout.columns), 1)
     mistakes.refuse_totals_row(source)
     usable, size = design.usable(source), max(_CELLS_PER_PIECE // width, 8 * width)
     if isinstance(usable, np.ndarray):

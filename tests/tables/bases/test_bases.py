@@ -18,7 +18,7 @@ LEARNED = ["poly(a, b, 3)", "radial(a, 5)", "radial(a, b, 7)", "sigmoid(a, 4)", 
 
 def basis(term, table=TABLE):
     design, _ = learn_design(Inputs(f"y ~ 0 + {term}"), table)
-    return design.matrix(table)
+    return design.rows(table).x
 
 
 def test_raw_polynomials_are_all_the_monomials():
@@ -54,7 +54,7 @@ def test_a_learned_basis_ignores_units_and_row_order_and_is_stored(term):
     assert_allclose(basis(term, moved)[::-1], expected, atol=1e-9)
     design, _ = learn_design(Inputs(f"y ~ 0 + {term}"), TABLE)
     loaded = Design.from_json(json.loads(json.dumps(design.to_json())))
-    assert_allclose(loaded.matrix(TABLE[5:6]), expected[5:6])
+    assert_allclose(loaded.rows(TABLE[5:6]).x, expected[5:6])
 
 
 @pytest.mark.parametrize("term", ["radial(a, b, 40)", "sigmoid(a, b, 60)"])

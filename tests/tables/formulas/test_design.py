@@ -22,8 +22,8 @@ def learned(formula, response="number", **columns):
 
 def test_a_row_is_transformed_alone_with_the_state_of_the_fitted_rows():
     design, _ = learned("y ~ center(x)", x=[88, 89, 90, 91, 92, 500], y=[1, 3, 2, 5, 4, None])
-    assert design.matrix(pd.DataFrame({"x": [92]})).tolist() == [[1, 2]]
-    assert design.matrix(pd.DataFrame({"x": [0, 92]}))[1].tolist() == [1, 2]
+    assert design.rows(pd.DataFrame({"x": [92]})).x.tolist() == [[1, 2]]
+    assert design.rows(pd.DataFrame({"x": [0, 92]})).x[1].tolist() == [1, 2]
 
 
 def test_only_rows_that_lack_a_used_value_are_dropped():
@@ -43,10 +43,10 @@ def test_an_incomplete_row_stays_in_place_as_nan_in_a_table_of_any_length():
     new.loc[9_000, "x"], new.loc[19_999, "g"] = NAN, None
     expected = np.column_stack([np.ones(20_000), np.arange(20_000), np.ones(20_000)])
     expected[[9_000, 19_999]] = NAN
-    assert_array_equal(design.matrix(new), expected)
-    assert design.matrix(new).flags.c_contiguous
-    assert design.matrix(new[:0]).shape == (0, 3)
-    assert np.isnan(design.matrix(pd.DataFrame({"x": [None], "g": [NAN]}))).all()
+    assert_array_equal(design.rows(new).x, expected)
+    assert design.rows(new).x.flags.c_contiguous
+    assert design.rows(new[:0]).x.shape == (0, 3)
+    assert np.isnan(design.rows(pd.DataFrame({"x": [None], "g": [NAN]})).x).all()
 
 
 def test_no_usable_rows_names_the_empty_column():
@@ -57,14 +57,14 @@ def test_no_usable_rows_names_the_empty_column():
 def test_an_unseen_level_names_the_column_and_the_level():
     design, _ = learned("y ~ site", y=[1, 2], site=["a", "b"])
     with pytest.raises(InputError, match=r"level 'c' of site .* row 2"):
-        design.matrix(pd.DataFrame({"site": ["a", "c"]}))
+        design.rows(pd.DataFrame({"site": ["a", "c"]}))
 
 
 @pytest.mark.parametrize("fitted", [[1, 2], [1.0, 2.0], ["1", "2"], [1, "2"]])
 @pytest.mark.parametrize("new", [2, 2.0, "2", "2.0"])
 def test_a_level_is_the_same_as_integer_float_or_text(fitted, new):
     design, _ = learned("y ~ C(g)", y=[1, 2], g=fitted)
-    assert design.matrix(pd.DataFrame({"g": [new]})).tolist() == [[1, 1]]
+    assert design.rows(pd.DataFrame({"g": [new]})).x.tolist() == [[1, 1]]
 
 
 def test_unused_levels_of_a_categorical_make_no_column():
@@ -113,7 +113,7 @@ def test_a_value_that_is_not_finite_is_located(terms, x, cause):
 
 def test_scaling_a_constant_column_gives_zeros():
     design, used = learned("y ~ 0 + scale(x)", y=[1, 2, 3], x=0.1)
-    assert not design.matrix(used).any()
+    assert not design.rows(used).x.any()
 
 
 @pytest.mark.parametrize(
@@ -127,8 +127,8 @@ def test_scaling_a_constant_column_gives_zeros():
 )
 def test_dates_are_days_since_1970_in_utc(when):
     design, used = learned("y ~ 0 + when", y=[1, 2], when=when)
-    assert design.matrix(used).ravel().tolist() == [2, 10.5]
-    assert_array_equal(design.matrix(pd.DataFrame({"when": ["1971-01-01", ""]})), [[365], [NAN]])
+    assert design.rows(used).x.ravel().tolist() == [2, 10.5]
+    assert_array_equal(design.rows(pd.DataFrame({"when": ["1971-01-01", ""]})).x, [[365], [NAN]])
 
 
 @pytest.mark.parametrize("when", [["01/02/2020", "03/02/2020"], ["2020-01-01", "2020-13-01"]])
@@ -174,7 +174,7 @@ def test_features_have_no_intercept_and_every_level():
 
 def test_plain_columns_must_be_numbers():
     table = pd.DataFrame({"a b": [1, 2], "g": ["a", "b"]})
-    assert learn_design(Inputs(columns=("a b",)), table)[0].matrix(table).tolist() == [[1], [2]]
+    assert learn_design(Inputs(columns=("a b",)), table)[0].rows(table).x.tolist() == [[1], [2]]
     with pytest.raises(InputError, match="not a number"):
         learn_design(Inputs(columns=("g",)), table)
 
@@ -191,7 +191,7 @@ def test_a_numeric_table_is_copied_only_into_the_matrix():
     learn_design(Inputs("x0 ~ ."), table[:1])
     tracemalloc.start()
     design, used = learn_design(Inputs("x0 ~ ."), table)
-    matrix = design.matrix(used)
+    matrix = design.rows(used).x
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.15 * matrix.nbytes
@@ -230,7 +230,7 @@ def test_version_1_opens_and_predicts_without_heavy_imports():
 import sys, pandas
 from posterity.tables import Design
 new = pandas.DataFrame(dict(x=[7], g="b", day="1970-01-06"))
-assert Design.from_json({VERSION_1}).matrix(new).tolist() == [[1, 5, 0, 2]]
+assert Design.from_json({VERSION_1}).rows(new).x.tolist() == [[1, 5, 0, 2]]
 assert not set(sys.modules) & set(["duckdb", "formulaic", "scipy.stats", "polars"])
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -33,10 +33,10 @@ def assert_equals_formulaic(formula):
     learned, used = learn_design(Inputs(formula), TABLE)
     loaded = Design.from_json(json.loads(json.dumps(learned.to_json(), allow_nan=False)))
     assert learned.layout.columns == tuple(expected.rhs.columns)
-    np.testing.assert_allclose(learned.matrix(TABLE), expected.rhs.to_numpy(float), atol=1e-11)
+    np.testing.assert_allclose(learned.rows(TABLE).x, expected.rhs.to_numpy(float), atol=1e-11)
     np.testing.assert_allclose(learned.response(TABLE), expected.lhs.iloc[:, 0], atol=1e-11)
     assert loaded.layout == learned.layout
-    np.testing.assert_array_equal(loaded.matrix(used), learned.matrix(TABLE))
+    np.testing.assert_array_equal(loaded.rows(used).x, learned.rows(TABLE).x)
     np.testing.assert_array_equal(loaded.response(used), learned.response(TABLE))
 
 
@@ -96,7 +96,7 @@ def test_any_text_gives_a_finite_design_or_an_input_error(tokens):
         design, used = learn_design(Inputs("y ~ " + "".join(tokens)), TABLE)
     except InputError:
         return
-    assert np.isfinite(design.matrix(used)).all()
+    assert np.isfinite(design.rows(used).x).all()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_any_word_can_name_a_column(name):
     table = pd.DataFrame({"y": [1, 2], name: [3.0, 4.0]})
     design, _ = learn_design(Inputs(f"y ~ {name} + log({name})"), table)
     assert design.layout.columns == ("Intercept", name, f"log({name})")
-    np.testing.assert_allclose(design.matrix(table)[:, 1:], [[3, np.log(3)], [4, np.log(4)]])
+    np.testing.assert_allclose(design.rows(table).x[:, 1:], [[3, np.log(3)], [4, np.log(4)]])
 
 
 def test_a_column_called_intercept_is_told_from_the_intercept():
@@ -198,7 +198,7 @@ def test_a_sum_of_two_thousand_columns_is_within_the_limits():
 
 def test_a_polynomial_in_raw_years_is_orthonormal_at_degree_15():
     table = pd.DataFrame({"y": 0.0, "year": np.arange(1950, 2025)})
-    basis = learn_design(Inputs("y ~ 0 + poly(year, 15)"), table)[0].matrix(table)
+    basis = learn_design(Inputs("y ~ 0 + poly(year, 15)"), table)[0].rows(table).x
     np.testing.assert_allclose(basis.T @ basis, np.eye(15), atol=1e-12)
 
 

@@ -27,7 +27,7 @@ def saved(tmp_path):
 
 def numbers(source, formula="rent ~ size + town", **options):
     design, used = learn_design(Inputs(formula), read_table(source, ReadOptions(**options)))
-    return np.column_stack([design.matrix(used), design.response(used)]).tolist()
+    return np.column_stack([design.rows(used).x, design.response(used)]).tolist()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,46 @@
+"""Rows of a table, as the numbers that a model reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from posterity.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """N rows of a design. Rows to predict have no response and no weights.
+
+    >>> rows = Rows(np.ones((3, 1)), extras={"log(days)": np.arange(3.0)})
+    >>> rows.take(slice(1, None)).extras
+    {'log(days)': array([1., 2.])}
+    """
+
+    x: Array
+    """(N, D): the columns that `Layout.columns` names."""
+    y: Array | None = None
+    """(N,): numbers, or positions in `Layout.classes`."""
+    weights: Array | None = None
+    """(N,): how many times each row counts."""
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    """An (N,) array for each name in `Layout.extras`."""
+    lacking: Array | None = None
+    """(N,): marks the rows that lack an input, if any do. They are NaN in `x` and `extras`."""
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def complete(self) -> Array:
+        """(N,): marks the rows that have every input."""
+        return np.ones(len(self), dtype=bool) if self.lacking is None else ~self.lacking
+
+    def take(self, positions: Array | slice) -> "Rows":
+        """The rows at `positions`, which may repeat. A slice copies nothing."""
+        y, weights, lacking = (
+            None if part is None else part[positions]
+            for part in (self.y, self.weights, self.lacking)
+        )
+        extras = {name: values[positions] for name, values in self.extras.items()}
+        return Rows(self.x[positions], y, weights, extras, lacking)
