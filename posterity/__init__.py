@@ -13,7 +13,7 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.system import caches as _caches
 
 if TYPE_CHECKING:
-    from posterity import estimators, inference, kernels, models, plots, priors
+    from posterity import estimators, families, inference, kernels, models, plots, priors
     from posterity.distributions.gaussian import Gaussian
     from posterity.evaluation import (
         average,
@@ -49,6 +49,7 @@ __all__ = [
     "decide",
     "estimators",
     "evaluate",
+    "families",
     "fit",
     "inference",
     "kernels",
@@ -64,7 +65,7 @@ __all__ = [
 ]
 
 # Nothing heavy loads before it is needed.
-_MODULES = ("estimators", "inference", "kernels", "models", "plots", "priors")
+_MODULES = ("estimators", "families", "inference", "kernels", "models", "plots", "priors")
 _HOMES = {
     "Gaussian": "distributions.gaussian",
     "report": "reporting",

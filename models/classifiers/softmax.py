@@ -19,14 +19,14 @@ from posterity.distributions.classes import ClassPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
-from posterity.models.common.linear_predictor import Regression
+from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.numerics.arrays import Array, Parameters
 
 _MOST_COEFFICIENTS = 5000
 
 
 @dataclass(frozen=True)
-class SoftmaxRegression(Regression, tag="SoftmaxRegression"):
+class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
     """P(y = k) ∝ exp(wₖᵀφ), with the same prior on every class's coefficients.
 
     Adding one vector to every wₖ changes nothing, so `coef` is reported with its mean over the

@@ -19,7 +19,9 @@ from posterity.core.predictive import (
 )
 from posterity.core.rows import Rows
 from posterity.densities.space import GaussianRows
+from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import column_lengths, least_squares
+from posterity.models.common.linear_predictor import spread
 from posterity.models.common.noise import Noise
 from posterity.models.common.noise_integral import NoiseIntegral
 from posterity.numerics.arrays import Array, Parameters
@@ -28,6 +30,29 @@ from posterity.numerics.threads import blocks
 
 _LARGEST_CONDITION = 1e11  # leaves about five correct digits
 _LARGEST_INTEGRAL_ERROR = 1e-6
+
+
+def linear_posterior(statistics: Statistics, prior: Coefficients, noise: Noise) -> ClosedForm:
+    """The last column of `statistics` is the response, and each prior is Gaussian or flat."""
+    scale = location_and_scale(statistics)[1] if noise.prior else noise.known_sd
+    given, proper = GivenNoise(statistics, prior.as_gaussian(), scale), not prior.flat.any()
+    finite = finite_moments(statistics, prior, noise)
+    return IntegratedPosterior(given, noise, scale, finite, proper and noise.proper)
+
+
+def location_and_scale(statistics: Statistics) -> tuple[float, float]:
+    """Of the response."""
+    return float(statistics.mean[-1]), float(spread(statistics.mean, statistics.sd)[-1])
+
+
+def tail_decay(statistics: Statistics, prior: Coefficients, noise: Noise) -> float:
+    """t, where p(σ | y) ∝ σ⁻ᵗ for large σ. Each flat coefficient uses up a row."""
+    return noise.decay_at_infinity + statistics.count - int(prior.flat.sum())
+
+
+def finite_moments(statistics: Statistics, prior: Coefficients, noise: Noise) -> int:
+    """How many of the first two moments of σ exist."""
+    return sum(tail_decay(statistics, prior, noise) > order + 1 for order in (1, 2))
 
 
 class GivenNoise:
@@ -165,18 +190,18 @@ class IntegratedPosterior(ClosedForm):
 
     def forecast(self, rows: Rows) -> Forecast:
         means, variances, unbounded = self._projected(rows.x)
-        mixture = means, self._sds[:, None] ** 2, variances, self._weights
+        mixture = means + rows.offset, self._sds[:, None] ** 2, variances, self._weights
         return (
             NormalPredictive(*mixture) if self._finite == 2 else _HeavyTailed(*mixture, unbounded)
         )
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
-        x, y = rows.x, np.asarray(rows.y)
+        x, y = rows.x, rows.response - rows.offset
         parts = blocks(len(x), 4096)
         return np.concatenate([self._left_out(x[at], y[at], amounts[at]) for at in parts])
 
     def _left_out(self, x: Array, y: Array, amounts: Array) -> Array:
-        """Given σ, a row's own pull is undone by its leverage h. Then p(σ | y) is reweighted."""
+        """Given σ, the leverage h undoes a row's own influence. Then p(σ | y) is reweighted."""
         means, variances, _ = self._projected(x)
         noise = self._sds[:, None] ** 2
         free = _unexplained(amounts * variances / noise)
@@ -272,11 +297,11 @@ class ConjugatePosterior(ClosedForm):
     def forecast(self, rows: Rows) -> Forecast:
         function = self._squared_scales(rows.x @ self._root)
         return StudentForecast(
-            2 * self._shape, rows.x @ self._mean, function, self._scale / self._shape
+            2 * self._shape, rows.x @ self._mean + rows.offset, function, self._scale / self._shape
         )
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
-        x, y = rows.x, np.asarray(rows.y)
+        x, y = rows.x, rows.response - rows.offset
         leverage = ((x @ self._root) ** 2).sum(axis=1)
         free = _unexplained(amounts * leverage)
         errors = (y - x @ self._mean) / free

@@ -3,19 +3,17 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import Inputs, Layout
+from posterity.core.layout import Layout
 from posterity.core.model import Model
 from posterity.core.spec import Tuned, one_of
-from posterity.core.variables import Variable
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import dependent_columns
-from posterity.models.common.prior_scale import scaled_coefficients
 from posterity.numerics.arrays import Array
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
@@ -26,7 +24,7 @@ _LEAST_SIZE = 1e-160
 
 
 @dataclass(frozen=True)
-class Regression(Model):
+class LinearPredictor(Model):
     formula: str
     _: KW_ONLY
     coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
@@ -34,8 +32,6 @@ class Regression(Model):
     prior: Prior | None = None
     prior_scale: ScalarPrior | Tuned | float | str | None = None
     weights: str | None = None
-
-    joint_priors: ClassVar[tuple[type[Prior], ...]] = (MultivariateNormal,)
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
@@ -78,12 +74,12 @@ class Regression(Model):
             self._store(prior_scale=positive_setting("prior_scale", scale))
 
     @property
-    def infers_scale(self) -> bool:
-        return isinstance(self.prior_scale, ScalarPrior)
+    def joint_priors(self) -> tuple[type[Prior], ...]:
+        return (MultivariateNormal,)
 
     @property
-    def inputs(self) -> Inputs:
-        return Inputs(self.formula, weights=self.weights)
+    def infers_scale(self) -> bool:
+        return isinstance(self.prior_scale, ScalarPrior)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """The resolved model's prior over its coefficient vector."""
@@ -101,29 +97,10 @@ class Regression(Model):
         intercept = None if layout.intercept is None else Flat()
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
-    def baseline(self, formula: str) -> Self:
-        return type(self)(formula, weights=self.weights)
-
     def description(self, data: Data) -> tuple[str, ...]:
         scaled = "The slopes' prior sds are multiplied by prior_scale."
         weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
         return (weighted,) * bool(self.weights) + (scaled,) * self.infers_scale
-
-    def coefficient_variables(self, layout: Layout) -> tuple[Variable, ...]:
-        coef = Variable("coef", {"term": layout.columns})
-        if not self.infers_scale:
-            return (coef,)
-        slopes = tuple(c for i, c in enumerate(layout.columns) if i != layout.intercept)
-        level = () if layout.intercept is None else (Variable("level", reported=False),)
-        raw = Variable("raw_slopes", {"slope": slopes}, reported=False)
-        return coef, Variable("prior_scale"), raw, *level
-
-    def pymc_coefficients(self, data: Data, noise_sd: float) -> Any:
-        """`coef` in the enclosing model. `noise_sd` is roughly how much one row says."""
-        coefficients = self.coefficients(data.layout)
-        if isinstance(self.prior_scale, ScalarPrior):
-            return scaled_coefficients(coefficients, self.prior_scale, data, noise_sd)
-        return coefficients.pymc()
 
     def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
         assert isinstance(self.coef, Mapping), "the model is not resolved"
@@ -208,23 +185,6 @@ class Regression(Model):
                 f"coefficients of {names}, so a flat prior gives no posterior. Drop a column, "
                 "add rows, or give a proper prior such as priors.Normal(0, 10)."
             )
-
-
-def observe(family: Any, y: Array, weights: Array | None, **arguments: Any) -> None:
-    """Add `y` to the enclosing PyMC model. A weight multiplies its row's log-likelihood."""
-    import pymc as pm
-
-    if weights is None:
-        family("y", **arguments, observed=y, dims="row")
-        return
-
-    def plain(*values: Any) -> Any:
-        return family.dist(**dict(zip(arguments, values[:-1], strict=True)), size=values[-1])
-
-    def weighted(value: Any, *values: Any) -> Any:
-        return weights * pm.logp(plain(*values, None), value)
-
-    pm.CustomDist("y", *arguments.values(), dist=plain, logp=weighted, observed=y, dims="row")
 
 
 def check_formula(formula: object) -> None:

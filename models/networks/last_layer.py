@@ -18,9 +18,10 @@ from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.models.classifiers.softmax import SoftmaxRegression
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.linear_posterior import linear_posterior
 from posterity.models.common.noise import Noise
 from posterity.models.networks.training import BIAS_SD
-from posterity.models.regression.linear import LinearRegression
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Normal
@@ -88,14 +89,9 @@ class Linear:
 
     def _regression(self, rows: Data, centre: float) -> ClosedForm:
         """In the response's own units, which are those of the noise's prior."""
-        coef = dict.fromkeys(rows.layout.columns[1:], Normal(0, self.weight_sd * self.spread))
-        intercept = Normal(centre, BIAS_SD * self.spread)
-        model = LinearRegression(
-            "y ~ .", coef=coef, intercept=intercept, noise_sd=self.noise.setting
-        )
-        closed_form = model.closed_form(rows)
-        assert closed_form is not None, "every prior is Gaussian"
-        return closed_form
+        slopes = [Normal(0, self.weight_sd * self.spread)] * (len(rows.layout.columns) - 1)
+        prior = Coefficients.separate([Normal(centre, BIAS_SD * self.spread), *slopes])
+        return linear_posterior(rows.statistics, prior, self.noise)
 
     @cached_property
     def _of_all_rows(self) -> ClosedForm:

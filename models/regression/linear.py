@@ -1,167 +1,131 @@
-"""Bayesian linear regression."""
+"""What Gaussian noise allows: sufficient statistics, closed forms, and known tails."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import DegenerateError, InputError
-from posterity.core.layout import Layout
-from posterity.core.posterior import ClosedForm, Posterior
-from posterity.core.predictive import NormalPredictive
+from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
-from posterity.core.variables import Variable
-from posterity.densities.density import Density
-from posterity.densities.space import Block, Space
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.least_squares import least_squares
+from posterity.models.common.least_squares import gaussian_update, least_squares
 from posterity.models.common.linear_posterior import (
     ConjugatePosterior,
-    GivenNoise,
-    IntegratedPosterior,
+    finite_moments,
+    linear_posterior,
+    location_and_scale,
+    tail_decay,
 )
-from posterity.models.common.linear_predictor import Regression, observe, spread
-from posterity.models.common.noise import Noise, Setting, checked_noise
+from posterity.models.common.noise import Noise
+from posterity.models.regression.family import Start
 from posterity.numerics.arrays import Parameters
-from posterity.priors import Exponential, Flat, InverseGamma, MultivariateNormal, NormalInverseGamma
+from posterity.numerics.statistics import Statistics
+from posterity.priors import NormalInverseGamma
 
 
-@dataclass(frozen=True)
-class LinearRegression(Regression, tag="LinearRegression"):
-    """y ~ N(Φw, σ²), where the formula builds the design matrix Φ.
-
-    `coef` is one prior for every slope, or a dict from term to prior. `noise_sd` or
-    `noise_variance` is a prior, or a number if the noise is known. `prior` replaces the separate
-    priors by a `MultivariateNormal` or a `NormalInverseGamma`. What is left out is scaled to
-    the data.
-
-    >>> import posterity as po
-    >>> table = {"x": [88, 89, 90, 91, 92], "y": [1, 3, 2, 5, 4]}
-    >>> model = LinearRegression("y ~ x", coef=Flat(), intercept=Flat(), noise_sd=1)
-    >>> po.fit(model, table).summary()["mean"].round(3).tolist()
-    [-69.0, 0.8]
-    """
-
-    _: KW_ONLY
-    noise_sd: Setting | None = None
-    noise_variance: Setting | None = None
-
-    command = "linear"
-    title = "Linear regression"
-    joint_priors = (MultivariateNormal, NormalInverseGamma)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._store(**checked_noise(self.noise_sd, self.noise_variance))
-        if self._conjugate and (self.noise_sd or self.noise_variance):
-            raise InputError("NormalInverseGamma covers the noise, so leave out noise_sd=.")
+@runtime_checkable
+class HasGaussianNoise(Protocol):
+    """A family in which y − η is Gaussian, with one sd for all rows."""
 
     @property
-    def needs(self) -> Literal["statistics", "rows"]:
-        return "rows" if self.infers_scale else "statistics"
+    def noise(self) -> Noise: ...
 
-    @property
-    def _conjugate(self) -> NormalInverseGamma | None:
-        return self.prior if isinstance(self.prior, NormalInverseGamma) else None
 
-    @property
-    def _noise(self) -> Noise:
-        if prior := self._conjugate:
-            return Noise(InverseGamma(prior.shape, prior.scale), 2)
-        return Noise.of(self.noise_sd, self.noise_variance)
+def less_offset(data: Data) -> Statistics:
+    """Of the design columns, then the response minus its offset."""
+    statistics, size = data.statistics, len(data.layout.columns)
+    if not data.layout.extras:
+        return statistics
+    mixing = np.eye(len(statistics.mean), size + 1)
+    mixing[size:, size] = *[-1] * len(data.layout.extras), 1
+    root = np.linalg.qr(statistics.root @ mixing, mode="r")
+    return Statistics(statistics.count, statistics.mean @ mixing, root)
 
-    def coefficients(self, layout: Layout) -> Coefficients:
-        """Under the conjugate prior, that of w/σ."""
-        if prior := self._conjugate:
-            return Coefficients.multivariate(*prior.moments(layout.columns))
-        return super().coefficients(layout)
 
-    def resolve(self, data: Data) -> Self:
-        scale = _response_scale(data)
-        model = self.with_default_priors(data, data.statistics.mean[-1], scale)
-        if not (self._conjugate or self.noise_sd or self.noise_variance):
-            model = replace(model, noise_sd=Exponential(1 / scale))
-        model.refuse_unidentified(data)
-        model._refuse_improper_noise(data)
-        return model
+def residual_sd(statistics: Statistics) -> float:
+    fitted = least_squares(statistics)
+    sd = fitted.residual / math.sqrt(max(statistics.count - fitted.rank, 1))
+    return sd or location_and_scale(statistics)[1]
 
-    def priors(self, layout: Layout) -> dict[str, object]:
-        if self._conjugate:
-            return {"coef, noise_variance": self.prior}
-        return {**super().priors(layout), self._noise.name: self._noise.setting}
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return *self.coefficient_variables(layout), *self._noise.variables
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """y ~ N(Φw + offset, σ²). Under a `conjugate` prior, `prior` is that of w/σ."""
 
-    def pymc(self, data: Data) -> Any:
-        import pymc as pm
+    data: Data
+    prior: Coefficients
+    noise: Noise
+    conjugate: NormalInverseGamma | None
 
-        with pm.Model(coords={"term": data.layout.columns, "row": range(data.count)}) as model:
-            x = pm.Data("x", data.x, dims=("row", "term"))
-            if prior := self._conjugate:
-                sd = self._noise.pymc()
-                mean, cov = prior.moments(data.layout.columns)
-                coef = pm.MvNormal("coef", mean, chol=sd * np.linalg.cholesky(cov), dims="term")
-            else:
-                coef, sd = self.pymc_coefficients(data, self._rough_noise(data)), self._noise.pymc()
-            observe(pm.Normal, data.y, data.weights, mu=x @ coef, sigma=sd)
-        return model
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return less_offset(self.data)
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> NormalPredictive:
-        return NormalPredictive(parameters["coef"] @ rows.x.T, self._noise.variance(parameters))
-
-    def closed_form(self, data: Data) -> ClosedForm | None:
-        coefficients, noise = self.coefficients(data.layout), self._noise
-        if self.infers_scale or not coefficients.is_gaussian:
+    def closed_form(self) -> ClosedForm | None:
+        if not self.prior.is_gaussian:
             return None
-        prior = coefficients.as_gaussian()
-        if conjugate := self._conjugate:
-            return ConjugatePosterior(data.statistics, prior, conjugate.shape, conjugate.scale)
-        scale = _response_scale(data) if noise.prior else noise.known_sd
-        given = GivenNoise(data.statistics, prior, scale)
-        return IntegratedPosterior(
-            given, noise, scale, self._finite_moments(data), self._proper(data)
-        )
+        if (conjugate := self.conjugate) is None:
+            return linear_posterior(self._statistics, self.prior, self.noise)
+        prior = self.prior.as_gaussian()
+        return ConjugatePosterior(self._statistics, prior, conjugate.shape, conjugate.scale)
 
-    def density(self, data: Data) -> Density:
-        if self.infers_scale:
-            return super().density(data)
-        from posterity.densities.tuned import TunedDensity
-        from posterity.models.regression import linear_density
+    def equivalent_rows(self) -> tuple[Rows, float]:
+        """A few weighted rows and a constant that give the log-likelihood of the whole table.
 
-        coefficients, noise = self.coefficients(data.layout), self._noise
-        prior, conjugate = coefficients.as_gaussian(), self._conjugate is not None
-        size = len(data.layout.columns)
-        if conjugate:
-            space = Space(*noise.blocks, Block("coef", [Flat()] * size, (size,)))
-        else:
-            space = Space(coefficients.block, *noise.blocks)
-        statistics, scale = data.statistics, _response_scale(data)
-        return TunedDensity(
-            space,
-            linear_density.likelihood(data, noise, prior if conjugate else None),
-            lambda _: linear_density.starts(statistics, space, prior, noise, conjugate, scale),
-            noise.derive,
-            lambda: self.pymc(data),
-            self._proper(data),
-        )
+        A conjugate prior scales with σ as the rows do, so it is among them.
+        """
+        rows, count, constant = self._statistics.stand_in_rows, self._statistics.count, 0.0
+        if self.conjugate:
+            prior = self.prior.as_gaussian()
+            rows = np.vstack([rows, np.column_stack([prior.rows, prior.target])])
+            count, constant = count + len(prior.rows), prior.log_scale
+        weight = count / len(rows)
+        rows = rows / math.sqrt(weight)
+        return Rows(rows[:, :-1], rows[:, -1], np.full(len(rows), weight)), constant
 
-    def maximum_likelihood(self, data: Data) -> Parameters:
-        fitted = least_squares(data.statistics)
+    def starts(self) -> list[Start]:
+        """One that believes the data and one that believes the prior, in case they conflict."""
+        statistics, prior, noise = self._statistics, self.prior.as_gaussian(), self.noise
+        rows, fitted, count = statistics.stand_in_rows, least_squares(statistics), statistics.count
+        x, y = rows[:, :-1], rows[:, -1]
+
+        def start(sd: float, believe_prior: bool) -> Start:
+            coef, root = gaussian_update(x / sd, y / sd, prior)
+            if self.conjugate:
+                coef, root = gaussian_update(x, y, prior)
+                root = root * sd
+            elif believe_prior:
+                coef = np.where(prior.rows.any(axis=0), prior.centre, coef)
+            elif fitted.rank == len(coef):
+                coef = fitted.coef
+            level = sd**noise.power
+            return Start(
+                coef, root, {noise.name: (level, level * noise.power / (2 * count) ** 0.5)}
+            )
+
+        if noise.prior is None:
+            return [start(noise.known_sd, False), start(noise.known_sd, True)]
+        from_prior = float(np.linalg.norm(y - x @ prior.centre)) / math.sqrt(count)
+        scale = location_and_scale(statistics)[1]
+        return [start(residual_sd(statistics), False), start(from_prior or scale, True)]
+
+    def maximum_likelihood(self) -> Parameters:
+        fitted = least_squares(self._statistics)
         if fitted.rank < len(fitted.coef):
             raise InputError(
                 "The design is rank-deficient, so the maximum likelihood is not unique. "
                 "Plug in the mode or the mean."
             )
-        sd = np.array([fitted.residual / math.sqrt(data.statistics.count)])
-        return {"coef": fitted.coef[None], **self._noise.parameters(sd)}
+        sd = np.array([fitted.residual / math.sqrt(self._statistics.count)])
+        return {"coef": fitted.coef[None], **self.noise.parameters(sd)}
 
-    def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
-        finite = self._finite_moments(data)
-        if finite == 2 or posterior.closed_form is not None or posterior.kind == "point":
+    def checks_of_draws(self) -> tuple[Check, ...]:
+        if (finite := finite_moments(self._statistics, self.prior, self.noise)) == 2:
             return ()
         advice = (
             "With so few rows the posterior sds are infinite, which draws cannot show. "
@@ -169,43 +133,18 @@ class LinearRegression(Regression, tag="LinearRegression"):
         )
         return (Check.at_least("finite moments", finite, 2, advice),)
 
-    def _rough_noise(self, data: Data) -> float:
-        if self._noise.prior is None:
-            return self._noise.known_sd
-        fitted = least_squares(data.statistics)
-        return fitted.residual / math.sqrt(
-            max(data.statistics.count - fitted.rank, 1)
-        ) or _response_scale(data)
-
-    def _proper(self, data: Data) -> bool:
-        return self._noise.proper and not self.coefficients(data.layout).flat.any()
-
-    def _tail_decay(self, data: Data) -> float:
-        """t, where p(σ | y) ∝ σ⁻ᵗ for large σ. Each flat coefficient uses up a row."""
-        flat = int(self.coefficients(data.layout).flat.sum())
-        return self._noise.decay_at_infinity + data.statistics.count - flat
-
-    def _finite_moments(self, data: Data) -> int:
-        return sum(self._tail_decay(data) > order + 1 for order in (1, 2))
-
-    def _refuse_improper_noise(self, data: Data) -> None:
-        if self._tail_decay(data) <= 1:
+    def refuse_improper_noise(self) -> None:
+        if tail_decay(self._statistics, self.prior, self.noise) <= 1:
             raise InputError(
-                f"With {data.count} row(s) and flat priors, nothing bounds the noise from above, "
-                "so there is no posterior. Add rows, or give noise_sd a proper prior or a number."
+                f"With {self.data.count} row(s) and flat priors, nothing bounds the noise from "
+                "above, so there is no posterior. Add rows, or give noise_sd a proper prior or a "
+                "number."
             )
-        fitted = least_squares(data.statistics)
-        spare_rows = data.statistics.count - fitted.rank
-        if (
-            not (fitted.residual or self._conjugate)
-            and self._noise.power_at_zero - spare_rows <= -1
-        ):
+        fitted = least_squares(self._statistics)
+        spare_rows = self._statistics.count - fitted.rank
+        if not (fitted.residual or self.conjugate) and self.noise.power_at_zero - spare_rows <= -1:
             raise DegenerateError(
-                f"The formula fits {data.layout.response} perfectly, so the noise collapses to "
-                "zero and there is no posterior. Give noise_sd a number, or a prior that "
+                f"The formula fits {self.data.layout.response} perfectly, so the noise collapses "
+                "to zero and there is no posterior. Give noise_sd a number, or a prior that "
                 "vanishes at zero, such as priors.LogNormal(0, 1)."
             )
-
-
-def _response_scale(data: Data) -> float:
-    return float(spread(data.statistics.mean, data.statistics.sd)[-1])

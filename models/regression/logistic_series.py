@@ -16,7 +16,6 @@ from scipy import special
 
 from posterity.core.data import Passes
 from posterity.core.rows import Rows
-from posterity.models.regression.logistic_density import signed_weights
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 from posterity.numerics.threads import blocks, parallel_map
@@ -45,7 +44,9 @@ def shortcut(passes: Passes, statistics: Statistics) -> Callable[[Array], Array]
         centre = thetas.mean(axis=0)
         # In whitened coordinates, single precision loses nothing to cancellation.
         z, root = np.linalg.qr(thetas - centre)
-        mean_square = ((statistics.stand_in_rows[:, :-1] @ root.T) ** 2).sum() / len(thetas)
+        mean_square = ((statistics.stand_in_rows[:, : len(centre)] @ root.T) ** 2).sum() / len(
+            thetas
+        )
         eighth_powers = 105 * mean_square**4 / statistics.count**3  # if the moves are Gaussian
         if not eighth_powers * _terms()[1] < _TOLERANCE / 10:
             return nothing
@@ -59,15 +60,15 @@ def shortcut(passes: Passes, statistics: Statistics) -> Callable[[Array], Array]
 
 def _on_rows(centre: Array, axes: Array, z: Array, rows: Rows) -> Array:
     """(2, S): the values at centre + axes·z, and the bounds."""
-    signed = signed_weights(rows)
-    tasks = blocks(len(signed), _ROWS_PER_TASK)
-    parts = parallel_map(lambda at: _series(centre, axes, z, rows.x[at], signed[at]), tasks)
+    tasks = map(rows.take, blocks(len(rows), _ROWS_PER_TASK))
+    parts = parallel_map(partial(_series, centre, axes, z), tasks)
     return sum(parts, np.zeros((2, len(z))))
 
 
-def _series(centre: Array, axes: Array, z: Array, x: Array, signed: Array) -> Array:
-    (table, next_term), weights, signs = _terms(), np.abs(signed), np.sign(signed)
-    margins, moves = signs * (x @ centre), signs[:, None] * (x @ axes)
+def _series(centre: Array, axes: Array, z: Array, rows: Rows) -> Array:
+    (table, next_term), x, signs = _terms(), rows.x, 2 * rows.response - 1
+    weights = rows.weighted(np.ones(len(rows)))
+    margins, moves = signs * (x @ centre + rows.offset), signs[:, None] * (x @ axes)
     terms = table @ np.vander(special.expit(-margins), _DEGREE + 1, increasing=True).T * weights
     found = np.zeros((2, len(z)))
     found[0] = weights @ special.log_expit(margins) + z @ (terms[0] @ moves)

@@ -46,13 +46,17 @@ class ModelOptions:
     """Which model, and its priors, as the user typed them."""
 
     model: Annotated[
-        str,
+        str | None,
         _model(
             "--model",
             "NAME",
             "linear (the default), logistic, softmax, gp, …; a wrong name lists them all.",
         ),
-    ] = "linear"
+    ] = None
+    family: Annotated[
+        str | None,
+        _model("--family", "FAMILY", "The response's: gaussian, bernoulli, poisson, …"),
+    ] = None
     coef: Annotated[
         list[str] | None,
         _model(
@@ -86,9 +90,13 @@ class ModelOptions:
     def build(self, formula: str) -> "Model":
         from posterity.cli.settings import build_model
 
-        named = {name: getattr(self, name) for name in ("intercept", "noise_sd", "prior", "kernel")}
+        named = {
+            name: getattr(self, name)
+            for name in ("intercept", "noise_sd", "prior", "kernel", "family")
+        }
         named["weights"] = self.weights and repr(self.weights)
-        return build_model(self.model, formula, self.coef or [], named, self.others or [])
+        name = self.model or ("regression" if self.family else "linear")
+        return build_model(name, formula, self.coef or [], named, self.others or [])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from posterity import inference, kernels, models, priors
+from posterity import families, inference, kernels, models, priors
 from posterity.core.errors import InputError, suggestion
 from posterity.core.model import Model
 from posterity.core.spec import one_of
@@ -19,8 +19,7 @@ from posterity.problems.problem import Engine
 def build_model(
     name: str, formula: str, coef: list[str], named: Mapping[str, str | None], others: list[str]
 ) -> Model:
-    kinds = {kind.command: kind for kind in (getattr(models, each) for each in models.__all__)}
-    one_of("--model", name, *kinds)
+    kind = _model_called(name)
     texts = {key: text for key, text in named.items() if text is not None}
     for setting in others:
         key, equals, text = setting.partition("=")
@@ -32,12 +31,39 @@ def build_model(
         texts[key] = text
     if texts.get("kernel", "").strip().isidentifier():
         texts["kernel"] += "()"
+    fields = [field.name for field in dataclasses.fields(kind)]
+    if "family" in texts and "family" not in fields:
+        raise InputError(f"--model {name} has its own family. Leave out --model or --family.")
+    family = texts.pop("family", "gaussian")
     arguments = {key: parse(text, priors, kernels) for key, text in texts.items()}
+    if "family" in fields:
+        own = {key: arguments.pop(key) for key in list(arguments) if key not in fields}
+        arguments["family"] = _family(family, own)
     if coef:
         arguments["coef"] = _coefficient_priors(coef)
-    takes_columns = dataclasses.fields(kinds[name])[0].name == "columns"
-    model: Model = _call(kinds[name], [_columns(formula) if takes_columns else formula], arguments)
+    model: Model = _call(
+        kind, [_columns(formula) if fields[0] == "columns" else formula], arguments
+    )
     return model
+
+
+def _model_called(command: str) -> Any:
+    # The default comes first, so that it loads no other model.
+    kinds = {}
+    for name in sorted(models.__all__, key=lambda name: name != "LinearRegression"):
+        kind = getattr(models, name)
+        kinds[kind.command] = kind
+        if kind.command == command:
+            break
+    one_of("--model", command, *sorted(kinds))
+    return kinds[command]
+
+
+def _family(name: str, settings: dict[str, Any]) -> Any:
+    """Its own settings, such as --noise-sd, are given as a model's are."""
+    kinds = {kind.name: kind for kind in (getattr(families, each) for each in families.__all__)}
+    one_of("--family", name, *kinds)
+    return _call(kinds[name], [], settings)
 
 
 def _columns(text: str) -> list[str]:

@@ -28,6 +28,8 @@ class Inputs:
     """A column that says how many times each row counts."""
     extras: tuple[str, ...] = ()
     """Expressions, such as an offset, that every row needs but that are no terms of the formula."""
+    offsets: bool = False
+    """Whether the formula may hold `offset()`, whose expressions then join the extras."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:

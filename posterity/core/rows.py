@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,24 @@ class Rows:
     def complete(self) -> Array:
         """(N,): marks the rows that have every input."""
         return np.ones(len(self), dtype=bool) if self.lacking is None else ~self.lacking
+
+    @property
+    def response(self) -> Array:
+        assert self.y is not None, "these rows have no response"
+        return self.y
+
+    @property
+    def offset(self) -> Array:
+        """(N,): the sum of the extras, each of which is a regression's offset or log exposure."""
+        return sum(self.extras.values(), np.zeros(len(self)))
+
+    def weighted(self, values: Array) -> Array:
+        """(N,) values, each times its row's weight."""
+        return values if self.weights is None else self.weights * values
+
+    def total(self, values: Array) -> Any:
+        """The weighted sum over the first axis."""
+        return values.sum(axis=0) if self.weights is None else self.weights @ values
 
     def take(self, positions: Array | slice) -> "Rows":
         """The rows at `positions`, which may repeat. A slice copies nothing."""

@@ -32,7 +32,7 @@ _LIKELIHOOD = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, VECTOR)
 _call = caller(_LIKELIHOOD)
 
 # The header has one row for each array (address, rows, columns), then one of switches.
-_COORDINATES, _GAUSSIAN, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(8)
+_COORDINATES, _GAUSSIAN, _SCALED, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(9)
 _ADDRESS, _JACOBIAN, _STOPPED = range(3)
 _POSITIVE, _UNIT = 1, 2
 
@@ -43,9 +43,10 @@ def header(arrays: list[Array], address: int, jacobian: bool) -> Array:
 
 
 @cache
-def compile_likelihood(kernel: Callable[..., float]) -> Any:
+def compiled(function: Callable[..., float], signature: Any = _LIKELIHOOD) -> Any:
+    """A C function, which has an `address`."""
     with Progress("Compiling"):
-        return c_function(_LIKELIHOOD, kernel)
+        return c_function(signature, function)
 
 
 @jit
@@ -97,6 +98,15 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
         for i in range(size):
             gradient[i] += residual * gaussian[k, i]
 
+    scaled = matrix_at(header, _SCALED)
+    for k in range(len(scaled)):
+        i, of_scale, factor = int(scaled[k, 0]), int(scaled[k, 1]), scaled[k, 3]
+        variance = scaled[k, 2] + factor * theta[of_scale] ** 2
+        square = theta[i] ** 2 / variance
+        value -= 0.5 * (math.log(2 * math.pi * variance) + square)
+        gradient[i] -= theta[i] / variance
+        gradient[of_scale] += (square - 1) * factor * theta[of_scale] / variance
+
     jacobian = header[_SWITCHES, _JACOBIAN]
     for i in range(size):
         log_prior, slope = scalar_prior(theta[i], coordinates[i])
@@ -117,6 +127,15 @@ def evaluate_many(header: Array, points: Array, values: Array, gradients: Array)
     theta = np.empty(points.shape[1])
     for row in range(len(points)):
         values[row] = _evaluate(header, points[row], gradients[row], theta)
+
+
+@jit
+def add_gradients(
+    address: int, thetas: Array, out: Array, x: Array, y: Array, settings: Array
+) -> None:
+    """Those of a likelihood alone."""
+    for row in range(len(thetas)):
+        _call(address, (thetas[row], out[row], x, y, settings))
 
 
 def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:

@@ -27,6 +27,18 @@ class GaussianRows:
 
 
 @dataclass(frozen=True, eq=False)
+class InferredScale:
+    """A prior θᵢ ~ N(0, baseᵢ + factorᵢ·τ²), where τ is the block called `name`.
+
+    A base of 0 is the centred form of a hierarchical prior, and a factor of 0 the non-centred one.
+    """
+
+    name: str
+    base: Array
+    factor: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
     """One free variable of the PyMC model, with a prior for each element in C order."""
 
@@ -36,6 +48,7 @@ class Block:
     support: Support = Support.REAL
     """The variable's own range, which a prior may narrow."""
     joint: GaussianRows | None = None
+    scale: InferredScale | None = None
 
 
 class Space:
@@ -74,6 +87,27 @@ class Space:
                 tables.append(table)
         return np.vstack(tables)
 
+    @cached_property
+    def scaled(self) -> Array:
+        """For each coordinate with an inferred scale: its position, that of τ, base and factor."""
+        firsts = {b.name: at.start for b, at in zip(self._blocks, self._places, strict=True)}
+        tables = [np.empty((0, 4))]
+        for block, place in zip(self._blocks, self._places, strict=True):
+            if (scale := block.scale) is not None:
+                own = (
+                    np.arange(place.start, place.stop),
+                    firsts[scale.name],
+                    scale.base,
+                    scale.factor,
+                )
+                tables.append(np.column_stack(np.broadcast_arrays(*own)))
+        return np.vstack(tables)
+
+    def _scaled_parts(self, thetas: Array) -> tuple[Array, Array, Array]:
+        """For those coordinates: their positions, those of τ, and their variances."""
+        own, of_scale = self.scaled[:, :2].T.astype(int)
+        return own, of_scale, self.scaled[:, 2] + self.scaled[:, 3] * thetas[:, of_scale] ** 2
+
     @property
     def kinks(self) -> Kinks | None:
         terms = Terms(*self.coordinates[:, 1:].T)
@@ -111,6 +145,9 @@ class Space:
         value = self.gaussian[:, -1].sum() - (residuals**2).sum(axis=1) / 2
         for terms, at in self._groups:
             value += terms.log_density(thetas[:, at]).sum(axis=1)
+        if len(self.scaled):
+            own, _, variances = self._scaled_parts(thetas)
+            value -= (np.log(2 * math.pi * variances) + thetas[:, own] ** 2 / variances).sum(1) / 2
         for support in (Support.POSITIVE, Support.UNIT) if jacobian else ():
             value += support.log_jacobian(points[:, self._where(support)]).sum(axis=1)
         return np.asarray(value)
@@ -121,6 +158,12 @@ class Space:
         gradients = by_theta + (self.gaussian[:, -2] - thetas @ rows.T) @ rows
         for terms, at in self._groups:
             gradients[:, at] += terms.slope(thetas[:, at])
+        if len(self.scaled):
+            own, of_scale, variances = self._scaled_parts(thetas)
+            gradients[:, own] -= thetas[:, own] / variances
+            by_variance = (thetas[:, own] ** 2 / variances - 1) / variances
+            by_scale = by_variance * self.scaled[:, 3] * thetas[:, of_scale]
+            np.add.at(gradients.T, of_scale, by_scale.T)
         at = self._where(Support.POSITIVE)
         gradients[:, at] = gradients[:, at] * thetas[:, at] + jacobian
         at = self._where(Support.UNIT)

@@ -30,6 +30,23 @@ class CompiledLikelihood:
     x: Array
     y: Array = field(default_factory=lambda: np.empty(0))
     settings: Array = field(default_factory=lambda: np.empty(0))
+    keep_alive: object = None
+    """Further arrays that `function` reaches by their addresses."""
+
+    @cached_property
+    def loaded(self) -> tuple[int, list[Array]]:
+        """The compiled function's address, and the three arrays as it reads them."""
+        from posterity.densities import native
+
+        arrays = [np.ascontiguousarray(a, dtype=float) for a in (self.x, self.y, self.settings)]
+        return native.compiled(self.function).address, arrays
+
+    def gradients(self, thetas: Array) -> Array:
+        from posterity.densities import native
+
+        (address, arrays), found = self.loaded, np.zeros(thetas.shape)
+        native.add_gradients(address, np.ascontiguousarray(thetas), found, *arrays)
+        return found
 
     def alone(self) -> "Likelihood":
         return Likelihood(self.x.size, lambda: self)
@@ -80,22 +97,21 @@ class TunedDensity(Density):
         )
 
     @cached_property
-    def _native_likelihood(self) -> tuple[int, list[Array]]:
-        from posterity.densities import native
-
+    def _compiled_likelihood(self) -> CompiledLikelihood:
         assert self.likelihood.compiled_form is not None
-        compiled_form = self.likelihood.compiled_form()
-        arrays = [
-            np.ascontiguousarray(a, dtype=float)
-            for a in (compiled_form.x, compiled_form.y, compiled_form.settings)
-        ]
-        return native.compile_likelihood(compiled_form.function).address, arrays
+        return self.likelihood.compiled_form()
 
     def _header(self, frame: DenseFrame) -> tuple[Array, list[Array]]:
         from posterity.densities import native
 
-        address, data = self._native_likelihood
-        own = self.space.coordinates, self.space.gaussian, frame.shift, frame.axes
+        address, data = self._compiled_likelihood.loaded
+        own = (
+            self.space.coordinates,
+            self.space.gaussian,
+            self.space.scaled,
+            frame.shift,
+            frame.axes,
+        )
         arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
         return native.header(arrays, address, self.jacobian), arrays
 

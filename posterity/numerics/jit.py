@@ -59,13 +59,13 @@ def _pointer(_context: Any, address: Any) -> Any:
     return POINTER(address), generate
 
 
-@inlining.inlined
+@jit
 def vector_at(table: Any, row: int) -> Any:
     """The array that a row of `addresses` describes."""
     return numba.carray(_pointer(table[row, 0]), table[row, 1])
 
 
-@inlining.inlined
+@jit
 def matrix_at(table: Any, row: int) -> Any:
     return numba.carray(_pointer(table[row, 0]), (table[row, 1], table[row, 2]))
 

@@ -31,10 +31,16 @@ def exp_negative(x: float) -> Any:
 
 @inlined
 def combine(x: Array, first: int, weights: Array, out: Array) -> None:
-    """out = weights·tile, for the tile that starts at x[first]. Four columns share each store."""
-    whole = len(weights) - len(weights) % 4
+    """out = weights·tile, for the tile that starts at x[first]."""
     for n in range(TILE):
         out[n] = 0.0
+    add_columns(x, first, weights, out)
+
+
+@inlined
+def add_columns(x: Array, first: int, weights: Array, out: Array) -> None:
+    """out += weights·tile. Four columns share each store."""
+    whole = len(weights) - len(weights) % 4
     for j in range(0, whole, 4):
         a, b, c, d, at = weights[j], weights[j + 1], weights[j + 2], weights[j + 3], first + j
         for n in range(TILE):
@@ -67,7 +73,7 @@ def accumulate(x: Array, first: int, factors: Array, totals: Array) -> None:
         totals[j] += a
 
 
-def tiled(x: Array, scale: Array | None = None) -> Array:
+def tiled(x: Array) -> Array:
     """(N, D) as (tiles·D, TILE): each tile's columns lie along memory, padded with zeros.
 
     Loops over a tile then run across rows, and use data that is still in the first cache.
@@ -79,6 +85,4 @@ def tiled(x: Array, scale: Array | None = None) -> Array:
     tiles = memory[start : start - 8].reshape(whole + bool(rest), size, TILE)
     tiles[:whole] = x[: whole * TILE].reshape(whole, TILE, size).transpose(0, 2, 1)
     tiles[whole:, :, :rest] = x[whole * TILE :].T
-    if scale is not None:
-        tiles *= np.pad(scale, (0, -count % TILE)).reshape(-1, 1, TILE)
     return tiles.reshape(-1, TILE)

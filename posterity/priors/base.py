@@ -156,3 +156,22 @@ def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
             "Change the data's units, or use a milder value."
         )
     return known
+
+
+def probability_setting(name: str, value: object) -> ScalarPrior | float | None:
+    """Like `positive_setting`, for a probability below 1."""
+    if value is None:
+        return value
+    if isinstance(value, ScalarPrior):
+        if not value.proper:
+            from posterity.priors.scalar import Beta
+
+            return Beta(1, 1)
+        if value.support is Support.UNIT:
+            return value
+    elif 0 <= (known := number(f"{name}, unless it is a prior,", value)) < 1:
+        return known
+    raise InputError(
+        f"{name} is a probability below 1, which {value} is not. Give a number such as 0.05, or a "
+        "prior such as priors.Beta(1, 9)."
+    )

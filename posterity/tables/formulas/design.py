@@ -27,8 +27,8 @@ from posterity.tables.reading.source import Selection, Source
 # Columns are written into a row-major matrix, so the rows in hand should fit the cache.
 _ROWS_AT_ONCE = 8192
 _EXPOSURE_CURE = (
-    "An exposure must be above 0. A row with none says nothing about the rate: remove it, or "
-    "correct the cell."
+    "An offset must be finite, so an exposure must be above 0. A row with none says nothing about "
+    "the rate: remove it, or correct the cell."
 )
 
 

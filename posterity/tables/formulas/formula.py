@@ -13,6 +13,8 @@ from posterity.tables.formulas.expressions import Column, leaves
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.reading.source import Source, quoted
 
+_OFFSET = re.compile(r"offset\((.*)\)", re.DOTALL)
+
 
 class Written(NamedTuple):
     """A factor of a term: a column's name, or the text of an expression."""
@@ -30,12 +32,14 @@ type _Terms = dict[frozenset[Written], Product]
 class Formula:
     response: Written | None
     terms: tuple[Product, ...]
+    offsets: tuple[Written, ...] = ()
+    """What stands inside each `offset()`."""
 
 
 def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Formula:
     """Return the response, and the terms in formulaic's order.
 
-    `.` stands for the columns of `source` that are neither `reserved` nor in the response.
+    `.` stands for the columns of `source` that are not `reserved`, the response or an offset.
     """
     masked = Masked(text)
     tree = _syntax_tree(masked, text)
@@ -48,7 +52,22 @@ def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Fo
     terms = sorted(expander.expand(tree).values(), key=len)
     if any(response in term for term in terms):
         raise InputError(f"The response of {text!r} is also a predictor. Remove it on the right.")
-    return Formula(response, tuple(terms))
+    offsets = {term: inner for term in terms for part in term if (inner := _offset_in(part))}
+    if any(len(term) > 1 for term in offsets):
+        raise InputError(
+            "An offset has no coefficient, so it cannot be in an interaction. Add it alone, as in "
+            "'y ~ x + offset(log(t))'."
+        )
+    return Formula(response, tuple(t for t in terms if t not in offsets), tuple(offsets.values()))
+
+
+def _offset_in(factor: Written) -> Written | None:
+    if factor.is_column or not (call := _OFFSET.fullmatch(factor.text)):
+        return None
+    parsed = parse_factor(call[1])
+    if parsed.categorical or parsed.fields:
+        raise InputError(f"An offset is one column of numbers, which {call[1]} is not.")
+    return Written(call[1], is_column=False)
 
 
 def _syntax_tree(masked: Masked, text: str) -> Any:
@@ -131,6 +150,10 @@ class _Expander:
             order.append(node := pending.pop())
             if _symbol(node):
                 pending += node.args[:1] if _symbol(node) in ("**", "^") else node.args
+        for token in (node for node in order if not _symbol(node)):
+            if offset := token.token.startswith("offset(") and _offset_in(self._factor(token)):
+                read = leaves(parse_factor(offset.text).expression)
+                self._not_inputs |= {self._source.position(leaf.name) for leaf in read}
         stack: list[_Terms] = []
         for node in reversed(order):
             stack.append(self._node(node, stack))

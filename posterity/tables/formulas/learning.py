@@ -53,7 +53,7 @@ def learn_streamed(inputs: Inputs, table: Blocks) -> Design:
 def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
     formula = _requested(inputs, source)
-    extras = [Written(text, is_column=False) for text in inputs.extras]
+    extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
     needed = dict.fromkeys(written for term in (*formula.terms, extras) for written in term)
     positions = {written: position for position, written in enumerate(needed)}
     predictors = [_parsed(written) for written in positions]
@@ -107,6 +107,10 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)
     ]
     formula = parse_formula(inputs.formula, source, [*reserved, *filter(None, [inputs.weights])])
+    if formula.offsets and not inputs.offsets:
+        raise InputError(
+            "This model takes no offset(). Use models.Regression, or subtract it from the response."
+        )
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
     if formula.response is None:

@@ -11,7 +11,7 @@ from posterity.tables.bases.transforms import TRANSFORMS
 from posterity.tables.reading.source import quoted
 
 BASELINE_CALLS = ("contr.treatment", "Treatment")
-_FUNCTIONS = ("I", "C", *(name for name in TRANSFORMS if "." not in name))
+_FUNCTIONS = ("I", "C", "offset", *(name for name in TRANSFORMS if "." not in name))
 _CALLABLE = {*_FUNCTIONS, *TRANSFORMS, *BASELINE_CALLS}
 _CONSTANTS = ("True", "False", "np.pi")
 CONTRASTS_CURE = (

@@ -1,7 +1,7 @@
 """Logistic and softmax models for the contract suite."""
 
 from posterity import priors as p
-from posterity.models import LinearRegression, LogisticRegression, SoftmaxRegression
+from posterity.models import LogisticRegression, SoftmaxRegression
 
 VARIANTS = [
     LogisticRegression("y ~ a * g", label_noise=p.Beta(1, 9), coef=p.StudentT(4, 0, 1)),
@@ -10,8 +10,4 @@ VARIANTS = [
     LogisticRegression("y ~ a", weights="w", label_noise=0.1),
     SoftmaxRegression("g ~ a + b", coef=p.Normal(1, 2), intercept=p.Flat()),
     SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
-]
-SLOW_VARIANTS = [
-    LogisticRegression("y ~ a + b", prior_scale=p.HalfNormal(1)),
-    LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfNormal(1)),
 ]

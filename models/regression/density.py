@@ -1,0 +1,110 @@
+"""A family and its terms as a tuned density."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from posterity.core.data import Data
+from posterity.core.rows import Rows
+from posterity.densities.frames import DenseFrame
+from posterity.densities.space import Space
+from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
+from posterity.models.regression import in_numpy
+from posterity.models.regression.family import Family, HasShortcut, InNumPy, Start
+from posterity.models.regression.linear import Linear
+from posterity.models.regression.term import Term
+from posterity.models.regression.terms.fixed import Fixed
+from posterity.numerics.arrays import Array, Parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """θ holds the family's parameters, then each term's."""
+
+    data: Data
+    family: Family
+    fixed: Fixed
+    others: tuple[Term, ...]
+    linear: Linear | None
+
+    @property
+    def _terms(self) -> tuple[Term, ...]:
+        return self.fixed, *self.others
+
+    @cached_property
+    def _space(self) -> Space:
+        own = (block for term in self._terms for block in term.blocks(self.data))
+        return Space(*self.family.blocks, *own)
+
+    def density(self, definition: Callable[[], Any]) -> TunedDensity:
+        proper = all(prior.proper for prior in self.family.priors.values())
+        proper &= not self.fixed.prior.flat.any()
+        likelihood = self._likelihood()
+        return TunedDensity(self._space, likelihood, self._starts, self._derive, definition, proper)
+
+    def _derive(self, free: Parameters) -> Parameters:
+        found = dict(self.family.derive(free))
+        for term in self._terms:
+            found |= term.derive(self.data, free)
+        return found
+
+    def _starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+        data, fixed = self.data, self.fixed
+        guesses = (
+            self.linear.starts() if self.linear else self.family.starts(data, fixed.prior, rng)
+        )
+        return [
+            self._frame(start, *own)
+            for start in guesses
+            for own in fixed.starts(data, start.coef, start.root)
+        ]
+
+    def _frame(self, start: Start, theta: Array, axes: Array) -> DenseFrame:
+        values, widths = [], []
+        for name, prior in self.family.priors.items():
+            typical, width = prior.typical
+            narrowed = min(width, max(typical, 1) * self.data.statistics.count**-0.5)
+            value, width = start.parameters.get(name, (typical, narrowed))
+            values.append(value)
+            widths.append(width)
+        return self._space.frame(np.append(values, theta), linalg.block_diag(*widths, axes))
+
+    def _likelihood(self) -> Likelihood:
+        data, family = self.data, self.family
+        if self.linear:
+            rows, constant = self.linear.equivalent_rows()
+            found = Likelihood(rows.x.size, lambda: self._compiled(rows, constant))
+            if self.linear.conjugate:  # its prior is among those rows, and a batch would lack it
+                return found
+        elif isinstance(family, InNumPy) and family.in_numpy and self._only_coefficients:
+            if data.passes is not None:
+                found = in_numpy.streamed(family, data)
+            else:
+                rows = data.rows
+                constant = self.family.constant(rows)
+                found = in_numpy.in_memory(family, rows, constant, lambda: self._compiled(rows))
+            if isinstance(family, HasShortcut):
+                found = replace(found, shortcut=family.shortcut(data))
+        else:
+            found = Likelihood(data.x.size, lambda: self._compiled(data.rows))
+        return replace(found, rows=data.count, on_rows=self._on_rows)
+
+    @property
+    def _only_coefficients(self) -> bool:
+        return self._space.size == len(self.data.layout.columns)
+
+    def _compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
+        from posterity.models.regression import driver
+
+        terms = [
+            (term.steps(self.data, rows), sum(len(each.priors) for each in term.blocks(self.data)))
+            for term in self._terms
+        ]
+        return driver.assembled(self.family, terms, rows, constant)
+
+    def _on_rows(self, thetas: Array, positions: Array) -> Array:
+        return self._compiled(self.data.rows.take(positions)).gradients(thetas)

@@ -1,0 +1,170 @@
+"""One of two labels."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Layout
+from posterity.core.rows import Rows
+from posterity.distributions.classes import BinaryPredictive
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.labels import check_classes, refuse_separation
+from posterity.models.common.least_squares import gaussian_update
+from posterity.models.regression import logistic_series
+from posterity.models.regression.family import Family, LogLikelihood, Start
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.vectorised import exp_negative
+from posterity.priors.base import ScalarPrior, Support
+
+_NOISY_STARTS = 12
+_WORKING_SD = 2.0  # near even odds, a label says as much as a logit seen with this noise
+_FACTORS_PER_LOG = 32
+
+
+@dataclass(frozen=True)
+class Bernoulli(Family, tag="BernoulliFamily"):
+    """P(y = second class) = (1 − ε)·s(η) + ε/2, with s(η) = 1/(1 + exp(−η)).
+
+    With probability ε, the `label_noise`, a label is the toss of a fair coin.
+    """
+
+    label_noise: ScalarPrior | float = 0.0
+
+    name = "bernoulli"
+    title = "Logistic regression"
+    response = "label"
+    supports: ClassVar = {"label_noise": Support.UNIT}
+
+    def __post_init__(self) -> None:
+        self._store(label_noise=self.label_noise or 0.0)
+        super().__post_init__()
+
+    @property
+    def in_numpy(self) -> bool:
+        return not self.label_noise
+
+    @property
+    def needs(self) -> Literal["passes", "rows"]:
+        return "rows" if self.label_noise else "passes"
+
+    def resolve(self, data: Data) -> Self:
+        check_classes(layout := data.layout)
+        if len(layout.classes) > 2:
+            raise InputError(
+                f"{layout.response} has {len(layout.classes)} classes "
+                f"({', '.join(map(str, layout.classes[:6]))}), and logistic regression takes two. "
+                "Use SoftmaxRegression (--model softmax)."
+            )
+        return self
+
+    def description(self, layout: Layout) -> tuple[str, ...]:
+        (other, positive), name = layout.classes, layout.response
+        return (f"Coefficients raise the log odds of {name} = {positive!r} against {other!r}.",)
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        """One Newton step from even odds."""
+        return (2 * y - 1) * _WORKING_SD, np.full(len(y), _WORKING_SD**-2)
+
+    def location_and_scale(self, data: Data) -> tuple[float, float]:
+        return 0.0 - float(data.statistics.mean[len(data.layout.columns) : -1].sum()), 1.0
+
+    def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
+        if self.label_noise:
+            raise InputError(
+                "With label noise the likelihood never falls to zero, so a flat prior gives "
+                "no posterior. Leave the priors out, or give proper ones."
+            )
+        if not data.has_rows:
+            raise InputError(
+                "Under a flat prior, separable classes give no posterior, and ruling that "
+                "out needs the rows in memory. To stream, leave the priors out."
+            )
+        margins = (2 * data.y - 1)[:, None] * (data.x @ coefficients.flat_directions)
+        refuse_separation(margins, data.layout)
+
+    def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
+        """The default's, from the sufficient statistics, so that a streamed table needs no pass."""
+        rows, count = data.statistics.stand_in_rows, data.statistics.count
+        size, gaussian = len(data.layout.columns), prior.as_gaussian()
+        working = 2 * rows[:, -1] - rows[:, size:-1].sum(axis=1) / _WORKING_SD
+        working[0] -= math.sqrt(count)  # the first row holds the means
+        coef, root = gaussian_update(rows[:, :size] / _WORKING_SD, working, gaussian)
+        points = [coef] + [np.where(prior.flat, coef, gaussian.centre)] * (not prior.is_gaussian)
+        if self.label_noise:  # each mode explains away a different set of labels
+            sharp = rng.standard_normal((_NOISY_STARTS, size)) @ root.T
+            points += [5 * coef, *(sharp * 2 * math.sqrt(count / size))]
+        return [Start(point, root) for point in points]
+
+    def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if not self.label_noise:
+            return pm.Bernoulli, {"logit_p": eta}
+        noise = parameters["label_noise"]
+        return pm.Bernoulli, {"p": (1 - noise) * pm.math.sigmoid(eta) + noise / 2}
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> BinaryPredictive:
+        return BinaryPredictive(eta, layout.classes, parameters["label_noise"])
+
+    def compiled(self, rows: Rows) -> LogLikelihood:
+        plain = rows.weights is None and not self.label_noise
+        return _without_weights_or_noise if plain else self.log_likelihood
+
+    @staticmethod
+    def log_likelihood(
+        eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+    ) -> float:
+        noise, total = parameters[0], 0.0
+        for n in range(len(y)):
+            sign, small = 2 * y[n] - 1, math.exp(-abs(eta[n]))
+            margin = sign * eta[n]
+            agrees = (1.0 if margin > 0 else small) / (1 + small)
+            if noise > 0:
+                probability = (1 - noise) * agrees + noise / 2
+                total += weights[n] * math.log(probability)
+                gradient[0] += weights[n] * (0.5 - agrees) / probability
+                slope = (1 - noise) * small / (1 + small) ** 2 / probability
+            else:
+                total += weights[n] * (min(margin, 0.0) - math.log1p(small))
+                slope = (small if margin > 0 else 1.0) / (1 + small)
+            eta[n] = weights[n] * sign * slope
+        return total
+
+    def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array, Array]:
+        signs, small = 2 * y - 1, np.exp(-np.abs(eta))
+        margins, larger = signs * eta, 1 / (1 + small)
+        slopes = signs * np.where(margins > 0, small, 1) * larger
+        return np.minimum(margins, 0) - np.log1p(small), slopes, small * larger**2
+
+    def totals(self, eta: Array, rows: Rows) -> Array:
+        eta *= (1 - 2 * rows.response)[:, None]
+        odds_against = np.exp(eta, out=eta)
+        if rows.weights is not None:
+            return np.asarray(-rows.total(np.log1p(odds_against, out=eta)))
+        eta += 1
+        whole = len(eta) - len(eta) % _FACTORS_PER_LOG
+        products = eta[:whole].reshape(_FACTORS_PER_LOG, -1, eta.shape[1]).prod(axis=0)
+        return np.asarray(-np.log(products).sum(axis=0) - np.log(eta[whole:].prod(axis=0)))
+
+    def shortcut(self, data: Data) -> Callable[[Array], Array]:
+        return logistic_series.shortcut(data.fold, data.statistics)
+
+
+def _without_weights_or_noise(
+    eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+) -> float:
+    """The rows share one logarithm, and the loop becomes SIMD code."""
+    use_widest_vectors()
+    total, product = 0.0, 1.0
+    for n in range(len(y)):
+        sign = 2 * y[n] - 1
+        margin = sign * eta[n]
+        small = exp_negative(-abs(margin))
+        total += min(margin, 0.0)
+        product *= 1 + small
+        eta[n] = sign * (small if margin > 0 else 1.0) / (1 + small)
+    return total - math.log(product)

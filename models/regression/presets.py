@@ -1,0 +1,148 @@
+"""Linear, logistic and Poisson regression: `Regression` with the family's settings as its own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecast
+from posterity.core.rows import Rows
+from posterity.distributions.classes import BinaryPredictive
+from posterity.models.common.noise import Setting
+from posterity.models.regression.families.bernoulli import Bernoulli
+from posterity.models.regression.families.gaussian import Gaussian
+from posterity.models.regression.families.poisson import Poisson
+from posterity.models.regression.family import Family
+from posterity.models.regression.model import FamilyRegression
+from posterity.numerics.threads import blocks
+from posterity.priors.base import ScalarPrior
+from posterity.problems.offers import Fitted, offered
+
+
+@dataclass(frozen=True)
+class _Preset(FamilyRegression):
+    _kind: ClassVar[type[Family]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(**vars(self.given_family))
+
+    @property
+    def given_family(self) -> Family:
+        return self._kind(**{each.name: getattr(self, each.name) for each in fields(self._kind)})
+
+    def with_family(self, family: Family) -> Self:
+        return replace(self, **vars(family))
+
+
+@dataclass(frozen=True)
+class LinearRegression(_Preset, tag="LinearRegression"):
+    """y ~ N(Φw, σ²), where the formula builds the design matrix Φ.
+
+    `coef` is one prior for every slope, or a dict from term to prior. `noise_sd` or
+    `noise_variance` is a prior, or a number if the noise is known. `prior` replaces the separate
+    priors by a `MultivariateNormal` or a `NormalInverseGamma`. What is left out is scaled to
+    the data.
+
+    >>> import posterity as po
+    >>> table, flat = {"x": [88, 89, 90, 91, 92], "y": [1, 3, 2, 5, 4]}, po.priors.Flat()
+    >>> model = LinearRegression("y ~ x", coef=flat, intercept=flat, noise_sd=1)
+    >>> po.fit(model, table).summary()["mean"].round(3).tolist()
+    [-69.0, 0.8]
+    """
+
+    _: KW_ONLY
+    noise_sd: Setting | None = None
+    noise_variance: Setting | None = None
+
+    command = "linear"
+    _kind = Gaussian
+
+
+@dataclass(frozen=True)
+class LogisticRegression(_Preset, tag="LogisticRegression"):
+    """P(y = second class) = (1 − ε)·s(wᵀφ) + ε/2, with s(a) = 1/(1 + e⁻ᵃ).
+
+    With probability ε, the `label_noise`, a label is the toss of a fair coin. It is a number,
+    or a `Beta` prior. The priors on w are those of `LinearRegression`.
+
+    >>> import posterity as po
+    >>> table = {"x": [-2, -1, 1, 2], "y": ["no", "no", "yes", "yes"]}
+    >>> po.fit(LogisticRegression("y ~ x"), table, seed=1).predict({"x": [2]})["label"].item()
+    'yes'
+    """
+
+    _: KW_ONLY
+    label_noise: ScalarPrior | float = 0.0
+
+    command = "logistic"
+    _kind = Bernoulli
+
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+        def probit(rows: Rows) -> Forecast:
+            """s(κ·φᵀm), with κ = (1 + π·φᵀVφ/8)^(−½)."""
+            variance = ((rows.x @ root.T) ** 2).sum(axis=1)
+            logits = (rows.x @ mean + rows.offset) / np.sqrt(1 + math.pi * variance / 8)
+            return BinaryPredictive(logits[None], data.layout.classes, noise)
+
+        coef = posterior.draws["coef"]
+        mean, noise = coef.mean(axis=0), self._family.values(posterior.draws)["label_noise"].mean()
+        root = np.linalg.qr((coef - mean) / math.sqrt(max(len(coef) - 1, 1)), mode="r")
+        return {"probit": probit}
+
+    @offered
+    def mislabelled(self, fitted: Fitted) -> pd.Series:
+        """For each training row, the probability that its label differs from its true class."""
+        if not self.label_noise:
+            raise InputError("Without label_noise the model trusts every label. Fit with it.")
+        data, draws = fitted.data, fitted.posterior.draws
+        noise, parts = self._family.values(draws)["label_noise"], []
+        for rows in map(data.rows.take, blocks(data.count, 2**18 // fitted.posterior.size)):
+            logits = draws["coef"] @ rows.x.T + rows.offset
+            agrees = special.expit((2 * rows.response - 1) * logits)
+            flipped = (1 - agrees) * noise / 2
+            parts.append((flipped / ((1 - noise) * agrees + noise / 2)).mean(axis=0))
+        return pd.Series(np.concatenate(parts), fitted.row_index(), name="mislabelled")
+
+
+@dataclass(frozen=True)
+class PoissonRegression(_Preset, tag="PoissonRegression"):
+    """y ~ Poisson(t·exp(wᵀφ)), where t is the column named by `exposure`, or 1.
+
+    The priors on w are those of `LinearRegression`, on the scale of the log rate.
+
+    >>> import posterity as po
+    >>> table = {"faults": [2, 6, 4], "hours": [1, 3, 2]}
+    >>> fit = po.fit(PoissonRegression("faults ~ 1", exposure="hours"), table, "ml")
+    >>> round(fit.predict({"hours": [10]})["mean"].item(), 3)
+    20.0
+    """
+
+    _: KW_ONLY
+    exposure: str | None = None
+
+    command = "poisson"
+    _kind = Poisson
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.exposure, str | None):
+            raise InputError(f"exposure must be the name of a column, not {self.exposure!r:.80}.")
+
+    @property
+    def inputs(self) -> Inputs:
+        offset = () if self.exposure is None else (f"log(`{self.exposure}`)",)
+        return replace(super().inputs, extras=offset)
+
+    def description(self, data: Data) -> tuple[str, ...]:
+        meaning, *others = super().description(data)
+        per = f" per unit of {self.exposure}." if self.exposure else "."
+        return meaning.removesuffix(".") + per, *others

@@ -1,0 +1,61 @@
+"""What a term is: one summand of the linear predictor η."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.rows import Rows
+from posterity.core.variables import Variable
+from posterity.densities.space import Block
+from posterity.numerics.arrays import Array, Parameters
+
+type Step = Callable[[Array, Array, Array, Array, int, Array], float]
+"""`step(theta, gradient, x, settings, tile, eta)`, in the plain loops that numba compiles.
+
+`theta` and `gradient` are the term's own part, and `eta` covers the `TILE` rows of one tile.
+It returns 0.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """A term in compiled form, with the two arrays that its steps read."""
+
+    forward: Step
+    """Adds the term to `eta`."""
+    backward: Step | None
+    """`eta` now holds the log-likelihood's derivatives by η. Adds those by θ to `gradient`."""
+    x: Array
+    settings: Array = field(default_factory=lambda: np.empty(0))
+
+
+class Term(ABC):
+    """Built from a resolved model and its layout. Its blocks are in the order of its PyMC model."""
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return ()
+
+    def blocks(self, data: Data) -> tuple[Block, ...]:
+        """Its free parameters, with their priors."""
+        return ()
+
+    def derive(self, data: Data, free: Parameters) -> Parameters:
+        """Any of `variables` that are functions of the free ones."""
+        return {}
+
+    @abstractmethod
+    def pymc(self, data: Data, family: Mapping[str, Any]) -> Any:
+        """Its expression in the enclosing model, where `family` has the family's parameters."""
+
+    @abstractmethod
+    def value(self, draws: Parameters, rows: Rows) -> Array:
+        """It broadcasts to (draws, rows)."""
+
+    @abstractmethod
+    def steps(self, data: Data, rows: Rows) -> Steps:
+        """For `rows`, which may be some of the data's, or a few that stand in for them all."""

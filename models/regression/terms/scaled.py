@@ -1,0 +1,151 @@
+"""The fixed term under an inferred `prior_scale` τ: slope j ~ Normal(meanⱼ, τ·sdⱼ).
+
+A centred form has a funnel where τ is small, and a non-centred one where the data outweigh the
+prior. Here each slope is non-centred while τ·sdⱼ is below its standard error, and centred beyond:
+slope = mean + sd·τ·raw/√v, with raw ~ N(0, v) and v = 1 + τ²·precision.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from posterity.core.data import Data
+from posterity.core.rows import Rows
+from posterity.core.variables import Variable
+from posterity.densities.space import Block, InferredScale
+from posterity.models.common.noise import positive_variable
+from posterity.models.regression.term import Steps
+from posterity.models.regression.terms.fixed import Fixed
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.vectorised import accumulate, add_columns, tiled
+from posterity.priors import Flat, Normal
+from posterity.priors.base import ScalarPrior, Support
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledFixed(Fixed):
+    """θ is τ, the raw slopes, then any `level`: the intercept, at average inputs if centred."""
+
+    scale: ScalarPrior
+    working_sd: Callable[[Data], float]
+    """It sets the standard errors roughly, and so affects only the coordinates."""
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return np.array([i for i in range(len(self.layout.columns)) if i != self.layout.intercept])
+
+    @cached_property
+    def _means_and_sds(self) -> Array:
+        return np.transpose([self.prior.each[i].typical for i in self._slopes])
+
+    @cached_property
+    def _level(self) -> tuple[ScalarPrior, Array] | None:
+        """Its prior, and the row of the design at which it is η."""
+        if (first := self.layout.intercept) is None:
+            return None
+        if (centred := self.prior.joint) is None:
+            return self.prior.each[first], np.eye(len(self.layout.columns))[first]
+        sd = 1 / centred.rows[0, first]
+        return Normal(centred.centre[first], sd), centred.rows[0] * sd
+
+    def _precisions(self, data: Data) -> Array:
+        """Of each slope by itself, in units of its prior's sd. Near 0 for dependent columns."""
+        statistics = data.statistics
+        rows = statistics.root if self._level else statistics.stand_in_rows
+        scaled = rows[:, self._slopes] * self._means_and_sds[1] / self.working_sd(data)
+        lengths = np.maximum(np.linalg.norm(scaled, axis=0), 1e-100)
+        correlation = (scaled / lengths).T @ (scaled / lengths) + 1e-10 * np.eye(len(lengths))
+        return np.asarray(lengths**2 / np.diag(np.linalg.inv(correlation)))
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        names = tuple(self.layout.columns[i] for i in self._slopes)
+        raw = Variable("raw_slopes", {"slope": names}, reported=False)
+        level = (Variable("level", reported=False),) if self._level else ()
+        return *super().variables, Variable("prior_scale"), raw, *level
+
+    def blocks(self, data: Data) -> tuple[Block, ...]:
+        count = len(self._slopes)
+        widening = InferredScale("prior_scale", np.ones(count), self._precisions(data))
+        return (
+            Block("prior_scale", [self.scale], support=Support.POSITIVE),
+            Block("raw_slopes", [Flat()] * count, (count,), scale=widening),
+            *([Block("level", [self._level[0]])] if self._level else []),
+        )
+
+    def derive(self, data: Data, free: Parameters) -> Parameters:
+        (mean, sd), tau = self._means_and_sds, free["prior_scale"][:, None]
+        coef = np.zeros((len(tau), len(self.layout.columns)))
+        widening = np.sqrt(1 + tau**2 * self._precisions(data))
+        coef[:, self._slopes] = mean + sd * tau * free["raw_slopes"] / widening
+        if self._level:
+            coef[:, self.layout.intercept] = free["level"] - coef @ self._level[1]
+        return {"coef": coef}
+
+    def starts(self, data: Data, coef: Array, root: Array) -> list[tuple[Array, Array]]:
+        """One at the τ that the slopes suggest, and one at its prior's typical value."""
+        (mean, sd), found = self._means_and_sds, []
+        standard = (coef[self._slopes] - mean) / sd
+        for tau in (math.sqrt(np.mean(standard**2)) or 1.0, self.scale.typical[0] or 1.0):
+            stretch = np.sqrt(1 / tau**2 + self._precisions(data))
+            theta, axes = standard * stretch, root[self._slopes] * (stretch / sd)[:, None]
+            if self._level:
+                row = self._level[1]
+                theta, axes = np.append(theta, row @ coef), np.vstack([axes, row @ root])
+            width = tau / math.sqrt(2 * len(standard))
+            found.append((np.append(tau, theta), linalg.block_diag(width, axes)))
+        return found
+
+    def _pymc_coef(self, data: Data, family: Mapping[str, Any]) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        (mean, sd), tau = self._means_and_sds, positive_variable("prior_scale", self.scale)
+        widening = pt.sqrt(1 + tau**2 * self._precisions(data))
+        raw = pm.Normal("raw_slopes", 0.0, widening, dims="slope")
+        coef = pt.zeros(len(self.layout.columns))[self._slopes].set(
+            mean + sd * tau * raw / widening
+        )
+        if self._level:
+            prior, row = self._level
+            coef = coef[self.layout.intercept].set(prior.pymc("level") - row @ coef)
+        return pm.Deterministic("coef", coef, dims="term")
+
+    def steps(self, data: Data, rows: Rows) -> Steps:
+        x = rows.x[:, self._slopes]
+        if self._level:
+            ones = rows.x[:, self.layout.intercept, None]
+            x = np.hstack([x - ones * self._level[1][self._slopes], ones])
+        settings = np.column_stack([*self._means_and_sds, self._precisions(data)]).ravel()
+        return Steps(_forward, _backward, tiled(x), settings)
+
+
+def _forward(
+    theta: Array, gradient: Array, x: Array, settings: Array, tile: int, eta: Array
+) -> float:
+    tau, coef = theta[0], theta[1:].copy()
+    for j in range(len(settings) // 3):
+        mean, sd, precision = settings[3 * j], settings[3 * j + 1], settings[3 * j + 2]
+        coef[j] = mean + sd * tau * coef[j] / math.sqrt(1 + tau * tau * precision)
+    add_columns(x, tile * len(coef), coef, eta)
+    return 0.0
+
+
+def _backward(
+    theta: Array, gradient: Array, x: Array, settings: Array, tile: int, eta: Array
+) -> float:
+    tau, by_coef = theta[0], np.zeros(len(theta) - 1)
+    accumulate(x, tile * len(by_coef), eta, by_coef)
+    for j in range(len(settings) // 3):
+        variance = 1 + tau * tau * settings[3 * j + 2]
+        by_coef[j] *= settings[3 * j + 1] / math.sqrt(variance)
+        gradient[0] += by_coef[j] * theta[1 + j] / variance
+        by_coef[j] *= tau
+    for j in range(len(by_coef)):
+        gradient[1 + j] += by_coef[j]
+    return 0.0

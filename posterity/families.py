@@ -1,0 +1,24 @@
+"""Response families for `models.Regression`. Each is also known by its `name`.
+
+>>> from posterity import families, models, priors
+>>> print(models.Regression("y ~ x", family=families.Gaussian(noise_sd=priors.HalfNormal(2))))
+Regression('y ~ x', Gaussian(HalfNormal(2)))
+"""
+
+from typing import Any as _Any
+
+import posterity.models.regression.families  # noqa: F401
+from posterity.models.regression.family import FAMILIES as _FAMILIES
+
+__all__ = sorted(kind.__name__ for kind in _FAMILIES.values())  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> _Any:
+    for kind in _FAMILIES.values():
+        if kind.__name__ == name:
+            return kind
+    raise AttributeError(f"posterity.families has no {name!r}. It has: {', '.join(__all__)}.")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
