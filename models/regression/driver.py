@@ -16,7 +16,16 @@ from posterity.densities.tuned import CompiledLikelihood
 from posterity.models.regression.family import Family
 from posterity.models.regression.term import Steps
 from posterity.numerics.arrays import Array
-from posterity.numerics.jit import MATRIX, VECTOR, addresses, caller, jit, matrix_at, vector_at
+from posterity.numerics.jit import (
+    MATRIX,
+    VECTOR,
+    addresses,
+    borrowed,
+    caller,
+    jit,
+    matrix_at,
+    vector_at,
+)
 from posterity.numerics.vectorised import TILE
 
 _FAMILY = types.float64(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
@@ -56,8 +65,11 @@ def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings:
     """
     table = settings.view(np.int64).reshape(-1, 3)
     count, inferred = len(y) - 1, 0
-    work = np.zeros(TILE + 2 * count)
-    eta, parameters, by_parameter = work[:TILE], work[TILE : TILE + count], work[TILE + count :]
+    memory = np.zeros(2 * count + TILE + 8)
+    work, theta, gradient = borrowed(memory), borrowed(theta), borrowed(gradient)
+    by_parameter, parameters = work[:count], work[count : 2 * count]
+    start = 2 * count + -(np.int64(memory.ctypes.data) // 8 + 2 * count) % 8  # of a cache line
+    eta = work[start : start + TILE]
     for i in range(count):
         parameters[i] = theta[inferred] if math.isnan(y[i]) else y[i]
         inferred += math.isnan(y[i])
@@ -65,17 +77,19 @@ def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings:
     total: float = y[count]
     for first in range(0, x.shape[1], TILE):
         last = min(first + TILE, x.shape[1])
-        eta[:] = 0.0
+        for n in range(TILE):
+            eta[n] = 0.0
         _step_terms(table, _FORWARD, theta, gradient, first // TILE, eta)
         rows = eta[: last - first], x[0, first:last], x[1, first:last]
         total += _call_family(table[0, 0], (rows[0], rows[1], rows[2], parameters, by_parameter))
-        eta[last - first :] = 0.0  # the padding of the last tile
+        for n in range(last - first, TILE):  # the padding of the last tile
+            eta[n] = 0.0
         _step_terms(table, _BACKWARD, theta, gradient, first // TILE, eta)
 
     inferred = 0
     for i in range(count):
         if math.isnan(y[i]):
-            gradient[inferred] += by_parameter[i]
+            gradient[inferred] += memory[i]  # not its view, so that numba frees it only now
             inferred += 1
     return total
 

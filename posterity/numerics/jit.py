@@ -1,12 +1,16 @@
 """Compile with numba, and call compiled code by its address."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
+from numba.core.sigutils import normalize_signature
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
 from posterity.numerics import inlining
@@ -18,22 +22,31 @@ VECTOR, MATRIX = types.float64[::1], types.float64[:, ::1]
 POINTER = types.CPointer(types.float64)
 
 
-def _options(function: Callable[..., Any]) -> dict[str, Any]:
+class _QuickCache(FunctionCache):
+    """numba imports all of its compiler before it reads its cache. Cached code needs none of it."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def _with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
     while inlining.waiting:
         register_jitable(inline="always", **_OPTIONS)(inlining.waiting.pop())
-    try:
-        FunctionCache(function)
-    except RuntimeError:  # numba found no folder that it may write to
-        return _OPTIONS
-    return _OPTIONS | {"cache": True}
+    with suppress(RuntimeError):  # numba found no folder that it may write to
+        compilable._cache = _QuickCache(function)
+    return compilable
 
 
 def jit(function: Callable[..., Any]) -> Any:
-    return numba.njit(nogil=True, **_options(function))(function)
+    return _with_cache(numba.njit(nogil=True, **_OPTIONS)(function), function)
 
 
 def c_function(signature: Any, function: Callable[..., Any]) -> Any:
-    return numba.cfunc(signature, **_options(function))(function)
+    compiled = CFunc(function, normalize_signature(signature), {}, dict(_OPTIONS))
+    _with_cache(compiled, function).compile()
+    return compiled
 
 
 def caller(signature: Any) -> Any:
@@ -63,6 +76,12 @@ def _pointer(_context: Any, address: Any) -> Any:
 def vector_at(table: Any, row: int) -> Any:
     """The array that a row of `addresses` describes."""
     return numba.carray(_pointer(table[row, 0]), table[row, 1])
+
+
+@jit
+def borrowed(vector: Any) -> Any:
+    """A view whose slices skip numba's atomic reference counts. It keeps nothing alive."""
+    return numba.carray(_pointer(vector.ctypes.data), len(vector))
 
 
 @jit

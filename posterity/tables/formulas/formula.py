@@ -1,16 +1,17 @@
-"""Parse a formula with formulaic, and expand its operators into terms within a budget."""
+"""Expand a formula's operators into terms, within a budget."""
 
 import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from posterity.core.errors import InputError
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import parse_factor
 from posterity.tables.formulas.expressions import Column, leaves
 from posterity.tables.formulas.masking import Masked
+from posterity.tables.formulas.syntax import Node, parse
 from posterity.tables.reading.source import Source, quoted
 
 _OFFSET = re.compile(r"offset\((.*)\)", re.DOTALL)
@@ -42,13 +43,9 @@ def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Fo
     `.` stands for the columns of `source` that are not `reserved`, the response or an offset.
     """
     masked = Masked(text)
-    tree = _syntax_tree(masked, text)
+    left, tree = _sides(masked, text)
     expander = _Expander(masked, source, reserved)
-    response = None
-    if _symbol(tree) == "~":
-        *left, tree = tree.args
-        if left:
-            response = expander.response(left[0])
+    response = None if left is None else expander.response(left)
     terms = sorted(expander.expand(tree).values(), key=len)
     if any(response in term for term in terms):
         raise InputError(f"The response of {text!r} is also a predictor. Remove it on the right.")
@@ -70,26 +67,14 @@ def _offset_in(factor: Written) -> Written | None:
     return Written(call[1], is_column=False)
 
 
-def _syntax_tree(masked: Masked, text: str) -> Any:
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
-
+def _sides(masked: Masked, text: str) -> tuple[Node | None, Node]:
     if not masked.code or masked.code.endswith("~"):
         raise InputError(f"The formula {text!r} has no terms. Write it like 'y ~ x', or 'y ~ 1'.")
     if "|" in masked.code:
         _refuse_random_effects(masked.code)
     try:
-        return DefaultFormulaParser().get_ast(masked.code)
-    # formulaic lets Python's own errors through for some malformed input.
-    except (
-        FormulaicError,
-        SyntaxError,
-        ValueError,
-        LookupError,
-        AttributeError,
-        RecursionError,
-        MemoryError,
-    ) as error:
+        return parse(masked.code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(
             f"Cannot read the formula {text[:200]!r}. Write it like 'y ~ x + log(z)', close every "
             "bracket, put arithmetic inside I(), and put a column name with spaces in backticks."
@@ -111,10 +96,6 @@ def _refuse_random_effects(code: str) -> None:
             in_expression.pop()
 
 
-def _symbol(node: Any) -> str | None:
-    return str(node.operator.symbol) if hasattr(node, "operator") else None
-
-
 def _terms(products: Iterable[Product]) -> _Terms:
     terms: _Terms = {}
     for product in products:
@@ -131,8 +112,8 @@ class _Expander:
         self._not_inputs = set(map(source.position, reserved)) | source.row_labels
         self._budget = limits.TERM_PRODUCTS
 
-    def response(self, node: Any) -> Written:
-        if _symbol(node) or node.kind.value == "value":
+    def response(self, node: Node) -> Written:
+        if node.operands or node.is_number or node.text == ".":
             raise InputError(
                 "The left of ~ must be one column or expression. Put arithmetic inside I()."
             )
@@ -143,15 +124,14 @@ class _Expander:
         self._not_inputs |= {self._source.position(leaf.name) for leaf in leaves(expression)}
         return written
 
-    def expand(self, tree: Any) -> _Terms:
+    def expand(self, tree: Node) -> _Terms:
         # A long sum is a deep tree, so it is walked without recursion.
         order, pending = [], [tree]
         while pending:
             order.append(node := pending.pop())
-            if _symbol(node):
-                pending += node.args[:1] if _symbol(node) in ("**", "^") else node.args
-        for token in (node for node in order if not _symbol(node)):
-            if offset := token.token.startswith("offset(") and _offset_in(self._factor(token)):
+            pending += node.operands[:1] if node.text in ("**", "^") else node.operands
+        for token in order:
+            if offset := token.text.startswith("offset(") and _offset_in(self._factor(token)):
                 read = leaves(parse_factor(offset.text).expression)
                 self._not_inputs |= {self._source.position(leaf.name) for leaf in read}
         stack: list[_Terms] = []
@@ -160,23 +140,21 @@ class _Expander:
             limits.check_size(0, len(stack[-1]))
         return stack[0]
 
-    def _node(self, node: Any, stack: list[_Terms]) -> _Terms:
-        symbol = _symbol(node)
-        if symbol is None:
-            if node.kind.value != "value":
-                return _terms([(self._factor(node),)])
-            if node.token != "1":
-                raise InputError(
-                    f"The number {node.token[:20]} cannot be a term. Put arithmetic inside I()."
-                )
-            return _terms([()])
+    def _node(self, node: Node, stack: list[_Terms]) -> _Terms:
+        symbol = node.text
         if symbol == ".":
             return self._other_columns()
+        if node.is_number and symbol != "1":
+            raise InputError(
+                f"The number {symbol[:20]} cannot be a term. Put arithmetic inside I()."
+            )
+        if not node.operands:
+            return _terms([() if node.is_number else (self._factor(node),)])
         if symbol in ("**", "^"):
-            return self._power(stack.pop(), node.args[1])
+            return self._power(stack.pop(), node.operands[1])
         right = stack.pop()
-        left = stack.pop() if len(node.args) == 2 else {}
-        if symbol == "in":
+        left = stack.pop() if len(node.operands) == 2 else {}
+        if symbol == "%in%":
             symbol, left, right = "/", right, left
         match symbol:
             case "-":
@@ -188,21 +166,20 @@ class _Expander:
             case "/":
                 parents = tuple(dict.fromkeys(itertools.chain(*left.values())))
                 additions = [self._cross(_terms([parents]), right)]
-            case "+":
-                additions = [right]
             case _:
-                raise InputError(f"The formula has a misplaced {symbol}. Write it like 'y ~ x'.")
+                additions = [right]
         for terms in additions:
             for key, term in terms.items():
                 left.setdefault(key, term)
         return left
 
-    def _factor(self, token: Any) -> Written:
-        if token.token in self._masked.columns:
-            name = self._masked.columns[token.token]
+    def _factor(self, token: Node) -> Written:
+        code = token.text[1:-1] if token.text.startswith("{") else token.text
+        if code in self._masked.columns:
+            name = self._masked.columns[code]
             self._source.position(name)
             return Written(name, is_column=True)
-        return Written(self._masked.restore(token.token), is_column=False)
+        return Written(self._masked.restore(code), is_column=False)
 
     def _other_columns(self) -> _Terms:
         # The formula's spelling wins, so that `. - dose` also removes a column headed "Dose".
@@ -214,17 +191,17 @@ class _Expander:
             if position not in self._not_inputs
         )
 
-    def _power(self, base: _Terms, exponent: Any) -> _Terms:
-        if _symbol(exponent) or not re.fullmatch(r"[1-9][0-9]{0,3}", exponent.token):
+    def _power(self, base: _Terms, exponent: Node) -> _Terms:
+        if not re.fullmatch(r"[1-9][0-9]{0,3}", exponent.text):
             raise InputError("A power of terms needs a small whole number, as in (a + b + c)**2.")
         if len(base) == 1 and (term := next(iter(base.values()))):
             name = quoted(term[0].text) if term[0].is_column else term[0].text
             raise InputError(
                 f"In a formula, a power crosses terms, and leaves {name} as it is. "
-                f"For arithmetic, write I({name}**{exponent.token})."
+                f"For arithmetic, write I({name}**{exponent.text})."
             )
         result = base
-        for _ in range(min(int(exponent.token), len(base)) - 1):
+        for _ in range(min(int(exponent.text), len(base)) - 1):
             result = self._cross(result, base)
         return result
 
