@@ -17,7 +17,8 @@ from posterity.inference.em import EM
 from posterity.inference.map import MAP
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import parallel_map
-from posterity.problems.problem import Engine, ModelProblem, Problem
+from posterity.problems.problem import Engine, Problem
+from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 _FAILED_SHARE = 0.05
@@ -44,8 +45,9 @@ class Bootstrap(Engine):
             raise InputError(f"engine must be one such as inference.MAP(), not {self.engine!r}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if not isinstance(problem, ModelProblem):
-            raise InputError("The bootstrap resamples rows, so it needs one of posterity's models.")
+        problem = problem.as_ready_made(
+            "The bootstrap resamples rows, so it needs one of posterity's models."
+        )
         model, data = problem.model, problem.data
         groups = _groups(data)
 
@@ -64,7 +66,7 @@ class Bootstrap(Engine):
             raise InputError(str(tried[0]))
         names = members[0][0].draws
         values = {name: np.concatenate([fit.draws[name] for fit, _ in members]) for name in names}
-        values = dict(model.aligned(data, values))
+        values = dict(problem.aligned(values))
         losses = _out_of_bag(problem, values, (_resample(data, groups, s)[1] for _, s in members))
         known, weights = ~np.isnan(losses), weights_of(data)
         error = np.average(losses[known], weights=weights[known]) if known.any() else math.nan
@@ -78,8 +80,8 @@ class Bootstrap(Engine):
             records={"out_of_bag_error": np.array(error), "out_of_bag_loss": losses},
         )
 
-    def _fit(self, problem: ModelProblem, rng: np.random.Generator) -> Posterior:
-        if self.engine is None and (solution := problem.model.solve(problem.data, rng)):
+    def _fit(self, problem: Problem, rng: np.random.Generator) -> Posterior:
+        if self.engine is None and (solution := problem.solve(rng)):
             return Posterior("solve", solution.parameters, "point", solution.checks)
         engine = self.engine or (EM(starts=3) if problem.em_steps(priors=True) else MAP())
         fitted = engine.run(problem, 1, rng) if engine.approximate else None
@@ -132,14 +134,14 @@ def _out_of_bag(
     problem: ModelProblem, values: dict[str, Array], left_out: Iterable[Array]
 ) -> Array:
     """Each row's loss under the average of the fits that did not see it. NaN if all did."""
-    data, model = problem.data, problem.model
+    data = problem.data
     counts, totals = np.zeros(data.count), None
     for member, shares in enumerate(left_out):
         rows = np.flatnonzero(shares)
         if not len(rows):
             continue
         one = {name: stacked[member : member + 1] for name, stacked in values.items()}
-        predictive = model.predictive(data, one, data.rows.take(rows))
+        predictive = problem.predictive(one, data.rows.take(rows))
         if data.layout.response is None:
             table = predictive.table(0.5)
             found = table.get("reconstruction_error", -table.get("log_density", np.array(np.nan)))

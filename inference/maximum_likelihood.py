@@ -8,7 +8,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.inference.em import EM
 from posterity.inference.map import MAP
-from posterity.problems.problem import Engine, ModelProblem, Problem
+from posterity.problems.problem import Engine, Problem
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,10 @@ class MaximumLikelihood(Engine):
     approximate = True
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if isinstance(problem, ModelProblem):
-            if (estimate := problem.model.maximum_likelihood(problem.data)) is not None:
-                return Posterior(self.name, estimate, "point")
-            if problem.em_steps(priors=False) is not None:
-                return replace(EM(priors=False).run(problem, draws, rng), method=self.name)
-            if (flat := problem.model.without_priors(problem.data.layout)) is not None:
-                unguided = ModelProblem(flat.resolve(problem.data), problem.data)
-                return replace(MAP().run(unguided, draws, rng), method=self.name)
+        if (estimate := problem.maximum_likelihood()) is not None:
+            return Posterior(self.name, estimate, "point")
+        if problem.em_steps(priors=False) is not None:
+            return replace(EM(priors=False).run(problem, draws, rng), method=self.name)
+        if (flat := problem.without_priors()) is not None:
+            return replace(MAP().run(flat, draws, rng), method=self.name)
         raise InputError("This model offers no maximum likelihood. Use method 'map'.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.problems.problem import Engine, ModelProblem, Problem
+from posterity.problems.problem import Engine, Problem
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,6 @@ class Solve(Engine):
     approximate = True
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        found = (
-            problem.model.solve(problem.data, rng) if isinstance(problem, ModelProblem) else None
-        )
-        if found is None:
+        if (found := problem.solve(rng)) is None:
             raise InputError("This model has no solver of its own. For a point, use method 'map'.")
         return Posterior(self.name, found.parameters, "point", found.checks, records=found.records)

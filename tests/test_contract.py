@@ -123,7 +123,7 @@ def test_a_compiled_pymc_density_has_numpys_likelihood_and_its_own_slope(problem
         mode=INTERPRETED,
         on_unused_input="ignore",
     )({name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)})
-    each = problem.model.log_likelihood(problem.data, density.constrain(point[None]))
+    each = problem.observations.log_likelihood(density.constrain(point[None]))
     np.testing.assert_allclose(value - prior, each.sum(), rtol=1e-8)
     step = 1e-6
     ends = [
@@ -161,7 +161,7 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
         for name, values in fit.idata.posterior.data_vars.items()
     }
     data = problem.data
-    np.testing.assert_allclose(problem.model.log_likelihood(data, draws), expected, rtol=1e-8)
+    np.testing.assert_allclose(problem.observations.log_likelihood(draws), expected, rtol=1e-8)
     if not problem.model.observes_inputs:
         found = problem.model.predictive(data, draws, data.rows).log_likelihood(data.y)
         found *= 1 if data.weights is None else data.weights

@@ -1,7 +1,7 @@
 """Gaussian process regression."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm, Posterior
-from posterity.core.predictive import Forecast, NormalPredictive
+from posterity.core.predictive import Forecaster, NormalPredictive
 from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
@@ -225,7 +225,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         solver = self._solver(data)
         return gp_answers.predictive(solver, solver.hyper.thetas(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         solver, thetas = self._thinned(data, posterior)
         return lambda rows: gp_answers.predictive(solver, thetas, rows.x)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ExactDraws, Posterior
-from posterity.core.predictive import Forecast
+from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
@@ -226,12 +226,12 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> MixturePredictive:
         return MixturePredictive(Components(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         components = Components(posterior.draws)
         return lambda rows: MixturePredictive(components, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
-        return super().rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
+        return rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
 
     @offered
     def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:

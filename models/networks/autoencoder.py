@@ -11,7 +11,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
-from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.linear_predictor import refuse_unresolvable, spread
@@ -164,7 +164,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
         return _Reconstruction(rebuilt, scores, error, self.standardize)
 
     def rows_per_block(self, draws: int) -> int:
-        return super().rows_per_block(draws * max(self._architecture.widths))
+        return rows_per_block(draws * max(self._architecture.widths))
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Neural networks for regression and classification."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecast, NormalPredictive, Predictive
+from posterity.core.predictive import Forecast, Forecaster, NormalPredictive, Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
@@ -200,10 +199,10 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             return ClassPredictive(self._response(data, outputs), data.layout.classes)
         return NormalPredictive(self._response(data, outputs), self._noise.variance(parameters))
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         return partial(self.predictive, data, compacted(posterior.draws))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Forecaster]:
         def refuse(rows: Rows) -> Forecast:
             raise InputError(
                 "These draws number their hidden units differently, so their mean is no network. "

@@ -11,7 +11,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
-from posterity.core.predictive import STANDARD_UNITS
+from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common import spectrum
@@ -125,7 +125,7 @@ class PCA(PointModel, tag="PCA"):
         return _Projection(scores, centred - scores @ axes.mT, units, self.standardize)
 
     def rows_per_block(self, draws: int) -> int:
-        return super().rows_per_block(draws * len(self.columns))
+        return rows_per_block(draws * len(self.columns))
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Probabilistic principal component analysis (Tipping and Bishop)."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecast
+from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable, coordinates
@@ -224,12 +224,12 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> RowPredictive:
         return RowPredictive(self._distribution(data, parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         distribution = self._distribution(data, posterior.draws)
         return lambda rows: RowPredictive(distribution, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
-        return super().rows_per_block(draws * len(self.columns))
+        return rows_per_block(draws * len(self.columns))
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:

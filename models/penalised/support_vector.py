@@ -1,8 +1,8 @@
 """Support vector regression."""
 
 import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel, Solution
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecast
+from posterity.core.predictive import Forecaster
 from posterity.core.rows import Rows
 from posterity.core.spec import number, one_of, whole_number
 from posterity.core.variables import Variable
@@ -149,9 +149,9 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
         ]
         return PointPredictive(np.array(means))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Forecaster]:
         # The mean of several fits is the mean function, not the mean of their support vectors.
-        return {"mean": self.forecaster(data, posterior)}
+        return {"mean": partial(self.predictive, data, posterior.draws)}
 
     def description(self, data: Data) -> tuple[str, ...]:
         kernel = "rbf" if isinstance(self.kernel, RBF) else "linear"

@@ -14,6 +14,7 @@ from posterity.core.spec import Spec
 from posterity.numerics.arrays import Array, Parameters
 
 _BATCHES_PER_CHAIN = 10
+MOST_DRAWN_VALUES = 250_000_000
 ROUGH_SD = 0.08
 """The relative Monte Carlo error past which an sd is set by a few draws."""
 

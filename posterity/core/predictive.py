@@ -2,16 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 from scipy import special
 
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
+_CELLS_PER_BLOCK = 2**18
 _QUANTILE_STEPS = 200
 _QUANTILE_TOLERANCE = 1e-6  # on the last Newton step, so the error is about its square
 
@@ -41,6 +44,21 @@ class Forecast(ABC):
         """(R,), for a response that is a number."""
         raise InputError("This model has no distribution over a number. Use a Bayesian regression.")
 
+    def mean_interval(self, prob: float) -> Array:
+        """(2, R): the ends of the interval for the mean response. By default that is normal."""
+        table = self.table(prob)
+        half = special.ndtri((1 + prob) / 2) * table["mean_sd"]
+        return np.array([table["mean"] - half, table["mean"] + half])
+
+
+type Forecaster = Callable[[Rows], Forecast]
+"""From new rows to the prediction averaged over a posterior."""
+
+
+def rows_per_block(values_per_row: int) -> int:
+    """How many rows to predict at once, so that memory never holds all rows × draws."""
+    return max(_CELLS_PER_BLOCK // values_per_row, 16)
+
 
 class Predictive(Forecast):
     """For each of S draws of the parameters, a distribution over each of R rows.
@@ -64,6 +82,9 @@ class Predictive(Forecast):
     def log_density(self, y: Array) -> Array:
         each = self.log_likelihood(y)
         return np.asarray(special.logsumexp(each, axis=0) - math.log(len(each)))
+
+    def mean_interval(self, prob: float) -> Array:
+        return np.quantile(self.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +134,13 @@ class NormalPredictive(Predictive):
     def cdf(self, y: Array) -> Array:
         return np.asarray(self._shares @ special.ndtr((y - self.mean) / self._sd))
 
+    def mean_interval(self, prob: float) -> Array:
+        if not np.any(self.function_variance):
+            return super().mean_interval(prob)
+        # The mean may be known exactly at some row, and the quantiles need a little spread there.
+        table = replace(self, noise_variance=1e-12 * self.noise_variance).table(prob)
+        return np.array([table["lower"], table["upper"]])
+
     def draw(self, rng: np.random.Generator) -> Array:
         return np.asarray(self.mean + self._sd * rng.standard_normal(self.mean.shape))
 
@@ -145,6 +173,10 @@ class StudentForecast(Forecast):
     def cdf(self, y: Array) -> Array:
         scale = np.sqrt(self.function_variance + self.noise_variance)
         return np.asarray(special.stdtr(self.df, (y - self.mean) / scale))
+
+    def mean_interval(self, prob: float) -> Array:
+        table = replace(self, noise_variance=0.0).table(prob)
+        return np.array([table["lower"], table["upper"]])
 
 
 def student_sd(df: float, squared_scale: Array) -> Array:

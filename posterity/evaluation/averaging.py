@@ -61,7 +61,7 @@ class Average:
         classes, parts = problems[0].data.layout.classes, []
         with single_threaded_blas():
             forecasters = [
-                problem.model.forecaster(problem.data, result.posterior)
+                problem.forecaster(result.posterior)
                 for problem, result in zip(problems, results, strict=True)
             ]
             for at in blocks(len(complete), _ROWS_PER_BLOCK) or [slice(0)]:

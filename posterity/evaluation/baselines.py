@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 
 from posterity import models
-from posterity.core.model import Model, PointModel
+from posterity.core.model import Model
+from posterity.problems.protocols import (
+    Bayesian,
+    HasBaseline,
+)
 from posterity.tables import Design
 from posterity.tables.reading.source import quoted
 
@@ -44,7 +48,8 @@ def _of_family(candidates: Sequence[Model], formula: str, classes: int) -> tuple
         # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
         kind = models.LogisticRegression if classes == 2 else models.SoftmaxRegression
         return kind(formula, weights=candidates[0].inputs.weights), "map"
-    own = [found for model in candidates if (found := model.baseline(formula))]
+    offered = (model.baseline(formula) for model in candidates if isinstance(model, HasBaseline))
+    own = filter(None, offered)
     # If any candidate has an exposure, so has the baseline.
     plain = models.LinearRegression(formula)
     return max(own, key=lambda model: len(model.inputs.extras), default=plain), "auto"
@@ -53,7 +58,7 @@ def _of_family(candidates: Sequence[Model], formula: str, classes: int) -> tuple
 def _without_response(
     candidates: Sequence[Model], columns: tuple[str, ...]
 ) -> dict[str, tuple[Model, str]]:
-    if any(isinstance(model, PointModel) for model in candidates):
+    if not all(isinstance(model, Bayesian) for model in candidates):
         standardize = getattr(candidates[0], "standardize", False)
         return {"linear baseline": (models.PCA(columns, standardize=standardize), "auto")}
     if len(columns) > _MOST_MIXTURE_COLUMNS:

@@ -1,6 +1,5 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +9,15 @@ from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.core.spec import whole_number
-from posterity.core.variables import reported_draws, reported_rows
-from posterity.evaluation.simulation import from_prior, with_each_copy
+from posterity.evaluation.simulation import from_prior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
-from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import Engine, ModelProblem, Problem, PyMCProblem, run_engine
+from posterity.problems.problem import Engine, run_engine
 from posterity.system.progress import tracked
 from posterity.tables import TableSource
 
 FALSE_ALARM_RATE = 0.001
 _RANKED_DRAWS = 199
-_PROBED_ROWS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,63 +84,26 @@ def calibrate(
     if getattr(model, "standardize", False):
         raise InputError("With standardize= the prior follows each simulated table. Leave it out.")
     problem, rng = pose(model, data)[0], np.random.default_rng(seed)
-    problem = with_each_copy(problem, simulations, "Calibration", "simulations")
+    problem = problem.unweighted(simulations, "Calibration", "Fewer simulations= raise the limit. ")
     draws = checked_draws(draws, problem.variables)
     truths, observed = from_prior(problem, simulations, rng)
-    refitted, rows, failed = _refitter(problem, observed), [], 0
+    with_data, rows, failed = problem.simulated_copies(observed), [], 0
     for i, own in enumerate(tracked("Calibrating", rng.spawn(simulations), simulations)):
-        simulated = refitted({name: values[i] for name, values in observed.items()})
+        simulated = with_data({name: values[i] for name, values in observed.items()})
         posterior = run_engine(simulated, engine, draws, own)
         if posterior.kind == "point":
             raise InputError(f"Calibration needs a posterior, and {engine.name!r} gives a point.")
         failed += not posterior.ok
         truth = {name: values[i : i + 1] for name, values in truths.items()}
         with single_threaded_blas(), np.errstate(all="ignore"):
-            found = _watched(simulated, posterior.thinned(_RANKED_DRAWS).draws)
-            true = _watched(simulated, dict(posterior.thinned(1).draws) | truth).to_numpy()
+            found = pd.DataFrame(simulated.identified(posterior.thinned(_RANKED_DRAWS).draws))
+            at_truth = simulated.identified(dict(posterior.thinned(1).draws) | truth)
+        true = pd.DataFrame(at_truth).to_numpy()
         below, tied = (found < true).sum(), (found == true).sum()
         rows.append((below + own.uniform(size=len(below)) * (tied + 1)) / (len(found) + 1))
     if rows[0].empty:
         raise InputError("This model has no parameter to calibrate. Give one a prior.")
     return Calibration(pd.DataFrame(rows), failed, seed)
-
-
-def _refitter(problem: Problem, examples: Parameters) -> Callable[[Parameters], Problem]:
-    if isinstance(problem, ModelProblem):
-        model, data = problem.model, problem.data
-        return lambda observed: ModelProblem(model, model.simulated(data, observed))
-    import pymc as pm
-    import pytensor
-
-    # Shared variables let one compiled density serve every simulation.
-    slots = {name: pytensor.shared(values[0]) for name, values in examples.items()}
-    reusable = PyMCProblem(pm.observe(problem.pymc_model, slots))
-
-    def refilled(observed: Parameters) -> Problem:
-        for name, slot in slots.items():
-            slot.set_value(observed[name])
-        return reusable
-
-    return refilled
-
-
-def _watched(problem: Problem, draws: Parameters) -> pd.DataFrame:
-    """Components have no fixed order or rotation, so densities of rows stand in for them.
-
-    The log-likelihood exposes an engine that ignores the data, which parameters cannot.
-    """
-    ready = isinstance(problem, ModelProblem)
-    fixed = [v for v in problem.variables if not (ready and "component" in v.dims)]
-    columns: dict[str, Array] = dict(
-        zip(reported_rows(fixed), reported_draws(fixed, draws).T, strict=True)
-    )
-    if isinstance(problem, ModelProblem):
-        each = problem.model.log_likelihood(problem.data, draws)
-        columns["log-likelihood"] = each.sum(axis=1)
-        if len(fixed) < len(problem.variables):
-            probed = enumerate(each.T[:_PROBED_ROWS], 1)
-            columns |= {f"log density of row {row}": values for row, values in probed}
-    return pd.DataFrame(columns)
 
 
 def _fault(row: pd.Series) -> str:

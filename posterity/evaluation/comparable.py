@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.evaluation.scales import density_against_probability, example_forecast
-from posterity.fitting import Fit, idata
+from posterity.evaluation.scales import density_against_probability
+from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.problems.problem import ModelProblem
 
 
 def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
@@ -27,7 +26,10 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
     for name, result in others:
         if cause := _difference(reference, result):
             raise InputError(f"{first!r} and {name!r} cannot be compared: {cause}")
-    discrete = {name: _discrete(result) for name, result in results.items()}
+    discrete = {
+        name: result.problem.observations.discrete(result.posterior)
+        for name, result in results.items()
+    }
     for name, _ in others:
         if (unlike := discrete[name] != discrete[first]).any():
             pair = (name, first) if discrete[first][unlike.argmax()] else (first, name)
@@ -37,44 +39,13 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
 
 def row_weights(result: Result, count: int) -> Array:
     """Each of the `count` observations of a PyMC model counts once."""
-    problem = result.problem
-    weights = problem.data.weights if isinstance(problem, ModelProblem) else None
+    weights = result.problem.observations.weights
     return np.ones(count) if weights is None else weights
-
-
-def evidence_covers(result: Result) -> frozenset[tuple[str, bytes]]:
-    """The input columns with their values, if the evidence is theirs too."""
-    problem = result.problem
-    if not (isinstance(problem, ModelProblem) and problem.model.observes_inputs):
-        return frozenset()
-    values = (column.tobytes() for column in problem.data.x.T)
-    return frozenset(zip(problem.data.layout.columns, values, strict=True))
-
-
-def _observed_parts(result: Result) -> list[Array]:
-    if not isinstance(problem := result.problem, ModelProblem):
-        tree = idata.build(result, False, False)
-        if "observed_data" not in tree.children:
-            raise InputError("A fit of a PyMC model needs its observations to be compared.")
-        return [np.ravel(part) for part in tree["observed_data"].data_vars.values()]
-    data = problem.data
-    if data.layout.response:
-        return [data.y]
-    return [data.x[:, np.argsort(data.layout.columns)].ravel()]
-
-
-def _discrete(result: Result) -> Array:
-    """For each observed value, whether the fit gives it a probability and not a density."""
-    parts = _observed_parts(result)
-    if isinstance(result.problem, ModelProblem):
-        return np.full(len(parts[0]), example_forecast(result).measure == "probability")
-    # PyMC casts observations to their variable's type, so this holds for a loaded fit too.
-    return np.concatenate([np.full(len(part), part.dtype.kind in "biu") for part in parts])
 
 
 def _difference(one: Result, other: Result) -> str | None:
     same_rows = "Drop incomplete rows first, and fit both to that one table."
-    a, b = (np.concatenate(_observed_parts(result)) for result in (one, other))
+    a, b = (result.problem.observations.values() for result in (one, other))
     if one.table and other.table:
         first, second = one.table.design.layout, other.table.design.layout
         if bool(first.classes) != bool(second.classes):

@@ -11,7 +11,7 @@ from scipy import special
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.spec import one_of
 from posterity.core.weights import error_of_mean
-from posterity.evaluation.comparable import comparable, evidence_covers, row_weights
+from posterity.evaluation.comparable import comparable, row_weights
 from posterity.evaluation.loo import leave_one_out
 from posterity.fitting import Fit
 from posterity.fitting.result import Result
@@ -68,7 +68,7 @@ def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[s
     While one is missing there is no best, so there are no differences and no probabilities.
     """
     found = [result.posterior.evidence for result in results.values()]
-    alike = len(set(map(evidence_covers, results.values()))) == 1
+    alike = len({each.problem.observations.modelled_inputs() for each in results.values()}) == 1
     if required and not alike:
         raise InputError(
             "A generative classifier's evidence covers its inputs too, so these evidences are "

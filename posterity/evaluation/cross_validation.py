@@ -18,7 +18,7 @@ from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.outcome import Evaluation
 from posterity.evaluation.samples import Cut, Part, Sample
-from posterity.evaluation.scales import example_forecast, refuse_unlike
+from posterity.evaluation.scales import refuse_unlike
 from posterity.evaluation.scores import RANKED, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
@@ -156,7 +156,8 @@ class _Trial:
                 model = self._choose(candidates[name], methods[name], sample.take(rows), forecasts)
                 result = result_of(self._fit(model, train, methods[name]))
                 if (label := str(model)) not in forecasts:
-                    forecasts[label] = example_forecast(result)
+                    observations = result.ready_made("Comparing")[0].observations
+                    forecasts[label] = observations.example_forecast(result.posterior)
                     refuse_unlike(forecasts)
                 seen = ~result.ready_made("Scoring")[1].design.unseen(test)
                 run.scores.append(row_scores(result, test[seen], self.prob))

@@ -12,16 +12,13 @@ from scipy import special
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.weights import weights_of
-from posterity.fitting import idata
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import blocks, single_threaded_blas
-from posterity.problems.problem import ModelProblem
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 LARGEST_PARETO_K = 0.7
-_MOST_CELLS = 100_000_000
-_LEAST_DRAWS = 500
 _MOST_REFITS = 200
 
 
@@ -38,49 +35,18 @@ class LeftOut:
 
 def leave_one_out(result: Result) -> LeftOut:
     """Exact where a formula exists, else by ArviZ's Pareto-smoothed importance sampling."""
+    posterior, observations = result.posterior, result.problem.observations
     with single_threaded_blas(), np.errstate(all="ignore"):
-        if not isinstance(problem := result.problem, ModelProblem):
-            each = _own_log_likelihood(result)
-            return _smoothed(each, each)
-        data, form = problem.data, result.posterior.closed_form
-        amounts = np.minimum(weights_of(data), 1)
-        if form is not None and (exact := form.leave_out(data.rows, amounts)) is not None:
-            found = LeftOut(exact, np.full(len(exact), np.nan))
+        if (form := posterior.closed_form) is None:
+            return _smoothed(*observations.left_out_terms(posterior))
+        problem, _ = result.ready_made("A closed form")
+        exact = form.leave_out(problem.data.rows, np.minimum(weights_of(problem.data), 1))
+        if exact is None:
+            found = _smoothed(*observations.left_out_terms(posterior))
         else:
-            found = _from_draws(result, problem)
-        if form is not None:
-            _refit_unreliable(found, problem, form.log_evidence)
+            found = LeftOut(exact, np.full(len(exact), np.nan))
+        _refit_unreliable(found, problem, form.log_evidence)
         return found
-
-
-def _from_draws(result: Result, problem: ModelProblem) -> LeftOut:
-    model, data = problem.model, problem.data
-    if _LEAST_DRAWS * data.count > _MOST_CELLS:
-        raise InputError(
-            f"Leave-one-out from draws takes up to {_MOST_CELLS // _LEAST_DRAWS:,} rows, and "
-            f"there are {data.count:,}. Use po.evaluate with folds or a test set."
-        )
-    affordable = max(int(_MOST_CELLS / model.log_likelihood_cost(data)), _LEAST_DRAWS)
-    draws = result.posterior.thinned(affordable).draws
-    shares = model.log_likelihood(data, draws)
-    if not model.observes_inputs:
-        if data.weights is None:
-            return _smoothed(shares, shares)
-        return _smoothed(shares / np.maximum(data.weights, 1), shares / data.weights)
-    # The whole row is taken out, but only its label is scored, as for any other classifier.
-    parts = blocks(data.count, model.rows_per_block(len(shares)))
-    labels = [
-        model.predictive(data, draws, data.rows.take(at)).log_likelihood(data.y[at]) for at in parts
-    ]
-    return _smoothed(shares, np.hstack(labels))
-
-
-def _own_log_likelihood(result: Result) -> Array:
-    tree = idata.build(result, True, False)
-    if "log_likelihood" not in tree.children:
-        raise InputError("This PyMC model observes nothing, so there are no rows to leave out.")
-    parts = tree["log_likelihood"].data_vars.values()
-    return np.hstack([part.to_numpy().reshape(result.posterior.size, -1) for part in parts])
 
 
 def _smoothed(shares: Array, scored: Array) -> LeftOut:
@@ -108,7 +74,7 @@ def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None
     for row in rows if len(rows) <= _MOST_REFITS and weights.sum() > 1 else ():
         others = _without_one_copy(data, int(row))
         try:
-            form = problem.model.resolve(others).closed_form(others)
+            form = ModelProblem(problem.model.resolve(others), others).closed_form
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
             found.log_densities[row] = -math.inf
             continue

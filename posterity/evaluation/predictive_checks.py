@@ -1,7 +1,7 @@
 """Do the data look like what the model makes, before or after fitting?"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,16 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import whole_number
-from posterity.evaluation.simulation import from_prior, with_each_copy
-from posterity.fitting import Fit, idata
+from posterity.evaluation.simulation import from_prior
+from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import ModelProblem, Problem
+from posterity.problems.observations import NO_REPLICAS
+from posterity.problems.problem import Problem
 from posterity.tables import TableSource
 
-type Statistics = Mapping[str, Callable[[Array], float]]
+type NamedStatistics = Mapping[str, Callable[[Array], float]]
 
 _MOST_VALUES = 50_000_000
 _SURPRISING = 0.01
@@ -28,7 +28,7 @@ def _standardised_moment(power: int) -> Callable[[Array], float]:
     return lambda y: float(np.mean(((y - y.mean()) / (y.std() or 1)) ** power))
 
 
-_DEFAULTS: Statistics = {
+_DEFAULTS: NamedStatistics = {
     "mean": np.mean,
     "sd": np.std,
     "min": np.min,
@@ -63,7 +63,7 @@ class PredictiveCheck:
 def check_prior(
     model: Any = None,
     data: TableSource | None = None,
-    statistics: Statistics | None = None,
+    statistics: NamedStatistics | None = None,
     *,
     seed: int | None = None,
     draws: int = 1000,
@@ -75,45 +75,28 @@ def check_prior(
 
 
 def check_posterior(
-    fit: Fit, statistics: Statistics | None = None, *, seed: int | None = None, draws: int = 1000
+    fit: Fit,
+    statistics: NamedStatistics | None = None,
+    *,
+    seed: int | None = None,
+    draws: int = 1000,
 ) -> PredictiveCheck:
     """Compare the data with replicas from the fit. `statistics` maps names to functions of y."""
     result, seed = result_of(fit), checked_seed(seed)
-    if (problem := result.problem) is None or result.posterior.kind == "point":
-        raise InputError("This needs a posterior, and for your own PyMC model one not yet saved.")
-    problem = _unweighted(problem, draws)
+    if result.posterior.kind == "point":
+        raise InputError(NO_REPLICAS)
+    problem = _unweighted(result.problem, draws)
     posterior = result.posterior.thinned(_affordable(problem, draws))
-    if isinstance(problem, ModelProblem):
-        with single_threaded_blas():
-            rng = np.random.default_rng(seed)
-            replicas = {"y": problem.model.replicate(problem.data, posterior.draws, rng)}
-    else:
-        thinned = replace(result, posterior=replace(posterior, chains=1), seed=seed)
-        group = idata.build(thinned, False, True)["posterior_predictive"]
-        replicas = {n: v.to_numpy().reshape(posterior.size, -1) for n, v in group.data_vars.items()}
-    return _checked(problem, replicas, statistics)
+    return _checked(problem, problem.observations.replicate(posterior.draws, seed), statistics)
 
 
 def _unweighted(problem: Problem, draws: int) -> Problem:
     draws = whole_number("draws", draws, least=20)
-    return with_each_copy(problem, draws, "A predictive check", "draws")
-
-
-def _observations(problem: Problem) -> dict[str, Array]:
-    if isinstance(problem, ModelProblem):
-        data = problem.data
-        if (response := data.layout.response) is not None:
-            return {response: data.y}
-        return dict(zip(data.layout.columns, data.x.T, strict=True))
-    from pymc.backends.arviz import find_observations
-
-    if not (found := find_observations(problem.pymc_model)):
-        raise InputError("This PyMC model observes nothing, so there is nothing to check.")
-    return {name: np.ravel(values) for name, values in found.items()}
+    return problem.unweighted(draws, "A predictive check", "Fewer draws= raise the limit. ")
 
 
 def _affordable(problem: Problem, draws: int) -> int:
-    size = sum(map(len, _observations(problem).values()))
+    size = sum(map(len, problem.observations.columns().values()))
     if draws * size > _MOST_VALUES:
         raise InputError(
             f"{draws:,} replicas of {size:,} values are past the limit of {_MOST_VALUES:,}. "
@@ -122,15 +105,11 @@ def _affordable(problem: Problem, draws: int) -> int:
     return draws
 
 
-def _checked(problem: Problem, drawn: Parameters, statistics: Statistics | None) -> PredictiveCheck:
-    observed = _observations(problem)
-    classes: tuple[Any, ...] = ()
-    if isinstance(problem, ModelProblem):
-        classes = problem.data.layout.classes
-        columns = drawn["y"].reshape(len(drawn["y"]), problem.data.count, -1)
-        replicated = dict(zip(observed, np.moveaxis(columns, -1, 0), strict=True))
-    else:
-        replicated = {name: drawn[name].reshape(len(drawn[name]), -1) for name in observed}
+def _checked(
+    problem: Problem, drawn: Parameters, statistics: NamedStatistics | None
+) -> PredictiveCheck:
+    observed, replicated = problem.observations.columns(), problem.observations.by_column(drawn)
+    classes = problem.observations.classes
     shares = {f"share of {c}": lambda y, k=k: np.mean(y == k) for k, c in enumerate(classes)}
     rows = {}
     for column, values in observed.items():

@@ -4,14 +4,6 @@ from collections.abc import Mapping
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
-from posterity.fitting.result import Result
-
-
-def example_forecast(result: Result) -> Forecast:
-    """That of one training row under one draw. Its measure and scale are those of any other."""
-    problem, _ = result.ready_made("Comparing")
-    draw = result.posterior.thinned(1).draws
-    return problem.model.predictive(problem.data, draw, problem.data.rows.take(slice(1)))
 
 
 def density_against_probability(density: object, probability: object) -> str:

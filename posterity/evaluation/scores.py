@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.model import PointModel
 from posterity.core.predictive import Forecast
 from posterity.fitting.prediction import by_block
 from posterity.fitting.result import Result
@@ -25,7 +24,7 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
     def score(forecast: Forecast, at: Array) -> dict[str, Array]:
         y = np.empty((len(at), 0)) if response is None else response[at]
         columns, found = forecast.table(prob), {}
-        if not isinstance(problem.model, PointModel):
+        if problem.is_bayesian:
             found["log_density"] = forecast.log_density(y)
         if classes:
             chances = np.column_stack([columns[f"p[{label}]"] for label in classes])

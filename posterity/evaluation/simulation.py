@@ -3,10 +3,9 @@
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.weights import repeated
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
-from posterity.problems.problem import ModelProblem, Problem
+from posterity.problems.problem import Problem
 
 
 @sole_use_of_pytensor()
@@ -31,11 +30,3 @@ def from_prior(
     drawn = dict(zip((variable.name for variable in variables), values, strict=True))
     observed = {variable.name: drawn.pop(variable.name) for variable in model.observed_RVs}
     return drawn, observed
-
-
-def with_each_copy(problem: Problem, simulations: int, purpose: str, setting: str) -> Problem:
-    """Each copy of a weighted row gets a simulated response of its own, so it needs its own row."""
-    if not isinstance(problem, ModelProblem) or problem.data.weights is None:
-        return problem
-    cure = f"Fewer {setting}= raise the limit. "
-    return ModelProblem(problem.model, repeated(problem.data, simulations, purpose, cure))

@@ -9,7 +9,6 @@ from posterity.core.spec import Tuned
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
-from posterity.problems.problem import ModelProblem
 
 _MOST_LINES = 40
 _METHODS = {
@@ -34,33 +33,23 @@ def describe(result: Result) -> str:
         estimates = estimates[["mean"]].rename(columns={"mean": "estimate"})
     else:
         caption = "Estimates (95% of the posterior lies between lower and upper)"
-    sections = ["\n".join([heading(result), *facts(result), *verdict(result), *notes(result)])]
+    opening = result.problem.heading, *facts(result), *verdict(result), *notes(result)
+    sections = ["\n".join(opening)]
     if len(estimates):
         sections.append(f"{caption}\n{as_text(estimates)}")
-    if isinstance(problem := result.problem, ModelProblem):
-        priors = problem.model.priors(problem.data.layout)
-        lines = [prior_line(name, prior) for name, prior in priors.items()]
+    if lines := prior_lines(result):
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = ["… and more in fit.priors"]
-        if lines:
-            sections.append("\n  ".join(["Priors", *lines]))
+        sections.append("\n  ".join(["Priors", *lines]))
     return "\n\n".join(sections)
-
-
-def heading(result: Result) -> str:
-    if not isinstance(problem := result.problem, ModelProblem):
-        return "Your PyMC model"
-    inputs = problem.model.inputs
-    return f"{problem.model.title}: {inputs.formula or ', '.join(inputs.columns)}"
 
 
 def facts(result: Result) -> list[str]:
     posterior, lines = result.posterior, []
-    if isinstance(problem := result.problem, ModelProblem) and result.table:
+    if result.table:
         left_out = f" ({result.table.tally.causes})" if result.table.dropped else ""
-        lines.append(f"Rows: {problem.data.count:,}{left_out}")
-        lines += problem.model.description(problem.data)
-        lines += problem.model.findings(posterior)
+        lines.append(f"Rows: {result.problem.row_count:,}{left_out}")
+    lines += result.problem.description(posterior)
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
@@ -92,7 +81,11 @@ def notes(result: Result) -> list[str]:
     return [f"Note: {note}" for note in result.notes]
 
 
-def prior_line(name: str, prior: object) -> str:
+def prior_lines(result: Result) -> list[str]:
+    return [_prior_line(name, prior) for name, prior in result.problem.priors.items()]
+
+
+def _prior_line(name: str, prior: object) -> str:
     if isinstance(prior, Tuned):
         return f"{name} = {prior}"
     return f"{name} = {prior:.6g} (known)" if isinstance(prior, float) else f"{name} ~ {prior}"

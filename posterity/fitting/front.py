@@ -19,7 +19,7 @@ from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.offers import offers
-from posterity.problems.problem import Engine, ModelProblem
+from posterity.problems.problem import Engine
 from posterity.system.files import at_home
 from posterity.tables import TableSource
 from posterity.tables.writing import write_table
@@ -95,21 +95,16 @@ class Fit:
     @property
     def model(self) -> Model | None:
         """The model with every default filled in. None for the user's own PyMC model."""
-        problem = self._result.problem
-        return problem.model if isinstance(problem, ModelProblem) else None
+        return self._result.problem.model
 
     @property
     def priors(self) -> dict[str, object]:
         """Each parameter's prior as it was resolved, or its value if that was known."""
-        problem = self._result.problem
-        if not isinstance(problem, ModelProblem):
-            return {}
-        return dict(problem.model.priors(problem.data.layout))
+        return dict(self._result.problem.priors)
 
     @property
     def rows_used(self) -> int | None:
-        problem = self._result.problem
-        return problem.data.count if isinstance(problem, ModelProblem) else None
+        return self._result.problem.row_count
 
     @property
     def rows_dropped(self) -> int:
@@ -119,7 +114,7 @@ class Fit:
     @cached_property
     def pymc_model(self) -> Any:
         """A copy of the `pm.Model`, so edits leave the fit alone. None for a saved own model."""
-        if (model := self._result.problem and self._result.problem.pymc_model) is None:
+        if (model := self._result.problem.pymc_model) is None:
             return None
         from posterity.densities.pymc.copying import copied
 

@@ -15,7 +15,7 @@ from posterity.tables import Blocks, Design, TableSource, learn_design, learn_st
 from posterity.tables.formulas import passes
 from posterity.tables.formulas.survey import no_usable_rows
 from posterity.tables.formulas.tally import Tally
-from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading import mistakes
 from posterity.tables.reading.files import FileBlocks
 from posterity.tables.reading.source import Source
 
@@ -64,7 +64,7 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         if design is None:
             design, rows = learn_design(model.inputs, table)
         else:
-            slips.refuse_totals_row(Source(table))
+            mistakes.refuse_totals_row(Source(table))
             rows = design.used(Source(table, design.dates))
         data, tally = data_of(design, rows), Tally(len(table) - len(rows))
         if design.weights:

@@ -8,7 +8,6 @@ import pandas as pd
 from posterity.fitting import description
 from posterity.fitting.result import Result
 from posterity.fitting.summary import summarise
-from posterity.problems.problem import ModelProblem
 
 _MOST_IN_A_NOTEBOOK = 40
 
@@ -58,13 +57,6 @@ def estimates(result: Result, most: int) -> str:
     return table(description.rounded(found.head(most))) + tag("p", caption)
 
 
-def priors(result: Result, most: int) -> str:
-    if not isinstance(problem := result.problem, ModelProblem):
-        return ""
-    known = problem.model.priors(problem.data.layout)
-    return items((description.prior_line(name, prior) for name, prior in known.items()), most)
-
-
 def for_notebook(*parts: str) -> str:
     """The classes keep MathJax from reading a `$` in a name as mathematics."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -72,12 +64,12 @@ def for_notebook(*parts: str) -> str:
 
 def of_fit(result: Result) -> str:
     headline, *advice = description.verdict(result)
-    beliefs = priors(result, _MOST_IN_A_NOTEBOOK)
+    priors = items(description.prior_lines(result), _MOST_IN_A_NOTEBOOK)
     return for_notebook(
-        tag("h4", description.heading(result)),
+        tag("h4", result.problem.heading),
         verdict(result.posterior.ok, headline, map(str.strip, advice)),
         items(description.notes(result)),
         items(description.facts(result)),
         estimates(result, _MOST_IN_A_NOTEBOOK),
-        beliefs and f"<details><summary>Priors</summary>{beliefs}</details>",
+        priors and f"<details><summary>Priors</summary>{priors}</details>",
     )

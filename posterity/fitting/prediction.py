@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.model import PointModel
-from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecast
+from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.predictive import Forecast, Forecaster
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting.result import Result
-from posterity.fitting.setup import MOST_DRAWN_VALUES
 from posterity.inference import MAP, MaximumLikelihood
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
-from posterity.problems.problem import ModelProblem, run_engine
+from posterity.problems.problem import run_engine
+from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 from posterity.tables import Blocks, TableSource, open_table, read_table
 
@@ -25,7 +24,8 @@ _NODES = 64  # about as many as a closed form mixes over
 
 
 def _is_own(result: Result, coords: object) -> bool:
-    own = not isinstance(result.problem, ModelProblem)
+    """With no formula to read the new table, its columns go to the model's `pm.Data`."""
+    own = result.table is None
     if coords is not None and not own:
         raise InputError(
             "coords= is for your own PyMC model. Here the new table's index labels the rows, "
@@ -78,7 +78,7 @@ def by_block(
     problem, _ = result.ready_made("Prediction")
     complete = np.flatnonzero(rows.complete)
     components = _NODES if result.posterior.closed_form else result.posterior.size
-    tasks = blocks(len(complete), problem.model.rows_per_block(components)) or [slice(0)]
+    tasks = blocks(len(complete), problem.observations.rows_per_block(components)) or [slice(0)]
     with single_threaded_blas():
         forecaster = _forecaster(result, using)
         results = parallel_map(
@@ -89,16 +89,16 @@ def by_block(
     return pd.DataFrame(joined, complete).reindex(range(len(rows)))
 
 
-def _forecaster(result: Result, using: str) -> Callable[[Rows], Forecast]:
+def _forecaster(result: Result, using: str) -> Forecaster:
     problem, _ = result.ready_made("Prediction")
-    model, data, posterior = problem.model, problem.data, result.posterior
+    posterior = result.posterior
     if using == "posterior":
-        return model.forecaster(data, posterior)
-    shortcuts = model.shortcuts(data, posterior)
+        return problem.forecaster(posterior)
+    shortcuts = problem.shortcuts(posterior)
     one_of("using", using, "posterior", "mean", "mode", "maximum_likelihood", *shortcuts)
     if using in shortcuts:
         return shortcuts[using]
-    return model.forecaster(data, Posterior(using, _point(problem, result, using), "point"))
+    return problem.forecaster(Posterior(using, _point(problem, result, using), "point"))
 
 
 def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
@@ -108,7 +108,7 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
         point = run_engine(problem, engine, 1, np.random.default_rng(result.seed))
         if not point.ok:
             raise InputError(f"The search found no {using} to plug in. Plug in the mean.")
-        return problem.model.arranged(problem.data.layout, point).draws
+        return problem.arranged(point).draws
     means = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.draws.items()}
     if posterior.closed_form is not None:
         exact = iter(posterior.closed_form.moments()[0])
@@ -133,12 +133,12 @@ def draws(
             f"{result.posterior.size:,} draws for {len(frame):,} rows are past the limit of "
             f"{MOST_DRAWN_VALUES:,} values. Pass the rows in smaller batches."
         )
-    if isinstance(problem.model, PointModel):
+    if not problem.is_bayesian:
         raise InputError("A point model has no predictive distribution to draw from.")
     rows = fitted.design.rows(frame)
     with single_threaded_blas():
-        drawn = problem.model.predictive(problem.data, result.posterior.draws, rows).draw(rng)
-    if rows.lacking is not None:
+        drawn = problem.predictive(result.posterior.draws, rows).draw(rng)
+    if rows.lacking is not None and problem.data.layout.response is not None:
         drawn = drawn.astype(float, copy=False)
         drawn[:, rows.lacking] = np.nan
     if not (classes := problem.data.layout.classes):

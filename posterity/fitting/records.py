@@ -1,5 +1,6 @@
-"""A fit as a JSON record that points to numbered arrays: the saved format, less the file."""
+"""A fit as a JSON record that points to numbered arrays: what `storage` writes to a file."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
-from posterity.problems.problem import ModelProblem
+from posterity.problems.own import SavedProblem
+from posterity.problems.ready_made import ModelProblem
 from posterity.tables import Design
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import UNSAVABLE
@@ -56,12 +58,13 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
         "diagnostics": store.put_all(posterior.diagnostics),
         "records": store.put_all(posterior.records),
     }
-    if not isinstance(result.problem, ModelProblem) or (table := result.table) is None:
+    if result.table is None:
         return record
-    data = result.problem.data
+    problem, table = result.ready_made("Saving")
+    data = problem.data
     statistics = {"all": data.statistics} | data.known_statistics
     return record | {
-        "model": encode(result.problem.model),
+        "model": encode(problem.model),
         "design": table.design.to_json(),
         "count": data.count,
         **asdict(table.tally),
@@ -84,7 +87,14 @@ def variables_of(record: Record) -> tuple[Variable, ...]:
     return tuple(decode(record["variables"]))
 
 
-def from_record(record: Record, store: ArrayStore, draws: Parameters, stats: Parameters) -> Result:
+def from_record(
+    record: Record,
+    store: ArrayStore,
+    draws: Parameters,
+    stats: Parameters,
+    groups: Mapping[str, Any],
+) -> Result:
+    """`groups` are ArviZ's, which are all that is kept of a user's own PyMC model."""
     posterior = Posterior(
         record["method"],
         draws,
@@ -98,7 +108,8 @@ def from_record(record: Record, store: ArrayStore, draws: Parameters, stats: Par
     )
     notes = tuple(map(str, record.get("notes", ())))
     if "model" not in record:
-        return Result(posterior, variables_of(record), record["seed"], None, None, notes)
+        saved = SavedProblem(variables_of(record), groups)
+        return Result(posterior, saved.variables, record["seed"], saved, None, notes)
     design = Design.from_json(record["design"])
     rows = record["rows"] and _frame(record["rows"], store)
     statistics = {

@@ -1,8 +1,7 @@
 """Everything that a fit consists of."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,30 +13,30 @@ from posterity.fitting.intake import Table, data_of
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.statistics import Statistics
 from posterity.problems.offers import Fitted
-from posterity.problems.problem import ModelProblem, Problem
+from posterity.problems.problem import Problem
+from posterity.problems.ready_made import ModelProblem
 from posterity.tables import TableSource, read_table
 from posterity.tables.reading.source import Source
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A loaded fit of the user's own PyMC model has no `problem`, only its ArviZ `groups`."""
+    """A user's own PyMC model holds its data itself, so its fit has no `table`."""
 
     posterior: Posterior
     variables: tuple[Variable, ...]
     seed: int
-    problem: Problem | None
+    problem: Problem
     table: Table | None
     notes: tuple[str, ...] = ()
-    groups: Mapping[str, Any] = field(default_factory=dict)
 
     def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:
-        if not isinstance(self.problem, ModelProblem) or self.table is None:
-            raise InputError(
-                f"{purpose} needs one of posterity's models. With your own PyMC model, use "
-                "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions."
-            )
-        return self.problem, self.table
+        problem = self.problem.as_ready_made(
+            f"{purpose} needs one of posterity's models. With your own PyMC model, use "
+            "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions."
+        )
+        assert self.table is not None, "a ready-made model is fitted to a table"
+        return problem, self.table
 
     @property
     def fitted(self) -> Fitted:
@@ -63,7 +62,9 @@ class Result:
                 f"data= must be the {problem.data.count:,} rows that were fitted, and these "
                 f"{data.count:,} differ from them."
             )
-        return replace(self, problem=replace(problem, data=data), table=replace(table, rows=rows))
+        return replace(
+            self, problem=ModelProblem(problem.model, data), table=replace(table, rows=rows)
+        )
 
 
 def _agree(given: Statistics, known: Statistics) -> bool:

@@ -7,22 +7,18 @@ import pandas as pd
 
 from posterity.core.data import Data, merged
 from posterity.core.errors import FitWarning, InputError
-from posterity.core.model import PointModel
 from posterity.fitting.intake import Table, data_of, take_in
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
-from posterity.problems.problem import Engine, ModelProblem, Problem, run_engine
+from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
 
 DEFAULT_DRAWS = 4000
 
 
 def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed: int) -> Result:
-    is_point = isinstance(problem, ModelProblem) and isinstance(problem.model, PointModel)
-    draws = checked_draws(draws, () if is_point else problem.variables)
-    posterior = run_engine(problem, engine, draws, np.random.default_rng(seed))
-    if isinstance(problem, ModelProblem):
-        posterior = problem.model.arranged(problem.data.layout, posterior)
+    draws = checked_draws(draws, problem.variables if problem.is_bayesian else ())
+    posterior = problem.arranged(run_engine(problem, engine, draws, np.random.default_rng(seed)))
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)

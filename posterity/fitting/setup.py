@@ -9,17 +9,19 @@ from posterity import inference
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.model import Model
+from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.pymc.context import enclosing_model, is_pymc_model
 from posterity.fitting.intake import Table, take_in
 from posterity.inference.helpers.tuning import tune
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import Engine, ModelProblem, Problem, PyMCProblem
+from posterity.problems.own import PyMCProblem
+from posterity.problems.problem import Engine, Problem
+from posterity.problems.ready_made import ModelProblem
 from posterity.tables import TableSource
 
 MOST_DRAWS = 1_000_000
-MOST_DRAWN_VALUES = 250_000_000
 
 
 def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:

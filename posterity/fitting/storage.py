@@ -4,7 +4,6 @@ import io
 import json
 import os
 import zlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from posterity.fitting import idata, records
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import ModelProblem
 from posterity.system.files import at_home, check_destination, replacing
 
 FORMAT_VERSION = 1
@@ -26,9 +24,8 @@ _FROM_ROWS = ("observed_data", "log_likelihood")
 
 def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
     check_destination(path)
-    # A ready-made model rebuilds its log-likelihood. The user's own has no graph to do it with.
-    rebuilt = isinstance(result.problem, ModelProblem)
-    tree = idata.build(result, None if keep_data and not rebuilt else False, False)
+    # The log-likelihood is saved only where there is no table to compute it from after loading.
+    tree = idata.build(result, None if keep_data and result.table is None else False, False)
     if not keep_data:
         tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")
     store = records.ArrayStore()
@@ -113,15 +110,12 @@ def _result(tree: Any) -> Result:
     draws = {v.name: _end_to_end(tree["posterior"][v.name]) for v in records.variables_of(record)}
     sampled = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
     stats = {name: _end_to_end(values) for name, values in sampled.items()}
-    result = records.from_record(record, store, draws, stats)
-    if result.problem is not None:
-        return result
     kept = {
         name: tree[name].to_dataset().drop_encoding()
         for name in ("posterior", *_FROM_ROWS)
         if name in tree.children
     }
-    return replace(result, groups=kept)
+    return records.from_record(record, store, draws, stats, kept)
 
 
 def _end_to_end(by_chain: Any) -> Array:

@@ -1,31 +1,55 @@
 """What an engine is given, and what an engine is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.data import Data
-from posterity.core.model import Model
+from posterity.core.errors import InputError
+from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
-from posterity.core.variables import Variable, reported_draws
+from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
 from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import single_threaded_blas, sole_use_of_pytensor
+from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
+from posterity.problems.observations import Observations
+
+if TYPE_CHECKING:
+    from posterity.problems.ready_made import ModelProblem
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A model as a report states it."""
+
+    formula: str = ""
+    likelihood: tuple[str, ...] = ()
+    priors: tuple[str, ...] = ()
+    """Those that `Problem.priors` does not hold."""
+    if_no_priors: str = "This model has none."
 
 
 class Problem(ABC):
-    """A posterior to be computed, with whatever is on offer to compute it."""
+    """A posterior to be computed. The defaults suit one that is known only by its density."""
+
+    model: Model | None = None
+    """The ready-made model, with every default filled in."""
+    row_count: int | None = None
+    is_bayesian: bool = True
+    """False for a point model, which has no density and no likelihood."""
+    has_evidence: bool = True
+    """Whether an engine's integral of a proper density is the evidence."""
 
     @property
     @abstractmethod
-    def pymc_model(self) -> Any: ...
+    def pymc_model(self) -> Any:
+        """None for a point model, and for a user's own model that was loaded from a file."""
 
     @property
     @abstractmethod
@@ -36,9 +60,14 @@ class Problem(ABC):
     def variables(self) -> tuple[Variable, ...]: ...
 
     @property
-    def has_evidence(self) -> bool:
-        """Whether an engine's integral of a proper density is the evidence."""
-        return True
+    @abstractmethod
+    def observations(self) -> Observations: ...
+
+    def as_ready_made(self, refusal: str) -> "ModelProblem":
+        """For work that needs a design's rows. Any other problem refuses with these words."""
+        raise InputError(refusal)
+
+    # What engines ask
 
     @property
     def closed_form(self) -> ClosedForm | None:
@@ -54,98 +83,77 @@ class Problem(ABC):
     def conditional(self, rng: np.random.Generator) -> Conditional | None:
         return None
 
-    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
-        return ()
+    def solve(self, rng: np.random.Generator) -> Solution | None:
+        return None
 
-    def notes(self, posterior: Posterior) -> tuple[str, ...]:
-        """Sentences on what the checks cannot see. A sound model has none."""
+    def maximum_likelihood(self) -> Parameters | None:
+        return None
+
+    def without_priors(self) -> "Problem | None":
+        return None
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         return ()
 
     def reported(self, draws: Parameters) -> Array:
         """(S, P): the summary's quantities, which are also those that checks watch."""
         return reported_draws(self.variables, draws)
 
-
-@dataclass(frozen=True, eq=False)
-class ModelProblem(Problem):
-    """One of the ready-made models, resolved, with its data."""
-
-    model: Model
-    data: Data
-
-    def __getstate__(self) -> dict[str, Any]:
-        """scikit-learn copies fits. What is cached holds closures and addresses, and is rebuilt."""
-        return {"model": self.model, "data": self.data}
-
-    @cached_property
-    def pymc_model(self) -> Any:
-        with outside_any_model():
-            return self.model.pymc(self.data)
-
-    @cached_property
-    def density(self) -> Density:
-        with outside_any_model():
-            return self.model.density(self.data)
+    # What is shown to a reader
 
     @property
-    def has_evidence(self) -> bool:
-        return self.model.has_evidence
-
-    @cached_property
-    def variables(self) -> tuple[Variable, ...]:
-        return self.model.variables(self.data.layout)
-
-    @cached_property
-    def closed_form(self) -> ClosedForm | None:
-        return self.model.closed_form(self.data)
-
-    @cached_property
-    def exact_draws(self) -> ExactDraws | None:
-        return self.model.exact_draws(self.data)
-
-    def em_steps(self, priors: bool) -> EMSteps | None:
-        return self.model.em_steps(self.data, priors)
-
-    def conditional(self, rng: np.random.Generator) -> Conditional | None:
-        return self.model.conditional(self.data, rng)
-
-    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
-        return self.model.checks(self.data, posterior)
-
-
-class PyMCProblem(Problem):
-    """The user's own `pm.Model`. It follows the model's data, so `pose` gives it a copy."""
-
-    def __init__(self, model: Any) -> None:
-        from posterity.densities.pymc.density import PyMCDensity
-        from posterity.densities.pymc.normalisation import unnormalised
-        from posterity.densities.pymc.observed import Observed
-
-        with outside_any_model(), sole_use_of_pytensor():
-            self._density = PyMCDensity(model)
-            self._density.refuse_randomness()
-            self.observed = Observed(model)
-            self._unnormalised = tuple(unnormalised(model))
-        self._density.proper &= all(part.drawable for part in self._unnormalised)
+    def heading(self) -> str:
+        return "Your PyMC model"
 
     @property
-    def pymc_model(self) -> Any:
-        return self._density.model
+    def priors(self) -> Mapping[str, object]:
+        return {}
 
     @property
-    def density(self) -> Density:
-        return self._density
+    def labels(self) -> dict[str, Any]:
+        """The labels along each dim of the variables."""
+        return dict(coordinates(self.variables))
 
-    @property
-    def variables(self) -> tuple[Variable, ...]:
-        return self._density.variables
+    @abstractmethod
+    def definition(self) -> Definition: ...
 
-    @property
-    def has_evidence(self) -> bool:
-        return not self._unnormalised
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        return ()
 
     def notes(self, posterior: Posterior) -> tuple[str, ...]:
-        return tuple(part.note for part in self._unnormalised)
+        """Sentences on what the checks cannot see. A sound model has none."""
+        return ()
+
+    def arranged(self, posterior: Posterior) -> Posterior:
+        """With its components in the order that a reader expects."""
+        return posterior
+
+    def slope_units(self) -> dict[str, float]:
+        """By row of the summary, the sd of each slope's column. Other rows are left out."""
+        return {}
+
+    # What simulation and verification ask
+
+    def unweighted(self, values_per_row: int, purpose: str, cure: str) -> "Problem":
+        """With a row for each copy of a weighted row, so that each can be simulated."""
+        return self
+
+    @abstractmethod
+    def simulated_copies(self, examples: Parameters) -> Callable[[Parameters], "Problem"]:
+        """From one draw of the observed variables to the problem with those as its data."""
+
+    def identified(self, draws: Parameters) -> dict[str, Array]:
+        """(S,) for each quantity that can be compared with its true value."""
+        return dict(zip(reported_rows(self.variables), self.reported(draws).T, strict=True))
+
+    @property
+    def why_unverifiable(self) -> str | None:
+        return None
+
+    def is_same_as(self, other: "Problem") -> bool:
+        """As far as can be told, which for a user's own models is by their parameters' names."""
+        own, others = (reported_rows(problem.variables) for problem in (self, other))
+        return other.model is None and own == others
 
 
 class Engine(ABC):
@@ -161,7 +169,7 @@ class Engine(ABC):
 
 def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
     """Run an engine, and add the model's own checks to its result."""
-    # Searches and proposals visit absurd points on purpose. Their values are handled as −∞.
+    # Searches and proposals visit points where the density overflows, and treat those as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"), outside_any_model():
         posterior = engine.run(problem, draws, rng)
         if not problem.has_evidence:

@@ -1,15 +1,13 @@
 """The data, with what a fit predicts along one input."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from posterity.core.errors import InputError
-from posterity.core.predictive import Forecast, NormalPredictive, Predictive, StudentForecast
+from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
 from posterity.fitting import Fit, prediction
@@ -154,24 +152,10 @@ def _response_line(result: Result, rows: Rows, prob: float) -> pd.DataFrame:
         # As in `predict`, a point claims no intervals, unless the function is integrated out.
         if result.posterior.kind == "point" and "lower" in forecast.intervals:
             return {"mean": table["mean"]}
-        low, high = _curve_interval(forecast, table, prob)
+        low, high = forecast.mean_interval(prob)
         return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}
 
     return prediction.by_block(result, rows, columns).dropna(axis="columns", how="all")
-
-
-def _curve_interval(forecast: Forecast, table: dict[str, Array], prob: float) -> Array:
-    if isinstance(forecast, StudentForecast):
-        noiseless = replace(forecast, noise_variance=0.0).table(prob)
-    elif isinstance(forecast, NormalPredictive) and np.any(forecast.function_variance):
-        # The curve may be pinned at a point, and the quantiles need some spread there.
-        noiseless = replace(forecast, noise_variance=1e-12 * forecast.noise_variance).table(prob)
-    elif isinstance(forecast, Predictive):
-        return np.quantile(forecast.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    else:
-        half = special.ndtri((1 + prob) / 2) * table["mean_sd"]
-        return np.array([table["mean"] - half, table["mean"] + half])
-    return np.array([noiseless["lower"], noiseless["upper"]])
 
 
 def _class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFrame]:
@@ -180,7 +164,7 @@ def _class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFr
     lines = {c: pd.DataFrame({"mean": table[f"p[{c}]"]}) for c in problem.data.layout.classes}
     if result.posterior.kind != "point":
         draws = result.posterior.thinned(_CLASS_DRAWS).draws
-        each = problem.model.predictive(problem.data, draws, rows).expected
+        each = problem.predictive(draws, rows).expected
         ends = np.quantile(each, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         for k, line in enumerate(lines.values()):
             line["low"], line["high"] = ends[..., k]

@@ -13,7 +13,6 @@ from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.problems.offers import offers
-from posterity.problems.problem import ModelProblem
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 
@@ -89,17 +88,7 @@ def coefficients(
 
 
 def slope_units(result: Result) -> pd.Series:
-    """By row of the summary, the sd of each slope's column. Other rows are left out."""
-    units = {}
-    if isinstance(problem := result.problem, ModelProblem):
-        layout = problem.data.layout
-        for variable in result.variables:
-            if variable.reported and tuple(variable.dims.get("term", ())) == layout.columns:
-                sds, axis = problem.data.statistics.sd, list(variable.dims).index("term")
-                for row, cell in zip(variable.rows, np.ndindex(variable.shape), strict=True):
-                    if cell[axis] != layout.intercept:
-                        units[row] = sds[cell[axis]]
-    return pd.Series(units, dtype=float)
+    return pd.Series(result.problem.slope_units(), dtype=float)
 
 
 def _panel_names(result: Result) -> list[str]:

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.spec import encode
-from posterity.core.variables import reported_rows
-from posterity.core.weights import weights_of
 from posterity.densities.tuned import TunedDensity
 from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.inference import Quadrature
-from posterity.problems.problem import ModelProblem, Problem
+from posterity.problems.problem import Problem
 from posterity.verification import Verification
 from posterity.verification.calls import ENGINES, verify_problem
 
@@ -107,7 +104,7 @@ class Findings:
 
 def _verification(result: Result, verify: object) -> Verification | str:
     if isinstance(verify, Verification):
-        if not _same(result, verify._problem):
+        if not result.problem.is_same_as(verify._problem):
             raise InputError("This verification is of another model or other rows than the fit.")
         return verify
     if not isinstance(verify, bool | None):
@@ -117,7 +114,8 @@ def _verification(result: Result, verify: object) -> Verification | str:
     if verify is False:
         return "It was left out on request."
     try:
-        problem = _verifiable(result)
+        if reason := (problem := result.problem).why_unverifiable:
+            raise InputError(reason)
         cure = "To run it anyway, use verify=True, or --verify on the command line."
         if not verify and result.posterior.kind == "point":
             return f"It compares posteriors, and this fit is a point. {cure}"
@@ -130,22 +128,8 @@ def _verification(result: Result, verify: object) -> Verification | str:
         return str(error)
 
 
-def _verifiable(result: Result) -> Problem:
-    if (problem := result.problem) is None:
-        raise InputError(
-            "A saved fit of your own PyMC model has no graph to verify. "
-            "In Python, pass verify=po.verify(model) to po.report."
-        )
-    if isinstance(problem, ModelProblem) and not problem.data.has_rows:
-        raise InputError(
-            "Verifying needs the training rows, and the fit was streamed or saved without them. "
-            "Give them again: po.load(path, data=table)."
-        )
-    return problem
-
-
 def _is_quick(problem: Problem) -> bool:
-    rows = _observations(problem)
+    rows = problem.observations.count
     if rows > _QUICK_ROWS:
         return False
     density = problem.density
@@ -154,40 +138,12 @@ def _is_quick(problem: Problem) -> bool:
     return density.size <= _QUICK_PARAMETERS and density.likelihood.cost <= _QUICK_CELLS
 
 
-def _observations(problem: Problem) -> int:
-    if isinstance(problem, ModelProblem):
-        return problem.data.count
-    from pymc.backends.arviz import find_observations
-
-    return sum(map(np.size, find_observations(problem.pymc_model).values()))
-
-
-def _same(result: Result, other: Problem) -> bool:
-    own = result.problem
-    if isinstance(own, ModelProblem) and isinstance(other, ModelProblem):
-        first, second = own.data.statistics, other.data.statistics
-        return (
-            encode(own.model) == encode(other.model)
-            and own.data.layout == other.data.layout
-            and first.count == second.count
-            and np.allclose([first.mean, first.sd], [second.mean, second.sd])
-        )
-    ready = isinstance(own, ModelProblem) or isinstance(other, ModelProblem)
-    return not ready and reported_rows(result.variables) == reported_rows(other.variables)
-
-
 def _replicas(fit: Fit) -> PredictiveCheck | str | None:
     result = result_of(fit)
-    if (problem := result.problem) is None or result.posterior.kind == "point":
+    if result.posterior.kind == "point":
         return None
-    cost = float(_observations(problem))
-    if isinstance(problem, ModelProblem):
-        if not problem.data.has_rows:
-            return None
-        layout = problem.data.layout
-        cost = problem.model.log_likelihood_cost(problem.data)
-        cost *= 1 if layout.response else len(layout.columns)
-        cost *= weights_of(problem.data).mean()
+    if (cost := result.problem.observations.replica_cost) is None:
+        return None
     draws = min(max(math.floor(_REPLICATED_ROWS / max(cost, 1)), 20), 500)
     try:
         with np.errstate(all="ignore"):

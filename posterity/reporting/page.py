@@ -10,7 +10,7 @@ from posterity.core.errors import InputError
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
-from posterity.problems.problem import ModelProblem
+from posterity.problems.problem import Definition
 from posterity.reporting import gallery, runs
 from posterity.reporting.canvas import short
 from posterity.reporting.findings import Findings
@@ -80,10 +80,10 @@ def write(fit: Fit, path: str | os.PathLike[str], verify: bool | Verification | 
 
 def _page(fit: Fit, findings: Findings) -> str:
     result = findings.result
-    title = short(description.heading(result), 140)
+    title, definition = short(result.problem.heading, 140), result.problem.definition()
     sections = {
-        "Model": _model(result),
-        "Priors": _priors(result),
+        "Model": _model(result, definition),
+        "Priors": _priors(result, definition),
         "Estimates": markup.estimates(result, _MOST_ESTIMATES) or tag("p", "Nothing is estimated."),
         "Plots": "\n".join(gallery.plots(fit, findings)) + _missing_plots(result),
         "Checks": _checks(result),
@@ -116,28 +116,18 @@ not show that the model suits the question.</footer>
 """
 
 
-def _model(result: Result) -> str:
-    facts = markup.items(description.facts(result))
-    if isinstance(problem := result.problem, ModelProblem):
-        inputs = problem.model.inputs
-        return f"<p>{tag('code', inputs.formula or ', '.join(inputs.columns))}</p>{facts}"
-    if problem is None:
-        return facts
-    return markup.items(_statements(problem.pymc_model.observed_RVs), _MOST_PRIORS) + facts
+def _model(result: Result, definition: Definition) -> str:
+    formula = definition.formula and f"<p>{tag('code', definition.formula)}</p>"
+    return formula + _statements(definition.likelihood) + markup.items(description.facts(result))
 
 
-def _priors(result: Result) -> str:
-    if result.problem is None:
-        return tag("p", "A saved fit of your own PyMC model does not hold its priors.")
-    if isinstance(result.problem, ModelProblem):
-        return markup.priors(result, _MOST_PRIORS) or tag("p", "This model has none.")
-    return markup.items(_statements(result.problem.pymc_model.free_RVs), _MOST_PRIORS)
+def _priors(result: Result, definition: Definition) -> str:
+    resolved = markup.items(description.prior_lines(result), _MOST_PRIORS)
+    return resolved + _statements(definition.priors) or tag("p", definition.if_no_priors)
 
 
-def _statements(variables: list[object]) -> list[str]:
-    from pymc.printing import str_for_dist
-
-    return [short(str_for_dist(variable), 300) for variable in variables]
+def _statements(lines: tuple[str, ...]) -> str:
+    return markup.items((short(line, 300) for line in lines), _MOST_PRIORS)
 
 
 def _missing_plots(result: Result) -> str:

@@ -10,7 +10,6 @@ from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.numerics.arrays import Array
-from posterity.problems.problem import ModelProblem
 from posterity.reporting import canvas
 from posterity.reporting.canvas import GREY, Figure, colour, short
 from posterity.reporting.estimates import Names, picked
@@ -110,10 +109,9 @@ def _draws_by_engine(verification: Verification) -> dict[str, Array]:
         for v in problem.variables
         if v.reported or "component" in v.dims
     }
-    if isinstance(problem, ModelProblem):
-        # Components get a fit's numbers, and the same ones for every engine.
-        pooled = replace(posteriors[verification.reference], draws=joined, diagnostics={})
-        joined = dict(problem.model.arranged(problem.data.layout, pooled).draws)
+    # The draws are arranged together, so that every engine numbers the components alike.
+    pooled = replace(posteriors[verification.reference], draws=joined, diagnostics={})
+    joined = dict(problem.arranged(pooled).draws)
     ends = np.cumsum([each.size for each in posteriors.values()])
     return dict(zip(posteriors, np.split(problem.reported(joined), ends[:-1]), strict=True))
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array
-from posterity.problems.problem import ModelProblem, Problem
+from posterity.problems.problem import Problem
 
 FALSE_ALARM_RATE = 0.001  # for one engine, over all its comparisons
 _TAILS = 0.025, 0.975
@@ -61,13 +61,7 @@ class ReferenceSummary:
         return np.asarray((draws - self._mean) / self._sd)
 
     def _predictions(self, posterior: Posterior) -> Array:
-        """(S, K): the expected response at a few training rows."""
-        if not isinstance(problem := self._problem, ModelProblem):
-            return np.empty((posterior.size, 0))
-        data = problem.data
-        rows = np.unique(np.linspace(0, data.count - 1, _PREDICTED_ROWS).astype(int))
-        expected = problem.model.predictive(data, posterior.draws, data.rows.take(rows)).expected
-        return expected.reshape(len(expected), -1)
+        return self._problem.observations.expected(posterior, _PREDICTED_ROWS)
 
     def gaps(self, posterior: Posterior) -> dict[str, Gap]:
         z, own = self._standardised(posterior), self._z

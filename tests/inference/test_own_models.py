@@ -11,7 +11,7 @@ from tolerances import assert_evidence, assert_moments, draws_of
 import posterity as po
 from posterity import inference
 from posterity.inference.helpers.modes import find_modes
-from posterity.problems.problem import PyMCProblem
+from posterity.problems.own import PyMCProblem
 
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])

@@ -8,7 +8,8 @@ from scipy import signal, stats
 import posterity as po
 from posterity import inference, models, priors
 from posterity.core.posterior import Posterior
-from posterity.problems.problem import Engine, ModelProblem
+from posterity.problems.problem import Engine
+from posterity.problems.ready_made import ModelProblem
 from posterity.verification.comparison import FALSE_ALARM_RATE
 
 MODEL = models.LinearRegression("y ~ x")

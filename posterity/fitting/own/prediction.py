@@ -13,16 +13,16 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i
 
 from posterity.core.errors import InputError
+from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.predictive import Forecast
 from posterity.densities.pymc.copying import copied
 from posterity.densities.pymc.graphs import is_random
 from posterity.densities.pymc.observed import Observed
-from posterity.fitting.idata import axes_of
 from posterity.fitting.own import new_data as own_data
 from posterity.fitting.own import resizing as own_resizing
 from posterity.fitting.result import Result
-from posterity.fitting.setup import MOST_DRAWN_VALUES
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.datasets import axes_of
 from posterity.tables import TableSource
 
 
@@ -86,7 +86,7 @@ def _summary(response: _Response, prob: float) -> pd.DataFrame:
 def _predicted(
     result: Result, new: TableSource, coords: Mapping[str, Any] | None, seed: int
 ) -> dict[str, _Response]:
-    if result.problem is None:
+    if result.problem.pymc_model is None:
         raise InputError(
             "A saved fit of your own PyMC model has no graph to predict with. Fit the model "
             "again, or pass fit.idata and your model to pm.sample_posterior_predictive."

@@ -1,0 +1,51 @@
+"""Arrays as the labelled datasets that make up ArviZ's groups."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.posterior import Posterior
+from posterity.numerics.arrays import Array
+
+LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
+_NOMINAL_CHAINS = 4
+_SAMPLE = ("chain", "draw")
+
+
+def sampled(
+    posterior: Posterior,
+    arrays: Mapping[str, tuple[tuple[str, ...], Array]],
+    coords: dict[str, Any],
+) -> Any:
+    """Each array comes with its dims, and its first axis is cut into chains and draws."""
+    import xarray as xr
+
+    # ArviZ's diagnostics want several chains, and independent draws can be cut anywhere.
+    chains = posterior.chains
+    if posterior.kind != "chains" and posterior.size % _NOMINAL_CHAINS == 0:
+        chains = _NOMINAL_CHAINS
+    shape = chains, posterior.size // chains
+    variables = {
+        name: ((*_SAMPLE, *dims), values.reshape(*shape, *values.shape[1:]))
+        for name, (dims, values) in arrays.items()
+    }
+    attributes = {
+        "inference_library": "posterity",
+        "inference_library_version": version("posterity"),
+        "method": posterior.method,
+        "sample_dims": list(_SAMPLE),
+    }
+    counters = dict(zip(_SAMPLE, map(np.arange, shape), strict=True))
+    return xr.Dataset(variables, counters | coords, attributes)
+
+
+def axes_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, pd.Index]:
+    """The names and labels of the first axes of a PyMC model's variable."""
+    named = model.named_vars_to_dims.get(name) or [f"{name}_dim_{i}" for i in range(len(shape))]
+    return {
+        dim: pd.Index(model.coords.get(dim) or range(length), tupleize_cols=False)
+        for dim, length in zip(named, shape, strict=False)
+    }

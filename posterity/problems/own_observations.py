@@ -1,0 +1,140 @@
+"""The observed variables of a user's own PyMC model, live or loaded from a file."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, axes_of, sampled
+from posterity.problems.observations import NO_REPLICAS, Observations
+
+NO_GRAPH = "A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC."
+
+
+class _NamedObservations(Observations):
+    """Each value of each observed variable is one observation."""
+
+    @abstractmethod
+    def _observed(self) -> Parameters: ...
+
+    @abstractmethod
+    def _log_likelihood(self, draws: Parameters) -> Parameters: ...
+
+    @property
+    def count(self) -> int:
+        return sum(values.size for values in self._observed().values())
+
+    def values(self) -> Array:
+        if not (observed := self._observed()):
+            raise InputError("A fit of a PyMC model needs its observations to be compared.")
+        return np.concatenate([values.ravel() for values in observed.values()])
+
+    def discrete(self, posterior: Posterior) -> Array:
+        # PyMC casts observations to their variable's type, so this holds for a loaded fit too.
+        parts = self._observed().values()
+        return np.concatenate([np.full(part.size, part.dtype.kind in "biu") for part in parts])
+
+    def left_out_terms(self, posterior: Posterior) -> tuple[Array, Array]:
+        parts = self._log_likelihood(posterior.draws).values()
+        each = np.hstack([part.reshape(posterior.size, -1) for part in parts])
+        return each, each
+
+
+class PyMCObservations(_NamedObservations):
+    def __init__(self, model: Any) -> None:
+        from posterity.densities.pymc.observed import Observed
+
+        self._model, self._graphs = model, Observed(model)
+
+    def _observed(self) -> Parameters:
+        from pymc.backends.arviz import find_observations
+
+        return {name: np.array(values) for name, values in find_observations(self._model).items()}
+
+    def _log_likelihood(self, draws: Parameters) -> Parameters:
+        if not self._model.observed_RVs:
+            raise InputError("This PyMC model observes nothing, so there are no rows to leave out.")
+        return self._graphs.log_likelihood(draws)
+
+    def datasets(
+        self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
+    ) -> dict[str, Any]:
+        import xarray as xr
+
+        if not self._model.observed_RVs:
+            return {}
+        groups = {"observed_data": xr.Dataset(*self._labelled(self._observed(), 0))}
+        if log_likelihood is None:
+            cells = posterior.size * self.count
+            log_likelihood = posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
+        if log_likelihood:
+            pointwise = self._log_likelihood(posterior.draws)
+            groups["log_likelihood"] = sampled(posterior, *self._labelled(pointwise, 1))
+        if predictive:
+            replicas = self.replicate(posterior.draws, seed)
+            groups["posterior_predictive"] = sampled(posterior, *self._labelled(replicas, 1))
+        return groups
+
+    def _labelled(self, arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each array with the dims of its axes after the `leading` ones, and those dims' labels."""
+        variables = {}
+        coords: dict[str, pd.Index] = {}
+        for name, values in arrays.items():
+            axes = axes_of(self._model, name, values.shape[leading:])
+            variables[name] = tuple(axes), values
+            coords |= axes
+        return variables, coords
+
+    def columns(self) -> dict[str, Array]:
+        if not (observed := self._observed()):
+            raise InputError("This PyMC model observes nothing, so there is nothing to check.")
+        return {name: values.ravel() for name, values in observed.items()}
+
+    def replicate(self, draws: Parameters, seed: int) -> Parameters:
+        return self._graphs.replicate(draws, seed)
+
+    @property
+    def replica_cost(self) -> float:
+        return self.count
+
+
+@dataclass(frozen=True, eq=False)
+class SavedObservations(_NamedObservations):
+    """A file holds no graph, so these are only what its ArviZ `groups` kept."""
+
+    groups: Mapping[str, Any]
+
+    def _arrays(self, group: str) -> Parameters:
+        return {name: part.to_numpy() for name, part in self.groups.get(group, {}).items()}
+
+    def _observed(self) -> Parameters:
+        return self._arrays("observed_data")
+
+    def _log_likelihood(self, draws: Parameters) -> Parameters:
+        if "log_likelihood" not in self.groups:
+            raise InputError(NO_GRAPH)
+        return self._arrays("log_likelihood")
+
+    def datasets(
+        self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
+    ) -> dict[str, Any]:
+        if predictive or (log_likelihood and "log_likelihood" not in self.groups):
+            raise InputError(NO_GRAPH)
+        unwanted = "log_likelihood" if log_likelihood is False else None
+        return {name: group for name, group in self.groups.items() if name != unwanted}
+
+    def columns(self) -> dict[str, Array]:
+        raise InputError(NO_REPLICAS)
+
+    def replicate(self, draws: Parameters, seed: int) -> Parameters:
+        raise InputError(NO_REPLICAS)
+
+    @property
+    def replica_cost(self) -> None:
+        return None

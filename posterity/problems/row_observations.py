@@ -1,0 +1,195 @@
+"""A ready-made model's training rows, as its observations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Label
+from posterity.core.model import Model
+from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.predictive import Forecast, Predictive, rows_per_block
+from posterity.core.weights import in_copies, weights_of
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, single_threaded_blas
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
+from posterity.problems.observations import Observations
+from posterity.problems.protocols import (
+    Bayesian,
+    HasBlockSize,
+    HasLikelihoodCost,
+    HasLogLikelihood,
+    HasReplicas,
+)
+
+_MOST_LEFT_OUT_CELLS = 100_000_000
+_LEAST_LEFT_OUT_DRAWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class RowObservations(Observations):
+    """The response, or the rows themselves for a model that has no response."""
+
+    model: Model
+    data: Data
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self.data.layout.classes
+
+    @property
+    def weights(self) -> Array | None:
+        return self.data.weights
+
+    @property
+    def count(self) -> int:
+        return self.data.count
+
+    def rows_per_block(self, draws: int) -> int:
+        model = self.model
+        own = model.rows_per_block(draws) if isinstance(model, HasBlockSize) else None
+        return own or rows_per_block(draws)
+
+    def _joined(self, draws: Parameters, work: Callable[[Predictive, slice], Array]) -> Array:
+        """`work` on the predictive distribution of each block of rows, side by side."""
+        data, size = self.data, max(map(len, draws.values()), default=1)
+        parts = [
+            work(self.model.predictive(data, draws, data.rows.take(at)), at)
+            for at in blocks(len(data.rows), self.rows_per_block(size))
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def _of_responses(self, draws: Parameters) -> Array:
+        return self._joined(draws, lambda each, at: each.log_likelihood(self.data.y[at]))
+
+    def log_likelihood(self, draws: Parameters) -> Array:
+        """(S, N): each row's share of the likelihood, with all of its weight."""
+        if (
+            isinstance(model := self.model, HasLogLikelihood)
+            and (own := model.log_likelihood(self.data, draws)) is not None
+        ):
+            return own
+        each = self._of_responses(draws)
+        return each if self.weights is None else each * self.weights
+
+    @property
+    def _cost(self) -> float:
+        model = self.model
+        own = model.log_likelihood_cost(self.data) if isinstance(model, HasLikelihoodCost) else None
+        return own or self.count
+
+    def _replicas(self, draws: Parameters, rng: np.random.Generator) -> Array:
+        if (
+            isinstance(model := self.model, HasReplicas)
+            and (own := model.replicate(self.data, draws, rng)) is not None
+        ):
+            return own
+        return self._joined(draws, lambda each, _: each.draw(rng))
+
+    def datasets(
+        self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
+    ) -> dict[str, Any]:
+        import xarray as xr
+
+        data, copied = self.data, self
+        if not (data.has_rows or log_likelihood or predictive):
+            return {}
+        if (log_likelihood or predictive) and not isinstance(self.model, Bayesian):
+            raise InputError("A point model has no likelihood to evaluate or to draw from.")
+        # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
+        copies = 1.0 if data.weights is None else np.ceil(data.weights).mean()
+        cells = posterior.size * self._cost * copies
+        if log_likelihood is None:
+            log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
+        if copies > 1 and (log_likelihood or predictive):
+            if cells > MOST_DRAWN_VALUES:
+                raise InputError(
+                    f"ArviZ needs a row for each copy, and the weights make {cells:,.0f} values, "
+                    f"past the limit of {MOST_DRAWN_VALUES:,}. Use po.compare, which needs no "
+                    "copies."
+                )
+            copied = replace(self, data=in_copies(data))
+        coords = {"row": np.arange(len(copied.data.rows))}
+        dims: tuple[str, ...]
+        if data.layout.response is None:
+            dims, observed = ("row", "column"), copied.data.x
+            labels = {"column": list(data.layout.columns)}
+        else:
+            # The observations are repeated only to stand beside replicas.
+            dims, observed, labels = ("row",), (copied.data if predictive else data).y, {}
+        own_rows = {"row": np.arange(len(observed))}
+        groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, own_rows | labels)}
+        with single_threaded_blas():
+            if log_likelihood:
+                pointwise = {"y": (("row",), copied.log_likelihood(posterior.draws))}
+                groups["log_likelihood"] = sampled(posterior, pointwise, coords)
+            if predictive:
+                drawn = copied._replicas(posterior.draws, np.random.default_rng([seed, 1]))
+                replicas = {"y": (dims, drawn)}
+                groups["posterior_predictive"] = sampled(posterior, replicas, coords | labels)
+        return groups
+
+    def values(self) -> Array:
+        data = self.data
+        return (
+            data.y if data.layout.response else data.x[:, np.argsort(data.layout.columns)].ravel()
+        )
+
+    def example_forecast(self, posterior: Posterior) -> Forecast:
+        """That of one row under one draw. Its measure and scale are those of any other."""
+        draw = posterior.thinned(1).draws
+        return self.model.predictive(self.data, draw, self.data.rows.take(slice(1)))
+
+    def discrete(self, posterior: Posterior) -> Array:
+        return np.full(
+            len(self.values()), self.example_forecast(posterior).measure == "probability"
+        )
+
+    def modelled_inputs(self) -> frozenset[tuple[str, bytes]]:
+        if not self.model.observes_inputs:
+            return frozenset()
+        values = (column.tobytes() for column in self.data.x.T)
+        return frozenset(zip(self.data.layout.columns, values, strict=True))
+
+    def left_out_terms(self, posterior: Posterior) -> tuple[Array, Array]:
+        if self.count > (most := _MOST_LEFT_OUT_CELLS // _LEAST_LEFT_OUT_DRAWS):
+            raise InputError(
+                f"Leave-one-out from draws takes up to {most:,} rows, and there are "
+                f"{self.count:,}. Use po.evaluate with folds or a test set."
+            )
+        affordable = max(int(_MOST_LEFT_OUT_CELLS / self._cost), _LEAST_LEFT_OUT_DRAWS)
+        draws = posterior.thinned(affordable).draws
+        shares = self.log_likelihood(draws)
+        if self.model.observes_inputs:
+            # The whole row is taken out, but only its label is scored, as for any other classifier.
+            return shares, self._of_responses(draws)
+        if self.weights is None:
+            return shares, shares
+        return shares / np.maximum(self.weights, 1), shares / self.weights
+
+    def expected(self, posterior: Posterior, most_rows: int) -> Array:
+        rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))
+        expected = self.model.predictive(self.data, posterior.draws, rows).expected
+        return expected.reshape(len(expected), -1)
+
+    def columns(self) -> dict[str, Array]:
+        if (response := self.data.layout.response) is not None:
+            return {response: self.data.y}
+        return dict(zip(self.data.layout.columns, self.data.x.T, strict=True))
+
+    def replicate(self, draws: Parameters, seed: int) -> Parameters:
+        with single_threaded_blas():
+            return {"y": self._replicas(draws, np.random.default_rng(seed))}
+
+    def by_column(self, drawn: Parameters) -> dict[str, Array]:
+        columns = drawn["y"].reshape(len(drawn["y"]), self.count, -1)
+        return dict(zip(self.columns(), np.moveaxis(columns, -1, 0), strict=True))
+
+    @property
+    def replica_cost(self) -> float | None:
+        if not self.data.has_rows:
+            return None
+        return float(self._cost * len(self.columns()) * weights_of(self.data).mean())
