@@ -30,7 +30,7 @@ from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior, Support
-from posterity.problems.em import EMSteps, State, climb
+from posterity.problems.em import EMSteps, State, run_em
 from posterity.problems.offers import Fitted, offered
 
 _MOST_COMPONENTS = 100
@@ -256,7 +256,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         """Best first. Under the default priors, which no component can collapse under."""
         steps = self._with_default_priors(data).em_steps(data, priors=True)
         starts = steps.starts(4 + 3 * self.components, np.random.default_rng(0))
-        ends = filter(None, (climb(steps, start, 25, 0.5) for start in starts))
+        ends = filter(None, (run_em(steps, start, 25, 0.5) for start in starts))
         return [end.state for end in sorted(ends, key=lambda end: -end.objective[-1])]
 
     def density(self, data: Data) -> Density:

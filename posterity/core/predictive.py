@@ -16,7 +16,7 @@ from posterity.numerics.arrays import Array
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 _CELLS_PER_BLOCK = 2**18
 _QUANTILE_STEPS = 200
-_QUANTILE_TOLERANCE = 1e-6  # on the last Newton step, so the error is about its square
+_QUANTILE_TOLERANCE = 1e-6  # bounds the last Newton step; the error is about its square
 
 
 class Forecast(ABC):

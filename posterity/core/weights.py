@@ -10,7 +10,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 
 MOST_REPEATED_CELLS = 50_000_000
-_MOST_COUNTED = 2**53  # past this, floats cannot count
+_MOST_COUNTED = 2**53  # larger floats skip whole numbers
 
 
 def weights_of(data: Data) -> Array:

@@ -64,7 +64,7 @@ def _difference(one: Result, other: Result) -> str | None:
         return "their rows have different weights. Give both the same."
     if one.table and other.table and one.table.rows is not None and other.table.rows is not None:
         mine, theirs = one.table.rows, other.table.rows
-        # Labels can agree by chance, so other rows show in the index and the inputs together.
+        # Equal responses may be chance. Rows differ if both their index and an input differ.
         shared = mine.columns.intersection(theirs.columns)
         if not mine.index.equals(theirs.index) and any(
             mine[name].tolist() != theirs[name].tolist() for name in shared

@@ -59,7 +59,8 @@ def _smoothed(shares: Array, scored: Array) -> LeftOut:
         # Nearly even weights need no smoothing, and a Pareto fit to them is noise.
         if not np.ptp(own) < math.log(2):
             try:
-                log_weights, found.pareto_k[row] = array_stats.psislw(own)  # it negates
+                # psislw takes log-likelihoods, and negates them itself.
+                log_weights, found.pareto_k[row] = array_stats.psislw(own)
             except ValueError:  # too few distinct values in the tail
                 found.pareto_k[row] = math.inf
         found.log_densities[row] = np.logaddexp.reduce(log_weights + scored[:, row])
@@ -83,7 +84,7 @@ def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None
         if whole is None or form.log_evidence is None or not one_response:
             at = slice(row, row + 1)
             found.log_densities[row] = form.forecast(data.rows.take(at)).log_density(data.y[at])[0]
-        else:  # this stays exact however far out the row lies
+        else:  # the ratio of evidences is exact even for an extreme outlier
             found.log_densities[row] = whole - form.log_evidence
         found.pareto_k[row] = math.nan
 

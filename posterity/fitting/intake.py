@@ -70,7 +70,7 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         if design.weights:
             whole = Source(table, design.dates)
             tally = design.tally(whole, design.usable(whole))
-        if model.needs == "statistics":  # the design matrix may then never be needed
+        if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
             data.known_statistics |= _summarised(model, design, rows)[1][1]
     if not data.count:
         raise no_usable_rows()
@@ -86,7 +86,7 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
 
 
 def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
-    later = partial(_arrays, design, rows)  # scikit-learn pickles fits, so no closure
+    later = partial(_arrays, design, rows)  # a closure would stop the fit from pickling
     return Data(design.layout, len(rows), statistics=statistics, later=later)
 
 

@@ -20,7 +20,7 @@ from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 from posterity.tables import Blocks, TableSource, open_table, read_table
 
-_NODES = 64  # about as many as a closed form mixes over
+_QUADRATURE_NODES = 64  # roughly how many normals a closed form averages, in place of draws
 
 
 def _is_own(result: Result, coords: object) -> bool:
@@ -77,7 +77,7 @@ def by_block(
     """Columns from `work(forecast, positions)` on the complete rows, with NaN in the others."""
     problem, _ = result.ready_made("Prediction")
     complete = np.flatnonzero(rows.complete)
-    components = _NODES if result.posterior.closed_form else result.posterior.size
+    components = _QUADRATURE_NODES if result.posterior.closed_form else result.posterior.size
     tasks = blocks(len(complete), problem.observations.rows_per_block(components)) or [slice(0)]
     with single_threaded_blas():
         forecaster = _forecaster(result, using)

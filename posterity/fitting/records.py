@@ -125,7 +125,8 @@ def from_record(
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
     fractional = record.get("fractional_weights", 0)
-    if "notes" not in record and design.weights and rows is not None:  # saved before notes
+    # Older files hold neither notes nor this count, so it is taken from their rows.
+    if "notes" not in record and design.weights and rows is not None:
         fractional = count_fractional(rows[design.weights.text].to_numpy(float))
     table = Table(design, rows, Tally(record["dropped"], record.get("weightless", 0), fractional))
     notes = notes or table.notes
@@ -157,7 +158,7 @@ def _column_record(column: pd.Series | pd.Index, store: ArrayStore) -> Record:
         }
     codes, labels = pd.factorize(column)
     plain = [x if isinstance(x, str | int | float) else str(x) for x in labels.tolist()]
-    # An index may hold what Arrow's strings cannot.
+    # An index may hold characters that Arrow's strings cannot, so those are replaced.
     plain = [
         UNSAVABLE.sub("\N{REPLACEMENT CHARACTER}", x) if isinstance(x, str) else x for x in plain
     ]

@@ -38,7 +38,7 @@ class EMSteps(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Climb:
+class EMRun:
     """`objective` is that of the start, then of each step. Its last value is that of `state`."""
 
     state: State
@@ -60,7 +60,7 @@ def _still_to_gain(objective: list[float]) -> float:
     return last / (1 - last / before) if last < before else math.inf
 
 
-def climb(steps: EMSteps, state: State, iterations: int, tolerance: float) -> Climb | None:
+def run_em(steps: EMSteps, state: State, iterations: int, tolerance: float) -> EMRun | None:
     """None if the parameters degenerate on the way."""
     objective: list[float] = []
     with Progress("EM", iterations) as progress:
@@ -76,7 +76,7 @@ def climb(steps: EMSteps, state: State, iterations: int, tolerance: float) -> Cl
                 break
             state = following
             progress.update(done)
-    return Climb(state, np.array(objective))
+    return EMRun(state, np.array(objective))
 
 
 def given_start(steps: EMSteps, given: Mapping[str, object], example: State) -> State:

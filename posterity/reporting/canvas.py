@@ -21,7 +21,8 @@ GREY = "#999999"
 MOST_POINTS = 3000
 _WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
 _NOTE_WIDTH = 84
-_SMALLEST_AREA, _LARGEST_AREA = 0.15, 12  # in plain dots: none vanishes, and none hides the rest
+# A weighted dot's area relative to a plain one, bounded so that none vanishes or hides the rest.
+_SMALLEST_AREA, _LARGEST_AREA = 0.15, 12
 
 
 def colour(position: int) -> str:

@@ -86,7 +86,7 @@ def curve(
                 line = _class_lines(result, along, prob)[layout.classes[-1]]
             else:
                 line = _response_line(result, along, prob)
-            faint = {"alpha": 0.3, "s": 6} if ticks else {}  # the bars lie among them
+            faint = {"alpha": 0.3, "s": 6} if ticks else {}  # so that dots do not hide the bars
             canvas.dots(axes, across, y, colour(group), len(shown), areas[own], **faint)
             _draw(axes, places, line, colour(group), len(ticks) * len(levels))
             entries |= {} if by is None else {level: colour(group)}
@@ -149,7 +149,7 @@ def _response_line(result: Result, rows: Rows, prob: float) -> pd.DataFrame:
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
         table = forecast.table(prob)
-        # As in `predict`, a point claims no intervals, unless the function is integrated out.
+        # As in `predict`, a point fit has intervals only if it integrates the function out.
         if result.posterior.kind == "point" and "lower" in forecast.intervals:
             return {"mean": table["mean"]}
         low, high = forecast.mean_interval(prob)

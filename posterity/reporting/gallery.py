@@ -10,13 +10,13 @@ from posterity.core.errors import FitWarning, InputError
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
 from posterity.reporting import classifiers, components, curves, estimates, runs, simulations
+from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import Figure
-from posterity.reporting.findings import Findings
 from posterity.system.progress import tracked
 
 
-def plots(fit: Fit, findings: Findings) -> list[str]:
-    scaled = len(estimates.slope_units(findings.result)) > 1
+def plots(fit: Fit, assessment: Assessment) -> list[str]:
+    scaled = len(estimates.slope_units(assessment.result)) > 1
     wanted: dict[str, Callable[[], Figure]] = {
         "The data and the fitted curve": lambda: curves.curve(fit),
         "Functions that fit the data": lambda: curves.function_draws(fit),
@@ -29,7 +29,7 @@ def plots(fit: Fit, findings: Findings) -> list[str]:
         "Training": lambda: runs.training(fit),
         "Chains": lambda: runs.chains(fit),
     }
-    if isinstance(replicas := findings.replicas, PredictiveCheck):
+    if isinstance(replicas := assessment.replicas, PredictiveCheck):
         wanted["Predictive check"] = lambda: simulations.predictive(replicas)
     drawn = (picture(title, draw) for title, draw in wanted.items())
     return list(filter(None, tracked("Plotting", drawn, len(wanted))))

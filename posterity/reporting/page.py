@@ -12,8 +12,8 @@ from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
 from posterity.problems.problem import Definition
 from posterity.reporting import gallery, runs
+from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import short
-from posterity.reporting.findings import Findings
 from posterity.system.files import at_home, check_destination, replacing
 from posterity.verification import Verification
 
@@ -66,28 +66,28 @@ def report(
     return at_home(path)
 
 
-def write(fit: Fit, path: str | os.PathLike[str], verify: bool | Verification | None) -> Findings:
+def write(fit: Fit, path: str | os.PathLike[str], verify: bool | Verification | None) -> Assessment:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file name such as 'fit.html', not {path!r:.80}.")
     if check_destination(path).suffix == ".nc":
         raise InputError(f"{os.fspath(path)!r} is a name for a saved fit. End it with .html.")
-    findings = Findings.of(fit, verify)
-    content = _page(fit, findings)
+    assessment = Assessment.of(fit, verify)
+    content = _page(fit, assessment)
     with replacing(path) as temporary:
         temporary.write_text(content, encoding="utf-8", errors="replace")
-    return findings
+    return assessment
 
 
-def _page(fit: Fit, findings: Findings) -> str:
-    result = findings.result
+def _page(fit: Fit, assessment: Assessment) -> str:
+    result = assessment.result
     title, definition = short(result.problem.heading, 140), result.problem.definition()
     sections = {
         "Model": _model(result, definition),
         "Priors": _priors(result, definition),
         "Estimates": markup.estimates(result, _MOST_ESTIMATES) or tag("p", "Nothing is estimated."),
-        "Plots": "\n".join(gallery.plots(fit, findings)) + _missing_plots(result),
+        "Plots": "\n".join(gallery.plots(fit, assessment)) + _missing_plots(result),
         "Checks": _checks(result),
-        "Verification": _verification(findings.verification),
+        "Verification": _verification(assessment.verification),
     }
     body = "\n".join(
         f'<section id="{name.lower()}"><h2>{name}</h2>\n{content}</section>'
@@ -104,7 +104,7 @@ def _page(fit: Fit, findings: Findings) -> str:
 </head>
 <body>
 <header>{tag("h1", title)}
-{markup.verdict(findings.ok, findings.headline, findings.advice)}
+{markup.verdict(assessment.ok, assessment.headline, assessment.advice)}
 {markup.items(description.notes(result))}</header>
 <main>
 {body}

@@ -120,8 +120,8 @@ def _error(
     posterior: Posterior, found: Array, reference: Posterior, expected: Array, exact: bool
 ) -> Array:
     own = posterior.monte_carlo_error(found)
-    # A run that misses a tail underrates its own error. The floor is the reference's spread over
-    # the root of what the run's draws are worth, given their correlation and their copies.
+    # A run that misses a tail underrates its own error. So the error is at least the reference's
+    # sd over the root of the run's effective sample size, which allows for repeated draws.
     copies = np.bincount(posterior.groups) if posterior.kind == "resampled" else 1
     repeats = np.mean(copies**2) / np.mean(copies)
     per_sd = np.maximum(

@@ -24,7 +24,7 @@ _SURPRISING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class Assessment:
     result: Result
     verification: Verification | str
     """Or why there is none."""
@@ -32,7 +32,7 @@ class Findings:
     """Or why the check did not run, if it applies."""
 
     @classmethod
-    def of(cls, fit: Fit, verify: bool | Verification | None) -> "Findings":
+    def of(cls, fit: Fit, verify: bool | Verification | None) -> "Assessment":
         result = result_of(fit)
         return cls(result, _verification(result, verify), _replicas(fit))
 
