@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Model
 from posterity.core.posterior import ExactDraws, Posterior
-from posterity.core.predictive import Forecast
+from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
@@ -30,7 +30,7 @@ from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior, Support
-from posterity.problems.em import EMSteps, State, climb
+from posterity.problems.em import EMSteps, State, run_em
 from posterity.problems.offers import Fitted, offered
 
 _MOST_COMPONENTS = 100
@@ -226,12 +226,12 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> MixturePredictive:
         return MixturePredictive(Components(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Callable[[Rows], Forecast]:
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         components = Components(posterior.draws)
         return lambda rows: MixturePredictive(components, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
-        return super().rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
+        return rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
 
     @offered
     def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
@@ -256,7 +256,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         """Best first. Under the default priors, which no component can collapse under."""
         steps = self._with_default_priors(data).em_steps(data, priors=True)
         starts = steps.starts(4 + 3 * self.components, np.random.default_rng(0))
-        ends = filter(None, (climb(steps, start, 25, 0.5) for start in starts))
+        ends = filter(None, (run_em(steps, start, 25, 0.5) for start in starts))
         return [end.state for end in sorted(ends, key=lambda end: -end.objective[-1])]
 
     def density(self, data: Data) -> Density:

@@ -15,7 +15,7 @@ from posterity.tables import Blocks, Design, TableSource, learn_design, learn_st
 from posterity.tables.formulas import passes
 from posterity.tables.formulas.survey import no_usable_rows
 from posterity.tables.formulas.tally import Tally
-from posterity.tables.reading import mistakes as slips
+from posterity.tables.reading import mistakes
 from posterity.tables.reading.files import FileBlocks
 from posterity.tables.reading.source import Source
 
@@ -64,13 +64,13 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         if design is None:
             design, rows = learn_design(model.inputs, table)
         else:
-            slips.refuse_totals_row(Source(table))
+            mistakes.refuse_totals_row(Source(table))
             rows = design.used(Source(table, design.dates))
         data, tally = data_of(design, rows), Tally(len(table) - len(rows))
         if design.weights:
             whole = Source(table, design.dates)
             tally = design.tally(whole, design.usable(whole))
-        if model.needs == "statistics":  # the design matrix may then never be needed
+        if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
             data.known_statistics |= _summarised(model, design, rows)[1][1]
     if not data.count:
         raise no_usable_rows()
@@ -86,7 +86,7 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
 
 
 def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
-    later = partial(_arrays, design, rows)  # scikit-learn pickles fits, so no closure
+    later = partial(_arrays, design, rows)  # a closure would stop the fit from pickling
     return Data(design.layout, len(rows), statistics=statistics, later=later)
 
 
