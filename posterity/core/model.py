@@ -14,7 +14,6 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.core.variables import Variable
-from posterity.densities.density import Density
 from posterity.numerics.arrays import Array, Parameters
 
 
@@ -65,11 +64,6 @@ class Model(Spec, ABC):
     @abstractmethod
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
         """The distribution of the response at `rows`, under each draw."""
-
-    def density(self, data: Data) -> Density:
-        from posterity.densities.pymc.density import PyMCDensity
-
-        return PyMCDensity(self.pymc(data))  # type: ignore[attr-defined]
 
 
 class PointModel(Model):
