@@ -437,7 +437,7 @@ def test_scikit_learn_loads_only_with_the_estimators():
 
 
 def test_the_migration_page_runs_and_names_every_estimator():
-    page = (Path(__file__).parents[1] / "docs/migrating.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["search"].best_estimator_[-1].fit_.ok
