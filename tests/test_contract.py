@@ -58,7 +58,14 @@ def table_for(model):
         y = np.where(y > np.median(y), "yes", "no")
     columns = {"a": a, "b": b, "g": np.resize(["u", "v", "w"], ROWS), "y": y}
     columns["w"] = rng.uniform(0.5, 3, ROWS)
-    return pd.DataFrame(columns, index=100 - np.arange(ROWS))
+    table = pd.DataFrame(columns, index=100 - np.arange(ROWS))
+    if model.inputs.response == "number" and isinstance(model, models.Regression):
+        # A family takes the first that suits it: counts, positive amounts, or proportions.
+        for other in (y, y + table["w"], table["w"] / 4):
+            with contextlib.suppress(po.InputError):
+                pose(model, table.assign(y=other))
+                return table.assign(y=other)
+    return table
 
 
 @pytest.fixture(scope="module")

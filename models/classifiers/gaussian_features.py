@@ -14,8 +14,8 @@ from posterity.core.layout import Layout
 from posterity.core.variables import Variable
 from posterity.models.classifiers.features import Features
 from posterity.models.classifiers.marginals import Correlation, Deviation, Location, Marginal
+from posterity.models.common.columns import spread
 from posterity.models.common.least_squares import column_lengths
-from posterity.models.common.linear_predictor import spread
 from posterity.models.common.wishart import NormalWishart, normal_log_density
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import NormalInverseWishart

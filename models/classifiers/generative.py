@@ -19,8 +19,8 @@ from posterity.distributions.classes import ClassForecast, ClassPredictive
 from posterity.models.classifiers.features import Features
 from posterity.models.classifiers.level_features import categories, dirichlet_log_evidence
 from posterity.models.classifiers.marginals import Marginal, Share
+from posterity.models.common.columns import check_formula, refuse_unresolvable
 from posterity.models.common.labels import check_classes
-from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Dirichlet, NormalInverseWishart

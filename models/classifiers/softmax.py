@@ -1,11 +1,7 @@
 """Bayesian softmax regression."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
-
-import numpy as np
-from scipy import linalg
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
@@ -13,14 +9,11 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
-from posterity.densities.space import Space
 from posterity.distributions.classes import ClassPredictive
-from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
-from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_predictor import LinearPredictor
-from posterity.numerics.arrays import Array, Parameters
+from posterity.models.common.softmax import Softmax
+from posterity.numerics.arrays import Parameters
 
 _MOST_COEFFICIENTS = 5000
 
@@ -66,30 +59,21 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
         if (coefficients := model.coefficients(layout)).flat.any():
             if not coefficients.is_gaussian:
                 raise InputError("Softmax regression can mix flat priors only with Normal ones.")
-            x, basis, y = data.x @ coefficients.flat_directions, model._basis(layout).T, data.y
+            x, basis, y = (
+                data.x @ coefficients.flat_directions,
+                model._softmax(layout).basis.T,
+                data.y,
+            )
             against = basis[y.astype(int), None, None, :] - basis[:, None, :]
             margins = x[:, None, :, None] * against
             refuse_separation(margins.reshape(len(x) * len(basis), -1), layout)
         return model
 
-    def _basis(self, layout: Layout) -> Array:
-        """From the free columns to coefficients that sum to zero over the classes.
-
-        A Gaussian prior looks the same in any orthonormal basis, so the redundant direction is
-        left out. Any other prior is proper, and settles that direction itself.
-        """
-        classes = len(layout.classes)
-        if self.coefficients(layout).is_gaussian:
-            return np.asarray(linalg.helmert(classes))
-        return np.eye(classes) - 1 / classes
-
-    def _free(self, layout: Layout) -> Coefficients:
-        coefficients = self.coefficients(layout)
-        shared = coefficients.about_zero() if coefficients.is_gaussian else coefficients
-        return shared.repeated(len(self._basis(layout)))
+    def _softmax(self, layout: Layout) -> Softmax:
+        return Softmax(self.coefficients(layout), len(layout.classes))
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        free = range(len(layout.columns) * len(self._basis(layout)))
+        free = range(len(layout.columns) * len(self._softmax(layout).basis))
         return (
             Variable("free_coef", {"free": tuple(free)}, reported=False),
             Variable("coef", {"term": layout.columns, "class": layout.classes}),
@@ -101,11 +85,11 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
     def pymc(self, data: Data) -> Any:
         import pymc as pm
 
-        layout, basis = data.layout, self._basis(data.layout)
+        layout, basis = data.layout, self._softmax(data.layout).basis
         free, reported = self.variables(layout)
         with pm.Model(coords={**free.dims, **reported.dims, "row": range(data.count)}) as model:
             x = pm.Data("x", data.x, dims=("row", "term"))
-            columns = self._free(layout).pymc("free_coef", "free").reshape((-1, len(basis)))
+            columns = self._softmax(layout).free.pymc("free_coef", "free").reshape((-1, len(basis)))
             coef = pm.Deterministic("coef", columns @ basis, dims=("term", "class"))
             pm.Categorical("y", logit_p=x @ coef, observed=data.y.astype(int), dims="row")
         return model
@@ -114,26 +98,4 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
         return ClassPredictive(rows.x @ parameters["coef"], data.layout.classes)
 
     def density(self, data: Data) -> Density:
-        from posterity.densities.tuned import TunedDensity
-        from posterity.models.common import softmax_likelihood as softmax_density
-
-        layout = data.layout
-        basis, free = self._basis(layout), self._free(layout)
-        space = Space(replace(free.block, name="free_coef"))
-        shape = -1, len(layout.columns), len(basis)
-        return TunedDensity(
-            space,
-            softmax_density.likelihood(data.x, data.y, basis),
-            lambda _: [self._start(data, space)],
-            lambda values: {"coef": values["free_coef"].reshape(shape) @ basis},
-            lambda: self.pymc(data),
-            not free.flat.any(),
-        )
-
-    def _start(self, data: Data, space: Space) -> DenseFrame:
-        """Even odds, with the curvature that the likelihood has there."""
-        layout = data.layout
-        basis, rows = self._basis(layout), data.statistics.stand_in_rows[:, :-1]
-        design = np.kron(rows, basis @ basis.T) / math.sqrt(len(layout.classes))
-        prior = self._free(layout).as_gaussian()
-        return space.frame(*gaussian_update(design, np.zeros(len(design)), prior))
+        return self._softmax(data.layout).density(data, lambda: self.pymc(data))

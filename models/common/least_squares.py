@@ -15,7 +15,7 @@ _ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
-class LeastSquares:
+class LeastSquaresFit:
     coef: Array
     """The shortest solution, with columns scaled to one length."""
     rank: int
@@ -24,7 +24,7 @@ class LeastSquares:
 
 
 @lru_cache(maxsize=1)
-def least_squares(statistics: Statistics) -> LeastSquares:
+def least_squares(statistics: Statistics) -> LeastSquaresFit:
     """The last column is the response."""
     rows = statistics.stand_in_rows
     x, y = rows[:, :-1], rows[:, -1]
@@ -32,7 +32,7 @@ def least_squares(statistics: Statistics) -> LeastSquares:
     scaled, _, rank, _ = np.linalg.lstsq(x / lengths, y, rcond=_RANK_TOLERANCE)
     residual = float(np.linalg.norm(y - x @ (scaled / lengths)))
     perfect = rank >= len(rows) or residual <= _ROUNDING * np.abs(scaled).sum()
-    return LeastSquares(scaled / lengths, int(rank), 0.0 if perfect else residual)
+    return LeastSquaresFit(scaled / lengths, int(rank), 0.0 if perfect else residual)
 
 
 def column_lengths(x: Array) -> Array:

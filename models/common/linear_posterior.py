@@ -20,8 +20,8 @@ from posterity.core.predictive import (
 from posterity.core.rows import Rows
 from posterity.densities.space import GaussianRows
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.columns import spread
 from posterity.models.common.least_squares import column_lengths, least_squares
-from posterity.models.common.linear_predictor import spread
 from posterity.models.common.noise import Noise
 from posterity.models.common.noise_integral import NoiseIntegral
 from posterity.numerics.arrays import Array, Parameters

@@ -1,6 +1,5 @@
 """What all models with a linear predictor share: a formula, and priors on its coefficients."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
@@ -13,14 +12,16 @@ from posterity.core.layout import Layout
 from posterity.core.model import Model
 from posterity.core.spec import Tuned, one_of
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.columns import (
+    DEFAULT_WIDTH,
+    check_formula,
+    refuse_unresolvable,
+    spread,
+)
 from posterity.models.common.least_squares import dependent_columns
 from posterity.numerics.arrays import Array
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
-
-DEFAULT_WIDTH = 2.5
-_LEAST_VARIATION = 1e-11
-_LEAST_SIZE = 1e-160
 
 
 @dataclass(frozen=True)
@@ -185,35 +186,6 @@ class LinearPredictor(Model):
                 f"coefficients of {names}, so a flat prior gives no posterior. Drop a column, "
                 "add rows, or give a proper prior such as priors.Normal(0, 10)."
             )
-
-
-def check_formula(formula: object) -> None:
-    if not isinstance(formula, str):
-        raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
-
-
-def refuse_unresolvable(data: Data) -> None:
-    """A column whose variation is lost in its size would pass for a constant."""
-    names = (*data.layout.columns, *data.layout.extras, data.layout.response)
-    statistics = data.statistics
-    sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(statistics.count)
-    for name, mean, sd, size in zip(names, statistics.mean, statistics.sd, sizes, strict=False):
-        if 0 < size < _LEAST_SIZE and "(" not in str(name):  # a basis may well vanish
-            raise InputError(
-                f"{name} is about {size:.0e} in size, and its square would round to 0. Use a "
-                "smaller unit."
-            )
-        if 0 < sd < _LEAST_VARIATION * abs(mean):
-            raise InputError(
-                f"{name} varies by {sd:.2g} around {mean:.6g}, which is too little to tell from "
-                "rounding. Subtract a reference value, as center() does, or round it if it is "
-                "meant to be constant."
-            )
-
-
-def spread(mean: Array, sd: Array) -> Array:
-    """A column's sd. A constant column has none, and gets its size, or 1 if that is zero."""
-    return np.where(sd > 1e-14 * np.abs(mean), sd, np.where(mean != 0, np.abs(mean), 1.0))
 
 
 def _default_widths(data: Data, location: float, scale: float) -> Array:

@@ -13,7 +13,7 @@ from posterity.core.layout import Layout
 from posterity.core.variables import Variable
 from posterity.densities.space import Block, Space
 from posterity.kernels.base import Extent, Kernel, Leaf, Values
-from posterity.models.common.linear_predictor import spread
+from posterity.models.common.columns import spread
 from posterity.models.common.noise import Noise
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior, Support

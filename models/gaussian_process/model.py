@@ -24,7 +24,7 @@ from posterity.densities.frames import DenseFrame
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels import RBF, Stationary
 from posterity.kernels.base import Kernel
-from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable, spread
+from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.noise import Noise, Setting, checked_noise
 from posterity.models.gaussian_process import dense as gp_dense
 from posterity.models.gaussian_process import predictions as gp_answers

@@ -12,7 +12,7 @@ from posterity.problems.em import State
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinates:
+class MixtureCoordinates:
     """Weights are softmax(u, −Σu). A correlated spread is a Cholesky factor with a log diagonal.
 
     Any other spread is the log of a variance or, `by_sd`, of an sd, in multiples of `units`.

@@ -10,7 +10,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.densities.density import Density
 from posterity.distributions.gaussian import covariance_root
-from posterity.models.common.linear_predictor import spread
+from posterity.models.common.columns import spread
 from posterity.models.mixture.compiled import expect
 from posterity.models.mixture.density import mixture_density
 from posterity.models.mixture.prior import MixturePrior

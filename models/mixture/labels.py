@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.densities.density import Symmetry
-from posterity.models.mixture.coordinates import Coordinates
+from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 from posterity.problems.em import State
@@ -23,7 +23,7 @@ class Relabelling(Symmetry):
     the weights, and it has no units.
     """
 
-    coordinates: Coordinates
+    coordinates: MixtureCoordinates
     pivot: State
 
     @property

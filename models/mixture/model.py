@@ -21,9 +21,9 @@ from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
-from posterity.models.common.linear_predictor import DEFAULT_WIDTH, refuse_unresolvable, spread
+from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
-from posterity.models.mixture.coordinates import Coordinates
+from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.models.mixture.labels import Relabelling
 from posterity.models.mixture.predictive import Components, MixturePredictive
 from posterity.models.mixture.prior import MixturePrior
@@ -194,9 +194,9 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     def description(self, data: Data) -> tuple[str, ...]:
         return (f"Components: {self.components}, with {self.covariance} covariance",)
 
-    def _coordinates(self, layout: Layout, units: Array | None = None) -> Coordinates:
+    def _coordinates(self, layout: Layout, units: Array | None = None) -> MixtureCoordinates:
         units = np.ones(len(layout.columns)) if units is None else units
-        return Coordinates(self.components, self.covariance, bool(self.sds), units)
+        return MixtureCoordinates(self.components, self.covariance, bool(self.sds), units)
 
     def _numbers_of(self, data: Data) -> MixturePrior:
         assert self.weights is not None, "the model is not resolved"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from posterity.densities.space import Block, Space
-from posterity.models.mixture.coordinates import Coordinates
+from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.numerics.arrays import Array
 from posterity.priors import Flat, InverseGamma
 from posterity.priors.base import ScalarPrior, Support
@@ -21,7 +21,7 @@ class MixturePrior:
     Means follow `means`, one prior for each column, or else N(centre, Σ/strength).
     """
 
-    coordinates: Coordinates
+    coordinates: MixtureCoordinates
     concentration: Array
     sds: ScalarPrior | None
     df: float

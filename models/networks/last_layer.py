@@ -17,10 +17,10 @@ from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
-from posterity.models.classifiers.softmax import SoftmaxRegression
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.linear_posterior import linear_posterior
 from posterity.models.common.noise import Noise
+from posterity.models.common.softmax import Softmax
 from posterity.models.networks.training import BIAS_SD
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
@@ -39,8 +39,9 @@ def on_features(data: Data, features: Array) -> Data:
 
 
 def softmax_density(rows: Data, weight_sd: float) -> Density:
-    coef = dict.fromkeys(rows.layout.columns[1:], Normal(0, weight_sd))
-    return SoftmaxRegression("y ~ .", coef=coef, intercept=Normal(0, BIAS_SD)).density(rows)
+    slopes = [Normal(0, weight_sd)] * (len(rows.layout.columns) - 1)
+    prior = Coefficients.separate([Normal(0, BIAS_SD), *slopes])
+    return Softmax(prior, len(rows.layout.classes)).density(rows, None)
 
 
 def same_probabilities(model: Model, data: Data, found: Parameters, true: Parameters) -> Check:
@@ -60,7 +61,7 @@ def same_probabilities(model: Model, data: Data, found: Parameters, true: Parame
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class LinearLayer:
     """Given σ the weights are exactly Gaussian. y = centre + spread·(features·weights) + noise.
 
     The hidden layers have learned some of their own rows' noise. So where rows were `held_out`

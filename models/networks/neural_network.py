@@ -19,8 +19,8 @@ from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassPredictive
+from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.labels import check_classes
-from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable, spread
 from posterity.models.common.noise import Noise, Setting
 from posterity.models.networks.layers import (
     Architecture,
@@ -259,7 +259,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             posterior = last_layer.softmax_density(rows, sd)
         else:
             units = scaling.centre[-1], scaling.spread[-1]
-            linear = last_layer.Linear(rows, sd, self._noise, *units, held_out)
+            linear = last_layer.LinearLayer(rows, sd, self._noise, *units, held_out)
             posterior, checks = linear.draw, checks + linear.checks
 
         def completed(draws: Parameters) -> Parameters:

@@ -19,7 +19,7 @@ _LEAST_WEIGHT = 1e-6  # of a component's variance, so that one with no loading s
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinates:
+class PCACoordinates:
     """The data as `count` rows with this `mean`, whose covariance in `units` is VΛVᵀ."""
 
     count: int

@@ -12,7 +12,7 @@ from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, TunedDensity
-from posterity.models.pca.coordinates import Coordinates
+from posterity.models.pca.coordinates import PCACoordinates
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Gamma, Normal
 from posterity.priors.base import ScalarPrior
@@ -123,7 +123,7 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     return float(settings[4] - count / 2 * (log_determinant + misfit))
 
 
-def log_constant(coordinates: Coordinates) -> float:
+def log_constant(coordinates: PCACoordinates) -> float:
     """The part of the log-likelihood that no parameter changes."""
     return float(-coordinates.count * np.log(coordinates.units * math.sqrt(2 * math.pi)).sum())
 
@@ -144,7 +144,7 @@ class _RotationFree(TunedDensity):
 
 
 def density(
-    coordinates: Coordinates,
+    coordinates: PCACoordinates,
     means: Sequence[ScalarPrior],
     loadings: Normal,
     definition: Callable[[], Any],
@@ -184,7 +184,7 @@ def density(
     )
 
 
-def _start(c: Coordinates, space: Space, squared: bool) -> DenseFrame:
+def _start(c: PCACoordinates, space: Space, squared: bool) -> DenseFrame:
     """The maximum likelihood, with roughly its standard errors."""
     variance = c.best_noise_variance
     if c.noise.prior is not None and c.noise.prior.terms.inverse:  # the data may leave no noise

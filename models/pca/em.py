@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.models.pca.coordinates import Coordinates
+from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.density import log_constant
 from posterity.models.pca.scores import Scores
 from posterity.numerics.arrays import Array, Parameters
-from posterity.priors.base import ScalarPrior, Terms
+from posterity.priors.base import PriorForm, ScalarPrior
 from posterity.problems.em import EMSteps, State
 
 _MOST_STARTS = 3  # the likelihood has one maximum, so further starts only guard against saddles
@@ -20,14 +20,14 @@ _FIRST_NOISE = 1e-6  # a large one would shrink the weaker components onto a sad
 
 
 @dataclass(frozen=True, eq=False)
-class Steps(EMSteps):
+class PCASteps(EMSteps):
     """Each prior is Normal or flat, except that of the noise.
 
     Plain EM mends the loadings' lengths by only σ²/λ at each step. So each step also fits the
     covariance of the scores, and folds it into the loadings (parameter expansion).
     """
 
-    coordinates: Coordinates
+    coordinates: PCACoordinates
     means: Sequence[ScalarPrior]
     loadings: ScalarPrior
     noise: ScalarPrior
@@ -38,8 +38,8 @@ class Steps(EMSteps):
         return np.asarray((c.axes * np.sqrt(c.eigenvalues)).T[c.eigenvalues > 0])
 
     @cached_property
-    def _mean_terms(self) -> Terms:
-        return Terms(*np.transpose([prior.terms for prior in self.means]))
+    def _mean_terms(self) -> PriorForm:
+        return PriorForm(*np.transpose([prior.terms for prior in self.means]))
 
     def _state(self, mean: Array, loadings: Array, sd: float) -> State:
         noise = {"noise_sd": np.array(sd)} if self.coordinates.noise.prior else {}

@@ -20,9 +20,9 @@ from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common import spectrum
 from posterity.models.common.noise import Noise
-from posterity.models.pca.coordinates import Coordinates
+from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.density import density, diagonal_priors
-from posterity.models.pca.em import Steps
+from posterity.models.pca.em import PCASteps
 from posterity.models.pca.scores import RowDistribution, RowPredictive, Scores
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
@@ -158,9 +158,9 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def description(self, data: Data) -> tuple[str, ...]:
         return ("Loadings and noise_sd are in sds of each column.",) if self.standardize else ()
 
-    def _coordinates(self, data: Data) -> Coordinates:
+    def _coordinates(self, data: Data) -> PCACoordinates:
         found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)
-        return Coordinates(
+        return PCACoordinates(
             data.count,
             data.statistics.mean,
             spectrum.column_units(data, self.standardize),
@@ -201,9 +201,9 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         basis = self._coordinates(data)
         if priors:
             means = list(self._means.values())
-            return Steps(basis, means, self._loadings, self._noise.prior or Flat())
+            return PCASteps(basis, means, self._loadings, self._noise.prior or Flat())
         self._require_noise(data)
-        return Steps(basis, [Flat()] * len(self.columns), Flat(), Flat())
+        return PCASteps(basis, [Flat()] * len(self.columns), Flat(), Flat())
 
     def maximum_likelihood(self, data: Data) -> Parameters:
         """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½."""

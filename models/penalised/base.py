@@ -18,8 +18,8 @@ from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.spec import Tuned, number
 from posterity.core.variables import Variable
+from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.least_squares import dependent_columns
-from posterity.models.common.linear_predictor import check_formula, refuse_unresolvable, spread
 from posterity.models.common.point import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
 

@@ -25,7 +25,7 @@ _TOLERANCE = 1e-8
 _ADVICE = "The columns are too nearly dependent. Centre or drop some, or penalise more."
 
 
-class Path(ABC):
+class PenaltyPath(ABC):
     """The minimiser as a function of the penalty. At 0 it is the limit from above."""
 
     def __init__(self, slopes: Slopes) -> None:
@@ -93,7 +93,7 @@ class Path(ABC):
 
 @dataclass(frozen=True)
 class Convex(Penalised):
-    solver: ClassVar[type[Path]]
+    solver: ClassVar[type[PenaltyPath]]
 
     def _chosen(self, slopes: Slopes) -> Self:
         """Corrected AIC, unlike GCV, never favours interpolating when columns outnumber rows."""

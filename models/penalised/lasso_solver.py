@@ -10,14 +10,14 @@ import numpy as np
 from scipy import linalg
 
 from posterity.models.penalised.base import DEPENDENT, Slopes
-from posterity.models.penalised.convex import Path
+from posterity.models.penalised.convex import PenaltyPath
 from posterity.models.penalised.quiet import quiet
 from posterity.numerics.arrays import Array
 
 _ROUNDING = 1e-13
 
 
-class LassoPath(Path):
+class LassoPath(PenaltyPath):
     def __init__(self, slopes: Slopes) -> None:
         super().__init__(slopes)
         self._top = 2 * float(np.abs(slopes.y @ slopes.x).max(initial=0))

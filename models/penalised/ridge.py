@@ -7,11 +7,11 @@ import numpy as np
 
 from posterity.models.penalised.axes import decomposed
 from posterity.models.penalised.base import Slopes
-from posterity.models.penalised.convex import Convex, Path
+from posterity.models.penalised.convex import Convex, PenaltyPath
 from posterity.numerics.arrays import Array
 
 
-class _RidgePath(Path):
+class _RidgePath(PenaltyPath):
     """With x = U·diag(s)·Vᵀ, w = V·diag(s/(s² + λ))·Uᵀy: one decomposition serves every λ."""
 
     def __init__(self, slopes: Slopes) -> None:

@@ -18,7 +18,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
-from posterity.models.common.linear_predictor import check_formula, spread
+from posterity.models.common.columns import check_formula, spread
 from posterity.models.common.point import PointPredictive
 from posterity.models.penalised.base import check_columns, check_switch, not_negative
 from posterity.models.penalised.tube import Tube, radial_sum

@@ -15,7 +15,7 @@ from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression import in_numpy
 from posterity.models.regression.family import Family, HasShortcut, InNumPy, Start
-from posterity.models.regression.linear import Linear
+from posterity.models.regression.linear import GaussianLinear
 from posterity.models.regression.term import Term
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
@@ -29,7 +29,7 @@ class Parts:
     family: Family
     fixed: Fixed
     others: tuple[Term, ...]
-    linear: Linear | None
+    linear: GaussianLinear | None
 
     @property
     def _terms(self) -> tuple[Term, ...]:

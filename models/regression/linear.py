@@ -54,7 +54,7 @@ def residual_sd(statistics: Statistics) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class GaussianLinear:
     """y ~ N(Φw + offset, σ²). Under a `conjugate` prior, `prior` is that of w/σ."""
 
     data: Data

@@ -21,7 +21,7 @@ from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.regression.density import Parts
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import FAMILIES, Family
-from posterity.models.regression.linear import HasGaussianNoise, Linear
+from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
 from posterity.models.regression.term import Term
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
 from posterity.models.regression.terms.offset import Offset
@@ -73,10 +73,10 @@ class FamilyRegression(LinearPredictor):
             fixed = Fixed(layout, prior)
         return (fixed, Offset()) if layout.extras else (fixed,)
 
-    def _linear(self, data: Data) -> Linear | None:
+    def _linear(self, data: Data) -> GaussianLinear | None:
         if not isinstance(family := self._family, HasGaussianNoise):
             return None
-        return Linear(data, self.coefficients(data.layout), family.noise, self._conjugate)
+        return GaussianLinear(data, self.coefficients(data.layout), family.noise, self._conjugate)
 
     @property
     def title(self) -> str:  # type: ignore[override]

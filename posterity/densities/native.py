@@ -51,7 +51,7 @@ def compiled(function: Callable[..., float], signature: Any = _LIKELIHOOD) -> An
 
 @jit
 def scalar_prior(x: float, row: Array) -> tuple[float, float]:
-    """The value and slope of `Terms`, which fill `row` after the support."""
+    """The value and slope of `PriorForm`, which fill `row` after the support."""
     centre, square, absolute, student, spread = row[2], row[3], row[4], row[5], row[6]
     log, log_square, inverse, log_complement = row[7], row[8], row[9], row[10]
     d = x - centre

@@ -10,7 +10,7 @@ import numpy as np
 from posterity.densities.density import Kinks
 from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array, Parameters
-from posterity.priors.base import ScalarPrior, Support, Terms
+from posterity.priors.base import PriorForm, ScalarPrior, Support
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,8 @@ class Space:
 
     @cached_property
     def coordinates(self) -> Array:
-        """For each coordinate: its support, then the `Terms` of its prior."""
-        terms = np.reshape([prior.terms for prior in self._priors], (-1, len(Terms._fields)))
+        """For each coordinate: its support, then the `PriorForm` of its prior."""
+        terms = np.reshape([prior.terms for prior in self._priors], (-1, len(PriorForm._fields)))
         return np.column_stack([self._supports, terms])
 
     @cached_property
@@ -110,7 +110,7 @@ class Space:
 
     @property
     def kinks(self) -> Kinks | None:
-        terms = Terms(*self.coordinates[:, 1:].T)
+        terms = PriorForm(*self.coordinates[:, 1:].T)
         index = np.flatnonzero((self._supports == Support.REAL) & (terms.absolute > 0))
         if not len(index):
             return None
@@ -126,12 +126,12 @@ class Space:
         return np.flatnonzero(self._supports == support)
 
     @cached_property
-    def _groups(self) -> list[tuple[Terms, Array]]:
+    def _groups(self) -> list[tuple[PriorForm, Array]]:
         """Coordinates whose priors use the same terms, with those terms as vectors."""
         table = self.coordinates[:, 1:]
         forms, form = np.unique(table[:, 2:] != 0, axis=0, return_inverse=True)
         places = [np.flatnonzero(form == each) for each in range(len(forms))]
-        return [(Terms(*table[at].T), at) for at in places]
+        return [(PriorForm(*table[at].T), at) for at in places]
 
     def constrain(self, points: Array) -> Array:
         """θ for each row of `points`."""

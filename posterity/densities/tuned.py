@@ -81,8 +81,8 @@ class TunedDensity(Density):
     guesses: Callable[[np.random.Generator], list[DenseFrame]]
     derive: Callable[[Parameters], Parameters]
     """The PyMC model's deterministic variables, from its free ones."""
-    definition: Callable[[], Any]
-    """Builds the PyMC model."""
+    definition: Callable[[], Any] | None
+    """Builds the PyMC model. A density of only part of a model has none."""
     normalised: bool
     jacobian: bool = True
 
@@ -212,6 +212,7 @@ class TunedDensity(Density):
     def _textbook(self) -> Density:
         from posterity.densities.pymc.density import PyMCDensity
 
+        assert self.definition is not None, "this density has no PyMC model"
         return PyMCDensity(self.definition(), jacobian=self.jacobian)
 
     @property

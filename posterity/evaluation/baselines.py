@@ -31,8 +31,12 @@ def baselines(
     terms = [f"C({quoted(name)})" if levels else quoted(name) for name, levels in reads.items()]
     response = quoted(outcome.text) if outcome.is_column else outcome.text
     sides = {"constant baseline": "1"} | ({"linear baseline": " + ".join(terms)} if terms else {})
+    own = {text for model in candidates for text in model.inputs.extras}
+    written = ([text for text in design.layout.extras if text not in own] for design in designs)
+    # A baseline keeps a candidate's own exposure, and otherwise a formula's offsets.
+    offsets = "" if own else "".join(f" + offset({text})" for text in max(written, key=len))
     return {
-        name: _of_family(candidates, f"{response} ~ {side}", len(layout.classes))
+        name: _of_family(candidates, f"{response} ~ {side}{offsets}", len(layout.classes))
         for name, side in sides.items()
     }
 

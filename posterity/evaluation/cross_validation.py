@@ -17,7 +17,7 @@ from posterity.core.spec import one_of, whole_number
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.outcome import Evaluation
-from posterity.evaluation.samples import Cut, Part, Sample
+from posterity.evaluation.samples import Cut, Part, WeightedTable
 from posterity.evaluation.scales import refuse_unlike
 from posterity.evaluation.scores import RANKED, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
@@ -72,7 +72,7 @@ def evaluate(
 
     everything = list(itertools.chain(*candidates.values()))
     column = _shared_weights(everything)
-    designs, sample = trial.usable(everything, Sample.of(read_table(data), column))
+    designs, sample = trial.usable(everything, WeightedTable.of(read_table(data), column))
     if (outcome := designs[0].outcome) and outcome.levels and outcome.is_column:
         trial = replace(trial, scheme=scheme.for_classes(outcome.text))
     if baselines:
@@ -82,10 +82,12 @@ def evaluate(
     if test is None:
         cuts = sample.cuts(trial.scheme, folds, seed)
     else:
-        held = trial.usable(everything, sample, Sample.of(read_table(test), column))[1]
+        held = trial.usable(everything, sample, WeightedTable.of(read_table(test), column))[1]
         fitted, scored = np.arange(len(sample.frame)), np.arange(len(held.frame))
         cuts = [(Part(fitted, sample.weights), Part(len(fitted) + scored, held.weights))]
-        sample = Sample(joined([sample.frame, held.frame]), np.r_[sample.weights, held.weights])
+        sample = WeightedTable(
+            joined([sample.frame, held.frame]), np.r_[sample.weights, held.weights]
+        )
 
     numbered = replace(sample, frame=sample.frame.reset_index(drop=True))
     with warnings.catch_warnings():
@@ -115,8 +117,8 @@ class _Trial:
     seed: int
 
     def usable(
-        self, models: Sequence[Model], train: Sample, other: Sample | None = None
-    ) -> tuple[list[Design], Sample]:
+        self, models: Sequence[Model], train: WeightedTable, other: WeightedTable | None = None
+    ) -> tuple[list[Design], WeightedTable]:
         """The rows of `other`, or else `train`, that every model can use."""
         sample = train if other is None else other
         fitted, frame = self._prepared(train, sample.frame.reset_index(drop=True))
@@ -142,7 +144,7 @@ class _Trial:
         self,
         candidates: Mapping[K, Sequence[Model]],
         methods: Mapping[K, Method],
-        sample: Sample,
+        sample: WeightedTable,
         cuts: list[Cut],
         forecasts: dict[str, Forecast] | None = None,
     ) -> dict[K, _Run]:
@@ -166,7 +168,7 @@ class _Trial:
             shared_score([run.scores[-1] for run in runs.values()])
         return runs
 
-    def _fit(self, model: Model, sample: Sample, method: Method) -> Fit:
+    def _fit(self, model: Model, sample: WeightedTable, method: Method) -> Fit:
         try:
             return fit(*sample.posed(model), method, self.seed)
         except InputError as error:
@@ -177,7 +179,7 @@ class _Trial:
         self,
         candidates: Sequence[Model],
         method: Method,
-        sample: Sample,
+        sample: WeightedTable,
         forecasts: dict[str, Forecast],
     ) -> Model:
         if len(candidates) == 1:
@@ -191,13 +193,15 @@ class _Trial:
         totals = common.mul(_held(cuts).weights[common.index], axis="index").sum()
         return candidates[int(np.argmax(RANKED[score] * totals.to_numpy()))]
 
-    def _prepared(self, train: Sample, test: pd.DataFrame) -> tuple[Sample, pd.DataFrame]:
+    def _prepared(
+        self, train: WeightedTable, test: pd.DataFrame
+    ) -> tuple[WeightedTable, pd.DataFrame]:
         if self.prepare is None:
             return train, test
         most = MOST_REPEATED_CELLS // train.frame.shape[1]
         rows = repeated_positions(train.weights, most, "prepare=, which takes no weights,")
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            repeated = Sample.of(train.frame.iloc[rows], None)
+            repeated = WeightedTable.of(train.frame.iloc[rows], None)
             transform = self._fit(self.prepare, repeated, "auto").transform
         fitted, scored = (
             part.assign(**{name: column.to_numpy() for name, column in transform(part).items()})

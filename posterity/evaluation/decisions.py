@@ -17,7 +17,7 @@ from posterity.numerics.threads import blocks
 from posterity.tables import TableSource, read_table
 from posterity.tables.reading.categories import positions_among
 
-type Loss = Callable[[Any, Any], Any]
+type LossFunction = Callable[[Any, Any], Any]
 
 _ROWS_PER_BLOCK = 1024
 _GRID, _ZOOMS = 17, 4
@@ -26,7 +26,7 @@ _GRID, _ZOOMS = 17, 4
 def decide(
     fit: Fit | Average,
     new: TableSource,
-    loss: str | Loss | Mapping[Any, Any] | pd.DataFrame = "squared",
+    loss: str | LossFunction | Mapping[Any, Any] | pd.DataFrame = "squared",
     *,
     actions: Iterable[Any] | None = None,
     under: float | None = None,
@@ -79,13 +79,13 @@ def decide(
     return found.reindex(range(len(frame))).set_axis(frame.index)
 
 
-def _named(name: str, under: float, over: float) -> Loss:
+def _named(name: str, under: float, over: float) -> LossFunction:
     if name == "squared":
         return lambda action, y: (y - action) ** 2
     return lambda action, y: np.maximum(under * (y - action), over * (action - y))
 
 
-def _expected(loss: Loss, action: Any, outcomes: Array) -> Array:
+def _expected(loss: LossFunction, action: Any, outcomes: Array) -> Array:
     try:
         losses = np.broadcast_to(np.asarray(loss(action, outcomes), dtype=float), outcomes.shape)
     except (TypeError, ValueError) as error:
@@ -98,12 +98,12 @@ def _expected(loss: Loss, action: Any, outcomes: Array) -> Array:
     return np.asarray(losses.mean(axis=0))
 
 
-def _best_of(choices: list[Any], loss: Loss, outcomes: Array) -> tuple[Any, Array]:
+def _best_of(choices: list[Any], loss: LossFunction, outcomes: Array) -> tuple[Any, Array]:
     each = np.array([_expected(loss, action, outcomes) for action in choices])
     return pd.Series(choices).array.take(each.argmin(axis=0)), each.min(axis=0)
 
 
-def _search(loss: Loss, outcomes: Array) -> Array:
+def _search(loss: LossFunction, outcomes: Array) -> Array:
     """A grid over the outcomes' range, widened while its edge is best, then ever finer."""
     centre, step = np.median(outcomes, axis=0), np.ptp(outcomes, axis=0) / (_GRID - 1)
     offsets, zooms = np.arange(_GRID)[:, None] - _GRID // 2, np.zeros(len(centre))

@@ -36,7 +36,7 @@ type Cut = tuple[Part, Part]
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class WeightedTable:
     frame: pd.DataFrame
     weights: Array
 

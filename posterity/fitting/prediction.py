@@ -12,7 +12,7 @@ from posterity.core.predictive import Forecast, Forecaster
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting.result import Result
-from posterity.inference import MAP, MaximumLikelihood
+from posterity.fitting.setup import engine_for
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.problems.problem import run_engine
@@ -104,7 +104,7 @@ def _forecaster(result: Result, using: str) -> Forecaster:
 def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
     posterior = result.posterior
     if using != "mean":
-        engine = MAP() if using == "mode" else MaximumLikelihood()
+        engine = engine_for("map" if using == "mode" else "ml")
         point = run_engine(problem, engine, 1, np.random.default_rng(result.seed))
         if not point.ok:
             raise InputError(f"The search found no {using} to plug in. Plug in the mean.")

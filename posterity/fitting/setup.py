@@ -14,7 +14,6 @@ from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.pymc.context import enclosing_model, is_pymc_model
 from posterity.fitting.intake import Table, take_in
-from posterity.inference.helpers.tuning import tune
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.own import PyMCProblem
 from posterity.problems.problem import Engine, Problem
@@ -59,6 +58,8 @@ def resolved(model: Model, data: Data) -> ModelProblem:
 
 
 def _tuned(model: Model, name: str, criterion: str, data: Data) -> Model:
+    from posterity.inference.helpers.tuning import tune
+
     def at(value: float) -> ModelProblem:
         return ModelProblem(replace(model, **{name: Tuned(criterion, value)}), data)
 
@@ -71,10 +72,8 @@ def engine_for(method: str | Engine, model: object = None) -> Engine:
         return method
     if method == "auto" and isinstance(model, Model):
         method = model.default_method
-    kinds = [getattr(inference, name) for name in inference.__all__]
-    engines = {kind.name: kind for kind in kinds if issubclass(kind, Engine)}
-    one_of("method", method, *engines)
-    engine: Engine = engines[method]()
+    one_of("method", method, *inference.METHODS)
+    engine: Engine = getattr(inference, inference.METHODS[method])()
     return engine
 
 

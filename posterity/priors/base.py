@@ -38,7 +38,7 @@ class Support(IntEnum):
         return u if self is Support.POSITIVE else np.zeros_like(u)
 
 
-class Terms(NamedTuple):
+class PriorForm(NamedTuple):
     """One form that holds every scalar prior, so that one compiled function serves them all.
 
     With d = x − centre, log p(x) = constant − square·d² − absolute·|d|
@@ -98,7 +98,7 @@ class ScalarPrior(Prior, ABC):
 
     @property
     @abstractmethod
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         """The log density."""
 
     @property

@@ -7,21 +7,21 @@ from typing import Any
 from scipy import special
 
 from posterity.core.errors import InputError
-from posterity.priors.base import ScalarPrior, Support, Terms
+from posterity.priors.base import PriorForm, ScalarPrior, Support
 from posterity.priors.settings import LARGEST, check_positive
 
 type _Distribution = tuple[Any, dict[str, float]]
 
 
-def _normal(mean: float, sd: float, doubled: bool = False) -> Terms:
+def _normal(mean: float, sd: float, doubled: bool = False) -> PriorForm:
     constant = math.log((1 + doubled) / (sd * math.sqrt(2 * math.pi)))
-    return Terms(constant, mean, square=0.5 / sd**2)
+    return PriorForm(constant, mean, square=0.5 / sd**2)
 
 
-def _student(df: float, location: float, scale: float, doubled: bool = False) -> Terms:
+def _student(df: float, location: float, scale: float, doubled: bool = False) -> PriorForm:
     # A difference of two log-gammas would lose every digit at a large df.
     constant = math.log((1 + doubled) / (scale * math.sqrt(df))) - special.betaln(df / 2, 0.5)
-    return Terms(constant, location, student=(df + 1) / 2, spread=df * scale**2)
+    return PriorForm(constant, location, student=(df + 1) / 2, spread=df * scale**2)
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Flat(ScalarPrior, tag="Flat"):
     proper = False
 
     @property
-    def terms(self) -> Terms:
-        return Terms()
+    def terms(self) -> PriorForm:
+        return PriorForm()
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -54,7 +54,7 @@ class Normal(ScalarPrior, tag="Normal"):
         check_positive(self, "sd")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         return _normal(self.mean, self.sd)
 
     @property
@@ -78,7 +78,7 @@ class StudentT(ScalarPrior, tag="StudentT"):
         check_positive(self, "df", "scale")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         return _student(self.df, self.location, self.scale)
 
     @property
@@ -101,8 +101,8 @@ class Laplace(ScalarPrior, tag="Laplace"):
         check_positive(self, "scale")
 
     @property
-    def terms(self) -> Terms:
-        return Terms(-math.log(2 * self.scale), self.location, absolute=1 / self.scale)
+    def terms(self) -> PriorForm:
+        return PriorForm(-math.log(2 * self.scale), self.location, absolute=1 / self.scale)
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -123,7 +123,7 @@ class HalfNormal(ScalarPrior, tag="HalfNormal"):
         check_positive(self, "scale")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         return _normal(0.0, self.scale, doubled=True)
 
     @property
@@ -145,7 +145,7 @@ class HalfCauchy(ScalarPrior, tag="HalfCauchy"):
         check_positive(self, "scale")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         return _student(1.0, 0.0, self.scale, doubled=True)
 
     @property
@@ -168,7 +168,7 @@ class HalfStudentT(ScalarPrior, tag="HalfStudentT"):
         check_positive(self, "df", "scale")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         return _student(self.df, 0.0, self.scale, doubled=True)
 
     @property
@@ -190,8 +190,8 @@ class Exponential(ScalarPrior, tag="Exponential"):
         check_positive(self, "rate")
 
     @property
-    def terms(self) -> Terms:
-        return Terms(math.log(self.rate), absolute=self.rate)
+    def terms(self) -> PriorForm:
+        return PriorForm(math.log(self.rate), absolute=self.rate)
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -213,9 +213,9 @@ class Gamma(ScalarPrior, tag="Gamma"):
         check_positive(self, "shape", "rate")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         constant = self.shape * math.log(self.rate) - math.lgamma(self.shape)
-        return Terms(constant, absolute=self.rate, log=self.shape - 1)
+        return PriorForm(constant, absolute=self.rate, log=self.shape - 1)
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -237,9 +237,9 @@ class InverseGamma(ScalarPrior, tag="InverseGamma"):
         check_positive(self, "shape", "scale")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         constant = self.shape * math.log(self.scale) - math.lgamma(self.shape)
-        return Terms(constant, log=-self.shape - 1, inverse=self.scale)
+        return PriorForm(constant, log=-self.shape - 1, inverse=self.scale)
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -267,9 +267,9 @@ class LogNormal(ScalarPrior, tag="LogNormal"):
             )
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         normal = _normal(self.mean, self.sd)
-        return Terms(normal.constant, self.mean, log=-1.0, log_square=normal.square)
+        return PriorForm(normal.constant, self.mean, log=-1.0, log_square=normal.square)
 
     @property
     def typical(self) -> tuple[float, float]:
@@ -291,9 +291,9 @@ class Beta(ScalarPrior, tag="Beta"):
         check_positive(self, "a", "b")
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> PriorForm:
         constant = math.lgamma(self.a + self.b) - math.lgamma(self.a) - math.lgamma(self.b)
-        return Terms(constant, log=self.a - 1, log_complement=self.b - 1)
+        return PriorForm(constant, log=self.a - 1, log_complement=self.b - 1)
 
     @property
     def typical(self) -> tuple[float, float]:

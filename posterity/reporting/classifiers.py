@@ -10,7 +10,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.core.weights import copies_of, weights_of
-from posterity.evaluation.samples import Sample
+from posterity.evaluation.samples import WeightedTable
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
@@ -77,7 +77,9 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         frame, weights = training_rows(result), weights_of(problem.data)
     else:
         frame = read_table(data)
-        weights = Sample.of(frame, problem.model.inputs.weights).weights * ~design.lacking(frame)
+        weights = WeightedTable.of(frame, problem.model.inputs.weights).weights * ~design.lacking(
+            frame
+        )
     shown, row_note = _sampled_copies(weights)
     # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
     rng = np.random.default_rng(0)

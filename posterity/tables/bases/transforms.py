@@ -11,7 +11,7 @@ from posterity.tables import limits
 from posterity.tables.bases import bumps, polynomials, splines
 from posterity.tables.bases.samples import Condense, Sample, with_same_moments
 
-type State = Mapping[str, Any]
+type Learned = Mapping[str, Any]
 """What a transform learned from the fitted rows: floats and lists of floats, by name."""
 
 
@@ -24,7 +24,7 @@ class Transform:
     """
 
     apply: Callable[..., Array]
-    learn: Callable[..., State] | None = None
+    learn: Callable[..., Learned] | None = None
     defaults: Mapping[str, object] = field(default_factory=dict)
     fields: Callable[..., Sequence[object]] | None = None
     several: bool = False
@@ -37,11 +37,11 @@ class Transform:
         return np.column_stack(inputs) if self.several else inputs[0]
 
 
-def _learn_center(sample: Sample) -> State:
+def _learn_center(sample: Sample) -> Learned:
     return {"mean": sample.moments()[1]}
 
 
-def _learn_scale(sample: Sample, ddof: int) -> State:
+def _learn_scale(sample: Sample, ddof: int) -> Learned:
     limits.check_count("ddof", ddof, 0, 1)
     count, mean, squares = sample.moments()
     # A constant column has nothing to scale. It becomes zeros, and its prior does the rest.

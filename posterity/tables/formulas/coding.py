@@ -20,13 +20,13 @@ class Use(NamedTuple):
     reduced: bool
 
 
-type Block = tuple[Use, ...]
+type ColumnBlock = tuple[Use, ...]
 """Adjacent design columns: every product of one column from each use, the first varying fastest."""
 
 
 def full_rank_blocks(
     terms: Iterable[tuple[int, ...]], categorical: Container[int]
-) -> Iterator[list[Block]]:
+) -> Iterator[list[ColumnBlock]]:
     """Yield the blocks of each term in turn."""
     spanned: set[frozenset[Use]] = set()
     for term in terms:
@@ -42,8 +42,8 @@ def full_rank_blocks(
         yield _joined(fresh)
 
 
-def _joined(pieces: list[Block]) -> list[Block]:
-    blocks: list[Block] = []
+def _joined(pieces: list[ColumnBlock]) -> list[ColumnBlock]:
+    blocks: list[ColumnBlock] = []
     for piece in sorted(pieces, key=len):
         for block in blocks:
             extra = set(piece) - set(block)

@@ -16,8 +16,8 @@ from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas import saved
-from posterity.tables.formulas.coding import Block
-from posterity.tables.formulas.factor import Factor, Term, as_read, lacking_rows, usable_rows
+from posterity.tables.formulas.coding import ColumnBlock
+from posterity.tables.formulas.factor import CodedTerm, Factor, as_read, lacking_rows, usable_rows
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.tally import Tally, count_fractional
@@ -38,7 +38,7 @@ class Design:
 
     formula: str | None
     factors: tuple[Factor, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[CodedTerm, ...]
     outcome: Factor | None
     dates: tuple[str, ...]
     weights: Factor | None = None
@@ -216,7 +216,7 @@ class Design:
             refuse_huge(outcome.label, [outcome], values[:, None], source, rows)
         return values
 
-    def _product(self, block: Block, values: list[Array], count: int) -> Array:
+    def _product(self, block: ColumnBlock, values: list[Array], count: int) -> Array:
         if not block:
             return np.ones((count, 1))
         product, *others = (self.factors[f].columns(values[f], reduced) for f, reduced in block)

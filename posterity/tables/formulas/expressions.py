@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
-from posterity.tables.bases.transforms import TRANSFORMS, State
+from posterity.tables.bases.transforms import TRANSFORMS, Learned
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Selection, Source
 
@@ -77,7 +77,7 @@ class Evaluator:
     label: str
     source: Source
     rows: Selection
-    states: dict[str, State]
+    states: dict[str, Learned]
     cure: str | None = None
     """For a value that is not finite, where the user did not write the expression."""
 

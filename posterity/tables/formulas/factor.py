@@ -10,9 +10,9 @@ import pandas as pd
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT, Label
 from posterity.numerics.arrays import Array
-from posterity.tables.bases.transforms import State
+from posterity.tables.bases.transforms import Learned
 from posterity.tables.formulas.allow_list import Parsed
-from posterity.tables.formulas.coding import Block
+from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.formulas.expressions import Column, Evaluator, IsLevel, leaves
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.categories import Categories, categories_of, positions_among
@@ -30,7 +30,7 @@ class Factor:
     parsed: Parsed
     levels: tuple[Label, ...] | None = None
     baseline: int = 0
-    states: dict[str, State] = field(default_factory=dict)
+    states: dict[str, Learned] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -123,11 +123,11 @@ def usable_rows(
 
 
 @dataclass(frozen=True)
-class Term:
+class CodedTerm:
     """A term of the formula, and the blocks of design columns that code it."""
 
     label: str
-    blocks: tuple[Block, ...]
+    blocks: tuple[ColumnBlock, ...]
 
 
 def as_read(factors: Sequence[Factor], source: Source, rows: Selection) -> pd.DataFrame:

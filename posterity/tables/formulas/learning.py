@@ -11,10 +11,10 @@ from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT, Inputs, Label
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
-from posterity.tables.formulas.coding import Block, Use, full_rank_blocks
+from posterity.tables.formulas.coding import ColumnBlock, Use, full_rank_blocks
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
-from posterity.tables.formulas.factor import Factor, Term, lacking_rows, usable_rows
+from posterity.tables.formulas.factor import CodedTerm, Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Written, parse_formula
 from posterity.tables.formulas.survey import Survey, no_usable_rows
 from posterity.tables.reading import mistakes
@@ -209,15 +209,15 @@ def _with_other_class(label: Label, dtype: object) -> list[Label]:
 
 def _coded_terms(
     products: list[tuple[int, ...]], factors: tuple[Factor, ...], *, every_level: bool
-) -> tuple[Term, ...]:
-    blocks: Iterable[list[Block]]
+) -> tuple[CodedTerm, ...]:
+    blocks: Iterable[list[ColumnBlock]]
     if every_level:
         blocks = ([tuple(Use(f, reduced=False) for f in product)] for product in products)
     else:
         categorical = {i for i, factor in enumerate(factors) if factor.levels is not None}
         blocks = full_rank_blocks(products, categorical)
     return tuple(
-        Term(":".join(factors[f].label for f in product) or INTERCEPT, tuple(coded))
+        CodedTerm(":".join(factors[f].label for f in product) or INTERCEPT, tuple(coded))
         for product, coded in zip(products, blocks, strict=True)
     )
 

@@ -11,7 +11,7 @@ from posterity.tables.bases.transforms import TRANSFORMS
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coding import Use
 from posterity.tables.formulas.expressions import Call, Column, Expression, Operation
-from posterity.tables.formulas.factor import Factor, Term
+from posterity.tables.formulas.factor import CodedTerm, Factor
 
 VERSION = 1
 
@@ -48,15 +48,15 @@ def factor_from_json(record: Mapping[str, Any]) -> Factor:
     return Factor(text, is_column, parsed, levels, baseline, states)
 
 
-def term_to_json(term: Term) -> dict[str, Any]:
+def term_to_json(term: CodedTerm) -> dict[str, Any]:
     return {"label": term.label, "blocks": [[use._asdict() for use in b] for b in term.blocks]}
 
 
-def term_from_json(record: Mapping[str, Any], factor_count: int) -> Term:
+def term_from_json(record: Mapping[str, Any], factor_count: int) -> CodedTerm:
     blocks = tuple(tuple(Use(**use) for use in block) for block in record["blocks"])
     if any(use.factor not in range(factor_count) for block in blocks for use in block):
         raise ValueError(f"the factors of {record['label']}")
-    return Term(str(record["label"]), blocks)
+    return CodedTerm(str(record["label"]), blocks)
 
 
 def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:

@@ -10,13 +10,10 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.system.files import at_home
-from posterity.tables.reading import parquet
 from posterity.tables.reading.arrow import from_arrow, from_polars
 from posterity.tables.reading.blocks import Blocks, DaskBlocks
 from posterity.tables.reading.files import FileBlocks
 from posterity.tables.reading.options import ReadOptions
-from posterity.tables.reading.text import TextFile
-from posterity.tables.reading.workbooks import read_workbook
 
 
 class ConvertsToPandas(Protocol):
@@ -86,6 +83,10 @@ def _is(source: object, module: str, name: str) -> bool:
 
 
 def _from_file(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
+    from posterity.tables.reading import parquet
+    from posterity.tables.reading.text import TextFile
+    from posterity.tables.reading.workbooks import read_workbook
+
     is_path = isinstance(source, str | os.PathLike)
     path = _local(os.fspath(source)) if is_path else Path()
     suffix = path.suffix.lower()

@@ -143,3 +143,10 @@ def test_the_command_line_takes_a_family_and_its_settings(table):
     assert counts["summary"]["coef[Intercept]"]["mean"] == pytest.approx(np.log(rate))
     known = fitted("gaussian ~ 1", "--family", "gaussian", "--noise-sd", "3", "--intercept", "flat")
     assert known["summary"]["coef[Intercept]"]["sd"] == pytest.approx(3 / np.sqrt(300))
+
+
+def test_a_baseline_has_the_family_and_the_offset(table):
+    found = po.evaluate(models.Regression("poisson ~ x + offset(log(t))", "poisson"), table, seed=1)
+    assert found.chosen["constant baseline"][0] == models.Regression(
+        "poisson ~ 1 + offset(log(t))", "poisson"
+    )
