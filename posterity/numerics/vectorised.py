@@ -19,11 +19,11 @@ _TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in rang
 def exp_negative(x: float) -> Any:
     """eˣ for x ≤ 0, to 1e-13. A call to the C library would keep the loop from vectorising."""
     x = max(x, -700.0)
-    k = np.floor(x * 1.4426950408889634 + 0.5)
+    k = np.rint(x * 1.4426950408889634)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
     # Two short chains of multiplications run side by side, where one long one would wait.
-    even = odd = 0.0
-    for pair in _TAYLOR:
+    even, odd = _TAYLOR[0]
+    for pair in _TAYLOR[1:]:
         even, odd = even * (r * r) + pair[0], odd * (r * r) + pair[1]
     series = even + r * odd
     return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)

@@ -161,10 +161,9 @@ def _without_weights_or_noise(
     use_widest_vectors()
     total, product = 0.0, 1.0
     for n in range(len(y)):
-        sign = 2 * y[n] - 1
-        margin = sign * eta[n]
-        small = exp_negative(-abs(margin))
-        total += min(margin, 0.0)
+        logit = eta[n]
+        small = exp_negative(-abs(logit))
+        total += y[n] * logit - max(logit, 0.0)
         product *= 1 + small
-        eta[n] = sign * (small if margin > 0 else 1.0) / (1 + small)
+        eta[n] = y[n] - (1.0 if logit > 0 else small) / (1 + small)
     return total - math.log(product)
