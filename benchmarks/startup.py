@@ -45,8 +45,9 @@ def main() -> None:
         # The first process fills the compile caches.
         runs = [subprocess.check_output(command).split() for _ in range(RUNS + 1)][1:]
         first, second = (statistics.median(map(float, each)) for each in zip(*runs, strict=True))
-        lines.append([label, *(f"{seconds:.2f}" for seconds in (first, second, first - second))])
-    print(table(["fit", "first, s", "second, s", "start-up, s"], lines))
+        found = {"first, s": first, "second, s": second, "start-up, s": first - second}
+        lines.append({"fit": label} | {name: f"{value:.2f}" for name, value in found.items()})
+    print(table(lines))
 
 
 if __name__ == "__main__":
