@@ -13,6 +13,7 @@ from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.gaussian import CheckedGaussian, matched_normals
+from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.modes import Mode, find_modes
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
@@ -20,6 +21,7 @@ from posterity.system.progress import Progress
 
 _LEAST_BASE_PAIRS = 250
 _BASE_PAIRS_PER_DIMENSION = 10
+_MOST_PARAMETERS = 2000  # the base draws are then 640 MB
 _RESTARTS = 4
 _CONVERGED_GRADIENT = 0.02  # in the fitted Gaussian's own sds
 _NOISY_GRADIENT = 0.1
@@ -84,6 +86,7 @@ class ADVI(Engine):
         return family.at_settings(total / half)
 
     def maximise(self, density: Density, rng: np.random.Generator) -> "_Optimum":
+        refuse_past(_MOST_PARAMETERS, density, "ADVI")
         modes = find_modes(density, rng)
         family = _Family.at(modes[0].frame, self.rank == "diagonal")
         pairs = max(_LEAST_BASE_PAIRS, _BASE_PAIRS_PER_DIMENSION * density.size)
@@ -107,7 +110,7 @@ class _Optimum:
     frame: DenseFrame
     modes: list[Mode]
     elbo: float
-    """On the base draws that were optimised over, so a little too high."""
+    """It is a little too high, being measured on the draws that it was optimised on."""
     gradient: float
 
 
@@ -154,8 +157,8 @@ class _Family:
         return -elbo, -self.slopes(settings, base, gradients)
 
     def slopes(self, settings: Array, base: Array, gradients: Array) -> Array:
-        """Of the ELBO, given the density's gradients where the base draws land."""
-        by_triangle = (gradients @ self.frame.axes).T @ base / len(base)
+        """The gradient of the ELBO, given the density's gradients where the base draws land."""
+        by_triangle = self.frame.pull_back(gradients).T @ base / len(base)
         np.fill_diagonal(by_triangle, np.diag(by_triangle) * self._unpack(settings)[1] + 1)
         return np.concatenate([gradients.mean(axis=0) @ self.directions, by_triangle[self._free]])
 

@@ -9,9 +9,14 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.inference.exact import Exact
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.inference.helpers.whitening import chain_frames, is_sound
 from posterity.inference.importance import Importance
 from posterity.inference.nuts import NUTS
 from posterity.problems.problem import Engine, Problem
+
+_USUAL_ESS = 1000
+_MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
 
 
 @dataclass(frozen=True)
@@ -19,41 +24,48 @@ class Auto(Engine):
     """`exact` if there is a closed form, else `importance` if its checks pass, else `nuts`.
 
     It goes on until the smallest ESS is `ess`, or NUTS has made `budget` times `draws` draws.
+    By default `ess` is 1,000. A model too large for a mode search stops once its checks pass.
     """
 
-    ess: int = 1000
+    ess: int | None = None
     budget: int = 8
     name = "auto"
 
     def __post_init__(self) -> None:
-        whole_number("ess", self.ess, most=100_000)
+        if self.ess is not None:
+            whole_number("ess", self.ess, most=100_000)
         whole_number("budget", self.budget, most=100)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
-        modes = find_modes(problem.density, rng)
-        posterior = self._sample(problem, modes, max(draws, 2 * self.ess), rng)
-        return with_rivals(posterior, problem.density, modes)
+        density = problem.density
+        modes = find_modes(density, rng) if density.suits_search else []
+        goal = self.ess or (_USUAL_ESS if modes else LEAST_ESS)
+        draws = max(draws, 2 * (self.ess or _USUAL_ESS))
+        return with_rivals(self._sample(problem, modes, draws, goal, rng), density, modes)
 
     def _sample(
-        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+        self, problem: Problem, modes: list[Mode], draws: int, goal: int, rng: np.random.Generator
     ) -> Posterior:
-        if modes[0].definite:
-            posterior = Importance(ess=self.ess, budget=self.budget).from_modes(
-                problem, modes, draws, rng
-            )
-            if posterior.ok and _smallest_ess(posterior) >= self.ess:
+        density = problem.density
+        if modes and density.size <= Importance.most_parameters and is_sound(density, modes[0]):
+            importance = Importance(ess=goal, budget=self.budget)
+            posterior = importance.from_modes(problem, modes, draws, rng)
+            if posterior.ok and _smallest_ess(posterior) >= goal:
                 return posterior
-        most = self.budget * draws
+        quantities = sum(math.prod(variable.shape) for variable in problem.variables)
+        most = min(self.budget * draws, _MOST_VALUES // quantities)
+        frames = chain_frames(density, modes)
         while True:
-            posterior = NUTS().from_modes(problem, modes, draws, rng)
+            posterior = NUTS().in_frames(problem, frames, draws, rng)
             ess = _smallest_ess(posterior)
             # Longer chains cure neither divergences nor chains that sit in different modes.
-            hopeless = posterior.stats["diverging"].any() or not ess * most / draws > self.ess / 10
-            if (posterior.ok and ess >= self.ess) or hopeless or draws >= most:
+            hopeless = posterior.stats["diverging"].any() or not ess * most / draws > goal / 10
+            if (posterior.ok and ess >= goal) or hopeless or draws >= most:
                 return posterior
-            draws = min(most, math.ceil(draws * max(2, 1.5 * self.ess / ess)))
+            draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
+            del posterior  # frees its draws before the longer run
 
 
 def _smallest_ess(posterior: Posterior) -> float:

@@ -13,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
+from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.proposal import Proposal
 from posterity.inference.helpers.tails import with_tail_checks
@@ -48,6 +49,7 @@ class Importance(Engine):
     ess: int = 1000
     budget: int = 16
     name = "importance"
+    most_parameters = 3000  # the draws that adapt the proposal are then 1.4 GB
 
     def __post_init__(self) -> None:
         one_of("proposal", self.proposal, "student-t", "gaussian", "prior")
@@ -58,6 +60,7 @@ class Importance(Engine):
         if self.proposal == "prior":
             sampler = _from_prior(problem.density, rng)
             return self._finish(problem, sampler, sampler(_PILOT), [], draws, rng)
+        refuse_past(self.most_parameters, problem.density, "Importance sampling")
         modes = find_modes(problem.density, rng)
         return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 

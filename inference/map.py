@@ -8,8 +8,9 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of
-from posterity.densities.density import Density
+from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.frames import DenseFrame
+from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.modes import find_modes, newton
 from posterity.inference.helpers.optimisers import OPTIMISERS, Optimiser
 from posterity.problems.problem import Engine, Problem
@@ -46,6 +47,7 @@ class MAP(Engine):
         return Posterior(self.name, point, "point", (mode.check(),))
 
     def _climb(self, optimiser: Optimiser, density: Density, rng: np.random.Generator) -> Posterior:
+        refuse_past(MOST_SEARCHED, density, "The check of an optimiser's result")
         # A model's guess may be the answer already, which would leave no path to look at.
         guesses = density.starts(rng)[:_MOST_STARTS]
         starts = [DenseFrame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]

@@ -9,16 +9,18 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
+from posterity.densities.frames import Frame
 from posterity.inference.helpers import nutpie
 from posterity.inference.helpers.bridge import bridge_evidence
-from posterity.inference.helpers.mixing import diagnose
+from posterity.inference.helpers.limits import with_not_run
+from posterity.inference.helpers.mixing import diagnose, r_hat_limit
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.tails import with_tail_checks
 from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.inference.helpers.whitening import chain_frames
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
-LARGEST_R_HAT = 1.01
 _LEAST_DRAWS_PER_CHAIN = 4
 _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
 _ACCEPTANCE = 0.8, 0.95, 0.99
@@ -28,8 +30,9 @@ _ACCEPTANCE = 0.8, 0.95, 0.99
 class NUTS(Engine):
     """nutpie's sampler, in coordinates whitened by the Laplace fit where that is sound.
 
-    Chains are spread over the modes found. Unless `target_accept` is given, a run with a few
-    divergences is repeated with smaller steps.
+    Chains are spread over the modes found. Where a search does not suit the density, they run in
+    its own frame. Unless `target_accept` is given, a run with a few divergences is repeated with
+    smaller steps.
     """
 
     chains: int = 4
@@ -47,15 +50,21 @@ class NUTS(Engine):
             raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        modes = find_modes(problem.density, rng)
+        modes = find_modes(problem.density, rng) if problem.density.suits_search else []
         return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
+        return self.in_frames(problem, chain_frames(problem.density, modes), draws, rng)
+
+    def in_frames(
+        self, problem: Problem, frames: list[Frame], draws: int, rng: np.random.Generator
+    ) -> Posterior:
+        """The chains take the frames in turn."""
         density = problem.density
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
-        frames = [modes[chain % len(modes)].frame for chain in range(self.chains)]
+        frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         for acceptance in _ACCEPTANCE if self.target_accept is None else [self.target_accept]:
             chains = [
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
@@ -66,8 +75,16 @@ class NUTS(Engine):
                 break
         points = density.fold(points)
         values = density.constrain(points)
-        diagnostics = diagnose(problem.reported(values).reshape(self.chains, each, -1))
-        checks = _checks(diagnostics, stats["diverging"].sum())
+        reported = [
+            values[variable.name].reshape(self.chains, each, math.prod(variable.shape))
+            for variable in problem.variables
+            if variable.reported
+        ]
+        diagnostics = diagnose(*reported)
+        # Each variable has its own limit, so that many group effects do not loosen a scalar's.
+        sizes = [part.shape[-1] for part in reported]
+        limits = np.repeat([r_hat_limit(size, self.chains) for size in sizes], sizes)
+        checks = _checks(diagnostics, limits, stats["diverging"].sum())
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats
         )
@@ -76,18 +93,22 @@ class NUTS(Engine):
         by_chain = points.reshape(self.chains, each, -1), stats["lp"].reshape(self.chains, each)
         total = bridge_evidence(density, frames[0], *by_chain, rng)
         posterior = replace(posterior, evidence=total if density.proper else None)
+        if total is None and density.proper and problem.has_evidence:
+            posterior = with_not_run(posterior, "evidence")
         return with_tail_checks(posterior, problem, points, total, rng)
 
 
-def _checks(diagnostics: dict[str, Array], divergences: int) -> tuple[Check, ...]:
+def _checks(diagnostics: dict[str, Array], limits: Array, divergences: int) -> tuple[Check, ...]:
     disagree = "The chains disagree. Ask for more draws; if that fails, look for several modes."
     too_few = "The draws are too few or too alike. Ask for more draws."
     stuck = (
         "The sampler could not follow the posterior's shape. Give firmer priors, or write "
         "hierarchical scales in non-centred form."
     )
+    r_hat = diagnostics["r_hat"]
+    worst = np.where(np.isnan(r_hat), -np.inf, r_hat - limits).argmax()
     return (
-        Check.at_most("R-hat", np.fmax.reduce(diagnostics["r_hat"]), LARGEST_R_HAT, disagree),
+        Check.at_most("R-hat", r_hat[worst], limits[worst], disagree),
         Check.at_least("bulk ESS", np.fmin.reduce(diagnostics["ess_bulk"]), LEAST_ESS, too_few),
         Check.at_least("tail ESS", np.fmin.reduce(diagnostics["ess_tail"]), LEAST_ESS, too_few),
         Check.at_most("divergences", divergences, 0, stuck),

@@ -5,7 +5,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.frames import Frame
 from posterity.inference.helpers.gaussian import matched_normals
 from posterity.inference.helpers.modes import find_modes
 from posterity.numerics.arrays import Array
@@ -40,9 +40,7 @@ def approximate(part: Conditional, method: str, draws: int, rng: np.random.Gener
     return Posterior(method, part.completed(values), "independent", checks, records=part.records)
 
 
-def _hamiltonian(
-    density: Density, frame: DenseFrame, rng: np.random.Generator
-) -> tuple[Array, float]:
+def _hamiltonian(density: Density, frame: Frame, rng: np.random.Generator) -> tuple[Array, float]:
     """Short exact chains, and their acceptance rate.
 
     Importance weights collapse in hundreds of dimensions, however good the predictions are.
@@ -50,7 +48,7 @@ def _hamiltonian(
 
     def at(z: Array) -> tuple[Array, Array]:
         values, gradients = density.values_and_gradients(frame.place(z))
-        return values, gradients @ frame.axes
+        return values, frame.pull_back(gradients)
 
     z = rng.standard_normal((_CHAINS, density.size))
     value, slope = at(z)

@@ -10,8 +10,9 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.densities.density import Density, Kinks
+from posterity.densities.density import MOST_SEARCHED, Density, Kinks
 from posterity.densities.frames import DenseFrame
+from posterity.inference.helpers.limits import refuse_past
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint, parallel_map
 from posterity.system.progress import tracked
@@ -28,6 +29,10 @@ _RIVAL_SHARE = 0.02
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = math.log(1e-6)
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
+NO_FINITE_START = (
+    "The log density is not finite at any starting point. Check that the data lie in "
+    "the likelihood's range, and that the priors are on the data's scale."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +69,7 @@ def find_modes(
 
     If the highest point found is no sound mode, it is returned alone.
     """
+    refuse_past(MOST_SEARCHED, density, "The search for the mode")
     starts = density.starts(rng)
     searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
     ends = list(tracked("Searching for the mode", searches, len(starts)))
@@ -76,11 +82,10 @@ def find_modes(
         mode = newton(density, DenseFrame(point, start.axes), point_only=by_height)
         if not _is_known(mode.frame.shift, found):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
+        if density.may_have_funnel and not (by_height or found[0].definite):
+            break  # the highest end is down a funnel, and lower ones would only follow it
     if not found:
-        raise InputError(
-            "The log density is not finite at any starting point. Check that the data lie in "
-            "the likelihood's range, and that the priors are on the data's scale."
-        )
+        raise InputError(NO_FINITE_START)
     highest = max(found, key=lambda mode: mode.value)
     if by_height or not highest.definite:
         return [highest]
@@ -89,7 +94,7 @@ def find_modes(
 
 
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
-    """Where draws are relabelled, an average over modes that no relabelling joins means nothing."""
+    """Check that a model with interchangeable labels has one solution, apart from their order."""
     if density.symmetry is None:
         return posterior
     share = 0.0
@@ -140,7 +145,7 @@ def quasi_newton(
         value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
         if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
             return worst + abs(worst) + 1, np.zeros_like(z)
-        return -value, -gradient @ frame.axes
+        return -value, -frame.pull_back(gradient)
 
     def note(intermediate_result: Any) -> None:
         if trace is not None:
@@ -172,7 +177,8 @@ def newton(
         if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
             break
         root, curvatures = _inverse_root(precision)
-        if density.kinks is not None:  # a kink ends a flat direction, whose width costs digits
+        # A flat direction ends at a kink, so it can be narrowed, which limits rounding error.
+        if density.kinks is not None:
             root[:, np.abs(curvatures) < _LEAST_CURVATURE] /= 100
         whitened = axes @ root
         step = density.without_kinks(point, gradient) @ whitened

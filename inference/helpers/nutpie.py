@@ -1,21 +1,24 @@
 """Run nutpie's NUTS on a Density, one sampler for each chain."""
 
 import threading
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from posterity.core.errors import InputError
 from posterity.densities.density import Compiled, Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.frames import Frame
+from posterity.inference.helpers.modes import NO_FINITE_START
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import cores
+from posterity.numerics.threads import blocks, cores
 from posterity.system.progress import Progress
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _GLANCE_SECONDS = 0.1, 0.001
+_VALUES_PER_BLOCK = 2**16
 _STATS = {
     "diverging": "diverging",
     "lp": "logp",
@@ -30,7 +33,7 @@ _STATS = {
 class Chain:
     """One chain's coordinates, and its first point in them."""
 
-    frame: DenseFrame
+    frame: Frame
     start: Array
     seed: int
 
@@ -42,8 +45,9 @@ def sample(
     import nutpie
 
     finished = [0] * len(chains)
-    running: deque[Any] = deque()
-    traces: list[Any] = []
+    running: dict[int, Any] = {}  # samplers, by their chain's position
+    points = np.empty((len(chains), draws, density.size))
+    stats: dict[int, dict[str, Array]] = {}
     compiled, stopped = [density.compiled(chain.frame) for chain in chains], threading.Event()
 
     def launch(position: int) -> Any:
@@ -62,41 +66,61 @@ def sample(
             progress_bar=False,
             progress_callback=report,
             return_raw_trace=True,
+            save_warmup=False,
         )
 
     # Chains that spend their time in Python would only fight over its lock.
     width = cores() if density.worth_threads or compiled[0] else 1
+    waiting = iter(range(len(chains)))
     try:
         with Progress("Sampling", len(chains) * (draws + tune)) as progress:
-            while len(traces) < len(chains):
-                while len(running) < min(width, len(chains) - len(traces)):
-                    running.append(launch(len(traces) + len(running)))
-                try:
-                    traces.append(running[0].wait(timeout=_POLL_SECONDS))
-                    running.popleft()
-                except TimeoutError:
+            for position in islice(waiting, width):
+                running[position] = launch(position)
+            while running:
+                if (done := _next_trace(running)) is None:
                     progress.update(sum(finished))
-    except BaseException:
-        # nutpie would finish its trajectory, of up to 1,023 evaluations. A divergence ends it.
+                    continue
+                position, trace = done
+                del running[position]
+                if (following := next(waiting, None)) is not None:
+                    running[following] = launch(following)
+                stats[position] = _read(trace, chains[position].frame, points[position])
+                del done, trace  # it is as large as the chain's points
+    except BaseException as error:
+        # nutpie would first finish its trajectory, of up to 1,023 evaluations. Making the density
+        # fail ends that at once, as a divergence.
         stopped.set()
         for each in filter(None, compiled):
             each.stop()
-        for sampler in running:
+        for sampler in running.values():
             with suppress(RuntimeError):  # a chain that was still starting now finds no start
                 sampler.cancel()
+        if isinstance(error, RuntimeError) and "initialization points failed" in str(error):
+            raise InputError(NO_FINITE_START) from error
         raise
-    points, stats = zip(*(_read(trace, tune) for trace in traces), strict=True)
-    placed = [chain.frame.place(z) for chain, z in zip(chains, points, strict=True)]
-    return np.vstack(placed), {name: np.concatenate([s[name] for s in stats]) for name in _STATS}
+    joined = {name: np.concatenate([stats[i][name] for i in sorted(stats)]) for name in _STATS}
+    return points.reshape(-1, density.size), joined
 
 
-def _read(trace: Any, tune: int) -> tuple[Array, dict[str, Array]]:
+def _next_trace(running: dict[int, Any]) -> tuple[int, Any] | None:
+    """Wait a moment for the oldest chain, then look at the others. nutpie can wait for only one."""
+    for turn, (position, sampler) in enumerate(running.items()):
+        with suppress(TimeoutError):
+            return position, sampler.wait(timeout=_GLANCE_SECONDS if turn else _POLL_SECONDS)
+    return None
+
+
+def _read(trace: Any, frame: Frame, points: Array) -> dict[str, Array]:
+    """Fill `points` with one chain's draws after tuning, and return their statistics."""
     import pyarrow
 
     ((draws,), (stats,)) = trace.get_arrow_trace()
-    z = pyarrow.array(draws.column("z")).flatten().to_numpy().reshape(draws.num_rows, -1)
+    count, size = points.shape
+    z = pyarrow.array(draws.column("z")).flatten().to_numpy().reshape(-1, size)[-count:]
+    for rows in blocks(count, _VALUES_PER_BLOCK // size):
+        points[rows] = frame.place(z[rows])
     columns = {ours: pyarrow.array(stats.column(theirs)) for ours, theirs in _STATS.items()}
-    return z[tune:], {n: c.to_numpy(zero_copy_only=False)[tune:] for n, c in columns.items()}
+    return {name: each.to_numpy(zero_copy_only=False)[-count:] for name, each in columns.items()}
 
 
 def _model(
@@ -136,7 +160,7 @@ def _model(
             return -np.inf, np.zeros(size)
         with np.errstate(all="ignore"):  # this runs in nutpie's thread
             value, gradient = density.value_and_gradient(frame.place(z))
-            return value, gradient @ frame.axes
+            return value, frame.pull_back(gradient)
 
     return from_pyfunc(
         size,

@@ -70,7 +70,7 @@ class Proposal:
         return np.vstack([c.draw(n, rng) for c, n in zip(self.components, counts, strict=True)])
 
     def guarded(self) -> Self:
-        """With a wide, heavy-tailed twin of each component, to reach what the fit has missed."""
+        """With a wide, heavy-tailed copy of each component, to reach what the fit has missed."""
         wide = [
             Component(DenseFrame(c.frame.shift, 1.3 * c.frame.axes), 2) for c in self.components
         ]

@@ -16,16 +16,20 @@ from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
+from posterity.inference.helpers.limits import with_not_run
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.weights import NO_WEIGHT
 from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks, parallel_map
 from posterity.problems.problem import Problem
 
 _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
 _SUSPICIOUS, _RARE = math.log(1e-3), math.log(0.01)
 _PROBES, _WIDTHS = 4000, (3, 10, 30)
 _DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
+_VALUES_PER_TASK = 2**18
+_BEYOND = "sd beyond the draws"
 
 
 def with_tail_checks(
@@ -42,17 +46,23 @@ def with_tail_checks(
     period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
     """
     drawn = _watched(problem, points)
-    watched = np.where(_in_rare_mode(points, modes)[:, None], drawn.mean(axis=0), drawn)
-    error = np.fmax.reduce(posterior.sd_errors(watched), initial=0)
+    rare = _in_rare_mode(points, modes)
+    watched = np.where(rare[:, None], drawn.mean(axis=0), drawn) if rare.any() else drawn
+    columns = blocks(watched.shape[1], _VALUES_PER_TASK // len(watched))
+    errors = parallel_map(lambda some: posterior.sd_errors(watched[:, some]), columns)
+    error = np.fmax.reduce(np.concatenate([[0.0], *errors]))
     advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
-    checks = (Check.at_most("Monte Carlo error of the sds", error, ROUGH_SD, advice),)
-    chains = posterior.kind == "chains"
-    beyond = _beyond(problem, points, drawn, total.log_value, chains, rng) if total else ()
-    return replace(posterior, checks=posterior.checks + checks + beyond)
+    check = Check.at_most("Monte Carlo error of the sds", error, ROUGH_SD, advice)
+    posterior = replace(posterior, checks=(*posterior.checks, check))
+    # The probes need the draws' covariance, and the integral to weigh their mass against.
+    if total is None or len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]:
+        return with_not_run(posterior, _BEYOND)
+    beyond = _beyond(problem, points, drawn, total.log_value, posterior.kind == "chains", rng)
+    return replace(posterior, checks=(*posterior.checks, beyond))
 
 
 def _watched(problem: Problem, points: Array) -> Array:
-    """A positive parameter need not have an sd, so its log stands in unless it is known to."""
+    """The values whose sds are checked. A positive parameter may have none, so its log is used."""
     density = problem.density
     return problem.reported(density.constrain(points)) if density.light_tailed else points
 
@@ -73,10 +83,9 @@ def _beyond(
     log_total: float,
     chains: bool,
     rng: np.random.Generator,
-) -> tuple[Check, ...]:
+) -> Check:
+    """How much the mass that lies past the draws would add to an sd."""
     density = problem.density
-    if len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * density.size:
-        return ()
     mean = points.mean(axis=0)
     z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
     z, frame = z * math.sqrt(len(points)), DenseFrame(mean, root.T)
@@ -84,8 +93,8 @@ def _beyond(
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
     shares = _shell_shares(density, frame, rays, radii.max()) - log_total
-    # In a few dimensions probes are dense enough to take over from the outermost draws. Chains
-    # can miss a plateau close by, and probes cost them little more, so theirs are always made.
+    # In a few dimensions, the probes lie close enough together to replace the outermost draws.
+    # There chains are always probed: they can miss a nearby plateau, and probing adds little time.
     few = density.size <= _FEW_DIMENSIONS
     if (few and chains) or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
@@ -106,11 +115,11 @@ def _beyond(
         "The posterior has a far, thin tail that the draws missed, so its sds are too small. "
         "Ask NUTS for more draws, or give firmer priors."
     )
-    return (Check.at_most("sd beyond the draws", growth, LARGEST_SD_CHANGE, advice),)
+    return Check.at_most(_BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
 
 def _shell_shares(density: Density, frame: DenseFrame, rays: Array, reach: float) -> Array:
-    """For each ray, the log of the most that a whole shell of its density adds to the variance."""
+    """For each ray, the log of the variance added if every direction had that ray's density."""
     size, radii = density.size, reach * _STRETCHES[:, None]
     values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))
     sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)

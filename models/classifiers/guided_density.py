@@ -5,21 +5,24 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
 
 
 class GuidedDensity(PyMCDensity):
-    """`guesses` holds rough draws of every free variable. They set only where searches start."""
+    """`guesses` holds rough draws of every free variable. They only say where to start."""
 
     def __init__(self, model: pm.Model, guesses: Parameters, *, jacobian: bool = True) -> None:
         super().__init__(model, jacobian=jacobian)
         self._guesses = guesses
 
-    @sole_use_of_pytensor()
     def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+        return [self.frame().dense()]
+
+    @sole_use_of_pytensor()
+    def frame(self) -> Frame:
         parts = []
         for variable in self.model.free_RVs:
             values = self._guesses[variable.name]
@@ -28,7 +31,7 @@ class GuidedDensity(PyMCDensity):
                 values = free.eval(mode=INTERPRETED)
             parts.append(values.reshape(len(values), -1))
         low, middle, high = np.quantile(np.hstack(parts), [0.16, 0.5, 0.84], axis=0)
-        return [DenseFrame(middle, np.diag((high - low) / 2))]
+        return DiagonalFrame(middle, (high - low) / 2)
 
     def without_jacobian(self) -> Density:
         return GuidedDensity(self.model, self._guesses, jacobian=False)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.density import PyMCDensity
-from posterity.numerics.arrays import Parameters
+from posterity.numerics.arrays import Array, Parameters
 
 _STARTS = 4
 _WIDTH = 0.1  # a guess at the posterior sd of a weight between scaled layers
@@ -22,15 +22,21 @@ class NetworkDensity(PyMCDensity):
     ) -> None:
         super().__init__(model, jacobian=jacobian)
         self._train = train
+        self.may_have_funnel = False  # layers multiply each other, but are no group effects
+
+    def _trained(self, rng: np.random.Generator) -> Array:
+        trained = self._train(rng)
+        point = self._origin.copy()  # the noise, which comes last, starts from its prior
+        weights = [trained[v.name].ravel() for v in self.model.free_RVs if v.ndim]
+        point[: sum(map(len, weights))] = np.concatenate(weights)
+        return point
 
     def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
-        frames = []
-        for trained in map(self._train, rng.spawn(_STARTS)):
-            point = self._origin.copy()  # the noise, which comes last, starts from its prior
-            weights = [trained[v.name].ravel() for v in self.model.free_RVs if v.ndim]
-            point[: sum(map(len, weights))] = np.concatenate(weights)
-            frames.append(DenseFrame(point, _WIDTH * np.eye(self.size)))
-        return frames
+        axes = _WIDTH * np.eye(self.size)
+        return [DenseFrame(self._trained(each), axes) for each in rng.spawn(_STARTS)]
+
+    def frame(self) -> Frame:
+        return DiagonalFrame(self._trained(np.random.default_rng(0)), np.full(self.size, _WIDTH))
 
     def without_jacobian(self) -> Density:
         return NetworkDensity(self.model, self._train, jacobian=False)

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.densities.frames import DenseFrame, differences
+from posterity.densities.frames import DenseFrame, Frame, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
+
+MOST_SEARCHED = 5000
+"""The most parameters that a mode search takes. Each of its P × P matrices is then 200 MB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Compiled:
     keep_alive: object
 
     def stop(self) -> None:
-        """Make every further call fail at once, by the header's last switch."""
+        """Make every further call fail at once. The functions watch the header's last entry."""
         self.header[-1, -1] = 1
 
 
@@ -64,6 +67,17 @@ class Density(ABC):
     """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
     light_tailed: bool = False
     """Whether bounded parameters are known to have a fourth moment in their own units."""
+    may_have_funnel: bool = False
+    """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
+
+    @property
+    def suits_search(self) -> bool:
+        """Whether samplers should search for its modes, and whiten there with a P × P matrix."""
+        return self.size <= MOST_SEARCHED
+
+    def frame(self) -> Frame:
+        """The coordinates to sample in without a mode. Chains start around their origin."""
+        return self.starts(np.random.default_rng(0))[0]
 
     @abstractmethod
     def value_and_gradient(self, point: Array) -> tuple[float, Array]: ...
@@ -104,7 +118,7 @@ class Density(ABC):
         return self.symmetry.fold(points) if self.symmetry else points
 
     def folded_values(self, points: Array) -> Array:
-        """With all the mass in one copy. Its integral is the same, even if copies overlap."""
+        """The density with all its mass moved into one copy, which keeps its integral."""
         values = self.values(points)
         if self.symmetry is None:
             return values
@@ -116,7 +130,7 @@ class Density(ABC):
 
     @property
     def independent_rows(self) -> int | None:
-        """Their number, if the likelihood is a product over rows."""
+        """The number of rows, if the likelihood is a product over them."""
         return None
 
     def on_batch(self, points: Array, rows: Array) -> Array:
@@ -132,12 +146,12 @@ class Density(ABC):
         return smooth
 
     def hessian(self, frame: DenseFrame) -> Array:
-        """Of the smooth part at the frame's origin, in its coordinates."""
+        """The Hessian of the smooth part at the frame's origin, in the frame's coordinates."""
         points = frame.stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
-        hessian = differences(gradients @ frame.axes)
+        hessian = differences(frame.pull_back(gradients))
         return np.asarray((hessian + hessian.T) / 2)
 
-    def compiled(self, frame: DenseFrame) -> Compiled | None:
-        """The density in the frame's coordinates as native code, if it has that form."""
+    def compiled(self, frame: Frame) -> Compiled | None:
+        """The density in the frame's coordinates as C functions, if it has them for this frame."""
         return None

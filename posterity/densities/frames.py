@@ -1,12 +1,64 @@
 """The coordinates that engines work in."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from posterity.numerics.arrays import Array
 
 _DIFFERENCE_STEP = 1e-4
+
+
+class Frame(Protocol):
+    """An affine map from coordinates z, in which the posterior is near N(0, I), to points u.
+
+    Each method takes one vector, or a matrix with a vector in each row.
+    """
+
+    @property
+    def shift(self) -> Array:
+        """The point at z = 0."""
+
+    @property
+    def log_volume(self) -> float:
+        """log |∂u/∂z|."""
+
+    def place(self, z: Array) -> Array:
+        """The points u at these coordinates."""
+
+    def locate(self, points: Array) -> Array:
+        """The coordinates z of these points."""
+
+    def pull_back(self, gradients: Array) -> Array:
+        """Gradients with respect to z, from those with respect to u."""
+
+    def dense(self) -> "DenseFrame":
+        """The same map as a P × P matrix."""
+
+
+@dataclass(frozen=True, eq=False)
+class DiagonalFrame:
+    """Coordinates z with uᵢ = shiftᵢ + scalesᵢ·zᵢ, in time and memory linear in their number."""
+
+    shift: Array
+    scales: Array
+
+    def place(self, z: Array) -> Array:
+        return np.asarray(self.shift + z * self.scales)
+
+    def locate(self, points: Array) -> Array:
+        return np.asarray((points - self.shift) / self.scales)
+
+    def pull_back(self, gradients: Array) -> Array:
+        return np.asarray(gradients * self.scales)
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(np.abs(self.scales)).sum())
+
+    def dense(self) -> "DenseFrame":
+        return DenseFrame(self.shift, np.diag(self.scales))
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +75,12 @@ class DenseFrame:
         # Rows may differ in scale by many decades, which would mislead the pivoting.
         scale = np.linalg.norm(self.axes, axis=1)
         return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
+
+    def pull_back(self, gradients: Array) -> Array:
+        return np.asarray(gradients @ self.axes)
+
+    def dense(self) -> "DenseFrame":
+        return self
 
     @property
     def log_volume(self) -> float:

@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from posterity.inference.helpers.mixing import diagnose, ess_of_mean
+from posterity.inference.helpers.mixing import LARGEST_R_HAT, diagnose, ess_of_mean, r_hat_limit
 
 
 def awkward_chains(chains, length):
@@ -13,6 +13,7 @@ def awkward_chains(chains, length):
     noise = rng.normal(size=(chains, length))
     columns = [signal.lfilter([1], [1, -memory], noise) for memory in (-0.9, -0.3, 0, 0.6, 0.999)]
     apart, uneven = noise + np.arange(chains)[:, None], noise * np.arange(1, chains + 1)[:, None]
+    columns.append(1 + 1e-10 * noise)  # these differ only in their last bits
     return np.stack([*columns, apart, uneven, noise.round(), noise**-3, np.minimum(noise, 0)], -1)
 
 
@@ -39,3 +40,14 @@ def test_a_constant_has_no_diagnostic_but_stuck_or_broken_chains_fail():
     assert all(np.isnan(values[0]) for values in found.values())
     assert (found["r_hat"][1:] > 100).all()
     assert (found["ess_bulk"][1:] < 10).all()
+
+
+def test_the_limit_for_many_elements_passes_sound_chains_and_catches_one_that_strays():
+    count, memory = 3000, 0.5  # the ESS is a third of the draws
+    noise = np.random.default_rng(0).normal(size=(4, 1050, count))
+    draws = signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], noise, axis=1)[:, 50:]
+    draws[0, :, 0] += 0.6  # one chain of one quantity sits apart,
+    draws[0, :, 1] = draws[0, 0, 1]  # and one is stuck
+    r_hat, limit = diagnose(draws)["r_hat"], r_hat_limit(count, 4)
+    assert LARGEST_R_HAT < r_hat[2:].max() < limit < r_hat[:2].min()
+    assert r_hat_limit(100, 4) == LARGEST_R_HAT

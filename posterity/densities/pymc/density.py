@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -17,13 +17,17 @@ from pytensor.graph.traversal import ancestors
 
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
-from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.density import Compiled, Density
+from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
+from posterity.densities.pymc.hierarchy import has_group_effects
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
 from posterity.system.progress import Progress
+
+if TYPE_CHECKING:
+    from posterity.densities.pymc.c_function import CFunction
 
 # Plain NumPy, for graphs that run too few times to repay a compiler.
 INTERPRETED = (
@@ -33,7 +37,9 @@ INTERPRETED = (
 )
 _STARTS = 8
 _JITTER = 2.0
-_DRAWS_PER_BLOCK = 500
+_DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
+# Past these sizes, a mode search and a P × P product for each gradient cost more than they save.
+_MOST_WHITENED, _MOST_WHITENED_WITH_FUNNEL = 1000, 300
 _RANDOM = (
     "The model is random: it gives different values at the same parameters, so no fit of it can "
     "be checked. Use the whole data in place of pm.Minibatch, a likelihood in place of "
@@ -60,13 +66,19 @@ class PyMCDensity(Density):
         self._origin = np.where(np.isfinite(origin), origin, 0.0)
         self.size = len(self._origin)
         self.proper = not any(_is_flat(variable, model) for variable in model.free_RVs)
+        sizes = {v: value.size for v, value in zip(model.free_RVs, initial, strict=True)}
+        self.may_have_funnel = has_group_effects(model, sizes)
         self._point = pt.vector("point", shape=(self.size,), dtype="float64")
         self._slots, self._pieces, start = {}, {}, 0
+        self._untransformed: dict[Any, tuple[slice, tuple[int, ...]]] = {}
         for variable, value in zip(model.value_vars, initial, strict=True):
             slot = as_tensor(variable).type()
             piece = self._point[start : start + value.size].reshape(value.shape)
             self._slots[variable] = variable.type.filter_variable(slot)
             self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
+            free = model.values_to_rvs[variable]
+            if model.rvs_to_transforms[free] is None:
+                self._untransformed[free] = slice(start, start + value.size), value.shape
             start += value.size
 
     def _own_precision(self) -> Any:
@@ -125,8 +137,13 @@ class PyMCDensity(Density):
         function = pm.compile([points], full, mode=INTERPRETED, on_unused_input="ignore")
 
         def evaluate(at: Array) -> list[Array]:
-            parts = [function(at[rows]) for rows in blocks(len(at), _DRAWS_PER_BLOCK)]
-            return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+            results: list[Array] = []
+            for rows in blocks(len(at), min(_DRAWS_PER_BLOCK, _VALUES_PER_BLOCK // self.size)):
+                parts = function(at[rows])
+                results = results or [np.empty((len(at), *p.shape[1:]), p.dtype) for p in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[rows] = part
+            return results
 
         return evaluate
 
@@ -134,13 +151,18 @@ class PyMCDensity(Density):
     def _value(self) -> Any:
         return self._of_point([self._logp()])[0]
 
+    @sole_use_of_pytensor()
+    def _new_function(self) -> Any:
+        """Of the value and the gradient. numba compiles it only when it is first called."""
+        value = pm.pytensorf.rewrite_pregrad(self._value)
+        gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
+        return pm.compile([self._point], [value, gradient], mode=self._mode)
+
     @cached_property
     @sole_use_of_pytensor()
     def _function(self) -> Any:
         with Progress("Compiling the PyMC model"):
-            value = pm.pytensorf.rewrite_pregrad(self._value)
-            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
-            function = pm.compile([self._point], [value, gradient], mode=self._mode)
+            function = self._new_function()
             function.trust_input = True
             first, second = (float(function(self._origin)[0]) for _ in range(2))
         if not np.isclose(first, second, rtol=1e-9, equal_nan=True):  # Python code may draw too
@@ -153,6 +175,31 @@ class PyMCDensity(Density):
         except (np.linalg.LinAlgError, ZeroDivisionError):
             return -math.inf, np.full(self.size, np.nan)
         return float(value), np.array(gradient)
+
+    @property
+    def suits_search(self) -> bool:
+        return self.size <= (_MOST_WHITENED_WITH_FUNNEL if self.may_have_funnel else _MOST_WHITENED)
+
+    def frame(self) -> Frame:
+        """The model's own units, around its initial values. NUTS learns the scales as it tunes."""
+        return DiagonalFrame(self._origin, np.ones(self.size))
+
+    @cached_property
+    @sole_use_of_pytensor()
+    def _c_function(self) -> "CFunction | None":
+        from posterity.densities.pymc.c_function import CFunction
+
+        with Progress("Compiling the PyMC model"):
+            return CFunction.of(self._new_function())
+
+    def compiled(self, frame: Frame) -> Compiled | None:
+        # A search has compiled the function for Python already, and a second compile costs seconds.
+        if self.suits_search or not isinstance(frame, DiagonalFrame):
+            return None
+        if self._c_function is None or self._c_function.raises(frame):
+            self.value_and_gradient(frame.shift)  # any error is raised here, not in nutpie's thread
+            return None
+        return self._c_function.in_frame(frame)
 
     @cached_property
     def _pointwise(self) -> list[Any]:
@@ -194,10 +241,21 @@ class PyMCDensity(Density):
 
     @cached_property
     def _constrain(self) -> Callable[[Array], list[Array]]:
-        return self._batched(self._constrained)
+        pairs = zip(self._kept, self._constrained, strict=True)
+        outputs = [output for variable, output in pairs if variable not in self._untransformed]
+        return self._batched(outputs) if outputs else lambda _: []
 
     def constrain(self, points: Array) -> Parameters:
-        return dict(zip((v.name for v in self._kept), self._constrain(points), strict=True))
+        computed, values = iter(self._constrain(points)), {}
+        for variable in self._kept:
+            if variable not in self._untransformed:
+                values[variable.name] = next(computed)
+                continue
+            columns, shape = self._untransformed[variable]
+            view = points[:, columns].reshape(len(points), *shape)
+            # A variable that makes up most of the points shares their memory.
+            values[variable.name] = view if 2 * view.size > points.size else view.copy()
+        return values
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

@@ -1,0 +1,24 @@
+"""What the engines refuse at a model's size, and the checks that they cannot run at it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.densities.density import Density
+
+
+def refuse_past(limit: int, density: Density, work: str) -> None:
+    """Call it before `work` allocates its P × P matrices."""
+    if (size := density.size) > limit:
+        raise InputError(
+            f"{work} needs matrices of {size:,} × {size:,} for this model, and takes up to "
+            f"{limit:,} parameters. Use method 'nuts', whose memory is linear in their number."
+        )
+
+
+def with_not_run(posterior: Posterior, name: str) -> Posterior:
+    """Add a name to the record `not_run`, so that no check is skipped in silence."""
+    names = np.array([*posterior.records.get("not_run", ()), name])
+    return replace(posterior, records={**posterior.records, "not_run": names})

@@ -1,0 +1,43 @@
+"""Choose the frames that Markov chains run in."""
+
+import numpy as np
+
+from posterity.densities.density import Density
+from posterity.densities.frames import DiagonalFrame, Frame
+from posterity.inference.helpers.modes import Mode
+
+_PAIRS = 64
+_FARTHEST_MEAN = 2.0  # in sds: further off, the mode is outside a parameter's 95% interval
+
+
+def is_sound(density: Density, mode: Mode) -> bool:
+    """Whether the Laplace fit at this mode is a fair picture of the posterior."""
+    return mode.definite and not _is_false(density, mode)
+
+
+def chain_frames(density: Density, modes: list[Mode]) -> list[Frame]:
+    """The Laplace fit at each mode. Without a true mode, the density's own frame."""
+    if not modes:
+        return [density.frame()]
+    false = [_is_false(density, mode) for mode in modes]
+    if len(modes) > 1 and all(false):  # only chains that start apart can show rival solutions
+        return [DiagonalFrame(mode.frame.shift, np.ones(density.size)) for mode in modes]
+    return [density.frame() if bad else m.frame for m, bad in zip(modes, false, strict=True)]
+
+
+def _is_false(density: Density, mode: Mode) -> bool:
+    """Whether it is the peak of a funnel, far from the mass.
+
+    To first order, the posterior mean lies Σ·E[∇ log p] from the mode, where the expectation is
+    over the Laplace fit and Σ is its covariance.
+    """
+    if not density.may_have_funnel:
+        return False
+    if not mode.definite:
+        return True
+    frame = mode.frame
+    # A generator of its own leaves the draws of a sound model as they would be without this test.
+    z = np.random.default_rng(0).standard_normal((_PAIRS, density.size))
+    gradients = density.values_and_gradients(frame.place(np.vstack([z, -z])))[1]
+    offset = frame.place(frame.pull_back(gradients.mean(axis=0))) - frame.shift
+    return not (np.abs(offset) <= _FARTHEST_MEAN * np.linalg.norm(frame.axes, axis=1)).all()

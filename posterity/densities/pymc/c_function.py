@@ -1,0 +1,155 @@
+"""A PyTensor function for the log density and its gradient, as a C function for nutpie.
+
+The data reach it through a table of addresses. So they are no part of the compiled code, which
+PyTensor's disk cache then serves to any data of the same shape.
+"""
+
+import ctypes
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numba
+import numpy as np
+import pytensor
+from numba import types
+from numba.extending import intrinsic
+from pytensor.graph.basic import Constant
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+from pytensor.link.numba.linker import NumbaLinker
+from pytensor.tensor.type import DenseTensorType
+
+from posterity.densities.density import Compiled
+from posterity.densities.frames import DiagonalFrame
+from posterity.numerics.jit import POINTER, c_function
+
+_LEAST_PASSED = 256  # smaller constants, such as shapes, stay in the code
+_NOT_FINITE, _RAISED = 1, 2  # nutpie takes any positive code as a divergence
+_LOG_DENSITY = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
+_COPY_POINT = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
+
+# The number and the types of a graph's inputs vary, so the function is written for each graph.
+_SOURCE = """
+def log_density(size, z_, out_, value_, header_):
+    header = carray(header_, ({rows}, {columns}), np.int64)
+    if header[-1, -1]:
+        return {not_finite}
+    count = np.int64(size)
+    z, out = carray(z_, count), carray(out_, count)
+    shift = carray(pointer(header[0, 0]), count, np.float64)
+    scales = carray(pointer(header[1, 0]), count, np.float64)
+    for i in range(count):
+        out[i] = shift[i] + scales[i] * z[i]
+    try:
+        value, gradient = graph(out, {arguments})
+    except Exception:
+        return {raised}
+    value_[0] = value.item()
+    total = value_[0]
+    for i in range(count):
+        out[i] = scales[i] * gradient[i]
+        total += out[i]
+    return 0 if np.isfinite(total) else {not_finite}
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class CFunction:
+    """`inputs` are the shared variables and constants that `log_density` reads by address."""
+
+    log_density: Any
+    inputs: list[Any]
+
+    @classmethod
+    def of(cls, function: Any) -> Self | None:
+        """From a function of one point, which this uses up. None if it needs Python to run."""
+        graph = function.maker.fgraph
+        if not (
+            isinstance(function.maker.linker, NumbaLinker)
+            and len(graph.outputs) == 2
+            and all(isinstance(each.type, DenseTensorType) for each in graph.inputs)
+        ):
+            return None
+        inputs = [*graph.inputs[1:], *_constants_to_inputs(graph)]
+        jitted, key = numba_funcify_ensure_cache(graph)
+        if key is None:  # an operation written in Python has no cache key
+            return None
+        source = _SOURCE.format(
+            rows=len(inputs) + 3,
+            columns=_columns(inputs),
+            arguments=", ".join(_argument(each, row) for row, each in enumerate(inputs, 2)),
+            not_finite=_NOT_FINITE,
+            raised=_RAISED,
+        )
+        names = {"graph": jitted, "carray": numba.carray, "pointer": _void_pointer, "np": np}
+        identity = f"{key} {source} {pytensor.config.numba__fastmath}"
+        written = compile_numba_function_src(
+            source,
+            "log_density",
+            names | {"__name__": __name__},
+            cache_key=hashlib.sha256(identity.encode()).hexdigest(),
+        )
+        options = {"cache": True, "fastmath": {"reassoc"}}
+        return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs)
+
+    def in_frame(self, frame: DiagonalFrame) -> Compiled:
+        """With the values that the shared variables hold now."""
+        values = [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
+        arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.scales)]
+        arrays += [np.asarray(each, order="C") for each in values]
+        # Each row holds an address and a shape. The last row holds the switch that stops it.
+        header = np.zeros((len(arrays) + 1, _columns(self.inputs)), np.int64)
+        for row, array in enumerate(arrays):
+            header[row, : 1 + array.ndim] = array.ctypes.data, *array.shape
+        return Compiled(self.log_density, c_function(_COPY_POINT, _copy_point), header, arrays)
+
+    def raises(self, frame: DiagonalFrame) -> bool:
+        """Whether it raises an error at the frame's origin. C cannot pass on the message."""
+        compiled, size = self.in_frame(frame), len(frame.shift)
+        arrays = np.zeros(size), np.empty(size), np.empty(1)
+        pointers = [each.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for each in arrays]
+        return bool(
+            self.log_density.ctypes(size, *pointers, compiled.header.ctypes.data) == _RAISED
+        )
+
+
+def _constants_to_inputs(graph: Any) -> list[Any]:
+    """Make inputs of the large constants, which numba compiles slowly and cannot cache."""
+    used = dict.fromkeys(each for node in graph.toposort() for each in node.inputs)
+    large = [
+        each
+        for each in used
+        if isinstance(each, Constant)
+        and isinstance(each.type, DenseTensorType)
+        and each.data.size >= _LEAST_PASSED
+    ]
+    for constant in large:
+        graph.add_input(stand_in := constant.type())
+        graph.replace(constant, stand_in)
+    return large
+
+
+def _columns(inputs: list[Any]) -> int:
+    return 1 + max([1, *(int(each.ndim) for each in inputs)])
+
+
+def _argument(variable: Any, row: int) -> str:
+    """Code for the array that a row of the header describes."""
+    shape = "".join(f"header[{row}, {axis + 1}], " for axis in range(variable.ndim))
+    dtype = "bool_" if variable.dtype == "bool" else variable.dtype
+    return f"carray(pointer(header[{row}, 0]), ({shape}), np.{dtype})"
+
+
+@intrinsic
+def _void_pointer(_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.voidptr(address), generate
+
+
+def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> int:
+    for i in range(size):
+        out[i] = z[i]
+    return 0

@@ -1,0 +1,81 @@
+"""The C function that nutpie calls for a large PyMC model."""
+
+import ctypes
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from pytensor.graph.op import Op
+
+import posterity as po
+from posterity.densities.frames import DiagonalFrame
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+
+GROUPS, ROWS = 400, 130_000  # numba caches no code that holds a constant of over 1 MB
+
+
+def counts(seed):
+    rng = np.random.default_rng(seed)
+    with pm.Model() as model:
+        x = pm.Data("x", np.asfortranarray(rng.normal(size=(ROWS, 2))))
+        effects = pm.Normal("effects", 0, pm.Data("sd", 0.5) * pm.HalfNormal("tau"), shape=GROUPS)
+        eta = effects[rng.integers(GROUPS, size=ROWS)] + x @ pm.Normal("w", shape=2)
+        pm.Normal("y", eta, 2.0, observed=rng.normal(size=ROWS))
+    return model
+
+
+def call(compiled, z):
+    arrays = z, np.empty(len(z)), np.empty(1)
+    pointers = [each.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for each in arrays]
+    code = compiled.log_density.ctypes(len(z), *pointers, compiled.header.ctypes.data)
+    return code, arrays[2][0], arrays[1]
+
+
+@pytest.mark.slow
+def test_it_equals_the_graph_is_cached_for_other_data_and_can_be_stopped():
+    shift, z, log_scales = np.random.default_rng(0).normal(0, 0.3, (3, GROUPS + 3))
+    frame = DiagonalFrame(shift, np.exp(log_scales))
+    for seed in range(2):
+        model = counts(seed)
+        density = PyMCDensity(model)
+        density.compiled(frame)
+        pm.set_data({"sd": 0.7}, model)
+        compiled = density.compiled(frame)
+        code, value, gradient = call(compiled, z)
+        expected = PyMCDensity(model, mode=INTERPRETED).value_and_gradient(frame.place(z))
+        assert code == 0
+        assert value == pytest.approx(expected[0], rel=1e-10)
+        assert_allclose(gradient, frame.pull_back(expected[1]), rtol=1e-7)
+    assert compiled.log_density.cache_hits == 1
+    assert call(compiled, np.full(len(z), np.nan))[0] > 0
+    compiled.stop()
+    assert call(compiled, z)[0] > 0
+
+
+class Faulty(Op):
+    itypes, otypes = (pt.dscalar,), (pt.dscalar,)
+
+    def perform(self, node, inputs, outputs):
+        raise LookupError("a fault in the user's code")
+
+    def pullback(self, inputs, outputs, cotangents):
+        return cotangents
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_an_error_in_a_python_operation_reaches_the_user():
+    with pm.Model() as model:
+        pm.Potential("faulty", Faulty()(pm.Normal("x", shape=1500).sum()))
+    with pytest.raises(LookupError, match="user's code"):
+        po.fit(model, seed=1)
+
+
+@pytest.mark.slow
+def test_data_outside_the_likelihoods_range_are_refused_without_a_search():
+    with pm.Model() as model:
+        pm.Exponential("y", pm.HalfNormal("rate", shape=1500), observed=-np.ones(1500))
+    with pytest.raises(po.InputError, match="not finite"):
+        po.fit(model, seed=1)
