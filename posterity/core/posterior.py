@@ -132,6 +132,11 @@ class Posterior:
         """The standard error of the column means of `values` (S, P), one row for each draw."""
         groups = self.groups
         count = groups.max() + 1
-        totals = np.zeros((count, values.shape[1]))
-        np.add.at(totals, groups, values - values.mean(axis=0))
+        centred = values - values.mean(axis=0)
+        if self.kind == "chains":  # each group is a run of draws
+            ends = np.flatnonzero(np.diff(groups)) + 1
+            totals = np.array([run.sum(axis=0) for run in np.split(centred, ends)])
+        else:
+            totals = np.zeros((count, values.shape[1]))
+            np.add.at(totals, groups, centred)
         return np.asarray(np.sqrt((totals**2).sum(axis=0) * count / max(count - 1, 1)) / self.size)

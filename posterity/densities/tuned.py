@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Compiled, Density
-from posterity.densities.frames import DenseFrame, differences
+from posterity.densities.frames import DenseFrame, Frame, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, checkpoint, parallel_map
@@ -209,9 +209,9 @@ class TunedDensity(Density):
         by_theta = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
         return self.space.gradients(thetas, by_theta, self.jacobian)
 
-    def compiled(self, frame: DenseFrame) -> Compiled | None:
+    def compiled(self, frame: Frame) -> Compiled | None:
         if self.likelihood.compiled_form is None:
             return None
         from posterity.densities import native
 
-        return Compiled(*native.sampler_callbacks(), *self._header(frame))
+        return Compiled(*native.sampler_callbacks(), *self._header(frame.dense()))

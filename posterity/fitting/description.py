@@ -89,7 +89,10 @@ def verdict(result: Result) -> list[str]:
 
 
 def notes(result: Result) -> list[str]:
-    return [f"Note: {note}" for note in result.notes]
+    lines = [f"Note: {note}" for note in result.notes]
+    if names := ", ".join(result.posterior.records.get("not_run", ())):
+        lines.append(f"Not run, as the draws are too few for a model of this size: {names}.")
+    return lines
 
 
 def prior_line(name: str, prior: object) -> str:
