@@ -182,6 +182,19 @@ def test_a_prediction_depends_on_its_own_row_alone(fit, table):
         pd.testing.assert_frame_equal(fit.predict(table.iloc[rows]), together.iloc[rows])
 
 
+@pytest.mark.parametrize("name", po.families.__all__)
+def test_a_familys_default_priors_follow_the_responses_unit(name):
+    model = models.Regression("y ~ a", getattr(po.families, name)())
+    table = table_for(model)
+    problem, rng = pose(model, table)[0], np.random.default_rng(0)
+    draws = problem.density.constrain(problem.density.starts(rng)[0].shift[None])
+    if problem.predictive(draws, problem.data.rows).measure != "density" or table["y"].max() < 1:
+        pytest.skip("labels, counts and proportions have no unit")
+    plain, scaled = (po.fit(model, table.assign(y=table["y"] * k), "map") for k in (1, 1000))
+    expected = 1000 * plain.predict(table)["mean"]
+    np.testing.assert_allclose(scaled.predict(table)["mean"], expected, rtol=1e-3)
+
+
 def test_a_row_with_a_missing_value_is_predicted_as_missing(fit, table):
     holed = table.copy()
     holed.loc[98, ["a", "b", "g"]] = np.nan

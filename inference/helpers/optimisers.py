@@ -17,7 +17,7 @@ from posterity.inference.helpers.modes import newton, quasi_newton
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
 
-type Path = tuple[list[float], Array]
+type Trajectory = tuple[list[float], Array]
 """The objective at the start and after each step, and the last point."""
 
 _FLAT = 1e-5  # the length of a gradient in the start's frame
@@ -28,7 +28,9 @@ class Optimiser(Spec, ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path: ...
+    def climb(
+        self, density: Density, start: DenseFrame, rng: np.random.Generator
+    ) -> Trajectory: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class GradientDescent(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
         axes = start.axes if self.scaled else np.eye(density.size)
         point, rate = start.shift, self.rate or 1.0
         value, gradient = density.value_and_gradient(point)
@@ -85,7 +87,7 @@ class SGD(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, batch=self.batch, epochs=self.epochs)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
         axes = start.axes if self.scaled else np.eye(density.size)
         stream, per_epoch = batches(density, self.batch, rng)
         rate = self.rate or min(0.5, 4 / per_epoch) / _steepest(density, start, axes)
@@ -115,7 +117,7 @@ class Newton(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
         trace: list[float] = []
         mode = newton(density, start, point_only=True, trace=trace, steps=self.steps)
         return trace if len(trace) < self.steps else [*trace, mode.value], mode.frame.shift
@@ -132,7 +134,7 @@ class LBFGS(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Path:
+    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
         trace = [density.value_and_gradient(start.shift)[0]]
         return trace, quasi_newton(density, start, self.steps, trace)[1]
 

@@ -18,8 +18,10 @@ from posterity.core.weights import weights_of
 from posterity.densities.space import Block
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.noise import positive_variable
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.statistics import Statistics
 from posterity.priors import Beta, Flat
 from posterity.priors.base import ScalarPrior, Support, positive_setting, probability_setting
 
@@ -62,7 +64,7 @@ class Family(Spec, ABC):
 
     @abstractmethod
     def working_response(self, y: Array) -> tuple[Array, Array]:
-        """What each y alone suggests for η, and roughly with what precision."""
+        """What each y alone suggests for η, and its rough precision in units of η's scale."""
 
     @abstractmethod
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -104,23 +106,32 @@ class Family(Spec, ABC):
         return "rows"
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
-        """Where η is expected, less any offset. The default priors follow from it."""
-        guesses = self.working_response(data.y)[0] - data.rows.offset
-        return float(np.average(guesses, weights=data.weights)), 1.0
+        """Where η is expected, less any offset, and its scale. The default priors follow.
+
+        The scale is 1, unless the working response is y itself, and so has y's unit.
+        """
+        guesses = self.working_response(data.y)[0]
+        found = Statistics.of(guesses - data.rows.offset, weights=data.weights)
+        location, scale = location_and_scale(found)
+        return location, scale if np.array_equal(guesses, data.y) else 1.0
+
+    def _working_rows(self, data: Data) -> tuple[Array, Array]:
+        """The working response less its offset, and its precision in η's own unit."""
+        guesses, precisions = self.working_response(data.y)
+        return guesses - data.rows.offset, precisions / self.location_and_scale(data)[1] ** 2
 
     def working_sd(self, data: Data) -> float:
         """Roughly how far one row leaves its η uncertain."""
-        return float(self.working_response(data.y)[1].mean() ** -0.5)
+        return float(self._working_rows(data)[1].mean() ** -0.5)
 
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         """Refuse data whose likelihood never falls along some direction that has a flat prior."""
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         """Least squares on the working response. A heavy-tailed prior may have a mode too."""
-        guesses, precisions = self.working_response(data.y)
+        guesses, precisions = self._working_rows(data)
         roots, gaussian = np.sqrt(precisions * weights_of(data)), prior.as_gaussian()
-        target = (guesses - data.rows.offset) * roots
-        coef, root = gaussian_update(data.x * roots[:, None], target, gaussian)
+        coef, root = gaussian_update(data.x * roots[:, None], guesses * roots, gaussian)
         others = [] if prior.is_gaussian else [np.where(prior.flat, coef, gaussian.centre)]
         return [Start(point, root) for point in (coef, *others)]
 

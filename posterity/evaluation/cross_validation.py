@@ -129,7 +129,7 @@ class _Trial:
         lacking = np.any([design.lacking(frame) for design in designs], axis=0)
         causes = {
             "lack a needed value": lacking,
-            "have no weight": ~lacking & (sample.weights == 0),
+            "have a weight of 0": ~lacking & (sample.weights == 0),
         }
         kept = Part.holding(sample.weights * ~lacking)
         if not len(kept.rows):

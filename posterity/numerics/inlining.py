@@ -3,13 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-waiting: list[Callable[..., Any]] = []
-"""Those that `jit` has not yet shown to numba."""
+waiting: list[tuple[Callable[..., Any], str]] = []
+"""Those that `jit` has not yet shown to numba, each with numba's `inline` setting."""
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """It stays a plain function, and is inlined wherever compiled code calls it."""
-    waiting.append(function)
+    waiting.append((function, "always"))
+    return function
+
+
+def jitable[F: Callable[..., Any]](function: F) -> F:
+    """It stays a plain function, and compiled code may call it."""
+    waiting.append((function, "never"))
     return function
 
 

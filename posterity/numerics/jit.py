@@ -33,7 +33,8 @@ class _QuickCache(FunctionCache):
 
 def _with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
     while inlining.waiting:
-        register_jitable(inline="always", **_OPTIONS)(inlining.waiting.pop())
+        helper, inline = inlining.waiting.pop()
+        register_jitable(inline=inline, **_OPTIONS)(helper)
     with suppress(RuntimeError):  # numba found no folder that it may write to
         compilable._cache = _QuickCache(function)
     return compilable

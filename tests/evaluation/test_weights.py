@@ -125,7 +125,7 @@ def test_held_out_rows_count_by_weights_that_are_not_whole_or_once_without_any()
 
 def test_folds_hold_out_all_of_each_weight_once():
     table = TABLE.assign(w=np.r_[0, TABLE.w[1:] / 2.5])
-    with pytest.warns(po.DataWarning, match="1 of 24 rows, which have no weight"):
+    with pytest.warns(po.DataWarning, match="1 of 24 rows, which have a weight of 0"):
         found = po.evaluate(LINE, table, baselines=False, seed=1)
     assert_allclose(found.weights.groupby(level=0).sum(), table.w[1:])
 

@@ -12,6 +12,8 @@ from posterity.tables.bases.transforms import TRANSFORMS, Learned
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Selection, Source
 
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -95,6 +97,9 @@ class Evaluator:
             case Operation(function, operands):
                 arguments = [self._floats(operand) for operand in operands]
                 with np.errstate(all="ignore"):
+                    if function in _COMPARISONS and any(map(self._is_single, operands)):
+                        # In double precision, a stored 0.2 would not equal the constant 0.2.
+                        arguments = [each.astype(np.float32) for each in arguments]
                     values = function(*arguments)
             case Call():
                 with np.errstate(all="ignore"):
@@ -102,6 +107,9 @@ class Evaluator:
         # Checked at every step, since a comparison or exp would hide a NaN or an infinity.
         self._check_finite(expression, values)
         return np.asarray(values)
+
+    def _is_single(self, expression: Expression) -> bool:
+        return isinstance(expression, Column) and self.source.is_single(expression.name)
 
     def _floats(self, expression: Expression) -> Array:
         return self(expression).astype(np.float64, copy=False)

@@ -148,5 +148,6 @@ def as_read(factors: Sequence[Factor], source: Source, rows: Selection) -> pd.Da
             # pandas shares the memory, and copies it if either DataFrame is written to.
             columns[name] = given
         else:
-            columns[name] = pd.Series(source.numbers(name)[rows], index, copy=True)
+            kind = np.float32 if source.is_single(name) else float
+            columns[name] = pd.Series(source.numbers(name)[rows].astype(kind), index, copy=False)
     return pd.DataFrame(columns, index, copy=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
@@ -51,12 +52,11 @@ class _File:
         self, table: Any, names: Sequence[Any] = (), columns: Collection[str] | None = None
     ) -> pd.DataFrame:
         """Any wanted column among `names` that only other files have is missing in this one."""
-        import pyarrow
-
+        frame = from_arrow(table)
+        written = {c["name"]: c for c in (table.schema.pandas_metadata or {}).get("columns", ())}
         for name, value in self.partitions.items():
             if name not in table.column_names:
-                table = table.append_column(name, pyarrow.repeat(value, len(table)))
-        frame = from_arrow(table)
+                frame[name] = _partition_cells(value, len(frame), written.get(name, {}))
         absent = [n for n in names if n not in frame and (not columns or str(n) in columns)]
         return frame.reindex(columns=[*frame.columns, *absent]) if absent else frame
 
@@ -126,6 +126,14 @@ def _kept(file: Any, columns: Collection[str] | None) -> list[str]:
     """At least one, since rows are counted by it."""
     names: list[str] = file.schema_arrow.names
     return [name for name in names if not columns or name in columns] or names[:1]
+
+
+def _partition_cells(value: Any, count: int, written: dict[str, Any]) -> Any:
+    """`written` is pandas' record of the column. A folder's name gives a duration as an integer."""
+    cells = pd.array([value], "Int64" if isinstance(value, int) else "str").repeat(count)
+    if (kind := str(written.get("numpy_type"))).startswith("timedelta64"):
+        return np.full(count, "NaT" if value is None else value, kind)
+    return pd.Categorical(cells) if written.get("pandas_type") == "categorical" else cells
 
 
 def _partitions(folders: list[tuple[str, ...]]) -> list[dict[str, Any]]:

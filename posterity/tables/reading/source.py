@@ -93,6 +93,10 @@ class Source:
             self._columns[name] = column
         return self._columns[name]
 
+    def is_single(self, name: str) -> bool:
+        """Whether a column holds single-precision floats."""
+        return str(self.column(name).dtype).lower() == "float32"
+
     def kind(self, name: str) -> Kind:
         """Say what a column is meant to hold. Reading it so then finds any cell that does not."""
         if name not in self.kinds:

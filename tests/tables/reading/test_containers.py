@@ -198,3 +198,31 @@ def test_workers_refuse_to_cut_a_cell_in_two(tmp_path):
     (tmp_path / "t.csv").write_text('x,note\n1,"' + "2,long\n" * 100 + '"\n')
     with pytest.raises(po.InputError, match="line break"):
         po.scan_table(tmp_path / "t.csv").on_dask().whole()
+
+
+@pytest.mark.parametrize(
+    ("values", "numbers"),
+    [
+        (pd.to_timedelta([1, 2.5, 4], "D"), [1, 2.5, 4]),
+        (pd.array([False, True, True]), [0, 1, 1]),
+        (pd.to_datetime(["1970-01-02", "1970-01-03", "1970-01-09"]), [1, 2, 8]),
+        ([0.5, 2.0, 3.25], [0.5, 2, 3.25]),
+    ],
+    ids=["durations", "truths", "dates", "floats"],
+)
+def test_a_partition_column_keeps_its_meaning(tmp_path, values, numbers):
+    table = pd.DataFrame({"x": values, "y": 1 + 3 * np.array(numbers)})
+    table.to_parquet(tmp_path, partition_cols=["x"])
+    for source in (tmp_path, po.scan_table(tmp_path)):
+        fit = po.fit(models.LinearRegression("y ~ x", **FLAT), source)
+        assert_allclose(fit.summary()["mean"], [1, 3])
+
+
+def test_single_precision_compares_as_it_is_written(tmp_path):
+    table = pd.DataFrame({"x": np.float32([0.1, 0.2, 0.3]), "y": [0, 10, 20]})
+    table.to_csv(tmp_path / "t.csv")
+    model = models.LinearRegression("y ~ I(x > 0.2) + I(x == 0.2)", **FLAT)
+    for source in (table, pl.from_pandas(table), tmp_path / "t.csv"):
+        fit = po.fit(model, source)
+        assert_allclose(fit.summary()["mean"], [0, 20, 10], atol=1e-10)
+        assert_allclose(fit.predict(table)["mean"], table["y"], atol=1e-10)
