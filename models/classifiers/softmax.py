@@ -10,6 +10,7 @@ from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassPredictive
+from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.softmax import Softmax
@@ -54,6 +55,7 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
                 f"{size:,} coefficients, and the limit is {_MOST_COEFFICIENTS:,}. Merge classes, "
                 "or drop terms."
             )
+        refuse_unresolvable(data)
         model = self.with_default_priors(data, 0.0, 1.0)
         model.refuse_unidentified(data)
         if (coefficients := model.coefficients(layout)).flat.any():

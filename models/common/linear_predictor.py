@@ -15,7 +15,6 @@ from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import (
     DEFAULT_WIDTH,
     check_formula,
-    refuse_unresolvable,
     spread,
 )
 from posterity.models.common.least_squares import dependent_columns
@@ -121,7 +120,6 @@ class LinearPredictor(Model):
         layout = data.layout
         if not layout.columns:
             raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
-        refuse_unresolvable(data)
         if self.prior is not None:
             return self
         if self.intercept is not None and layout.intercept is None:

@@ -17,6 +17,7 @@ from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.regression.density import Parts
 from posterity.models.regression.families.gaussian import Gaussian
@@ -99,6 +100,7 @@ class FamilyRegression(LinearPredictor):
         return super().coefficients(layout)
 
     def resolve(self, data: Data) -> Self:
+        refuse_unresolvable(data)
         family = self._family.resolve(data)
         model = self.with_default_priors(data, *family.location_and_scale(data))
         model = model if self._conjugate else model.with_family(family)
