@@ -14,6 +14,7 @@ from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.gaussian import CheckedGaussian, matched_normals
 from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
@@ -51,6 +52,7 @@ class ADVI(Engine):
             whole_number("batch", self.batch)
             object.__setattr__(self, "stochastic", True)
 
+    @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         best = self.maximise(problem.density, rng)
         advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.inference.exact import Exact
+from posterity.inference.helpers.marginal import completed
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames, is_sound
@@ -39,21 +40,33 @@ class Auto(Engine):
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
+        draws = max(draws, 2 * (self.ess or _USUAL_ESS))
+        if (marginal := problem.marginal) is not None:
+            part = problem.marginalised
+            if marginal.suits_chains:
+                return completed(problem, self.run(part, draws, rng), rng)
+            if weighed := self._weigh(part, find_modes(part.density, rng), draws, rng):
+                return completed(problem, weighed, rng)
         density = problem.density
         modes = find_modes(density, rng) if density.suits_search else []
-        goal = self.ess or (_USUAL_ESS if modes else LEAST_ESS)
-        draws = max(draws, 2 * (self.ess or _USUAL_ESS))
-        return with_rivals(self._sample(problem, modes, draws, goal, rng), density, modes)
+        found = self._weigh(problem, modes, draws, rng) or self._sample(problem, modes, draws, rng)
+        return with_rivals(found, density, modes)
 
-    def _sample(
-        self, problem: Problem, modes: list[Mode], draws: int, goal: int, rng: np.random.Generator
-    ) -> Posterior:
-        density = problem.density
+    def _weigh(
+        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+    ) -> Posterior | None:
+        density, goal = problem.density, self.ess or _USUAL_ESS
         if modes and density.size <= Importance.most_parameters and is_sound(density, modes[0]):
             importance = Importance(ess=goal, budget=self.budget)
             posterior = importance.from_modes(problem, modes, draws, rng)
             if posterior.ok and _smallest_ess(posterior) >= goal:
                 return posterior
+        return None
+
+    def _sample(
+        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
+    ) -> Posterior:
+        density, goal = problem.density, self.ess or (_USUAL_ESS if modes else LEAST_ESS)
         quantities = sum(math.prod(variable.shape) for variable in problem.variables)
         most = min(self.budget * draws, _MOST_VALUES // quantities)
         frames = chain_frames(density, modes)

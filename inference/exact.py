@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.posterior import Evidence, Posterior
+from posterity.core.posterior import Evidence, Posterior, kept_draws
 from posterity.core.variables import reported_rows
 from posterity.problems.problem import Engine, Problem
 
@@ -23,6 +23,7 @@ class Exact(Engine):
             raise InputError(
                 "This model has no closed form under these priors. Use method 'auto' or 'nuts'."
             )
+        draws = kept_draws(problem.variables, draws)
         log_evidence = source.log_evidence
         ess = np.full(len(reported_rows(problem.variables)), float(draws))
         return Posterior(

@@ -14,6 +14,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
 from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.proposal import Proposal
 from posterity.inference.helpers.tails import with_tail_checks
@@ -56,6 +57,7 @@ class Importance(Engine):
         whole_number("ess", self.ess)
         whole_number("budget", self.budget, most=1000)
 
+    @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if self.proposal == "prior":
             sampler = _from_prior(problem.density, rng)
@@ -86,7 +88,8 @@ class Importance(Engine):
     ) -> Posterior:
         most = self.budget * max(draws, _PILOT)
         goal = min(self.ess, draws / 2)
-        if (missing := math.ceil(_SURPLUS * draws) - len(sample)) > 0:
+        wanted = goal if problem.density.costly else draws
+        if (missing := math.ceil(_SURPLUS * wanted) - len(sample)) > 0:
             sample = sample.joined(sampler(missing))
         while True:
             chosen = resample(sample.weights, draws, rng)

@@ -8,6 +8,7 @@ from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
 from posterity.inference.helpers.conditional import approximate
 from posterity.inference.helpers.gaussian import CheckedGaussian
+from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import find_modes
 from posterity.problems.problem import Engine, Problem
 
@@ -19,6 +20,7 @@ class Laplace(Engine):
     name = "laplace"
     approximate = True
 
+    @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if (part := problem.conditional(rng)) is not None:
             return approximate(part, self.name, draws, rng)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.checks import Check
+from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of
 from posterity.densities.density import MOST_SEARCHED, Density
@@ -39,6 +40,12 @@ class MAP(Engine):
             object.__setattr__(self, "optimiser", OPTIMISERS[self.optimiser]())
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if (found := problem.marginal_mode(priors=True)) is not None:
+            if self.optimiser is not None:
+                raise InputError(
+                    "A model with group terms or smooths has its own search. Leave out optimiser=."
+                )
+            return Posterior(self.name, found.parameters, "point", found.checks)
         density = problem.density.without_jacobian()
         if isinstance(self.optimiser, Optimiser):
             return self._climb(self.optimiser, density, rng)

@@ -19,6 +19,8 @@ class MaximumLikelihood(Engine):
     approximate = True
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if (found := problem.marginal_mode(priors=False)) is not None:
+            return Posterior(self.name, found.parameters, "point", found.checks)
         if (estimate := problem.maximum_likelihood()) is not None:
             return Posterior(self.name, estimate, "point")
         if problem.em_steps(priors=False) is not None:

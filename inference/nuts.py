@@ -12,18 +12,21 @@ from posterity.core.spec import number, whole_number
 from posterity.densities.frames import Frame
 from posterity.inference.helpers import nutpie
 from posterity.inference.helpers.bridge import bridge_evidence
-from posterity.inference.helpers.limits import with_not_run
-from posterity.inference.helpers.mixing import diagnose, r_hat_limit
+from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
+from posterity.inference.helpers.marginal import completed
+from posterity.inference.helpers.mixing import mixing_checks
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.tails import with_tail_checks
-from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames
-from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
 _LEAST_DRAWS_PER_CHAIN = 4
 _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
 _ACCEPTANCE = 0.8, 0.95, 0.99
+_STUCK = (
+    "The sampler could not follow the posterior's shape. Give firmer priors, or write "
+    "hierarchical scales in non-centred form."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class NUTS(Engine):
             raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.marginal and problem.marginal.suits_chains:
+            return completed(problem, self.run(problem.marginalised, draws, rng), rng)
         modes = find_modes(problem.density, rng) if problem.density.suits_search else []
         return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
 
@@ -64,6 +69,7 @@ class NUTS(Engine):
         """The chains take the frames in turn."""
         density = problem.density
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+        refuse_long_chains(density, each * self.chains)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         for acceptance in _ACCEPTANCE if self.target_accept is None else [self.target_accept]:
             chains = [
@@ -75,16 +81,8 @@ class NUTS(Engine):
                 break
         points = density.fold(points)
         values = density.constrain(points)
-        reported = [
-            values[variable.name].reshape(self.chains, each, math.prod(variable.shape))
-            for variable in problem.variables
-            if variable.reported
-        ]
-        diagnostics = diagnose(*reported)
-        # Each variable has its own limit, so that many group effects do not loosen a scalar's.
-        sizes = [part.shape[-1] for part in reported]
-        limits = np.repeat([r_hat_limit(size, self.chains) for size in sizes], sizes)
-        checks = _checks(diagnostics, limits, stats["diverging"].sum())
+        diagnostics, checks = mixing_checks(problem.variables, values, self.chains)
+        checks += (Check.at_most("divergences", stats["diverging"].sum(), 0, _STUCK),)
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats
         )
@@ -96,20 +94,3 @@ class NUTS(Engine):
         if total is None and density.proper and problem.has_evidence:
             posterior = with_not_run(posterior, "evidence")
         return with_tail_checks(posterior, problem, points, total, rng)
-
-
-def _checks(diagnostics: dict[str, Array], limits: Array, divergences: int) -> tuple[Check, ...]:
-    disagree = "The chains disagree. Ask for more draws; if that fails, look for several modes."
-    too_few = "The draws are too few or too alike. Ask for more draws."
-    stuck = (
-        "The sampler could not follow the posterior's shape. Give firmer priors, or write "
-        "hierarchical scales in non-centred form."
-    )
-    r_hat = diagnostics["r_hat"]
-    worst = np.where(np.isnan(r_hat), -np.inf, r_hat - limits).argmax()
-    return (
-        Check.at_most("R-hat", r_hat[worst], limits[worst], disagree),
-        Check.at_least("bulk ESS", np.fmin.reduce(diagnostics["ess_bulk"]), LEAST_ESS, too_few),
-        Check.at_least("tail ESS", np.fmin.reduce(diagnostics["ess_tail"]), LEAST_ESS, too_few),
-        Check.at_most("divergences", divergences, 0, stuck),
-    )

@@ -10,6 +10,7 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior
 from posterity.densities.frames import DenseFrame
+from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes
 from posterity.inference.helpers.weights import resample, weighted_moments
 from posterity.numerics.arrays import Array
@@ -28,6 +29,7 @@ class Quadrature(Engine):
     name = "quadrature"
     most_parameters = max(_NODES)
 
+    @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         density = problem.density
         if density.size > self.most_parameters:

@@ -22,6 +22,7 @@ from posterity import models
 from posterity.core.model import Model
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
+from posterity.verification.definition import difference
 
 FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}
 OPTIONS = {"progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
@@ -100,7 +101,17 @@ def quick_fit(model, table):
         return po.fit(model, table, method, seed=1, draws=DRAWS)
 
 
+def test_a_density_in_other_coordinates_agrees_with_pymc(problem, textbook, points):
+    if problem.density.in_definition(points) is None:
+        pytest.skip("its coordinates are PyMC's")
+    for density in {problem.density, problem.marginalised.density}:
+        assert difference(density, textbook, np.random.default_rng(1)) < 1e-8
+        assert density.proper == textbook.proper
+
+
 def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points):
+    if problem.density.in_definition(points) is not None:
+        pytest.skip("its coordinates are not PyMC's")
     values, gradients = textbook.values_and_gradients(points)
     assert np.isfinite(values).all()
     assert np.isfinite(gradients).all()
@@ -145,7 +156,8 @@ def test_variables_are_those_of_pymc(problem, textbook, points):
         return {v.name: [(dim, list(v.dims[dim])) for dim in v.dims] for v in variables}
 
     assert labels(problem.variables) == labels(textbook.variables)
-    found, expected = problem.density.constrain(points), textbook.constrain(points)
+    same, _ = problem.density.in_definition(points) or (points, None)
+    found, expected = problem.density.constrain(points), textbook.constrain(same)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-10)
@@ -256,7 +268,10 @@ def twin_fits(twins):
 def test_weights_give_the_density_of_repeated_rows(twins):
     first, second = (pose(*twin)[0].density for twin in twins)
     points = np.random.default_rng(1).normal(size=(5, first.size))
-    np.testing.assert_allclose(first.values(points), second.values(points), rtol=1e-8)
+    same, added = first.in_definition(points) or (points, 0)
+    if same is not points:  # each density has coordinates of its own
+        second = PyMCDensity(second.definition(), mode=INTERPRETED)
+    np.testing.assert_allclose(first.values(points), second.values(same) + added, rtol=1e-8)
 
 
 @pytest.mark.filterwarnings("ignore::posterity.FitWarning")

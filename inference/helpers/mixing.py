@@ -5,12 +5,16 @@ in threads: it swaps the process's warning filters, and can leave every warning 
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
-from posterity.numerics.arrays import Array
+from posterity.core.checks import Check
+from posterity.core.variables import Variable
+from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map
 
 LARGEST_R_HAT = 1.01
@@ -18,6 +22,29 @@ _DRAWS_PER_TASK, _MOST_JOINED = 2**17, 2**22
 _TAILS = 0.05, 0.95
 _FIRST_LAGS = 20
 _MANY_ELEMENTS, _SOUND_ESS = 100, 1000
+
+
+def mixing_checks(
+    variables: Sequence[Variable], draws: Parameters, chains: int
+) -> tuple[dict[str, Array], tuple[Check, ...]]:
+    """The reported variables' diagnostics, and checks that cover any effects too."""
+    watched = [v for v in variables if v.reported or v.is_effect]
+    sizes = [math.prod(variable.shape) for variable in watched]
+    length = max(map(len, draws.values())) // chains
+    found = diagnose(*(draws[v.name].reshape(chains, length, math.prod(v.shape)) for v in watched))
+    # Each variable has its own limit, so that many group effects do not loosen a scalar's.
+    limits = np.repeat([r_hat_limit(size, chains) for size in sizes], sizes)
+    disagree = "The chains disagree. Ask for more draws; if that fails, look for several modes."
+    too_few = "The draws are too few or too alike. Ask for more draws."
+    r_hat = found["r_hat"]
+    worst = np.where(np.isnan(r_hat), -np.inf, r_hat - limits).argmax()
+    checks = (
+        Check.at_most("R-hat", r_hat[worst], limits[worst], disagree),
+        Check.at_least("bulk ESS", np.fmin.reduce(found["ess_bulk"]), LEAST_ESS, too_few),
+        Check.at_least("tail ESS", np.fmin.reduce(found["ess_tail"]), LEAST_ESS, too_few),
+    )
+    reported = np.repeat([variable.reported for variable in watched], sizes)
+    return {name: values[reported] for name, values in found.items()}, checks
 
 
 def r_hat_limit(elements: int, chains: int) -> float:

@@ -22,7 +22,7 @@ def tune(problem_at: Callable[[float], Problem], criterion: str) -> float:
     from scipy.optimize import minimize_scalar
 
     def evidence(log_value: float) -> float:
-        problem = problem_at(math.exp(log_value))
+        problem = problem_at(math.exp(log_value)).marginalised
         if problem.closed_form is not None and problem.closed_form.log_evidence is not None:
             return problem.closed_form.log_evidence
         if not problem.density.proper:
@@ -33,7 +33,7 @@ def tune(problem_at: Callable[[float], Problem], criterion: str) -> float:
         return mode.log_mass if mode.definite else -math.inf
 
     def elbo(log_value: float) -> float:
-        density = problem_at(math.exp(log_value)).density
+        density = problem_at(math.exp(log_value)).marginalised.density
         return ADVI().maximise(density, np.random.default_rng(0)).elbo
 
     def best(function: Callable[[float], float], near: float, reach: float) -> float:

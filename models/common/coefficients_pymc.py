@@ -14,9 +14,15 @@ from posterity.numerics.arrays import Array
 from posterity.priors import Flat
 from posterity.priors.base import ScalarPrior
 
+_NONE = np.empty(0, dtype=int)
+
 
 def coefficient_variable(
-    name: str, dim: str, each: Sequence[ScalarPrior], joined: Array, joint: GaussianRows | None
+    name: str,
+    dim: str,
+    each: Sequence[ScalarPrior],
+    joined: Array = _NONE,
+    joint: GaussianRows | None = None,
 ) -> Any:
     alone = np.setdiff1d(np.arange(len(each)), joined)
     families = _by_family(each, alone)

@@ -148,10 +148,10 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",
         )
 
-    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         fixed = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
         partial_posterior = self.hidden and posterior.method == "laplace"
-        return *super().findings(posterior), *([fixed] if partial_posterior else [])
+        return *super().findings(data, posterior), *([fixed] if partial_posterior else [])
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm

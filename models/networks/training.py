@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from posterity.core.checks import Check
+from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, number, one_of, whole_number
@@ -118,7 +119,7 @@ class Trainable(Spec):
         widths = "–".join(map(str, architecture.widths))
         return f"Layers: {widths}, {self.activation}, {architecture.size:,} weights."
 
-    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         records = posterior.records
         if "held_out" in records:
             epoch, rows = records["best_epoch"], len(records["held_out"])

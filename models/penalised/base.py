@@ -165,7 +165,7 @@ class Penalised(PointModel):
             lines.append(f"Constant, so given a coefficient of 0: {', '.join(idle[:8])}{more}.")
         return tuple(lines)
 
-    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         given = "bound" if self.penalty is None else "penalty"
         words = {"penalty": "penalty λ", "bound": "bound θ"}
         line = f"{words.pop(given).capitalize()} = {self._setting(given):.6g}"

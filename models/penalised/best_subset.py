@@ -109,8 +109,8 @@ class BestSubset(Penalised, tag="BestSubset"):
         )
         return *super().description(data), warning
 
-    def findings(self, posterior: Posterior) -> tuple[str, ...]:
-        lines, records = list(super().findings(posterior)), posterior.records
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        lines, records = list(super().findings(data, posterior)), posterior.records
         if "penalty_range" in records:
             low, high = records["penalty_range"]
             between = f"Every penalty between {low:.6g} and {high:.6g} gives this subset."

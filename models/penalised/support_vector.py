@@ -160,7 +160,7 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
             f"Kernel: {kernel}{columns}; cost = {self.cost:.6g}, epsilon = {self.epsilon:.6g}.",
         )
 
-    def findings(self, posterior: Posterior) -> tuple[str, ...]:
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         count = posterior.records.get("support_vectors")
         return () if count is None else (f"Support vectors: {int(count):,}",)
 

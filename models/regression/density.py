@@ -36,23 +36,27 @@ class Parts:
         return self.fixed, *self.others
 
     @cached_property
-    def _space(self) -> Space:
+    def space(self) -> Space:
         own = (block for term in self._terms for block in term.blocks(self.data))
         return Space(*self.family.blocks, *own)
 
-    def density(self, definition: Callable[[], Any]) -> TunedDensity:
-        proper = all(prior.proper for prior in self.family.priors.values())
-        proper &= not self.fixed.prior.flat.any()
-        likelihood = self._likelihood()
-        return TunedDensity(self._space, likelihood, self._starts, self._derive, definition, proper)
+    @property
+    def proper(self) -> bool:
+        own = all(prior.proper for prior in self.family.priors.values())
+        return own and not self.fixed.prior.flat.any()
 
-    def _derive(self, free: Parameters) -> Parameters:
+    def density(self, definition: Callable[[], Any]) -> TunedDensity:
+        """Of a model without random terms."""
+        own = self.starts, self.derive, definition, self.proper
+        return TunedDensity(self.space, self._likelihood(), *own)
+
+    def derive(self, free: Parameters) -> Parameters:
         found = dict(self.family.derive(free))
         for term in self._terms:
             found |= term.derive(self.data, free)
         return found
 
-    def _starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         data, fixed = self.data, self.fixed
         guesses = (
             self.linear.starts() if self.linear else self.family.starts(data, fixed.prior, rng)
@@ -71,13 +75,13 @@ class Parts:
             value, width = start.parameters.get(name, (typical, narrowed))
             values.append(value)
             widths.append(width)
-        return self._space.frame(np.append(values, theta), linalg.block_diag(*widths, axes))
+        return self.space.frame(np.append(values, theta), linalg.block_diag(*widths, axes))
 
     def _likelihood(self) -> Likelihood:
         data, family = self.data, self.family
         if self.linear:
             rows, constant = self.linear.equivalent_rows()
-            found = Likelihood(rows.x.size, lambda: self._compiled(rows, constant))
+            found = Likelihood(rows.x.size, lambda: self.compiled(rows, constant))
             if self.linear.conjugate:  # its prior is among those rows, and a batch would lack it
                 return found
         elif isinstance(family, InNumPy) and family.in_numpy and self._only_coefficients:
@@ -86,25 +90,22 @@ class Parts:
             else:
                 rows = data.rows
                 constant = self.family.constant(rows)
-                found = in_numpy.in_memory(family, rows, constant, lambda: self._compiled(rows))
+                found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
             if isinstance(family, HasShortcut):
                 found = replace(found, shortcut=family.shortcut(data))
         else:
-            found = Likelihood(data.x.size, lambda: self._compiled(data.rows))
+            found = Likelihood(data.x.size, lambda: self.compiled(data.rows))
         return replace(found, rows=data.count, on_rows=self._on_rows)
 
     @property
     def _only_coefficients(self) -> bool:
-        return self._space.size == len(self.data.layout.columns)
+        return self.space.size == len(self.data.layout.columns)
 
-    def _compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
+    def compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
         from posterity.models.regression import driver
 
-        terms = [
-            (term.steps(self.data, rows), sum(len(each.priors) for each in term.blocks(self.data)))
-            for term in self._terms
-        ]
+        terms = [(term.steps(self.data, rows), term.size(self.data)) for term in self._terms]
         return driver.assembled(self.family, terms, rows, constant)
 
     def _on_rows(self, thetas: Array, positions: Array) -> Array:
-        return self._compiled(self.data.rows.take(positions)).gradients(thetas)
+        return self.compiled(self.data.rows.take(positions)).gradients(thetas)

@@ -15,7 +15,7 @@ from posterity.densities.native import compiled
 from posterity.densities.tuned import CompiledLikelihood
 from posterity.models.regression.family import Family
 from posterity.models.regression.term import Steps
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.jit import (
     MATRIX,
     VECTOR,
@@ -57,6 +57,24 @@ def assembled(
         np.array(table, dtype=np.int64).ravel().view(float),
         keep_alive=arrays,
     )
+
+
+def by_rows(family: Family, rows: Rows, eta: Array, free: Parameters) -> tuple[float, Array]:
+    """The log-likelihood at this η and one draw of the parameters, and its slope in each η."""
+    parameters = [free[name][0] if name in free else v for name, v in family.settings.items()]
+    address, slopes = compiled(family.compiled(rows), _FAMILY).address, np.array(eta, dtype=float)
+    given = rows.response, rows.weighted(np.ones(len(rows))), parameters
+    total = _over_tiles(address, slopes, *(np.array(each, dtype=float) for each in given))
+    return total + family.constant(rows), slopes
+
+
+@jit
+def _over_tiles(address: int, eta: Array, y: Array, weights: Array, parameters: Array) -> float:
+    total, gradient = 0.0, np.zeros(len(parameters))
+    for first in range(0, len(y), TILE):
+        at = slice(first, first + TILE)
+        total += _call_family(address, (eta[at], y[at], weights[at], parameters, gradient))
+    return total
 
 
 def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:

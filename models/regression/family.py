@@ -124,6 +124,10 @@ class Family(Spec, ABC):
         """Roughly how far one row leaves its η uncertain."""
         return float(self._working_rows(data)[1].mean() ** -0.5)
 
+    def residual_variance(self, data: Data, draws: Parameters) -> Array | float | None:
+        """On the scale of η, beside which each group's share is given. It may not need the rows."""
+        return None
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         """Refuse data whose likelihood never falls along some direction that has a flat prior."""
 

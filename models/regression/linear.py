@@ -63,23 +63,23 @@ class GaussianLinear:
     conjugate: NormalInverseGamma | None
 
     @cached_property
-    def _statistics(self) -> Statistics:
+    def statistics(self) -> Statistics:
         return less_offset(self.data)
 
     def closed_form(self) -> ClosedForm | None:
         if not self.prior.is_gaussian:
             return None
         if (conjugate := self.conjugate) is None:
-            return linear_posterior(self._statistics, self.prior, self.noise)
+            return linear_posterior(self.statistics, self.prior, self.noise)
         prior = self.prior.as_gaussian()
-        return ConjugatePosterior(self._statistics, prior, conjugate.shape, conjugate.scale)
+        return ConjugatePosterior(self.statistics, prior, conjugate.shape, conjugate.scale)
 
     def equivalent_rows(self) -> tuple[Rows, float]:
         """A few weighted rows and a constant that give the log-likelihood of the whole table.
 
         A conjugate prior scales with σ as the rows do, so it is among them.
         """
-        rows, count, constant = self._statistics.stand_in_rows, self._statistics.count, 0.0
+        rows, count, constant = self.statistics.stand_in_rows, self.statistics.count, 0.0
         if self.conjugate:
             prior = self.prior.as_gaussian()
             rows = np.vstack([rows, np.column_stack([prior.rows, prior.target])])
@@ -90,7 +90,7 @@ class GaussianLinear:
 
     def starts(self) -> list[Start]:
         """One that believes the data and one that believes the prior, in case they conflict."""
-        statistics, prior, noise = self._statistics, self.prior.as_gaussian(), self.noise
+        statistics, prior, noise = self.statistics, self.prior.as_gaussian(), self.noise
         rows, fitted, count = statistics.stand_in_rows, least_squares(statistics), statistics.count
         x, y = rows[:, :-1], rows[:, -1]
 
@@ -115,17 +115,17 @@ class GaussianLinear:
         return [start(residual_sd(statistics), False), start(from_prior or scale, True)]
 
     def maximum_likelihood(self) -> Parameters:
-        fitted = least_squares(self._statistics)
+        fitted = least_squares(self.statistics)
         if fitted.rank < len(fitted.coef):
             raise InputError(
                 "The design is rank-deficient, so the maximum likelihood is not unique. "
                 "Plug in the mode or the mean."
             )
-        sd = np.array([fitted.residual / math.sqrt(self._statistics.count)])
+        sd = np.array([fitted.residual / math.sqrt(self.statistics.count)])
         return {"coef": fitted.coef[None], **self.noise.parameters(sd)}
 
     def checks_of_draws(self) -> tuple[Check, ...]:
-        if (finite := finite_moments(self._statistics, self.prior, self.noise)) == 2:
+        if (finite := finite_moments(self.statistics, self.prior, self.noise)) == 2:
             return ()
         advice = (
             "With so few rows the posterior sds are infinite, which draws cannot show. "
@@ -134,14 +134,14 @@ class GaussianLinear:
         return (Check.at_least("finite moments", finite, 2, advice),)
 
     def refuse_improper_noise(self) -> None:
-        if tail_decay(self._statistics, self.prior, self.noise) <= 1:
+        if tail_decay(self.statistics, self.prior, self.noise) <= 1:
             raise InputError(
                 f"With {self.data.count} row(s) and flat priors, nothing bounds the noise from "
                 "above, so there is no posterior. Add rows, or give noise_sd a proper prior or a "
                 "number."
             )
-        fitted = least_squares(self._statistics)
-        spare_rows = self._statistics.count - fitted.rank
+        fitted = least_squares(self.statistics)
+        spare_rows = self.statistics.count - fitted.rank
         if not (fitted.residual or self.conjugate) and self.noise.power_at_zero - spare_rows <= -1:
             raise DegenerateError(
                 f"The formula fits {self.data.layout.response} perfectly, so the noise collapses "

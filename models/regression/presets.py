@@ -93,6 +93,8 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
             logits = (rows.x @ mean + rows.offset) / np.sqrt(1 + math.pi * variance / 8)
             return BinaryPredictive(logits[None], data.layout.classes, noise)
 
+        if data.layout.random:
+            return {}
         coef = posterior.draws["coef"]
         mean, noise = coef.mean(axis=0), self._family.values(posterior.draws)["label_noise"].mean()
         root = np.linalg.qr((coef - mean) / math.sqrt(max(len(coef) - 1, 1)), mode="r")
@@ -106,7 +108,7 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
         data, draws = fitted.data, fitted.posterior.draws
         noise, parts = self._family.values(draws)["label_noise"], []
         for rows in map(data.rows.take, blocks(data.count, 2**18 // fitted.posterior.size)):
-            logits = draws["coef"] @ rows.x.T + rows.offset
+            logits = self.eta(data.layout, draws, rows)
             agrees = special.expit((2 * rows.response - 1) * logits)
             flipped = (1 - agrees) * noise / 2
             parts.append((flipped / ((1 - noise) * agrees + noise / 2)).mean(axis=0))

@@ -44,6 +44,10 @@ class Term(ABC):
         """Its free parameters, with their priors."""
         return ()
 
+    def size(self, data: Data) -> int:
+        """Of its part of θ."""
+        return sum(len(block.priors) for block in self.blocks(data))
+
     def derive(self, data: Data, free: Parameters) -> Parameters:
         """Any of `variables` that are functions of the free ones."""
         return {}

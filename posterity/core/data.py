@@ -93,6 +93,16 @@ class Data:
         return self.known_statistics["all"]
 
     @property
+    def random_statistics(self) -> list[Statistics]:
+        """For each random term: of its columns, then the levels' codes and the response."""
+        names = [f"random {i}" for i in range(len(self.layout.random))]
+        for i, name in enumerate(names):
+            if name not in self.known_statistics:
+                parts = self.rows.random[i].z, self.rows.random[i].codes.astype(float), self.y
+                self.known_statistics[name] = Statistics.of(*parts, weights=self.weights)
+        return [self.known_statistics[name] for name in names]
+
+    @property
     def class_statistics(self) -> list[Statistics]:
         """Of the columns of `x`, within each class. A class with no rows has a count of 0."""
         names = [f"class {k}" for k in range(len(self.layout.classes))]

@@ -30,6 +30,8 @@ class Inputs:
     """Expressions, such as an offset, that every row needs but that are no terms of the formula."""
     offsets: bool = False
     """Whether the formula may hold `offset()`, whose expressions then join the extras."""
+    random: bool = False
+    """Whether the formula may hold group terms and smooths."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:
@@ -43,6 +45,30 @@ class Inputs:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"columns names {repeated[0]!r} twice. Give it once.")
         return tuple(map(str, names))
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """A group's terms, or a smooth: a coefficient for each level and column, with inferred sds."""
+
+    name: str
+    levels: tuple[Label, ...]
+    """A smooth without `by` has none, and counts as one level."""
+    columns: tuple[str, ...]
+    sets: tuple[tuple[int, int], ...] = ()
+    """For each column of a group, a key that correlated columns share. Keys sort as the formula."""
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.sets
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(len(self.levels), 1), len(self.columns)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
 
 
 @dataclass(frozen=True)
@@ -61,3 +87,4 @@ class Layout:
     """The position of the column of ones, if there is one."""
     extras: tuple[str, ...] = ()
     """Those of the model's request, which are the keys of `Rows.extras`."""
+    random: tuple[RandomTerm, ...] = ()

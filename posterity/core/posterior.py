@@ -1,7 +1,8 @@
 """The one result type that every engine returns."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -11,10 +12,12 @@ from posterity.core.checks import Check
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
+from posterity.core.variables import Variable
 from posterity.numerics.arrays import Array, Parameters
 
 _BATCHES_PER_CHAIN = 10
 MOST_DRAWN_VALUES = 250_000_000
+_MOST_EFFECT_VALUES, _LEAST_EFFECT_DRAWS = 25_000_000, 100
 ROUGH_SD = 0.08
 """The relative Monte Carlo error past which an sd is set by a few draws."""
 
@@ -22,6 +25,13 @@ ROUGH_SD = 0.08
 def varying(values: Array) -> Array:
     """Mark the columns that move by more than rounding."""
     return np.asarray(np.ptp(values, axis=0) > 1e-12 * np.abs(values[0]))
+
+
+def kept_draws(variables: Sequence[Variable], draws: int, chains: int = 1) -> int:
+    """How many of the draws keep their effects."""
+    effects = sum(math.prod(variable.shape) for variable in variables if variable.is_effect)
+    most = max(_MOST_EFFECT_VALUES // max(effects, 1), _LEAST_EFFECT_DRAWS)
+    return draws if draws <= most else most - most % max(chains, 4)
 
 
 @dataclass(frozen=True)
@@ -97,6 +107,13 @@ class Posterior:
     records: Mapping[str, Array] = field(default_factory=dict)
     """Whatever else the engine keeps, such as an optimiser's trace."""
     closed_form: ClosedForm | None = None
+    unthinned: "Posterior | None" = None
+    """If the effects of all draws would not fit: all draws of the other variables."""
+
+    @property
+    def summarised(self) -> "Posterior":
+        """That with the most draws of the reported variables."""
+        return self.unthinned or self
 
     @property
     def ok(self) -> bool:
@@ -106,11 +123,25 @@ class Posterior:
     def size(self) -> int:
         return max((len(values) for values in self.draws.values()), default=1)
 
+    def evenly(self, count: int) -> Array:
+        """The positions of so many evenly spaced draws."""
+        return np.arange(count) * self.size // count
+
+    def with_fewer_effects(self, variables: Sequence[Variable]) -> Self:
+        """Thinned to `kept_draws`, as its effects may have been already."""
+        if (count := kept_draws(variables, self.size, self.chains)) == self.size:
+            return self
+        effects = {v.name: self.draws[v.name] for v in variables if v.is_effect}
+        others = replace(self, draws={k: v for k, v in self.draws.items() if k not in effects})
+        kept, thin = self.evenly(count), others.thinned(count)
+        effects = {k: v if len(v) == count else v[kept] for k, v in effects.items()}
+        return replace(thin, draws={**thin.draws, **effects}, unthinned=others)
+
     def thinned(self, most: int) -> Self:
         """Evenly spaced draws, for work that is costly for each one."""
         if self.size <= most:
             return self
-        kept = np.arange(most) * self.size // most
+        kept = self.evenly(most)
         draws, stats = ({k: v[kept] for k, v in part.items()} for part in (self.draws, self.stats))
         return replace(self, draws=draws, stats=stats)
 

@@ -8,6 +8,19 @@ import numpy as np
 
 from posterity.numerics.arrays import Array
 
+NEW_LEVEL = -1
+
+
+@dataclass(frozen=True, eq=False)
+class RandomRows:
+    """What the rows hold of one `RandomTerm`."""
+
+    codes: Array
+    """(N,): positions among its levels. `NEW_LEVEL` is any unseen level, and each code below that
+    is a particular one, whose effect it seeds."""
+    z: Array
+    """(N, K): the values that its effects multiply."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -28,6 +41,8 @@ class Rows:
     """An (N,) array for each name in `Layout.extras`."""
     lacking: Array | None = None
     """(N,): marks the rows that lack an input, if any do. They are NaN in `x` and `extras`."""
+    random: tuple[RandomRows, ...] = ()
+    """One for each of `Layout.random`."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -62,4 +77,5 @@ class Rows:
             for part in (self.y, self.weights, self.lacking)
         )
         extras = {name: values[positions] for name, values in self.extras.items()}
-        return Rows(self.x[positions], y, weights, extras, lacking)
+        random = tuple(RandomRows(each.codes[positions], each.z[positions]) for each in self.random)
+        return Rows(self.x[positions], y, weights, extras, lacking, random)

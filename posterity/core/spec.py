@@ -81,6 +81,12 @@ def number(label: str, value: object, *, positive: bool = False) -> float:
     return float(value)
 
 
+def probability(label: str, value: object) -> float:
+    if not 0 < (found := number(label, value)) < 1:
+        raise InputError(f"{label} must be between 0 and 1, such as 0.95, not {value!r}.")
+    return found
+
+
 def whole_number(label: str, value: object, least: int = 1, most: float = math.inf) -> int:
     """Return `value` as an int within the bounds, or refuse it."""
     whole = isinstance(value, Integral) and not isinstance(value, bool)

@@ -19,6 +19,8 @@ class Variable(Spec, tag="Variable"):
     name: str
     dims: Mapping[str, Sequence[Label]] = field(default_factory=dict)
     reported: bool = True
+    is_effect: bool = False
+    """Of a group or a smooth. Checks cover these too, and there may be too many to keep."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -67,6 +67,8 @@ class Density(ABC):
     """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
     light_tailed: bool = False
     """Whether bounded parameters are known to have a fourth moment in their own units."""
+    costly: bool = False
+    """Whether each value takes milliseconds, so that weighing should ask for few."""
     may_have_funnel: bool = False
     """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
 
@@ -97,6 +99,10 @@ class Density(ABC):
     @abstractmethod
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points drawn from the prior, and the log prior at each."""
+
+    def in_definition(self, points: Array) -> tuple[Array, Array] | None:
+        """If its coordinates are not the PyMC model's: points there, and what its values add."""
+        return None
 
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         values, gradients = np.empty(len(points)), np.empty(points.shape)

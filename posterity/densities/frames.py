@@ -36,6 +36,10 @@ class Frame(Protocol):
     def dense(self) -> "DenseFrame":
         """The same map as a P × P matrix."""
 
+    @property
+    def packed(self) -> Array:
+        """That matrix, or its diagonal as a single row, for compiled code."""
+
 
 @dataclass(frozen=True, eq=False)
 class DiagonalFrame:
@@ -60,6 +64,10 @@ class DiagonalFrame:
     def dense(self) -> "DenseFrame":
         return DenseFrame(self.shift, np.diag(self.scales))
 
+    @property
+    def packed(self) -> Array:
+        return self.scales[None]
+
 
 @dataclass(frozen=True, eq=False)
 class DenseFrame:
@@ -81,6 +89,10 @@ class DenseFrame:
 
     def dense(self) -> "DenseFrame":
         return self
+
+    @property
+    def packed(self) -> Array:
+        return self.axes
 
     @property
     def log_volume(self) -> float:

@@ -74,8 +74,11 @@ def scalar_prior(x: float, row: Array) -> tuple[float, float]:
 
 
 @jit
-def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
-    """The log density at u. It fills `gradient`, and uses `theta` for the constrained values."""
+def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
+    """The log density at u. It fills `gradient`, and uses `theta` for the constrained values.
+
+    Those two may go on past u, with parameters that only the likelihood sees.
+    """
     coordinates, gaussian = matrix_at(header, _COORDINATES), matrix_at(header, _GAUSSIAN)
     size = len(u)
     for i in range(size):
@@ -126,7 +129,7 @@ def _evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
 def evaluate_many(header: Array, points: Array, values: Array, gradients: Array) -> None:
     theta = np.empty(points.shape[1])
     for row in range(len(points)):
-        values[row] = _evaluate(header, points[row], gradients[row], theta)
+        values[row] = evaluate(header, points[row], gradients[row], theta)
 
 
 @jit
@@ -146,18 +149,21 @@ def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> i
     shift, axes = vector_at(header, _SHIFT), matrix_at(header, _AXES)
     work = np.empty((3, len(z)))
     u, gradient = work[0], work[1]
+    dense = len(z) * (len(axes) == len(z))  # a diagonal frame has one row
     for i in range(len(z)):
-        offset = 0.0
-        for j in range(len(z)):
+        offset = 0.0 if dense else axes[0, i] * z[i]
+        for j in range(dense):
             offset += axes[i, j] * z[j]
         u[i] = offset
     for i in range(len(z)):
         u[i] += shift[i]
         out[i] = 0.0
-    total = value[0] = _evaluate(header, u, gradient, work[2])
+    total = value[0] = evaluate(header, u, gradient, work[2])
     for i in range(len(z)):
         total += gradient[i]
-        for j in range(len(z)):
+        if not dense:
+            out[i] = axes[0, i] * gradient[i]
+        for j in range(dense):
             out[j] += axes[i, j] * gradient[i]
     return 0 if math.isfinite(total) else 1  # nutpie takes a positive code as a divergence
 

@@ -58,13 +58,13 @@ class Space:
     """
 
     def __init__(self, *blocks: Block) -> None:
-        self._blocks = blocks
+        self.blocks = blocks
         self._priors = [prior for block in blocks for prior in block.priors]
         self._supports = np.array(
             [max(block.support, prior.support) for block in blocks for prior in block.priors]
         )
         self.size = len(self._priors)
-        ends = np.cumsum([len(block.priors) for block in blocks])
+        ends = np.cumsum([len(block.priors) for block in blocks], dtype=int)
         self._places = [
             slice(end - len(b.priors), end) for b, end in zip(blocks, ends, strict=True)
         ]
@@ -79,7 +79,7 @@ class Space:
     def gaussian(self) -> Array:
         """For each joint row: its weights on θ, its target, and its share of the constant."""
         tables = [np.empty((0, self.size + 2))]
-        for block, place in zip(self._blocks, self._places, strict=True):
+        for block, place in zip(self.blocks, self._places, strict=True):
             if (joint := block.joint) is not None:
                 table = np.zeros((len(joint.rows), self.size + 2))
                 table[:, place], table[:, -2] = joint.rows, joint.target
@@ -90,9 +90,9 @@ class Space:
     @cached_property
     def scaled(self) -> Array:
         """For each coordinate with an inferred scale: its position, that of τ, base and factor."""
-        firsts = {b.name: at.start for b, at in zip(self._blocks, self._places, strict=True)}
+        firsts = {b.name: at.start for b, at in zip(self.blocks, self._places, strict=True)}
         tables = [np.empty((0, 4))]
-        for block, place in zip(self._blocks, self._places, strict=True):
+        for block, place in zip(self.blocks, self._places, strict=True):
             if (scale := block.scale) is not None:
                 own = (
                     np.arange(place.start, place.stop),
@@ -140,6 +140,12 @@ class Space:
             thetas[:, self._where(support)] = support.constrain(points[:, self._where(support)])
         return thetas
 
+    def unconstrain(self, thetas: Array) -> Array:
+        points = np.array(thetas, dtype=float)
+        for support in (Support.POSITIVE, Support.UNIT):
+            points[:, self._where(support)] = support.unconstrain(thetas[:, self._where(support)])
+        return points
+
     def log_prior(self, points: Array, thetas: Array, jacobian: bool) -> Array:
         residuals = self.gaussian[:, -2] - thetas @ self.gaussian[:, :-2].T
         value = self.gaussian[:, -1].sum() - (residuals**2).sum(axis=1) / 2
@@ -174,7 +180,7 @@ class Space:
     def split(self, thetas: Array) -> Parameters:
         return {
             block.name: thetas[:, place].reshape(len(thetas), *block.shape)
-            for block, place in zip(self._blocks, self._places, strict=True)
+            for block, place in zip(self.blocks, self._places, strict=True)
         }
 
     def frame(self, theta: Array, axes: Array) -> DenseFrame:

@@ -101,25 +101,11 @@ class TunedDensity(Density):
         assert self.likelihood.compiled_form is not None
         return self.likelihood.compiled_form()
 
-    def _header(self, frame: DenseFrame) -> tuple[Array, list[Array]]:
-        from posterity.densities import native
-
-        address, data = self._compiled_likelihood.loaded
-        own = (
-            self.space.coordinates,
-            self.space.gaussian,
-            self.space.scaled,
-            frame.shift,
-            frame.axes,
-        )
-        arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
-        return native.header(arrays, address, self.jacobian), arrays
-
     @cached_property
     def _natively(self) -> Callable[[Array], tuple[Array, Array]]:
         from posterity.densities import native
 
-        header_and_arrays = self._header(DenseFrame(np.empty(0), np.empty((0, 0))))
+        header_and_arrays = native_header(self.space, self._compiled_likelihood, self.jacobian)
 
         def evaluate(points: Array) -> tuple[Array, Array]:
             checkpoint()
@@ -231,4 +217,17 @@ class TunedDensity(Density):
             return None
         from posterity.densities import native
 
-        return Compiled(*native.sampler_callbacks(), *self._header(frame.dense()))
+        header = native_header(self.space, self._compiled_likelihood, self.jacobian, frame)
+        return Compiled(*native.sampler_callbacks(), *header)
+
+
+def native_header(
+    space: Space, likelihood: CompiledLikelihood, jacobian: bool, frame: Frame | None = None
+) -> tuple[Array, object]:
+    """What `native` reads, and the memory that it points to."""
+    from posterity.densities import native
+
+    (address, data), frame = likelihood.loaded, frame or DenseFrame(np.empty(0), np.empty((0, 0)))
+    own = space.coordinates, space.gaussian, space.scaled, frame.shift, frame.packed
+    arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
+    return native.header(arrays, address, jacobian), (arrays, likelihood)

@@ -17,7 +17,7 @@ def from_prior(
 
     from posterity.densities.pymc.density import INTERPRETED
 
-    if not problem.density.proper:
+    if not problem.marginalised.density.proper:
         raise InputError("An unnormalised or flat prior cannot be drawn from. Give proper priors.")
     model = problem.pymc_model
     if model.potentials or not model.observed_RVs:

@@ -51,7 +51,7 @@ def facts(result: Result) -> list[str]:
         lines.append(f"Rows: {result.problem.row_count:,}{left_out}")
     lines += result.problem.description(posterior)
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
-    draws = "" if posterior.kind == "point" else f", {posterior.size:,} draws"
+    draws = "" if posterior.kind == "point" else f", {posterior.summarised.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
     if (error := posterior.records.get("out_of_bag_error")) is not None:
         lines.append(f"Out-of-bag error: {error:.4g}, over {posterior.size:,} resamples")
@@ -63,7 +63,7 @@ def facts(result: Result) -> list[str]:
 
 
 def _rough_sds(result: Result) -> str:
-    posterior = result.posterior
+    posterior = result.posterior.summarised
     if posterior.kind not in ("chains", "resampled") or not posterior.ok:
         return ""
     errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))

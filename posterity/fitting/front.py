@@ -11,7 +11,7 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.posterior import Evidence
-from posterity.core.spec import number
+from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import description, markup, prediction, running, summary
 from posterity.fitting.result import Result
@@ -21,7 +21,7 @@ from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.offers import offers
 from posterity.problems.problem import Engine
 from posterity.system.files import at_home
-from posterity.tables import TableSource
+from posterity.tables import Groups, TableSource
 from posterity.tables.writing import write_table
 
 
@@ -147,14 +147,16 @@ class Fit:
         prob: float = 0.95,
         *,
         using: str = "posterior",
+        groups: Groups = "fitted",
         coords: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """One row for each row of `new`, averaged over the posterior.
 
         For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
+        `groups="new"` treats every level of a group as unseen, and "none" leaves the effects out.
         For your own PyMC model, `new` holds values for its `pm.Data`, and `coords` their labels.
         """
-        return prediction.table(self._result, new, checked_probability(prob), using, coords)
+        return prediction.table(self._result, new, checked_probability(prob), using, coords, groups)
 
     def write_predictions(
         self,
@@ -163,11 +165,13 @@ class Fit:
         prob: float = 0.95,
         *,
         using: str = "posterior",
+        groups: Groups = "fitted",
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
         if isinstance(new, str | os.PathLike) and at_home(new).resolve() == at_home(path).resolve():
             raise InputError("The predictions would overwrite their input. Choose another path.")
-        write_table(prediction.in_blocks(self._result, new, checked_probability(prob), using), path)
+        prob = checked_probability(prob)
+        write_table(prediction.in_blocks(self._result, new, prob, using, groups), path)
 
     def update(
         self,
@@ -180,13 +184,19 @@ class Fit:
         return Fit(running.updated(self._result, new, method, seed, draws))
 
     def predictive_draws(
-        self, new: TableSource, seed: int | None = None, *, coords: Mapping[str, Any] | None = None
+        self,
+        new: TableSource,
+        seed: int | None = None,
+        *,
+        groups: Groups = "fitted",
+        coords: Mapping[str, Any] | None = None,
     ) -> Any:
         """(draws, rows): one new observation for each posterior draw and each row of `new`.
 
+        Rows of one new level of a group share its effect.
         Your own PyMC model gives a dict of them if it observes several variables.
         """
-        return prediction.draws(self._result, new, checked_seed(seed), coords)
+        return prediction.draws(self._result, new, checked_seed(seed), coords, groups)
 
     def save(self, path: str | os.PathLike[str], keep_data: bool = True) -> None:
         """Write one netCDF file, which `po.load` and ArviZ both open."""
@@ -202,6 +212,4 @@ def result_of(fit: object) -> Result:
 
 
 def checked_probability(prob: object) -> float:
-    if not 0 < (value := number("prob", prob)) < 1:
-        raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
-    return value
+    return probability("prob", prob)

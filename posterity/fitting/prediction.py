@@ -18,14 +18,16 @@ from posterity.numerics.threads import blocks, parallel_map, single_threaded_bla
 from posterity.problems.problem import run_engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
-from posterity.tables import Blocks, TableSource, open_table, read_table
+from posterity.tables import Blocks, Groups, TableSource, open_table, read_table
 
 _QUADRATURE_NODES = 64  # roughly how many normals a closed form averages, in place of draws
 
 
-def _is_own(result: Result, coords: object) -> bool:
+def _is_own(result: Result, coords: object, groups: Groups) -> bool:
     """With no formula to read the new table, its columns go to the model's `pm.Data`."""
     own = result.table is None
+    if own:
+        one_of("groups, for your own PyMC model,", groups, "fitted")
     if coords is not None and not own:
         raise InputError(
             "coords= is for your own PyMC model. Here the new table's index labels the rows, "
@@ -40,14 +42,15 @@ def table(
     prob: float,
     using: str,
     coords: Mapping[str, Any] | None = None,
+    groups: Groups = "fitted",
 ) -> pd.DataFrame:
-    if _is_own(result, coords):
+    if _is_own(result, coords, groups):
         from posterity.fitting.own import prediction as own_prediction
 
         one_of("using, for your own PyMC model,", using, "posterior")
         return own_prediction.table(result, new, coords, prob)
     frame = read_table(new)
-    rows = result.ready_made("Prediction")[1].design.rows(frame)
+    rows = result.ready_made("Prediction")[1].design.rows(frame, groups)
     blank = result.posterior.kind == "point" and using == "posterior"
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
@@ -58,11 +61,13 @@ def table(
     return by_block(result, rows, columns, using).set_axis(frame.index)
 
 
-def in_blocks(result: Result, new: TableSource, prob: float, using: str) -> Iterator[pd.DataFrame]:
+def in_blocks(
+    result: Result, new: TableSource, prob: float, using: str, groups: Groups = "fitted"
+) -> Iterator[pd.DataFrame]:
     """Labels get a type that holds missing values, so that all blocks have the same."""
     source, classes = open_table(new), result.ready_made("Streaming")[0].data.layout.classes
     for frame in source.each() if isinstance(source, Blocks) else [source]:
-        found = table(result, frame, prob, using)
+        found = table(result, frame, prob, using, groups=groups)
         if "label" in found:
             found["label"] = found["label"].astype(pd.array(list(classes) or [0]).dtype)
         yield found
@@ -119,9 +124,13 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
 
 
 def draws(
-    result: Result, new: TableSource, seed: int, coords: Mapping[str, Any] | None
+    result: Result,
+    new: TableSource,
+    seed: int,
+    coords: Mapping[str, Any] | None,
+    groups: Groups = "fitted",
 ) -> Array | Parameters:
-    if _is_own(result, coords):
+    if _is_own(result, coords, groups):
         from posterity.fitting.own import prediction as own_prediction
 
         return own_prediction.draws(result, new, coords, seed)
@@ -135,7 +144,7 @@ def draws(
         )
     if not problem.is_bayesian:
         raise InputError("A point model has no predictive distribution to draw from.")
-    rows = fitted.design.rows(frame)
+    rows = fitted.design.rows(frame, groups, seed)
     with single_threaded_blas():
         drawn = problem.predictive(result.posterior.draws, rows).draw(rng)
     if rows.lacking is not None and problem.data.layout.response is not None:

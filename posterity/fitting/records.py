@@ -24,6 +24,9 @@ from posterity.tables.reading.categories import UNSAVABLE
 
 type Record = dict[str, Any]
 
+_LONGEST_LIST = 1000
+_STORED_LIST = "list in array"
+
 
 class ArrayStore:
     """Arrays by position. A record holds the position."""
@@ -40,6 +43,27 @@ class ArrayStore:
 
     def get_all(self, positions: dict[str, int]) -> dict[str, Array]:
         return {name: self.arrays[position] for name, position in positions.items()}
+
+    def packed(self, value: Any) -> Any:
+        """A record with its long lists of labels or numbers moved into arrays."""
+        if isinstance(value, dict):
+            return {key: self.packed(item) for key, item in value.items()}
+        if not isinstance(value, list):
+            return value
+        if len(value) > _LONGEST_LIST and set(map(type, value)) in ({int}, {float}, {str}):
+            array = np.array(value, dtype=object if isinstance(value[0], str) else None)
+            if array.dtype.kind == {int: "i", float: "f", str: "O"}[type(value[0])]:
+                return {_STORED_LIST: self.put(array)}
+        return list(map(self.packed, value))
+
+    def unpacked(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self.unpacked, value))
+        if not isinstance(value, dict):
+            return value
+        if list(value) == [_STORED_LIST]:
+            return self.arrays[value[_STORED_LIST]].tolist()
+        return {key: self.unpacked(item) for key, item in value.items()}
 
 
 def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
@@ -58,6 +82,8 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
         "diagnostics": store.put_all(posterior.diagnostics),
         "records": store.put_all(posterior.records),
     }
+    if whole := posterior.unthinned:
+        record["unthinned"] = [store.put_all(whole.draws), store.put_all(whole.stats)]
     if result.table is None:
         return record
     problem, table = result.ready_made("Saving")
@@ -106,6 +132,9 @@ def from_record(
         stats,
         store.get_all(record["records"]),
     )
+    if "unthinned" in record:
+        draws, stats = map(store.get_all, record["unthinned"])
+        posterior = replace(posterior, unthinned=replace(posterior, draws=draws, stats=stats))
     notes = tuple(map(str, record.get("notes", ())))
     if "model" not in record:
         saved = SavedProblem(variables_of(record), groups)

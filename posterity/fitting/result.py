@@ -57,7 +57,8 @@ class Result:
         problem, table = self.ready_made("data=")
         rows = table.design.used(Source(read_table(source), table.design.dates))
         data = data_of(table.design, rows)
-        if not _agree(data.statistics, problem.data.statistics):
+        given, known = ([each.statistics, *each.random_statistics] for each in (data, problem.data))
+        if not all(map(_agree, given, known)):
             raise InputError(
                 f"data= must be the {problem.data.count:,} rows that were fitted, and these "
                 f"{data.count:,} differ from them."

@@ -7,11 +7,13 @@ import pandas as pd
 
 from posterity.core.data import Data, merged
 from posterity.core.errors import FitWarning, InputError
+from posterity.core.posterior import kept_draws
 from posterity.fitting.intake import Table, data_of, take_in
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
+from posterity.tables.reading.source import Source
 
 DEFAULT_DRAWS = 4000
 
@@ -23,6 +25,12 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
     notes = (table.notes if table else ()) + problem.notes(posterior)
+    if (kept := kept_draws(problem.variables, draws, posterior.chains)) == posterior.size < draws:
+        thinned = (
+            f"The effects are too many to keep in all {draws:,} draws. {kept:,} draws have them, "
+            "and serve group_effects, predictions and idata.posterior."
+        )
+        notes += (thinned,)
     return Result(posterior, problem.variables, seed, problem, table, notes)
 
 
@@ -51,11 +59,13 @@ def updated(
     count, statistics = merged(
         (old.count, old.known_statistics), (data.count, data.known_statistics)
     )
+    design = table.design
     if rows is None:
         joined = Data(old.layout, count, statistics=statistics)
     else:
-        joined = data_of(table.design, rows, statistics)
-    whole = Table(table.design, rows, table.tally + added.tally)
+        design = design.with_groups_of(Source(rows, design.dates))
+        joined = data_of(design, rows, statistics)
+    whole = Table(design, rows, table.tally + added.tally)
     if draws is None:
-        draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.size
+        draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.summarised.size
     return run(resolved(model, joined), whole, engine, draws, seed)

@@ -79,7 +79,7 @@ def engine_for(method: str | Engine, model: object = None) -> Engine:
 
 def checked_draws(draws: object, variables: tuple[Variable, ...]) -> int:
     count = whole_number("draws", draws, least=4, most=MOST_DRAWS)
-    size = sum(int(np.prod(variable.shape)) for variable in variables)
+    size = sum(int(np.prod(variable.shape)) for variable in variables if not variable.is_effect)
     if count * size > MOST_DRAWN_VALUES:
         raise InputError(
             f"{count:,} draws of {size:,} values are past the limit of {MOST_DRAWN_VALUES:,} "

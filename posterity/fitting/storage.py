@@ -29,7 +29,7 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     if not keep_data:
         tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")
     store = records.ArrayStore()
-    record = json.dumps(records.to_record(result, store, keep_data))
+    record = json.dumps(store.packed(records.to_record(result, store, keep_data)))
     arrays = {
         f"array_{i}": ([f"array_{i}_axis_{axis}" for axis in range(array.ndim)], array)
         for i, array in enumerate(store.arrays)
@@ -105,8 +105,8 @@ def _check_version(tree: Any, name: str) -> None:
 
 def _result(tree: Any) -> Result:
     own = tree[_OWN]
-    record = json.loads(own.attrs["record"])
     store = records.ArrayStore([own[f"array_{i}"].to_numpy() for i in range(len(own.data_vars))])
+    record = store.unpacked(json.loads(own.attrs["record"]))
     draws = {v.name: _end_to_end(tree["posterior"][v.name]) for v in records.variables_of(record)}
     sampled = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
     stats = {name: _end_to_end(values) for name, values in sampled.items()}

@@ -9,7 +9,7 @@ from posterity.numerics.threads import single_threaded_blas
 
 
 def summarise(result: Result, prob: float) -> pd.DataFrame:
-    posterior = result.posterior
+    posterior = result.posterior.summarised
     tails = (1 - prob) / 2, (1 + prob) / 2
     draws = reported_draws(result.variables, posterior.draws)
     with single_threaded_blas(), np.errstate(all="ignore"):

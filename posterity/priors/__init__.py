@@ -6,6 +6,7 @@ Normal(0, 2.5)
 """
 
 from posterity.priors.joint import (
+    LKJ,
     CentredNormal,
     Dirichlet,
     InverseWishart,
@@ -29,6 +30,7 @@ from posterity.priors.scalar import (
 )
 
 __all__ = [
+    "LKJ",
     "Beta",
     "CentredNormal",
     "Dirichlet",

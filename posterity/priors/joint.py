@@ -121,3 +121,13 @@ class NormalInverseWishart(Prior, tag="NormalInverseWishart"):
     def arrays(self, names: tuple[str, ...]) -> tuple[Array, Array]:
         """The mean (D,) and scale (D, D) for the columns with these names."""
         return sized(self, "mean", names), sized(self, "scale", names, square=True)
+
+
+@dataclass(frozen=True)
+class LKJ(Prior, tag="LKJ"):
+    """Over correlation matrices: p(R) ∝ |R|^(eta − 1). 1 is uniform, and more pulls towards 0."""
+
+    eta: float
+
+    def __post_init__(self) -> None:
+        check_positive(self, "eta")

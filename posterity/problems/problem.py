@@ -18,6 +18,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
+from posterity.problems.marginal import Marginal
 from posterity.problems.observations import Observations
 
 if TYPE_CHECKING:
@@ -75,6 +76,18 @@ class Problem(ABC):
 
     @property
     def exact_draws(self) -> ExactDraws | None:
+        return None
+
+    @property
+    def marginal(self) -> Marginal | None:
+        return None
+
+    @property
+    def marginalised(self) -> "Problem":
+        """That of the `marginal` variables alone, or else this problem."""
+        return self
+
+    def marginal_mode(self, priors: bool) -> Solution | None:
         return None
 
     def em_steps(self, priors: bool) -> EMSteps | None:
@@ -172,6 +185,7 @@ def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Gene
     # Searches and proposals visit points where the density overflows, and treat those as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"), outside_any_model():
         posterior = engine.run(problem, draws, rng)
+        posterior = posterior.with_fewer_effects(problem.variables)
         if not problem.has_evidence:
             posterior = replace(posterior, evidence=None)
         return replace(posterior, checks=posterior.checks + problem.checks(posterior))

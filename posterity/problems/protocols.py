@@ -18,6 +18,7 @@ from posterity.densities.density import Density
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
+from posterity.problems.marginal import Marginal
 
 
 @runtime_checkable
@@ -47,6 +48,18 @@ class HasClosedForm(Protocol):
 class HasExactDraws(Protocol):
     def exact_draws(self, data: Data) -> ExactDraws | None:
         """Independent draws and the evidence, where those are exact but the moments are not."""
+
+
+@runtime_checkable
+class HasMarginal(Protocol):
+    def marginal(self, data: Data) -> Marginal | None:
+        """The posterior with the variables integrated out that can then be drawn exactly."""
+
+
+@runtime_checkable
+class HasMarginalMode(Protocol):
+    def marginal_mode(self, data: Data, priors: bool) -> Solution | None:
+        """The mode, or the maximum likelihood, with the effects integrated out."""
 
 
 @runtime_checkable
@@ -155,5 +168,11 @@ class HasDescription(Protocol):
 
 @runtime_checkable
 class HasFindings(Protocol):
-    def findings(self, posterior: Posterior) -> tuple[str, ...] | None:
+    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...] | None:
         """More such sentences, on what only the result can tell."""
+
+
+@runtime_checkable
+class HasNotes(Protocol):
+    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...] | None:
+        """Sentences on what the checks cannot see. A sound model has none."""

@@ -22,6 +22,7 @@ from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
+from posterity.problems.marginal import Marginal
 from posterity.problems.problem import Definition, Problem
 from posterity.problems.protocols import (
     Bayesian,
@@ -37,7 +38,10 @@ from posterity.problems.protocols import (
     HasFindings,
     HasFlatVersion,
     HasForecaster,
+    HasMarginal,
+    HasMarginalMode,
     HasMaximumLikelihood,
+    HasNotes,
     HasShortcuts,
     HasSimulatedData,
     HasSolver,
@@ -99,6 +103,25 @@ class ModelProblem(Problem):
     @cached_property
     def exact_draws(self) -> ExactDraws | None:
         return self.model.exact_draws(self.data) if isinstance(self.model, HasExactDraws) else None
+
+    @cached_property
+    def marginal(self) -> Marginal | None:
+        return self.model.marginal(self.data) if isinstance(self.model, HasMarginal) else None
+
+    @cached_property
+    def marginalised(self) -> Problem:
+        if self.marginal is None:
+            return self
+        part = ModelProblem(self.model, self.data)
+        part.density, part.variables = self.marginal.density, self.marginal.variables
+        part.marginal = None
+        return part
+
+    def marginal_mode(self, priors: bool) -> Solution | None:
+        model = self.model
+        return (
+            model.marginal_mode(self.data, priors) if isinstance(model, HasMarginalMode) else None
+        )
 
     def em_steps(self, priors: bool) -> EMSteps | None:
         model = self.model
@@ -163,8 +186,12 @@ class ModelProblem(Problem):
     def description(self, posterior: Posterior) -> tuple[str, ...]:
         model = self.model
         of_model = model.description(self.data) if isinstance(model, HasDescription) else None
-        of_result = model.findings(posterior) if isinstance(model, HasFindings) else None
+        of_result = model.findings(self.data, posterior) if isinstance(model, HasFindings) else None
         return *(of_model or ()), *(of_result or ())
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        model = self.model
+        return (isinstance(model, HasNotes) and model.notes(self.data, posterior)) or ()
 
     def arranged(self, posterior: Posterior) -> Posterior:
         if isinstance(self.model, HasArrangement):

@@ -1,6 +1,7 @@
 """From a table and a formula to the arrays that a model sees."""
 
 from posterity.tables.formulas.design import Design
+from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.learning import learn_design, learn_streamed
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.joining import joined
@@ -10,6 +11,7 @@ from posterity.tables.reading.options import ReadOptions
 __all__ = [
     "Blocks",
     "Design",
+    "Groups",
     "ReadOptions",
     "TableSource",
     "joined",

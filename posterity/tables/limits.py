@@ -9,7 +9,13 @@ TERM_PRODUCTS = 200_000
 CATEGORIES_IN_A_TERM = 8
 DEGREE = 30
 SPLINE_COLUMNS = 500
+SMOOTH_KNOTS = 200
 LEVELS = 1_000
+GROUP_LEVELS = 1_000_000
+CORRELATED_COLUMNS = 12
+GROUP_COLUMNS = 50
+SMOOTH_COEFFICIENTS = 2_000
+EFFECTS = 2_000_000
 COLUMNS = 5_000
 CELLS = 500_000_000
 MAGNITUDE = 1e150
@@ -39,6 +45,15 @@ def check_levels(label: str, count: int, partial: bool = False) -> None:
     if count > LEVELS:
         raise InputError(
             f"{label} has {'at least ' * partial}{count:,} levels, and the limit is {LEVELS:,}. "
-            "It looks like an identifier or a measurement. Leave it out, or merge its levels. "
+            "It looks like an identifier or a measurement. Leave it out, merge its levels, or make "
+            f"it a group with (1 | {label}). "
             "If it is a quantity to predict, use a regression model."
+        )
+
+
+def check_group(name: str, count: int) -> None:
+    if count > GROUP_LEVELS:
+        raise InputError(
+            f"The group {name} has {count:,} levels, and the limit is {GROUP_LEVELS:,}. Fit a "
+            "sample of its levels, or merge them."
         )

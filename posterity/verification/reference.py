@@ -27,7 +27,7 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         return Reference("closed form", run_engine(problem, Exact(), draws, rng))
     if problem.exact_draws is not None:
         return Reference(problem.exact_draws.source, run_engine(problem, Exact(), draws, rng))
-    if problem.density.size <= Quadrature.most_parameters:
+    if problem.marginalised.density.size <= Quadrature.most_parameters:
         grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:
             return Reference("quadrature", grid)

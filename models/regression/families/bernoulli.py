@@ -74,6 +74,10 @@ class Bernoulli(Family, tag="BernoulliFamily"):
     def location_and_scale(self, data: Data) -> tuple[float, float]:
         return 0.0 - float(data.statistics.mean[len(data.layout.columns) : -1].sum()), 1.0
 
+    def residual_variance(self, data: Data, draws: Parameters) -> float:
+        """That of the logistic noise which turns η into a label."""
+        return math.pi**2 / 3
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         if self.label_noise:
             raise InputError(

@@ -70,6 +70,9 @@ class Gaussian(Family, tag="GaussianFamily"):
         known = self.noise.prior is None
         return self.noise.known_sd if known else linear.residual_sd(linear.less_offset(data))
 
+    def residual_variance(self, data: Data, draws: Parameters) -> Array:
+        return self.noise.variance(draws)
+
     def pymc_parameters(self) -> dict[str, Any]:
         return {"noise_sd": self.noise.pymc()}
 

@@ -47,6 +47,10 @@ class Poisson(Family, tag="PoissonFamily"):
         exposure = special.logsumexp(rows.offset, b=rows.weights)
         return math.log(max(rows.total(data.y), 0.5)) - exposure, 1.0
 
+    def residual_variance(self, data: Data, draws: Parameters) -> float:
+        """Nakagawa and Schielzeth's, at the mean count."""
+        return math.log1p(1 / max(data.statistics.mean[-1], 1e-9))
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         free = data.x @ coefficients.flat_directions
         if is_separable(np.vstack([-free, free[data.y > 0]])):

@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
-from posterity.tables.bases import bumps, polynomials, splines
+from posterity.tables.bases import bumps, polynomials, smooths, splines
 from posterity.tables.bases.samples import Condense, Sample, with_same_moments
 
 type Learned = Mapping[str, Any]
@@ -73,6 +73,7 @@ TRANSFORMS: dict[str, Transform] = {
         splines.fields,
         condense=splines.condense,
     ),
+    "s": Transform(smooths.apply, smooths.learn, {"k": smooths.KNOTS}, smooths.fields),
     "radial": Transform(
         bumps.radial,
         bumps.learn,

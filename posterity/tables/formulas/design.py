@@ -2,24 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Layout
-from posterity.core.rows import Rows
+from posterity.core.layout import INTERCEPT, Layout, RandomTerm
+from posterity.core.rows import RandomRows, Rows
+from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas import saved
 from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.formulas.factor import CodedTerm, Factor, as_read, lacking_rows, usable_rows
+from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.masking import Masked
+from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Selection, Source
@@ -30,6 +33,12 @@ _EXPOSURE_CURE = (
     "An offset must be finite, so an exposure must be above 0. A row with none says nothing about "
     "the rate: remove it, or correct the cell."
 )
+
+
+class _Column(NamedTuple):
+    name: str
+    term: str
+    categorical: bool
 
 
 @dataclass(frozen=True)
@@ -44,56 +53,103 @@ class Design:
     weights: Factor | None = None
     extras: tuple[int, ...] = ()
     """Positions in `factors`."""
+    groups: tuple[CodedGroup, ...] = ()
+    smooths: tuple[CodedSmooth, ...] = ()
 
     @cached_property
     def layout(self) -> Layout:
         """The meaning of the columns of `rows`, and of `response`."""
-        columns: list[str] = []
-        terms: list[str] = []
-        categorical: list[bool] = []
-        intercept = None
-        for term in self.terms:
-            for block in term.blocks:
-                labels = [self.factors[f].column_labels(reduced) for f, reduced in block]
-                width = math.prod(map(len, labels))
-                limits.check_size(0, len(columns) + width)
-                if not block:
-                    intercept = len(columns)
-                products = itertools.product(*reversed(labels))
-                columns += [":".join(reversed(names)) if block else INTERCEPT for names in products]
-                terms += [term.label] * width
-                kinds = [self.factors[use.factor].levels is not None for use in block]
-                categorical += [bool(kinds) and all(kinds)] * width
+        columns = self._columns(self.terms)
         return Layout(
-            tuple(columns),
-            tuple(terms),
-            tuple(categorical),
+            tuple(column.name for column in columns),
+            tuple(column.term for column in columns),
+            tuple(column.categorical for column in columns),
             response=self.outcome.text if self.outcome else None,
             classes=(self.outcome.levels or ()) if self.outcome else (),
-            intercept=intercept,
+            intercept=next((i for i, each in enumerate(columns) if each.name == INTERCEPT), None),
             extras=tuple(self.factors[position].text for position in self.extras),
+            random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
         )
 
-    def rows(self, frame: pd.DataFrame) -> Rows:
-        """The inputs of every row of `frame`, for prediction. It needs no response or weights."""
-        count, width = len(frame), len(self.layout.columns)
-        limits.check_size(count, width + len(self.extras))
+    def _columns(self, terms: Sequence[CodedTerm]) -> list[_Column]:
+        columns: list[_Column] = []
+        for term in terms:
+            for block in term.blocks:
+                labels = [self.factors[f].column_labels(reduced) for f, reduced in block]
+                limits.check_size(0, len(columns) + math.prod(map(len, labels)))
+                kinds = [self.factors[use.factor].levels is not None for use in block]
+                for names in itertools.product(*reversed(labels)):
+                    name = ":".join(reversed(names)) if block else INTERCEPT
+                    columns.append(_Column(name, term.label, bool(kinds) and all(kinds)))
+        return columns
+
+    def _group_layout(self, group: CodedGroup) -> RandomTerm:
+        columns, sets = [], []
+        for slopes in group.slopes:
+            for i, column in enumerate(self._columns(slopes.terms)):
+                columns.append(column.name)
+                sets.append((slopes.order, 0 if slopes.correlated else i))
+        return RandomTerm(group.grouping.name, group.grouping.levels, tuple(columns), tuple(sets))
+
+    def _smooth_layout(self, smooth: CodedSmooth) -> RandomTerm:
+        levels = () if smooth.by is None else self.factors[smooth.by].levels or ()
+        numbers = range(1, len(self._columns(smooth.terms)) + 1)
+        return RandomTerm(smooth.term.label, levels, tuple(map(str, numbers)))
+
+    def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
+        """The inputs of every row of `frame`, for prediction. It needs no response or weights.
+
+        With a `seed`, each new level of a group gets an effect of its own.
+        """
+        one_of("groups", groups, "fitted", "new", "none")
+        count, layout = len(frame), self.layout
+        widths = [len(layout.columns), *(len(term.columns) for term in layout.random)]
+        limits.check_size(count, sum(widths) + len(self.extras))
         source = Source(frame, self.dates)
-        lacking = lacking_rows(list(self.factors), source)
-        x = np.empty((count, width))
-        extras = {name: np.full(count, np.nan) for name in self.layout.extras}
+        lacking = lacking_rows([*self.factors, *self._groupings * (groups == "fitted")], source)
+        x, *zs = matrices = [np.empty((count, width)) for width in widths]
+        extras = {name: np.full(count, np.nan) for name in layout.extras}
         for start in range(0, count, _ROWS_AT_ONCE):
             at: Selection = slice(start, start + _ROWS_AT_ONCE)
             if lacking[at].any():
-                x[at] = np.nan
                 at = start + np.flatnonzero(~lacking[at])
-                part = self._fill(np.empty((len(at), width)), source, at)
-                x[at] = part.x
-            else:
-                part = self._fill(x[at], source, at)
-            for name, values in part.extras.items():
+            parts = [matrix[at] for matrix in matrices]  # views, unless rows are lacking
+            for name, values in self._fill(parts, source, at).items():
                 extras[name][at] = values
-        return Rows(x, extras=extras, lacking=lacking if lacking.any() else None)
+            for matrix, part in zip(matrices, parts, strict=True):
+                matrix[at] = part
+        for z in zs[: len(self.groups) * (groups == "none")]:
+            z[:] = 0
+        for matrix in matrices:
+            matrix[lacking] = np.nan
+        random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs))
+        return Rows(x, extras=extras, lacking=lacking if lacking.any() else None, random=random)
+
+    def _codes(self, source: Source, lacking: Array, groups: Groups, seed: int | None) -> Array:
+        """(random terms, N)"""
+        codes = np.zeros((len(self.layout.random), len(lacking)), dtype=np.intp)
+        rows = np.flatnonzero(~lacking) if len(codes) else np.empty(0, dtype=int)
+        for i, group in enumerate(self.groups):
+            codes[i, rows] = group.grouping.codes(source, rows, groups, seed)
+        for i, smooth in enumerate(self.smooths, len(self.groups)):
+            if smooth.by is not None:
+                codes[i, rows] = self.values(smooth.by, source, rows)
+        return codes
+
+    def with_groups_of(self, source: Source, rows: Selection = slice(None)) -> Self:
+        """With the levels that the groups have in these complete rows, which may be new ones."""
+        groups = (replace(g, grouping=g.grouping.learned(source, rows)) for g in self.groups)
+        design = replace(self, groups=tuple(groups))
+        if (effects := sum(term.size for term in design.layout.random)) > limits.EFFECTS:
+            raise InputError(
+                f"The group terms have {effects:,} effects, and the limit is {limits.EFFECTS:,}. "
+                "Use fewer slopes, or a sample of the levels."
+            )
+        return design
+
+    @property
+    def _groupings(self) -> list[Factor]:
+        return [factor for group in self.groups for factor in group.grouping.factors]
 
     def response(self, frame: pd.DataFrame) -> Array | None:
         """Return float64 (N,): the response, or positions in `layout.classes`. NaN is missing."""
@@ -108,7 +164,7 @@ class Design:
 
     @property
     def _needed(self) -> list[Factor]:
-        return [self.outcome, *self.factors] if self.outcome else list(self.factors)
+        return [*filter(None, [self.outcome]), *self.factors, *self._groupings]
 
     @property
     def reads(self) -> list[str]:
@@ -124,12 +180,13 @@ class Design:
         return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
 
     def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> Rows:
-        """For rows that are usable."""
+        """For rows that are usable, of a design with no random terms."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
-        inputs = self._fill(np.empty((count, len(self.layout.columns)), order=order), source, rows)
+        x = np.empty((count, len(self.layout.columns)), order=order)
+        extras = self._fill([x], source, rows)
         y = self._outcomes(self.outcome, source, rows) if self.outcome else None
         weights = self.weights.values(source, rows) if self.weights else None
-        return replace(inputs, y=y, weights=weights)
+        return Rows(x, y, weights, extras)
 
     def usable(self, source: Source) -> Selection:
         return usable_rows(self._needed, self.weights, source)[0]
@@ -159,6 +216,8 @@ class Design:
             "response": saved.factor_to_json(self.outcome) if self.outcome else None,
             **({"weights": saved.factor_to_json(self.weights)} if self.weights else {}),
             **({"extras": list(self.extras)} if self.extras else {}),
+            **({"groups": list(map(saved.group_to_json, self.groups))} if self.groups else {}),
+            **({"smooths": list(map(saved.smooth_to_json, self.smooths))} if self.smooths else {}),
             "factors": [saved.factor_to_json(factor) for factor in self.factors],
             "terms": [saved.term_to_json(term) for term in self.terms],
         }
@@ -179,6 +238,8 @@ class Design:
                 tuple(map(str, record["dates"])),
                 saved.factor_from_json(record["weights"]) if record.get("weights") else None,
                 tuple(record.get("extras", ())),
+                tuple(saved.group_from_json(g, len(factors)) for g in record.get("groups", ())),
+                tuple(saved.smooth_from_json(s, len(factors)) for s in record.get("smooths", ())),
             )
             limits.check_size(0, len(design.layout.columns))
         except InputError:
@@ -189,21 +250,23 @@ class Design:
             ) from error
         return design
 
-    def _fill(self, out: Array, source: Source, rows: Selection) -> Rows:
-        """The inputs of complete rows, with the design columns written into `out`."""
+    def _fill(self, matrices: list[Array], source: Source, rows: Selection) -> dict[str, Array]:
+        """Write the design columns of complete rows, then each random term's. Return the extras."""
         values = [self.values(position, source, rows) for position in range(len(self.factors))]
-        start, places = 0, []
-        for term in self.terms:
-            for block in term.blocks:
-                columns = self._product(block, values, len(out))
-                places.append((term.label, block, slice(start, start := start + columns.shape[1])))
-                out[:, places[-1][-1]] = columns
-        if not is_moderate(out):
-            for label, block, place in places:
-                factors = [self.factors[use.factor] for use in block]
-                refuse_huge(label, factors, out[:, place], source, rows)
-        extras = {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
-        return Rows(out, extras=extras)
+        each = [self.terms, *(g.terms for g in self.groups), *(s.terms for s in self.smooths)]
+        for out, terms in zip(matrices, each, strict=True):
+            start, places = 0, []
+            for term in terms:
+                for block in term.blocks:
+                    columns = self._product(block, values, len(out))
+                    place = slice(start, start := start + columns.shape[1])
+                    places.append((term.label, block, place))
+                    out[:, place] = columns
+            if not is_moderate(out):
+                for label, block, place in places:
+                    factors = [self.factors[use.factor] for use in block]
+                    refuse_huge(label, factors, out[:, place], source, rows)
+        return {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
 
     def values(self, position: int, source: Source, rows: Selection) -> Array:
         """Those of one of `factors`."""

@@ -31,6 +31,8 @@ class Factor:
     levels: tuple[Label, ...] | None = None
     baseline: int = 0
     states: dict[str, Learned] = field(default_factory=dict)
+    in_grouping: bool = False
+    """Whether it stands on the right of a bar, where its `Grouping` learns its levels."""
 
     @property
     def label(self) -> str:

@@ -1,8 +1,9 @@
 """Expand a formula's operators into terms, within a budget."""
 
+import ast
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from posterity.tables import limits
 from posterity.tables.formulas.allow_list import parse_factor
 from posterity.tables.formulas.expressions import Column, leaves
 from posterity.tables.formulas.masking import Masked
-from posterity.tables.formulas.syntax import Node, parse
+from posterity.tables.formulas.syntax import BARS, Node, parse
 from posterity.tables.reading.source import Source, quoted
 
 _OFFSET = re.compile(r"offset\((.*)\)", re.DOTALL)
@@ -29,33 +30,120 @@ type Product = tuple[Written, ...]
 type _Terms = dict[frozenset[Written], Product]
 
 
+class WrittenGroup(NamedTuple):
+    """`(slopes | by)`"""
+
+    slopes: tuple[Product, ...]
+    by: Product
+    correlated: bool
+
+
+class WrittenSmooth(NamedTuple):
+    """`s(x, by=by)`. Its `name` leaves out k, and its `basis` leaves out `by`."""
+
+    name: str
+    x: Written
+    basis: Written
+    by: Written | None
+
+
 @dataclass(frozen=True)
 class Formula:
     response: Written | None
     terms: tuple[Product, ...]
     offsets: tuple[Written, ...] = ()
     """What stands inside each `offset()`."""
+    groups: tuple[WrittenGroup, ...] = ()
+    smooths: tuple[WrittenSmooth, ...] = ()
 
 
 def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Formula:
     """Return the response, and the terms in formulaic's order.
 
-    `.` stands for the columns of `source` that are not `reserved`, the response or an offset.
+    `.` stands for the columns that are not `reserved`, the response, an offset or a group.
     """
     masked = Masked(text)
     left, tree = _sides(masked, text)
     expander = _Expander(masked, source, reserved)
     response = None if left is None else expander.response(left)
     terms = sorted(expander.expand(tree).values(), key=len)
-    if any(response in term for term in terms):
+    offsets = _alone(
+        terms,
+        _offset_in,
+        "An offset has no coefficient, so it cannot be in an interaction. Add it alone, as in "
+        "'y ~ x + offset(log(t))'.",
+    )
+    groups = _alone(
+        terms,
+        expander.groups.get,
+        "A group term cannot be in an interaction. For a slope at each level, write (1 + x | g).",
+    )
+    smooths = _alone(
+        terms,
+        _smooth_in,
+        "A smooth cannot be in an interaction. For a curve at each level, write s(x, by=g).",
+    )
+    plain = [term for term in terms if not (term in offsets or term in groups or term in smooths)]
+    for smooth in smooths.values():
+        plain += _straight_part(smooth, groups.values())
+    if any(
+        response in t for t in [*plain, *(t for g in groups.values() for t in (*g.slopes, g.by))]
+    ):
         raise InputError(f"The response of {text!r} is also a predictor. Remove it on the right.")
-    offsets = {term: inner for term in terms for part in term if (inner := _offset_in(part))}
-    if any(len(term) > 1 for term in offsets):
+    return Formula(
+        response,
+        tuple(sorted(_terms(plain).values(), key=len)),
+        tuple(offsets.values()),
+        tuple(groups.values()),
+        tuple(smooths.values()),
+    )
+
+
+def _alone[T](
+    terms: Iterable[Product], meaning: Callable[[Written], T | None], refusal: str
+) -> dict[Product, T]:
+    """The terms of a special kind, which takes part in no interaction."""
+    found = {term: inner for term in terms for part in term if (inner := meaning(part))}
+    if any(len(term) > 1 for term in found):
+        raise InputError(refusal)
+    return found
+
+
+def _smooth_in(factor: Written) -> WrittenSmooth | None:
+    if factor.is_column or not factor.text.startswith("s("):
+        return None
+    masked = Masked(factor.text)
+    call = ast.parse(masked.code, mode="eval").body
+    if not isinstance(call, ast.Call):
+        return None
+    settings = {word.arg: word.value for word in call.keywords}
+    if len(call.args) != 1 or set(settings) - {"k", "by"}:
         raise InputError(
-            "An offset has no coefficient, so it cannot be in an interaction. Add it alone, as in "
-            "'y ~ x + offset(log(t))'."
+            f"In {factor.text[:200]}, s() takes one column or expression, and then k= and by=. "
+            "For two inputs, write s(x) + s(z), or use models.GaussianProcess."
         )
-    return Formula(response, tuple(t for t in terms if t not in offsets), tuple(offsets.values()))
+
+    def text(node: ast.expr) -> str:
+        return masked.restore(ast.unparse(node))
+
+    def written(node: ast.expr) -> Written:
+        name = masked.columns.get(ast.unparse(node))
+        return Written(text(node) if name is None else name, is_column=name is not None)
+
+    x, by = call.args[0], settings.get("by")
+    k = f", k={text(settings['k'])}" if "k" in settings else ""
+    name = f"s({text(x)}, by={text(by)})" if by else f"s({text(x)})"
+    return WrittenSmooth(
+        name, written(x), Written(f"s({text(x)}{k})", False), written(by) if by else None
+    )
+
+
+def _straight_part(smooth: WrittenSmooth, groups: Iterable[WrittenGroup]) -> list[Product]:
+    """A curve's level and slope are not penalised. A group term may give the levels instead."""
+    if smooth.by is None:
+        return [(smooth.x,)]
+    has_levels = any(group.by == (smooth.by,) and () in group.slopes for group in groups)
+    return [(smooth.by,)] * (not has_levels) + [(smooth.x, smooth.by)]
 
 
 def _offset_in(factor: Written) -> Written | None:
@@ -70,30 +158,15 @@ def _offset_in(factor: Written) -> Written | None:
 def _sides(masked: Masked, text: str) -> tuple[Node | None, Node]:
     if not masked.code or masked.code.endswith("~"):
         raise InputError(f"The formula {text!r} has no terms. Write it like 'y ~ x', or 'y ~ 1'.")
-    if "|" in masked.code:
-        _refuse_random_effects(masked.code)
     try:
         return parse(masked.code)
+    except InputError:
+        raise
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(
             f"Cannot read the formula {text[:200]!r}. Write it like 'y ~ x + log(z)', close every "
             "bracket, put arithmetic inside I(), and put a column name with spaces in backticks."
         ) from error
-
-
-def _refuse_random_effects(code: str) -> None:
-    """Refuse a `|` between terms. Inside a call or braces it means "or"."""
-    in_expression = [False]
-    for sign in re.findall(r"\w?\(|[){}|]", code):
-        if sign == "|" and not in_expression[-1]:
-            raise InputError(
-                "Random effects such as (1|g), and formulas in several parts, are not supported. "
-                "Write C(g) to give each group a coefficient of its own."
-            )
-        if sign[-1] in "({":
-            in_expression.append(in_expression[-1] or sign != "(")
-        elif sign in ")}" and len(in_expression) > 1:
-            in_expression.pop()
 
 
 def _terms(products: Iterable[Product]) -> _Terms:
@@ -111,6 +184,8 @@ class _Expander:
         self._source = source
         self._not_inputs = set(map(source.position, reserved)) | source.row_labels
         self._budget = limits.TERM_PRODUCTS
+        self.groups: dict[Written, WrittenGroup] = {}
+        """By the factor that stands for each while the formula is expanded."""
 
     def response(self, node: Node) -> Written:
         if node.operands or node.is_number or node.text == ".":
@@ -134,6 +209,9 @@ class _Expander:
             if offset := token.text.startswith("offset(") and _offset_in(self._factor(token)):
                 read = leaves(parse_factor(offset.text).expression)
                 self._not_inputs |= {self._source.position(leaf.name) for leaf in read}
+            if token.text in BARS:
+                names = map(self._masked.columns.get, token.operands[1].leaves())
+                self._not_inputs |= {self._source.position(name) for name in names if name}
         stack: list[_Terms] = []
         for node in reversed(order):
             stack.append(self._node(node, stack))
@@ -157,6 +235,8 @@ class _Expander:
         if symbol == "%in%":
             symbol, left, right = "/", right, left
         match symbol:
+            case "|" | "||":
+                return self._group_terms(left, right, correlated=symbol == "|")
             case "-":
                 return {key: term for key, term in left.items() if key not in right}
             case ":":
@@ -172,6 +252,24 @@ class _Expander:
             for key, term in terms.items():
                 left.setdefault(key, term)
         return left
+
+    def _group_terms(self, left: _Terms, right: _Terms, *, correlated: bool) -> _Terms:
+        if not left or not right or frozenset() in right:
+            raise InputError(
+                "A group term has 1 or some slopes on its left, and the group's column on its "
+                "right, as in (1 + x | g)."
+            )
+        for part in itertools.chain(*left.values(), *right.values()):
+            if part in self.groups or _offset_in(part) or _smooth_in(part):
+                raise InputError(
+                    "A group term cannot hold an offset, a smooth or another group term. Add each "
+                    "by itself. For a curve at each level, write s(x, by=g)."
+                )
+        slopes = tuple(sorted(left.values(), key=len))
+        found = [WrittenGroup(slopes, by, correlated) for by in right.values()]
+        stand_ins = {Written(repr(group), is_column=False): group for group in found}
+        self.groups |= stand_ins
+        return _terms((stand_in,) for stand_in in stand_ins)
 
     def _factor(self, token: Node) -> Written:
         code = token.text[1:-1] if token.text.startswith("{") else token.text

@@ -1,21 +1,22 @@
 """Learn a design from a table: the kind of each column, the levels, and the transforms' state."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Inputs, Label
+from posterity.core.layout import Inputs, Label
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
-from posterity.tables.formulas.coding import ColumnBlock, Use, full_rank_blocks
+from posterity.tables.formulas.coder import Coder
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
-from posterity.tables.formulas.factor import CodedTerm, Factor, lacking_rows, usable_rows
+from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Written, parse_formula
+from posterity.tables.formulas.random_checks import with_checked_random_terms
 from posterity.tables.formulas.survey import Survey, no_usable_rows
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.blocks import Blocks
@@ -54,7 +55,9 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
     formula = _requested(inputs, source)
     extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
-    needed = dict.fromkeys(written for term in (*formula.terms, extras) for written in term)
+    slopes = [term for group in formula.groups for term in group.slopes]
+    curves = [tuple(filter(None, (smooth.basis, smooth.by))) for smooth in formula.smooths]
+    needed = dict.fromkeys(itertools.chain(*formula.terms, *slopes, *curves, extras))
     positions = {written: position for position, written in enumerate(needed)}
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
@@ -63,12 +66,17 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
-    everything = responses + predictors
+    groupings = {
+        written: replace(_parsed(written), levels=(), in_grouping=True)
+        for group in formula.groups
+        for written in group.by
+    }
+    everything = responses + predictors + list(groupings.values())
     numeric = {name for f in everything for name, as_categories in f.reads if not as_categories}
     source.dates = {name for name in numeric if source.kind(name) == "date"}
     count = 0
     if not survey.in_blocks:
-        _refuse_identifiers(everything, source)
+        _refuse_identifiers(responses + predictors, source)
         count = _count_usable(everything, weights, source)
     limits.check_size(count, sum(len(f.parsed.fields or [0]) for f in predictors))
 
@@ -79,19 +87,23 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
             mistakes.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
     learned = [
         f if f.levels is None else _with_levels(f, labels[i], survey, count, i < len(responses))
-        for i, f in enumerate(everything)
+        for i, f in enumerate(responses + predictors)
     ]
     factors = tuple(learned[len(responses) :])
-    products = [tuple(positions[written] for written in term) for term in formula.terms]
+    coder = Coder(factors, positions)
     design = Design(
         inputs.formula,
         factors,
-        _coded_terms(products, factors, every_level=inputs.features),
+        coder.terms(formula.terms, every_level=inputs.features),
         learned[0] if responses else None,
         tuple(sorted(source.dates)),
         weights,
         tuple(positions[written] for written in extras),
+        coder.groups(formula.groups, groupings),
+        coder.smooths(formula.smooths),
     )
+    if design.groups or design.smooths:
+        design = with_checked_random_terms(design, source)
     _check_columns(design.layout.columns, count)
     return design
 
@@ -110,6 +122,11 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
     if formula.offsets and not inputs.offsets:
         raise InputError(
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
+        )
+    if (formula.groups or formula.smooths) and not inputs.random:
+        raise InputError(
+            "This model takes no group term such as (1 | g), and no s(). Use models.Regression, "
+            "or write C(g) or bs(x, df=5)."
         )
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
@@ -205,21 +222,6 @@ def _with_other_class(label: Label, dtype: object) -> list[Label]:
     if isinstance(label, str) or label not in (-1, 0, 1):
         return [label]
     return [type(label)(min(label, 0)), type(label)(1)]
-
-
-def _coded_terms(
-    products: list[tuple[int, ...]], factors: tuple[Factor, ...], *, every_level: bool
-) -> tuple[CodedTerm, ...]:
-    blocks: Iterable[list[ColumnBlock]]
-    if every_level:
-        blocks = ([tuple(Use(f, reduced=False) for f in product)] for product in products)
-    else:
-        categorical = {i for i, factor in enumerate(factors) if factor.levels is not None}
-        blocks = full_rank_blocks(products, categorical)
-    return tuple(
-        CodedTerm(":".join(factors[f].label for f in product) or INTERCEPT, tuple(coded))
-        for product, coded in zip(products, blocks, strict=True)
-    )
 
 
 def _check_columns(columns: tuple[str, ...], rows: int) -> None:

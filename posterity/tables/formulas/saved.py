@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coding import Use
 from posterity.tables.formulas.expressions import Call, Column, Expression, Operation
 from posterity.tables.formulas.factor import CodedTerm, Factor
+from posterity.tables.formulas.grouping import Grouping
+from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
 
 VERSION = 1
 
@@ -57,6 +60,34 @@ def term_from_json(record: Mapping[str, Any], factor_count: int) -> CodedTerm:
     if any(use.factor not in range(factor_count) for block in blocks for use in block):
         raise ValueError(f"the factors of {record['label']}")
     return CodedTerm(str(record["label"]), blocks)
+
+
+def group_to_json(group: CodedGroup) -> dict[str, Any]:
+    return {
+        "factors": list(map(factor_to_json, group.grouping.factors)),
+        "combinations": list(map(list, group.grouping.combinations)),
+        "slopes": [
+            vars(each) | {"terms": list(map(term_to_json, each.terms))} for each in group.slopes
+        ],
+    }
+
+
+def group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup:
+    factors = (replace(factor_from_json(each), in_grouping=True) for each in record["factors"])
+    slopes = (
+        Slopes(**each | {"terms": tuple(term_from_json(t, factor_count) for t in each["terms"])})
+        for each in record["slopes"]
+    )
+    grouping = Grouping(tuple(factors), tuple(map(tuple, record["combinations"])))
+    return CodedGroup(grouping, tuple(slopes))
+
+
+def smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:
+    return {"term": term_to_json(smooth.term), "by": smooth.by}
+
+
+def smooth_from_json(record: Mapping[str, Any], factor_count: int) -> CodedSmooth:
+    return CodedSmooth(term_from_json(record["term"], factor_count), record["by"])
 
 
 def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:

@@ -131,7 +131,7 @@ class _Reader:
         rows, _ = usable_rows(self.factors, self.weights, source)
         found: dict[_Key, list[Label]] = {}
         for position, factor in enumerate(self.factors):
-            if factor.levels is not None:
+            if factor.levels is not None and not factor.in_grouping:
                 if factor.is_column and source.kind(factor.text) == "number":
                     source.numbers(factor.text)  # labels 0, 1 and "?" are two and a bad cell
                 found[position] = factor.cells(source, rows).present(slice(None))

@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
+from posterity.core.errors import InputError
+
+BARS = ("|", "||")
+_PRECEDENCE = {"|": 1, "||": 1, "+": 2, "-": 2, "*": 3, "/": 3, "%in%": 3, ":": 4, "**": 5, "^": 5}
 _SIGNS = ("+", "-")
-_TOKEN = re.compile(r"\s*(?:(?P<call>[A-Za-z][\w.]*\(|\{)|(?P<other>%in%|\*\*|[\w.]+|\S))")
+_TOKEN = re.compile(r"\s*(?:(?P<call>[A-Za-z][\w.]*\(|\{)|(?P<other>%in%|\*\*|\|\||[\w.]+|\S))")
 _LEAF = re.compile(r"[\w.{]")
 _NUMBER = re.compile(r"[0-9.]*[0-9][0-9.]*")
 
@@ -22,6 +25,13 @@ class Node(NamedTuple):
     def is_number(self) -> bool:
         return bool(_NUMBER.fullmatch(self.text))
 
+    def leaves(self) -> Iterator[str]:
+        pending = [self]
+        while pending:
+            pending += (node := pending.pop()).operands
+            if not node.operands:
+                yield node.text
+
 
 def parse(code: str) -> tuple[Node | None, Node]:
     """The two sides of `~`. The right one starts with the intercept. May raise `SyntaxError`."""
@@ -29,7 +39,24 @@ def parse(code: str) -> tuple[Node | None, Node]:
     tokens = [part for token in _tokens(code) for part in (("-", "1") if token == "0" else [token])]
     split = tokens.index("~") if "~" in tokens else -1
     left = _tree(tokens[:split]) if split > 0 else None
-    return left, _tree(["1", "+", *tokens[split + 1 :]])
+    return left, _tree(["1", "+", *_with_group_intercepts(tokens[split + 1 :])])
+
+
+def _with_group_intercepts(tokens: list[str]) -> list[str]:
+    """The left of a bar starts with an intercept too."""
+    found: list[str] = []
+    opened: list[int] = []
+    for token in tokens:
+        if token in BARS:
+            if not opened:
+                raise InputError("A group term goes in brackets, as in 'y ~ x + (1 | g)'.")
+            found[opened[-1] : opened[-1]] = "1", "+"
+        found.append(token)
+        if token in ("(", "["):
+            opened.append(len(found))
+        elif token in (")", "]") and opened:
+            opened.pop()
+    return found
 
 
 def _tokens(code: str) -> Iterator[str]:

@@ -75,6 +75,9 @@ class Source:
             raise InputError(f"The name {name!r} holds a NUL or a broken character. Rename it.")
         return found[0]
 
+    def has(self, name: str) -> bool:
+        return name.strip().casefold() in self._by_folded_name
+
     def headed(self, names: Iterable[str]) -> list[str]:
         """These columns, as the table's header spells them."""
         return [self.names[self.position(name)] for name in names]

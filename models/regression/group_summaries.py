@@ -1,0 +1,91 @@
+"""What a fit says about its groups: their effects, their share of the variance, and notes."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import INTERCEPT
+from posterity.core.posterior import Posterior
+from posterity.models.regression.multilevel.known_scales import KnownScales
+from posterity.models.regression.terms.random import Random
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks
+
+_VALUES_AT_ONCE = 2**20
+_FAR_ORIGIN = 10  # in sds of a slope's column
+
+
+def group_effects(
+    random: Random | None, posterior: Posterior, group: str | None, prob: float
+) -> pd.DataFrame:
+    terms = random.scales.terms if random else ()
+    names = [term.name for term in terms if not term.is_smooth]
+    if random is None or not names:
+        raise InputError("The formula has no group term such as (1 | g), so it has no effects.")
+    wanted = names[0] if group is None and len(names) == 1 else str(group).replace("`", "")
+    if wanted not in names:
+        raise InputError(
+            f"Name one of the formula's groups: {', '.join(map(repr, names))}."
+            + suggestion(wanted, names)
+        )
+    term = terms[t := names.index(wanted)]
+    draws = posterior.draws[random.effects[t].name].reshape(posterior.size, -1)
+    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.size), np.nan)
+    if isinstance(exact := posterior.closed_form, KnownScales):
+        found[:2] = exact.effect_moments(t)
+        found[2:] = found[0] + special.ndtri(tails)[:, None] * found[1]
+    elif posterior.kind == "point":
+        found[0] = draws.mean(axis=0)
+    else:
+        for at in blocks(term.size, _VALUES_AT_ONCE // posterior.size):
+            own = np.ascontiguousarray(draws[:, at].T)
+            found[:, at] = own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, tails, 1)
+    index = pd.MultiIndex.from_product([term.levels, term.columns], names=["level", "term"])
+    return pd.DataFrame(found.T, index, ["mean", "sd", "lower", "upper"])
+
+
+def group_lines(
+    random: Random, data: Data, posterior: Posterior, noise_variance: Array | float | None
+) -> tuple[str, ...]:
+    """A group's variance is that of zᵀb for a new level, averaged over the fitted rows."""
+    roots, variances = random.scales.roots(posterior.draws, posterior.size), {}
+    for term, root, statistics in zip(
+        data.layout.random, roots, data.random_statistics, strict=True
+    ):
+        if not term.is_smooth:
+            rows = statistics.stand_in_rows[:, : len(term.columns)]
+            variances[term] = ((rows @ root) ** 2).sum(axis=(1, 2)) / statistics.count
+    lines = []
+    for term, own in variances.items():
+        line = f"Group {term.name}: {len(term.levels):,} levels"
+        if noise_variance is not None:
+            share = np.mean(own / (sum(variances.values()) + np.ravel(noise_variance)))
+            line += f", {share:.0%} of the variance that the other terms leave"
+        lines.append(line)
+    return tuple(lines)
+
+
+def group_notes(random: Random, data: Data, infers_noise: bool) -> tuple[str, ...]:
+    notes = []
+    inferred = {entry.term for entry in random.scales.inferred}
+    for t, (term, own) in enumerate(zip(data.layout.random, data.random_statistics, strict=True)):
+        if term.is_smooth or t not in inferred:
+            continue
+        if infers_noise and len(term.levels) >= own.count and INTERCEPT in term.columns:
+            notes.append(
+                f"Each level of {term.name} has one row, so the data cannot tell its group sd "
+                "and the noise apart. Only their priors divide the variance between them."
+            )
+        far = [
+            column
+            for column, mean, sd in zip(term.columns, own.mean, own.sd, strict=False)
+            if INTERCEPT in term.columns and 0 < _FAR_ORIGIN * sd < abs(mean)
+        ]
+        if far:
+            notes.append(
+                f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data, so "
+                f"their sd and correlation lean on the priors. Write center({far[0]}) in its place."
+            )
+    return tuple(notes)

@@ -1,0 +1,1 @@
+"""How regressions with group terms or smooths are computed. Start at `route.py`."""

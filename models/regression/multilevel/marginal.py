@@ -1,0 +1,120 @@
+"""The posterior of a Gaussian multilevel model's noise and scales alone."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from posterity.densities.density import Density
+from posterity.densities.frames import DenseFrame
+from posterity.densities.space import Space
+from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
+from posterity.numerics.arrays import Array, Parameters
+
+_GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
+_COSTLY = 2_000_000
+_START_SHARES = 0.7, 0.05  # of the residual sd, for the random terms
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalDensity(Density):
+    """It has few parameters and takes many points at once, so its derivatives are differences."""
+
+    model: GaussianMultilevel
+    jacobian: bool = True
+
+    prefers_newton = True
+
+    def __post_init__(self) -> None:
+        linear = self.model.linear
+        vars(self).update(
+            size=self.space.size,
+            proper=linear.noise.proper and not linear.prior.flat.any(),
+            light_tailed=self.space.light_tailed,
+            costly=self.model.elimination.cost > _COSTLY,
+        )
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(*self.model.linear.noise.blocks, *self.model.random.scales.blocks)
+
+    def values(self, points: Array) -> Array:
+        thetas = self.space.constrain(points)
+        values = self.model.log_likelihoods(self.space.split(thetas), len(points))
+        values += self.space.log_prior(points, thetas, self.jacobian)
+        return np.where(values < np.inf, values, -np.inf)
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        steps = _GRADIENT_STEP * np.vstack(
+            [np.zeros(self.size), np.eye(self.size), -np.eye(self.size)]
+        )
+        found = self.values((points[:, None] + steps).reshape(-1, self.size)).reshape(
+            len(points), -1
+        )
+        up, down = np.split(found[:, 1:], 2, axis=1)
+        return found[:, 0], (up - down) / (2 * _GRADIENT_STEP)
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        values, gradients = self.values_and_gradients(point[None])
+        return float(values[0]), gradients[0]
+
+    def hessian(self, frame: DenseFrame) -> Array:
+        i, j = np.triu_indices(self.size, 1)
+        axes = np.eye(self.size)
+        steps = _HESSIAN_STEP * np.vstack([axes, axes[i] + axes[j]])
+        found = self.values(frame.place(np.vstack([np.zeros(self.size), steps, -steps])))
+        bends = (np.add(*np.split(found[1:], 2)) - 2 * found[0]) / _HESSIAN_STEP**2
+        hessian = np.diag(bends[: self.size])
+        hessian[i, j] = hessian[j, i] = (bends[self.size :] - bends[i] - bends[j]) / 2
+        return hessian
+
+    def constrain(self, points: Array) -> Parameters:
+        free = self.space.split(self.space.constrain(points))
+        return {
+            **free,
+            **self.model.linear.noise.derive(free),
+            **self.model.random.scales.derive(free),
+        }
+
+    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+        """A smooth may have a second mode, where the noise explains its wiggles."""
+        linear, scales, sd = self.model.linear, self.model.random.scales, self.model.rough_sd
+        level = [(0.7 * sd) ** linear.noise.power] * len(linear.noise.blocks)
+        width = np.multiply(level, linear.noise.power / (2 * linear.statistics.count) ** 0.5)
+        frames = []
+        for share in _START_SHARES[: 1 + any(term.is_smooth for term in scales.terms)]:
+            theta, axes = scales.start(linear.data, share * sd)
+            widths = np.append(width, np.diag(axes))
+            frames.append(self.space.frame(np.append(level, theta), np.diag(widths)))
+        return frames
+
+    def without_jacobian(self) -> Density:
+        return replace(self, jacobian=False)
+
+    def in_definition(self, points: Array) -> tuple[Array, Array]:
+        """p(θ, y) = p(θ, w, b, y)/p(w, b | θ, y), at any draw of w and b."""
+        model, rng, noise = (
+            self.model,
+            np.random.default_rng(0),
+            len(self.model.linear.noise.blocks),
+        )
+        found, logs = [], []
+        for point in points:
+            theta = self.constrain(point[None])
+            sd, roots = model.noise_sd(theta, 1), model.random.scales.roots(theta, 1)
+            drawn, log_density = model.draw_one(sd, roots, rng)
+            coef, *effects = (values.ravel() for values in drawn.values())
+            found.append(np.concatenate([point[:noise], coef, point[noise:], *effects]))
+            logs.append(-log_density)
+        return np.array(found), np.array(logs)
+
+    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        import pymc as pm
+
+        priors = itertools.chain(*(block.priors for block in self.space.blocks))
+        thetas = np.column_stack(
+            pm.draw([each.pymc(shape=count) for each in priors], random_seed=rng)
+        )
+        points = self.space.unconstrain(thetas)
+        return points, self.space.log_prior(points, thetas, self.jacobian)

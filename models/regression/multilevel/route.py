@@ -1,0 +1,90 @@
+"""Which way a regression with random terms is computed.
+
+A Gaussian response under Gaussian priors has its coefficients and effects integrated out
+(`gaussian`, `marginal`, `known_scales`). Any model can be sampled whole, in conditionally standard
+coordinates (`conditional`). Point estimates are in `point`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.model import Solution
+from posterity.core.posterior import ClosedForm
+from posterity.densities.density import Density
+from posterity.models.regression.density import Parts
+from posterity.models.regression.multilevel.cross_products import Arrangement
+from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
+from posterity.models.regression.multilevel.known_scales import KnownScales
+from posterity.models.regression.multilevel.marginal import MarginalDensity
+from posterity.models.regression.terms.fixed import Fixed
+from posterity.models.regression.terms.random import Random
+from posterity.problems.marginal import Marginal
+
+_MOST_ELIMINATED = 2000  # beside the largest group. Each θ then takes about 50 ms
+_MOST_FOR_A_POINT = 5000
+_MOST_SCALES = 30  # differences take their square in evaluations
+_CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
+_STEPS_PER_STEP = 4  # how much longer NUTS's paths are with the effects
+
+
+@dataclass(frozen=True, eq=False)
+class Multilevel:
+    parts: Parts
+    random: Random
+
+    @property
+    def _rest_size(self) -> int:
+        return Arrangement(self.random.scales.terms).rest_size
+
+    def _gaussian(self, most: int) -> GaussianMultilevel | None:
+        linear = self.parts.linear
+        if linear and linear.prior.is_gaussian and type(self.parts.fixed) is Fixed:
+            return GaussianMultilevel(linear, self.random) if self._rest_size <= most else None
+        return None
+
+    @cached_property
+    def _unknowns(self) -> int:
+        return len(self.parts.family.blocks) + len(self.random.scales.inferred)
+
+    def closed_form(self) -> ClosedForm | None:
+        model = self._gaussian(_MOST_FOR_A_POINT)
+        return KnownScales(model) if model and not self._unknowns else None
+
+    def marginal(self) -> Marginal | None:
+        model = self._gaussian(_MOST_ELIMINATED)
+        if model is None or not 0 < self._unknowns <= _MOST_SCALES:
+            return None
+        density, data = MarginalDensity(model), self.parts.data
+        cells = data.count * sum(8 * len(term.columns) for term in data.layout.random) + data.x.size
+        cost = _CALL_CELLS + (2 * density.size + 1) * model.elimination.cost
+        variables = *self.random.scales.variables, *self.parts.family.variables
+        return Marginal(density, variables, model.draw, cost < _STEPS_PER_STEP * cells)
+
+    def density(self, definition: Callable[[], Any]) -> Density:
+        from posterity.models.regression.multilevel.conditional import conditional_density
+
+        return conditional_density(self.parts, self.random, definition)
+
+    def mode(self, priors: bool) -> Solution:
+        """Without `priors`, those of the coefficients must be flat."""
+        from posterity.models.regression.multilevel import conditional, point
+
+        if self._rest_size > _MOST_FOR_A_POINT:
+            raise InputError(
+                f"A point estimate takes up to {_MOST_FOR_A_POINT:,} effects beside those of the "
+                f"largest group, and there are {self._rest_size:,}. Use method 'nuts'."
+            )
+        scales = self.random.scales
+        if model := self._gaussian(_MOST_FOR_A_POINT):
+            density = MarginalDensity(model)
+            start = density.starts(np.random.default_rng(0))[0]
+            search = point.Search(point.Profiled(model), density.space, scales, start, priors)
+        else:
+            joint, start = conditional.joint_of(self.parts, self.random)
+            search = point.Search(point.ByLaplace(joint), joint.space, scales, start, priors)
+        return search.solution(self.parts.derive)

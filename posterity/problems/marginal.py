@@ -1,0 +1,22 @@
+"""A posterior over a few parameters, given which the others can be drawn exactly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.variables import Variable
+from posterity.densities.density import Density
+from posterity.numerics.arrays import Array, Parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """Such as the sds of a Gaussian multilevel model. Its integral is the model's evidence."""
+
+    density: Density
+    variables: tuple[Variable, ...]
+    draw: Callable[[Parameters, int, Array, np.random.Generator], Parameters]
+    """The other variables, given so many draws of these. Effects only at the given positions."""
+    suits_chains: bool
+    """Whether NUTS is quicker on it than on the whole model."""

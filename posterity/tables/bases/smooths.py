@@ -1,0 +1,62 @@
+"""The wiggles of a natural cubic spline, scaled so that independent coefficients penalise ∫f″²."""
+
+from typing import Any
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.numerics.arrays import Array
+from posterity.tables import limits
+from posterity.tables.bases.samples import Sample
+
+KNOTS = 20
+
+
+def fields(inputs: int, k: int) -> range:
+    """The level and the slope cost no penalty, so they are ordinary terms of the formula."""
+    limits.check_count("k", k, 3, limits.SMOOTH_KNOTS)
+    return range(1, k - 1)
+
+
+def learn(sample: Sample, k: int) -> dict[str, Any]:
+    """The columns have no mean and no trend over the sample, and their squares average to 1."""
+    x, weights = sample.column()
+    distinct, where = np.unique(x, return_inverse=True)
+    if len(distinct) < 3:
+        raise InputError("a curve needs at least 3 distinct values. Write the column without s()")
+    low, span = distinct[0], np.ptp(distinct)
+    places, shares = (distinct - low) / span, np.bincount(where, weights) / weights.sum()
+    knots = np.quantile(places, np.linspace(0, 1, k))
+    # With second derivatives c at the inner knots, ∫f″² = cᵀBc, and Bc = the changes of slope.
+    gaps = np.diff(knots)
+    if gaps.min() < 1e-9:
+        raise InputError("nearly all the values lie in one spot. Take their log, or lower k")
+    bends = np.diag(gaps[:-1] + gaps[1:]) / 3 + np.diag(gaps[1:-1], -1) / 6
+    slopes = np.cumsum(np.linalg.cholesky(bends + np.tril(bends, -1).T), axis=0)
+    heights = np.vstack([np.zeros((2, k - 2)), np.cumsum(slopes * gaps[1:, None], axis=0)])
+
+    line, roots = np.vander(places, 2), np.sqrt(shares)[:, None]
+    wiggles = roots * _spline(places, knots, heights)
+    trend = np.linalg.lstsq(roots * line, wiggles)[0]
+    wiggles -= roots * line @ trend
+    # Broad wiggles first. A rotation leaves the penalty as it is.
+    turn = np.linalg.eigh(wiggles.T @ wiggles).eigenvectors[:, ::-1]
+    heights = (heights - np.vander(knots, 2) @ trend) @ turn / np.linalg.norm(wiggles)
+    heights *= np.where(heights[0] < 0, -1, 1)
+    return {"low": low, "span": span, "knots": knots.tolist(), "heights": heights.tolist()}
+
+
+def apply(
+    x: Array, low: float, span: float, knots: list[float], heights: list[list[float]]
+) -> Array:
+    return _spline((x - low) / span, np.array(knots), np.array(heights))
+
+
+def _spline(places: Array, knots: Array, heights: Array) -> Array:
+    """Past the outer knots it goes on in a straight line."""
+    from scipy.interpolate import CubicSpline
+
+    curve, inside = CubicSpline(knots, heights, bc_type="natural"), places.clip(0, 1)
+    values, beyond = curve(inside), places != inside
+    values[beyond] += (places - inside)[beyond, None] * curve(inside[beyond], 1)
+    return np.asarray(values)

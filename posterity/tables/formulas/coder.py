@@ -1,0 +1,59 @@
+"""From terms as written to terms as blocks of columns, once the factors are learned."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from posterity.core.errors import InputError
+from posterity.core.layout import INTERCEPT
+from posterity.tables.formulas.coding import ColumnBlock, Use, full_rank_blocks
+from posterity.tables.formulas.factor import CodedTerm, Factor
+from posterity.tables.formulas.formula import Product, Written, WrittenGroup, WrittenSmooth
+from posterity.tables.formulas.grouping import Grouping
+from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
+
+
+@dataclass(frozen=True)
+class Coder:
+    factors: tuple[Factor, ...]
+    positions: Mapping[Written, int]
+
+    def terms(
+        self, terms: Sequence[Product], *, every_level: bool = False
+    ) -> tuple[CodedTerm, ...]:
+        products = [tuple(self.positions[written] for written in term) for term in terms]
+        blocks: Iterable[list[ColumnBlock]]
+        if every_level:
+            blocks = ([tuple(Use(f, reduced=False) for f in product)] for product in products)
+        else:
+            categorical = {i for i, factor in enumerate(self.factors) if factor.levels is not None}
+            blocks = full_rank_blocks(products, categorical)
+        return tuple(
+            CodedTerm(":".join(self.factors[f].label for f in product) or INTERCEPT, tuple(coded))
+            for product, coded in zip(products, blocks, strict=True)
+        )
+
+    def groups(
+        self, groups: Sequence[WrittenGroup], factors: Mapping[Written, Factor]
+    ) -> tuple[CodedGroup, ...]:
+        """Their levels are yet to be learned."""
+        found: dict[frozenset[Written], CodedGroup] = {}
+        for order, group in enumerate(groups):
+            if wide := [written.text for written in group.by if factors[written].parsed.fields]:
+                raise InputError(f"A group is one column of labels, which {wide[0]} is not.")
+            grouping = Grouping(tuple(factors[written] for written in group.by))
+            known = found.get(frozenset(group.by), CodedGroup(grouping, ()))
+            slopes = Slopes(self.terms(group.slopes), group.correlated, order)
+            found[frozenset(group.by)] = CodedGroup(known.grouping, (*known.slopes, slopes))
+        return tuple(found.values())
+
+    def smooths(self, smooths: Sequence[WrittenSmooth]) -> tuple[CodedSmooth, ...]:
+        found = {}
+        for smooth in smooths:
+            if smooth.name in found:
+                raise InputError(f"The formula has {smooth.name} twice. Leave one out.")
+            block = [Use(self.positions[smooth.basis], reduced=False)]
+            by = None if smooth.by is None else self.positions[smooth.by]
+            if by is not None and self.factors[by].levels is None:
+                block, by = [*block, Use(by, reduced=False)], None
+            found[smooth.name] = CodedSmooth(CodedTerm(smooth.name, (tuple(block),)), by)
+        return tuple(found.values())

@@ -1,0 +1,85 @@
+"""Refuse group terms and smooths that are mistyped or too large."""
+
+from collections import Counter
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.layout import RandomTerm
+from posterity.tables import limits
+from posterity.tables.formulas.design import Design
+from posterity.tables.formulas.random_terms import CodedGroup
+from posterity.tables.reading.numerals import MOST_CODES
+from posterity.tables.reading.source import Selection, Source
+
+
+def with_checked_random_terms(design: Design, source: Source) -> Design:
+    """With the levels of its groups."""
+    rows = design.usable(source)
+    for group in design.groups:
+        _refuse_measurement(design, group, source, rows)
+    design = design.with_groups_of(source, rows)
+    for term in design.layout.random:
+        (_check_smooth if term.is_smooth else _check_group)(term)
+    return design
+
+
+def _refuse_measurement(design: Design, group: CodedGroup, source: Source, rows: Selection) -> None:
+    """Fractions make a group only if they recur, and the left side looks no more like one."""
+    uses = [use.factor for term in group.terms for block in term.blocks for use in block]
+    for factor in group.grouping.factors:
+        cells = factor.cells(source, rows)
+        labels = cells.present(slice(None))
+        is_fractional = any(isinstance(x, float) and x % 1 for x in map(_as_number, labels))
+        if is_fractional and isinstance(labels[0], float) and len(labels) >= MOST_CODES:
+            raise InputError(
+                f"{factor.label} stands right of a bar, where the group goes, and holds "
+                f"{len(labels):,} numbers with decimals. For a slope at each level, swap the "
+                f"sides: ({factor.label} | g). If they are codes, 1.1 may hide 1.10: give text."
+            )
+        if (
+            factor.parsed.categorical
+            or not is_fractional
+            or source.kind(factor.reads[0][0]) != "number"
+        ):
+            continue
+        others = [at for at in uses if not np.any(design.values(at, source, rows) % 1)]
+        if others or 2 * len(labels) > len(cells.codes):
+            other = design.factors[others[0]].label if others else "g"
+            raise InputError(
+                f"{factor.label} stands right of a bar, where the group goes, and holds "
+                f"measurements. For a slope at each level, swap the sides: ({factor.label} | "
+                f"{other}). If its values are labels, write C({factor.label})."
+            )
+
+
+def _as_number(label: object) -> object:
+    """A CSV file's numerals keep their text."""
+    return (
+        float(label) if isinstance(label, str) and label.replace(".", "", 1).isdecimal() else label
+    )
+
+
+def _check_group(term: RandomTerm) -> None:
+    column, count = Counter(term.columns).most_common(1)[0]
+    if count > 1:
+        raise InputError(
+            f"{column} is in two terms of the group {term.name}. Give it once. A term has an "
+            f"intercept unless it starts with 0, as in (0 + x | {term.name})."
+        )
+    correlated = max(Counter(term.sets).values())
+    if correlated > limits.CORRELATED_COLUMNS or len(term.columns) > limits.GROUP_COLUMNS:
+        raise InputError(
+            f"The group {term.name} has {len(term.columns):,} columns. The limit is "
+            f"{limits.CORRELATED_COLUMNS} that are correlated, or {limits.GROUP_COLUMNS} with ||. "
+            "The group goes on the right of the bar: if the sides are mixed up, swap them. For a "
+            f"category c with many levels, write (1 | {term.name}:c)."
+        )
+
+
+def _check_smooth(term: RandomTerm) -> None:
+    if term.size > limits.SMOOTH_COEFFICIENTS:
+        raise InputError(
+            f"{term.name} has {term.size:,} coefficients, and the limit is "
+            f"{limits.SMOOTH_COEFFICIENTS:,}. Lower k, or use one curve with (1 + x | g)."
+        )

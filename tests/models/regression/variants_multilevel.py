@@ -1,0 +1,19 @@
+"""Group terms and smooths for the contract suite. A family joins by existing."""
+
+from posterity import families
+from posterity import priors as p
+from posterity.models import LinearRegression, LogisticRegression, PoissonRegression, Regression
+
+VARIANTS = [
+    *(Regression("y ~ a + (1 + b | g)", getattr(families, name)()) for name in families.__all__),
+    LinearRegression("y ~ b + s(a, k=5) + offset(b) + (a || g) + (1 | C(b > 0):g)", weights="w"),
+    LinearRegression("y ~ a + (b || g)", group_sd=0.7, noise_sd=1.5),
+    LogisticRegression("y ~ s(a, k=4, by=g) + b", prior_scale=p.HalfNormal(1), weights="w"),
+    PoissonRegression(
+        "y ~ a + (a + b | g)",
+        exposure="w",
+        coef=p.Laplace(0, 1),
+        group_sd={"a | g": 0.5, "b | g": p.Beta(2, 3)},
+        group_corr=p.LKJ(1),
+    ),
+]
