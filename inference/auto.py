@@ -17,6 +17,7 @@ from posterity.inference.nuts import NUTS
 from posterity.problems.problem import Engine, Problem
 
 _USUAL_ESS = 1000
+_SHORT_TUNING = 150
 _MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
 
 
@@ -45,7 +46,8 @@ class Auto(Engine):
             part = problem.marginalised
             if marginal.suits_chains:
                 return completed(problem, self.run(part, draws, rng), rng)
-            if weighed := self._weigh(part, find_modes(part.density, rng), draws, rng):
+            modes = find_modes(part.density, rng) if marginal.suits_weighing else []
+            if weighed := self._weigh(part, modes, draws, rng):
                 return completed(problem, weighed, rng)
         density = problem.density
         modes = find_modes(density, rng) if density.suits_search else []
@@ -70,14 +72,16 @@ class Auto(Engine):
         quantities = sum(math.prod(variable.shape) for variable in problem.variables)
         most = min(self.budget * draws, _MOST_VALUES // quantities)
         frames = chain_frames(density, modes)
+        sampler = NUTS(tune=_SHORT_TUNING) if density.near_standard else NUTS()
         while True:
-            posterior = NUTS().in_frames(problem, frames, draws, rng)
+            posterior = sampler.in_frames(problem, frames, draws, rng)
             ess = _smallest_ess(posterior)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = posterior.stats["diverging"].any() or not ess * most / draws > goal / 10
             if (posterior.ok and ess >= goal) or hopeless or draws >= most:
                 return posterior
             draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
+            sampler = NUTS()
             del posterior  # frees its draws before the longer run
 
 

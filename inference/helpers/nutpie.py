@@ -62,6 +62,8 @@ def sample(
             cores=1,
             seed=chains[position].seed,
             target_accept=target_accept,
+            # It solves the motion under N(0, I) exactly, so its steps can be twice as long.
+            exact_normal_trajectory=density.near_standard,
             blocking=False,
             progress_bar=False,
             progress_callback=report,

@@ -67,6 +67,8 @@ class Density(ABC):
     """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
     light_tailed: bool = False
     """Whether bounded parameters are known to have a fourth moment in their own units."""
+    near_standard: bool = False
+    """Whether its own coordinates were built to make it nearly N(0, I)."""
     costly: bool = False
     """Whether each value takes milliseconds, so that weighing should ask for few."""
     may_have_funnel: bool = False

@@ -36,6 +36,8 @@ class ConditionalDensity(TunedDensity):
     joint: Joint
     standardised: CompiledLikelihood
 
+    near_standard = True
+
     @property
     def suits_search(self) -> bool:
         return self.size <= _MOST_SEARCHED and self.joint.space.kinks is None

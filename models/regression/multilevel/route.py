@@ -29,7 +29,7 @@ _MOST_ELIMINATED = 2000  # beside the largest group. Each θ then takes about 50
 _MOST_FOR_A_POINT = 5000
 _MOST_SCALES = 30  # differences take their square in evaluations
 _CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
-_STEPS_PER_STEP = 4  # how much longer NUTS's paths are with the effects
+_STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one without the effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +61,11 @@ class Multilevel:
             return None
         density, data = MarginalDensity(model), self.parts.data
         cells = data.count * sum(8 * len(term.columns) for term in data.layout.random) + data.x.size
-        cost = _CALL_CELLS + (2 * density.size + 1) * model.elimination.cost
+        cost, whole = model.elimination.cost, _STEPS_PER_STEP * cells
         variables = *self.random.scales.variables, *self.parts.family.variables
-        return Marginal(density, variables, model.draw, cost < _STEPS_PER_STEP * cells)
+        weighs = cost < _CALL_CELLS + whole
+        chains = _CALL_CELLS + (2 * density.size + 1) * cost < whole
+        return Marginal(density, variables, model.draw, weighs, chains)
 
     def density(self, definition: Callable[[], Any]) -> Density:
         from posterity.models.regression.multilevel.conditional import conditional_density

@@ -103,7 +103,8 @@ class Random(Term):
         for term, own in zip(self.scales.terms, rows.random, strict=True):
             width = len(term.columns)
             kind = _ONES if (own.z == 1).all() and width == 1 else _VALUES
-            columns += [own.codes * width] * bool(term.levels) + [own.z] * (kind != _ONES)
+            places = (start + own.codes * width).astype(np.uint64).view(float)
+            columns += [places] * bool(term.levels) + [own.z] * (kind != _ONES)
             settings += [start, width, kind if term.levels else _ONE_LEVEL]
             start += term.size
         x = np.column_stack(columns)
@@ -121,25 +122,25 @@ def _standard(term: int, code: int, shape: tuple[int, ...]) -> Array:
 
 
 # `settings` has the columns of a tile, then for each term its place in θ, its width and its kind.
-# A term's columns are the place of each row's level, unless it has one level, then any values.
+# A term's columns are the bits of each row's place in θ, unless it has one level, then any values.
 _ONES, _VALUES, _ONE_LEVEL = range(3)
 
 
 def _forward(
     theta: Array, gradient: Array, x: Array, settings: Array, tile: int, eta: Array
 ) -> float:
-    at = tile * int(settings[0])
+    at, places = tile * int(settings[0]), x.view(np.uint64)
     for term in range(1, len(settings), 3):
         start, width, kind = int(settings[term]), int(settings[term + 1]), settings[term + 2]
         if kind == _ONE_LEVEL:
             add_columns(x, at, theta[start : start + width], eta)
         elif kind == _ONES:
             for n in range(TILE):
-                eta[n] += theta[np.uint64(start + int(x[at, n]))]
+                eta[n] += theta[places[at, n]]
         else:
             for k in range(width):
                 for n in range(TILE):
-                    eta[n] += theta[np.uint64(start + k + int(x[at, n]))] * x[at + 1 + k, n]
+                    eta[n] += theta[places[at, n] + np.uint64(k)] * x[at + 1 + k, n]
         at += width + (kind == _VALUES)
     return 0.0
 
@@ -147,17 +148,17 @@ def _forward(
 def _backward(
     theta: Array, gradient: Array, x: Array, settings: Array, tile: int, eta: Array
 ) -> float:
-    at = tile * int(settings[0])
+    at, places = tile * int(settings[0]), x.view(np.uint64)
     for term in range(1, len(settings), 3):
         start, width, kind = int(settings[term]), int(settings[term + 1]), settings[term + 2]
         if kind == _ONE_LEVEL:
             accumulate(x, at, eta, gradient[start : start + width])
         elif kind == _ONES:
             for n in range(TILE):
-                gradient[np.uint64(start + int(x[at, n]))] += eta[n]
+                gradient[places[at, n]] += eta[n]
         else:
             for k in range(width):
                 for n in range(TILE):
-                    gradient[np.uint64(start + k + int(x[at, n]))] += eta[n] * x[at + 1 + k, n]
+                    gradient[places[at, n] + np.uint64(k)] += eta[n] * x[at + 1 + k, n]
         at += width + (kind == _VALUES)
     return 0.0
