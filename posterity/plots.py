@@ -10,9 +10,11 @@
 from posterity.reporting.classifiers import probabilities, reliability
 from posterity.reporting.components import ellipses, scores
 from posterity.reporting.curves import curve, function_draws
+from posterity.reporting.effects import group_effects
 from posterity.reporting.estimates import coefficients, path
 from posterity.reporting.runs import chains, engines, training
 from posterity.reporting.simulations import predictive, ranks
+from posterity.reporting.smooths import smooths
 
 __all__ = [
     "chains",
@@ -21,11 +23,13 @@ __all__ = [
     "ellipses",
     "engines",
     "function_draws",
+    "group_effects",
     "path",
     "predictive",
     "probabilities",
     "ranks",
     "reliability",
     "scores",
+    "smooths",
     "training",
 ]

@@ -102,6 +102,7 @@ def legend(figure: Figure, entries: Mapping[Any, Any], title: object = None) -> 
     labels = [short(label, 36) for label in entries]
     handles = [Patch(color=each) if isinstance(each, str) else each for each in entries.values()]
     columns = max(min(len(labels), 72 // (max(map(len, labels)) + 7)), 1)
+    columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # even rows
     figure.legend(
         handles,
         labels,

@@ -42,7 +42,8 @@ def probabilities(
     held, held_note = columns.held([x, y], at)
     across, up = np.meshgrid(*(columns.steps(columns.rows[name], _STEPS) for name in (x, y)))
     new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
-    shares = _predicted(result, columns.design.rows(new)).T.reshape(-1, *across.shape)
+    plane = columns.slice(new, at)
+    shares = _predicted(result, plane.typical).T.reshape(-1, *across.shape)
     figure, (axes,) = canvas.panels(height=4.2)
     shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(columns.rows))
     labels, rows = columns.data.y[shown], columns.rows.iloc[shown]
@@ -60,7 +61,7 @@ def probabilities(
     entries = {label: colour(k) for k, label in enumerate(classes[:_MOST_IN_LEGEND])}
     canvas.legend(figure, entries, columns.data.layout.response)
     note = "Shaded where a class has probability over 0.5, 0.75 and 0.9."
-    return canvas.finished(figure, note, held_note, row_note, of=result)
+    return canvas.finished(figure, note, plane.note, held_note, row_note, of=result)
 
 
 def reliability(fit: Fit, data: TableSource | None = None) -> Figure:

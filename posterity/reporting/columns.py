@@ -1,17 +1,21 @@
 """A fit's input columns as its user knows them, and slices through them."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.reporting.canvas import short
+from posterity.tables.reading.categories import positions_among
+from posterity.tables.reading.source import Source
 
 _MOST_NAMED = 5
 _MOST_FOR_MEDIAN = 50_000
@@ -33,8 +37,25 @@ def training_rows(result: Result) -> pd.DataFrame:
     return rows
 
 
+class Slice(NamedTuple):
+    """Rows to predict. Each group whose level they name has that level's effect."""
+
+    typical: Rows
+    """The other groups' effects are 0."""
+    unseen: Rows
+    """The other groups' levels are new."""
+    others: list[str]
+
+    @property
+    def note(self) -> str:
+        return f"The effects of {short(', '.join(self.others))} are set to 0." * bool(self.others)
+
+
 class Columns:
-    """`numbers` can take any value in their range. The other `names` take only those seen."""
+    """`numbers` can take any value in their range. The other `names` take only those seen.
+
+    `groups` are the columns that only name the levels of a group, so a slice can do without them.
+    """
 
     def __init__(self, result: Result) -> None:
         self.rows = training_rows(result)
@@ -47,6 +68,17 @@ class Columns:
                 levels = as_categories or factor.levels is not None
                 stepped[name] = stepped.get(name, False) or levels
         self.names = list(stepped)
+        self._groupings = [
+            (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
+            for group in self.design.groups
+        ]
+        grouped = dict.fromkeys(name for _, reads in self._groupings for name in sorted(reads))
+        self.groups = [name for name in grouped if name not in stepped]
+        # In `year + (1 | year)`, the rows hold the numbers as labels.
+        source = Source(self.rows, self.design.dates)
+        for name in [name for name in grouped if not stepped.get(name, True)]:
+            read = source.moments if name in self.design.dates else source.numbers
+            self.rows = self.rows.assign(**{name: read(name)})
         self.numbers = [n for n in self.names if not (stepped[n] or self._is_a_switch(n))]
 
     def _is_a_switch(self, name: str) -> bool:
@@ -63,10 +95,17 @@ class Columns:
 
     def levels(self, name: str, most: int) -> tuple[list[Any], str]:
         """The commonest values in their natural order, and a note if there are others."""
-        counts = pd.Series(weights_of(self.data)).groupby(self.rows[name].array).sum()
+        values = self.rows[name].reset_index(drop=True)
+        counts = pd.Series(weights_of(self.data)).groupby(values).sum()
         kept = counts.nlargest(most).sort_index().index.tolist()
         note = f"Shows the {most} commonest of {len(counts):,} levels of {short(name)}."
         return kept, note if len(counts) > most else ""
+
+    def level_of(self, name: str, value: Any) -> list[Any]:
+        """The level that a user's value spells, if the rows have it."""
+        known = self.rows[name].unique().tolist()
+        labels = Source(pd.DataFrame({name: [value]}), ()).categories(name).labels
+        return [known[at] for at in positions_among(known, labels) if at >= 0]
 
     def typical(self, name: str) -> Any:
         """The median or the commonest level: always a value that was seen."""
@@ -86,7 +125,7 @@ class Columns:
             raise InputError(f"at must give one value for each column, not {at!r:.80}.")
         given = dict(at or {})
         for name, value in given.items():
-            one_of("A column in at", name, *self.names)
+            one_of("A column in at", name, *self.names, *self.groups)
             if name in free or pd.isna(value):
                 raise InputError(f"at cannot hold {name!r} at {value!r} here. Leave it out.")
         others = [name for name in self.names if name not in free and name not in given]
@@ -96,6 +135,44 @@ class Columns:
             named.append(f"and {len(values) - _MOST_NAMED:,} more")
         note = f"Held at {', '.join(named)}; the dots keep their own values."
         return values, note if values else ""
+
+    def slice(self, new: pd.DataFrame, at: Mapping[str, Any] | None) -> Slice:
+        """A numeric input names a group's level only if the user holds it `at` that."""
+        rows = self.design.rows(new, "new")
+        if not self._groupings:
+            return Slice(rows, rows, [])
+        given = new.drop(columns=[name for name in self.numbers if name not in (at or {})])
+        new = self._with_outer_levels(given)
+        source, used, others = Source(new, self.design.dates), set[str](), []
+        typical, unseen = list(rows.random), list(rows.random)
+        for t, (grouping, reads) in enumerate(self._groupings):
+            own = rows.random[t]
+            if reads <= set(new):
+                codes = grouping.codes(source, np.arange(len(new)), "fitted", None)
+                typical[t] = unseen[t] = RandomRows(codes, own.z)
+                used |= reads
+            else:
+                typical[t] = RandomRows(np.zeros_like(own.codes), np.zeros_like(own.z))
+                others.append(grouping.name)
+        if idle := [name for name in self.groups if name in given and name not in used]:
+            grouping, reads = next(each for each in self._groupings if idle[0] in each[1])
+            raise InputError(
+                f"{idle[0]!r} has effects only as a part of {grouping.name}. Hold "
+                f"{min(reads - set(new))!r} at one of its levels with at=."
+            )
+        return Slice(*(replace(rows, random=tuple(each)) for each in (typical, unseen)), others)
+
+    def _with_outer_levels(self, new: pd.DataFrame) -> pd.DataFrame:
+        """A pupil who is in one school brings that school's effect along."""
+        for inner in [name for name in self.groups if name in new]:
+            given = Source(new, ()).categories(inner)
+            for outer in [name for name in self.groups if name not in new]:
+                pairs = self.rows[[inner, outer]].drop_duplicates()
+                if pairs[inner].is_unique:
+                    at = positions_among(pairs[inner].tolist(), given.labels)[given.codes]
+                    if (at >= 0).all():
+                        new = new.assign(**{outer: pairs[outer].array.take(at)})
+        return new
 
     def steps(self, values: pd.Series, count: int, span: Any = None) -> Array:
         """Evenly spaced numbers or dates, over the values' range or the user's `span`."""

@@ -17,7 +17,7 @@ from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
-from posterity.reporting.columns import Columns, dated
+from posterity.reporting.columns import Columns, Slice, dated
 
 _STEPS = 600  # enough for forty years of a yearly cycle
 _LEAST_STEPS = 150
@@ -40,20 +40,24 @@ def curve(
 
     There is one curve for each level of `by`. Other inputs are held `at` the given values, or
     else at their median or commonest level. A classifier's curve is a class probability.
+    A group's effects are 0, unless `x`, `by` or `at` names its column.
     """
     result, prob = result_of(fit), checked_probability(prob)
     columns = Columns(result)
     layout, rows = columns.data.layout, columns.rows
     if layout.response is None:
         raise InputError("This model has no response to draw a curve of. Try ellipses or scores.")
-    x = columns.chosen("x", x, list(dict.fromkeys(columns.numbers + columns.names)))
+    x = columns.chosen("x", x, list(dict.fromkeys(columns.numbers + columns.names + columns.groups)))
     by = _splitter(columns, x, by, at)
     held, held_note = columns.held([x] if by is None else [x, by], at)
     levels, level_note = ([None], "") if by is None else columns.levels(by, len(COLOURS))
     ticks, tick_note = ([], "") if x in columns.numbers else columns.levels(x, _MOST_TICKS)
     if ticks and span is not None:
         raise InputError(f"{x!r} has levels, not a range, so leave out span.")
-    shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(rows))
+    alone = {name: columns.level_of(name, held[name]) for name in columns.groups if name in held}
+    shown, areas, row_note = _dotted(columns, [(x, ticks), (by, levels), *alone.items()])
+    if any(alone.values()):
+        row_note = f"Only the rows of that {short(' and '.join(alone))} are shown. {row_note}"
     figure, (axes,) = canvas.panels()
     entries: dict[Any, Any] = {}
     for group, level in enumerate(levels):
@@ -62,17 +66,17 @@ def curve(
         if ticks:
             shift = 0.7 * ((group + 0.5) / len(levels) - 0.5)
             grid, places = ticks, np.arange(len(ticks)) + shift
-            own = own[rows[x].iloc[own].isin(ticks)]
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(own)) / len(levels)
             across = pd.Index(ticks).get_indexer(rows[x].iloc[own]) + shift + jitter
         else:
             count = max(_STEPS // len(levels), _LEAST_STEPS)
-            places = columns.steps(rows[x][member], count, span)
+            # A group's level may have one row, and borrows the rest of its curve from the others.
+            places = columns.steps(rows[x] if by in columns.groups else rows[x][member], count, span)
             grid, across = list(places), rows[x].to_numpy()[own]
         new = pd.DataFrame({x: grid, **held, **({} if by is None else {by: level})})
-        along, y = columns.design.rows(new), columns.data.y[own]
+        along, y = columns.slice(new, at), columns.data.y[own]
         if len(layout.classes) > 2:
-            lines = _class_lines(result, along, prob)
+            lines = _class_lines(result, along.typical, prob)
             for k, (label, line) in enumerate(list(lines.items())[: len(COLOURS)]):
                 _draw(axes, places, line, colour(k), len(ticks))
                 marks = across[y == k]
@@ -83,12 +87,14 @@ def curve(
                 level_note = f"Shows the first {len(COLOURS)} of {len(lines)} classes."
         else:
             if layout.classes:
-                line = _class_lines(result, along, prob)[layout.classes[-1]]
+                line = _class_lines(result, along.typical, prob)[layout.classes[-1]]
             else:
                 line = _response_line(result, along, prob)
+            if by in columns.groups and len(levels) > _FEW_LEVELS:  # so many would hide the curves
+                line = line.drop(columns=["lower", "upper"], errors="ignore")
             faint = {"alpha": 0.3, "s": 6} if ticks else {}  # so that dots do not hide the bars
             canvas.dots(axes, across, y, colour(group), len(shown), areas[own], **faint)
-            _draw(axes, places, line, colour(group), len(ticks) * len(levels))
+            _draw(axes, places, line, colour(group), len(ticks) * len(levels), len(levels))
             entries |= {} if by is None else {level: colour(group)}
     if ticks:
         labels = [short(tick, 18) for tick in ticks]
@@ -97,7 +103,7 @@ def curve(
     axes.set(xlabel=short(x), ylabel=_quantity(layout.response, layout.classes))
     dated(axes)
     canvas.legend(figure, entries, layout.response if len(layout.classes) > 2 else by)
-    notes = _bands(line, prob), held_note, level_note, tick_note, row_note
+    notes = _bands(line, prob), _others(along, line), held_note, level_note, tick_note, row_note
     return canvas.finished(figure, *notes, of=result)
 
 
@@ -139,12 +145,30 @@ def _splitter(columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | 
         return None
     categories = [name for name in columns.names if name != x and name not in columns.numbers]
     if by is not None:
-        return columns.chosen("by", by, categories)
+        return columns.chosen("by", by, categories + [name for name in columns.groups if name != x])
     free = [name for name in categories if not (isinstance(at, Mapping) and name in at)]
     return next((name for name in free if columns.rows[name].nunique() <= _FEW_LEVELS), None)
 
 
-def _response_line(result: Result, rows: Rows, prob: float) -> pd.DataFrame:
+def _dotted(
+    columns: Columns, levels: list[tuple[str | None, list[Any]]]
+) -> tuple[Array, Array, str]:
+    """As `sampled_by_weight`, among the rows of the levels that are drawn."""
+    rows, weights = columns.rows, columns.data.weights
+    wanted = np.full(len(rows), True)
+    for name, own in levels:
+        if name is not None and own:
+            wanted &= rows[name].isin(own).to_numpy()
+    among, areas = np.flatnonzero(wanted), np.ones(len(rows))
+    if not len(among):
+        return among, areas, ""
+    shown, areas[among], note = canvas.sampled_by_weight(
+        None if weights is None else weights[among], len(among)
+    )
+    return among[shown], areas, note
+
+
+def _response_line(result: Result, along: Slice, prob: float) -> pd.DataFrame:
     """`mean`; `low` and `high` for the curve; `lower` and `upper` for a new observation."""
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
@@ -155,7 +179,11 @@ def _response_line(result: Result, rows: Rows, prob: float) -> pd.DataFrame:
         low, high = forecast.mean_interval(prob)
         return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}
 
-    return prediction.by_block(result, rows, columns).dropna(axis="columns", how="all")
+    line = prediction.by_block(result, along.typical, columns)
+    if along.others and "lower" in line:  # the dots scatter by their groups' effects too
+        wider = prediction.by_block(result, along.unseen, lambda f, _: f.table(prob))
+        line[["lower", "upper"]] = wider[["lower", "upper"]]
+    return line.dropna(axis="columns", how="all")
 
 
 def _class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFrame]:
@@ -171,14 +199,15 @@ def _class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFr
     return lines
 
 
-def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, bars: int) -> None:
+def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, bars: int, curves: int = 1) -> None:
     """A line with bands, or if the plot has `bars`, a point and bars at each x."""
     for low, high, alpha in (("lower", "upper", _OUTER), ("low", "high", _INNER)):
         if low in line and bars:
             width = min(8, 200 / bars)
             axes.vlines(x, line[low], line[high], color=tint, alpha=1.5 * alpha, linewidth=width)
         elif low in line:
-            axes.fill_between(x, line[low], line[high], color=tint, alpha=alpha, linewidth=0)
+            thin = alpha if curves <= _FEW_LEVELS else alpha * 2.5 / curves  # they pile up
+            axes.fill_between(x, line[low], line[high], color=tint, alpha=thin, linewidth=0)
     marks = {"linestyle": "", "marker": "o", "mec": "black"} if bars else {"linewidth": 1.6}
     axes.plot(x, line["mean"], color=tint, **marks)
 
@@ -187,6 +216,10 @@ def _quantity(response: str, classes: tuple[Any, ...]) -> str:
     if len(classes) == 2:
         return f"P({short(response, 24)} = {short(classes[1], 18)})"
     return f"P({short(response, 36)})" if classes else short(response, 40)
+
+
+def _others(along: Slice, line: pd.DataFrame) -> str:
+    return along.note + " The light band is for a new level." * bool(along.others and "lower" in line)
 
 
 def _bands(line: pd.DataFrame, prob: float) -> str:

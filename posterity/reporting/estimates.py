@@ -130,7 +130,7 @@ def _forest(axes: Any, rows: pd.DataFrame) -> None:
             **dict.fromkeys(("trunk", "ticklabels", "remove_axis"), False),
         },
     )
-    axes.set_yticks(order["row"], [short(name, 34) for name in rows.index], fontsize=9)
+    axes.set_yticks(order["row"], [short(name, 40) for name in rows.index], fontsize=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)
 

@@ -4,27 +4,31 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from html import escape
 
 from posterity.core.errors import FitWarning, InputError
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
-from posterity.reporting import classifiers, components, curves, estimates, runs, simulations
+from posterity.reporting import classifiers, components, curves, effects, estimates, runs, simulations, smooths
 from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import Figure
 from posterity.system.progress import tracked
 
 
 def plots(fit: Fit, assessment: Assessment) -> list[str]:
+    groups, curved = effects.group_names(assessment.result), smooths.smooth_names(assessment.result)
     scaled = len(estimates.slope_units(assessment.result)) > 1
     wanted: dict[str, Callable[[], Figure]] = {
         "The data and the fitted curve": lambda: curves.curve(fit),
+        **{f"The smooth {name}": partial(smooths.smooths, fit, name) for name in curved},
         "Functions that fit the data": lambda: curves.function_draws(fit),
         "Class probabilities": lambda: classifiers.probabilities(fit),
         "Calibration of the probabilities": lambda: classifiers.reliability(fit),
         "The components": lambda: components.ellipses(fit),
         "Scores": lambda: components.scores(fit),
         "The estimates": lambda: estimates.coefficients(fit, scaled=scaled),
+        **{f"The effects of {name}": partial(effects.group_effects, fit, name) for name in groups},
         "Regularisation path": lambda: estimates.path(fit, scaled=scaled),
         "Training": lambda: runs.training(fit),
         "Chains": lambda: runs.chains(fit),

@@ -23,7 +23,7 @@ _DASHES = "-", "-", "--", "-.", ":"
 def chains(fit: Fit, parameters: Names = None) -> Figure:
     """Each chain's draws in order. Of many parameters, those with the worst R-hat are shown."""
     result = result_of(fit)
-    posterior = result.posterior
+    posterior = result.posterior.summarised
     if posterior.kind != "chains":
         raise InputError(f"The method {fit.method!r} runs no chains. Fit with method='nuts'.")
     positions, names = picked(result.variables, parameters), reported_rows(result.variables)
@@ -103,7 +103,8 @@ def engines(verification: Verification, parameters: Names = None) -> Figure:
 
 
 def _draws_by_engine(verification: Verification) -> dict[str, Array]:
-    problem, posteriors = verification._problem, verification._posteriors
+    problem = verification._problem
+    posteriors = {name: each.summarised for name, each in verification._posteriors.items()}
     joined = {
         v.name: np.concatenate([each.draws[v.name] for each in posteriors.values()])
         for v in problem.variables

@@ -1,0 +1,87 @@
+"""The effects of a group's levels, in order of size."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.spec import one_of
+from posterity.fitting import Fit
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
+from posterity.reporting import canvas
+from posterity.reporting.canvas import GREY, Figure, colour, short
+from posterity.reporting.columns import check_finite
+
+_MOST_PANELS = 6
+_MOST_NAMED = 40
+_MOST_BARS = 200
+
+
+def group_names(result: Result) -> list[str]:
+    groups = result.table.design.groups if result.table else ()
+    return [group.grouping.name for group in groups]
+
+
+def group_effects(
+    fit: Fit, group: str | None = None, term: str | None = None, *, prob: float = 0.95
+) -> Figure:
+    """Each level's effect and interval from `fit.group_effects`, sorted: a caterpillar plot.
+
+    It shows the formula's first group by default, with a panel for each term or only for `term`.
+    """
+    result = result_of(fit)
+    if not (names := group_names(result)):
+        raise InputError("This fit has no group term such as (1 | g). Try coefficients.")
+    check_finite(result)
+    group = names[0] if group is None else group
+    table = fit.group_effects(group, prob)
+    terms = list(table.index.unique("term"))
+    count = len(table) // len(terms)
+    if term is not None:
+        one_of("term", term, *terms)
+        terms = [term]
+    drawn = terms[:_MOST_PANELS]
+    height = 0.16 * count + 0.6 if count <= _MOST_NAMED else 3.2
+    figure, places = canvas.panels(len(drawn), 2, height)
+    for axes, name in zip(places, drawn, strict=True):
+        own = table.xs(name, level="term").sort_values("mean", kind="stable")
+        if count <= _MOST_NAMED:
+            _named(axes, own, 30 if len(drawn) == 1 else 16)
+        else:
+            _ranked(axes, own)
+        axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+        axes.set_xlabel(short(f"{name} | {group}", 60 if len(drawn) == 1 else 30))
+        axes.locator_params(axis="x", nbins=5)
+    point = result.posterior.kind == "point"
+    notes = [
+        f"Effects of the {count:,} levels of {short(group)}, on the linear predictor.",
+        "A point fit has no intervals." if point else f"Means and {100 * prob:.4g}% intervals.",
+    ]
+    if count > _MOST_BARS and not point:
+        notes.append(f"Shows every mean, and the intervals at {_MOST_BARS} evenly spaced ranks.")
+    if len(drawn) < len(terms):
+        notes.append(f"Shows the first {len(drawn)} of {len(terms)} terms.")
+    return canvas.finished(figure, *notes, of=result)
+
+
+def _named(axes: Any, effects: pd.DataFrame, letters: int) -> None:
+    ranks = np.arange(len(effects))
+    axes.hlines(ranks, effects["lower"], effects["upper"], color=colour(0), linewidth=1.4)
+    axes.plot(effects["mean"], ranks, "o", color=colour(0), markersize=4)
+    axes.set_yticks(ranks, [short(level, letters) for level in effects.index], fontsize=8.5)
+    axes.set_ylim(-0.7, len(effects) - 0.3)
+
+
+def _ranked(axes: Any, effects: pd.DataFrame) -> None:
+    """Too many levels to name. More bars would merge into a blot as wide as the widest."""
+    count = len(effects)
+    at = np.linspace(0, count - 1, min(count, _MOST_BARS)).round().astype(int)
+    bars, width = effects.iloc[at], min(120 / len(at), 1.4)
+    axes.hlines(at + 1, bars["lower"], bars["upper"], color=colour(5), linewidth=width)
+    style = {"linestyle": "", "marker": "o", "markersize": 2} if count <= _MOST_BARS else {}
+    axes.plot(effects["mean"], np.arange(count) + 1, color=colour(0), **style)
+    axes.set_ylabel("rank of the level")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.margins(y=0.02)
