@@ -308,11 +308,15 @@ def test_weights_are_simulated_from_the_prior_as_repeated_rows(twins):
     pd.testing.assert_frame_equal(weighted, repeated, atol=0.011)  # two of the ranked draws
 
 
-def test_weights_are_plotted_as_repeated_rows(twin_fits):
+def test_weights_are_plotted_as_repeated_rows(twins, twin_fits):
     weighted, repeated = (po.plots.curve(fit).axes[0] for fit in twin_fits)
     np.testing.assert_allclose(weighted.lines[0].get_xydata(), repeated.lines[0].get_xydata())
-    areas = weighted.collections[0].get_sizes()
-    np.testing.assert_allclose(areas / areas[0], np.resize([1, 4, 2, 1, 3], ROWS))
+    # A category may split the dots among several curves, so they are matched to rows by their x.
+    dots = [each for each in weighted.collections if type(each).__name__ == "PathCollection"]
+    order = np.argsort(np.concatenate([each.get_offsets()[:, 0] for each in dots]))
+    areas = np.concatenate([each.get_sizes() for each in dots])[order]
+    weights = twins[0][1].sort_values(weighted.get_xlabel())["w"]
+    np.testing.assert_allclose(areas / areas.min(), weights)
 
 
 def assert_same_answers(loaded, fit, table):

@@ -130,7 +130,8 @@ def _verification(result: Result, verify: object) -> Verification | str:
 
 def _is_quick(problem: Problem) -> bool:
     rows = problem.observations.count
-    if rows > _QUICK_ROWS:
+    effects = sum(math.prod(each.shape) for each in problem.variables if each.is_effect)
+    if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False
     density = problem.density
     if not isinstance(density, TunedDensity):  # a long NUTS run through Python takes minutes

@@ -160,7 +160,7 @@ class Columns:
                 f"{idle[0]!r} has effects only as a part of {grouping.name}. Hold "
                 f"{min(reads - set(new))!r} at one of its levels with at=."
             )
-        return Slice(*(replace(rows, random=tuple(each)) for each in (typical, unseen)), others)
+        return Slice(replace(rows, random=(*typical,)), replace(rows, random=(*unseen,)), others)
 
     def _with_outer_levels(self, new: pd.DataFrame) -> pd.DataFrame:
         """A pupil who is in one school brings that school's effect along."""

@@ -47,7 +47,9 @@ def curve(
     layout, rows = columns.data.layout, columns.rows
     if layout.response is None:
         raise InputError("This model has no response to draw a curve of. Try ellipses or scores.")
-    x = columns.chosen("x", x, list(dict.fromkeys(columns.numbers + columns.names + columns.groups)))
+    x = columns.chosen(
+        "x", x, list(dict.fromkeys(columns.numbers + columns.names + columns.groups))
+    )
     by = _splitter(columns, x, by, at)
     held, held_note = columns.held([x] if by is None else [x, by], at)
     levels, level_note = ([None], "") if by is None else columns.levels(by, len(COLOURS))
@@ -71,7 +73,9 @@ def curve(
         else:
             count = max(_STEPS // len(levels), _LEAST_STEPS)
             # A group's level may have one row, and borrows the rest of its curve from the others.
-            places = columns.steps(rows[x] if by in columns.groups else rows[x][member], count, span)
+            places = columns.steps(
+                rows[x] if by in columns.groups else rows[x][member], count, span
+            )
             grid, across = list(places), rows[x].to_numpy()[own]
         new = pd.DataFrame({x: grid, **held, **({} if by is None else {by: level})})
         along, y = columns.slice(new, at), columns.data.y[own]
@@ -219,7 +223,9 @@ def _quantity(response: str, classes: tuple[Any, ...]) -> str:
 
 
 def _others(along: Slice, line: pd.DataFrame) -> str:
-    return along.note + " The light band is for a new level." * bool(along.others and "lower" in line)
+    return along.note + " The light band is for a new level." * bool(
+        along.others and "lower" in line
+    )
 
 
 def _bands(line: pd.DataFrame, prob: float) -> str:

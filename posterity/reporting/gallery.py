@@ -10,7 +10,16 @@ from html import escape
 from posterity.core.errors import FitWarning, InputError
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
-from posterity.reporting import classifiers, components, curves, effects, estimates, runs, simulations, smooths
+from posterity.reporting import (
+    classifiers,
+    components,
+    curves,
+    effects,
+    estimates,
+    runs,
+    simulations,
+    smooths,
+)
 from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import Figure
 from posterity.system.progress import tracked
