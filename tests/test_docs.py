@@ -50,6 +50,13 @@ def test_the_readmes_commands_run(tmp_path):
     assert (tmp_path / "mass.html").exists()
 
 
+def test_the_multilevel_pages_python_runs_and_finds_lme4s_coefficients():
+    names = {}
+    exec("\n".join(code("docs/multilevel.md", "python")), names)
+    summary = names["fit"].summary().iloc[:2]
+    assert (abs(summary["mean"] - [251.405, 10.467]) < 0.1 * summary["sd"]).all()
+
+
 def test_the_worked_family_is_verified_and_recovers_its_truth(tmp_path, monkeypatch):
     for module, name in ((family, "FAMILIES"), (spec, "_TAGGED"), (spec, "_TAGS")):
         monkeypatch.setattr(module, name, dict(getattr(module, name)))
