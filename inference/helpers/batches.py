@@ -15,8 +15,8 @@ def batches(density: Density, size: int, rng: np.random.Generator) -> tuple[Iter
     """An endless stream, and how many make an epoch: every row once, in a new order."""
     if (count := density.independent_rows) is None:
         raise InputError(
-            "This likelihood is not a product over rows, so it has no mini-batches. Leave out "
-            "batch=, or pick another optimiser."
+            "This likelihood is not a product over rows, or has group terms or smooths, so it has "
+            "no mini-batches. Leave out batch=, or pick another optimiser."
         )
     # Unequal batches would weigh rows unequally, so an epoch is filled up from the next.
     size = min(size, count)

@@ -18,6 +18,7 @@ from posterity.priors.base import ScalarPrior, positive_setting
 type Sd = ScalarPrior | float
 type OneOrEach[T] = T | Mapping[str, T] | None
 
+_FARTHEST_ORIGIN = 10_000
 _SMOOTH_DF = 3  # a curve with many turns needs an sd far above its own size
 
 
@@ -69,6 +70,12 @@ def _per_unit(group: RandomTerm, statistics: Statistics) -> Array:
     """An intercept far from its slopes' data must make up for what they do on the way there."""
     mean, sd = (part[: len(group.columns)] for part in (statistics.mean, statistics.sd))
     widths, slopes = 1 / spread(mean, sd), np.array(group.columns) != INTERCEPT
+    if not slopes.all() and (far := np.abs(mean * widths) > _FARTHEST_ORIGIN).any():
+        column = group.columns[far.argmax()]
+        raise InputError(
+            f"{column} lies over {_FARTHEST_ORIGIN:,} of its sds from 0, where the intercepts of "
+            f"{group.name} are, so rounding would hide them. Write center({column}) in its place."
+        )
     return np.where(slopes, widths, math.hypot(1, *(mean * widths)[slopes]))
 
 

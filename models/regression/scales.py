@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posterity.core.data import Data
-from posterity.core.layout import RandomTerm
+from posterity.core.layout import INTERCEPT, RandomTerm
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.models.regression.random_priors import RandomPriors, Sd, sd_label
@@ -106,7 +106,8 @@ class Scales:
         for entry in self.inferred:
             term, statistics = self.terms[entry.term], data.random_statistics[entry.term]
             rows = statistics.stand_in_rows[:, : len(term.columns)]
-            length = np.linalg.norm(rows if term.is_smooth else rows[:, entry.row])
+            varied = rows[1:] if INTERCEPT in term.columns and rows[1:, entry.row].any() else rows
+            length = np.linalg.norm(rows if term.is_smooth else varied[:, entry.row])
             sd = size * (statistics.count**0.5 / length if length else 1)
             assert isinstance(entry.setting, ScalarPrior)
             typical, width = entry.setting.typical

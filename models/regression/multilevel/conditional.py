@@ -36,8 +36,6 @@ class ConditionalDensity(TunedDensity):
     joint: Joint
     standardised: CompiledLikelihood
 
-    near_standard = True
-
     @property
     def suits_search(self) -> bool:
         return self.size <= _MOST_SEARCHED and self.joint.space.kinks is None
@@ -126,7 +124,9 @@ def conditional_density(
             joint=joint,
             standardised=compiled,
         )
-        vars(density).update(light_tailed=parts.space.light_tailed)
+        # With few effects, the skew of an sd's posterior sets the pace.
+        near_standard = size > _MOST_SEARCHED
+        vars(density).update(light_tailed=parts.space.light_tailed, near_standard=near_standard)
         return density
 
     x = np.pad(start.shift, (0, size - len(start.shift)))

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from posterity.core.layout import INTERCEPT
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import sole_use_of_pytensor
 
 _GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
 _COSTLY = 2_000_000
@@ -39,7 +41,43 @@ class MarginalDensity(Density):
     def space(self) -> Space:
         return Space(*self.model.linear.noise.blocks, *self.model.random.scales.blocks)
 
+    @cached_property
+    def _rival(self) -> int | None:
+        """The place of a group's sd that the data can hardly tell from the noise."""
+        linear, scales = self.model.linear, self.model.random.scales
+        for at, entry in enumerate(scales.inferred if linear.noise.prior else (), 1):
+            term = scales.terms[entry.term]
+            is_level = entry.variable == "group_sd" and term.columns[entry.row] == INTERCEPT
+            if is_level and 2 * len(term.levels) > linear.statistics.count:
+                return at
+        return None
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether only these coordinates suit a sampler."""
+        return self._rival is not None
+
+    def _in_space(self, points: Array) -> Array:
+        """With such a rival, the posterior is a thin arc. The log of the total sd and of the ratio
+        straighten it, and their Jacobian is 1.
+        """
+        if (at := self._rival) is None:
+            return points
+        found, power = points.copy(), self.model.linear.noise.power
+        found[:, 0] -= power * np.logaddexp(0, 2 * points[:, at]) / 2
+        found[:, at] += found[:, 0] / power
+        return found
+
+    def _from_space(self, points: Array) -> Array:
+        if (at := self._rival) is None:
+            return points
+        found, power = points.copy(), self.model.linear.noise.power
+        found[:, at] -= points[:, 0] / power
+        found[:, 0] += power * np.logaddexp(0, 2 * found[:, at]) / 2
+        return found
+
     def values(self, points: Array) -> Array:
+        points = self._in_space(points)
         thetas = self.space.constrain(points)
         values = self.model.log_likelihoods(self.space.split(thetas), len(points))
         values += self.space.log_prior(points, thetas, self.jacobian)
@@ -70,7 +108,7 @@ class MarginalDensity(Density):
         return hessian
 
     def constrain(self, points: Array) -> Parameters:
-        free = self.space.split(self.space.constrain(points))
+        free = self.space.split(self.space.constrain(self._in_space(points)))
         return {
             **free,
             **self.model.linear.noise.derive(free),
@@ -78,7 +116,10 @@ class MarginalDensity(Density):
         }
 
     def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
-        """A smooth may have a second mode, where the noise explains its wiggles."""
+        return [DenseFrame(self._from_space(f.shift[None])[0], f.axes) for f in self.guesses()]
+
+    def guesses(self) -> list[DenseFrame]:
+        """In the `space`. A smooth may have a second mode, where noise explains its wiggles."""
         linear, scales, sd = self.model.linear, self.model.random.scales, self.model.rough_sd
         level = [(0.7 * sd) ** linear.noise.power] * len(linear.noise.blocks)
         width = np.multiply(level, linear.noise.power / (2 * linear.statistics.count) ** 0.5)
@@ -100,8 +141,8 @@ class MarginalDensity(Density):
             len(self.model.linear.noise.blocks),
         )
         found, logs = [], []
-        for point in points:
-            theta = self.constrain(point[None])
+        for point in self._in_space(points):
+            theta = self.space.split(self.space.constrain(point[None]))
             sd, roots = model.noise_sd(theta, 1), model.random.scales.roots(theta, 1)
             drawn, log_density = model.draw_one(sd, roots, rng)
             coef, *effects = (values.ravel() for values in drawn.values())
@@ -112,9 +153,11 @@ class MarginalDensity(Density):
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         import pymc as pm
 
+        from posterity.densities.pymc.density import INTERPRETED
+
         priors = itertools.chain(*(block.priors for block in self.space.blocks))
-        thetas = np.column_stack(
-            pm.draw([each.pymc(shape=count) for each in priors], random_seed=rng)
-        )
+        with sole_use_of_pytensor():
+            each = [prior.pymc(shape=count) for prior in priors]
+            thetas = np.column_stack(pm.draw(each, random_seed=rng, mode=INTERPRETED))
         points = self.space.unconstrain(thetas)
-        return points, self.space.log_prior(points, thetas, self.jacobian)
+        return self._from_space(points), self.space.log_prior(points, thetas, self.jacobian)

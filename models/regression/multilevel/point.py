@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from posterity.core.checks import Check
+from posterity.core.data import Data
+from posterity.core.layout import INTERCEPT
 from posterity.core.model import Solution
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
@@ -29,7 +31,7 @@ from posterity.system.progress import Progress
 _STEP = 1e-3  # in rough sds
 _NEWTON_STEPS, _HALVINGS, _SOLVED = 50, 30, 1e-13
 _SEARCHES, _NEGLIGIBLE, _LARGEST_RISE = 3, 1e-7, 1e-3  # the last two in log-likelihood
-_LEAST_SD, _MOST_CORRELATED = 1e-9, 1 - 1e-8  # Σ must have an inverse. The sd is in rough sds
+_LEAST_SD, _MOST_CORRELATED = 1e-9, 1 - 1e-12  # Σ must have an inverse. The sd is in rough sds
 
 
 class Integrated(Protocol):
@@ -118,6 +120,8 @@ class Search:
     scales: Scales
     start: DenseFrame
     priors: bool
+    centrings: list[Array]
+    """For each term, from the effects that the search sees to the model's."""
 
     @property
     def _first(self) -> int:
@@ -138,18 +142,22 @@ class Search:
 
     def _theta(self, point: Array, floor: float = _LEAST_SD) -> Array:
         theta, first = self.space.constrain(point[None]), self._first
-        own, entries = point[first:], self.scales.inferred
-        theta[0, first:] = np.maximum(np.abs(own), floor * self._frame.shift[first:])
-        signs = {(e.term, e.row): s for e, s in zip(entries, own, strict=True) if e.row == e.column}
-        # A row's sign turns over after each angle past 90°. A column takes its diagonal's sign.
-        turned = {}
-        for at in np.flatnonzero(~self._is_sd):
-            row = entries[at].term, entries[at].row
-            turned[at] = math.copysign(1, signs.get(row, 1)) * math.sin(own[at])
-            signs[row] = math.copysign(1, signs.get(row, 1)) * math.cos(own[at])
-        for at, partial in turned.items():
-            sign = math.copysign(1, signs.get((entries[at].term, entries[at].column), 1))
-            theta[0, first + at] = (1 + _MOST_CORRELATED * sign * partial) / 2
+        least = floor * self._frame.shift
+        cells = {entry[3:]: entry.setting for entry in self.scales.entries}
+        for at, entry in enumerate(self.scales.inferred, first):
+            sd = math.copysign(max(abs(point[at]), least[at]), point[at])
+            cells[entry[3:]] = point[at] if entry.variable == PARTIAL else sd
+        roots = [
+            _lower(centring @ _from_angles(cells, t, len(centring)))
+            for t, centring in enumerate(self.centrings)
+        ]
+        for at, entry in enumerate(self.scales.inferred, first):
+            row = roots[entry.term][entry.row]
+            if entry.variable == PARTIAL:
+                partial = row[entry.column] / (np.linalg.norm(row[entry.column :]) or 1)
+                theta[0, at] = (1 + np.clip(partial, -_MOST_CORRELATED, _MOST_CORRELATED)) / 2
+            else:
+                theta[0, at] = np.linalg.norm(row)
         return theta
 
     def _value(self, point: Array) -> float:
@@ -201,5 +209,39 @@ class Search:
         advice = "The search stopped short of a maximum. Simplify the group terms, or use 'auto'."
         modes = self.likelihood.modes(self.space.split(self._theta(point)))
         free = self.space.split(self._theta(point, floor=0))
+        for root, name in zip(
+            self.scales.roots(free, 1), list(modes)[-len(self.centrings) :], strict=True
+        ):
+            modes[name][...] *= root[0].any(axis=1)
         check = Check.at_most("rise left in the log-likelihood", rise, _LARGEST_RISE, advice)
         return Solution({**free, **derive(free), **modes}, (check,))
+
+
+def centrings(scales: Scales, data: Data) -> list[Array]:
+    """An intercept is searched for at its slopes' means, where it is hardly correlated with them."""
+    found = [np.eye(width) for width in scales.widths()]
+    sds = {(entry.term, entry.row) for entry in scales.inferred if entry.variable == "group_sd"}
+    for t, (term, statistics) in enumerate(zip(scales.terms, data.random_statistics, strict=True)):
+        if INTERCEPT in term.columns:
+            level = term.columns.index(INTERCEPT)
+            joined = [i for i, key in enumerate(term.sets) if key == term.sets[level]]
+            if all((t, i) in sds for i in joined):
+                found[t][level, joined[1:]] = -statistics.mean[joined[1:]]
+    return found
+
+
+def _from_angles(cells: dict[Any, Any], term: int, width: int) -> Array:
+    root = np.zeros((width, width))
+    for i in range(width):
+        length = cells[term, i, i]
+        for j in range(i):
+            angle = cells.get((term, i, j), 0.0)
+            root[i, j], length = length * math.sin(angle), length * math.cos(angle)
+        root[i, i] = length
+    return root
+
+
+def _lower(root: Array) -> Array:
+    """Cholesky's root of the same covariance."""
+    lower = np.linalg.qr(root.T, mode="r").T
+    return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))

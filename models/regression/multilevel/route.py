@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from posterity.core.errors import InputError
 from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm
@@ -64,7 +62,7 @@ class Multilevel:
         cost, whole = model.elimination.cost, _STEPS_PER_STEP * cells
         variables = *self.random.scales.variables, *self.parts.family.variables
         weighs = cost < _CALL_CELLS + whole
-        chains = _CALL_CELLS + (2 * density.size + 1) * cost < whole
+        chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
         return Marginal(density, variables, model.draw, weighs, chains)
 
     def density(self, definition: Callable[[], Any]) -> Density:
@@ -82,11 +80,13 @@ class Multilevel:
                 f"largest group, and there are {self._rest_size:,}. Use method 'nuts'."
             )
         scales = self.random.scales
+        likelihood: point.Integrated
         if model := self._gaussian(_MOST_FOR_A_POINT):
             density = MarginalDensity(model)
-            start = density.starts(np.random.default_rng(0))[0]
-            search = point.Search(point.Profiled(model), density.space, scales, start, priors)
+            likelihood, space, start = point.Profiled(model), density.space, density.guesses()[0]
         else:
             joint, start = conditional.joint_of(self.parts, self.random)
-            search = point.Search(point.ByLaplace(joint), joint.space, scales, start, priors)
+            likelihood, space = point.ByLaplace(joint), joint.space
+        centrings = point.centrings(scales, self.parts.data)
+        search = point.Search(likelihood, space, scales, start, priors, centrings)
         return search.solution(self.parts.derive)
