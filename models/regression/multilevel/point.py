@@ -218,7 +218,7 @@ class Search:
 
 
 def centrings(scales: Scales, data: Data) -> list[Array]:
-    """An intercept is searched for at its slopes' means, where it is hardly correlated with them."""
+    """An intercept is sought at its slopes' means, where it is hardly correlated with them."""
     found = [np.eye(width) for width in scales.widths()]
     sds = {(entry.term, entry.row) for entry in scales.inferred if entry.variable == "group_sd"}
     for t, (term, statistics) in enumerate(zip(scales.terms, data.random_statistics, strict=True)):
