@@ -1,6 +1,7 @@
 """Time posterity and its peers one at a time, print the tables and save every run as JSON."""
 
 import math
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 import typer
 
 from benchmarks import markdown, scoring, timing, workloads
-from benchmarks.workload import DRAWS, RESULTS, Workload
+from benchmarks.workload import DRAWS, RESULTS, FitCall, Workload
 
 START_UP_SECONDS = 30  # about what PyMC spends on importing and compiling, on slow cores
 
@@ -20,6 +21,11 @@ def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFr
     data = workload.data()
     reference = workload.reference(data)
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
+    own_references = {
+        each.name: each.reference(data)
+        for each in chosen
+        if isinstance(each, FitCall) and each.reference
+    }
     judged: list[scoring.Run] = []
     with tempfile.TemporaryDirectory() as folder:
         timers = [timing.Timer(name, each, data, Path(folder)) for each in chosen]
@@ -29,9 +35,10 @@ def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFr
             for contender, timer in zip(chosen, timers, strict=True):
                 if contender.name in dropped:
                     continue
+                truth = own_references.get(contender.name, reference)
                 try:
                     timed = timer.run(seed, cold)
-                    run = scoring.judge(contender, timed, reference, counts_ess=workload.counts_ess)
+                    run = scoring.judge(workload, contender, timed, truth)
                 except timing.KilledError:
                     run = scoring.killed(contender, cold)
                 print(f"{name}: {run}", file=sys.stderr)
@@ -72,6 +79,9 @@ def main(
     RESULTS.mkdir(exist_ok=True)
     timing.write_bytecode()
     for name in names or workloads.names():
+        if absent := [each for each in workloads.load(name).programs if not shutil.which(each)]:
+            print(f"{name}: skipped, since {absent[0]} was not found", file=sys.stderr)
+            continue
         measured = measure(name, runs, only or [""], patience)
         if measured.empty:
             print(f"{name}: no contender matches --only", file=sys.stderr)

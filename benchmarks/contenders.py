@@ -84,29 +84,37 @@ def own_pymc_model(build_model: Callable[[pd.DataFrame], Any]) -> list[FitCall]:
 def bambi(family: str, priors: Callable[[pd.DataFrame], dict[str, Any]]) -> FitCall:
     """Regresses `y` on the other columns, with nutpie's low-rank adaptation."""
 
-    def fit(data: pd.DataFrame, seed: int) -> Draws:
+    def build(data: pd.DataFrame) -> Any:
         import bambi as bmb
 
         given = {
             name: bmb.Prior(kind, **settings) for name, (kind, settings) in priors(data).items()
         }
-        model = bmb.Model("y ~ " + " + ".join(data.drop(columns="y")), data, family, given)
-        trace = model.fit(
+        return bmb.Model("y ~ " + " + ".join(data.drop(columns="y")), data, family, given)
+
+    def label(draws: Draws, _: pd.DataFrame) -> Draws:
+        return {"noise_sd" if name == "sigma" else f"coef[{name}]": draws[name] for name in draws}
+
+    return bambi_nutpie(build, label, low_rank=True)
+
+
+def bambi_nutpie(
+    build_model: Callable[[pd.DataFrame], Any], label: Labeller, *, low_rank: bool
+) -> FitCall:
+    def fit(data: pd.DataFrame, seed: int) -> Draws:
+        trace = build_model(data).fit(
             DRAWS // CHAINS,
             tune=400,
             cores=os.cpu_count(),
             chains=CHAINS,
             inference_method="nutpie",
-            nuts={"adaptation": "low_rank"},
+            nuts={"adaptation": "low_rank" if low_rank else "diag"},
             random_seed=seed,
             progressbar=False,
         )
-        return {
-            "noise_sd" if name == "sigma" else f"coef[{name}]": values.to_numpy()
-            for name, values in trace.posterior.items()
-        }
+        return {name: values.to_numpy() for name, values in trace.posterior.items()}
 
-    return FitCall("Bambi", fit, _reader(lambda draws, _: draws))
+    return FitCall("Bambi", fit, _reader(label))
 
 
 def numpyro_nuts(

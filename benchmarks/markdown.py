@@ -58,7 +58,8 @@ def _ratios(workload: Workload, runs: pd.DataFrame) -> list[dict[str, str]]:
 
 
 def _ratio(score: float, peer_score: float, target: float) -> dict[str, str]:
-    ratio = f"{score / peer_score:,.1f}×" if peer_score else "the peer scored nothing"
+    digits = 1 if target >= 1 else 2
+    ratio = f"{score / peer_score:,.{digits}f}×" if peer_score else "the peer scored nothing"
     is_met = score > 0 and score >= target * peer_score
     return {"ratio": ratio, "target": f"{target:g}× {'met' if is_met else '**MISSED**'}"}
 

@@ -22,9 +22,14 @@ def sampled_reference(
     covariance = np.linalg.inv(-approx_hess(mode, log_density))
     proposal = stats.multivariate_t(mode, 1.1 * covariance, df=max(5, len(mode)), seed=0)
     points = proposal.rvs(_DRAWS)
-    weights = special.softmax([log_density(point) for point in points] - proposal.logpdf(points))
+    log_weights = [log_density(point) for point in points] - proposal.logpdf(points)
+    return weighted_moments(label(points), log_weights)
+
+
+def weighted_moments(draws: Mapping[str, np.ndarray], log_weights: np.ndarray) -> pd.DataFrame:
+    weights = special.softmax(log_weights)
     if 1 / (weights**2).sum() < _LEAST_ESS:
         raise RuntimeError("The reference's importance weights are too uneven to judge others by.")
-    values = pd.DataFrame(label(points))
+    values = pd.DataFrame(draws)
     mean = weights @ values
     return pd.DataFrame({"mean": mean, "sd": np.sqrt(weights @ (values - mean) ** 2)})

@@ -1,6 +1,7 @@
 """How time and memory grow with rows, columns and cores. Each fit runs in a new process.
 
-With arguments CASE ROWS COLUMNS CORES FOLDER, this is that process.
+Name cases to run only those; "groups" names both that have a group term. With arguments
+CASE ROWS COLUMNS CORES FOLDER, this is that process. For a group term, COLUMNS counts its levels.
 """
 
 import os
@@ -15,6 +16,7 @@ import numpy as np
 
 import posterity as po
 from benchmarks.markdown import table
+from benchmarks.multilevel import SLOPE, Multilevel
 from benchmarks.timing import KilledError, launch, write_bytecode
 from benchmarks.workloads import gp, linear_large, softmax
 
@@ -40,9 +42,16 @@ WIDER = {
     "softmax auto",
     "mixture auto",
 }
+# Each case's group term. Their time and memory include saving, since the effects make a fit large.
+GROUPS = {"groups intercepts": "(1 | g)", "groups slopes": f"(1 + {SLOPE} | g)"}
+GROUP_SIZES = [(1_000_000, 50_000), (100_000, 50_000), (1_000_000, 5000), (100_000, 5000)]
 
 
 def posed(case: str, rows: int, width: int) -> tuple[Any, Any]:
+    if case in GROUPS:
+        source = Multilevel("gaussian", rows, {"g": width}, slopes=SLOPE in GROUPS[case])
+        data = source.generate(coefficients=2)
+        return po.models.Regression(f"y ~ {SLOPE} + {GROUPS[case]}"), data
     data, models = linear_large.generate(rows, width), po.models
     match case.split(maxsplit=1)[0]:
         case "logistic":
@@ -62,10 +71,18 @@ def posed(case: str, rows: int, width: int) -> tuple[Any, Any]:
 def fit_once(case: str, rows: int, width: int, cores: int, folder: Path) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     method = "nuts" if case.endswith("nuts") else "auto"
-    po.fit(*posed(case, 300, 2), method, seed=1)  # imports and compiled code stay off the clock
+
+    def run(model: Any, data: Any) -> Any:
+        fit = po.fit(model, data, method, seed=1)
+        if case in GROUPS:
+            fit.save(folder / "fit.nc")
+        return fit
+
+    # Imports and compiled code stay off the clock.
+    run(*posed(case, 300, 30 if case in GROUPS else 2))
     model, data = posed(case, 300 if case.endswith("streamed") else rows, width)
     start = time.perf_counter()
-    fit = po.fit(model, po.scan_table(folder) if case.endswith("streamed") else data, method, 1)
+    fit = run(model, po.scan_table(folder) if case.endswith("streamed") else data)
     print(time.perf_counter() - start, fit.method if fit.ok else "failed")
 
 
@@ -84,22 +101,34 @@ def measure(case: str, rows: int, width: int, cores: int) -> str:
     return f"{seconds:.3g} s, {max(run['peak_mb'] for run in runs):,.0f} MB{note}"
 
 
+def growth(case: str) -> dict[str, str]:
+    rows, width = SIZES[case]
+    return {
+        "fit": f"{case}, {rows:,} × {width}",
+        "one core": measure(case, rows, width, 1),
+        "two cores": measure(case, rows, width, 2),
+        "10 × rows": measure(case, 10 * rows, width, 2),
+        "10 × columns": measure(case, rows, 10 * width, 2) if case in WIDER else "–",
+    }
+
+
+def group_growth(case: str) -> dict[str, str]:
+    return {"fit and save": case} | {
+        f"{rows:,} rows, {levels:,} levels": measure(case, rows, levels, 2)
+        for rows, levels in GROUP_SIZES
+    }
+
+
 def main(names: list[str]) -> None:
     write_bytecode()
-    found = []
-    for case, (rows, width) in SIZES.items():
-        if not names or case in names:
-            found.append(
-                {
-                    "fit": f"{case}, {rows:,} × {width}",
-                    "one core": measure(case, rows, width, 1),
-                    "two cores": measure(case, rows, width, 2),
-                    "10 × rows": measure(case, 10 * rows, width, 2),
-                    "10 × columns": measure(case, rows, 10 * width, 2) if case in WIDER else "–",
-                }
-            )
-            print(found[-1], file=sys.stderr)
-    print(table(found))
+    for cases, measured in (SIZES, growth), (GROUPS, group_growth):
+        found = []
+        for case in cases:
+            if not names or {case, case.split()[0]} & set(names):
+                found.append(measured(case))
+                print(found[-1], file=sys.stderr)
+        if found:
+            print(table(found), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

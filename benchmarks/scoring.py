@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from benchmarks.timing import Timing
-from benchmarks.workload import DRAWS, Contender
+from benchmarks.workload import DRAWS, Contender, Workload
 
 # Looser than posterity's own limit, so that no peer loses its score to a borderline run.
 MAX_R_HAT = 1.05
@@ -38,9 +38,7 @@ def killed(contender: Contender, cold: bool) -> Run:
     return Run(contender.name, contender.is_peer, cold, *[math.nan] * 6, "killed", 0.0)
 
 
-def judge(
-    contender: Contender, timing: Timing, reference: pd.DataFrame, *, counts_ess: bool
-) -> Run:
+def judge(workload: Workload, contender: Contender, timing: Timing, reference: pd.DataFrame) -> Run:
     summary = timing.answer.summary.loc[reference.index]
     summary = summary.reindex(columns=["mean", "sd", "ess_bulk", "r_hat"]).astype(float)
     ess = summary["ess_bulk"].clip(upper=DRAWS).min(skipna=False)
@@ -51,11 +49,11 @@ def judge(
     if not (timing.answer.passed_own_checks and ess >= MIN_ESS) or r_hat > MAX_R_HAT:
         verdict = "unconverged"
     else:
-        slack = math.sqrt(max(1, TOLERANCE_ESS / ess))
+        slack = workload.leeway * math.sqrt(max(1, TOLERANCE_ESS / ess))
         is_right = mean_error <= slack * MEAN_TOLERANCE and sd_error <= slack * SD_TOLERANCE
         verdict = "right" if is_right else "wrong"
 
-    work = ess if counts_ess else 1
+    work = ess if workload.counts_ess else 1
     return Run(
         contender=contender.name,
         is_peer=contender.is_peer,

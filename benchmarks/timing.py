@@ -53,7 +53,8 @@ class Timer:
         command = contender.command(self._table, seed)
         process = launch(command, self._environment)
         answer = contender.read(command, process["output"])
-        return Timing(cold, process["seconds"], process["peak_mb"], answer)
+        seconds = contender.seconds(process["output"]) if contender.seconds else process["seconds"]
+        return Timing(cold, seconds, process["peak_mb"], answer)
 
     def _call(self, call: FitCall, seed: int, cold: bool) -> Timing:
         python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"

@@ -43,6 +43,8 @@ class FitCall:
     own_environment: bool = False
     """For a peer that is one of posterity's own dependencies."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    reference: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+    """Replaces the workload's, for a peer that can only state a simpler model."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Program:
     read: Callable[[list[str], str], Answer]
     is_peer: bool = True
     environment: Mapping[str, str] = field(default_factory=dict)
+    seconds: Callable[[str], float] | None = None
+    """For a program that times its own fit: finds that time in the output."""
 
 
 type Contender = FitCall | Program
@@ -86,3 +90,7 @@ class Workload:
     targets: Sequence[Target]
     counts_ess: bool = True
     cold_runs: int = 1
+    programs: Sequence[str] = ()
+    """Those that neither environment installs. Without them the workload is skipped."""
+    leeway: float = 1.0
+    """Multiplies the tolerances, where the reference only approximates the posterior."""
