@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -129,6 +129,10 @@ def predict(
     using: Annotated[
         str, typer.Option(help="posterior; or plug in the mean, mode or maximum_likelihood.")
     ] = "posterior",
+    groups: Annotated[
+        Literal["fitted", "new", "none"],
+        typer.Option(help="Use each level's effect, treat every level as unseen, or use none."),
+    ] = "fitted",
     stream: Annotated[bool | None, typer.Option(help="Default: if the table is large.")] = None,
     as_json: options.Json = False,
     reading: options.ReadingOptions,
@@ -138,6 +142,7 @@ def predict(
     \b
     posterity predict mass.nc new.csv
     posterity predict mass.nc new.csv --prob 0.8 --out predictions.csv
+    posterity predict mass.nc new.csv --groups new
     """
     from posterity.cli import output
     from posterity.fitting import prediction
@@ -147,7 +152,7 @@ def predict(
     output.check_out(out, saved, table)
     fitted = po.load(saved)
     new = reading.open(table, False if as_json else stream)
-    parts = prediction.in_blocks(result_of(fitted), new, checked_probability(prob), using)
+    parts = prediction.in_blocks(result_of(fitted), new, checked_probability(prob), using, groups)
     if as_json:
         whole = next(parts)
         output.print_json(whole.to_dict(orient="records"))
@@ -156,6 +161,42 @@ def predict(
         writing.write_table(parts, out)
     for text in writing.csv_pieces(parts):
         output.show(text)
+    _exit_as(fitted)
+
+
+@app.command()
+def effects(
+    saved: options.FitPath,
+    group: Annotated[
+        str | None, typer.Argument(metavar="[GROUP]", help="Needed if the formula has several.")
+    ] = None,
+    prob: options.Prob = 0.95,
+    as_json: options.Json = False,
+) -> None:
+    """Print one group's effects from a saved fit, as CSV with a row for each level and term.
+
+    \b
+    posterity fit trial.csv "mass ~ dose + (1 + dose | clinic)" --out mass.nc
+    posterity effects mass.nc clinic
+    """
+    from posterity.cli import output
+    from posterity.tables import writing
+
+    fitted = po.load(saved)
+    if not hasattr(fitted, "group_effects"):
+        raise po.InputError(
+            f"{str(saved)!r} has no group effects. Fit a regression with a term such as (1 | g)."
+        )
+    found = fitted.group_effects(group, prob).reset_index()
+    if as_json:
+        output.print_json(found.to_dict(orient="records"))
+    else:
+        output.show("".join(writing.csv_pieces([found])))
+    _exit_as(fitted)
+
+
+def _exit_as(fitted: "po.Fit") -> None:
+    """For output that does not show the fit's verdict."""
     for check in fitted.checks:
         if not check.passed:
             tell(f"Warning: this fit failed a check: {check}")
@@ -188,7 +229,8 @@ def verify(
     if as_json:
         engines = result.table.to_dict(orient="index")
         record = {"ok": result.ok, "reference": result.reference, "seed": result.seed}
-        output.print_json(record | {"checks": result.checks, "engines": engines})
+        record |= {"checks": result.checks, "engines": engines, "not_run": result.not_run}
+        output.print_json(record)
     else:
         output.show(f"{result}\n")
     raise typer.Exit(0 if result.ok else 1)

@@ -56,6 +56,7 @@ def fit_record(fit: Fit, prob: float) -> dict[str, Any]:
         "summary": fit.summary(prob).to_dict(orient="index"),
         "evidence": fit.evidence,
         "checks": fit.checks,
+        "not_run": list(map(str, fit.records.get("not_run", ()))),
         "notes": fit.notes,
         "priors": {name: str(prior) for name, prior in fit.priors.items()},
     }

@@ -1,7 +1,7 @@
 """Any model, with its own formula or columns, as an estimator. Its settings are `model__NAME`."""
 
 import re
-from dataclasses import fields, replace
+from dataclasses import KW_ONLY, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from posterity.estimators.base import (
 )
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
+from posterity.tables import Groups
 
 _PREFIX = "model__"
 _RESPONSE = re.compile(r"\s*(?:`([^`]+)`|([\w.]+))\s*~")
@@ -58,11 +59,18 @@ class _Wrapper(Estimator):
         return self.model
 
 
+@parameters
 class _FormulaWrapper(_Wrapper):
+    _: KW_ONLY
+    groups: Groups = "fitted"
     _response_kind: ClassVar[str]
 
     def _model(self, table: pd.DataFrame, response: str | None) -> Model:
         return self.model
+
+    def _predictions(self, X: Any) -> pd.DataFrame:
+        table = self._table(X)
+        return self.fit_.predict(table, groups=self.groups)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """As in scikit-learn. By default, rows count by the model's column of weights."""
@@ -85,6 +93,8 @@ class _FormulaWrapper(_Wrapper):
 class Regressor(_FormulaWrapper, BaseRegressor):
     """A model of a number. The left of its formula names y. An array's columns are x0, x1, …
 
+    `groups` is as in `Fit.predict`: "new" suits the folds of `GroupKFold`.
+
     >>> from posterity import models
     >>> curve = Regressor(models.LeastSquares("y ~ I(x0**2)")).fit([[1], [2], [3]], [2, 5, 10])
     >>> curve.predict([[4]]).round(6).tolist()
@@ -95,7 +105,7 @@ class Regressor(_FormulaWrapper, BaseRegressor):
 
 
 class Classifier(_FormulaWrapper, BaseClassifier):
-    """A model of a label. The left of its formula names y. An array's columns are x0, x1, …"""
+    """A model of a label. Its formula, its columns and `groups` are as in `Regressor`."""
 
     _response_kind, _example = "label", "SoftmaxRegression('y ~ x0')"
 

@@ -18,7 +18,7 @@ from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
-from posterity.tables import TableSource, read_table
+from posterity.tables import Groups, TableSource, read_table
 
 _ROWS_PER_BLOCK = 1024
 _HALVINGS = 40
@@ -51,12 +51,14 @@ class Average:
         shares = self.weights.rename_axis(None).to_string(float_format="{:.3f}".format)
         return f"An average of fits, with these weights:\n{shares}"
 
-    def predict(self, new: TableSource, prob: float = 0.95) -> pd.DataFrame:
+    def predict(
+        self, new: TableSource, prob: float = 0.95, *, groups: Groups = "fitted"
+    ) -> pd.DataFrame:
         """The columns of `Fit.predict`. Intervals are the mixture's own."""
         frame, prob = read_table(new), checked_probability(prob)
         results = [result_of(fit) for fit in self._fits]
         problems, tables = zip(*(each.ready_made("Averaging") for each in results), strict=True)
-        inputs = [table.design.rows(frame) for table in tables]
+        inputs = [table.design.rows(frame, groups) for table in tables]
         complete = np.flatnonzero(np.all([rows.complete for rows in inputs], axis=0))
         classes, parts = problems[0].data.layout.classes, []
         with single_threaded_blas():
@@ -71,12 +73,14 @@ class Average:
                 parts.append(pd.DataFrame(_mixed(each, self._shares, classes, prob)))
         return pd.concat(parts).set_axis(complete).reindex(range(len(frame))).set_axis(frame.index)
 
-    def predictive_draws(self, new: TableSource, seed: int | None = None) -> Array:
+    def predictive_draws(
+        self, new: TableSource, seed: int | None = None, *, groups: Groups = "fitted"
+    ) -> Array:
         """(draws, rows). Each draw comes from one fit, picked by its weight."""
         frame, rng = read_table(new), np.random.default_rng(checked_seed(seed))
         count = min(result_of(fit).posterior.size for fit in self._fits)
         parts = [
-            rng.permutation(fit.predictive_draws(frame, checked_seed(rng)))[:share]
+            rng.permutation(fit.predictive_draws(frame, checked_seed(rng), groups=groups))[:share]
             for fit, share in zip(self._fits, rng.multinomial(count, self._shares), strict=True)
         ]
         return rng.permutation(np.concatenate(parts))

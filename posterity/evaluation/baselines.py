@@ -17,7 +17,10 @@ _MOST_MIXTURE_COLUMNS = 200
 def baselines(
     candidates: Sequence[Model], designs: Sequence[Design]
 ) -> dict[str, tuple[Model, str]]:
-    """With their methods. Each is scored on the same scale as the candidates."""
+    """With their methods. Each is scored on the same scale as the candidates.
+
+    They pool the levels of a group term, and take a smooth as a straight line.
+    """
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
         return _without_response(candidates, layout.columns)
@@ -43,7 +46,8 @@ def baselines(
 
 def _in_a_term(design: Design, position: int) -> bool:
     """An exposure is read too, but is no predictor."""
-    uses = (use for term in design.terms for block in term.blocks for use in block)
+    terms = [*design.terms, *(term for group in design.groups for term in group.terms)]
+    uses = (use for term in terms for block in term.blocks for use in block)
     return position not in design.extras or any(use.factor == position for use in uses)
 
 

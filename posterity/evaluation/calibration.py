@@ -1,5 +1,6 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman)."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,15 @@ from posterity.core.errors import InputError
 from posterity.core.spec import whole_number
 from posterity.evaluation.simulation import from_prior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import Engine, run_engine
+from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.system.progress import tracked
 from posterity.tables import TableSource
 
 FALSE_ALARM_RATE = 0.001
 _RANKED_DRAWS = 199
+_RANKED_EFFECTS = 3  # of each group or smooth. The log-likelihood depends on all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,14 +99,23 @@ def calibrate(
         failed += not posterior.ok
         truth = {name: values[i : i + 1] for name, values in truths.items()}
         with single_threaded_blas(), np.errstate(all="ignore"):
-            found = pd.DataFrame(simulated.identified(posterior.thinned(_RANKED_DRAWS).draws))
-            at_truth = simulated.identified(dict(posterior.thinned(1).draws) | truth)
+            found = pd.DataFrame(_ranked(simulated, posterior.thinned(_RANKED_DRAWS).draws))
+            at_truth = _ranked(simulated, dict(posterior.thinned(1).draws) | truth)
         true = pd.DataFrame(at_truth).to_numpy()
         below, tied = (found < true).sum(), (found == true).sum()
         rows.append((below + own.uniform(size=len(below)) * (tied + 1)) / (len(found) + 1))
     if rows[0].empty:
         raise InputError("This model has no parameter to calibrate. Give one a prior.")
     return Calibration(pd.DataFrame(rows), failed, seed)
+
+
+def _ranked(problem: Problem, draws: Parameters) -> dict[str, Array]:
+    found = problem.identified(draws)
+    for variable in problem.variables:
+        if variable.is_effect:
+            values = draws[variable.name].reshape(len(draws[variable.name]), -1)
+            found |= itertools.islice(zip(variable.rows, values.T, strict=True), _RANKED_EFFECTS)
+    return found
 
 
 def _fault(row: pd.Series) -> str:

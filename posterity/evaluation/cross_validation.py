@@ -56,6 +56,7 @@ def evaluate(
     A list of models, or a `grid` of settings, is one procedure: inner folds choose from it.
     `prepare`, such as a PCA, is fitted inside each fold, and its scores become further columns.
     The copies of a weighted row are shared among the folds, as repeated rows would be.
+    A level of a group term that the fitted rows lack is predicted as a new one.
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     candidates = {name: _candidates(each, grid or {}) for name, each in named.items()}
@@ -275,7 +276,7 @@ def _gathered(
     if not len(scored):
         raise InputError(
             "Every held-out row has a level that the fitted rows lack. Leave the group or "
-            "identifier out of the formula."
+            "identifier out of the formula, or use it only in group terms such as (1 | g)."
         )
     heading = f"Scores on {_rows(held.weights[scored].sum())} held-out rows"
     heading += f", in {len(cuts)} folds." if len(cuts) > 1 else "."

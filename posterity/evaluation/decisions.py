@@ -1,12 +1,13 @@
 """`po.decide`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from posterity.core.errors import InputError
+from posterity.core.errors import DataWarning, InputError
 from posterity.core.spec import number, one_of
 from posterity.evaluation.averaging import Average
 from posterity.fitting import Fit
@@ -14,7 +15,7 @@ from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
-from posterity.tables import TableSource, read_table
+from posterity.tables import Groups, TableSource, read_table
 from posterity.tables.reading.categories import positions_among
 
 type LossFunction = Callable[[Any, Any], Any]
@@ -31,6 +32,7 @@ def decide(
     actions: Iterable[Any] | None = None,
     under: float | None = None,
     over: float | None = None,
+    groups: Groups = "fitted",
     seed: int | None = None,
 ) -> pd.DataFrame:
     """For each row, the `action` with the least `expected_loss`.
@@ -38,6 +40,7 @@ def decide(
     `loss` is "squared", "absolute", or "asymmetric" with the cost of each unit `under` and
     `over` the outcome; or a function `loss(action, outcome)` of arrays; or for a classifier a
     cost matrix `{action: {class: cost}}`. `actions` lists the choices, if they are limited.
+    `groups` is as in `Fit.predict`.
     """
     frame = read_table(new)
     first = result_of(fit._fits[0] if isinstance(fit, Average) else fit)
@@ -50,7 +53,7 @@ def decide(
     if (under, over) != (None, None) and not (isinstance(loss, str) and loss == "asymmetric"):
         raise InputError('under= and over= belong to loss="asymmetric".')
     if classes:
-        return _by_costs(fit.predict(frame), _cost_matrix(loss, choices, classes))
+        return _by_costs(fit.predict(frame, groups=groups), _cost_matrix(loss, choices, classes))
     if isinstance(loss, Mapping | pd.DataFrame):
         raise InputError("A cost matrix needs a classifier. For a number, give a loss function.")
     level = 0.5
@@ -59,7 +62,7 @@ def decide(
     if loss == "asymmetric":
         under, over = number("under", under, positive=True), number("over", over, positive=True)
         level = under / (under + over)
-    forecast = fit.predict(frame, min(max(abs(2 * level - 1), 1e-12), 1 - 1e-12))
+    forecast = fit.predict(frame, min(max(abs(2 * level - 1), 1e-12), 1 - 1e-12), groups=groups)
     if (forecast["sd"].isna() & forecast["mean"].notna()).any():
         raise InputError("A point fit has no uncertainty to weigh losses by. Fit a posterior.")
     if loss == "squared" and choices is None:
@@ -68,7 +71,8 @@ def decide(
     quantile = None if callable(loss) else forecast["upper" if level > 0.5 else "lower"].to_numpy()
     complete, parts, seed = np.flatnonzero(forecast["mean"].notna()), [], checked_seed(seed)
     for rows in (complete[at] for at in blocks(len(complete), _ROWS_PER_BLOCK)):
-        outcomes = fit.predictive_draws(frame.iloc[rows], seed)
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # predict has warned
+            outcomes = fit.predictive_draws(frame.iloc[rows], seed, groups=groups)
         if choices is not None:
             action, expected = _best_of(choices, function, outcomes)
         else:
