@@ -46,14 +46,15 @@ class Estimator(base.BaseEstimator, ABC):
         given = self.get_params(deep=False)
         return {name: v for name, v in given.items() if name not in own and v is not None}
 
-    def _takes_categories(self) -> bool:
+    def _takes_as_it_is(self, frame: pd.DataFrame) -> bool:
+        """Whether its columns keep their types. Otherwise all become floats."""
         return False
 
     def _table(self, X: Any, *, learning: bool = False) -> pd.DataFrame:
         if not learning:
             check_is_fitted(self)
         frame = fitting.read_table(X) if hasattr(X, "columns") else None
-        if self._takes_categories() and frame is not None and not _is_numeric(frame):
+        if frame is not None and self._takes_as_it_is(frame):
             validate_data(self, X, reset=learning, skip_check_array=True)
             _refuse_gaps(frame)
             return frame.set_axis(self._names(), axis="columns")
@@ -98,8 +99,8 @@ class Estimator(base.BaseEstimator, ABC):
 
 
 class Supervised(Estimator):
-    def _takes_categories(self) -> bool:
-        return True
+    def _takes_as_it_is(self, frame: pd.DataFrame) -> bool:
+        return not _is_numeric(frame)
 
     @abstractmethod
     def _response(self, y: Array) -> Any: ...

@@ -19,6 +19,7 @@ from posterity.estimators.base import (
     Estimator,
     parameters,
 )
+from posterity.models.common.columns import may_be_random
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
 from posterity.tables import Groups
@@ -67,6 +68,11 @@ class _FormulaWrapper(_Wrapper):
 
     def _model(self, table: pd.DataFrame, response: str | None) -> Model:
         return self.model
+
+    def _takes_as_it_is(self, frame: pd.DataFrame) -> bool:
+        """As floats, the ids of a group's levels would be renamed, and long ones merged."""
+        formula = self._checked(self._response_kind).inputs.formula or ""
+        return may_be_random(formula) or super()._takes_as_it_is(frame)
 
     def _predictions(self, X: Any) -> pd.DataFrame:
         table = self._table(X)

@@ -4,29 +4,39 @@ Of a row of weight k, min(k, 1) is left out: one copy, while the others stay in.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecaster
 from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
+from posterity.inference import Auto
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.problem import Problem, run_engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 LARGEST_PARETO_K = 0.7
-_MOST_REFITS = 200
+_MOST_REFITS, _MOST_SAMPLED = 200, 50
+_REFIT_DRAWS = 4000
+
+type _Refit = tuple[Forecaster, float | None]
+"""The predictions and the log evidence of a fit to the other rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class LeftOut:
     log_densities: Array
     pareto_k: Array
-    """NaN where the density is exact."""
+    """NaN where the density is exact, or comes from a refit."""
 
     @property
     def unreliable(self) -> Array:
@@ -38,15 +48,27 @@ def leave_one_out(result: Result) -> LeftOut:
     posterior, observations = result.posterior, result.problem.observations
     with single_threaded_blas(), np.errstate(all="ignore"):
         if (form := posterior.closed_form) is None:
-            return _smoothed(*observations.left_out_terms(posterior))
+            found = _smoothed(*observations.left_out_terms(posterior))
+            if posterior.ok and found.unreliable.any() and _refits_quickly(result.problem):
+                problem, refit = (
+                    result.ready_made("Refitting")[0],
+                    partial(_by_sampling, result.seed),
+                )
+                _refit_unreliable(found, problem, _log_evidence(posterior), refit, _MOST_SAMPLED)
+            return found
         problem, _ = result.ready_made("A closed form")
         exact = form.leave_out(problem.data.rows, np.minimum(weights_of(problem.data), 1))
         if exact is None:
             found = _smoothed(*observations.left_out_terms(posterior))
         else:
             found = LeftOut(exact, np.full(len(exact), np.nan))
-        _refit_unreliable(found, problem, form.log_evidence)
+        _refit_unreliable(found, problem, form.log_evidence, _exactly, _MOST_REFITS)
         return found
+
+
+def _refits_quickly(problem: Problem) -> bool:
+    """One row often sways its own level's effects, but hardly the few marginal parameters."""
+    return problem.marginal is not None and not problem.marginal.density.costly
 
 
 def _smoothed(shares: Array, scored: Array) -> LeftOut:
@@ -68,24 +90,51 @@ def _smoothed(shares: Array, scored: Array) -> LeftOut:
     return found
 
 
-def _refit_unreliable(found: LeftOut, problem: ModelProblem, whole: float | None) -> None:
-    """A closed form is cheap enough to compute again without the row. `whole` is its evidence."""
+def _exactly(problem: ModelProblem) -> _Refit:
+    form = problem.closed_form
+    assert form is not None
+    return form.forecast, form.log_evidence
+
+
+def _by_sampling(seed: int, problem: ModelProblem) -> _Refit | None:
+    posterior = run_engine(problem, Auto(), _REFIT_DRAWS, np.random.default_rng(seed))
+    return (problem.forecaster(posterior), _log_evidence(posterior)) if posterior.ok else None
+
+
+def _log_evidence(posterior: Posterior) -> float | None:
+    """An approximation's would not cancel against a refit's."""
+    found = posterior.evidence
+    return found.log_value if found and found.kind in ("exact", "estimate") else None
+
+
+def _refit_unreliable(
+    found: LeftOut,
+    problem: ModelProblem,
+    whole: float | None,
+    refit: Callable[[ModelProblem], _Refit | None],
+    most: int,
+) -> None:
+    """Fit again without each such row, if they are at most so many. `whole` is the evidence."""
     data, rows = problem.data, np.flatnonzero(found.unreliable)
     weights = weights_of(data)
-    for row in rows if len(rows) <= _MOST_REFITS and weights.sum() > 1 else ():
+    if len(rows) > most or weights.sum() <= 1:
+        return
+    for row in tracked("Refitting without each unreliable row", rows, len(rows)):
         others = _without_one_copy(data, int(row))
         try:
-            form = ModelProblem(problem.model.resolve(others), others).closed_form
+            again = refit(ModelProblem(problem.model.resolve(others), others))
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
             found.log_densities[row] = -math.inf
             continue
-        assert form is not None
+        if again is None:
+            continue
+        forecast, evidence = again
         one_response = weights[row] >= 1 and not problem.model.observes_inputs
-        if whole is None or form.log_evidence is None or not one_response:
+        if whole is None or evidence is None or not one_response:
             at = slice(row, row + 1)
-            found.log_densities[row] = form.forecast(data.rows.take(at)).log_density(data.y[at])[0]
-        else:  # the ratio of evidences is exact even for an extreme outlier
-            found.log_densities[row] = whole - form.log_evidence
+            found.log_densities[row] = forecast(data.rows.take(at)).log_density(data.y[at])[0]
+        else:  # the ratio of evidences is right even for an extreme outlier
+            found.log_densities[row] = whole - evidence
         found.pareto_k[row] = math.nan
 
 

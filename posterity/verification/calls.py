@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,16 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
-from posterity.inference import ADVI, NUTS, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
 from posterity.verification.comparison import Gap, ReferenceSummary
+from posterity.verification.engines import ENGINES, refuse_slow
 from posterity.verification.outcome import Verification
 from posterity.verification.reference import best_reference
 
 CLOSE_MEAN = 0.3
 CLOSE_SD = 0.2
-ENGINES: Mapping[str, Engine] = {
-    "nuts": NUTS(),
-    "importance": Importance(),
-    "laplace": Laplace(),
-    "advi": ADVI(),
-    "advi-diagonal": ADVI(rank="diagonal"),
-}
 
 
 def verify(
@@ -41,8 +35,9 @@ def verify(
     """Run every engine, and compare each with the closed form, quadrature or a long NUTS run.
 
     The result's `ok` means that no engine was wrong while passing its own checks.
+    Unless `engines` are named, those that the model is too large for are listed in `not_run`.
     """
-    chosen = {name: engine_for(engine) for name, engine in (engines or ENGINES).items()}
+    chosen = {name: engine_for(engine) for name, engine in engines.items()} if engines else ENGINES
     seed = checked_seed(seed)
     problem, _ = pose(model, None if data is None else read_table(data))
     return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
@@ -51,6 +46,7 @@ def verify(
 def verify_problem(
     problem: Problem, engines: Mapping[str, Engine], draws: int, seed: int
 ) -> Verification:
+    """Any of the default `ENGINES` may be left out. Others run or raise."""
     from posterity.verification.definition import definition_checks
 
     generators = iter(np.random.default_rng(seed).spawn(len(engines) + 2))
@@ -58,16 +54,35 @@ def verify_problem(
         reference = best_reference(problem, next(generators))
         checks = reference.posterior.checks + definition_checks(problem, next(generators))
         expected = ReferenceSummary(problem, reference.posterior)
-        rows, posteriors = {}, {reference.name: reference.posterior}
-        for name, engine in engines.items():
+        rows, not_run = {}, {}
+        posteriors = {reference.name: _without_effects(reference.posterior, problem)}
+        for (name, engine), rng in zip(engines.items(), generators, strict=True):
             start = time.perf_counter()
-            posterior = posteriors[name] = run_engine(problem, engine, draws, next(generators))
+            try:
+                if engines is ENGINES:
+                    refuse_slow(engine, problem)
+                posterior = run_engine(problem, engine, draws, rng)
+            except InputError as refusal:
+                if engines is not ENGINES:
+                    raise
+                not_run[name] = str(refusal)
+                continue
             seconds = time.perf_counter() - start
             if posterior.kind == "point":
                 raise InputError(f"verify compares posteriors, and {name!r} gives only a point.")
             rows[name] = _row(expected, posterior, engine.approximate) | {"seconds": seconds}
+            posteriors[name] = _without_effects(posterior, problem)
+    if not rows:
+        raise InputError(f"No engine can run on this model. {next(iter(not_run.values()))}")
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("engine")
-    return Verification(reference.name, table, checks, seed, problem, posteriors)
+    return Verification(reference.name, table, checks, seed, problem, posteriors, not_run)
+
+
+def _without_effects(posterior: Posterior, problem: Problem) -> Posterior:
+    """They would be most of the result's memory, and nothing reads them."""
+    whole, effects = posterior.summarised, {v.name for v in problem.variables if v.is_effect}
+    kept = {name: values for name, values in whole.draws.items() if name not in effects}
+    return replace(whole, draws=kept)
 
 
 def _row(expected: ReferenceSummary, posterior: Posterior, approximate: bool) -> dict[str, object]:

@@ -38,6 +38,8 @@ class ReferenceSummary:
     """A reference posterior, with what is needed to measure others against it."""
 
     def __init__(self, problem: Problem, reference: Posterior) -> None:
+        self._thinned = reference.thinned(_PREDICTED_DRAWS)
+        reference = reference.summarised
         self._problem, self._reference = problem, reference
         draws = problem.reported(reference.draws)
         self._exact = reference.closed_form is not None
@@ -53,7 +55,6 @@ class ReferenceSummary:
         pairs = np.triu_indices(size, 1)
         strength = np.abs(self._z.T @ self._z)[pairs]
         self._pairs = tuple(side[np.argsort(-strength)[:_MOST_PAIRS]] for side in pairs)
-        self._thinned = reference.thinned(_PREDICTED_DRAWS)
         self._predicted = self._predictions(self._thinned)
 
     def _standardised(self, posterior: Posterior) -> Array:
@@ -64,6 +65,8 @@ class ReferenceSummary:
         return self._problem.observations.expected(posterior, _PREDICTED_ROWS)
 
     def gaps(self, posterior: Posterior) -> dict[str, Gap]:
+        prediction = self._prediction_gap(posterior)  # it alone needs the effects
+        posterior = posterior.summarised
         z, own = self._standardised(posterior), self._z
 
         def gap(sizes: Array, found: Array, expected: Array, exact: bool) -> Gap:
@@ -85,7 +88,7 @@ class ReferenceSummary:
                 gap(shares, below, own_below, self._exact).monte_carlo,
             ),
             "correlation": gap(correlation - own_correlation, influence, own_influence, False),
-            "prediction": self._prediction_gap(posterior),
+            "prediction": prediction,
             "evidence": self._evidence_gap(posterior),
         }
 

@@ -1,7 +1,7 @@
 """What `po.verify` returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -19,7 +19,10 @@ A dash marks what cannot be compared, such as probabilities that are all but 0 o
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
-    """`table` has one row for each engine. `checks` are those of the reference."""
+    """`table` has one row for each engine that ran, and `not_run` the reason for each other.
+
+    `checks` are those of the reference.
+    """
 
     reference: str
     table: pd.DataFrame
@@ -27,6 +30,7 @@ class Verification:
     seed: int
     _problem: Problem
     _posteriors: Mapping[str, Posterior]
+    not_run: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def _agreeing(self) -> pd.Series:
@@ -78,8 +82,16 @@ class Verification:
         known = f", log evidence {evidence.log_value:.3f}" if evidence else ""
         return f"Reference: {self.reference}{known}. Seed {self.seed}."
 
+    @property
+    def _omissions(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.not_run.items():
+            by_reason.setdefault(reason, []).append(name)
+        return [f"Not run: {', '.join(names)}. {reason}" for reason, names in by_reason.items()]
+
     def __repr__(self) -> str:
-        return "\n\n".join([self._heading, self._overview().to_string(), _LEGEND, self.conclusion])
+        table = self._overview().to_string()
+        return "\n\n".join([self._heading, table, _LEGEND, *self._omissions, self.conclusion])
 
     def _repr_html_(self) -> str:
         return markup.for_notebook(
@@ -87,6 +99,7 @@ class Verification:
             markup.tag("p", self._heading),
             markup.table(self._overview().rename_axis("engine")),
             markup.tag("p", _LEGEND),
+            *(markup.tag("p", line) for line in self._omissions),
         )
 
 

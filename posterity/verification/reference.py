@@ -1,5 +1,6 @@
 """The most trustworthy posterior that a problem allows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +22,8 @@ class Reference:
 
 
 def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
-    affordable = max(_MOST_VALUES // max(len(reported_rows(problem.variables)), 1), 4000)
-    draws = min(_DRAWS, affordable)
+    reported = len(reported_rows(problem.variables))
+    draws = _affordable(_DRAWS, reported)
     if problem.closed_form is not None:
         return Reference("closed form", run_engine(problem, Exact(), draws, rng))
     if problem.exact_draws is not None:
@@ -31,5 +32,11 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:
             return Reference("quadrature", grid)
-    long_run = run_engine(problem, NUTS(tune=1000), min(_LONG_RUN, affordable), rng)
-    return Reference("long NUTS run", long_run)
+    # Chains hold every draw of the effects, before these are thinned.
+    effects = sum(math.prod(variable.shape) for variable in problem.variables if variable.is_effect)
+    draws = _affordable(_LONG_RUN, reported + effects)
+    return Reference("long NUTS run", run_engine(problem, NUTS(tune=1000), draws, rng))
+
+
+def _affordable(draws: int, values: int) -> int:
+    return min(draws, max(_MOST_VALUES // max(values, 1), 4000))

@@ -4,6 +4,7 @@ import io
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from posterity.cli import commands, main
+import posterity as po
+from posterity import models, priors
+from posterity.cli import commands, main, output
+from posterity.fitting.front import result_of
+from posterity.inference.helpers.limits import with_not_run
+from posterity.tables.reading import files
 from posterity.tables.writing import csv_text
 
 FILES = {
@@ -21,9 +27,13 @@ FILES = {
     "text.csv": "x,y\n1,1\n2,3\noops,2\n4,5\n5,4\n",
     "infinite.csv": "x,y\n1,1\ninf,3\n3,2\n",
     "gaps.csv": "x,y\n1,\n,3\n",
+    "pairs.csv": "g,y\na,1\na,3\nb,5\nb,7\n",
+    "more.csv": "g,y\nc,10\nc,10\n",
     "german.csv": "Titel\nx;y\n8,8;1\n8,9;3\n9,0;2\n9,1;5\n9,2;4\n",
 }
 FLAT = "--coef flat --intercept 'Flat()' --noise-sd 1"
+# Each mean of two rows keeps 2/3 of its distance from the mean of all, which is 4.
+FIT_PAIRS = "fit pairs.csv 'y ~ 1 + (1 | g)' --intercept flat --noise-sd 1 --set group_sd=1"
 
 
 @pytest.fixture
@@ -150,6 +160,62 @@ def test_the_examples_in_help_run(run, command):
     for example in examples[:1] if command is commands.verify else examples:
         # Diagonal ADVI rightly fails its check on correlated coefficients.
         assert run(example + seed)[0] in ((0, 1) if "diagonal" in example else (0,))
+
+
+@pytest.mark.parametrize(
+    ("groups", "mean", "variance"),
+    [("fitted", 16 / 3, 5 / 12), ("new", 4, 7 / 4), ("none", 4, 3 / 4)],
+)
+def test_predict_takes_groups_whether_it_streams_or_not(run, groups, mean, variance):
+    run(f"{FIT_PAIRS} --out fit.nc")
+    line = f"predict fit.nc pairs.csv --groups {groups}"
+    assert run(f"{line} --stream --out p.csv") == (0, "", "")
+    for found in (pd.read_csv("p.csv").iloc[-1], json.loads(run(f"{line} --json")[1])[-1]):
+        assert_allclose([found["mean"], found["mean_sd"] ** 2], [mean, variance])
+
+
+def test_effects_are_printed_and_follow_an_update_with_a_new_level(run, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_BYTES", 1)  # large files are read whole
+    assert run(f"{FIT_PAIRS} --out fit.nc")[0] == 0
+    found = pd.read_csv(io.StringIO(run("effects fit.nc")[1]), index_col=["level", "term"])
+    assert_allclose(found.loc["b", "Intercept"][["mean", "sd"]], [4 / 3, (2 / 3) ** 0.5])
+    assert "'c'" in run("predict fit.nc more.csv")[2]
+    assert run("update fit.nc more.csv --out next.nc")[::2] == (0, "Saved to next.nc\n")
+    found = {row["level"]: row["mean"] for row in json.loads(run("effects next.nc g --json")[1])}
+    assert found == pytest.approx({"a": -8 / 3, "b": 0, "c": 8 / 3})
+
+
+@pytest.mark.parametrize(
+    ("fit", "line", "cause"),
+    [
+        (FIT_PAIRS, "effects fit.nc h", "'g'"),
+        (FIT_PAIRS, "predict fit.nc pairs.csv --groups all", "fitted"),
+        ("fit five.csv y~x", "effects fit.nc", "(1 | g)"),
+        ("fit five.csv y~x --model least-squares", "effects fit.nc", "(1 | g)"),
+    ],
+)
+def test_a_wrong_group_is_bad_input(run, fit, line, cause):
+    run(f"{fit} --out fit.nc")
+    status, _, err = run(line)
+    assert (status, cause in err) == (2, True)
+
+
+def test_the_priors_of_groups_and_smooths_are_used_as_typed(run):
+    rows = [f"{np.sin(i * i) + i % 4},{i},{i % 4}" for i in range(40)]
+    Path("t.csv").write_text("\n".join(["y,x,g", *rows]))
+    settings = """--set "group_sd={'x | g': 0.1, g: HalfNormal(2)}" --set 'group_corr=LKJ(3)'"""
+    line = f"fit t.csv 'y ~ s(x) + (x | g)' {settings} --set smooth_sd=0.5 --seed 1 --json"
+    record = json.loads(run(line)[1])
+    shown = [text for name, text in record["priors"].items() if name[:5] in ("group", "smoot")]
+    assert sorted(shown) == sorted(map(str, [0.1, 0.5, priors.HalfNormal(2), priors.LKJ(3)]))
+    assert record["not_run"] == []
+
+
+def test_json_lists_the_checks_that_did_not_run():
+    fit = po.fit(models.LinearRegression("y ~ 1"), {"y": [1, 2, 4]})
+    result = result_of(fit)
+    fit = po.Fit(replace(result, posterior=with_not_run(result.posterior, "evidence")))
+    assert json.dumps(output.fit_record(fit, 0.95)["not_run"]) == '["evidence"]'
 
 
 def test_csv_text_is_never_a_spreadsheet_formula():

@@ -1,0 +1,32 @@
+"""The engines that `verify` runs unless others are named, and when one would take too long."""
+
+import math
+from collections.abc import Mapping
+
+from posterity.core.errors import InputError
+from posterity.inference import ADVI, NUTS, Importance, Laplace
+from posterity.problems.problem import Engine, Problem
+
+ENGINES: Mapping[str, Engine] = {
+    "nuts": NUTS(),
+    "importance": Importance(),
+    "laplace": Laplace(),
+    "advi": ADVI(),
+    "advi-diagonal": ADVI(rank="diagonal"),
+}
+# Their work grows as the cube of the effects that are not integrated out.
+_MOST_EFFECTS = {"importance": 1000, "laplace": 1000, "advi": 200}
+
+
+def refuse_slow(engine: Engine, problem: Problem) -> None:
+    """By size and not by the clock, so that one seed gives one answer."""
+    part, most = problem.marginalised, _MOST_EFFECTS.get(engine.name, math.inf)
+    effects = sum(math.prod(variable.shape) for variable in part.variables if variable.is_effect)
+    cure = "To run it anyway, name it in engines=."
+    if effects > most:
+        raise InputError(
+            f"It could take minutes with {effects:,} effects, and runs unasked up to {most:,}. "
+            + cure
+        )
+    if engine.name == "advi" and part.density.costly:
+        raise InputError(f"It could take minutes, as each value of this density is dear. {cure}")
