@@ -12,16 +12,24 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.inference import ADVI, NUTS, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
 from posterity.verification.comparison import Gap, ReferenceSummary
-from posterity.verification.engines import ENGINES, refuse_slow
+from posterity.verification.limits import refuse_slow
 from posterity.verification.outcome import Verification
 from posterity.verification.reference import best_reference
 
 CLOSE_MEAN = 0.3
 CLOSE_SD = 0.2
+ENGINES: Mapping[str, Engine] = {
+    "nuts": NUTS(),
+    "importance": Importance(),
+    "laplace": Laplace(),
+    "advi": ADVI(),
+    "advi-diagonal": ADVI(rank="diagonal"),
+}
 
 
 def verify(
@@ -74,6 +82,9 @@ def verify_problem(
             posteriors[name] = _without_effects(posterior, problem)
     if not rows:
         raise InputError(f"No engine can run on this model. {next(iter(not_run.values()))}")
+    for name, posterior in posteriors.items():
+        for check in posterior.records.get("not_run", ()):
+            not_run[f"{check} ({name})"] = "The draws are too few for a model of this size."
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("engine")
     return Verification(reference.name, table, checks, seed, problem, posteriors, not_run)
 

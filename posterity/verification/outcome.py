@@ -19,9 +19,9 @@ A dash marks what cannot be compared, such as probabilities that are all but 0 o
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
-    """`table` has one row for each engine that ran, and `not_run` the reason for each other.
+    """`table` has one row for each engine that ran. `checks` are those of the reference.
 
-    `checks` are those of the reference.
+    `not_run` has the reason for each engine, and each check of one, that was left out.
     """
 
     reference: str

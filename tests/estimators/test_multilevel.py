@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_score
+from tolerances import assert_within_error, smallest_ess
 
 from posterity import models, priors
 from posterity.estimators import Classifier, Regressor
-from tolerances import assert_within_error, smallest_ess
 
 IDS = 2**60 + np.arange(3)  # as floats they are all equal
 X, Y = pd.DataFrame({"g": IDS.repeat(2)}), np.array([1, 3, 5, 7, 10, 10])

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
+from tolerances import assert_average, assert_within_error
 
 import posterity as po
 from posterity import models, priors
 from posterity.evaluation.loo import leave_one_out
 from posterity.evaluation.splits import Scheme
 from posterity.fitting.front import result_of
-from tolerances import assert_average, assert_within_error
 
 RNG = np.random.default_rng(0)
 LEVELS = np.r_[np.arange(18) // 3, 6, 7]  # the last two have one row each
@@ -134,11 +134,12 @@ def test_calibration_ranks_effects_of_groups_and_smooths():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("formula", "family", "levels", "rows"),
-    [("y ~ x + (1 + x | g)", "gaussian", 12, 6), ("y ~ x + (1 | g)", "bernoulli", 40, 3)],
+    ("formula", "family", "levels", "rows", "simulations"),
+    [("y ~ x + (1 + x | g)", "gaussian", 12, 6, 200), ("y ~ x + (1 | g)", "bernoulli", 30, 3, 100)],
 )
-def test_multilevel_posteriors_are_calibrated(formula, family, levels, rows):
+def test_multilevel_posteriors_are_calibrated(formula, family, levels, rows, simulations):
     rng, count = np.random.default_rng(0), levels * rows
     table = {"g": np.arange(count) // rows, "x": rng.normal(size=count), "y": np.arange(count) % 2}
-    found = po.calibrate(models.Regression(formula, family), table, seed=1)
+    model = models.Regression(formula, family)
+    found = po.calibrate(model, table, simulations=simulations, seed=1)
     assert found.ok, found

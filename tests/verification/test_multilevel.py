@@ -12,7 +12,7 @@ import posterity as po
 from posterity import inference, models, priors
 from posterity.core import posterior
 from posterity.inference import advi
-from posterity.verification import engines
+from posterity.verification import limits
 
 KNOWN = models.LinearRegression(
     "y ~ 1 + (1 | g)", intercept=priors.Normal(0, 3), group_sd=2, noise_sd=1
@@ -26,7 +26,7 @@ def table(levels):
 
 
 def test_known_sds_have_the_closed_form_and_slow_engines_are_listed(monkeypatch):
-    monkeypatch.setitem(engines._MOST_EFFECTS, "laplace", 7)
+    monkeypatch.setitem(limits._MOST_EFFECTS, "laplace", 7)
     monkeypatch.setattr(advi, "_MOST_PARAMETERS", 8)
     rows = table(8)
     found = po.verify(KNOWN, rows, seed=1)
@@ -64,5 +64,6 @@ def test_many_levels_need_no_square_matrix(monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (found.reference, found.ok, found.not_run) == ("quadrature", True, {})
+    assert (found.reference, found.ok, len(found.table)) == ("quadrature", True, 5)
+    assert "evidence (nuts)" in found.not_run
     assert peak < 8 * levels**2

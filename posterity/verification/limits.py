@@ -1,28 +1,19 @@
-"""The engines that `verify` runs unless others are named, and when one would take too long."""
+"""When a default engine would take too long for `verify` to run it unasked."""
 
 import math
-from collections.abc import Mapping
 
 from posterity.core.errors import InputError
-from posterity.inference import ADVI, NUTS, Importance, Laplace
 from posterity.problems.problem import Engine, Problem
 
-ENGINES: Mapping[str, Engine] = {
-    "nuts": NUTS(),
-    "importance": Importance(),
-    "laplace": Laplace(),
-    "advi": ADVI(),
-    "advi-diagonal": ADVI(rank="diagonal"),
-}
-# Their work grows as the cube of the effects that are not integrated out.
-_MOST_EFFECTS = {"importance": 1000, "laplace": 1000, "advi": 200}
+# These engines' work grows as the cube of the effects that are not integrated out.
+_MOST_EFFECTS = {"importance": 500, "laplace": 1000, "advi": 500}
 
 
 def refuse_slow(engine: Engine, problem: Problem) -> None:
     """By size and not by the clock, so that one seed gives one answer."""
     part, most = problem.marginalised, _MOST_EFFECTS.get(engine.name, math.inf)
     effects = sum(math.prod(variable.shape) for variable in part.variables if variable.is_effect)
-    cure = "To run it anyway, name it in engines=."
+    cure = "To run it anyway, name it in po.verify's engines=."
     if effects > most:
         raise InputError(
             f"It could take minutes with {effects:,} effects, and runs unasked up to {most:,}. "
