@@ -98,10 +98,14 @@ def test_columns_other_than_the_fitted_ones_are_refused(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
+# These name columns or terms, so only the wrappers have them.
+OF_A_FORMULA = "weights", "group_sd", "group_corr", "smooth_sd"
+
+
 @pytest.mark.parametrize(
     ("estimator", "model", "left_out"),
     [
-        (es.LinearRegression, models.LinearRegression, ("weights",)),
+        (es.LinearRegression, models.LinearRegression, OF_A_FORMULA),
         (es.LeastSquares, models.LeastSquares, ("one_hot",)),
         (es.Ridge, models.Ridge, ()),
         (es.Lasso, models.Lasso, ()),
@@ -110,7 +114,7 @@ def test_columns_other_than_the_fitted_ones_are_refused(estimator):
         (es.GaussianProcessRegressor, models.GaussianProcess, ()),
         (es.MLPRegressor, models.NeuralNetwork, ("scaling", "task")),
         (es.MLPClassifier, models.NeuralNetwork, ("scaling", "task", "noise_sd")),
-        (es.LogisticRegression, models.LogisticRegression, ("weights",)),
+        (es.LogisticRegression, models.LogisticRegression, OF_A_FORMULA),
         (es.GaussianBayes, models.GaussianBayes, ()),
         (es.GaussianNB, models.NaiveBayes, ()),
         (es.GaussianMixture, models.GaussianMixture, ("components",)),

@@ -12,6 +12,7 @@ import posterity as po
 from posterity import inference, models, priors
 from posterity.core import posterior
 from posterity.inference import advi
+from posterity.inference.helpers.limits import with_not_run
 from posterity.verification import limits
 
 KNOWN = models.LinearRegression(
@@ -54,6 +55,15 @@ def test_unknown_sds_have_quadrature_and_thinned_effects_lose_no_other_draws(mon
     assert found._posteriors["weighed"].size == 4000
 
 
+def test_the_checks_that_an_engine_skips_are_listed():
+    class Skipping(inference.Exact):
+        def run(self, problem, draws, rng):
+            return with_not_run(super().run(problem, draws, rng), "evidence")
+
+    found = po.verify(KNOWN, table(8), seed=1, engines={"own": Skipping()})
+    assert "Not run: evidence (own)." in str(found)
+
+
 @pytest.mark.slow
 def test_many_levels_need_no_square_matrix(monkeypatch):
     levels = 10_000
@@ -65,5 +75,4 @@ def test_many_levels_need_no_square_matrix(monkeypatch):
     finally:
         tracemalloc.stop()
     assert (found.reference, found.ok, len(found.table)) == ("quadrature", True, 5)
-    assert "evidence (nuts)" in found.not_run
     assert peak < 8 * levels**2
