@@ -9,8 +9,9 @@ from typing import Any as _Any
 
 import posterity.models.regression.families  # noqa: F401
 from posterity.models.regression.family import FAMILIES as _FAMILIES
+from posterity.models.regression.predictor import Predictor  # noqa: F401
 
-__all__ = sorted(kind.__name__ for kind in _FAMILIES.values())  # noqa: PLE0605
+__all__ = sorted(["Predictor", *(kind.__name__ for kind in _FAMILIES.values())])  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> _Any:

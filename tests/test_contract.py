@@ -1,7 +1,8 @@
 """What every model keeps to. A model in `posterity.models` joins by existing.
 
 A file `models/*/variants*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
-They may use the numeric columns `a`, `b` and positive `w`, the category `g` and the response `y`.
+They may use the numeric columns `a`, `b` and positive `w`, the category `g`, the response `y`, whole
+numbers `n` above it, and zeros and ones in `seen`.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from examples import EVERY_FAMILY
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -55,10 +57,11 @@ def table_for(model):
     rng = np.random.default_rng(0)
     a, b = rng.normal([[1], [-0.5]], [[1], [2]], (2, ROWS))
     y = rng.poisson(np.exp(0.3 + 0.4 * a))
-    if model.inputs.response == "label":
+    most = y + np.arange(ROWS) % 3
+    if model.inputs.response == "label" and model.inputs.order is None:
         y = np.where(y > np.median(y), "yes", "no")
     columns = {"a": a, "b": b, "g": np.resize(["u", "v", "w"], ROWS), "y": y}
-    columns["w"] = rng.uniform(0.5, 3, ROWS)
+    columns |= {"w": rng.uniform(0.5, 3, ROWS), "n": most + (y == 0), "seen": (a < 1) | (y == 0)}
     table = pd.DataFrame(columns, index=100 - np.arange(ROWS))
     if model.inputs.response == "number" and isinstance(model, models.Regression):
         # A family takes the first that suits it: counts, positive amounts, or proportions.
@@ -194,9 +197,9 @@ def test_a_prediction_depends_on_its_own_row_alone(fit, table):
         pd.testing.assert_frame_equal(fit.predict(table.iloc[rows]), together.iloc[rows])
 
 
-@pytest.mark.parametrize("name", po.families.__all__)
-def test_a_familys_default_priors_follow_the_responses_unit(name):
-    model = models.Regression("y ~ a", getattr(po.families, name)())
+@pytest.mark.parametrize("family", EVERY_FAMILY, ids=str)
+def test_a_familys_default_priors_follow_the_responses_unit(family):
+    model = models.Regression("y ~ a", family)
     table = table_for(model)
     problem, rng = pose(model, table)[0], np.random.default_rng(0)
     draws = problem.density.constrain(problem.density.starts(rng)[0].shift[None])

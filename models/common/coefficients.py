@@ -44,7 +44,7 @@ class Coefficients:
 
     @property
     def flat(self) -> Array:
-        flat = np.array([not prior.proper for prior in self.each])
+        flat = np.array([not prior.proper for prior in self.each], dtype=bool)
         flat[self.joined] = False
         return flat
 
@@ -55,7 +55,7 @@ class Coefficients:
     def as_gaussian(self) -> GaussianRows:
         """One row for each coefficient that is not flat. Other families give their rough shape."""
         own = [i for i, prior in enumerate(self.each) if prior.proper]
-        centre, sd = np.transpose([prior.typical for prior in self.each])
+        centre, sd = np.reshape([prior.typical for prior in self.each], (-1, 2)).T
         rows, log_scale = np.diag(1 / sd)[own], -np.log(sd[own]).sum()
         if (joint := self.joint) is None:
             return GaussianRows(rows, log_scale, centre)

@@ -24,6 +24,8 @@ def coefficient_variable(
     joined: Array = _NONE,
     joint: GaussianRows | None = None,
 ) -> Any:
+    if not each:
+        return pm.Normal(name, dims=dim)
     alone = np.setdiff1d(np.arange(len(each)), joined)
     families = _by_family(each, alone)
     if joint is None and len(families) == 1:
@@ -108,3 +110,23 @@ class _MixedBounds(Transform):
     def log_jac_det(self, value: Any, *_: Any) -> Any:
         unit = value[..., self.unit]
         return value[..., self.positive].sum(-1) - (pt.softplus(unit) + pt.softplus(-unit)).sum(-1)
+
+
+def rising_variable(name: str, dim: str, each: Sequence[ScalarPrior]) -> Any:
+    """Elements that share one prior, restricted to rising order."""
+    prior, count = each[0], len(each)
+
+    def log_density(value: Any, *_: Any) -> Any:
+        return pm.logp(prior.pymc(), value).sum(axis=-1) + prior.proper * math.lgamma(count + 1)
+
+    variable = pm.CustomDist(
+        name,
+        dist=lambda *_: pt.sort(prior.pymc(shape=count)),
+        logp=log_density,
+        support_point=lambda *_: pt.as_tensor(prior.typical[0] + np.linspace(-1, 1, count)),
+        signature="->(n)",
+        dims=dim,
+        default_transform=pm.distributions.transforms.ordered,
+    )
+    variable.tag.improper = not prior.proper
+    return variable

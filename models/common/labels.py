@@ -22,8 +22,8 @@ def check_classes(layout: Layout) -> None:
     if fractions and len(classes) > (_MOST_CODES if isinstance(fractions[0], str) else 2):
         raise InputError(
             f"{name} is continuous: it has {len(classes):,} values such as "
-            f"{float(fractions[0]):.6g}. A classifier needs labels. Use LinearRegression, or cut "
-            "it into classes."
+            f"{float(fractions[0]):.6g}. A classifier needs labels. Use LinearRegression, for "
+            "proportions the beta family, or cut it into classes."
         )
     if len(classes) < 2:
         raise InputError(

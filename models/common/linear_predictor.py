@@ -10,7 +10,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Layout
 from posterity.core.model import Model
-from posterity.core.spec import Tuned, one_of
+from posterity.core.spec import Spec, Tuned, one_of
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import (
     DEFAULT_WIDTH,
@@ -24,7 +24,9 @@ from posterity.priors.base import Prior, ScalarPrior, positive_setting
 
 
 @dataclass(frozen=True)
-class LinearPredictor(Model):
+class FormulaPriors(Spec):
+    """A formula, and the priors on its coefficients."""
+
     formula: str
     _: KW_ONLY
     coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
@@ -118,13 +120,15 @@ class LinearPredictor(Model):
     def with_default_priors(self, data: Data, location: float, scale: float) -> Self:
         """Give each column a prior. The linear predictor is expected near location ± scale."""
         layout = data.layout
-        if not layout.columns:
+        if not (layout.columns or layout.ordered or layout.random):
             raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
         if self.prior is not None:
             return self
         if self.intercept is not None and layout.intercept is None:
             raise InputError(
-                "intercept= was given, but the formula has none. Leave one of them out."
+                "The cutpoints take the intercept's place. Give its prior as cutpoints=."
+                if layout.ordered
+                else "intercept= was given, but the formula has none. Leave one of them out."
             )
         means = data.statistics.mean[: len(layout.columns)]
         slopes = [i for i in range(len(means)) if i != layout.intercept]
@@ -186,12 +190,17 @@ class LinearPredictor(Model):
             )
 
 
+@dataclass(frozen=True)
+class LinearPredictor(FormulaPriors, Model):
+    """A model whose formula has the response on its left."""
+
+
 def _default_widths(data: Data, location: float, scale: float) -> Array:
     """2.5·scale/sd(x). Without an intercept, the columns must also reach the response's level."""
     layout = data.layout
     mean, sd = (part[: len(layout.columns)] for part in (data.statistics.mean, data.statistics.sd))
     spreads = spread(mean, sd)
-    if layout.intercept is not None:
+    if layout.intercept is not None or layout.ordered:
         return np.asarray(DEFAULT_WIDTH * scale / spreads)
     as_intercept = np.array(layout.categorical) | (spreads != sd)
     offset = np.linalg.norm((mean / spreads)[~as_intercept])

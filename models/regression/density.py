@@ -18,7 +18,10 @@ from posterity.models.regression.family import Family, HasShortcut, InNumPy, Sta
 from posterity.models.regression.linear import GaussianLinear
 from posterity.models.regression.term import Term
 from posterity.models.regression.terms.fixed import Fixed
+from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.numerics.arrays import Array, Parameters
+
+_FAMILY_CELLS = 10  # roughly what a row's logarithms and exponentials cost
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +35,20 @@ class Parts:
     linear: GaussianLinear | None
 
     @property
-    def _terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Term, ...]:
         return self.fixed, *self.others
 
     @cached_property
     def space(self) -> Space:
-        own = (block for term in self._terms for block in term.blocks(self.data))
+        own = (block for term in self.terms for block in term.blocks(self.data))
         return Space(*self.family.blocks, *own)
 
     @property
     def proper(self) -> bool:
         own = all(prior.proper for prior in self.family.priors.values())
-        return own and not self.fixed.prior.flat.any()
+        return own and not any(
+            term.prior.flat.any() for term in self.terms if isinstance(term, Fixed)
+        )
 
     def density(self, definition: Callable[[], Any]) -> TunedDensity:
         """Of a model without random terms."""
@@ -52,7 +57,7 @@ class Parts:
 
     def derive(self, free: Parameters) -> Parameters:
         found = dict(self.family.derive(free))
-        for term in self._terms:
+        for term in self.terms:
             found |= term.derive(self.data, free)
         return found
 
@@ -74,8 +79,15 @@ class Parts:
             narrowed = min(width, max(typical, 1) * self.data.statistics.count**-0.5)
             value, width = start.parameters.get(name, (typical, narrowed))
             values.append(value)
-            widths.append(width)
-        return self.space.frame(np.append(values, theta), linalg.block_diag(*widths, axes))
+            widths.append(np.diag(np.atleast_1d(width)))
+        further = [
+            term.start(self.data, self.family.usual_predictor(self.data, term.parameter))
+            for term in self.others
+            if isinstance(term, ParameterFixed)
+        ]
+        values += [theta, *(coef for coef, _ in further)]
+        widths += [axes, *(root for _, root in further)]
+        return self.space.frame(np.hstack(values), linalg.block_diag(*widths))
 
     def _likelihood(self) -> Likelihood:
         data, family = self.data, self.family
@@ -94,7 +106,9 @@ class Parts:
             if isinstance(family, HasShortcut):
                 found = replace(found, shortcut=family.shortcut(data))
         else:
-            found = Likelihood(data.x.size, lambda: self.compiled(data.rows))
+            found = Likelihood(
+                data.x.size + _FAMILY_CELLS * data.count, lambda: self.compiled(data.rows)
+            )
         return replace(found, rows=data.count, on_rows=self._on_rows)
 
     @property
@@ -104,7 +118,12 @@ class Parts:
     def compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
         from posterity.models.regression import driver
 
-        terms = [(term.steps(self.data, rows), term.size(self.data)) for term in self._terms]
+        if self.family.takes_runs:
+            rows = rows.take(np.argsort(rows.response, kind="stable"))
+        terms = [
+            (term.steps(self.data, rows), term.size(self.data), term.parameter)
+            for term in self.terms
+        ]
         return driver.assembled(self.family, terms, rows, constant)
 
     def _on_rows(self, thetas: Array, positions: Array) -> Array:

@@ -13,7 +13,9 @@ from numba import types
 from posterity.core.rows import Rows
 from posterity.densities.native import compiled
 from posterity.densities.tuned import CompiledLikelihood
+from posterity.models.regression import row_by_row
 from posterity.models.regression.family import Family
+from posterity.models.regression.row_by_row import FAMILY, WRAPPER, call_family
 from posterity.models.regression.term import Steps
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.jit import (
@@ -28,80 +30,113 @@ from posterity.numerics.jit import (
 )
 from posterity.numerics.vectorised import TILE
 
-_FAMILY = types.float64(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
 _STEP = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, types.int64, VECTOR)
-_call_family, _call_step = caller(_FAMILY), caller(_STEP)
+_call_wrapper, _call_step = caller(WRAPPER), caller(_STEP)
 
-# The table's first row has the family's address. Each term then has these rows.
+# The table has the address of the family or its wrapper with the number of predictors, and the
+# wrapper's plan. Each term then has the other rows.
+_FAMILY, _PLAN, _FIRST_TERM = range(3)
 _ADDRESSES, _PLACE, _X, _SETTINGS, _ROWS_PER_TERM = range(5)
 _FORWARD, _BACKWARD = range(2)
 
 
+class CompiledFamily:
+    """A family with its rows. Its predictors are η, then those of its parameters' formulas."""
+
+    def __init__(self, family: Family, rows: Rows) -> None:
+        self._family, sizes = family, {block.name: len(block.priors) for block in family.blocks}
+        self.inferred = sum(sizes.values())
+        names = [name for name in family.settings for _ in range(sizes.get(name, 1))]
+        known = [own if isinstance(own := family.settings[n], float) else 0.0 for n in names]
+        known = [math.nan if name in sizes else own for name, own in zip(names, known, strict=True)]
+        names += family.columns
+        self.parameters = np.array([*known, *[0.0] * len(family.columns), *family.options])
+        """NaN for those in θ."""
+
+        y, sides, tail = family.censored(rows) or (rows.response, np.zeros(len(rows)), None)
+        self.constant = family.constant(rows)
+        if family.takes_logs:
+            y = np.log(y)
+            self.constant -= float(rows.total(y * (sides == 0)))
+        plan = row_by_row.plan(family, rows, names, tail)
+        own = [sides, *(rows.named[name] for name in family.columns)] if plan else []
+        self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *own])
+        self.plan = np.array(plan or [], dtype=np.int64).view(float)
+        function = (row_by_row.wrapper, WRAPPER) if plan else (family.compiled(rows), FAMILY)
+        first = compiled(*function).address, 1 + len(family.predictors), 0
+        self.table = [first, *addresses([self.plan])]
+
+    def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
+        """The log-likelihood at `etas` (predictors, N) and one draw, and its slope in each."""
+        parameters, slopes = self.parameters.copy(), np.array(etas, dtype=float, order="C")
+        own = (free[name].ravel() for name in self._family.priors)
+        parameters[np.isnan(parameters)] = np.concatenate([[], *own])
+        total = _over_tiles(np.array(self.table, dtype=np.int64), slopes, self.x, parameters)
+        return total + self.constant, slopes
+
+
 def assembled(
-    family: Family, terms: Sequence[tuple[Steps, int]], rows: Rows, constant: float
+    family: Family, terms: Sequence[tuple[Steps, int, str | None]], rows: Rows, constant: float
 ) -> CompiledLikelihood:
-    """Each term comes with its number of parameters. In θ they follow the family's."""
-    table: list[tuple[int, ...]] = [(compiled(family.compiled(rows), _FAMILY).address, 0, 0)]
-    start, arrays = len(family.priors), []
-    for steps, size in terms:
+    """Each term comes with its size and its parameter. In θ they follow the family's."""
+    own = CompiledFamily(family, rows)
+    table, start, arrays = list(own.table), own.inferred, [own.plan]
+    for steps, size, parameter in terms:
         functions = (steps.forward, steps.backward)
-        own = [np.ascontiguousarray(array, dtype=float) for array in (steps.x, steps.settings)]
+        data = [np.ascontiguousarray(array, dtype=float) for array in (steps.x, steps.settings)]
         table.append((*(compiled(f, _STEP).address if f else 0 for f in functions), 0))
-        table += [(start, start := start + size, 0), *addresses(own)]
-        arrays += own
-    known = [each if isinstance(each, float) else math.nan for each in family.settings.values()]
+        place = start, (start := start + size), [None, *family.predictors].index(parameter)
+        table += [place, *addresses(data)]
+        arrays += data
     return CompiledLikelihood(
         _log_likelihood,
-        np.vstack([rows.response, rows.weighted(np.ones(len(rows)))]),
-        np.array([*known, constant + family.constant(rows)]),
+        own.x,
+        np.append(own.parameters, constant + own.constant),
         np.array(table, dtype=np.int64).ravel().view(float),
         keep_alive=arrays,
     )
 
 
-def by_rows(family: Family, rows: Rows, eta: Array, free: Parameters) -> tuple[float, Array]:
-    """The log-likelihood at this η and one draw of the parameters, and its slope in each η."""
-    parameters = [free[name][0] if name in free else v for name, v in family.settings.items()]
-    address, slopes = compiled(family.compiled(rows), _FAMILY).address, np.array(eta, dtype=float)
-    given = rows.response, rows.weighted(np.ones(len(rows))), parameters
-    total = _over_tiles(address, slopes, *(np.array(each, dtype=float) for each in given))
-    return total + family.constant(rows), slopes
-
-
 @jit
-def _over_tiles(address: int, eta: Array, y: Array, weights: Array, parameters: Array) -> float:
-    total, gradient = 0.0, np.zeros(len(parameters))
-    for first in range(0, len(y), TILE):
-        at = slice(first, first + TILE)
-        total += _call_family(address, (eta[at], y[at], weights[at], parameters, gradient))
+def _over_tiles(table: Array, etas: Array, x: Array, parameters: Array) -> float:
+    total, gradient, eta = 0.0, np.zeros(len(parameters)), np.zeros(len(etas) * TILE)
+    for first in range(0, x.shape[1], TILE):
+        count = min(TILE, x.shape[1] - first)
+        for k in range(len(etas)):
+            for n in range(count):
+                eta[k * TILE + n] = etas[k, first + n]
+        total += _on_tile(table, eta, x, first, parameters, gradient)
+        for k in range(len(etas)):
+            for n in range(count):
+                etas[k, first + n] = eta[k * TILE + n]
     return total
 
 
 def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
-    """`x` holds the response and the weights. `y` has the family's parameters, with NaN for those
-    in θ, and then a constant. `settings` holds the integers of the table.
+    """`x` is that of `CompiledFamily`. `y` has its parameters, and then a constant.
+
+    `settings` holds the integers of the table.
     """
     table = settings.view(np.int64).reshape(-1, 3)
-    count, inferred = len(y) - 1, 0
-    memory = np.zeros(2 * count + TILE + 8)
+    count, inferred, predictors = len(y) - 1, 0, table[_FAMILY, 1]
+    memory = np.zeros(2 * count + predictors * TILE + 8)
     work, theta, gradient = borrowed(memory), borrowed(theta), borrowed(gradient)
     by_parameter, parameters = work[:count], work[count : 2 * count]
     start = 2 * count + -(np.int64(memory.ctypes.data) // 8 + 2 * count) % 8  # of a cache line
-    eta = work[start : start + TILE]
+    eta = work[start : start + predictors * TILE]
     for i in range(count):
         parameters[i] = theta[inferred] if math.isnan(y[i]) else y[i]
         inferred += math.isnan(y[i])
 
     total: float = y[count]
     for first in range(0, x.shape[1], TILE):
-        last = min(first + TILE, x.shape[1])
-        for n in range(TILE):
+        for n in range(len(eta)):
             eta[n] = 0.0
         _step_terms(table, _FORWARD, theta, gradient, first // TILE, eta)
-        rows = eta[: last - first], x[0, first:last], x[1, first:last]
-        total += _call_family(table[0, 0], (rows[0], rows[1], rows[2], parameters, by_parameter))
-        for n in range(last - first, TILE):  # the padding of the last tile
-            eta[n] = 0.0
+        total += _on_tile(table, eta, x, first, parameters, by_parameter)
+        for n in range(x.shape[1] - first, TILE):  # the padding of the last tile
+            for k in range(predictors):
+                eta[k * TILE + n] = 0.0
         _step_terms(table, _BACKWARD, theta, gradient, first // TILE, eta)
 
     inferred = 0
@@ -113,12 +148,29 @@ def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings:
 
 
 @jit
+def _on_tile(
+    table: Array, eta: Array, x: Array, first: int, parameters: Array, gradient: Array
+) -> float:
+    address, last = table[_FAMILY, 0], min(first + TILE, x.shape[1])
+    total: float
+    if table[_PLAN, 1]:
+        total = _call_wrapper(
+            address, (vector_at(table, _PLAN), eta, x, first, parameters, gradient)
+        )
+    else:
+        rows = eta[: last - first], x[0, first:last], x[1, first:last]
+        total = call_family(address, (rows[0], rows[1], rows[2], parameters, gradient))
+    return total
+
+
+@jit
 def _step_terms(
     table: Array, direction: int, theta: Array, gradient: Array, tile: int, eta: Array
 ) -> None:
-    for term in range(1, len(table), _ROWS_PER_TERM):
+    for term in range(_FIRST_TERM, len(table), _ROWS_PER_TERM):
         address = table[term + _ADDRESSES, direction]
         if address:
             start, stop = table[term + _PLACE, 0], table[term + _PLACE, 1]
             x, settings = matrix_at(table, term + _X), vector_at(table, term + _SETTINGS)
-            _call_step(address, (theta[start:stop], gradient[start:stop], x, settings, tile, eta))
+            own = eta[table[term + _PLACE, 2] * TILE :][:TILE]
+            _call_step(address, (theta[start:stop], gradient[start:stop], x, settings, tile, own))

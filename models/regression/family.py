@@ -1,7 +1,7 @@
 """What a response family is: the distribution of y, given the linear predictor η."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
@@ -9,26 +9,39 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Layout
+from posterity.core.layout import Inputs, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.core.spec import Spec
+from posterity.core.spec import Spec, one_of
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.space import Block
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.labels import is_separable
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.noise import positive_variable
+from posterity.models.regression.observed import Observed
+from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.priors import Beta, Flat
 from posterity.priors.base import ScalarPrior, Support, positive_setting, probability_setting
 
 type LogLikelihood = Callable[[Array, Array, Array, Array, Array], float]
+type LogTail = Callable[[float, float, float, Array, Array], float]
+type Setting = ScalarPrior | float | Predictor | str | None
+"""A parameter is inferred, known, or given by a formula. None is the default."""
 
 FAMILIES: dict[str, type["Family"]] = {}
 """By name. A class joins by having one."""
+
+
+def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
+    """The class, and any settings that the name implies."""
+    found = {key: (kind, own) for kind in FAMILIES.values() for key, own in kind.names().items()}
+    one_of("family", name, *found)
+    return found[str(name)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +50,7 @@ class Start:
 
     coef: Array
     root: Array
-    parameters: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    parameters: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
     """A value and a width for the family's parameters, where their priors would guess badly."""
 
 
@@ -46,9 +59,14 @@ class Family(Spec, ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    response: ClassVar[Literal["number", "label"]] = "number"
+    meaning: ClassVar[str] = ""
+    """What a coefficient raises, for the printed fit."""
     supports: ClassVar[Mapping[str, Support]] = {}
-    """The fields that are parameters. Each takes a prior, a number, or None for the default."""
+    """The fields that are parameters. Each is a `Setting`."""
+    takes_logs: ClassVar[bool] = False
+    """Whether the compiled functions get log y, and give its density."""
+    takes_runs: ClassVar[bool] = False
+    """Whether `log_likelihood` is quicker when equal responses lie together."""
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
         super().__init_subclass__(tag=tag)
@@ -59,11 +77,21 @@ class Family(Spec, ABC):
 
     def __post_init__(self) -> None:
         for name, support in self.supports.items():
-            checked = positive_setting if support is Support.POSITIVE else probability_setting
-            self._store(**{name: checked(name, getattr(self, name))})
+            given = getattr(self, name)
+            if support is Support.REAL:
+                if given is not None and getattr(given, "support", None) is not support:
+                    raise InputError(
+                        f"{name} must be a prior over all numbers, such as priors.Normal(0, 5), "
+                        f"not {given!r:.80}."
+                    )
+            elif isinstance(given, str) and "~" in given:
+                self._store(**{name: Predictor(given)})
+            elif not isinstance(given, Predictor):
+                checked = positive_setting if support is Support.POSITIVE else probability_setting
+                self._store(**{name: checked(name, given)})
 
     @abstractmethod
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
         """What each y alone suggests for η, and its rough precision in units of η's scale."""
 
     @abstractmethod
@@ -72,7 +100,7 @@ class Family(Spec, ABC):
 
     @abstractmethod
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        """`eta` is (draws, rows), and each parameter (draws, 1), or (1, 1) if it is known."""
+        """`eta` is (draws, rows), and each parameter broadcasts to that."""
 
     @staticmethod
     @abstractmethod
@@ -82,11 +110,35 @@ class Family(Spec, ABC):
         """Σ weight·log p(y | η) over a few rows, in the plain loops that numba compiles.
 
         It overwrites `eta` with the derivatives by each η, and adds those by the parameters to
-        `gradient`. `parameters` are in the order of `supports`.
+        `gradient`. `parameters` are the `settings`, the `columns`, then the `options`.
         """
 
+    @classmethod
+    def names(cls) -> dict[str, Mapping[str, Any]]:
+        """Each with the settings that it implies."""
+        return {cls.name: {}}
+
+    def inputs(self, usual: Inputs) -> Inputs:
+        """What the model needs from a table under this family."""
+        formulas = {name: each.formula for name, each in self.predictors.items()}
+        return replace(usual, predictors=formulas, named=self.columns)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The parameters that are known for each row, with the columns that hold them."""
+        return {}
+
+    @property
+    def options(self) -> tuple[float, ...]:
+        """Any other numbers that the compiled functions need."""
+        return ()
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        """Marks on rows that no parameters could give, each with the cause and the cure."""
+        return iter(())
+
     def resolve(self, data: Data) -> Self:
-        """Refuse an impossible response, and give each parameter that is None a prior."""
+        """Give each parameter that is None a prior."""
         return self
 
     def compiled(self, rows: Rows) -> LogLikelihood:
@@ -99,7 +151,7 @@ class Family(Spec, ABC):
 
     def description(self, layout: Layout) -> tuple[str, ...]:
         """What the coefficients mean, for the printed fit."""
-        return ()
+        return (f"Coefficients raise {self.meaning}.",) * bool(self.meaning)
 
     @property
     def needs(self) -> Literal["statistics", "passes", "rows"]:
@@ -110,26 +162,40 @@ class Family(Spec, ABC):
 
         The scale is 1, unless the working response is y itself, and so has y's unit.
         """
-        guesses = self.working_response(data.y)[0]
+        guesses = self.working_response(data.rows)[0]
         found = Statistics.of(guesses - data.rows.offset, weights=data.weights)
         location, scale = location_and_scale(found)
         return location, scale if np.array_equal(guesses, data.y) else 1.0
 
     def _working_rows(self, data: Data) -> tuple[Array, Array]:
         """The working response less its offset, and its precision in η's own unit."""
-        guesses, precisions = self.working_response(data.y)
+        guesses, precisions = self.working_response(data.rows)
         return guesses - data.rows.offset, precisions / self.location_and_scale(data)[1] ** 2
 
     def working_sd(self, data: Data) -> float:
         """Roughly how far one row leaves its η uncertain."""
-        return float(self._working_rows(data)[1].mean() ** -0.5)
+        return float(np.average(self._working_rows(data)[1], weights=data.weights) ** -0.5)
 
-    def residual_variance(self, data: Data, draws: Parameters) -> Array | float | None:
+    def residual_variance(self, data: Data, parameters: Parameters) -> Array | float | None:
         """On the scale of η, beside which each group's share is given. It may not need the rows."""
         return None
 
+    def open_sides(self, rows: Rows) -> Array:
+        """1 where a row's likelihood does not vanish as η rises, −1 as it falls, NaN for both."""
+        return np.zeros(len(rows))
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         """Refuse data whose likelihood never falls along some direction that has a flat prior."""
+        if not data.has_rows or not (sides := self.open_sides(data.rows)).any():
+            return
+        free = data.x @ coefficients.flat_directions
+        margins = np.vstack([free[sides >= 0], -free[sides <= 0]])
+        if not len(margins) or is_separable(margins):
+            raise InputError(
+                f"{data.layout.response} is at the end of its range throughout some group of "
+                "rows, as counts of 0 are. Under a flat prior a coefficient then runs off to "
+                "infinity, and there is no posterior. Leave the priors out, or give proper ones."
+            )
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         """Least squares on the working response. A heavy-tailed prior may have a mode too."""
@@ -139,19 +205,39 @@ class Family(Spec, ABC):
         others = [] if prior.is_gaussian else [np.where(prior.flat, coef, gaussian.centre)]
         return [Start(point, root) for point in (coef, *others)]
 
+    # What `censoring.Censorable` and `inflation.Inflatable` wrap.
+
+    def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
+        return Observed.of(pm, *self.pymc(pm, eta, parameters))
+
+    def distribution(
+        self, eta: Array, parameters: Parameters, layout: Layout, rows: Rows
+    ) -> Predictive:
+        return self.predictive(eta, parameters, layout)
+
+    def censored(self, rows: Rows) -> tuple[Array, Array, LogTail] | None:
+        """For each row a value, and 1 or −1 if y is only known to lie above or below it."""
+        return None
+
+    def with_response(self, rows: Rows, drawn: Array) -> Rows:
+        """As if y had been drawn from the PyMC model."""
+        return replace(rows, y=drawn)
+
     # What follows is derived from `supports`.
 
     @property
-    def settings(self) -> dict[str, ScalarPrior | float]:
-        """The resolved family's prior or known value for each parameter."""
-        if unset := [name for name in self.supports if getattr(self, name) is None]:
-            raise InputError(f"The {self.name} family needs a prior or a number for {unset[0]}.")
-        return {name: getattr(self, name) for name in self.supports}
+    def settings(self) -> dict[str, ScalarPrior | float | Predictor]:
+        """The resolved family's parameters. One that is None is absent."""
+        return {n: own for n in self.supports if (own := getattr(self, n)) is not None}
 
     @property
     def priors(self) -> dict[str, ScalarPrior]:
-        """Of the parameters that are inferred."""
+        """Of the parameters that are inferred as they are."""
         return {n: each for n, each in self.settings.items() if isinstance(each, ScalarPrior)}
+
+    @property
+    def predictors(self) -> dict[str, Predictor]:
+        return {n: own for n in self.supports if isinstance(own := getattr(self, n), Predictor)}
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -160,6 +246,20 @@ class Family(Spec, ABC):
     @property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(map(Variable, self.priors))
+
+    def usual_predictor(self, data: Data, name: str) -> float:
+        """Where a parameter's formula is expected: about the parameter's own default."""
+        usual = replace(self, **dict.fromkeys(self.predictors)).resolve(data).priors.get(name)
+        return float(self.supports[name].unconstrain(np.array(usual.typical[0] if usual else 0.25)))
+
+    def resolved(self, data: Data) -> Self:
+        """With default priors in the parameters' formulas too."""
+        formulas = {}
+        for name, formula in self.predictors.items():
+            own = data.of_predictor(name)
+            formulas[name] = formula.with_default_priors(own, self.usual_predictor(data, name), 1.0)
+            formulas[name].refuse_unidentified(own)
+        return replace(self, **formulas).resolve(data)
 
     def derive(self, free: Parameters) -> Parameters:
         """Any of `variables` that are functions of the parameters."""
@@ -171,15 +271,17 @@ class Family(Spec, ABC):
         return known | {name: positive_variable(name, each) for name, each in self.priors.items()}
 
     def values(self, draws: Parameters) -> Parameters:
-        """Each parameter as a column, for `predictive`."""
-        return {
-            name: np.reshape(setting if isinstance(setting, float) else draws[name], (-1, 1))
-            for name, setting in self.settings.items()
-        }
+        """Each parameter that all rows share, as a column, for `predictive`."""
+        known = {n: np.full((1, 1), v) for n, v in self.settings.items() if isinstance(v, float)}
+        return known | {n: draws[n].reshape(len(draws[n]), -1) for n in self.priors}
 
-    def without_priors(self) -> Self:
-        flat = {Support.POSITIVE: Flat(), Support.UNIT: Beta(1, 1)}
-        return replace(self, **{name: flat[self.supports[name]] for name in self.priors})
+    def without_priors(self, layout: Layout) -> Self:
+        flat = {
+            name: Beta(1, 1) if self.supports[name] is Support.UNIT else Flat()
+            for name in self.priors
+        }
+        own = {n: each.without_priors(layout.predictors[n]) for n, each in self.predictors.items()}
+        return replace(self, **flat, **own)
 
     def with_defaults(self) -> Self:
         """The same family, with a default prior for each parameter."""
@@ -208,3 +310,8 @@ class InNumPy(Protocol):
 class HasShortcut(Protocol):
     def shortcut(self, data: Data) -> Callable[[Array], Array]:
         """For `Likelihood.shortcut`, where the family is `InNumPy`."""
+
+
+def column_name(setting: str, given: object) -> None:
+    if not isinstance(given, str | None):
+        raise InputError(f"{setting} must be the name of a column, not {given!r:.80}.")

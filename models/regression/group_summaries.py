@@ -31,7 +31,7 @@ def group_effects(
             + suggestion(wanted, names)
         )
     term = terms[t := names.index(wanted)]
-    draws = posterior.draws[random.effects[t].name].reshape(posterior.size, -1)
+    draws = posterior.draws[random.effects[t].variable.name].reshape(posterior.size, -1)
     tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.size), np.nan)
     if isinstance(exact := posterior.closed_form, KnownScales):
         found[:2] = exact.effect_moments(t)
@@ -60,7 +60,7 @@ def group_lines(
     lines = []
     for term, own in variances.items():
         line = f"Group {term.name}: {len(term.levels):,} levels"
-        if noise_variance is not None:
+        if noise_variance is not None:  # then every group is in the response's formula
             share = np.mean(own / (sum(variances.values()) + np.ravel(noise_variance)))
             line += f", {share:.0%} of the variance that the other terms leave"
         lines.append(line)
@@ -73,7 +73,12 @@ def group_notes(random: Random, data: Data, infers_noise: bool) -> tuple[str, ..
     for t, (term, own) in enumerate(zip(data.layout.random, data.random_statistics, strict=True)):
         if term.is_smooth or t not in inferred:
             continue
-        if infers_noise and len(term.levels) >= own.count and INTERCEPT in term.columns:
+        if (
+            infers_noise
+            and not term.parameter
+            and len(term.levels) >= own.count
+            and INTERCEPT in term.columns
+        ):
             notes.append(
                 f"Each level of {term.name} has one row, so the data cannot tell its group sd "
                 "and the noise apart. Only their priors divide the variance between them."

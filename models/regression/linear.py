@@ -30,10 +30,11 @@ from posterity.priors import NormalInverseGamma
 
 @runtime_checkable
 class HasGaussianNoise(Protocol):
-    """A family in which y − η is Gaussian, with one sd for all rows."""
+    """A family in which y − η is Gaussian, with one sd for all rows, times any that is known."""
 
     @property
-    def noise(self) -> Noise: ...
+    def noise(self) -> Noise | None:
+        """None if its settings make it otherwise."""
 
 
 def less_offset(data: Data) -> Statistics:

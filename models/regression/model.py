@@ -1,6 +1,7 @@
 """Regression: y ~ family(η), where η is a sum of terms."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from operator import add
@@ -16,7 +17,7 @@ from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.core.spec import one_of, probability
+from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common.coefficients import Coefficients
@@ -24,18 +25,20 @@ from posterity.models.common.columns import may_be_random, refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.regression.density import Parts
 from posterity.models.regression.families.gaussian import Gaussian
-from posterity.models.regression.family import FAMILIES, Family
+from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
+from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.random_priors import OneOrEach, RandomPriors, Sd
 from posterity.models.regression.scales import Scales
 from posterity.models.regression.term import Term
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
 from posterity.models.regression.terms.offset import Offset
+from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.models.regression.terms.random import Random
 from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
-from posterity.priors.base import Prior, ScalarPrior
+from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.problems.marginal import Marginal
 from posterity.problems.offers import Fitted, offered
 
@@ -64,7 +67,9 @@ class FamilyRegression(LinearPredictor):
         super().__post_init__()
         self._store(**vars(self._random_priors.checked()))
         if self._conjugate and family != Gaussian():
-            raise InputError("NormalInverseGamma covers the noise, so leave out noise_sd=.")
+            raise InputError(
+                "NormalInverseGamma covers the noise, so leave out noise_sd= and any censoring."
+            )
 
     @property
     def joint_priors(self) -> tuple[type[Prior], ...]:
@@ -96,7 +101,12 @@ class FamilyRegression(LinearPredictor):
             fixed = ScaledFixed(layout, prior, self.prior_scale, self._family.working_sd)
         else:
             fixed = Fixed(layout, prior)
-        return fixed, *filter(None, [Offset() if layout.extras else None, self._random(layout)])
+        others: list[Term] = [Offset()] if layout.extras else []
+        for name, formula in self._family.predictors.items():
+            own = layout.predictors[name]
+            others.append(ParameterFixed(own, formula.coefficients(own), name))
+        random = self._random(layout)
+        return fixed, *others, *([random, *random.effects] if random else [])
 
     def _parts(self, data: Data) -> Parts:
         fixed, *others = self._terms(data.layout)
@@ -107,12 +117,16 @@ class FamilyRegression(LinearPredictor):
             return None
         from posterity.models.regression.multilevel.route import Multilevel
 
-        return Multilevel(self._parts(data), random)
+        return Multilevel(self._parts(data), random, self._gaussian(data))
 
-    def _linear(self, data: Data) -> GaussianLinear | None:
-        if not isinstance(family := self._family, HasGaussianNoise):
+    def _gaussian(self, data: Data) -> GaussianLinear | None:
+        if not isinstance(family := self._family, HasGaussianNoise) or family.noise is None:
             return None
         return GaussianLinear(data, self.coefficients(data.layout), family.noise, self._conjugate)
+
+    def _linear(self, data: Data) -> GaussianLinear | None:
+        """Where the sufficient statistics say all about the fixed term."""
+        return None if self._family.columns else self._gaussian(data)
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -127,10 +141,11 @@ class FamilyRegression(LinearPredictor):
 
     @property
     def inputs(self) -> Inputs:
-        response = self._family.response
-        return Inputs(
-            self.formula, response=response, weights=self.weights, offsets=True, random=True
-        )
+        usual = Inputs(self.formula, weights=self.weights, offsets=True, random=True)
+        return self._family.inputs(usual)
+
+    def impossible(self, layout: Layout, rows: Rows) -> Iterator[tuple[Array, str]]:
+        return self._family.impossible(rows)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """Under the conjugate prior, that of w/σ."""
@@ -140,7 +155,7 @@ class FamilyRegression(LinearPredictor):
 
     def resolve(self, data: Data) -> Self:
         refuse_unresolvable(data)
-        family = self._family.resolve(data)
+        family = self._family.resolved(data)
         location, scale = family.location_and_scale(data)
         if self._conjugate and data.layout.random:
             raise InputError(
@@ -160,7 +175,13 @@ class FamilyRegression(LinearPredictor):
     def priors(self, layout: Layout) -> dict[str, object]:
         if self._conjugate:
             return {"coef, noise_variance": self.prior}
-        own = {name: setting for name, setting in self._family.settings.items() if setting}
+        own: dict[str, object] = {}
+        for name, setting in self._family.settings.items():
+            if isinstance(setting, Predictor):
+                each = setting.priors(layout.predictors[name])
+                own |= {f"{name}_{label}": prior for label, prior in each.items()}
+            elif setting:
+                own[name] = setting
         random = self._random(layout)
         return {**super().priors(layout), **(random.scales.shown if random else {}), **own}
 
@@ -169,14 +190,22 @@ class FamilyRegression(LinearPredictor):
         return *own, *self._family.variables
 
     def description(self, data: Data) -> tuple[str, ...]:
-        return *self._family.description(data.layout), *super().description(data)
+        family = self._family
+        scales = {Support.POSITIVE: "log", Support.UNIT: "logit"}
+        formulas = (
+            f"The {scales[family.supports[name]]} of {name} follows {each.formula.strip()}."
+            for name, each in family.predictors.items()
+        )
+        return *family.description(data.layout), *formulas, *super().description(data)
 
     def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         if (random := self._random(data.layout)) is None:
             return ()
         from posterity.models.regression.group_summaries import group_lines
 
-        noise = self._family.residual_variance(data, posterior.draws)
+        family = self._family
+        shared = None if family.predictors else family.values(posterior.draws)
+        noise = None if shared is None else family.residual_variance(data, shared)
         return group_lines(random, data, posterior, noise)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
@@ -202,17 +231,35 @@ class FamilyRegression(LinearPredictor):
         family, coords = self._family, coordinates(self.variables(data.layout))
         with pm.Model(coords={**coords, "row": range(data.count)}) as model:
             parameters = family.pymc_parameters()
-            eta = reduce(add, (term.pymc(data, parameters) for term in self._terms(data.layout)))
-            _observe(*family.pymc(pm, eta, parameters), data.rows)
+            etas = _summed(self._terms(data.layout), lambda term: term.pymc(data, parameters))
+            for name in family.predictors:
+                is_unit = family.supports[name] is Support.UNIT
+                parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
+            parameters |= {name: data.rows.named[name] for name in family.columns}
+            family.observed(pm, etas[None], parameters, data.rows).add(pm, data.rows)
         return model
 
-    def eta(self, layout: Layout, parameters: Parameters, rows: Rows) -> Array:
-        """(S, R)"""
-        return reduce(add, (term.value(parameters, rows) for term in self._terms(layout)))
+    def eta(
+        self, layout: Layout, parameters: Parameters, rows: Rows, of: str | None = None
+    ) -> Array:
+        """(S, R): the linear predictor, or that `of` a parameter with a formula."""
+        terms = [term for term in self._terms(layout) if term.parameter == of]
+        return reduce(add, (term.value(parameters, rows) for term in terms))
 
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
-        eta = self.eta(data.layout, parameters, rows)
-        return self._family.predictive(eta, self._family.values(parameters), data.layout)
+        family, etas = (
+            self._family,
+            _summed(self._terms(data.layout), lambda t: t.value(parameters, rows)),
+        )
+        own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
+        own |= {name: rows.named[name][None] for name in family.columns}
+        return family.distribution(
+            etas[None], {**family.values(parameters), **own}, data.layout, rows
+        )
+
+    def simulated(self, data: Data, observed: Parameters) -> Data:
+        rows = replace(data.rows, weights=None)
+        return Data.of(data.layout, self._family.with_response(rows, observed["y"].astype(float)))
 
     def density(self, data: Data) -> Density:
         return (self._multilevel(data) or self._parts(data)).density(lambda: self.pymc(data))
@@ -237,7 +284,7 @@ class FamilyRegression(LinearPredictor):
         return linear.maximum_likelihood() if linear else None
 
     def without_priors(self, layout: Layout) -> Self:
-        return super().without_priors(layout).with_family(self._family.without_priors())
+        return super().without_priors(layout).with_family(self._family.without_priors(layout))
 
     def baseline(self, formula: str) -> Self:
         plain = dict.fromkeys(
@@ -272,8 +319,8 @@ class Regression(FamilyRegression, tag="Regression"):
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, Family):
-            one_of("family", self.family, *FAMILIES)
-            self._store(family=FAMILIES[self.family]())
+            kind, settings = named(self.family)
+            self._store(family=kind(**settings))
         super().__post_init__()
 
     @property
@@ -285,19 +332,10 @@ class Regression(FamilyRegression, tag="Regression"):
         return replace(self, family=family)
 
 
-def _observe(distribution: Any, arguments: dict[str, Any], rows: Rows) -> None:
-    """Add `y` to the enclosing PyMC model. A weight multiplies its row's log-likelihood."""
-    import pymc as pm
-
-    y: Array = rows.response.astype(int if issubclass(distribution, pm.Discrete) else float)
-    if rows.weights is None:
-        distribution("y", **arguments, observed=y, dims="row")
-        return
-
-    def plain(*values: Any) -> Any:
-        return distribution.dist(**dict(zip(arguments, values[:-1], strict=True)), size=values[-1])
-
-    def weighted(value: Any, *values: Any) -> Any:
-        return rows.weights * pm.logp(plain(*values, None), value)
-
-    pm.CustomDist("y", *arguments.values(), dist=plain, logp=weighted, observed=y, dims="row")
+def _summed(terms: Sequence[Term], value: Callable[[Term], Any]) -> dict[str | None, Any]:
+    """By parameter, with None for η."""
+    found: dict[str | None, Any] = {}
+    for term in terms:
+        own = value(term)
+        found[term.parameter] = found[term.parameter] + own if term.parameter in found else own
+    return found

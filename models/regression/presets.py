@@ -1,9 +1,9 @@
 """Linear, logistic and Poisson regression: `Regression` with the family's settings as its own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,10 @@ from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.distributions.classes import BinaryPredictive
-from posterity.models.common.noise import Setting
 from posterity.models.regression.families.bernoulli import Bernoulli
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.poisson import Poisson
-from posterity.models.regression.family import Family
+from posterity.models.regression.family import Family, Setting
 from posterity.models.regression.model import FamilyRegression
 from posterity.numerics.threads import blocks
 from posterity.priors.base import ScalarPrior
@@ -33,14 +32,19 @@ class _Preset(FamilyRegression):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._store(**vars(self.given_family))
+        self._store(**self._own(vars(self.given_family)))
+
+    def _own(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that are settings of both the preset and its family."""
+        names = {each.name for each in fields(self)} & {each.name for each in fields(self._kind)}
+        return {name: values[name] for name in names}
 
     @property
     def given_family(self) -> Family:
-        return self._kind(**{each.name: getattr(self, each.name) for each in fields(self._kind)})
+        return self._kind(**self._own(vars(self)))
 
     def with_family(self, family: Family) -> Self:
-        return replace(self, **vars(family))
+        return replace(self, **self._own(vars(family)))
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ class LinearRegression(_Preset, tag="LinearRegression"):
     """
 
     _: KW_ONLY
-    noise_sd: Setting | None = None
-    noise_variance: Setting | None = None
+    noise_sd: Setting = None
+    noise_variance: ScalarPrior | float | None = None
 
     command = "linear"
     _kind = Gaussian
@@ -85,6 +89,13 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
 
     command = "logistic"
     _kind = Bernoulli
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.given_family.predictors:
+            raise InputError(
+                "For a formula in label_noise, use Regression with families.Bernoulli."
+            )
 
     def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
         def probit(rows: Rows) -> Forecast:

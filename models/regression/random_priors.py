@@ -45,11 +45,12 @@ class RandomPriors:
         """`scale` is that of η."""
         sds, correlations, smooths = [], [], []
         for term, statistics in zip(data.layout.random, data.random_statistics, strict=True):
+            own = 1.0 if term.parameter else scale
             if term.is_smooth:
-                default = HalfStudentT(_SMOOTH_DF, DEFAULT_WIDTH * scale / size(term, statistics))
+                default = HalfStudentT(_SMOOTH_DF, DEFAULT_WIDTH * own / size(term, statistics))
                 smooths.append(((term.name,), default))
                 continue
-            for i, mean in enumerate(scale * _per_unit(term, statistics)):
+            for i, mean in enumerate(own * _per_unit(term, statistics)):
                 sds.append(((sd_label(term, i), term.name), Exponential(1 / mean)))
             if len(set(term.sets)) < len(term.sets):
                 correlations.append(((term.name,), LKJ(2)))

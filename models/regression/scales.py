@@ -24,6 +24,7 @@ from posterity.priors.base import ScalarPrior, Support
 PARTIAL = "group_corr_partial"
 """(1 + partial correlation)/2, for each row of `group_corr`."""
 DIMS = {"group_sd": "group_term", PARTIAL: "group_pair", "smooth_sd": "smooth"}
+_PARAMETER_SIZE = 0.5  # of a term in a parameter's formula, on the log scale
 
 
 class Entry(NamedTuple):
@@ -108,7 +109,9 @@ class Scales:
             rows = statistics.stand_in_rows[:, : len(term.columns)]
             varied = rows[1:] if INTERCEPT in term.columns and rows[1:, entry.row].any() else rows
             length = np.linalg.norm(rows if term.is_smooth else varied[:, entry.row])
-            sd = size * (statistics.count**0.5 / length if length else 1)
+            sd = (_PARAMETER_SIZE if term.parameter else size) * (
+                statistics.count**0.5 / length if length else 1
+            )
             assert isinstance(entry.setting, ScalarPrior)
             typical, width = entry.setting.typical
             values.append(0.5 if entry.variable == PARTIAL else min(sd, typical + 2 * width))

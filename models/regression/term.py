@@ -25,7 +25,7 @@ It returns 0.
 class Steps:
     """A term in compiled form, with the two arrays that its steps read."""
 
-    forward: Step
+    forward: Step | None
     """Adds the term to `eta`."""
     backward: Step | None
     """`eta` now holds the log-likelihood's derivatives by η. Adds those by θ to `gradient`."""
@@ -35,6 +35,11 @@ class Steps:
 
 class Term(ABC):
     """Built from a resolved model and its layout. Its blocks are in the order of its PyMC model."""
+
+    @property
+    def parameter(self) -> str | None:
+        """That whose predictor it is part of. None is η."""
+        return None
 
     @property
     def variables(self) -> tuple[Variable, ...]:

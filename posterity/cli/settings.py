@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -35,7 +35,7 @@ def build_model(
     if "family" in texts and "family" not in fields:
         raise InputError(f"--model {name} has its own family. Leave out --model or --family.")
     family = texts.pop("family", "gaussian")
-    arguments = {key: parse(text, priors, kernels) for key, text in texts.items()}
+    arguments = {key: _setting(text) for key, text in texts.items()}
     if "family" in fields:
         own = {key: arguments.pop(key) for key in list(arguments) if key not in fields}
         arguments["family"] = _family(family, own)
@@ -45,6 +45,13 @@ def build_model(
         kind, [_columns(formula) if fields[0] == "columns" else formula], arguments
     )
     return model
+
+
+def _setting(text: str) -> Any:
+    """A parameter's formula needs no quotes of its own."""
+    if text.lstrip().startswith("~"):
+        return text
+    return parse(text, priors, kernels, extra=[families.Predictor])
 
 
 def _model_called(command: str) -> Any:
@@ -61,9 +68,10 @@ def _model_called(command: str) -> Any:
 
 def _family(name: str, settings: dict[str, Any]) -> Any:
     """Its own settings, such as --noise-sd, are given as a model's are."""
-    kinds = {kind.name: kind for kind in (getattr(families, each) for each in families.__all__)}
-    one_of("--family", name, *kinds)
-    return _call(kinds[name], [], settings)
+    from posterity.models.regression.family import named
+
+    kind, implied = named(name)
+    return _call(kind, [], {**implied, **settings})
 
 
 def _columns(text: str) -> list[str]:
@@ -114,9 +122,10 @@ def _split_term(text: str) -> tuple[str | None, str]:
     return None, text
 
 
-def parse(text: str, *modules: ModuleType) -> Any:
+def parse(text: str, *modules: ModuleType, extra: Sequence[type] = ()) -> Any:
     """Numbers, words, lists, dicts, and calls of the public classes of `modules`."""
     known = {name: getattr(module, name) for module in modules for name in module.__all__}
+    known |= {kind.__name__: kind for kind in extra}
     try:
         return _value(ast.parse(text.strip(), mode="eval").body, known)
     except InputError:

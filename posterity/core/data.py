@@ -1,6 +1,6 @@
 """The numbers that a model sees."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -92,15 +92,38 @@ class Data:
             self.known_statistics["all"] = Statistics.of(*parts, weights=self.weights)
         return self.known_statistics["all"]
 
+    def _beside_response(self, name: str, parts: Callable[[Rows], Iterable[Array]]) -> Statistics:
+        if name not in self.known_statistics:
+            columns = (np.asarray(part, dtype=float) for part in parts(self.rows))
+            self.known_statistics[name] = Statistics.of(*columns, self.y, weights=self.weights)
+        return self.known_statistics[name]
+
     @property
     def random_statistics(self) -> list[Statistics]:
         """For each random term: of its columns, then the levels' codes and the response."""
-        names = [f"random {i}" for i in range(len(self.layout.random))]
-        for i, name in enumerate(names):
-            if name not in self.known_statistics:
-                parts = self.rows.random[i].z, self.rows.random[i].codes.astype(float), self.y
-                self.known_statistics[name] = Statistics.of(*parts, weights=self.weights)
-        return [self.known_statistics[name] for name in names]
+
+        def of(i: int) -> Statistics:
+            return self._beside_response(
+                f"random {i}", lambda r: (r.random[i].z, r.random[i].codes)
+            )
+
+        return list(map(of, range(len(self.layout.random))))
+
+    def of_predictor(self, name: str) -> "Data":
+        """The statistics of a parameter's own design."""
+        own = self._beside_response(f"predictor {name}", lambda rows: [rows.predictors[name]])
+        return Data(self.layout.predictors[name], self.count, {"all": own})
+
+    @property
+    def every_statistics(self) -> list[Statistics]:
+        """Together they cover every number that a regression reads."""
+        found = [self.statistics, *self.random_statistics]
+        found += [self.of_predictor(name).statistics for name in self.layout.predictors]
+        if roles := self.layout.named:
+            found.append(
+                self._beside_response("named", lambda rows: map(rows.named.__getitem__, roles))
+            )
+        return found
 
     @property
     def class_statistics(self) -> list[Statistics]:

@@ -1,8 +1,8 @@
 """What a model asks of a table, and the names of what it gets back."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from posterity.core.errors import InputError
@@ -32,6 +32,14 @@ class Inputs:
     """Whether the formula may hold `offset()`, whose expressions then join the extras."""
     random: bool = False
     """Whether the formula may hold group terms and smooths."""
+    predictors: Mapping[str, str] = field(default_factory=dict)
+    """By parameter, a further formula such as "~ x"."""
+    named: Mapping[str, str] = field(default_factory=dict)
+    """By role, a column that every row needs, such as the number of trials."""
+    marks: Mapping[str, str] = field(default_factory=dict)
+    """By role, a column that qualifies the response, and that a prediction does not need."""
+    order: tuple[Label, ...] | None = None
+    """For labels with an order: any that are declared. Cutpoints then replace the intercept."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:
@@ -57,6 +65,8 @@ class RandomTerm:
     columns: tuple[str, ...]
     sets: tuple[tuple[int, int], ...] = ()
     """For each column of a group, a key that correlated columns share. Keys sort as the formula."""
+    parameter: str | None = None
+    """That whose formula it is in, if not the response's."""
 
     @property
     def is_smooth(self) -> bool:
@@ -88,3 +98,9 @@ class Layout:
     extras: tuple[str, ...] = ()
     """Those of the model's request, which are the keys of `Rows.extras`."""
     random: tuple[RandomTerm, ...] = ()
+    predictors: Mapping[str, "Layout"] = field(default_factory=dict)
+    """By parameter, the fixed columns of its own formula."""
+    named: tuple[str, ...] = ()
+    """The roles of the request's named columns and marks."""
+    ordered: bool = False
+    """Whether the classes rise, with cutpoints in place of an intercept."""

@@ -79,6 +79,10 @@ class Predictive(Forecast):
     def draw(self, rng: np.random.Generator) -> Array:
         """(S, R, ...): one new observation under each draw."""
 
+    def log_tail(self, y: Array, rows: Array, side: int) -> Array:
+        """(S, len(rows)): log P(Y > y) if `side` is 1, and log P(Y < y) if it is −1."""
+        raise NotImplementedError
+
     def log_density(self, y: Array) -> Array:
         each = self.log_likelihood(y)
         return np.asarray(special.logsumexp(each, axis=0) - math.log(len(each)))
@@ -126,6 +130,9 @@ class NormalPredictive(Predictive):
     def log_likelihood(self, y: Array) -> Array:
         sd = self._sd
         return np.asarray(-0.5 * ((y - self.mean) / sd) ** 2 - np.log(sd * math.sqrt(2 * math.pi)))
+
+    def log_tail(self, y: Array, rows: Array, side: int) -> Array:
+        return np.asarray(special.log_ndtr(side * (self.mean[:, rows] - y) / self._sd[:, rows]))
 
     def log_density(self, y: Array) -> Array:
         weighted = special.logsumexp(self.log_likelihood(y), axis=0, b=self._shares[:, None])

@@ -43,6 +43,10 @@ class Rows:
     """(N,): marks the rows that lack an input, if any do. They are NaN in `x` and `extras`."""
     random: tuple[RandomRows, ...] = ()
     """One for each of `Layout.random`."""
+    predictors: Mapping[str, Array] = field(default_factory=dict)
+    """An (N, D) array for each of `Layout.predictors`."""
+    named: Mapping[str, Array] = field(default_factory=dict)
+    """An (N,) array for each of `Layout.named`. Marks come only with the response."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -76,6 +80,9 @@ class Rows:
             None if part is None else part[positions]
             for part in (self.y, self.weights, self.lacking)
         )
-        extras = {name: values[positions] for name, values in self.extras.items()}
+        extras, predictors, named = (
+            {name: values[positions] for name, values in part.items()}
+            for part in (self.extras, self.predictors, self.named)
+        )
         random = tuple(RandomRows(each.codes[positions], each.z[positions]) for each in self.random)
-        return Rows(self.x[positions], y, weights, extras, lacking, random)
+        return Rows(self.x[positions], y, weights, extras, lacking, random, predictors, named)

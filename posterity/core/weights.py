@@ -50,6 +50,7 @@ def repeated(data: Data, values_per_row: int, purpose: str, cure: str = "") -> D
         return data
     inputs = len(data.layout.columns) + len(data.layout.extras)
     inputs += sum(len(term.columns) + 1 for term in data.layout.random)
+    inputs += sum(len(each.columns) for each in data.layout.predictors.values())
     most = MOST_REPEATED_CELLS // max(values_per_row, inputs)
     positions = repeated_positions(data.weights, most, purpose, cure)
     return Data.of(data.layout, replace(data.rows, weights=None).take(positions))

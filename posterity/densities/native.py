@@ -34,7 +34,7 @@ _call = caller(_LIKELIHOOD)
 # The header has one row for each array (address, rows, columns), then one of switches.
 _COORDINATES, _GAUSSIAN, _SCALED, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(9)
 _ADDRESS, _JACOBIAN, _STOPPED = range(3)
-_POSITIVE, _UNIT = 1, 2
+_POSITIVE, _UNIT, _RISING = 1, 2, 3
 
 
 def header(arrays: list[Array], address: int, jacobian: bool) -> Array:
@@ -88,6 +88,8 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
             theta[i] = math.exp(u[i])
         elif support == _UNIT:
             theta[i] = 1 / (1 + math.exp(-u[i]))
+        elif support == _RISING:
+            theta[i] = theta[i - 1] + math.exp(u[i])
         else:
             theta[i] = u[i]
 
@@ -111,7 +113,7 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
         gradient[of_scale] += (square - 1) * factor * theta[of_scale] / variance
 
     jacobian = header[_SWITCHES, _JACOBIAN]
-    for i in range(size):
+    for i in range(size - 1, -1, -1):  # a rising coordinate passes its gradient down
         log_prior, slope = scalar_prior(theta[i], coordinates[i])
         value += log_prior
         gradient[i] += slope
@@ -122,6 +124,10 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
         elif support == _UNIT:
             value -= jacobian * (abs(u[i]) + 2 * math.log1p(math.exp(-abs(u[i]))))
             gradient[i] = gradient[i] * theta[i] * (1 - theta[i]) + jacobian * (1 - 2 * theta[i])
+        elif support == _RISING:
+            value += jacobian * u[i]
+            gradient[i - 1] += gradient[i]
+            gradient[i] = gradient[i] * math.exp(u[i]) + jacobian
     return value
 
 

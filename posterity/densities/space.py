@@ -12,6 +12,9 @@ from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import PriorForm, ScalarPrior, Support
 
+RISING = len(Support)
+"""In `Space.coordinates`, in place of a support."""
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianRows:
@@ -49,6 +52,8 @@ class Block:
     """The variable's own range, which a prior may narrow."""
     joint: GaussianRows | None = None
     scale: InferredScale | None = None
+    rising: bool = False
+    """Whether real elements with one prior are restricted to rising order. u holds the log gaps."""
 
 
 class Space:
@@ -73,7 +78,16 @@ class Space:
     def coordinates(self) -> Array:
         """For each coordinate: its support, then the `PriorForm` of its prior."""
         terms = np.reshape([prior.terms for prior in self._priors], (-1, len(PriorForm._fields)))
-        return np.column_stack([self._supports, terms])
+        table = np.column_stack([self._supports, terms])
+        for i, rank in self._rising:  # m! orders are folded into one
+            table[i, :2] = RISING, table[i, 1] + self._priors[i].proper * math.log(rank)
+        return table
+
+    @cached_property
+    def _rising(self) -> list[tuple[int, int]]:
+        """The coordinates that lie above the one before, each with its rank in its block."""
+        places = (at for block, at in zip(self.blocks, self._places, strict=True) if block.rising)
+        return [(i, i - at.start + 1) for at in places for i in range(at.start + 1, at.stop)]
 
     @cached_property
     def gaussian(self) -> Array:
@@ -111,7 +125,7 @@ class Space:
     @property
     def kinks(self) -> Kinks | None:
         terms = PriorForm(*self.coordinates[:, 1:].T)
-        index = np.flatnonzero((self._supports == Support.REAL) & (terms.absolute > 0))
+        index = np.flatnonzero((self.coordinates[:, 0] == Support.REAL) & (terms.absolute > 0))
         if not len(index):
             return None
         return Kinks(index, np.take(terms.centre, index), np.take(terms.absolute, index))
@@ -138,12 +152,16 @@ class Space:
         thetas = np.array(points, dtype=float)
         for support in (Support.POSITIVE, Support.UNIT):
             thetas[:, self._where(support)] = support.constrain(points[:, self._where(support)])
+        for i, _ in self._rising:
+            thetas[:, i] = thetas[:, i - 1] + np.exp(points[:, i])
         return thetas
 
     def unconstrain(self, thetas: Array) -> Array:
         points = np.array(thetas, dtype=float)
         for support in (Support.POSITIVE, Support.UNIT):
             points[:, self._where(support)] = support.unconstrain(thetas[:, self._where(support)])
+        for i, _ in self._rising:
+            points[:, i] = np.log(thetas[:, i] - thetas[:, i - 1])
         return points
 
     def log_prior(self, points: Array, thetas: Array, jacobian: bool) -> Array:
@@ -156,6 +174,8 @@ class Space:
             value -= (np.log(2 * math.pi * variances) + thetas[:, own] ** 2 / variances).sum(1) / 2
         for support in (Support.POSITIVE, Support.UNIT) if jacobian else ():
             value += support.log_jacobian(points[:, self._where(support)]).sum(axis=1)
+        for i, _ in self._rising if jacobian else ():
+            value += points[:, i]
         return np.asarray(value)
 
     def gradients(self, thetas: Array, by_theta: Array, jacobian: bool) -> Array:
@@ -175,6 +195,9 @@ class Space:
         at = self._where(Support.UNIT)
         unit = thetas[:, at]
         gradients[:, at] = gradients[:, at] * unit * (1 - unit) + jacobian * (1 - 2 * unit)
+        for i, _ in reversed(self._rising):
+            gradients[:, i - 1] += gradients[:, i]
+            gradients[:, i] = gradients[:, i] * (thetas[:, i] - thetas[:, i - 1]) + jacobian
         return np.asarray(gradients)
 
     def split(self, thetas: Array) -> Parameters:
@@ -192,4 +215,7 @@ class Space:
                 point[i] = min(spread, 0.5) if point[i] <= 0 else 1 - min(spread, 0.5)
             point[i] = support.unconstrain(point[i])
             axes[i] /= max(spread, np.exp(support.log_jacobian(point[i])))
+        for i, _ in self._rising:
+            point[i] = math.log(gap := theta[i] - theta[i - 1])
+            axes[i] /= max(np.linalg.norm(axes[i]), gap)
         return DenseFrame(point, axes)

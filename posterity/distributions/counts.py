@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -42,9 +43,99 @@ class PoissonPredictive(Predictive):
         return np.where(y < 0, 0, special.pdtr(np.floor(y), self.expected).mean(axis=0))
 
     def draw(self, rng: np.random.Generator) -> Array:
-        rates = self.expected
-        countable = rates < _LARGEST_RATE
-        return np.where(countable, rng.poisson(np.where(countable, rates, 0)), rates)
+        return _poisson(self.expected, rng)
+
+
+def _poisson(rates: Array, rng: np.random.Generator) -> Array:
+    countable = rates < _LARGEST_RATE
+    return np.where(countable, rng.poisson(np.where(countable, rates, 0)), rates)
+
+
+# What follows is for `from_scipy`. SciPy's own take probabilities, which lose the far tails.
+
+
+class PoissonCounts:
+    def mean(self, log_mean: Array) -> Array:
+        return np.asarray(np.exp(log_mean))
+
+    var = mean
+
+    def logpmf(self, y: Array, log_mean: Array) -> Array:
+        return PoissonPredictive(log_mean).log_likelihood(y)
+
+    def cdf(self, y: Array, log_mean: Array) -> Array:
+        return np.asarray(special.pdtr(y, np.exp(log_mean)))
+
+    def rvs(self, log_mean: Array, random_state: np.random.Generator) -> Array:
+        return _poisson(np.exp(log_mean), random_state)
+
+
+class NegativeBinomialCounts:
+    def mean(self, log_mean: Array, shape: Array) -> Array:
+        return np.asarray(np.exp(log_mean))
+
+    def var(self, log_mean: Array, shape: Array) -> Array:
+        return np.asarray(np.exp(log_mean) * (1 + np.exp(log_mean) / shape))
+
+    def logpmf(self, y: Array, log_mean: Array, shape: Array) -> Array:
+        odds = log_mean - np.log(shape)
+        ways = -special.betaln(shape, y + 1) - np.log(y + shape)
+        return np.asarray(ways + y * odds - (y + shape) * np.logaddexp(0, odds))
+
+    def cdf(self, y: Array, log_mean: Array, shape: Array) -> Array:
+        return np.asarray(
+            1 - special.betainc(y + 1, shape, special.expit(log_mean - np.log(shape)))
+        )
+
+    def rvs(self, log_mean: Array, shape: Array, random_state: np.random.Generator) -> Array:
+        return _poisson(random_state.gamma(shape, np.exp(log_mean) / shape), random_state)
+
+
+class BinomialCounts:
+    def mean(self, trials: Array, logit: Array) -> Array:
+        return np.asarray(trials * special.expit(logit))
+
+    def var(self, trials: Array, logit: Array) -> Array:
+        return np.asarray(self.mean(trials, logit) * special.expit(-logit))
+
+    def logpmf(self, y: Array, trials: Array, logit: Array) -> Array:
+        found = -special.betaln(y + 1, trials - y + 1) - np.log1p(trials)
+        for count, sign in ((y, 1), (trials - y, -1)):
+            found += count * np.where(count > 0, special.log_expit(sign * logit), 0)
+        return np.asarray(found)
+
+    def cdf(self, y: Array, trials: Array, logit: Array) -> Array:
+        below = special.betainc(np.maximum(trials - y, 1), y + 1, special.expit(-logit))
+        return np.where(y < trials, below, 1)
+
+    def rvs(self, trials: Array, logit: Array, random_state: np.random.Generator) -> Array:
+        return np.asarray(random_state.binomial(trials.astype(np.int64), special.expit(logit)))
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroInflated:
+    """Any of those, or a zero with probability `zero_inflation`."""
+
+    counts: Any
+
+    def mean(self, zero_inflation: Array, **own: Array) -> Array:
+        return np.asarray((1 - zero_inflation) * self.counts.mean(**own))
+
+    def var(self, zero_inflation: Array, **own: Array) -> Array:
+        spread = self.counts.var(**own) + zero_inflation * self.counts.mean(**own) ** 2
+        return np.asarray((1 - zero_inflation) * spread)
+
+    def logpmf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            counted = np.log1p(-zero_inflation) + self.counts.logpmf(y, **own)
+            return np.where(y == 0, np.logaddexp(np.log(zero_inflation), counted), counted)
+
+    def cdf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
+        return np.asarray(zero_inflation + (1 - zero_inflation) * self.counts.cdf(y, **own))
+
+    def rvs(self, zero_inflation: Array, random_state: np.random.Generator, **own: Array) -> Array:
+        counted = random_state.uniform(size=zero_inflation.shape) >= zero_inflation
+        return np.asarray(self.counts.rvs(**own, random_state=random_state) * counted)
 
 
 def _quantile(rates: Array, shares: Array, probability: float) -> Array:

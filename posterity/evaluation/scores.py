@@ -7,6 +7,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
+from posterity.fitting.intake import refuse_impossible
 from posterity.fitting.prediction import by_block
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
@@ -18,8 +19,9 @@ RANKED = {"log_density": 1, "squared_error": -1, "brier": -1, "reconstruction_er
 def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame:
     """One column for each score that this kind of fit has."""
     problem, table = result.ready_made("Scoring")
-    rows, response = table.design.rows(frame), table.design.response(frame)
-    classes = problem.data.layout.classes
+    rows = table.design.observed(frame)
+    refuse_impossible(problem.model, table.design, rows, frame)
+    response, classes = rows.y, problem.data.layout.classes
 
     def score(forecast: Forecast, at: Array) -> dict[str, Array]:
         y = np.empty((len(at), 0)) if response is None else response[at]

@@ -11,6 +11,7 @@ from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
 from posterity.core.rows import Rows
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.protocols import HasImpossibleRows
 from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
 from posterity.tables.formulas import passes
 from posterity.tables.formulas.survey import no_usable_rows
@@ -70,6 +71,8 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         if design.weights:
             whole = Source(table, design.dates)
             tally = design.tally(whole, design.usable(whole))
+        if model.needs == "rows" and isinstance(model, HasImpossibleRows):
+            refuse_impossible(model, design, data.rows, table, usable=True)
         if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
             data.known_statistics |= _summarised(model, design, rows)[1][1]
     if not data.count:
@@ -85,6 +88,21 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
     return data, Table(design, rows, tally)
 
 
+def refuse_impossible(
+    model: Model, design: Design, rows: Rows, frame: pd.DataFrame, *, usable: bool = False
+) -> None:
+    """Name the first row that the model cannot have made. `rows` are all, or the `usable` ones."""
+    if not isinstance(model, HasImpossibleRows) or design.outcome is None:
+        return
+    for marked, cause in model.impossible(design.layout, rows):
+        if marked.any():
+            source = Source(frame, design.dates)
+            factors = design.outcome, *design.named.values(), *design.marks.values()
+            names = dict.fromkeys(name for factor in factors for name, _ in factor.reads)
+            where = source.locate(names, design.usable(source) if usable else slice(None), marked)
+            raise InputError(f"See {where}. {cause}")
+
+
 def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
     later = partial(_arrays, design, rows)  # a closure would stop the fit from pickling
     return Data(design.layout, len(rows), statistics=statistics, later=later)
@@ -92,7 +110,7 @@ def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = Non
 
 def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
     weights = design.weights.values(Source(rows), slice(None)) if design.weights else None
-    return replace(design.rows(rows), y=design.response(rows), weights=weights)
+    return replace(design.observed(rows), weights=weights)
 
 
 def _summarised(

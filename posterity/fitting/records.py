@@ -88,7 +88,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
         return record
     problem, table = result.ready_made("Saving")
     data = problem.data
-    statistics = {"all": data.statistics} | data.known_statistics
+    statistics = {"all": data.every_statistics[0]} | data.known_statistics
     return record | {
         "model": encode(problem.model),
         "design": table.design.to_json(),

@@ -57,8 +57,7 @@ class Result:
         problem, table = self.ready_made("data=")
         rows = table.design.used(Source(read_table(source), table.design.dates))
         data = data_of(table.design, rows)
-        given, known = ([each.statistics, *each.random_statistics] for each in (data, problem.data))
-        if not all(map(_agree, given, known)):
+        if not all(map(_agree, data.every_statistics, problem.data.every_statistics)):
             raise InputError(
                 f"data= must be the {problem.data.count:,} rows that were fitted, and these "
                 f"{data.count:,} differ from them."

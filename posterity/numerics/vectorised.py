@@ -13,6 +13,8 @@ TILE = 128
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(10, -1, -2))
+_ATANH = tuple((2 / (2 * k + 1), 2 / (2 * k + 3)) for k in range(8, -1, -2))
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
 @inlined
@@ -27,6 +29,28 @@ def exp_negative(x: float) -> Any:
         even, odd = even * (r * r) + pair[0], odd * (r * r) + pair[1]
     series = even + r * odd
     return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)
+
+
+@inlined
+def log1p_positive(x: float) -> Any:
+    """log(1 + x) for a finite x ≥ 0, to 1e-15, likewise with no call."""
+    bits = np.float64(1 + x).view(np.int64)
+    k = (bits - _ROOT_HALF_BITS) >> 52
+    # 1 + x = 2ᵏ·(1 + f), with 1 + f between √½ and √2. A small x keeps its own digits.
+    f = x if k == 0 else np.int64(bits - (k << 52)).view(np.float64) - 1
+    s = f / (2 + f)
+    square = s * s
+    even, odd = _ATANH[0]
+    for pair in _ATANH[1:]:
+        even, odd = even * (square * square) + pair[0], odd * (square * square) + pair[1]
+    return s * (even + square * odd) + np.int32(k) * math.log(2)
+
+
+@inlined
+def softplus(x: float) -> Any:
+    """log(1 + eˣ), and its slope."""
+    small = exp_negative(-abs(x))
+    return max(x, 0.0) + log1p_positive(small), (1.0 if x > 0 else small) / (1 + small)
 
 
 @inlined

@@ -3,7 +3,7 @@
 Each method outside `Bayesian` may return None where it does not apply to the model's settings.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -14,6 +14,7 @@ from posterity.core.layout import Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.predictive import Forecaster
+from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.conditional import Conditional
@@ -30,6 +31,12 @@ class Bayesian(Protocol):
 
     def pymc(self, data: Data) -> Any:
         """The textbook `pm.Model`. Its observed variable is `y`, along the dim `row`."""
+
+
+@runtime_checkable
+class HasImpossibleRows(Protocol):
+    def impossible(self, layout: Layout, rows: Rows) -> Iterable[tuple[Array, str]]:
+        """Marks on the rows that no parameters could give, each with the cause and the cure."""
 
 
 @runtime_checkable

@@ -2,25 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Layout
+from posterity.core.layout import Inputs, Layout
 from posterity.core.rows import Rows
 from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression import logistic_series
-from posterity.models.regression.family import Family, LogLikelihood, Start
+from posterity.models.regression.family import LogLikelihood, Setting, Start
+from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.vectorised import exp_negative
-from posterity.priors.base import ScalarPrior, Support
+from posterity.priors.base import Support
 
 _NOISY_STARTS = 12
 _WORKING_SD = 2.0  # near even odds, a label says as much as a logit seen with this noise
@@ -28,17 +29,15 @@ _FACTORS_PER_LOG = 32
 
 
 @dataclass(frozen=True)
-class Bernoulli(Family, tag="BernoulliFamily"):
-    """P(y = second class) = (1 − ε)·s(η) + ε/2, with s(η) = 1/(1 + exp(−η)).
+class Bernoulli(Linked, tag="BernoulliFamily"):
+    """P(y = second class) = (1 − ε)·F(η) + ε/2, where `link` chooses F.
 
     With probability ε, the `label_noise`, a label is the toss of a fair coin.
     """
 
-    label_noise: ScalarPrior | float = 0.0
+    label_noise: Setting = 0.0
 
     name = "bernoulli"
-    title = "Logistic regression"
-    response = "label"
     supports: ClassVar = {"label_noise": Support.UNIT}
 
     def __post_init__(self) -> None:
@@ -46,12 +45,19 @@ class Bernoulli(Family, tag="BernoulliFamily"):
         super().__post_init__()
 
     @property
+    def title(self) -> str:  # type: ignore[override]
+        return "Logistic regression" if self.link == "logit" else f"Binary regression ({self.link})"
+
+    def inputs(self, usual: Inputs) -> Inputs:
+        return replace(super().inputs(usual), response="label")
+
+    @property
     def in_numpy(self) -> bool:
-        return not self.label_noise
+        return not self.label_noise and self.link == "logit"
 
     @property
     def needs(self) -> Literal["passes", "rows"]:
-        return "rows" if self.label_noise else "passes"
+        return "passes" if self.in_numpy else "rows"
 
     def resolve(self, data: Data) -> Self:
         check_classes(layout := data.layout)
@@ -59,24 +65,23 @@ class Bernoulli(Family, tag="BernoulliFamily"):
             raise InputError(
                 f"{layout.response} has {len(layout.classes)} classes "
                 f"({', '.join(map(str, layout.classes[:6]))}), and logistic regression takes two. "
-                "Use SoftmaxRegression (--model softmax)."
+                "Use SoftmaxRegression (--model softmax), or if they have an order the ordinal "
+                "family. For successes out of trials, use the binomial family."
             )
         return self
 
     def description(self, layout: Layout) -> tuple[str, ...]:
         (other, positive), name = layout.classes, layout.response
-        return (f"Coefficients raise the log odds of {name} = {positive!r} against {other!r}.",)
+        return (
+            f"Coefficients raise {self.scale_name} of {name} = {positive!r} against {other!r}.",
+        )
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
         """One Newton step from even odds."""
-        return (2 * y - 1) * _WORKING_SD, np.full(len(y), _WORKING_SD**-2)
+        return (2 * rows.response - 1) * _WORKING_SD, np.full(len(rows), _WORKING_SD**-2)
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
         return 0.0 - float(data.statistics.mean[len(data.layout.columns) : -1].sum()), 1.0
-
-    def residual_variance(self, data: Data, draws: Parameters) -> float:
-        """That of the logistic noise which turns η into a label."""
-        return math.pi**2 / 3
 
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         if self.label_noise:
@@ -107,15 +112,15 @@ class Bernoulli(Family, tag="BernoulliFamily"):
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         if not self.label_noise:
-            return pm.Bernoulli, {"logit_p": eta}
+            return pm.Bernoulli, {"logit_p": self.pymc_logits(pm, eta)}
         noise = parameters["label_noise"]
-        return pm.Bernoulli, {"p": (1 - noise) * pm.math.sigmoid(eta) + noise / 2}
+        return pm.Bernoulli, {"p": (1 - noise) * self.pymc_probability(pm, eta) + noise / 2}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> BinaryPredictive:
-        return BinaryPredictive(eta, layout.classes, parameters["label_noise"])
+        return BinaryPredictive(self.logits(eta), layout.classes, parameters["label_noise"])
 
     def compiled(self, rows: Rows) -> LogLikelihood:
-        plain = rows.weights is None and not self.label_noise
+        plain = rows.weights is None and self.in_numpy
         return _without_weights_or_noise if plain else self.log_likelihood
 
     @staticmethod
@@ -124,18 +129,15 @@ class Bernoulli(Family, tag="BernoulliFamily"):
     ) -> float:
         noise, total = parameters[0], 0.0
         for n in range(len(y)):
-            sign, small = 2 * y[n] - 1, math.exp(-abs(eta[n]))
-            margin = sign * eta[n]
-            agrees = (1.0 if margin > 0 else small) / (1 + small)
+            value, slope = log_chance(parameters[-1], eta[n], y[n] > 0)
             if noise > 0:
+                agrees = math.exp(value)
                 probability = (1 - noise) * agrees + noise / 2
-                total += weights[n] * math.log(probability)
                 gradient[0] += weights[n] * (0.5 - agrees) / probability
-                slope = (1 - noise) * small / (1 + small) ** 2 / probability
-            else:
-                total += weights[n] * (min(margin, 0.0) - math.log1p(small))
-                slope = (small if margin > 0 else 1.0) / (1 + small)
-            eta[n] = weights[n] * sign * slope
+                value = math.log(probability)
+                slope = slope * (1 - noise) * agrees / probability if agrees else 0.0
+            total += weights[n] * value
+            eta[n] = weights[n] * slope
         return total
 
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array, Array]:

@@ -1,92 +1,132 @@
 """Numbers with Gaussian noise."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from posterity.core.data import Data
+from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.predictive import NormalPredictive
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.linear_posterior import location_and_scale
-from posterity.models.common.noise import Noise, Setting, checked_noise
+from posterity.models.common.noise import Noise
 from posterity.models.regression import linear
-from posterity.models.regression.family import Family, LogLikelihood
+from posterity.models.regression.censoring import Censorable
+from posterity.models.regression.family import LogLikelihood, Setting, column_name
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import inlined
+from posterity.numerics.special import log_normal_cdf
 from posterity.priors import Exponential
 from posterity.priors.base import ScalarPrior, Support
 
 
 @dataclass(frozen=True)
-class Gaussian(Family, tag="GaussianFamily"):
-    """y ~ N(η, σ²). Give `noise_sd` or `noise_variance` a prior, or a number if it is known."""
+class Gaussian(Censorable, tag="GaussianFamily"):
+    """y ~ N(η, σ²). Give σ as `noise_sd`, as `noise_variance`, or for each row as `known_sd`."""
 
-    noise_sd: Setting | None = None
-    noise_variance: Setting | None = None
+    noise_sd: Setting = None
+    noise_variance: ScalarPrior | float | None = None
+    _: KW_ONLY
+    known_sd: str | None = None
 
     name = "gaussian"
     title = "Linear regression"
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "noise_variance": Support.POSITIVE}
 
     def __post_init__(self) -> None:
-        self._store(**checked_noise(self.noise_sd, self.noise_variance))
+        given = [n for n in (*self.supports, "known_sd") if getattr(self, n) is not None]
+        if len(given) > 1:
+            raise InputError(f"Give {given[0]} or {given[1]}, not both.")
+        super().__post_init__()
+        column_name("known_sd", self.known_sd)
+        if self.noise_variance and not self._is_plain:
+            raise InputError("With censoring or a formula, give noise_sd, not noise_variance.")
 
     @property
-    def noise(self) -> Noise:
-        return Noise.of(self.noise_sd, self.noise_variance)
+    def _is_plain(self) -> bool:
+        return not (self.is_censored or self.predictors or self.known_sd)
 
     @property
-    def settings(self) -> dict[str, ScalarPrior | float]:
-        return {self.noise.name: self.noise.setting}
+    def noise(self) -> Noise | None:
+        if self.is_censored or self.predictors:
+            return None
+        if self.known_sd:
+            return Noise(1.0, 1)
+        return Noise.of(self.settings.get("noise_sd"), self.noise_variance)  # type: ignore[arg-type]
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {"noise_sd": self.known_sd} if self.known_sd else {}
+
+    @property
+    def _by_variance(self) -> Noise | None:
+        return self.noise if self.noise_variance else None
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.noise.variables
+        return self._by_variance.variables if self._by_variance else super().variables
 
     def derive(self, free: Parameters) -> Parameters:
-        return self.noise.derive(free)
+        return self._by_variance.derive(free) if self._by_variance else {}
 
     @property
-    def needs(self) -> Literal["statistics"]:
-        return "statistics"
+    def needs(self) -> Literal["statistics", "rows"]:
+        return "statistics" if self._is_plain else "rows"
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        yield from super().impossible(rows)
+        if self.known_sd:
+            yield rows.named["noise_sd"] <= 0, "A known sd must be above 0. Correct the cell."
 
     def resolve(self, data: Data) -> Self:
-        if self.noise_sd or self.noise_variance:
+        if self.settings or self.known_sd:
             return self
         return replace(self, noise_sd=Exponential(1 / self.location_and_scale(data)[1]))
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
-        return y, np.ones(len(y))
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        return rows.response, np.ones(len(rows))
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
-        return location_and_scale(linear.less_offset(data))
+        """With known sds, studies that happen to agree must not make the priors narrow."""
+        if self.is_censored:  # how far a value lies past its limit says nothing
+            data = Data.of(data.layout, replace(data.rows, y=self.recorded(data.rows)))
+        location, scale = location_and_scale(linear.less_offset(data))
+        if self.known_sd:
+            scale = max(scale, float(np.average(data.rows.named["noise_sd"], weights=data.weights)))
+        return location, scale
 
     def working_sd(self, data: Data) -> float:
-        known = self.noise.prior is None
-        return self.noise.known_sd if known else linear.residual_sd(linear.less_offset(data))
+        known = self._is_plain and (noise := self.noise) and noise.prior is None and noise.known_sd
+        return known or linear.residual_sd(linear.less_offset(data))
 
-    def residual_variance(self, data: Data, draws: Parameters) -> Array:
-        return self.noise.variance(draws)
+    def residual_variance(self, data: Data, parameters: Parameters) -> Array | None:
+        return parameters["noise_sd"] ** 2 if "noise_sd" in parameters else None
 
     def pymc_parameters(self) -> dict[str, Any]:
-        return {"noise_sd": self.noise.pymc()}
+        return (
+            {"noise_sd": self._by_variance.pymc()}
+            if self._by_variance
+            else super().pymc_parameters()
+        )
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Normal, {"mu": eta, "sigma": parameters["noise_sd"]}
 
     def values(self, draws: Parameters) -> Parameters:
-        return {"noise_variance": self.noise.variance(draws)}
+        if self._by_variance:
+            return {"noise_sd": np.sqrt(self._by_variance.variance(draws))}
+        return super().values(draws)
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> NormalPredictive:
-        return NormalPredictive(eta, parameters["noise_variance"])
+        return NormalPredictive(eta, parameters["noise_sd"] ** 2)
 
     def compiled(self, rows: Rows) -> LogLikelihood:
-        return self.log_likelihood if self.noise.power == 1 else _given_the_variance
+        return _given_the_variance if self.noise_variance else self.log_likelihood
 
     @staticmethod
     def log_likelihood(
@@ -95,6 +135,13 @@ class Gaussian(Family, tag="GaussianFamily"):
         total, misfit = _total_and_misfit(eta, y, weights, parameters[0])
         gradient[0] += misfit / parameters[0]
         return total
+
+    @staticmethod
+    def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:
+        z = side * (eta - y) / parameters[0]
+        value, slope = log_normal_cdf(z)
+        gradient[0], gradient[-1] = -slope * z / parameters[0], slope * side / parameters[0]
+        return value
 
 
 def _given_the_variance(

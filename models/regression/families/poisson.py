@@ -3,71 +3,40 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy import special
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
 from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.distributions.counts import PoissonPredictive
-from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.labels import is_separable
-from posterity.models.regression.family import Family
+from posterity.distributions.counts import PoissonCounts, PoissonPredictive
+from posterity.models.regression.inflation import Inflatable
 from posterity.numerics.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)
-class Poisson(Family, tag="PoissonFamily"):
+class Poisson(Inflatable, tag="PoissonFamily"):
     """y ~ Poisson(exp(η))."""
 
     name = "poisson"
     title = "Poisson regression"
-    in_numpy = True
+    counts = PoissonCounts()
 
-    def resolve(self, data: Data) -> Self:
-        if len(wrong := data.y[(data.y < 0) | (data.y % 1 != 0)]):
-            raise InputError(
-                f"{data.layout.response} must hold counts, and holds {wrong[0]:g}. If it is a "
-                "rate, give the count as the response and its denominator as exposure=, or as "
-                "offset(log(t)) in the formula."
-            )
-        return self
+    @property
+    def in_numpy(self) -> bool:
+        return not self.zero_inflation
 
-    def description(self, layout: Layout) -> tuple[str, ...]:
-        return ("Coefficients raise the log rate.",)
-
-    def working_response(self, y: Array) -> tuple[Array, Array]:
-        return np.log(y + 0.5), y + 0.5
-
-    def location_and_scale(self, data: Data) -> tuple[float, float]:
-        rows = data.rows
-        exposure = special.logsumexp(rows.offset, b=rows.weights)
-        return math.log(max(rows.total(data.y), 0.5)) - exposure, 1.0
-
-    def residual_variance(self, data: Data, draws: Parameters) -> float:
+    def residual_variance(self, data: Data, parameters: Parameters) -> float:
         """Nakagawa and Schielzeth's, at the mean count."""
         return math.log1p(1 / max(data.statistics.mean[-1], 1e-9))
-
-    def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
-        free = data.x @ coefficients.flat_directions
-        if is_separable(np.vstack([-free, free[data.y > 0]])):
-            raise InputError(
-                f"{data.layout.response} is 0 throughout some group of rows, so under a flat prior "
-                "its rate runs off to zero and there is no posterior. Leave the priors out, or "
-                "give proper ones."
-            )
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Poisson, {"mu": pm.math.exp(eta)}
 
-    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> PoissonPredictive:
-        return PoissonPredictive(eta)
-
-    def constant(self, rows: Rows) -> float:
-        return -float(rows.total(special.gammaln(rows.response + 1)))
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        return super().predictive(eta, parameters, layout) if parameters else PoissonPredictive(eta)
 
     @staticmethod
     def log_likelihood(

@@ -1,12 +1,22 @@
-"""Any family's log-likelihood as a function of every row's η, with two derivatives."""
+"""Any family's log-likelihood as a function of every row's predictors, with two derivatives.
+
+The predictors lie end to end: η for all rows, then those of any parameters with formulas.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from posterity.core.rows import Rows
 from posterity.models.regression.family import Family
+from posterity.models.regression.multilevel.cross_products import Matrix
 from posterity.numerics.arrays import Array, Parameters
+
+if TYPE_CHECKING:
+    from posterity.models.regression.driver import CompiledFamily
 
 _STEP = 1e-4
 
@@ -18,15 +28,35 @@ class ByRows:
     scale: float
     """Of η."""
 
-    def at(self, eta: Array, free: Parameters) -> tuple[float, Array]:
-        """The total, and its slope in each η. `free` is one draw of the family's parameters."""
-        from posterity.models.regression import driver
+    @property
+    def parameters(self) -> list[str | None]:
+        return [None, *self.family.predictors]
 
-        return driver.by_rows(self.family, self.rows, eta, free)
+    @cached_property
+    def _compiled(self) -> "CompiledFamily":
+        from posterity.models.regression.driver import CompiledFamily
 
-    def curvatures(self, eta: Array, free: Parameters) -> Array:
-        """Minus the second derivatives, which some families can make negative."""
-        step = _STEP * self.scale
-        return np.asarray(
-            (self.at(eta - step, free)[1] - self.at(eta + step, free)[1]) / (2 * step)
-        )
+        return CompiledFamily(self.family, self.rows)
+
+    def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
+        """The total, and its slope in each. `free` is one draw of the family's parameters."""
+        total, slopes = self._compiled.at(etas.reshape(-1, len(self.rows)), free)
+        return total, slopes.ravel()
+
+    def _bends(self, etas: Array, free: Parameters) -> Array:
+        """(predictors, predictors, N): minus the second derivatives."""
+        count, found = len(self.parameters), []
+        for unit, scale in zip(np.eye(count), [self.scale] + [1.0] * count, strict=False):
+            step = np.repeat(_STEP * scale * unit, len(self.rows))
+            fall = self.at(etas - step, free)[1] - self.at(etas + step, free)[1]
+            found.append(fall.reshape(count, -1) / (2 * _STEP * scale))
+        return np.array(found)
+
+    def weights(self, etas: Array, free: Parameters) -> Array:
+        """Each predictor's own curvature, or 0 where a family makes that negative."""
+        return np.maximum(np.diagonal(self._bends(etas, free)).T.ravel(), 0)
+
+    def curvature(self, etas: Array, free: Parameters) -> Matrix:
+        """All of it, as a sparse matrix."""
+        rows = [list(map(sparse.diags_array, own)) for own in self._bends(etas, free)]
+        return sparse.block_array(rows, format="csr")

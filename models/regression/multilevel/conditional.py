@@ -15,6 +15,7 @@ from posterity.models.regression.density import Parts
 from posterity.models.regression.multilevel.by_rows import ByRows
 from posterity.models.regression.multilevel.coordinates import Coordinates
 from posterity.models.regression.multilevel.expansion import Joint, at_mode
+from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.random import Random
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map
@@ -84,15 +85,16 @@ class ConditionalDensity(TunedDensity):
 def joint_of(parts: Parts, random: Random) -> tuple[Joint, DenseFrame]:
     """With a guess at the `Space`, whose axes are those of δ times the outer widths."""
     data, family = parts.data, parts.family
-    pooled = replace(parts, others=parts.others[:-1])
+    pooled = replace(parts, others=parts.others[: -1 - len(random.effects)])
     start, scale = pooled.starts(np.random.default_rng(0))[0], family.location_and_scale(data)[1]
     scales = Space(*random.scales.blocks).frame(*random.scales.start(data, scale / 2))
     own, fixed = sum(len(block.priors) for block in family.blocks), len(start.shift)
     order = np.r_[:own, fixed : fixed + len(scales.shift), own:fixed]
     whole = linalg.block_diag(start.axes, scales.axes)[:, order]
     axes = linalg.block_diag(np.eye(own), start.axes[own:, own:], np.eye(len(scales.shift)))
+    terms = tuple(term for term in parts.terms if isinstance(term, Fixed))
     by_rows = ByRows(family, data.rows, scale)
-    joint = Joint(data, by_rows, parts.fixed, random, parts.space, axes[:, order])
+    joint = Joint(data, by_rows, terms, random, parts.space, axes[:, order])
     return joint, DenseFrame(np.append(start.shift, scales.shift), whole)
 
 

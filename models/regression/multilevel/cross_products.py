@@ -4,6 +4,7 @@ The lead is the group with the most effects. Its own block is block-diagonal. Th
 other random terms, then some dense columns, of which the last is the right-hand side.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,13 +22,16 @@ type Matrix = Any
 _DENSE_FILL = 0.1
 
 
-def indicators(term: RandomTerm, rows: RandomRows) -> Matrix:
-    """Z, sparse: (N, levels·K). The row of a new level is empty."""
+def indicators(
+    term: RandomTerm, rows: RandomRows, parameters: Sequence[str | None] = (None,)
+) -> Matrix:
+    """Z, sparse: (N for each predictor, levels·K). The row of a new level is empty."""
     count, width = rows.z.shape
     places = rows.codes.clip(0)[:, None] * width + np.arange(width)
     values = np.where(rows.codes[:, None] < 0, 0.0, rows.z)
-    ends = np.arange(count + 1) * width
-    return sparse.csr_array((values.ravel(), places.ravel(), ends), shape=(count, term.size))
+    before = parameters.index(term.parameter) * count
+    ends = (np.arange(len(parameters) * count + 1) - before).clip(0, count) * width
+    return sparse.csr_array((values.ravel(), places.ravel(), ends), (len(ends) - 1, term.size))
 
 
 def block_diagonal(blocks: Array) -> Matrix:
@@ -90,9 +94,12 @@ class Arrangement:
         """Without the dense columns."""
         return sum(self.terms[t].size for t in self.places)
 
-    def indicators(self, rows: tuple[RandomRows, ...]) -> tuple[Matrix, Matrix]:
+    def indicators(
+        self, rows: tuple[RandomRows, ...], parameters: Sequence[str | None] = (None,)
+    ) -> tuple[Matrix, Matrix]:
         """The lead's Z, and that of the others side by side."""
-        each, none = list(map(indicators, self.terms, rows)), sparse.csr_array((len(rows[0].z), 0))
+        each = [indicators(*pair, parameters) for pair in zip(self.terms, rows, strict=True)]
+        none = sparse.csr_array((each[0].shape[0], 0))
         rest = sparse.hstack([none, *(each[t] for t in self.places)], format="csr")
         return none if self.lead is None else each[self.lead], compact(rest)
 
@@ -103,10 +110,10 @@ class Arrangement:
         ]
 
     def products(
-        self, z: tuple[Matrix, Matrix], weights: Array, weighted: Array, corner: Array
+        self, z: tuple[Matrix, Matrix], scale: Matrix, weighted: Array, corner: Array
     ) -> CrossProducts:
-        """For dense columns D, `weighted` is WD and `corner` is DᵀWD."""
-        (lead, rest), scale = z, sparse.diags_array(weights)
+        """`scale` is W. For dense columns D, `weighted` is WD and `corner` is DᵀWD."""
+        lead, rest = z
         weighted_rest, side = scale @ rest, rest.T @ weighted
         coupling = [sparse.csr_array(lead.T @ part) for part in (weighted_rest, weighted)]
         return CrossProducts(

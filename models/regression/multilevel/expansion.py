@@ -38,7 +38,8 @@ class Joint:
 
     data: Data
     by_rows: ByRows
-    fixed: Fixed
+    fixed: tuple[Fixed, ...]
+    """One for each predictor."""
     random: Random
     space: Space
     axes: Array
@@ -67,13 +68,19 @@ class Joint:
 
     @cached_property
     def z(self) -> Matrix:
-        each = map(indicators, self.data.layout.random, self.data.rows.random)
-        return sparse.hstack(list(each), format="csr")
+        pairs = zip(self.data.layout.random, self.data.rows.random, strict=True)
+        each = [indicators(*pair, self.by_rows.parameters) for pair in pairs]
+        return sparse.hstack(each, format="csr")
 
     def free(self, heads: Array) -> Parameters:
         """The variables of the `Space` at each row, with the coefficients."""
         found = self.space.split(self.space.constrain(heads))
-        return {**found, **self.fixed.derive(self.data, found)}
+        return {**found, **self.fixed[0].derive(self.data, found)}
+
+    def without_effects(self, free: Parameters) -> Array:
+        """The predictors, end to end, for each draw."""
+        first, *others = (term.value(free, self.data.rows) for term in self.fixed)
+        return np.hstack([first + self.data.rows.offset, *others])
 
     def moved(self, x: Array, delta: Array) -> Array:
         size = self.space.size
@@ -85,10 +92,10 @@ class Point:
 
     def __init__(self, joint: Joint, x: Array) -> None:
         checkpoint()
-        space, rows = joint.space, joint.data.rows
+        space = joint.space
         self.joint, self.x, head = joint, x, x[None, : space.size]
         self.free = joint.free(head)
-        self.eta = rows.x @ self.free["coef"][0] + rows.offset + joint.z @ x[space.size :]
+        self.eta = joint.without_effects(self.free)[0] + joint.z @ x[space.size :]
         total, self.slopes = joint.by_rows.at(self.eta, self.free)
         self.precisions = [
             np.linalg.pinv(root[0], rcond=0).T @ np.linalg.pinv(root[0], rcond=0)
@@ -208,8 +215,9 @@ def _derivatives(point: Point) -> tuple[Matrix, Array, Array]:
     joint, space, z = point.joint, point.joint.space, point.joint.z
     head, outer, by_rows = point.x[: space.size], joint.outer_size, joint.by_rows
     fixed_axes = joint.axes[:, outer:].T
-    coefs = [joint.free(head + side * _FIXED_STEP * fixed_axes)["coef"] for side in (1, -1)]
-    x = joint.data.x @ ((coefs[0] - coefs[1]) / (2 * _FIXED_STEP)).T
+    up, down = (joint.free(head + side * _FIXED_STEP * fixed_axes) for side in (1, -1))
+    x = joint.without_effects(up).T - joint.without_effects(down).T
+    x /= 2 * _FIXED_STEP
 
     def prior_slopes(heads: Array) -> Array:
         slopes = space.gradients(space.constrain(heads), np.zeros(heads.shape), jacobian=True)
@@ -218,7 +226,7 @@ def _derivatives(point: Point) -> tuple[Matrix, Array, Array]:
     # Whole steps smooth over a prior's kink.
     prior = (prior_slopes(head - fixed_axes) - prior_slopes(head + fixed_axes)) / 2
     prior = semidefinite((prior + prior.T) / 2) + 1e-10 * np.eye(len(prior))
-    weights = np.maximum(by_rows.curvatures(point.eta, point.free), 0)
+    weights = by_rows.weights(point.eta, point.free)
 
     # How the rows' slopes and curvatures follow each of the family's parameters.
     falls, powers = np.zeros((len(x), outer)), np.zeros(space.size)
@@ -226,7 +234,7 @@ def _derivatives(point: Point) -> tuple[Matrix, Array, Array]:
         ends = [joint.free((head + side * _STEP * joint.axes[:, i])[None]) for side in (-1, 1)]
         falls[:, i] = np.subtract(*(by_rows.at(point.eta, each)[1] for each in ends)) / (2 * _STEP)
         ends = [joint.free((head + side * 0.1 * joint.axes[:, i])[None]) for side in (-1, 1)]
-        totals = [np.maximum(by_rows.curvatures(point.eta, each), 0).sum() for each in ends]
+        totals = [by_rows.weights(point.eta, each).sum() for each in ends]
         powers[i] = np.nan_to_num(np.log(totals[1] / totals[0]) / 0.2, posinf=0, neginf=0)
     columns = np.hstack([falls, x * weights[:, None]])
     corner, side = np.zeros((space.size, space.size)), sparse.csr_array(z.T @ columns)

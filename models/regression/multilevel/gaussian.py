@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import gaussian_update
@@ -21,6 +22,11 @@ from posterity.system.progress import tracked
 
 _LARGEST_ROUNDING = 0.1  # in the log-likelihood
 _BATCHES_PER_TASK = 4
+
+
+def known_sds(rows: Rows) -> Array:
+    """What each row's noise is, in units of σ."""
+    return rows.named["noise_sd"] if "noise_sd" in rows.named else np.ones(len(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +43,10 @@ class GaussianMultilevel:
     @cached_property
     def rough_sd(self) -> float:
         """Of the residuals, if the random terms are ignored."""
-        return residual_sd(self.linear.statistics)
+        rows = self.linear.data.rows
+        return max(
+            residual_sd(self.linear.statistics), rows.named.get("noise_sd", np.zeros(1)).min()
+        )
 
     @cached_property
     def _pooled(self) -> tuple[Array, Array]:
@@ -49,18 +58,23 @@ class GaussianMultilevel:
     def elimination(self) -> Elimination:
         rows, (centre, axes) = self.linear.data.rows, self._pooled
         columns = np.column_stack([rows.x @ axes, rows.response - rows.offset - rows.x @ centre])
-        weights = rows.weighted(np.ones(len(rows)))
-        weighted = columns if rows.weights is None else columns * weights[:, None]
+        weights = rows.weighted(known_sds(rows) ** -2)
+        weighted = columns * weights[:, None]
         z = self.arrangement.indicators(rows.random)
         # The last pivot may be 0, as when there is no noise, and Cholesky would stop there.
         corner = columns.T @ weighted
         corner[-1, -1] += self._padding
-        products = self.arrangement.products(z, weights, weighted, corner)
+        products = self.arrangement.products(z, sparse.diags_array(weights), weighted, corner)
         return Elimination(self.arrangement, products, reused=True)
+
+    @cached_property
+    def _log_known_sds(self) -> float:
+        rows = self.linear.data.rows
+        return float(rows.total(np.log(known_sds(rows))))
 
     @property
     def _padding(self) -> float:
-        return self.rough_sd**2
+        return self.rough_sd**2 * math.exp(-2 * self._log_known_sds / self.linear.statistics.count)
 
     @cached_property
     def _prior(self) -> tuple[Array, float]:
@@ -83,6 +97,7 @@ class GaussianMultilevel:
         factor, count = self.factor(sd, roots), self.linear.statistics.count
         misfit = (factor.residual - self._padding) / sd**2
         total = -(count * np.log(2 * math.pi * sd**2) + factor.log_det(not profiled) + misfit) / 2
+        total -= self._log_known_sds
         if not profiled:
             total += len(self._pooled[0]) * np.log(sd) + self._prior[1]
         rounding = np.finfo(float).eps * self.elimination.products.rest[-1, -1] / sd**2

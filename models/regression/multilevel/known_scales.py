@@ -10,7 +10,7 @@ from posterity.core.posterior import ClosedForm
 from posterity.core.predictive import NormalPredictive
 from posterity.core.rows import RandomRows, Rows
 from posterity.models.regression.multilevel.elimination import Factor
-from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
+from posterity.models.regression.multilevel.gaussian import GaussianMultilevel, known_sds
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 
@@ -36,7 +36,8 @@ class KnownScales(ClosedForm):
     def _of_eta(self, rows: Rows) -> tuple[Array, Array]:
         """Its mean and variance at each row."""
         sd, roots = self._theta
-        mean = rows.x @ self._means["coef"][0] + self.model.random.value(self._means, rows)[0]
+        mean = rows.x @ self._means["coef"][0]
+        mean += sum(term.value(self._means, rows)[0] for term in self.model.random.effects)
         parts = blocks(len(rows), _CELLS_AT_ONCE // self._factor.lower.shape[1]) or [slice(0)]
         each = [self.model.variances(self._factor, rows.take(at)) for at in parts]
         variance = sd**2 * np.concatenate(each)
@@ -73,7 +74,8 @@ class KnownScales(ClosedForm):
 
     def forecast(self, rows: Rows) -> NormalPredictive:
         mean, variance = self._of_eta(rows)
-        return NormalPredictive(mean[None], self._theta[0][:, None] ** 2, variance[None])
+        noise = self._theta[0][:, None] * known_sds(rows)
+        return NormalPredictive(mean[None], noise**2, variance[None])
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
         """The leverage undoes a row's own influence."""

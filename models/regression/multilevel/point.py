@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
@@ -19,7 +20,7 @@ from posterity.core.model import Solution
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.cross_products import Arrangement, Matrix
-from posterity.models.regression.multilevel.elimination import Elimination
+from posterity.models.regression.multilevel.elimination import Elimination, Factor
 from posterity.models.regression.multilevel.expansion import Joint
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.models.regression.scales import PARTIAL, Scales
@@ -68,13 +69,21 @@ class ByLaplace:
 
     @cached_property
     def _z(self) -> tuple[Matrix, Matrix]:
-        return self._arrangement.indicators(self._joint.data.rows.random)
+        return self._arrangement.indicators(
+            self._joint.data.rows.random, self._joint.by_rows.parameters
+        )
+
+    def _factor(self, curvature: Matrix, shift: Array, slopes: Array, roots: list[Array]) -> Factor:
+        """Its solution is where a Newton step ends. No square of the right-hand side is needed."""
+        right, arrangement = (curvature @ shift + slopes)[:, None], self._arrangement
+        products = arrangement.products(self._z, curvature, right, np.array([[1e200]]))
+        return Elimination(arrangement, products, reused=False).factor(roots)
 
     def value(self, free: Parameters) -> float:
         joint, arrangement, first = self._joint, self._arrangement, np.zeros(1, dtype=int)
-        rows, roots = joint.data.rows, joint.random.scales.roots(free, 1)
-        coef = (dict(free) | dict(joint.fixed.derive(joint.data, free)))["coef"][0]
-        fixed, inverses = rows.x @ coef + rows.offset, [np.linalg.inv(root[0]) for root in roots]
+        roots = joint.random.scales.roots(free, 1)
+        fixed = joint.without_effects({**free, **joint.fixed[0].derive(joint.data, free)})[0]
+        inverses = [np.linalg.inv(root[0]) for root in roots]
 
         def at(effects: list[Array]) -> tuple[float, Array, Array, list[Array]]:
             checkpoint()
@@ -88,11 +97,12 @@ class ByLaplace:
         total, shift, slopes, effects = max(map(at, starts), key=lambda found: found[0])
         solved = False
         for _ in range(_NEWTON_STEPS):
-            weights = joint.by_rows.curvatures(fixed + shift, free)
-            weights = weights if solved else np.maximum(weights, 0)
-            right = (weights * shift + slopes)[:, None]
-            products = arrangement.products(self._z, weights, right, np.array([[1e200]]))
-            factor = Elimination(arrangement, products, reused=False).factor(roots)
+            factor = self._factor(
+                joint.by_rows.curvature(fixed + shift, free), shift, slopes, roots
+            )
+            if not (solved or np.isfinite(factor.log_det(with_columns=False)[0])):
+                weights = sparse.diags_array(joint.by_rows.weights(fixed + shift, free))
+                factor = self._factor(weights, shift, slopes, roots)
             if solved:
                 self._effects = effects
                 return float(total - factor.log_det(with_columns=False)[0] / 2)
@@ -165,8 +175,8 @@ class Search:
         value = self.likelihood.value(self.space.split(theta))
         if self.priors:
             value += self.space.log_prior(point[None], theta, jacobian=False)[0]
-            bounds = [Support(each).bounds[1] for each in self.space.coordinates[:, 0]]
-            value = value if (theta[0] < bounds).all() else -math.inf
+            if (theta[0, self.space.coordinates[:, 0] == Support.UNIT] >= 1).any():
+                return -math.inf
         return value if value < math.inf else -math.inf
 
     def _slopes(self, point: Array, axes: Array) -> tuple[float, Array, Array]:

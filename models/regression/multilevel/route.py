@@ -15,6 +15,7 @@ from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm
 from posterity.densities.density import Density
 from posterity.models.regression.density import Parts
+from posterity.models.regression.linear import GaussianLinear
 from posterity.models.regression.multilevel.cross_products import Arrangement
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.models.regression.multilevel.known_scales import KnownScales
@@ -34,13 +35,14 @@ _STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one wi
 class Multilevel:
     parts: Parts
     random: Random
+    linear: GaussianLinear | None
 
     @property
     def _rest_size(self) -> int:
         return Arrangement(self.random.scales.terms).rest_size
 
     def _gaussian(self, most: int) -> GaussianMultilevel | None:
-        linear = self.parts.linear
+        linear = self.linear
         if linear and linear.prior.is_gaussian and type(self.parts.fixed) is Fixed:
             return GaussianMultilevel(linear, self.random) if self._rest_size <= most else None
         return None

@@ -1,7 +1,7 @@
 """From terms as written to terms as blocks of columns, once the factors are learned."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT
@@ -36,24 +36,25 @@ class Coder:
         self, groups: Sequence[WrittenGroup], factors: Mapping[Written, Factor]
     ) -> tuple[CodedGroup, ...]:
         """Their levels are yet to be learned."""
-        found: dict[frozenset[Written], CodedGroup] = {}
+        found: dict[object, CodedGroup] = {}
         for order, group in enumerate(groups):
             if wide := [written.text for written in group.by if factors[written].parsed.fields]:
                 raise InputError(f"A group is one column of labels, which {wide[0]} is not.")
             grouping = Grouping(tuple(factors[written] for written in group.by))
-            known = found.get(frozenset(group.by), CodedGroup(grouping, ()))
+            key = frozenset(group.by), group.parameter
+            known = found.get(key, CodedGroup(grouping, (), group.parameter))
             slopes = Slopes(self.terms(group.slopes), group.correlated, order)
-            found[frozenset(group.by)] = CodedGroup(known.grouping, (*known.slopes, slopes))
+            found[key] = replace(known, slopes=(*known.slopes, slopes))
         return tuple(found.values())
 
     def smooths(self, smooths: Sequence[WrittenSmooth]) -> tuple[CodedSmooth, ...]:
         found = {}
         for smooth in smooths:
-            if smooth.name in found:
+            if (key := (smooth.name, smooth.parameter)) in found:
                 raise InputError(f"The formula has {smooth.name} twice. Leave one out.")
             block = [Use(self.positions[smooth.basis], reduced=False)]
             by = None if smooth.by is None else self.positions[smooth.by]
             if by is not None and self.factors[by].levels is None:
                 block, by = [*block, Use(by, reduced=False)], None
-            found[smooth.name] = CodedSmooth(CodedTerm(smooth.name, (tuple(block),)), by)
+            found[key] = CodedSmooth(CodedTerm(smooth.name, (tuple(block),)), by, smooth.parameter)
         return tuple(found.values())

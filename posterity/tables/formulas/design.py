@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -55,20 +55,32 @@ class Design:
     """Positions in `factors`."""
     groups: tuple[CodedGroup, ...] = ()
     smooths: tuple[CodedSmooth, ...] = ()
+    predictors: Mapping[str, tuple[CodedTerm, ...]] = field(default_factory=dict)
+    named: Mapping[str, Factor] = field(default_factory=dict)
+    marks: Mapping[str, Factor] = field(default_factory=dict)
+    ordered: bool = False
 
     @cached_property
     def layout(self) -> Layout:
         """The meaning of the columns of `rows`, and of `response`."""
-        columns = self._columns(self.terms)
+        return replace(
+            self._fixed_layout(self.terms),
+            response=self.outcome.text if self.outcome else None,
+            classes=(self.outcome.levels or ()) if self.outcome else (),
+            extras=tuple(self.factors[position].text for position in self.extras),
+            random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
+            predictors={name: self._fixed_layout(own) for name, own in self.predictors.items()},
+            named=(*self.named, *self.marks),
+            ordered=self.ordered,
+        )
+
+    def _fixed_layout(self, terms: Sequence[CodedTerm]) -> Layout:
+        columns = self._columns(terms)
         return Layout(
             tuple(column.name for column in columns),
             tuple(column.term for column in columns),
             tuple(column.categorical for column in columns),
-            response=self.outcome.text if self.outcome else None,
-            classes=(self.outcome.levels or ()) if self.outcome else (),
             intercept=next((i for i, each in enumerate(columns) if each.name == INTERCEPT), None),
-            extras=tuple(self.factors[position].text for position in self.extras),
-            random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
         )
 
     def _columns(self, terms: Sequence[CodedTerm]) -> list[_Column]:
@@ -89,12 +101,14 @@ class Design:
             for i, column in enumerate(self._columns(slopes.terms)):
                 columns.append(column.name)
                 sets.append((slopes.order, 0 if slopes.correlated else i))
-        return RandomTerm(group.grouping.name, group.grouping.levels, tuple(columns), tuple(sets))
+        name, levels = _qualified(group.grouping.name, group.parameter), group.grouping.levels
+        return RandomTerm(name, levels, tuple(columns), tuple(sets), group.parameter)
 
     def _smooth_layout(self, smooth: CodedSmooth) -> RandomTerm:
         levels = () if smooth.by is None else self.factors[smooth.by].levels or ()
-        numbers = range(1, len(self._columns(smooth.terms)) + 1)
-        return RandomTerm(smooth.term.label, levels, tuple(map(str, numbers)))
+        numbers = tuple(map(str, range(1, len(self._columns(smooth.terms)) + 1)))
+        name = _qualified(smooth.term.label, smooth.parameter)
+        return RandomTerm(name, levels, numbers, parameter=smooth.parameter)
 
     def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
         """The inputs of every row of `frame`, for prediction. It needs no response or weights.
@@ -103,11 +117,17 @@ class Design:
         """
         one_of("groups", groups, "fitted", "new", "none")
         count, layout = len(frame), self.layout
-        widths = [len(layout.columns), *(len(term.columns) for term in layout.random)]
+        widths = [len(part.columns) for part in (layout, *layout.predictors.values())]
+        widths += [len(term.columns) for term in layout.random]
         limits.check_size(count, sum(widths) + len(self.extras))
         source = Source(frame, self.dates)
-        lacking = lacking_rows([*self.factors, *self._groupings * (groups == "fitted")], source)
-        x, *zs = matrices = [np.empty((count, width)) for width in widths]
+        needed = [*self.factors, *self.named.values(), *self._groupings * (groups == "fitted")]
+        lacking = lacking_rows(needed, source)
+        x, *others = matrices = [np.empty((count, width)) for width in widths]
+        predictors, zs = (
+            dict(zip(self.predictors, others, strict=False)),
+            others[len(self.predictors) :],
+        )
         extras = {name: np.full(count, np.nan) for name in layout.extras}
         for start in range(0, count, _ROWS_AT_ONCE):
             at: Selection = slice(start, start + _ROWS_AT_ONCE)
@@ -123,7 +143,16 @@ class Design:
         for matrix in matrices:
             matrix[lacking] = np.nan
         random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs))
-        return Rows(x, extras=extras, lacking=lacking if lacking.any() else None, random=random)
+        named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
+        return Rows(
+            x, None, None, extras, lacking if lacking.any() else None, random, predictors, named
+        )
+
+    def observed(self, frame: pd.DataFrame) -> Rows:
+        """The inputs, with the response and its marks."""
+        rows, source = self.rows(frame), Source(frame, self.dates)
+        marks = {role: source.numbers(factor.text) for role, factor in self.marks.items()}
+        return replace(rows, y=self.response(frame), named={**rows.named, **marks})
 
     def _codes(self, source: Source, lacking: Array, groups: Groups, seed: int | None) -> Array:
         """(random terms, N)"""
@@ -164,7 +193,8 @@ class Design:
 
     @property
     def _needed(self) -> list[Factor]:
-        return [*filter(None, [self.outcome]), *self.factors, *self._groupings]
+        named = *self.named.values(), *self.marks.values()
+        return [*filter(None, [self.outcome]), *self.factors, *self._groupings, *named]
 
     @property
     def reads(self) -> list[str]:
@@ -180,7 +210,7 @@ class Design:
         return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
 
     def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> Rows:
-        """For rows that are usable, of a design with no random terms."""
+        """For rows that are usable, of a design with only fixed terms and extras."""
         count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
         x = np.empty((count, len(self.layout.columns)), order=order)
         extras = self._fill([x], source, rows)
@@ -218,6 +248,10 @@ class Design:
             **({"extras": list(self.extras)} if self.extras else {}),
             **({"groups": list(map(saved.group_to_json, self.groups))} if self.groups else {}),
             **({"smooths": list(map(saved.smooth_to_json, self.smooths))} if self.smooths else {}),
+            "predictors": {n: list(map(saved.term_to_json, t)) for n, t in self.predictors.items()},
+            "named": {role: saved.factor_to_json(each) for role, each in self.named.items()},
+            "marks": {role: saved.factor_to_json(each) for role, each in self.marks.items()},
+            "ordered": self.ordered,
             "factors": [saved.factor_to_json(factor) for factor in self.factors],
             "terms": [saved.term_to_json(term) for term in self.terms],
         }
@@ -240,6 +274,13 @@ class Design:
                 tuple(record.get("extras", ())),
                 tuple(saved.group_from_json(g, len(factors)) for g in record.get("groups", ())),
                 tuple(saved.smooth_from_json(s, len(factors)) for s in record.get("smooths", ())),
+                {
+                    name: tuple(saved.term_from_json(term, len(factors)) for term in terms)
+                    for name, terms in record.get("predictors", {}).items()
+                },
+                {role: saved.factor_from_json(f) for role, f in record.get("named", {}).items()},
+                {role: saved.factor_from_json(f) for role, f in record.get("marks", {}).items()},
+                bool(record.get("ordered")),
             )
             limits.check_size(0, len(design.layout.columns))
         except InputError:
@@ -251,9 +292,10 @@ class Design:
         return design
 
     def _fill(self, matrices: list[Array], source: Source, rows: Selection) -> dict[str, Array]:
-        """Write the design columns of complete rows, then each random term's. Return the extras."""
+        """Write complete rows of each fixed design, then of each random term. Return the extras."""
         values = [self.values(position, source, rows) for position in range(len(self.factors))]
-        each = [self.terms, *(g.terms for g in self.groups), *(s.terms for s in self.smooths)]
+        each = [self.terms, *self.predictors.values()]
+        each += [*(group.terms for group in self.groups), *(s.terms for s in self.smooths)]
         for out, terms in zip(matrices, each, strict=True):
             start, places = 0, []
             for term in terms:
@@ -288,3 +330,7 @@ class Design:
             with np.errstate(over="ignore", invalid="ignore"):
                 product = (other[:, :, None] * product[:, None, :]).reshape(count, width)
         return product
+
+
+def _qualified(name: str, parameter: str | None) -> str:
+    return name if parameter is None else f"{parameter}: {name}"

@@ -36,6 +36,7 @@ class WrittenGroup(NamedTuple):
     slopes: tuple[Product, ...]
     by: Product
     correlated: bool
+    parameter: str | None = None
 
 
 class WrittenSmooth(NamedTuple):
@@ -45,6 +46,7 @@ class WrittenSmooth(NamedTuple):
     x: Written
     basis: Written
     by: Written | None
+    parameter: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from posterity.tables.formulas.coder import Coder
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
-from posterity.tables.formulas.formula import Formula, Written, parse_formula
+from posterity.tables.formulas.formula import Formula, Product, Written, parse_formula
+from posterity.tables.formulas.ordering import ordered_levels
 from posterity.tables.formulas.random_checks import with_checked_random_terms
 from posterity.tables.formulas.survey import Survey, no_usable_rows
 from posterity.tables.reading import mistakes
@@ -53,15 +54,23 @@ def learn_streamed(inputs: Inputs, table: Blocks) -> Design:
 
 def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
-    formula = _requested(inputs, source)
+    formula, further = _with_predictors(_requested(inputs, source), inputs, source)
     extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
     slopes = [term for group in formula.groups for term in group.slopes]
     curves = [tuple(filter(None, (smooth.basis, smooth.by))) for smooth in formula.smooths]
-    needed = dict.fromkeys(itertools.chain(*formula.terms, *slopes, *curves, extras))
+    needed = dict.fromkeys(
+        itertools.chain(
+            *formula.terms, *itertools.chain(*further.values()), *slopes, *curves, extras
+        )
+    )
     positions = {written: position for position, written in enumerate(needed)}
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
     weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
+    named, marks = (
+        {role: _parsed(Written(name, is_column=True)) for role, name in columns.items()}
+        for columns in (inputs.named, inputs.marks)
+    )
     mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
@@ -71,7 +80,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         for group in formula.groups
         for written in group.by
     }
-    everything = responses + predictors + list(groupings.values())
+    everything = responses + predictors + [*groupings.values(), *named.values(), *marks.values()]
     numeric = {name for f in everything for name, as_categories in f.reads if not as_categories}
     source.dates = {name for name in numeric if source.kind(name) == "date"}
     count = 0
@@ -85,8 +94,10 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     for leaf in (leaf for factor in everything for leaf in leaves(factor.parsed.expression)):
         if isinstance(leaf, IsLevel):
             mistakes.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
+    if inputs.order is not None:
+        responses = [_with_order(responses[0], labels[0], survey, inputs.order)]
     learned = [
-        f if f.levels is None else _with_levels(f, labels[i], survey, count, i < len(responses))
+        _with_levels(f, labels[i], survey, count, i < len(responses)) if f.levels == () else f
         for i, f in enumerate(responses + predictors)
     ]
     factors = tuple(learned[len(responses) :])
@@ -94,17 +105,23 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     design = Design(
         inputs.formula,
         factors,
-        coder.terms(formula.terms, every_level=inputs.features),
+        coder.terms(formula.terms, every_level=inputs.features)[inputs.order is not None :],
         learned[0] if responses else None,
         tuple(sorted(source.dates)),
         weights,
         tuple(positions[written] for written in extras),
         coder.groups(formula.groups, groupings),
         coder.smooths(formula.smooths),
+        {name: coder.terms(terms) for name, terms in further.items()},
+        named,
+        marks,
+        inputs.order is not None,
     )
     if design.groups or design.smooths:
         design = with_checked_random_terms(design, source)
-    _check_columns(design.layout.columns, count)
+    for layout in (design.layout, *design.layout.predictors.values()):
+        if layout.columns or not (layout.ordered or layout.random):
+            _check_columns(layout.columns, count)
     return design
 
 
@@ -118,7 +135,8 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
     reserved = [
         leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)
     ]
-    formula = parse_formula(inputs.formula, source, [*reserved, *filter(None, [inputs.weights])])
+    reserved += [*filter(None, [inputs.weights]), *inputs.named.values(), *inputs.marks.values()]
+    formula = parse_formula(inputs.formula, source, reserved)
     if formula.offsets and not inputs.offsets:
         raise InputError(
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
@@ -132,7 +150,32 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
     if formula.response is None:
         raise InputError(f"The formula {inputs.formula!r} has no response. Write it like 'y ~ x'.")
+    if inputs.order is not None:  # categories are coded as beside an intercept, which then goes
+        return replace(formula, terms=((), *(term for term in formula.terms if term)))
     return formula
+
+
+def _with_predictors(
+    formula: Formula, inputs: Inputs, source: Source
+) -> tuple[Formula, dict[str, tuple[Product, ...]]]:
+    """With the random terms of the parameters' formulas, and by parameter their fixed terms."""
+    fixed = {}
+    for name, text in inputs.predictors.items():
+        assert formula.response is not None
+        left, _, right = text.partition("~")
+        if left.strip() not in ("", name) or not right.strip():
+            raise InputError(f"Write the formula for {name} like '~ x', not {text[:200]!r}.")
+        response = (
+            quoted(formula.response.text) if formula.response.is_column else formula.response.text
+        )
+        own = parse_formula(f"{response} ~ {right}", source, filter(None, [inputs.weights]))
+        if own.offsets:
+            raise InputError(f"The formula for {name} takes no offset(). Give it as a term.")
+        fixed[name] = own.terms
+        groups = (*formula.groups, *(each._replace(parameter=name) for each in own.groups))
+        smooths = (*formula.smooths, *(each._replace(parameter=name) for each in own.smooths))
+        formula = replace(formula, groups=groups, smooths=smooths)
+    return formula, fixed
 
 
 def _parsed(written: Written) -> Factor:
@@ -212,6 +255,16 @@ def _with_levels(
     if is_response:
         levels.insert(0, levels.pop(baseline))
     return replace(factor, levels=tuple(levels), baseline=0 if is_response else baseline)
+
+
+def _with_order(
+    factor: Factor, present: list[Label], survey: Survey, declared: tuple[Label, ...]
+) -> Factor:
+    if not present:
+        raise no_usable_rows()
+    expression = factor.parsed.expression
+    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
+    return replace(factor, levels=tuple(ordered_levels(factor.label, present, dtype, declared)))
 
 
 def _with_other_class(label: Label, dtype: object) -> list[Label]:

@@ -22,6 +22,7 @@ class CodedGroup:
 
     grouping: Grouping
     slopes: tuple[Slopes, ...]
+    parameter: str | None = None
 
     @property
     def terms(self) -> tuple[CodedTerm, ...]:
@@ -35,6 +36,7 @@ class CodedSmooth:
     term: CodedTerm
     by: int | None = None
     """The position among the factors of a category whose levels each get a curve."""
+    parameter: str | None = None
 
     @property
     def terms(self) -> tuple[CodedTerm, ...]:

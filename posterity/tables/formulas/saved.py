@@ -66,6 +66,7 @@ def group_to_json(group: CodedGroup) -> dict[str, Any]:
     return {
         "factors": list(map(factor_to_json, group.grouping.factors)),
         "combinations": list(map(list, group.grouping.combinations)),
+        "parameter": group.parameter,
         "slopes": [
             vars(each) | {"terms": list(map(term_to_json, each.terms))} for each in group.slopes
         ],
@@ -79,15 +80,16 @@ def group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup:
         for each in record["slopes"]
     )
     grouping = Grouping(tuple(factors), tuple(map(tuple, record["combinations"])))
-    return CodedGroup(grouping, tuple(slopes))
+    return CodedGroup(grouping, tuple(slopes), record["parameter"])
 
 
 def smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:
-    return {"term": term_to_json(smooth.term), "by": smooth.by}
+    return {"term": term_to_json(smooth.term), "by": smooth.by, "parameter": smooth.parameter}
 
 
 def smooth_from_json(record: Mapping[str, Any], factor_count: int) -> CodedSmooth:
-    return CodedSmooth(term_from_json(record["term"], factor_count), record["by"])
+    term = term_from_json(record["term"], factor_count)
+    return CodedSmooth(term, record["by"], record["parameter"])
 
 
 def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:

@@ -1,17 +1,32 @@
 """Regressions for the contract suite. A family joins by existing, with each kind of term."""
 
-from posterity import families
+from examples import EVERY_FAMILY
+
+from posterity import families as f
 from posterity import priors as p
 from posterity.models import LinearRegression, Regression
 
-EVERY_FAMILY = [getattr(families, name)() for name in families.__all__]
-
+SPREAD = f.Predictor("~ b", coef=p.Normal(0, 0.2))
 VARIANTS = [
     *(Regression("y ~ a + offset(b / 9)", each, weights="w") for each in EVERY_FAMILY),
-    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY),
+    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[:3]),
+    Regression("y ~ a", f.Gaussian("~ s(b, k=4) + (1 | g)", lower=0, event="seen"), weights="w"),
+    Regression("y ~ a + (1 | g)", f.Gaussian(known_sd="w")),
+    Regression("y ~ a", f.StudentT(SPREAD, lower=0, upper="n")),
+    Regression("y ~ a", f.Weibull(lower=1.5, event="seen")),
+    Regression("y ~ a", f.NegativeBinomial(zero_inflation=SPREAD), weights="w"),
+    Regression("y ~ a", f.Binomial("n", link="cloglog")),
+    Regression("y ~ a", f.Bernoulli(p.Beta(1, 9), link="probit")),
+    Regression("y ~ 1 + (1 | g)", f.Ordinal(p.StudentT(4, 0, 2), link="probit")),
     LinearRegression("y ~ a + offset(b)", prior=p.NormalInverseGamma(0, 4, 3, 2)),
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfCauchy(1), noise_variance=p.Gamma(2, 1)),
 ]
 SLOW_VARIANTS = [
+    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[3:]),
+    Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, lower=1.5, upper=6)),
+    Regression("y ~ s(a, k=4)", "zero-inflated-poisson"),
+    Regression("y ~ a", f.Gamma(SPREAD)),
+    Regression("y ~ a", f.Beta(SPREAD)),
+    Regression("y ~ a + g", f.Ordinal(link="cloglog", levels=range(12))),
     LinearRegression("y ~ a", prior_scale=p.HalfNormal(1), intercept=p.Gamma(2, 1), noise_sd=1),
 ]

@@ -1,11 +1,12 @@
 """Group terms and smooths for the contract suite. A family joins by existing."""
 
-from posterity import families
+from examples import EVERY_FAMILY
+
 from posterity import priors as p
 from posterity.models import LinearRegression, LogisticRegression, PoissonRegression, Regression
 
 VARIANTS = [
-    *(Regression("y ~ a + (1 + b | g)", getattr(families, name)()) for name in families.__all__),
+    *(Regression("y ~ a + (1 + b | g)", each) for each in EVERY_FAMILY),
     LinearRegression("y ~ b + s(a, k=5) + offset(b) + (a || g) + (1 | C(b > 0):g)", weights="w"),
     LinearRegression("y ~ a + (b || g)", group_sd=0.7, noise_sd=1.5),
     LogisticRegression("y ~ s(a, k=4, by=g) + b", prior_scale=p.HalfNormal(1), weights="w"),

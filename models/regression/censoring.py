@@ -1,0 +1,137 @@
+"""Responses that are only known to lie above or below a value."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Layout
+from posterity.core.predictive import Predictive
+from posterity.core.rows import Rows
+from posterity.core.spec import number
+from posterity.distributions.censored import CensoredPredictive, Censoring
+from posterity.models.regression.family import Family, LogTail, column_name
+from posterity.models.regression.observed import Observed
+from posterity.numerics.arrays import Array, Parameters
+
+
+@dataclass(frozen=True)
+class Censorable(Family):
+    """`event` names a column that is 1 where y was seen, and 0 where the true value is above y.
+
+    `lower` and `upper` are detection limits, as numbers or columns. A value at or past one is
+    censored there.
+    """
+
+    _: KW_ONLY
+    event: str | None = None
+    lower: float | str | None = None
+    upper: float | str | None = None
+
+    @staticmethod
+    @abstractmethod
+    def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:
+        """log P(Y > y) if `side` is 1, and log P(Y < y) if it is −1, for numba to compile.
+
+        It writes the derivatives by the parameters to `gradient`, and that by η to its end.
+        """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        column_name("event", self.event)
+        for name, limit in self._limits.items():
+            if not isinstance(limit, str):
+                self._store(**{name: number(f"{name}, unless it names a column,", limit)})
+        lower, upper = self.lower, self.upper
+        if isinstance(lower, float) and isinstance(upper, float) and not lower < upper:
+            raise InputError(f"lower must be below upper, and they are {lower:g} and {upper:g}.")
+
+    @property
+    def _limits(self) -> dict[str, float | str]:
+        return {n: own for n in ("lower", "upper") if (own := getattr(self, n)) is not None}
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(self.event or self._limits)
+
+    def inputs(self, usual: Inputs) -> Inputs:
+        given = {"event": self.event, **self._limits}
+        marks = {role: column for role, column in given.items() if isinstance(column, str)}
+        return replace(super().inputs(usual), marks=marks)
+
+    def _censoring(self, rows: Rows) -> Censoring:
+        given = {"lower": -np.inf, "upper": np.inf, **self._limits, **rows.named}
+        lower, upper = (np.full(len(rows), given[name], dtype=float) for name in ("lower", "upper"))
+        return Censoring(lower, upper, rows.named["event"] == 0 if self.event else None)
+
+    def recorded(self, rows: Rows) -> Array:
+        """y, moved to the limit that it is past."""
+        return self._censoring(rows).values(rows.response) if self._limits else rows.response
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        yield from super().impossible(rows)
+        if self.event:
+            cause = (
+                f"event={self.event!r} must be 1 where the response was seen, and 0 where the true "
+                "value is larger. Other codes, such as 1 and 2, could mean either: recode it."
+            )
+            yield ~np.isin(rows.named["event"], (0, 1)), cause
+        if self.is_censored:
+            censoring = self._censoring(rows)
+            yield (
+                censoring.lower >= censoring.upper,
+                "lower must be below upper. Correct the limits.",
+            )
+            if censoring.unseen is not None:
+                cause = "A row cannot be both below lower= and above its response. Correct it."
+                yield censoring.unseen & (rows.response <= censoring.lower), cause
+
+    def description(self, layout: Layout) -> tuple[str, ...]:
+        causes = [f"where {self.event} is 0"] * bool(self.event)
+        for name, limit in self._limits.items():
+            shown = limit if isinstance(limit, str) else f"{limit:g}"
+            causes.append(f"at or {'below' if name == 'lower' else 'above'} {shown}")
+        line = f"Censored {', and '.join(causes)}. Predictions are of the uncensored value."
+        return *super().description(layout), *[line] * self.is_censored
+
+    def open_sides(self, rows: Rows) -> Array:
+        return self._censoring(rows).sides(rows.response)
+
+    def censored(self, rows: Rows) -> tuple[Array, Array, LogTail] | None:
+        if not self.is_censored:
+            return None
+        return self.recorded(rows), self.open_sides(rows), type(self).log_tail
+
+    def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
+        inner = super().observed(pm, eta, parameters, rows)
+        if not self.is_censored:
+            return inner
+        own = self._censoring(rows)
+        unseen = np.zeros(len(rows), dtype=bool) if own.unseen is None else own.unseen
+
+        def dist(**arguments: Any) -> Any:
+            return pm.math.clip(inner.dist(**arguments), own.lower, own.upper)
+
+        def logp(value: Any, **arguments: Any) -> Any:
+            base, at = inner.dist(**arguments), pm.math.clip(value, own.lower, own.upper)
+            seen = pm.math.switch(value <= own.lower, pm.logcdf(base, at), pm.logp(base, at))
+            return pm.math.switch((value >= own.upper) | unseen, pm.logccdf(base, at), seen)
+
+        return Observed(inner.arguments, dist, logp, is_discrete=False)
+
+    def distribution(
+        self, eta: Array, parameters: Parameters, layout: Layout, rows: Rows
+    ) -> Predictive:
+        """Rows to predict have no response, and get the uncensored value."""
+        inner = super().distribution(eta, parameters, layout, rows)
+        if rows.y is None or not self.is_censored:
+            return inner
+        return CensoredPredictive(inner, self._censoring(rows))
+
+    def with_response(self, rows: Rows, drawn: Array) -> Rows:
+        """The model does not say when an event goes unseen, so in a simulation none does."""
+        seen = {"event": np.ones(len(rows))} if self.event else {}
+        return replace(rows, y=drawn, named={**rows.named, **seen})

@@ -1,0 +1,76 @@
+"""Positive amounts whose sd grows with their mean."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive
+from posterity.core.rows import Rows
+from posterity.distributions.from_scipy import from_scipy
+from posterity.models.regression.amounts import not_positive
+from posterity.models.regression.family import Family, Setting
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.special import HALF_LOG_2PI, stirling
+from posterity.priors import LogNormal
+from posterity.priors.base import Support
+
+
+@dataclass(frozen=True)
+class Gamma(Family, tag="GammaFamily"):
+    """y has mean μ = exp(η) and variance μ²/shape."""
+
+    shape: Setting = None
+
+    name = "gamma"
+    title = "Gamma regression"
+    meaning = "the log of the mean"
+    supports: ClassVar = {"shape": Support.POSITIVE}
+    takes_logs = True
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        return not_positive(self.name, rows.response)
+
+    def resolve(self, data: Data) -> Self:
+        return replace(self, shape=self.shape or LogNormal(2, 3))
+
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        return np.log(rows.response), np.ones(len(rows))
+
+    def location_and_scale(self, data: Data) -> tuple[float, float]:
+        """Under a small shape, the mean of the logs lies far below the log of the mean."""
+        logs = np.log(data.y) - data.rows.offset
+        return float(special.logsumexp(logs, b=data.weights)) - math.log(data.statistics.count), 1.0
+
+    def residual_variance(self, data: Data, parameters: Parameters) -> Array:
+        return np.asarray(special.polygamma(1, parameters["shape"]))
+
+    def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        shape = parameters["shape"]
+        return pm.Gamma, {"alpha": shape, "beta": shape * pm.math.exp(-eta)}
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        from scipy import stats  # it is slow to import, and a fit does not need it
+
+        shape = parameters["shape"]
+        return from_scipy(stats.gamma, a=shape, scale=np.exp(eta) / shape)
+
+    @staticmethod
+    def log_likelihood(
+        eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+    ) -> float:
+        shape, count, misfit = parameters[0], 0.0, 0.0
+        for n in range(len(y)):
+            gap = y[n] - eta[n]
+            excess = math.expm1(gap)
+            count += weights[n]
+            misfit += weights[n] * (excess - gap)
+            eta[n] = weights[n] * shape * excess
+        error, slope = stirling(shape)
+        gradient[0] += count * slope - misfit
+        return count * (math.log(shape) / 2 - HALF_LOG_2PI - error) - shape * misfit

@@ -1,0 +1,58 @@
+"""Positive amounts whose logs are Gaussian."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive
+from posterity.core.rows import Rows
+from posterity.distributions.from_scipy import from_scipy
+from posterity.models.regression.amounts import not_positive
+from posterity.models.regression.censoring import Censorable
+from posterity.models.regression.families.gaussian import Gaussian
+from posterity.models.regression.family import Setting
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.statistics import Statistics
+from posterity.priors import Exponential
+from posterity.priors.base import Support
+
+
+@dataclass(frozen=True)
+class LogNormal(Censorable, tag="LogNormalFamily"):
+    """log y ~ N(η, noise_sd²). Its densities and predictions are those of y."""
+
+    noise_sd: Setting = None
+
+    name = "lognormal"
+    title = "Log-normal regression"
+    meaning = "the mean of the log"
+    supports: ClassVar = {"noise_sd": Support.POSITIVE}
+    takes_logs = True
+    log_likelihood = staticmethod(Gaussian.log_likelihood)
+    log_tail = staticmethod(Gaussian.log_tail)
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        yield from super().impossible(rows)
+        yield from not_positive(self.name, self.recorded(rows))
+
+    def resolve(self, data: Data) -> Self:
+        logs = Statistics.of(self._working_rows(data)[0], weights=data.weights)
+        return replace(self, noise_sd=self.noise_sd or Exponential(1 / (logs.sd[0] or 1)))
+
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        return np.log(self.recorded(rows)), np.ones(len(rows))
+
+    def residual_variance(self, data: Data, parameters: Parameters) -> Array:
+        return parameters["noise_sd"] ** 2
+
+    def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return pm.LogNormal, {"mu": eta, "sigma": parameters["noise_sd"]}
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        from scipy import stats  # it is slow to import, and a fit does not need it
+
+        return from_scipy(stats.lognorm, s=parameters["noise_sd"], scale=np.exp(eta))

@@ -1,0 +1,74 @@
+"""Counts that vary more than their mean."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.rows import Rows
+from posterity.distributions.counts import NegativeBinomialCounts
+from posterity.models.regression.family import Setting
+from posterity.models.regression.inflation import Inflatable
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.special import stirling
+from posterity.numerics.vectorised import softplus
+from posterity.priors import InverseGamma
+from posterity.priors.base import Support
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
+    """y has mean μ = exp(η) and variance μ + μ²/shape. An infinite shape is a Poisson."""
+
+    shape: Setting = None
+
+    name = "negative-binomial"
+    title = "Negative binomial regression"
+    supports: ClassVar = {"shape": Support.POSITIVE, **Inflatable.supports}
+    counts = NegativeBinomialCounts()
+    takes_runs = True
+
+    def resolve(self, data: Data) -> Self:
+        # Its long tail leaves room for a plain Poisson, however large the counts are.
+        return replace(self, shape=self.shape or InverseGamma(0.4, 0.3))
+
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        guesses, precisions = super().working_response(rows)
+        return guesses, precisions / (1 + precisions / 2)
+
+    def residual_variance(self, data: Data, parameters: Parameters) -> Array:
+        """Nakagawa, Johnson and Schielzeth's, at the mean count."""
+        return np.asarray(
+            np.log1p(1 / max(data.statistics.mean[-1], 1e-9) + 1 / parameters["shape"])
+        )
+
+    def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return pm.NegativeBinomial, {"mu": pm.math.exp(eta), "alpha": parameters["shape"]}
+
+    @staticmethod
+    def log_likelihood(
+        eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+    ) -> float:
+        use_widest_vectors()
+        shape, total, by_shape = parameters[0], 0.0, 0.0
+        log_shape, at_shape = math.log(shape), stirling(shape)
+        for n in range(len(y)):
+            excess, share = softplus(eta[n] - log_shape)
+            total += weights[n] * (y[n] * eta[n] - (y[n] + shape) * excess)
+            by_shape += weights[n] * ((1 + y[n] / shape) * share - excess)
+            eta[n] = weights[n] * (y[n] - (y[n] + shape) * share)
+        # log Γ(y + shape) − log Γ(shape) − y·log(shape), once for each run of equal counts.
+        run = 0.0
+        for n in range(len(y)):
+            run += weights[n]
+            if n + 1 == len(y) or y[n + 1] != y[n]:
+                step, at_sum = math.log1p(y[n] / shape), stirling(y[n] + shape)
+                total += run * ((y[n] + shape - 0.5) * step - y[n] + (at_sum[0] - at_shape[0]))
+                by_shape += run * (step - y[n] / shape + (at_shape[1] - at_sum[1]))
+                run = 0.0
+        gradient[0] += by_shape
+        return total

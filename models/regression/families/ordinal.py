@@ -1,0 +1,204 @@
+"""Ratings and other ordered levels."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Inputs, Label, Layout
+from posterity.core.rows import Rows
+from posterity.core.variables import Variable
+from posterity.core.weights import weights_of
+from posterity.densities.space import Block
+from posterity.distributions.classes import ClassPredictive
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.columns import DEFAULT_WIDTH, spread
+from posterity.models.common.least_squares import gaussian_update
+from posterity.models.regression.family import LogLikelihood, Start
+from posterity.models.regression.links import Linked, log_chance
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.vectorised import softplus
+from posterity.priors import Normal
+from posterity.priors.base import ScalarPrior, Support
+
+_MOST_LEVELS = 101
+_FAR = 1e100  # stands for the infinite cutpoints at both ends
+
+
+@dataclass(frozen=True)
+class Ordinal(Linked, tag="OrdinalFamily"):
+    """P(y ≤ level k) = F(cutpointₖ − η). The formula has no intercept.
+
+    The cutpoints share one prior, restricted to rising order. `levels` gives the order of text.
+    """
+
+    cutpoints: ScalarPrior | None = None
+    levels: Sequence[Label] = ()
+
+    name = "ordinal"
+    title = "Ordinal regression"
+    supports: ClassVar = {"cutpoints": Support.REAL}
+    takes_runs = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        levels = tuple(np.array(self.levels, dtype=object, ndmin=1).tolist())
+        levels = tuple(x.item() if isinstance(x, np.generic) else x for x in levels)
+        plain = all(isinstance(x, str) for x in levels) or all(isinstance(x, Real) for x in levels)
+        if len(levels) == 1 or not plain or len(set(levels)) < len(levels):
+            raise InputError("levels must list each label once, from the lowest to the highest.")
+        self._store(levels=levels)
+
+    def inputs(self, usual: Inputs) -> Inputs:
+        return replace(usual, response="label", order=tuple(self.levels))
+
+    def resolve(self, data: Data) -> Self:
+        classes, size = data.layout.classes, len(data.layout.columns)
+        if not 2 <= len(classes) <= _MOST_LEVELS:
+            raise InputError(
+                f"{data.layout.response} has {len(classes):,} level(s), and the ordinal family "
+                f"takes 2 to {_MOST_LEVELS}. Declare unused ones with levels=, or for a "
+                "measurement use the gaussian family."
+            )
+        if self.cutpoints and not self.cutpoints.proper and not self._counts(data).all():
+            raise InputError(
+                "A level has no rows, so its cutpoints need a proper prior. Or drop it."
+            )
+        # The cutpoints must also reach η, which lies far from 0 if the columns do.
+        mean, sd = data.statistics.mean[:size], data.statistics.sd[:size]
+        reach = DEFAULT_WIDTH * math.hypot(1, 1, *(mean / spread(mean, sd)))
+        offset = float(np.average(data.rows.offset, weights=data.weights))
+        return replace(self, cutpoints=self.cutpoints or Normal(offset, reach), levels=classes)
+
+    def description(self, layout: Layout) -> tuple[str, ...]:
+        order = " < ".join(map(str, layout.classes))
+        return (f"Coefficients raise {self.scale_name} of a higher level, in the order {order}.",)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        names = tuple(f"{low}|{high}" for low, high in itertools.pairwise(self.levels))
+        return (Variable("cutpoints", {"cutpoint": names}),)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        count = len(self.levels) - 1
+        return (Block("cutpoints", [self.priors["cutpoints"]] * count, (count,), rising=True),)
+
+    def _counts(self, data: Data) -> Array:
+        return np.bincount(data.y.astype(int), data.weights, len(data.layout.classes))
+
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        counts = np.bincount(y := rows.response.astype(int), rows.weights) + 0.5
+        middles = self.linked((np.cumsum(counts) - counts / 2) / counts.sum())
+        return middles[y], np.full(len(rows), 0.3 if self.link == "logit" else 0.9)
+
+    def location_and_scale(self, data: Data) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def open_sides(self, rows: Rows) -> Array:
+        return 1.0 * (rows.response == len(self.levels) - 1) - (rows.response == 0)
+
+    def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
+        guesses, precisions = self._working_rows(data)
+        mean, roots = (
+            data.statistics.mean[: data.x.shape[1]],
+            np.sqrt(precisions * weights_of(data)),
+        )
+        coef, root = gaussian_update(
+            (data.x - mean) * roots[:, None], guesses * roots, prior.as_gaussian()
+        )
+        counts = self._counts(data) + 0.5
+        cutpoints = (
+            self.linked(np.cumsum(counts)[:-1] / counts.sum())
+            + mean @ coef
+            + data.rows.offset.mean()
+        )
+        return [
+            Start(
+                coef,
+                root,
+                {"cutpoints": (cutpoints, np.full(len(cutpoints), 2 / counts.sum() ** 0.5))},
+            )
+        ]
+
+    def pymc_parameters(self) -> dict[str, Any]:
+        from posterity.models.common.coefficients_pymc import rising_variable
+
+        return {"cutpoints": rising_variable("cutpoints", "cutpoint", self.blocks[0].priors)}
+
+    def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        below = self.pymc_probability(pm, parameters["cutpoints"] - eta[:, None])
+        edges = pm.math.concatenate([0 * below[:, :1], below, 0 * below[:, :1] + 1], axis=1)
+        return pm.Categorical, {"p": edges[:, 1:] - edges[:, :-1]}
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> ClassPredictive:
+        below, above = self.logs(parameters["cutpoints"][:, None] - eta[..., None])
+        # Each difference is taken in the nearer tail, where it keeps its digits.
+        low = below[..., 1:] < above[..., :-1]
+        larger, smaller = (
+            np.where(low, below[..., 1:], above[..., :-1]),
+            np.where(low, below[..., :-1], above[..., 1:]),
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            middle = np.where(
+                larger == -np.inf, larger, larger + np.log(-np.expm1(smaller - larger))
+            )
+        return ClassPredictive(
+            np.concatenate([below[..., :1], middle, above[..., -1:]], -1), layout.classes
+        )
+
+    def compiled(self, rows: Rows) -> LogLikelihood:
+        return _logit if self.link == "logit" else self.log_likelihood
+
+    @staticmethod
+    def log_likelihood(
+        eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+    ) -> float:
+        link, last, total = parameters[-1], len(parameters) - 1, 0.0
+        for n in range(len(y)):
+            k = int(y[n])
+            low = k == 0 or (k < last and parameters[k - 1] + parameters[k] < 2 * eta[n])
+            near, far = (k, k - 1) if low else (k - 1, k)
+            value, by_near = log_chance(link, parameters[near] - eta[n], low)
+            by_far = 0.0
+            if 0 <= far < last:
+                smaller, slope = log_chance(link, parameters[far] - eta[n], low)
+                left = -math.expm1(smaller - value)
+                value, by_near = value + math.log(left), by_near / left
+                by_far = -slope * math.exp(smaller - value) if left < 1 else 0.0
+                gradient[far] += weights[n] * by_far
+            total += weights[n] * value
+            gradient[near] += weights[n] * by_near
+            eta[n] = -weights[n] * (by_near + by_far)
+        return total
+
+
+def _logit(eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array) -> float:
+    """F(b) − F(a) = F(b)·(1 − F(a))·(1 − exp(a − b)). A run of one level becomes SIMD code."""
+    use_widest_vectors()
+    last, total, start = len(parameters) - 1, 0.0, 0
+    while start < len(y):
+        k, stop = int(y[start]), start + 1
+        while stop < len(y) and y[stop] == k:
+            stop += 1
+        low, high = parameters[k - 1] if k else -_FAR, parameters[k] if k < last else _FAR
+        count, by_low, by_high, own, shares = 0.0, 0.0, 0.0, eta[start:stop], weights[start:stop]
+        for n in range(len(own)):
+            (under, down), (over, up) = softplus(low - own[n]), softplus(own[n] - high)
+            count += shares[n]
+            total -= shares[n] * (under + over)
+            by_low -= shares[n] * down
+            by_high += shares[n] * up
+            own[n] = shares[n] * (down - up)
+        total += count * math.log(-math.expm1(low - high))
+        by_gap, start = count / math.expm1(high - low), stop
+        gradient[k - 1] += by_low - by_gap  # at the ends these go to the link, and are 0
+        gradient[k] += by_high + by_gap
+    return total

@@ -1,0 +1,92 @@
+"""Counts, which may have more zeros than their distribution makes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive
+from posterity.core.rows import Rows
+from posterity.distributions.counts import ZeroInflated
+from posterity.distributions.from_scipy import from_scipy
+from posterity.models.regression.family import Family, Setting
+from posterity.models.regression.observed import Observed
+from posterity.numerics.arrays import Array, Parameters
+from posterity.priors import Beta
+from posterity.priors.base import Support
+
+ZERO_INFLATION = "zero_inflation"
+
+
+@dataclass(frozen=True)
+class Inflatable(Family):
+    """Counts with mean exp(η), but for an extra zero with probability `zero_inflation`.
+
+    The compiled log-likelihood leaves out log y!.
+    """
+
+    _: KW_ONLY
+    zero_inflation: Setting = None
+
+    meaning = "the log rate"
+    supports: ClassVar[Mapping[str, Support]] = {ZERO_INFLATION: Support.UNIT}
+    counts: ClassVar[Any]
+    """As `from_scipy` takes it. Its arguments are `log_mean`, and the family's own parameters."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(zero_inflation=self.zero_inflation or None)
+
+    @classmethod
+    def names(cls) -> dict[str, Mapping[str, Any]]:
+        return super().names() | {f"zero-inflated-{cls.name}": {ZERO_INFLATION: Beta(1, 1)}}
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        need = f"The {self.name} family needs counts."
+        yield rows.response < 0, f"{need} For numbers of either sign, use the gaussian family."
+        cure = (
+            "If it is a rate, give the count as the response and its denominator as exposure=, or "
+            "as offset(log(t)) in the formula. For amounts, use the gamma family."
+        )
+        yield rows.response % 1 > 0, f"{need} {cure}"
+
+    def working_response(self, rows: Rows) -> tuple[Array, Array]:
+        return np.log(rows.response + 0.5), rows.response + 0.5
+
+    def location_and_scale(self, data: Data) -> tuple[float, float]:
+        rows = data.rows
+        exposure = special.logsumexp(rows.offset, b=rows.weights)
+        return float(np.log(max(rows.total(data.y), 0.5)) - exposure), 1.0
+
+    def constant(self, rows: Rows) -> float:
+        return -float(rows.total(special.gammaln(rows.response + 1)))
+
+    def open_sides(self, rows: Rows) -> Array:
+        return np.where(rows.response > 0, 0, np.nan if self.zero_inflation else -1)
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        counts = ZeroInflated(self.counts) if self.zero_inflation else self.counts
+        return from_scipy(counts, log_mean=eta, **parameters)
+
+    def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
+        inner = super().observed(pm, eta, parameters, rows)
+        if not self.zero_inflation:
+            return inner
+
+        def dist(share: Any, size: Any, **own: Any) -> Any:
+            return inner.dist(**own, size=size) * pm.Bernoulli.dist(1 - share, size=size)
+
+        def logp(value: Any, share: Any, **own: Any) -> Any:
+            counted = pm.math.log1p(-share) + inner.logp(value, **own)
+            either = pm.math.logaddexp(pm.math.log(share), counted)
+            return pm.math.switch(pm.math.eq(value, 0), either, counted)
+
+        arguments = inner.arguments | {"share": parameters[ZERO_INFLATION]}
+        return Observed(arguments, dist, logp, is_discrete=True)
+
+    def with_defaults(self) -> Self:
+        return replace(super().with_defaults(), zero_inflation=self.zero_inflation and Beta(1, 1))

@@ -1,0 +1,92 @@
+"""The links of a probability: P = F(η), for a logistic, normal or Gompertz F."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from posterity.core.data import Data
+from posterity.core.spec import one_of
+from posterity.models.regression.family import Family
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.inlining import jitable
+from posterity.numerics.special import log_normal_cdf
+
+_LINKS = "logit", "probit", "cloglog"
+_VARIANCES = math.pi**2 / 3, 1.0, math.pi**2 / 6
+_MEANINGS = "the log odds", "the probit", "the complementary log-log"
+
+
+@dataclass(frozen=True)
+class Linked(Family):
+    """Its compiled function gets the link's number as its last parameter."""
+
+    _: KW_ONLY
+    link: Literal["logit", "probit", "cloglog"] = "logit"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("link", self.link, *_LINKS)
+
+    @property
+    def options(self) -> tuple[float, ...]:
+        return (_LINKS.index(self.link),)
+
+    @property
+    def scale_name(self) -> str:
+        return _MEANINGS[_LINKS.index(self.link)]
+
+    def residual_variance(self, data: Data, parameters: Parameters) -> float:
+        """That of the noise which turns η into a label."""
+        return _VARIANCES[_LINKS.index(self.link)]
+
+    def linked(self, probability: Array) -> Array:
+        if self.link == "cloglog":
+            return np.asarray(np.log(-np.log1p(-probability)))
+        return np.asarray((special.logit if self.link == "logit" else special.ndtri)(probability))
+
+    def logs(self, eta: Array) -> tuple[Array, Array]:
+        """log F(η) and log(1 − F(η))."""
+        if self.link == "cloglog":
+            with np.errstate(over="ignore", divide="ignore"):
+                rate = np.exp(eta)
+                return np.where(eta < -40, eta, np.log(-np.expm1(-rate))), -rate
+        log_cdf = special.log_expit if self.link == "logit" else special.log_ndtr
+        return log_cdf(eta), log_cdf(-eta)
+
+    def logits(self, eta: Array) -> Array:
+        return eta if self.link == "logit" else np.subtract(*self.logs(eta))
+
+    def pymc_probability(self, pm: Any, eta: Any) -> Any:
+        if self.link == "cloglog":
+            return -pm.math.expm1(-pm.math.exp(eta))
+        return pm.math.sigmoid(eta) if self.link == "logit" else pm.math.erfc(-eta / 2**0.5) / 2
+
+    def pymc_logits(self, pm: Any, eta: Any) -> Any:
+        if self.link == "cloglog":
+            return pm.math.log(pm.math.expm1(pm.math.exp(eta)))
+        if self.link == "probit":
+            return pm.logcdf(pm.Normal.dist(), eta) - pm.logcdf(pm.Normal.dist(), -eta)
+        return eta
+
+
+@jitable
+def log_chance(link: float, eta: float, happens: bool) -> tuple[float, float]:
+    """log F(η) if it `happens` and log(1 − F(η)) if not, with the slope in η."""
+    if link == 2:
+        rate = math.exp(eta)
+        if not happens:
+            return -rate, -rate
+        if eta < -40:
+            return eta, 1.0
+        value = math.log(-math.expm1(-rate)) if rate < 1 else math.log1p(-math.exp(-rate))
+        return value, math.exp(eta - rate - value)
+    sign = 1.0 if happens else -1.0
+    if link == 1:
+        value, slope = log_normal_cdf(sign * eta)
+        return value, sign * slope
+    small = math.exp(-abs(eta))
+    slope = (small if sign * eta > 0 else 1.0) / (1 + small)
+    return min(sign * eta, 0.0) - math.log1p(small), sign * slope

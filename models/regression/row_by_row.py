@@ -1,0 +1,91 @@
+"""The compiled wrapper for whatever differs between rows: parameters, censoring, extra zeros.
+
+It hands the family one row at a time, so no family needs to know of any of them.
+"""
+
+import math
+
+import numpy as np
+from numba import types
+
+from posterity.core.rows import Rows
+from posterity.densities.native import compiled
+from posterity.models.regression.family import Family, LogTail
+from posterity.models.regression.inflation import ZERO_INFLATION
+from posterity.numerics.arrays import Array
+from posterity.numerics.jit import MATRIX, VECTOR, borrowed, caller
+from posterity.numerics.vectorised import TILE
+from posterity.priors.base import Support
+
+FAMILY = types.float64(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
+WRAPPER = types.float64(VECTOR, VECTOR, MATRIX, types.int64, VECTOR, VECTOR)
+_TAIL = types.float64(types.float64, types.float64, types.float64, VECTOR, VECTOR)
+call_family, _call_tail = caller(FAMILY), caller(_TAIL)
+
+# A plan is these integers, then for each parameter that varies: its place, its kind, its source.
+_FAMILY, _TAIL_ADDRESS, _ZERO, _VARYING = range(4)
+_COLUMN, _POSITIVE = int(Support.REAL), int(Support.POSITIVE)
+_SIDES, _FIRST_COLUMN = 2, 3  # among the rows of `x`, after the response and the weights
+
+
+def plan(family: Family, rows: Rows, names: list[str], tail: LogTail | None) -> list[int] | None:
+    """For parameters with these `names`. None if the family can take whole tiles as they are."""
+    varying = [
+        (names.index(name), family.supports[name], i) for i, name in enumerate(family.predictors, 1)
+    ]
+    varying += [(names.index(n), _COLUMN, i) for i, n in enumerate(family.columns, _FIRST_COLUMN)]  # type: ignore[misc]
+    zero = names.index(ZERO_INFLATION) if ZERO_INFLATION in names else -1
+    if not (varying or tail or zero >= 0):
+        return None
+    own = compiled(family.compiled(rows), FAMILY).address
+    return [own, compiled(tail, _TAIL).address if tail else 0, zero, *np.ravel(varying).tolist()]
+
+
+def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradient: Array) -> float:
+    """As a family's function, for the tile at `first`. `eta` has a tile for each predictor."""
+    steps, count, total = bits.view(np.int64), len(shared), 0.0
+    memory = np.empty(2 * count + 4)
+    work = borrowed(memory)
+    parameters, slopes = work[:count], work[count : 2 * count + 1]
+    own_eta, y, one = work[-3:-2], work[-2:-1], work[-1:]
+    for i in range(count):
+        parameters[i] = shared[i]
+    for n in range(min(TILE, x.shape[1] - first)):
+        for at in range(_VARYING, len(steps), 3):
+            if steps[at + 1] == _COLUMN:
+                parameters[steps[at]] = x[steps[at + 2], first + n]
+            elif steps[at + 1] == _POSITIVE:
+                parameters[steps[at]] = math.exp(eta[steps[at + 2] * TILE + n])
+            else:
+                parameters[steps[at]] = 1 / (1 + math.exp(-eta[steps[at + 2] * TILE + n]))
+        for i in range(count + 1):
+            slopes[i] = 0.0
+        own_eta[0], y[0], one[0] = eta[n], x[0, first + n], 1.0
+        if side := x[_SIDES, first + n]:
+            value = _call_tail(steps[_TAIL_ADDRESS], (eta[n], y[0], side, parameters, slopes))
+        else:
+            value = call_family(steps[_FAMILY], (own_eta, y, one, parameters, slopes))
+            slopes[count] = own_eta[0]
+        if (zero := steps[_ZERO]) >= 0:
+            share = parameters[zero]
+            value += math.log1p(-share)
+            counted = 1.0  # the probability that this row is no extra zero
+            if y[0] == 0:
+                either = np.logaddexp(math.log(share), value)
+                value, counted = either, math.exp(value - either)
+            for i in range(count + 1):
+                slopes[i] = counted * slopes[i] if counted else 0.0
+            slopes[zero] = (math.exp(-value) if y[0] == 0 else 0.0) - (
+                counted / (1 - share) if counted else 0.0
+            )
+        weight = x[1, first + n]
+        total += weight * value
+        eta[n] = weight * slopes[count]
+        for i in range(count):
+            gradient[i] += weight * slopes[i]
+        for at in range(_VARYING, len(steps), 3):
+            if steps[at + 1] != _COLUMN:
+                own = parameters[steps[at]]
+                change = own if steps[at + 1] == _POSITIVE else own * (1 - own)
+                eta[steps[at + 2] * TILE + n] = weight * slopes[steps[at]] * change
+    return total + 0 * memory[-1]  # so that numba frees it only now

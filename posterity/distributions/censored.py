@@ -1,0 +1,55 @@
+"""The distribution of what is recorded, where some values are only known to lie past a point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.predictive import Predictive
+from posterity.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    """Each row's detection limits, which may be infinite."""
+
+    lower: Array
+    upper: Array
+    unseen: Array | None
+    """Marks the rows whose event came after the recorded time, if events are recorded."""
+
+    def values(self, y: Array) -> Array:
+        return np.clip(y, self.lower, self.upper)
+
+    def sides(self, y: Array) -> Array:
+        """1 where the truth lies above its value, −1 where below, and 0 where it was seen."""
+        above = y >= self.upper if self.unseen is None else (y >= self.upper) | self.unseen
+        return np.where(above, 1.0, np.where(y <= self.lower, -1.0, 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredPredictive(Predictive):
+    """Scores and replicas are of the record. Summaries are of the uncensored value."""
+
+    uncensored: Predictive
+    censoring: Censoring
+
+    @property
+    def expected(self) -> Array:
+        return self.uncensored.expected
+
+    def table(self, prob: float) -> dict[str, Array]:
+        return self.uncensored.table(prob)
+
+    def cdf(self, y: Array) -> Array:
+        return self.uncensored.cdf(y)
+
+    def log_likelihood(self, y: Array) -> Array:
+        sides, values = self.censoring.sides(y), self.censoring.values(y)
+        found = self.uncensored.log_likelihood(values)
+        for side in (-1, 1):
+            if len(rows := np.flatnonzero(sides == side)):
+                found[:, rows] = self.uncensored.log_tail(values[rows], rows, side)
+        return found
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self.censoring.values(self.uncensored.draw(rng))
