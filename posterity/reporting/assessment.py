@@ -130,6 +130,9 @@ def _verification(result: Result, verify: object) -> Verification | str:
 
 def _is_quick(problem: Problem) -> bool:
     rows = problem.observations.count
+    if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
+        density = problem.marginal.density
+        return density.size <= _QUICK_PARAMETERS // 3 and not density.costly
     effects = sum(math.prod(each.shape) for each in problem.variables if each.is_effect)
     if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False

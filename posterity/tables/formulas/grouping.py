@@ -111,7 +111,7 @@ class Grouping:
         more = f" and {len(distinct) - _MOST_NAMED:,} more" * (len(distinct) > _MOST_NAMED)
         warnings.warn(
             f"The fit has not seen these levels of {self.name}: {names}{more}. Their effects are "
-            'drawn from the population. If all levels are new, say so with groups="new".',
+            'drawn from the population. If all levels are new, say groups="new" (--groups new).',
             DataWarning,
             stacklevel=2,
         )
