@@ -22,7 +22,7 @@ from posterity.problems.problem import Engine, Problem
 
 _LEAST_DRAWS_PER_CHAIN = 4
 _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
-_ACCEPTANCE = 0.8, 0.95, 0.99
+_ACCEPTANCE, _NEAR_STANDARD = (0.8, 0.95, 0.99), 0.9
 _STUCK = (
     "The sampler could not follow the posterior's shape. Give firmer priors, or write "
     "hierarchical scales in non-centred form."
@@ -71,7 +71,9 @@ class NUTS(Engine):
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
-        for acceptance in _ACCEPTANCE if self.target_accept is None else [self.target_accept]:
+        # Near N(0, I), longer steps save nothing, and stick in the tail of an sd.
+        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if density.near_standard else _ACCEPTANCE
+        for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
                 for frame in frames

@@ -1,8 +1,8 @@
 """What every model keeps to. A model in `posterity.models` joins by existing.
 
 A file `models/*/variants*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
-They may use the numeric columns `a`, `b` and positive `w`, the category `g`, the response `y`, whole
-numbers `n` above it, and zeros and ones in `seen`.
+They may use the numeric columns `a`, `b` and positive `w`, the category `g`, the response `y`,
+whole numbers `n` above it, and zeros and ones in `seen`.
 """
 
 import contextlib

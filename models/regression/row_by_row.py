@@ -13,6 +13,7 @@ from posterity.densities.native import compiled
 from posterity.models.regression.family import Family, LogTail
 from posterity.models.regression.inflation import ZERO_INFLATION
 from posterity.numerics.arrays import Array
+from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import MATRIX, VECTOR, borrowed, caller
 from posterity.numerics.vectorised import TILE
 from posterity.priors.base import Support
@@ -41,6 +42,21 @@ def plan(family: Family, rows: Rows, names: list[str], tail: LogTail | None) -> 
     return [own, compiled(tail, _TAIL).address if tail else 0, zero, *np.ravel(varying).tolist()]
 
 
+@jitable
+def _inflated(value: float, y: float, share: float, place: int, slopes: Array) -> float:
+    """With an extra zero of probability `share`, which has this `place` among the slopes."""
+    counted = value + math.log1p(-share)
+    if y > 0:
+        slopes[place] = -1 / (1 - share)
+        return counted
+    either = math.log(share + math.exp(counted)) if share > 0 else counted
+    chance = math.exp(counted - either)  # that this zero is no extra one
+    for i in range(len(slopes)):
+        slopes[i] = chance * slopes[i] if chance > 0 else 0.0
+    slopes[place] = -math.expm1(value) * math.exp(-either)
+    return either
+
+
 def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradient: Array) -> float:
     """As a family's function, for the tile at `first`. `eta` has a tile for each predictor."""
     steps, count, total = bits.view(np.int64), len(shared), 0.0
@@ -61,23 +77,14 @@ def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradie
         for i in range(count + 1):
             slopes[i] = 0.0
         own_eta[0], y[0], one[0] = eta[n], x[0, first + n], 1.0
-        if side := x[_SIDES, first + n]:
+        side = x[_SIDES, first + n]
+        if side:
             value = _call_tail(steps[_TAIL_ADDRESS], (eta[n], y[0], side, parameters, slopes))
         else:
             value = call_family(steps[_FAMILY], (own_eta, y, one, parameters, slopes))
             slopes[count] = own_eta[0]
-        if (zero := steps[_ZERO]) >= 0:
-            share = parameters[zero]
-            value += math.log1p(-share)
-            counted = 1.0  # the probability that this row is no extra zero
-            if y[0] == 0:
-                either = np.logaddexp(math.log(share), value)
-                value, counted = either, math.exp(value - either)
-            for i in range(count + 1):
-                slopes[i] = counted * slopes[i] if counted else 0.0
-            slopes[zero] = (math.exp(-value) if y[0] == 0 else 0.0) - (
-                counted / (1 - share) if counted else 0.0
-            )
+        if steps[_ZERO] >= 0:
+            value = _inflated(value, y[0], parameters[steps[_ZERO]], steps[_ZERO], slopes)
         weight = x[1, first + n]
         total += weight * value
         eta[n] = weight * slopes[count]

@@ -37,7 +37,8 @@ def log1p_positive(x: float) -> Any:
     bits = np.float64(1 + x).view(np.int64)
     k = (bits - _ROOT_HALF_BITS) >> 52
     # 1 + x = 2ᵏ·(1 + f), with 1 + f between √½ and √2. A small x keeps its own digits.
-    f = x if k == 0 else np.int64(bits - (k << 52)).view(np.float64) - 1
+    f = np.int64(bits - (k << 52)).view(np.float64) - 1
+    f += (k == 0) * (x - f)
     s = f / (2 + f)
     square = s * s
     even, odd = _ATANH[0]
@@ -50,7 +51,7 @@ def log1p_positive(x: float) -> Any:
 def softplus(x: float) -> Any:
     """log(1 + eˣ), and its slope."""
     small = exp_negative(-abs(x))
-    return max(x, 0.0) + log1p_positive(small), (1.0 if x > 0 else small) / (1 + small)
+    return max(x, 0.0) + log1p_positive(small), max(np.float64(x > 0), small) / (1 + small)
 
 
 @inlined
