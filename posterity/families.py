@@ -9,13 +9,13 @@ from typing import Any as _Any
 
 import posterity.models.regression.families  # noqa: F401
 from posterity.models.regression.family import FAMILIES as _FAMILIES
-from posterity.models.regression.predictor import Predictor  # noqa: F401
+from posterity.models.regression.predictor import Predictor as _Predictor
 
-__all__ = sorted(["Predictor", *(kind.__name__ for kind in _FAMILIES.values())])  # noqa: PLE0605
+__all__ = sorted(kind.__name__ for kind in (_Predictor, *_FAMILIES.values()))  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> _Any:
-    for kind in _FAMILIES.values():
+    for kind in (_Predictor, *_FAMILIES.values()):
         if kind.__name__ == name:
             return kind
     raise AttributeError(f"posterity.families has no {name!r}. It has: {', '.join(__all__)}.")

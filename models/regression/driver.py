@@ -59,8 +59,8 @@ class CompiledFamily:
             y = np.log(y)
             self.constant -= float(rows.total(y * (sides == 0)))
         plan = row_by_row.plan(family, rows, names, tail)
-        own = [sides, *(rows.named[name] for name in family.columns)] if plan else []
-        self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *own])
+        further = [sides, *(rows.named[name] for name in family.columns)] if plan else []
+        self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan or [], dtype=np.int64).view(float)
         function = (row_by_row.wrapper, WRAPPER) if plan else (family.compiled(rows), FAMILY)
         first = compiled(*function).address, 1 + len(family.predictors), 0
@@ -152,15 +152,11 @@ def _on_tile(
     table: Array, eta: Array, x: Array, first: int, parameters: Array, gradient: Array
 ) -> float:
     address, last = table[_FAMILY, 0], min(first + TILE, x.shape[1])
-    total: float
     if table[_PLAN, 1]:
-        total = _call_wrapper(
-            address, (vector_at(table, _PLAN), eta, x, first, parameters, gradient)
-        )
-    else:
-        rows = eta[: last - first], x[0, first:last], x[1, first:last]
-        total = call_family(address, (rows[0], rows[1], rows[2], parameters, gradient))
-    return total
+        plan = vector_at(table, _PLAN)
+        return float(_call_wrapper(address, (plan, eta, x, first, parameters, gradient)))
+    rows = eta[: last - first], x[0, first:last], x[1, first:last]
+    return float(call_family(address, (rows[0], rows[1], rows[2], parameters, gradient)))
 
 
 @jit

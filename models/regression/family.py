@@ -137,6 +137,10 @@ class Family(Spec, ABC):
         """Marks on rows that no parameters could give, each with the cause and the cure."""
         return iter(())
 
+    def unusable(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        """The same for its `columns`, which rows to predict have too."""
+        return iter(())
+
     def resolve(self, data: Data) -> Self:
         """Give each parameter that is None a prior."""
         return self

@@ -105,8 +105,9 @@ class FamilyRegression(LinearPredictor):
         for name, formula in self._family.predictors.items():
             own = layout.predictors[name]
             others.append(ParameterFixed(own, formula.coefficients(own), name))
-        random = self._random(layout)
-        return fixed, *others, *([random, *random.effects] if random else [])
+        if random := self._random(layout):
+            others += random, *random.effects
+        return fixed, *others
 
     def _parts(self, data: Data) -> Parts:
         fixed, *others = self._terms(data.layout)
@@ -145,7 +146,9 @@ class FamilyRegression(LinearPredictor):
         return self._family.inputs(usual)
 
     def impossible(self, layout: Layout, rows: Rows) -> Iterator[tuple[Array, str]]:
-        return self._family.impossible(rows)
+        yield from self._family.unusable(rows)
+        if rows.y is not None:
+            yield from self._family.impossible(rows)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """Under the conjugate prior, that of w/σ."""

@@ -32,11 +32,11 @@ class Inputs:
     """Whether the formula may hold `offset()`, whose expressions then join the extras."""
     random: bool = False
     """Whether the formula may hold group terms and smooths."""
-    predictors: Mapping[str, str] = field(default_factory=dict)
+    predictors: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By parameter, a further formula such as "~ x"."""
-    named: Mapping[str, str] = field(default_factory=dict)
+    named: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By role, a column that every row needs, such as the number of trials."""
-    marks: Mapping[str, str] = field(default_factory=dict)
+    marks: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By role, a column that qualifies the response, and that a prediction does not need."""
     order: tuple[Label, ...] | None = None
     """For labels with an order: any that are declared. Cutpoints then replace the intercept."""
@@ -98,7 +98,7 @@ class Layout:
     extras: tuple[str, ...] = ()
     """Those of the model's request, which are the keys of `Rows.extras`."""
     random: tuple[RandomTerm, ...] = ()
-    predictors: Mapping[str, "Layout"] = field(default_factory=dict)
+    predictors: Mapping[str, "Layout"] = field(default_factory=dict, hash=False)
     """By parameter, the fixed columns of its own formula."""
     named: tuple[str, ...] = ()
     """The roles of the request's named columns and marks."""

@@ -215,7 +215,7 @@ class Space:
                 point[i] = min(spread, 0.5) if point[i] <= 0 else 1 - min(spread, 0.5)
             point[i] = support.unconstrain(point[i])
             axes[i] /= max(spread, np.exp(support.log_jacobian(point[i])))
-        for i, _ in self._rising:
-            point[i] = math.log(gap := theta[i] - theta[i - 1])
-            axes[i] /= max(np.linalg.norm(axes[i]), gap)
+        for at, _ in self._rising:
+            point[at] = math.log(gap := theta[at] - theta[at - 1])
+            axes[at] /= max(np.linalg.norm(axes[at]), gap)
         return DenseFrame(point, axes)

@@ -97,7 +97,8 @@ def refuse_impossible(
     for marked, cause in model.impossible(design.layout, rows):
         if marked.any():
             source = Source(frame, design.dates)
-            factors = design.outcome, *design.named.values(), *design.marks.values()
+            factors = list(design.named.values())
+            factors += [] if rows.y is None else [design.outcome, *design.marks.values()]
             names = dict.fromkeys(name for factor in factors for name, _ in factor.reads)
             where = source.locate(names, design.usable(source) if usable else slice(None), marked)
             raise InputError(f"See {where}. {cause}")

@@ -50,7 +50,7 @@ def table(
         one_of("using, for your own PyMC model,", using, "posterior")
         return own_prediction.table(result, new, coords, prob)
     frame = read_table(new)
-    rows = result.ready_made("Prediction")[1].design.rows(frame, groups)
+    rows = result.rows(frame, groups)
     blank = result.posterior.kind == "point" and using == "posterior"
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
@@ -135,7 +135,7 @@ def draws(
 
         return own_prediction.draws(result, new, coords, seed)
     rng = np.random.default_rng(seed)
-    problem, fitted = result.ready_made("Drawing predictions")
+    problem, _ = result.ready_made("Drawing predictions")
     frame = read_table(new)
     if result.posterior.size * len(frame) > MOST_DRAWN_VALUES:
         raise InputError(
@@ -144,7 +144,7 @@ def draws(
         )
     if not problem.is_bayesian:
         raise InputError("A point model has no predictive distribution to draw from.")
-    rows = fitted.design.rows(frame, groups, seed)
+    rows = result.rows(frame, groups, seed)
     with single_threaded_blas():
         drawn = problem.predictive(result.posterior.draws, rows).draw(rng)
     if rows.lacking is not None and problem.data.layout.response is not None:

@@ -8,14 +8,15 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
-from posterity.fitting.intake import Table, data_of
+from posterity.fitting.intake import Table, data_of, refuse_impossible
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.statistics import Statistics
 from posterity.problems.offers import Fitted
 from posterity.problems.problem import Problem
 from posterity.problems.ready_made import ModelProblem
-from posterity.tables import TableSource, read_table
+from posterity.tables import Groups, TableSource, read_table
 from posterity.tables.reading.source import Source
 
 
@@ -37,6 +38,13 @@ class Result:
         )
         assert self.table is not None, "a ready-made model is fitted to a table"
         return problem, self.table
+
+    def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
+        """The inputs of new rows, checked."""
+        problem, table = self.ready_made("Prediction")
+        rows = table.design.rows(frame, groups, seed)
+        refuse_impossible(problem.model, table.design, rows, frame)
+        return rows
 
     @property
     def fitted(self) -> Fitted:

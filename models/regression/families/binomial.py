@@ -48,16 +48,18 @@ class Binomial(Linked, tag="BinomialFamily"):
     def _trials(self, rows: Rows) -> Any:
         return rows.named.get("trials", self.trials)
 
-    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+    def unusable(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         trials = np.broadcast_to(self._trials(rows), len(rows))
         yield (trials < 0) | (trials % 1 > 0), "The trials must be whole counts. Correct the cell."
-        if (y := rows.y) is not None:
-            cause = (
-                "The binomial family needs counts of successes. For a proportion, give the count "
-                "behind it, or use the beta family if there is none."
-            )
-            yield (y < 0) | (y % 1 > 0), cause
-            yield y > trials, "The successes exceed the trials, which count the failures too."
+
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
+        cause = (
+            "The binomial family needs counts of successes. For a proportion, give the count "
+            "behind it, or use the beta family if there is none."
+        )
+        yield (rows.response < 0) | (rows.response % 1 > 0), cause
+        cause = "The successes exceed the trials, which must count successes and failures."
+        yield rows.response > self._trials(rows), cause
 
     def description(self, layout: Layout) -> tuple[str, ...]:
         return (f"Coefficients raise {self.scale_name} of a success.",)

@@ -78,8 +78,7 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     def needs(self) -> Literal["statistics", "rows"]:
         return "statistics" if self._is_plain else "rows"
 
-    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
-        yield from super().impossible(rows)
+    def unusable(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         if self.known_sd:
             yield rows.named["noise_sd"] <= 0, "A known sd must be above 0. Correct the cell."
 

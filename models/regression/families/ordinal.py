@@ -92,7 +92,7 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         return (Block("cutpoints", [self.priors["cutpoints"]] * count, (count,), rising=True),)
 
     def _counts(self, data: Data) -> Array:
-        return np.bincount(data.y.astype(int), data.weights, len(data.layout.classes))
+        return np.asarray(np.bincount(data.y.astype(int), data.weights, len(data.layout.classes)))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         counts = np.bincount(y := rows.response.astype(int), rows.weights) + 0.5

@@ -46,7 +46,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
         return np.log(self.recorded(rows)), np.ones(len(rows))
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array:
-        return math.pi**2 / (6 * parameters["shape"] ** 2)
+        return np.asarray(math.pi**2 / (6 * parameters["shape"] ** 2))
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Weibull, {"alpha": parameters["shape"], "beta": pm.math.exp(eta)}

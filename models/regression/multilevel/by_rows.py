@@ -54,7 +54,7 @@ class ByRows:
 
     def weights(self, etas: Array, free: Parameters) -> Array:
         """Each predictor's own curvature, or 0 where a family makes that negative."""
-        return np.maximum(np.diagonal(self._bends(etas, free)).T.ravel(), 0)
+        return np.asarray(np.maximum(np.diagonal(self._bends(etas, free)).T.ravel(), 0))
 
     def curvature(self, etas: Array, free: Parameters) -> Matrix:
         """All of it, as a sparse matrix."""
