@@ -72,16 +72,18 @@ class Auto(Engine):
         quantities = sum(math.prod(variable.shape) for variable in problem.variables)
         most = min(self.budget * draws, _MOST_VALUES // quantities)
         frames = chain_frames(density, modes)
-        sampler = NUTS(tune=_SHORT_TUNING) if density.near_standard else NUTS()
+        sampler, again = NUTS(tune=_SHORT_TUNING) if density.near_standard else NUTS(), False
         while True:
-            posterior = sampler.in_frames(problem, frames, draws, rng)
+            posterior = sampler.in_frames(problem, frames, draws, rng, again=again)
             ess = _smallest_ess(posterior)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = posterior.stats["diverging"].any() or not ess * most / draws > goal / 10
-            if (posterior.ok and ess >= goal) or hopeless or draws >= most:
+            last = (hopeless or draws >= most) and (again or not density.near_standard)
+            if (posterior.ok and ess >= goal) or last:
                 return posterior
-            draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
-            sampler = NUTS()
+            if again or not density.near_standard:
+                draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
+            sampler, again = NUTS(), True
             del posterior  # frees its draws before the longer run
 
 

@@ -64,21 +64,30 @@ class NUTS(Engine):
         return self.in_frames(problem, chain_frames(problem.density, modes), draws, rng)
 
     def in_frames(
-        self, problem: Problem, frames: list[Frame], draws: int, rng: np.random.Generator
+        self,
+        problem: Problem,
+        frames: list[Frame],
+        draws: int,
+        rng: np.random.Generator,
+        *,
+        again: bool = False,
     ) -> Posterior:
-        """The chains take the frames in turn."""
+        """The chains take the frames in turn. A run made `again` assumes nothing of the shape."""
         density = problem.density
+        near_standard = density.near_standard and not again
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         # Near N(0, I), longer steps save nothing, and stick in the tail of an sd.
-        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if density.near_standard else _ACCEPTANCE
+        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if near_standard else _ACCEPTANCE
         for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
                 for frame in frames
             ]
-            points, stats = nutpie.sample(density, chains, each, self.tune, acceptance)
+            points, stats = nutpie.sample(
+                density, chains, each, self.tune, acceptance, near_standard
+            )
             if not 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES:
                 break
         points = density.fold(points)

@@ -39,7 +39,12 @@ class Chain:
 
 
 def sample(
-    density: Density, chains: Sequence[Chain], draws: int, tune: int, target_accept: float
+    density: Density,
+    chains: Sequence[Chain],
+    draws: int,
+    tune: int,
+    target_accept: float,
+    near_standard: bool = False,
 ) -> tuple[Array, dict[str, Array]]:
     """The chains' points end to end, and the sampler's statistics for each."""
     import nutpie
@@ -63,7 +68,7 @@ def sample(
             seed=chains[position].seed,
             target_accept=target_accept,
             # It solves the motion under N(0, I) exactly, so its steps can be twice as long.
-            exact_normal_trajectory=density.near_standard,
+            exact_normal_trajectory=near_standard,
             blocking=False,
             progress_bar=False,
             progress_callback=report,

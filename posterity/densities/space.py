@@ -12,6 +12,7 @@ from posterity.densities.frames import DenseFrame
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import PriorForm, ScalarPrior, Support
 
+_WIDE_LOG_SD = 2.4
 RISING = len(Support)
 """In `Space.coordinates`, in place of a support."""
 
@@ -133,8 +134,10 @@ class Space:
     @property
     def light_tailed(self) -> bool:
         """Whether there are positive parameters, and all their priors have a fourth moment."""
-        decays = [self._priors[i].decay_at_infinity for i in self._where(Support.POSITIVE)]
-        return min(decays, default=0) > 5
+        priors = [self._priors[i] for i in self._where(Support.POSITIVE)]
+        # A wide log-normal has one, but no feasible number of draws would show it.
+        wide = any(0 < prior.terms.log_square < 0.5 / _WIDE_LOG_SD**2 for prior in priors)
+        return not wide and min((prior.decay_at_infinity for prior in priors), default=0) > 5
 
     def _where(self, support: Support) -> Array:
         return np.flatnonzero(self._supports == support)

@@ -16,8 +16,10 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import stirling
 from posterity.numerics.vectorised import softplus
-from posterity.priors import InverseGamma
+from posterity.priors import LogNormal
 from posterity.priors.base import Support
+
+_LEAST_SHAPE, _POISSON = 0.05, 1000
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,9 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
     takes_runs = True
 
     def resolve(self, data: Data) -> Self:
-        # Its long tail leaves room for a plain Poisson, however large the counts are.
-        return replace(self, shape=self.shape or InverseGamma(0.4, 0.3))
+        # A shape far above the mean count is a plain Poisson. Each end is two sds away.
+        low, high = math.log(_LEAST_SHAPE), math.log(_POISSON * max(data.statistics.mean[-1], 1))
+        return replace(self, shape=self.shape or LogNormal((low + high) / 2, (high - low) / 4))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         guesses, precisions = super().working_response(rows)

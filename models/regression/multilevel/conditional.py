@@ -26,7 +26,7 @@ _MOST_SEARCHED = 100  # past this, weighing seldom works, and z needs no further
 _ROUNDS, _OUTER_STEPS, _HALVINGS = 10, 10, 20
 _SETTLED, _CONVERGED = 0.5, 0.05  # in posterior sds
 _LONGEST_STEP = 1.0  # in any log sd
-_DIFFERENCE = 0.1
+_DIFFERENCE, _FAR = 0.1, 4.0
 _VALUES_PER_TASK = 2**18
 
 
@@ -126,9 +126,7 @@ def conditional_density(
             joint=joint,
             standardised=compiled,
         )
-        # With few effects, the skew of an sd's posterior sets the pace.
-        near_standard = size > _MOST_SEARCHED
-        vars(density).update(light_tailed=parts.space.light_tailed, near_standard=near_standard)
+        vars(density).update(light_tailed=parts.space.light_tailed)
         return density
 
     x = np.pad(start.shift, (0, size - len(start.shift)))
@@ -142,7 +140,17 @@ def conditional_density(
             if np.linalg.norm(np.linalg.solve(turn, z)) < _SETTLED:
                 break
             x = density.in_definition(np.pad(z, (0, size - outer))[None])[0][0]
-        return in_coordinates(Coordinates.of(expansion, root))
+        density = in_coordinates(Coordinates.of(expansion, root))
+        vars(density).update(near_standard=size > _MOST_SEARCHED and _falls_off(density, root))
+    return density
+
+
+def _falls_off(density: TunedDensity, root: Array) -> bool:
+    """Whether the outer parameters' tails are near Gaussian. An sd that may be 0 has a long one."""
+    rays = root / np.linalg.norm(root, axis=1, keepdims=True)
+    points = _FAR * np.vstack([np.zeros(len(root)), rays, -rays])
+    values = density.values(np.pad(points, ((0, 0), (0, density.size - len(root)))))
+    return bool((values[0] - values[1:] > _FAR**2 / 4).all())
 
 
 def _outer_mode(density: TunedDensity, root: Array) -> tuple[Array, Array]:
