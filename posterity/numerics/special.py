@@ -48,28 +48,35 @@ def log_normal_cdf(z: float) -> tuple[float, float]:
 def log_student_constant(df: float) -> tuple[float, float]:
     """The log density of a standard Student-t at 0, and its slope in `df`."""
     above, below, step = stirling((df + 1) / 2), stirling(df / 2), math.log1p(1 / df)
+    if step == math.inf:
+        return math.nan, math.nan
     value = (df * step - 1) / 2 + above[0] - below[0] - HALF_LOG_2PI
     return value, (step - 1 / df - above[1] + below[1]) / 2
 
 
 @jitable
 def log_student_cdf(t: float, df: float) -> float:
-    """By the incomplete beta function's continued fraction, in Lentz's form."""
+    """By DiDonato and Morris's continued fraction for the incomplete beta function.
+
+    It takes 1 − x as well as x, and so keeps its digits at a large `df`.
+    """
     square = t * t
-    far = square * (df + 2) > 3 * df  # there the fraction for the tail converges, else the middle's
-    a, b, x = (df / 2, 0.5, df / (df + square)) if far else (0.5, df / 2, square / (df + square))
-    c, d = 1.0, 1 / (1 - (a + b) * x / (a + 1))
-    fraction = d
-    for k in range(2, 2000):
-        m = k // 2
-        top = m * (b - m) if k % 2 == 0 else -(a + m) * (a + b + m)
-        step = top * x / ((a + k - 1) * (a + k))
-        c, d = 1 + step / c, 1 / (1 + step * d)
+    x, rest = df / (df + square), square / (df + square)
+    far = square > 3 / (1 + 2 / df)  # there the fraction for the tail converges, else the middle's
+    a, b, x, rest = (df / 2, 0.5, x, rest) if far else (0.5, df / 2, rest, x)
+    start = a * rest - b * x + 1
+    fraction = a / (a + 1) * start
+    c, d = fraction, 0.0
+    for m in range(1, 1000):  # in Lentz's form
+        inner = m * (b - m) * x / (a + 2 * m - 1)
+        top = (a + m - 1) / (a + 2 * m - 1) * inner * ((a + b + m - 1) * x)
+        bottom = m + inner + (a + m) / (a + 2 * m + 1) * (start + m * (1 + rest))
+        c, d = bottom + top / c, 1 / (bottom + top * d)
         fraction *= c * d
-        if k % 2 and not abs(c * d - 1) > 1e-15:
+        if not abs(c * d - 1) > 1e-15:
             break
     log_density = log_student_constant(df)[0] - (df + 1) / 2 * math.log1p(square / df)
     if not far:
-        return math.log(0.5 + t * math.exp(log_density) * fraction)
-    tail = log_density + math.log(abs(t) * fraction / df)
+        return math.log(0.5 + t * math.exp(log_density) / (2 * fraction))
+    tail = log_density + math.log(abs(t) / (2 * fraction))
     return tail if t < 0 else math.log1p(-math.exp(tail))

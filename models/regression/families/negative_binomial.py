@@ -71,4 +71,4 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
                 by_shape += run * (step - y[n] / shape + (at_shape[1] - at_sum[1]))
                 run = 0.0
         gradient[0] += by_shape
-        return total
+        return total if total < math.inf else math.nan  # y/shape overflowed
