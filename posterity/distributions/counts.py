@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from posterity.core.predictive import Predictive
+from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
 
-_STRATA = 200
 _LARGEST_RATE = 1e15  # past this, floats cannot count
 
 
@@ -28,11 +28,8 @@ class PoissonPredictive(Predictive):
     def table(self, prob: float) -> dict[str, Array]:
         rates = self.expected
         mean, variance = rates.mean(axis=0), rates.var(axis=0)
-        # Neighbouring draws are pooled, which moves a quantile far less than Monte Carlo error.
-        strata = np.array_split(np.sort(rates, axis=0), min(_STRATA, len(rates)))
-        pooled = np.array([stratum.mean(axis=0) for stratum in strata])
-        shares = np.array(list(map(len, strata))) / len(rates)
-        lower, upper = (_quantile(pooled, shares, (1 + side * prob) / 2) for side in (-1, 1))
+        rising = np.sort(rates, axis=0)
+        lower, upper = (_quantile(rising, (1 + side * prob) / 2) for side in (-1, 1))
         sds = {"mean_sd": np.sqrt(variance), "sd": np.sqrt(variance + mean)}
         return {"mean": mean, **sds, "lower": lower, "upper": upper}
 
@@ -52,6 +49,13 @@ def _poisson(rates: Array, rng: np.random.Generator) -> Array:
 
 
 # What follows is for `from_scipy`. SciPy's own take probabilities, which lose the far tails.
+
+
+def _beta_cdf(a: Array, b: Array, logit: Array) -> Array:
+    """From the nearer end, since a point close to 1 has lost its digits."""
+    high = logit > 0
+    part = special.betainc(np.where(high, b, a), np.where(high, a, b), special.expit(-abs(logit)))
+    return np.asarray(np.where(high, 1 - part, part))
 
 
 class PoissonCounts:
@@ -83,9 +87,7 @@ class NegativeBinomialCounts:
         return np.asarray(ways + y * odds - (y + shape) * np.logaddexp(0, odds))
 
     def cdf(self, y: Array, log_mean: Array, shape: Array) -> Array:
-        return np.asarray(
-            1 - special.betainc(y + 1, shape, special.expit(log_mean - np.log(shape)))
-        )
+        return _beta_cdf(shape, y + 1, np.log(shape) - log_mean)
 
     def rvs(self, log_mean: Array, shape: Array, random_state: np.random.Generator) -> Array:
         return _poisson(random_state.gamma(shape, np.exp(log_mean) / shape), random_state)
@@ -105,8 +107,7 @@ class BinomialCounts:
         return np.asarray(found)
 
     def cdf(self, y: Array, trials: Array, logit: Array) -> Array:
-        below = special.betainc(np.maximum(trials - y, 1), y + 1, special.expit(-logit))
-        return np.where(y < trials, below, 1)
+        return np.where(y < trials, _beta_cdf(np.maximum(trials - y, 1), y + 1, -logit), 1)
 
     def rvs(self, trials: Array, logit: Array, random_state: np.random.Generator) -> Array:
         return np.asarray(random_state.binomial(trials.astype(np.int64), special.expit(logit)))
@@ -128,7 +129,8 @@ class ZeroInflated:
     def logpmf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
         with np.errstate(divide="ignore"):
             counted = np.log1p(-zero_inflation) + self.counts.logpmf(y, **own)
-            return np.where(y == 0, np.logaddexp(np.log(zero_inflation), counted), counted)
+            either = np.logaddexp(np.log(zero_inflation), counted)
+        return np.asarray(np.where(y == 0, either, counted))
 
     def cdf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
         return np.asarray(zero_inflation + (1 - zero_inflation) * self.counts.cdf(y, **own))
@@ -138,8 +140,12 @@ class ZeroInflated:
         return np.asarray(self.counts.rvs(**own, random_state=random_state) * counted)
 
 
-def _quantile(rates: Array, shares: Array, probability: float) -> Array:
-    """Of each column's mixture. `rates` rise down the columns."""
+def _quantile(rates: Array, probability: float) -> Array:
+    """Of each column's mixture. `rates` rise down the columns, and neighbours are pooled."""
+    edges = tail_strata(len(rates))
+    edges = edges if probability < 0.5 else len(rates) - edges[::-1]
+    shares = np.diff(edges) / len(rates)
+    rates = np.add.reduceat(rates, edges[:-1]) / np.diff(edges)[:, None]
     least, most = rates[0], np.minimum(rates[-1], 1e300)
     low = np.maximum(np.floor(least - 9 * np.sqrt(np.minimum(least, most))), 0) - 1
     high = np.ceil(most + 9 * np.sqrt(most) + 20)

@@ -10,9 +10,11 @@ from scipy import special
 
 from posterity.core.predictive import Predictive
 from posterity.distributions.counts import least_count
+from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
 
-_BRACKETING_DRAWS, _STRATA = 8, 500
+_BRACKETING_DRAWS, _REORDERINGS = 8, 3
+_ROUGHNESS = 0.4  # the error that strata may add, in Monte Carlo errors
 
 
 def from_scipy(distribution: Any, **arguments: Any) -> Predictive:
@@ -28,6 +30,8 @@ def from_scipy(distribution: Any, **arguments: Any) -> Predictive:
 class _Continuous(Predictive):
     distribution: Any
     arguments: Mapping[str, Array]
+    shares: Array | None = None
+    """Of the draws, where each stands for a stratum."""
 
     @cached_property
     def expected(self) -> Array:
@@ -37,13 +41,38 @@ class _Continuous(Predictive):
         with np.errstate(invalid="ignore", over="ignore"):  # a draw may have no moments
             variance, each = self.expected.var(axis=0), self.distribution.var(**self.arguments)
             noise, sd = each.mean(axis=0), np.sqrt(np.where(each < np.inf, each, 0))
-        # Draws with like quantiles stand for one another, well within the Monte Carlo error.
-        lower, upper = (
-            self._stratified(self.expected + special.ndtri(tail) * sd)._quantile(tail)
-            for tail in ((1 - prob) / 2, (1 + prob) / 2)
-        )
+            lower, upper = (self._end(tail, sd) for tail in ((1 - prob) / 2, (1 + prob) / 2))
         sds = {"mean_sd": np.sqrt(variance), "sd": np.sqrt(variance + noise)}
         return {"mean": self.expected.mean(axis=0), **sds, "lower": lower, "upper": upper}
+
+    def _end(self, probability: float, sd: Array) -> Array:
+        """Draws with a like mass past the quantile stand for one another.
+
+        Moments order them at first. Under a skewed or heavy tail, the mass itself then has to.
+        """
+        edges, side = tail_strata(len(sd)), 1 if probability < 0.5 else -1
+        if len(edges) > len(sd):
+            return self._quantile(probability)
+        order = np.argsort(side * (self.expected + special.ndtri(probability) * sd), axis=0)
+        middles, shares = (edges[:-1] + edges[1:]) // 2, np.diff(edges) / len(sd)
+        found, rows = np.empty(sd.shape[1]), np.arange(sd.shape[1])
+        for left in range(_REORDERINGS, -1, -1):
+            few = self._taken(order[middles], rows, shares)
+            found[rows] = few._quantile(probability)
+            rough = few._is_rough(found[rows], probability, len(sd))
+            if not (left and rough.any()):
+                break
+            rows, order = rows[rough], order[:, rough]
+            below = self.distribution.cdf(found[rows], **self._taken(order, rows).arguments)
+            order = np.take_along_axis(order, np.argsort(-side * below, 0, stable=True), axis=0)
+        return found
+
+    def _is_rough(self, y: Array, probability: float, draws: int) -> Array:
+        """Where neighbouring strata differ so much at y that their draws must differ too."""
+        assert self.shares is not None
+        below, shares = self.distribution.cdf(y, **self.arguments), self.shares
+        own = shares @ (below - shares @ below) ** 2 / draws
+        return np.asarray(_added(below, shares) > _ROUGHNESS**2 * own)
 
     def log_likelihood(self, y: Array) -> Array:
         return np.asarray(self.distribution.logpdf(y, **self.arguments))
@@ -53,7 +82,8 @@ class _Continuous(Predictive):
 
     def _cdf(self, y: Array, rows: Array) -> Array:
         own = {name: values[:, rows] for name, values in self.arguments.items()}
-        return np.asarray(self.distribution.cdf(y, **own).mean(axis=0))
+        each = self.distribution.cdf(y, **own)
+        return np.asarray(each.mean(axis=0) if self.shares is None else self.shares @ each)
 
     def log_tail(self, y: Array, rows: Array, side: int) -> Array:
         own = {name: values[:, rows] for name, values in self.arguments.items()}
@@ -61,13 +91,10 @@ class _Continuous(Predictive):
             (self.distribution.logsf if side > 0 else self.distribution.logcdf)(y, **own)
         )
 
-    def _stratified(self, keys: Array) -> Self:
-        """For each row, the draws at even steps in the order of `keys`."""
-        if len(keys) <= _STRATA:
-            return self
-        kept = np.argsort(keys, axis=0)[(2 * np.arange(_STRATA) + 1) * len(keys) // (2 * _STRATA)]
-        own = {name: np.take_along_axis(v, kept, axis=0) for name, v in self.arguments.items()}
-        return replace(self, arguments=own)
+    def _taken(self, draws: Array, rows: Array, shares: Array | None = None) -> Self:
+        """`draws` has a column for each of `rows`."""
+        own = {name: values[draws, rows] for name, values in self.arguments.items()}
+        return replace(self, arguments=own, shares=shares)
 
     def _bracket(self, probability: float) -> tuple[Array, Array]:
         """A guess. SciPy's quantiles are slow, so it takes those of a few draws."""
@@ -75,7 +102,8 @@ class _Continuous(Predictive):
         each = self.distribution.ppf(
             probability, **{n: v[::step] for n, v in self.arguments.items()}
         )
-        return each.min(axis=0), each.max(axis=0)
+        each = np.sort(each, axis=0)  # one with a heavy tail can lie many decades away
+        return each[len(each) // 4], each[-1 - len(each) // 4]
 
     def _quantile(self, probability: float) -> Array:
         ends = self._bracket(probability)
@@ -97,7 +125,9 @@ class _Continuous(Predictive):
         def gap(y: Array, rows: Array) -> Array:
             return self._cdf(y, rows.astype(int)) - probability
 
-        found = find_root(gap, (low, high), args=(np.arange(len(low)),), tolerances={"xrtol": 1e-9})
+        # A tolerance relative to y would be too wide for a narrow distribution far from 0.
+        close = {"fatol": 1e-8 * min(probability, 1 - probability)}
+        found = find_root(gap, (low, high), args=(np.arange(len(low)),), tolerances=close)
         return np.asarray(found.x)
 
     def draw(self, rng: np.random.Generator) -> Array:
@@ -123,8 +153,22 @@ class _Discrete(_Continuous):
         guess = np.maximum(mean + special.ndtri(probability) * sd, 0)
         return np.floor(guess - sd / 2) - 1, np.ceil(guess + sd / 2)
 
+    def _is_rough(self, y: Array, probability: float, draws: int) -> Array:
+        """A count stands unless five errors could move the cdf across the probability."""
+        assert self.shares is not None
+        clear, shares = np.ones(len(y), dtype=bool), self.shares
+        for counts in (y, y - 1):
+            below = self.distribution.cdf(counts.clip(0), **self.arguments) * (counts >= 0)
+            clear &= (shares @ below - probability) ** 2 > 25 * _added(below, shares)
+        return np.asarray(super()._is_rough(y, probability, draws) & ~clear)
+
     def _least_step(self, near: Array) -> Array:
         return np.ones(len(near))
 
     def _search(self, low: Array, high: Array, probability: float) -> Array:
         return least_count(self._cdf, low, high, probability)
+
+
+def _added(values: Array, shares: Array) -> Array:
+    """The variance of `shares @ values`, from the differences between neighbouring strata."""
+    return np.asarray(shares[1:] ** 2 @ np.diff(values, axis=0) ** 2 / 2)
