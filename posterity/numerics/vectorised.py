@@ -12,8 +12,8 @@ TILE = 128
 """Rows in a tile. A product of this many numbers from 1 to 200 is still a float."""
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_TAYLOR = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(10, -1, -2))
-_ATANH = tuple((2 / (2 * k + 1), 2 / (2 * k + 3)) for k in range(8, -1, -2))
+_TAYLOR = tuple(1 / math.factorial(k) for k in range(12))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
@@ -24,9 +24,9 @@ def exp_negative(x: float) -> Any:
     k = np.rint(x * 1.4426950408889634)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
     # Two short chains of multiplications run side by side, where one long one would wait.
-    even, odd = _TAYLOR[0]
-    for pair in _TAYLOR[1:]:
-        even, odd = even * (r * r) + pair[0], odd * (r * r) + pair[1]
+    c, q = _TAYLOR, r * r
+    even = c[0] + q * (c[2] + q * (c[4] + q * (c[6] + q * (c[8] + q * c[10]))))
+    odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * (c[9] + q * c[11]))))
     series = even + r * odd
     return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)
 
@@ -40,10 +40,10 @@ def log1p_positive(x: float) -> Any:
     f = np.int64(bits - (k << 52)).view(np.float64) - 1
     f += (k == 0) * (x - f)
     s = f / (2 + f)
-    square = s * s
-    even, odd = _ATANH[0]
-    for pair in _ATANH[1:]:
-        even, odd = even * (square * square) + pair[0], odd * (square * square) + pair[1]
+    c, square = _ATANH, s * s
+    q = square * square
+    even = c[0] + q * (c[2] + q * (c[4] + q * (c[6] + q * c[8])))
+    odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * c[9])))
     return s * (even + square * odd) + np.int32(k) * math.log(2)
 
 

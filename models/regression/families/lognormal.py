@@ -10,6 +10,7 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
+from posterity.distributions.amounts import LogNormalAmounts
 from posterity.distributions.from_scipy import from_scipy
 from posterity.models.regression.amounts import not_positive
 from posterity.models.regression.censoring import Censorable
@@ -53,6 +54,4 @@ class LogNormal(Censorable, tag="LogNormalFamily"):
         return pm.LogNormal, {"mu": eta, "sigma": parameters["noise_sd"]}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        from scipy import stats  # it is slow to import, and a fit does not need it
-
-        return from_scipy(stats.lognorm, s=parameters["noise_sd"], scale=np.exp(eta))
+        return from_scipy(LogNormalAmounts(), centre=eta, sd=parameters["noise_sd"])

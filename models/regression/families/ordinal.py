@@ -23,8 +23,8 @@ from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression.family import LogLikelihood, Start
 from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.inlining import use_widest_vectors
-from posterity.numerics.vectorised import softplus
+from posterity.numerics.inlining import jitable, use_widest_vectors
+from posterity.numerics.vectorised import exp_negative, log1p_positive
 from posterity.priors import Normal
 from posterity.priors.base import ScalarPrior, Support
 
@@ -182,23 +182,35 @@ class Ordinal(Linked, tag="OrdinalFamily"):
 
 def _logit(eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array) -> float:
     """F(b) − F(a) = F(b)·(1 − F(a))·(1 − exp(a − b)). A run of one level becomes SIMD code."""
-    use_widest_vectors()
     last, total, start = len(parameters) - 1, 0.0, 0
     while start < len(y):
         k, stop = int(y[start]), start + 1
         while stop < len(y) and y[stop] == k:
             stop += 1
         low, high = parameters[k - 1] if k else -_FAR, parameters[k] if k < last else _FAR
-        count, by_low, by_high, own, shares = 0.0, 0.0, 0.0, eta[start:stop], weights[start:stop]
-        for n in range(len(own)):
-            (under, down), (over, up) = softplus(low - own[n]), softplus(own[n] - high)
-            count += shares[n]
-            total -= shares[n] * (under + over)
-            by_low -= shares[n] * down
-            by_high += shares[n] * up
-            own[n] = shares[n] * (down - up)
+        count, logs, by_low, by_high = _run(eta[start:stop], weights[start:stop], low, high)
+        total -= logs
         total += count * math.log(-math.expm1(low - high))
         by_gap, start = count / math.expm1(high - low), stop
         gradient[k - 1] += by_low - by_gap  # at the ends these go to the link, and are 0
         gradient[k] += by_high + by_gap
     return total
+
+
+@jitable
+def _run(eta: Array, weights: Array, low: float, high: float) -> tuple[float, float, float, float]:
+    """The weight, −log of the first two factors, and the slopes in both cutpoints."""
+    use_widest_vectors()
+    count, logs, by_low, by_high = 0.0, 0.0, 0.0, 0.0
+    for n in range(len(eta)):
+        under, over = low - eta[n], eta[n] - high
+        a, b = exp_negative(-abs(under)), exp_negative(-abs(over))
+        share = weights[n] / ((1 + a) * (1 + b))
+        down = max(np.float64(under > 0), a) * (1 + b) * share
+        up = max(np.float64(over > 0), b) * (1 + a) * share
+        count += weights[n]
+        logs += weights[n] * (max(under, 0.0) + max(over, 0.0) + log1p_positive(a + b + a * b))
+        by_low -= down
+        by_high += up
+        eta[n] = down - up
+    return count, logs, by_low, by_high

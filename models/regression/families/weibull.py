@@ -11,6 +11,7 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
+from posterity.distributions.amounts import WeibullTimes
 from posterity.distributions.from_scipy import from_scipy
 from posterity.models.regression.amounts import not_positive
 from posterity.models.regression.censoring import Censorable
@@ -52,9 +53,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
         return pm.Weibull, {"alpha": parameters["shape"], "beta": pm.math.exp(eta)}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        from scipy import stats  # it is slow to import, and a fit does not need it
-
-        return from_scipy(stats.weibull_min, c=parameters["shape"], scale=np.exp(eta))
+        return from_scipy(WeibullTimes(), log_scale=eta, shape=parameters["shape"])
 
     @staticmethod
     def log_likelihood(

@@ -66,8 +66,8 @@ def test_it_gets_the_whole_workflow(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "settings", "cause"),
     [
-        ({"faults": 0.5}, {}, "must hold counts"),
-        ({"faults": -1}, {}, "must hold counts"),
+        ({"faults": 0.5}, {}, "needs counts"),
+        ({"faults": -1}, {}, "needs counts"),
         ({"hours": 0}, {}, r"row 1 .* 'hours' holds 0"),
         ({"faults": 0}, {"intercept": priors.Flat()}, "no posterior"),
     ],
