@@ -61,6 +61,7 @@ def fit(
     posterity fit trial.csv "mass ~ dose + site" --out mass.nc
     posterity fit trial.csv "mass ~ dose" --coef "Normal(0, 100)" --noise-sd 25
     posterity fit trial.csv "mass ~ dose" --method "ADVI(rank='diagonal')" --json
+    posterity fit trial.csv "cured ~ dose" --family binomial --set trials=treated
     """
     from posterity.cli import output, settings
 

@@ -55,7 +55,13 @@ class ModelOptions:
     ] = None
     family: Annotated[
         str | None,
-        _model("--family", "FAMILY", "The response's: gaussian, bernoulli, poisson, …"),
+        _model(
+            "--family",
+            "FAMILY",
+            "The response's: gaussian, student-t, bernoulli, binomial, poisson, negative-binomial, "
+            "zero-inflated-poisson, zero-inflated-negative-binomial, gamma, lognormal, weibull, "
+            "beta or ordinal. Its settings go in --set.",
+        ),
     ] = None
     coef: Annotated[
         list[str] | None,
@@ -69,7 +75,8 @@ class ModelOptions:
         None
     )
     noise_sd: Annotated[
-        str | None, _model("--noise-sd", "PRIOR", "A prior, or a number if it is known.")
+        str | None,
+        _model("--noise-sd", "PRIOR", 'A prior, a number if it is known, or a formula: "~ x".'),
     ] = None
     prior: Annotated[
         str | None,
@@ -84,7 +91,12 @@ class ModelOptions:
     ] = None
     others: Annotated[
         list[str] | None,
-        _model("--set", "NAME=VALUE", "Any other argument of the model. Repeatable."),
+        _model(
+            "--set",
+            "NAME=VALUE",
+            "Any other setting of the model or its family, such as trials=size, link=probit, "
+            'event=died, lower=0, levels=low,mid,high or "shape=~ x". Repeatable.',
+        ),
     ] = None
 
     def build(self, formula: str) -> "Model":
@@ -95,8 +107,7 @@ class ModelOptions:
             for name in ("intercept", "noise_sd", "prior", "kernel", "family")
         }
         named["weights"] = self.weights and repr(self.weights)
-        name = self.model or ("regression" if self.family else "linear")
-        return build_model(name, formula, self.coef or [], named, self.others or [])
+        return build_model(self.model, formula, self.coef or [], named, self.others or [])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Models, priors and engines from text. The text is parsed, never run."""
 
 import ast
+import contextlib
 import dataclasses
 import inspect
 import re
@@ -15,11 +16,18 @@ from posterity.core.spec import one_of
 from posterity.kernels.base import KernelProduct, KernelSum
 from posterity.problems.problem import Engine
 
+_COLUMNS = "event", "known_sd", "exposure"
+_NUMBERS_OR_COLUMNS = "trials", "lower", "upper"
+_QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
+
 
 def build_model(
-    name: str, formula: str, coef: list[str], named: Mapping[str, str | None], others: list[str]
+    name: str | None,
+    formula: str,
+    coef: list[str],
+    named: Mapping[str, str | None],
+    others: list[str],
 ) -> Model:
-    kind = _model_called(name)
     texts = {key: text for key, text in named.items() if text is not None}
     for setting in others:
         key, equals, text = setting.partition("=")
@@ -31,14 +39,16 @@ def build_model(
         texts[key] = text
     if texts.get("kernel", "").strip().isidentifier():
         texts["kernel"] += "()"
+    name = name or _default_model(texts)
+    kind = _model_called(name)
     fields = [field.name for field in dataclasses.fields(kind)]
     if "family" in texts and "family" not in fields:
         raise InputError(f"--model {name} has its own family. Leave out --model or --family.")
-    family = texts.pop("family", "gaussian")
-    arguments = {key: _setting(text) for key, text in texts.items()}
+    family, arguments = texts.pop("family", "gaussian"), {}
     if "family" in fields:
-        own = {key: arguments.pop(key) for key in list(arguments) if key not in fields}
+        own = {key: texts.pop(key) for key in list(texts) if key not in fields}
         arguments["family"] = _family(family, own)
+    arguments |= {key: _setting(key, text) for key, text in texts.items()}
     if coef:
         arguments["coef"] = _coefficient_priors(coef)
     model: Model = _call(
@@ -47,11 +57,45 @@ def build_model(
     return model
 
 
-def _setting(text: str) -> Any:
-    """A parameter's formula needs no quotes of its own."""
+def _default_model(texts: Mapping[str, str]) -> str:
+    """Linear regression, unless a setting such as lower= needs the general model."""
+    linear, gaussian = (
+        {field.name for field in dataclasses.fields(kind)}
+        for kind in (models.LinearRegression, families.Gaussian)
+    )
+    return "regression" if texts.keys() & {"family", *(gaussian - linear)} else "linear"
+
+
+def _setting(key: str, text: str) -> Any:
+    """A parameter's formula and a column's name need no quotes of their own."""
+    if key in _NUMBERS_OR_COLUMNS and (number := _number(text)) is not None:
+        return number
+    if key in _COLUMNS + _NUMBERS_OR_COLUMNS and text.strip() != "None":
+        return _unquoted(text)
     if text.lstrip().startswith("~"):
         return text
     return parse(text, priors, kernels, extra=[families.Predictor])
+
+
+def _number(text: str) -> float | None:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return None
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if re.fullmatch(_QUOTED, text) else text
+
+
+def _levels(text: str) -> list[Any]:
+    """Labels joined by commas, in brackets or not. Quotes are for a label with a comma."""
+    if (text := text.strip())[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1]
+    items = re.findall(rf"\s*((?:{_QUOTED})(?=\s*(?:,|$))|[^,]*[^,\s])", text)
+    numbers = list(map(_number, items))
+    return list(map(_unquoted, items)) if None in numbers else numbers
 
 
 def _model_called(command: str) -> Any:
@@ -66,12 +110,13 @@ def _model_called(command: str) -> Any:
     return kinds[command]
 
 
-def _family(name: str, settings: dict[str, Any]) -> Any:
+def _family(name: str, texts: Mapping[str, str]) -> Any:
     """Its own settings, such as --noise-sd, are given as a model's are."""
     from posterity.models.regression.family import named
 
     kind, implied = named(name)
-    return _call(kind, [], {**implied, **settings})
+    own = {k: _levels(text) if k == "levels" else _setting(k, text) for k, text in texts.items()}
+    return _call(kind, [], {**implied, **own})
 
 
 def _columns(text: str) -> list[str]:

@@ -40,6 +40,13 @@ class Forecast(ABC):
     def log_density(self, y: Array) -> Array:
         """(R,)"""
 
+    def record(self, y: Array) -> Array | None:
+        """(2, R) under censoring: each value as it is scored, and the side that the truth lies on.
+
+        That is 1 above the value, −1 below it, and 0 where it was seen.
+        """
+        return None
+
     def cdf(self, y: Array) -> Array:
         """(R,), for a response that is a number."""
         raise InputError("This model has no distribution over a number. Use a Bayesian regression.")

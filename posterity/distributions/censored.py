@@ -43,8 +43,11 @@ class CensoredPredictive(Predictive):
     def cdf(self, y: Array) -> Array:
         return self.uncensored.cdf(y)
 
+    def record(self, y: Array) -> Array:
+        return np.array([self.censoring.values(y), self.censoring.sides(y)])
+
     def log_likelihood(self, y: Array) -> Array:
-        sides, values = self.censoring.sides(y), self.censoring.values(y)
+        values, sides = self.record(y)
         found = self.uncensored.log_likelihood(values)
         for side in (-1, 1):
             if len(rows := np.flatnonzero(sides == side)):

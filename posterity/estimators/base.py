@@ -105,6 +105,10 @@ class Supervised(Estimator):
     @abstractmethod
     def _response(self, y: Array) -> Any: ...
 
+    def _column(self, given: Any, values: Array) -> Any:
+        """The response, from y as it was given and as a checked array."""
+        return self._response(values)
+
     def _response_name(self, table: pd.DataFrame) -> str:
         name = "y"
         while name in table:
@@ -115,9 +119,9 @@ class Supervised(Estimator):
         """Rows of X and y pair by position. A failed check warns with `FitWarning`."""
         self.__dict__.pop("fit_", None)  # a refused table must not leave an older fit behind
         table = self._table(X, learning=True)
-        _, y = check_X_y(np.zeros((len(table), 1)), y, estimator=self)
+        _, values = check_X_y(np.zeros((len(table), 1)), y, estimator=self)
         name = self._response_name(table)
-        table[name] = self._response(y)
+        table[name] = self._column(y, values)
         return self._fit(table, name)
 
     def _coefficients(self) -> tuple[Array, Array]:

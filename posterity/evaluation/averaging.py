@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import FitWarning, InputError
+from posterity.core.layout import Label
 from posterity.core.predictive import Forecast
 from posterity.core.spec import one_of
 from posterity.distributions.classes import ClassForecast
@@ -19,6 +19,7 @@ from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.tables import Groups, TableSource, read_table
+from posterity.tables.reading.categories import positions_among
 
 _ROWS_PER_BLOCK = 1024
 _HALVINGS = 40
@@ -28,9 +29,11 @@ def average(fits: Mapping[str, Fit], by: str = "stacking") -> "Average":
     """Mix the fits' predictions, weighted by "stacking" or by "evidence" under equal odds."""
     one_of("by", by, "stacking", "evidence")
     results = comparable(fits)
-    layouts = [result.ready_made("Averaging")[1].design.layout for result in results.values()]
-    if any(each.response is None or each.classes != layouts[0].classes for each in layouts):
-        raise InputError("Averaging needs regressions, or classifiers with the same labels.")
+    classes = _all_classes(fits)
+    for layout in (each.ready_made("Averaging")[1].design.layout for each in results.values()):
+        known = (positions_among(classes, layout.classes) >= 0).all()
+        if layout.response is None or bool(classes) != bool(layout.classes) or not known:
+            raise InputError("Averaging needs regressions, or classifiers with the same labels.")
     if by == "stacking":
         return Average(fits, compare(fits)["weight"])
     if failed := [name for name, fit in fits.items() if not fit.ok]:
@@ -39,11 +42,16 @@ def average(fits: Mapping[str, Fit], by: str = "stacking") -> "Average":
     return Average(fits, pd.Series(shares, pd.Index(list(fits), name="name"), name="weight"))
 
 
+def _all_classes(fits: Mapping[str, Fit]) -> tuple[Label, ...]:
+    """An ordinal fit may have a declared level that no row has, and so no other fit."""
+    return max((result_of(fit).problem.observations.classes for fit in fits.values()), key=len)
+
+
 class Average:
     """A mixture of fits. It has their `weights`, and predicts as a fit does."""
 
     def __init__(self, fits: Mapping[str, Fit], weights: pd.Series) -> None:
-        self.weights = weights
+        self.weights, self._classes = weights, _all_classes(fits)
         used = weights[weights > 0]
         self._fits, self._shares = [fits[name] for name in used.index], used.to_numpy()
 
@@ -60,7 +68,7 @@ class Average:
         problems, tables = zip(*(each.ready_made("Averaging") for each in results), strict=True)
         inputs = [table.design.rows(frame, groups) for table in tables]
         complete = np.flatnonzero(np.all([rows.complete for rows in inputs], axis=0))
-        classes, parts = problems[0].data.layout.classes, []
+        labels, parts = [problem.data.layout.classes for problem in problems], []
         with single_threaded_blas():
             forecasters = [
                 problem.forecaster(result.posterior)
@@ -70,7 +78,11 @@ class Average:
                 each = [
                     f(rows.take(complete[at])) for f, rows in zip(forecasters, inputs, strict=True)
                 ]
-                parts.append(pd.DataFrame(_mixed(each, self._shares, classes, prob)))
+                if self._classes:
+                    mixed = _mixed_classes(each, self._shares, labels, self._classes).table(prob)
+                else:
+                    mixed = _mixed(each, self._shares, prob)
+                parts.append(pd.DataFrame(mixed))
         return pd.concat(parts).set_axis(complete).reindex(range(len(frame))).set_axis(frame.index)
 
     def predictive_draws(
@@ -86,14 +98,24 @@ class Average:
         return rng.permutation(np.concatenate(parts))
 
 
-def _mixed(
-    forecasts: Sequence[Forecast], shares: Array, classes: tuple[Any, ...], prob: float
-) -> dict[str, Array]:
+def _mixed_classes(
+    forecasts: Sequence[Forecast],
+    shares: Array,
+    labels: Sequence[tuple[Label, ...]],
+    classes: tuple[Label, ...],
+) -> ClassForecast:
+    """`labels` are each forecast's own classes."""
+    tables = [forecast.table(0.5) for forecast in forecasts]
+    chances = np.zeros((len(tables[0]["label"]), len(classes)))
+    for table, share, own in zip(tables, shares, labels, strict=True):
+        for label, position in zip(own, positions_among(classes, own), strict=True):
+            chances[:, position] += share * table[f"p[{label}]"]
+    return ClassForecast(chances, classes)
+
+
+def _mixed(forecasts: Sequence[Forecast], shares: Array, prob: float) -> dict[str, Array]:
     tables = [forecast.table(prob) for forecast in forecasts]
     each = {name: np.array([table[name] for table in tables]) for name in tables[0]}
-    if classes:
-        chances = np.column_stack([shares @ each[f"p[{label}]"] for label in classes])
-        return ClassForecast(chances, classes).table(prob)
     mean = shares @ each["mean"]
     found = {"mean": mean}
     for name in ("mean_sd", "sd"):
@@ -104,5 +126,5 @@ def _mixed(
             middle = (low + high) / 2
             short = shares @ [forecast.cdf(middle) for forecast in forecasts] < goal
             low, high = np.where(short, middle, low), np.where(short, high, middle)
-        found[name] = high
+        found[name] = high.round() if forecasts[0].measure == "probability" else high
     return found

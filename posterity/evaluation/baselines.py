@@ -19,29 +19,43 @@ def baselines(
 ) -> dict[str, tuple[Model, str]]:
     """With their methods. Each is scored on the same scale as the candidates.
 
-    They pool the levels of a group term, and take a smooth as a straight line.
+    There is one design for each candidate. Baselines pool the levels of a group term, and take
+    a smooth as a straight line.
     """
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
         return _without_response(candidates, layout.columns)
-    reads = dict(
-        read
+    # Trials, known sds and censoring marks belong to the family, and an event gives y away.
+    reserved = {
+        factor.text.strip().casefold()
+        for design in designs
+        for factor in (*design.named.values(), *design.marks.values())
+    }
+    reads = {
+        name: levels
         for design in designs
         for position, factor in enumerate(design.factors)
         if _in_a_term(design, position)
-        for read in factor.reads
-    )
+        for name, levels in factor.reads
+        if name.strip().casefold() not in reserved
+    }
     terms = [f"C({quoted(name)})" if levels else quoted(name) for name, levels in reads.items()]
     response = quoted(outcome.text) if outcome.is_column else outcome.text
     sides = {"constant baseline": "1"} | ({"linear baseline": " + ".join(terms)} if terms else {})
-    own = {text for model in candidates for text in model.inputs.extras}
-    written = ([text for text in design.layout.extras if text not in own] for design in designs)
-    # A baseline keeps a candidate's own exposure, and otherwise a formula's offsets.
-    offsets = "" if own else "".join(f" + offset({text})" for text in max(written, key=len))
+    model, design = max(zip(candidates, designs, strict=True), key=lambda pair: _suits(*pair))
+    # An offset is on the scale of its own family's link, so it comes from that same candidate.
+    written = () if model.inputs.extras else design.layout.extras
+    offsets = "".join(f" + offset({text})" for text in written)
     return {
-        name: _of_family(candidates, f"{response} ~ {side}{offsets}", len(layout.classes))
+        name: _of_family(model, design, f"{response} ~ {side}{offsets}")
         for name, side in sides.items()
     }
+
+
+def _suits(model: Model, design: Design) -> tuple[int, ...]:
+    """The candidate that is told most about each row lends its family."""
+    told = len(design.named), len(model.inputs.extras), len(design.extras)
+    return isinstance(model, HasBaseline), design.ordered, *told
 
 
 def _in_a_term(design: Design, position: int) -> bool:
@@ -51,16 +65,13 @@ def _in_a_term(design: Design, position: int) -> bool:
     return position not in design.extras or any(use.factor == position for use in uses)
 
 
-def _of_family(candidates: Sequence[Model], formula: str, classes: int) -> tuple[Model, str]:
-    if classes:
+def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
+    if (classes := len(design.layout.classes)) and not design.ordered:
         # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
         kind = models.LogisticRegression if classes == 2 else models.SoftmaxRegression
-        return kind(formula, weights=candidates[0].inputs.weights), "map"
-    offered = (model.baseline(formula) for model in candidates if isinstance(model, HasBaseline))
-    own = filter(None, offered)
-    # If any candidate has an exposure, so has the baseline.
-    plain = models.LinearRegression(formula)
-    return max(own, key=lambda model: len(model.inputs.extras), default=plain), "auto"
+        return kind(formula, weights=model.inputs.weights), "map"
+    own = model.baseline(formula) if isinstance(model, HasBaseline) else None
+    return own or models.LinearRegression(formula), "auto"
 
 
 def _without_response(

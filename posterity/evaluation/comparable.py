@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.evaluation.scales import density_against_probability
+from posterity.evaluation.scales import density_against_probability, refuse_unlike_censoring
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.tables.reading.categories import positions_among
 
 
 def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
@@ -23,9 +24,14 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
                 "Fit a posterior, or compare the models with po.evaluate."
             )
     (first, reference), *others = results.items()
+    records = {n: each.problem.observations.record(each.posterior) for n, each in results.items()}
     for name, result in others:
-        if cause := _difference(reference, result):
+        if np.array_equal(*(each.problem.observations.values() for each in (reference, result))):
+            # Other limits move the recorded values, which would look like other rows.
+            refuse_unlike_censoring({repr(each): records[each] for each in (first, name)})
+        if cause := _difference(reference, result, records[first][0], records[name][0]):
             raise InputError(f"{first!r} and {name!r} cannot be compared: {cause}")
+    refuse_unlike_censoring({repr(name): record for name, record in records.items()})
     discrete = {
         name: result.problem.observations.discrete(result.posterior)
         for name, result in results.items()
@@ -43,13 +49,34 @@ def row_weights(result: Result, count: int) -> Array:
     return np.ones(count) if weights is None else weights
 
 
-def _difference(one: Result, other: Result) -> str | None:
+def _in_labels_of(one: Result, other: Result, positions: Array) -> Array:
+    """Two classifiers may order the same labels differently. Other labels pair by position."""
+    classes, own = (each.problem.observations.classes for each in (one, other))
+    found = positions_among(classes, own)[positions.astype(int)]
+    return found if (found >= 0).all() else positions
+
+
+def _as_counts(classifier: Result, positions: Array, other: Result) -> Array | None:
+    """Labels that are numbers name the same events as the counts of a discrete family."""
+    classes = classifier.problem.observations.classes
+    is_discrete = other.problem.observations.discrete(other.posterior).all()
+    if not is_discrete or any(isinstance(label, str) for label in classes):
+        return None
+    return np.array(classes, dtype=float)[positions.astype(int)]
+
+
+def _difference(one: Result, other: Result, a: Array, b: Array) -> str | None:
+    """`a` and `b` are their recorded values."""
     same_rows = "Drop incomplete rows first, and fit both to that one table."
-    a, b = (result.problem.observations.values() for result in (one, other))
     if one.table and other.table:
         first, second = one.table.design.layout, other.table.design.layout
-        if bool(first.classes) != bool(second.classes):
-            return "one is a classifier and the other is not. Model the response in one way."
+        if first.classes and second.classes:
+            b = _in_labels_of(one, other, b)
+        elif first.classes or second.classes:
+            counts = _as_counts(one, a, other) if first.classes else _as_counts(other, b, one)
+            if counts is None:
+                return "one is a classifier and the other is not. Model the response in one way."
+            a, b = (counts, b) if first.classes else (a, counts)
         names = [each.response or ", ".join(sorted(each.columns)) for each in (first, second)]
         if names[0] != names[1] and not np.array_equal(a, b):
             return (

@@ -1,5 +1,6 @@
 """`po.evaluate`."""
 
+import contextlib
 import itertools
 import warnings
 from collections import Counter
@@ -16,10 +17,11 @@ from posterity.core.predictive import Forecast
 from posterity.core.spec import one_of, whole_number
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
+from posterity.evaluation.levels import Levels
 from posterity.evaluation.outcome import Evaluation
 from posterity.evaluation.samples import Cut, Part, WeightedTable
-from posterity.evaluation.scales import refuse_unlike
-from posterity.evaluation.scores import RANKED, row_scores, shared_score
+from posterity.evaluation.scales import refuse_unlike, refuse_unlike_censoring
+from posterity.evaluation.scores import OF_SEEN_VALUES, RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.front import checked_probability, result_of
@@ -80,15 +82,20 @@ def evaluate(
         for name, (model, way) in baseline_models(everything, designs).items():
             if name not in candidates:
                 candidates[name], methods[name] = [model], way
+    train, others = sample.frame, []
     if test is None:
         cuts = sample.cuts(trial.scheme, folds, seed)
     else:
         held = trial.usable(everything, sample, WeightedTable.of(read_table(test), column))[1]
+        others.append(held.frame)
         fitted, scored = np.arange(len(sample.frame)), np.arange(len(held.frame))
         cuts = [(Part(fitted, sample.weights), Part(len(fitted) + scored, held.weights))]
         sample = WeightedTable(
             joined([sample.frame, held.frame]), np.r_[sample.weights, held.weights]
         )
+    for model, design in zip(everything, designs, strict=True):
+        if model.inputs.order == () and trial.levels is None:
+            trial = replace(trial, levels=Levels.of(design, train, others))
 
     numbered = replace(sample, frame=sample.frame.reset_index(drop=True))
     with warnings.catch_warnings():
@@ -116,16 +123,19 @@ class _Trial:
     prepare: Model | None
     prob: float
     seed: int
+    levels: Levels | None = None
+    """For ordinal models that declare none."""
 
     def usable(
         self, models: Sequence[Model], train: WeightedTable, other: WeightedTable | None = None
     ) -> tuple[list[Design], WeightedTable]:
-        """The rows of `other`, or else `train`, that every model can use."""
+        """Each model's design, and the rows of `other`, or else `train`, that all can use."""
         sample = train if other is None else other
         fitted, frame = self._prepared(train, sample.frame.reset_index(drop=True))
-        requests = dict.fromkeys(model.inputs for model in models)
+        requests = {repr(model.inputs): model.inputs for model in models}
         learned_from = frame if other is None else fitted.frame
-        designs = [learn_design(inputs, learned_from)[0] for inputs in requests]
+        learned = {key: learn_design(inputs, learned_from)[0] for key, inputs in requests.items()}
+        designs = list(learned.values())
         _refuse_mixed_responses(designs, learned_from)
         lacking = np.any([design.lacking(frame) for design in designs], axis=0)
         causes = {
@@ -139,7 +149,7 @@ class _Trial:
             if dropped.any():
                 message = f"Dropped {dropped.sum():,} of {len(frame):,} rows, which {cause}."
                 warnings.warn(message, DataWarning, stacklevel=3)
-        return designs, sample.take(kept)
+        return [learned[repr(model.inputs)] for model in models], sample.take(kept)
 
     def run[K](
         self,
@@ -155,6 +165,7 @@ class _Trial:
         for rows, held in tracked("Fitting each fold", cuts, len(cuts)):
             train, test = self._prepared(sample.take(rows), sample.take(held).frame)
             test, start = test.set_axis(start + np.arange(len(test))), start + len(test)
+            records = {}
             for name, run in runs.items():
                 model = self._choose(candidates[name], methods[name], sample.take(rows), forecasts)
                 result = result_of(self._fit(model, train, methods[name]))
@@ -164,12 +175,20 @@ class _Trial:
                     refuse_unlike(forecasts)
                 seen = ~result.ready_made("Scoring")[1].design.unseen(test)
                 run.scores.append(row_scores(result, test[seen], self.prob))
+                if not result.problem.observations.classes:
+                    records[label] = run.scores[-1][RECORD].reindex(test.index)
+                    common = np.all([each["side"].notna() for each in records.values()], axis=0)
+                    refuse_unlike_censoring({n: r[common].to_numpy().T for n, r in records.items()})
                 run.chosen.append(model)
                 run.failed += not result.posterior.ok
             shared_score([run.scores[-1] for run in runs.values()])
         return runs
 
     def _fit(self, model: Model, sample: WeightedTable, method: Method) -> Fit:
+        if self.levels and model.inputs.order == ():
+            declared = replace(sample, frame=self.levels.declared_in(sample.frame))
+            with contextlib.suppress(InputError):  # a level with no rows needs a proper prior
+                return fit(*declared.posed(model), method, self.seed)
         try:
             return fit(*sample.posed(model), method, self.seed)
         except InputError as error:
@@ -286,6 +305,12 @@ def _gathered(
         )
         heading += f" {note}"
         warnings.warn(note, DataWarning, stacklevel=3)
+    unfit = RECORD
+    if censored := held.weights[scored] @ (next(iter(tables.values())).loc[scored, "side"] != 0):
+        # The seen rows are picked by their outcome, so means over them alone would mislead too.
+        unfit = RECORD + OF_SEEN_VALUES
+        heading += f" {_rows(censored)} are censored, so there is no squared error or coverage."
+    tables = {name: table.drop(columns=unfit, errors="ignore") for name, table in tables.items()}
     if failed := [name for name, run in runs.items() if run.failed]:
         message = f"In some folds {failed} failed a check. Fit the whole table once to see why."
         warnings.warn(message, FitWarning, stacklevel=3)

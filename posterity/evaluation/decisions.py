@@ -45,7 +45,8 @@ def decide(
     frame = read_table(new)
     first = result_of(fit._fits[0] if isinstance(fit, Average) else fit)
     layout = first.ready_made("Deciding")[1].design.layout
-    classes, choices = layout.classes, None if actions is None else list(actions)
+    classes = fit._classes if isinstance(fit, Average) else layout.classes
+    choices = None if actions is None else list(actions)
     if layout.response is None:
         raise InputError("A decision is about a response. Use a regression or a classifier.")
     if choices == []:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
+from posterity.numerics.arrays import Array
 
 
 def density_against_probability(density: object, probability: object) -> str:
@@ -13,6 +14,27 @@ def density_against_probability(density: object, probability: object) -> str:
         "a discrete likelihood, or both a continuous one. To compare their means alone, run "
         "po.evaluate on each with the same seed, and read squared_error."
     )
+
+
+def refuse_unlike_censoring(records: Mapping[str, Array]) -> None:
+    """Each is as `Forecast.record` gives it, for the same rows. The keys name the models."""
+    (first, reference), *others = records.items()
+    for name, record in others:
+        unlike = (record != reference).any(axis=0) & ((record[1] != 0) | (reference[1] != 0))
+        if unlike.any():
+            one, other = (_event(*each[:, unlike.argmax()]) for each in (reference, record))
+            raise InputError(
+                f"{first} and {name} differ in their censoring: in one row the first scores {one}, "
+                f"and the second {other}. Scores of different events cannot be ranked. Give both "
+                "the same event=, lower= and upper=, which the gaussian, student-t, lognormal and "
+                "weibull families take."
+            )
+
+
+def _event(value: float, side: float) -> str:
+    if not side:
+        return f"the value {value:.10g} as seen"
+    return f"the probability of a value {'above' if side > 0 else 'below'} {value:.10g}"
 
 
 def refuse_unlike(forecasts: Mapping[str, Forecast]) -> None:

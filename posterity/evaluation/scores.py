@@ -14,10 +14,13 @@ from posterity.numerics.arrays import Array
 
 RANKED = {"log_density": 1, "squared_error": -1, "brier": -1, "reconstruction_error": -1}
 """The scores that choose between models, most telling first. 1 means that higher is better."""
+RECORD = ["value", "side"]
+"""Columns that say what was scored, as `Forecast.record` does."""
+OF_SEEN_VALUES = ["squared_error", "coverage"]
 
 
 def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame:
-    """One column for each score that this kind of fit has."""
+    """One column for each score that this kind of fit has, and the `RECORD`."""
     problem, table = result.ready_made("Scoring")
     rows = table.design.observed(frame)
     refuse_impossible(problem.model, table.design, rows, frame)
@@ -25,7 +28,9 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
 
     def score(forecast: Forecast, at: Array) -> dict[str, Array]:
         y = np.empty((len(at), 0)) if response is None else response[at]
-        columns, found = forecast.table(prob), {}
+        columns, found = forecast.table(prob), dict[str, Array]()
+        record = None if response is None else forecast.record(y)
+        found |= dict(zip(RECORD, np.zeros((2, len(at))) if record is None else record, strict=True))
         if problem.is_bayesian:
             found["log_density"] = forecast.log_density(y)
         if classes:
@@ -33,6 +38,7 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
             found["accuracy"] = 1.0 * (chances.argmax(axis=1) == y)
             found["brier"] = ((chances - np.eye(len(classes))[y.astype(int)]) ** 2).sum(axis=1)
         elif response is not None:
+            found["value"] = y if record is None else record[0]
             found["squared_error"] = (y - columns["mean"]) ** 2
             if result.posterior.kind != "point" or not forecast.intervals:
                 found["coverage"] = 1.0 * ((columns["lower"] <= y) & (y <= columns["upper"]))

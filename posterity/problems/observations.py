@@ -42,7 +42,12 @@ class Observations(ABC):
 
     @abstractmethod
     def discrete(self, posterior: Posterior) -> Array:
-        """Marks the `values` that have a probability and not a density."""
+        """Marks the `values` that have a probability and not a density, when they are seen."""
+
+    def record(self, posterior: Posterior) -> Array:
+        """The `values` as they are scored, above their sides as in `Forecast.record`."""
+        values = self.values()
+        return np.array([values, np.zeros(len(values))])
 
     def modelled_inputs(self) -> frozenset[tuple[str, bytes]]:
         """The input columns with their values, if the evidence covers them too."""

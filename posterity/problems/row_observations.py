@@ -148,6 +148,18 @@ class RowObservations(Observations):
             len(self.values()), self.example_forecast(posterior).measure == "probability"
         )
 
+    def is_censored(self, posterior: Posterior) -> bool:
+        """Whether the model allows for censoring, though no row may have any."""
+        if self.data.layout.response is None:
+            return False
+        return self.example_forecast(posterior).record(self.data.y[:1]) is not None
+
+    def record(self, posterior: Posterior) -> Array:
+        if not self.is_censored(posterior):
+            return super().record(posterior)
+        data, draw = self.data, posterior.thinned(1).draws
+        return self._joined(draw, lambda each, at: np.asarray(each.record(data.y[at])))
+
     def modelled_inputs(self) -> frozenset[tuple[str, bytes]]:
         if not self.model.observes_inputs:
             return frozenset()
