@@ -61,7 +61,7 @@ def fit(
     posterity fit trial.csv "mass ~ dose + site" --out mass.nc
     posterity fit trial.csv "mass ~ dose" --coef "Normal(0, 100)" --noise-sd 25
     posterity fit trial.csv "mass ~ dose" --method "ADVI(rank='diagonal')" --json
-    posterity fit trial.csv "cured ~ dose" --family binomial --set trials=treated
+    posterity fit trial.csv "mass ~ dose" --family student-t --set df=4
     """
     from posterity.cli import output, settings
 

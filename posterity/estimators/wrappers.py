@@ -159,8 +159,16 @@ class Classifier(_FormulaWrapper, BaseClassifier):
         # Sorted text would pass for an order, so y stays as it came, with any order of its own.
         check_classification_targets(values)
         self.classes_ = np.unique(values)
-        dtype = (given.dtypes.iloc[0] if isinstance(given, pd.DataFrame) else getattr(given, "dtype", None))
-        return pd.Categorical(values, dtype=dtype) if isinstance(dtype, pd.CategoricalDtype) else values
+        dtype = (
+            given.dtypes.iloc[0]
+            if isinstance(given, pd.DataFrame)
+            else getattr(given, "dtype", None)
+        )
+        return (
+            pd.Categorical(values, dtype=dtype)
+            if isinstance(dtype, pd.CategoricalDtype)
+            else values
+        )
 
     def _fit(self, table: pd.DataFrame, response: str | None = None) -> Self:
         super()._fit(table, response)
@@ -214,7 +222,9 @@ def _changed[S: Spec](spec: S, prefix: str, params: dict[str, Any]) -> S:
             if isinstance(part, str):  # a family's name becomes its object in the model
                 part = getattr(with_own(spec, own), name)
             if not isinstance(part, Spec):
-                raise InputError(f"{prefix}{name} is {part!r}, which has no settings. Set it whole.")
+                raise InputError(
+                    f"{prefix}{name} is {part!r}, which has no settings. Set it whole."
+                )
             own[name] = _changed(part, below, inner)
     return with_own(spec, own)
 

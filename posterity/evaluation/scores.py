@@ -30,7 +30,9 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
         y = np.empty((len(at), 0)) if response is None else response[at]
         columns, found = forecast.table(prob), dict[str, Array]()
         record = None if response is None else forecast.record(y)
-        found |= dict(zip(RECORD, np.zeros((2, len(at))) if record is None else record, strict=True))
+        found |= dict(
+            zip(RECORD, np.zeros((2, len(at))) if record is None else record, strict=True)
+        )
         if problem.is_bayesian:
             found["log_density"] = forecast.log_density(y)
         if classes:

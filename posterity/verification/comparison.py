@@ -16,6 +16,7 @@ _MOST_PAIRS = 50
 _PREDICTED_ROWS = 8
 _PREDICTED_DRAWS = 4000
 _ROUNDING = 1e-6
+_WILD_KURTOSIS = 500  # 20,000 independent draws then leave an sd uncertain by 8%
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,8 @@ class ReferenceSummary:
         self._problem, self._reference = problem, reference
         draws = problem.reported(reference.draws)
         self._exact = reference.closed_form is not None
+        self._logged = _has_no_sd(draws) & (not self._exact)
+        draws = self._compared(reference)
         if (exact := reference.closed_form) is not None:
             (mean, sd), tails = exact.moments(), np.array([exact.quantile(p) for p in _TAILS])
         else:
@@ -57,8 +60,13 @@ class ReferenceSummary:
         self._pairs = tuple(side[np.argsort(-strength)[:_MOST_PAIRS]] for side in pairs)
         self._predicted = self._predictions(self._thinned)
 
+    def _compared(self, posterior: Posterior) -> Array:
+        draws = np.array(self._problem.reported(posterior.draws), dtype=float)
+        draws[:, self._logged] = np.log(draws[:, self._logged])
+        return draws
+
     def _standardised(self, posterior: Posterior) -> Array:
-        draws = self._problem.reported(posterior.draws)[:, self._usable]
+        draws = self._compared(posterior)[:, self._usable]
         return np.asarray((draws - self._mean) / self._sd)
 
     def _predictions(self, posterior: Posterior) -> Array:
@@ -117,6 +125,12 @@ class ReferenceSummary:
         comparisons = max(sum(len(gap.sizes) for gap in gaps.values()), 1)
         freedom = max(min(posterior.groups.max(), self._reference.groups.max()), 1)
         return float(-special.stdtrit(freedom, FALSE_ALARM_RATE / comparisons / 2))
+
+
+def _has_no_sd(draws: Array) -> Array:
+    """Marks positive quantities whose sd a few draws set. In that unit every gap is noise."""
+    z = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+    return np.asarray((draws > 0).all(axis=0) & ((z**4).mean(axis=0) > _WILD_KURTOSIS))
 
 
 def _error(

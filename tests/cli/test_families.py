@@ -47,13 +47,25 @@ def test_help_lists_every_family(run, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "settings", "expected"),
     [
-        ("binomial", ["trials=herd size", "link=probit"], {"trials": "herd size", "link": "probit"}),
+        (
+            "binomial",
+            ["trials=herd size", "link=probit"],
+            {"trials": "herd size", "link": "probit"},
+        ),
         ("binomial", ["trials=10"], {"trials": 10}),
         ("binomial", ["trials='10'"], {"trials": "10"}),
         ("binomial", ["trials=`n (all)`"], {"trials": "n (all)"}),
-        ("weibull", ["event=is.dead", "upper=follow-up"], {"event": "is.dead", "upper": "follow-up"}),
+        (
+            "weibull",
+            ["event=is.dead", "upper=follow-up"],
+            {"event": "is.dead", "upper": "follow-up"},
+        ),
         ("student-t", ["lower=-1e3", "df=4"], {"lower": -1000, "df": 4}),
-        ("ordinal", ["levels=[flat, so-so, very good]"], {"levels": ["flat", "so-so", "very good"]}),
+        (
+            "ordinal",
+            ["levels=[flat, so-so, very good]"],
+            {"levels": ["flat", "so-so", "very good"]},
+        ),
         ("ordinal", ["levels=don't, 'yes, a bit',3"], {"levels": ["don't", "yes, a bit", "3"]}),
         ("ordinal", ["levels=[3, 2, -1]"], {"levels": [3, 2, -1]}),
         ("gamma", ["shape=Gamma(2, 1)"], {"shape": priors.Gamma(2, 1)}),

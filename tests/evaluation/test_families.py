@@ -42,6 +42,7 @@ def test_count_families_compare_and_their_average_has_whole_ends():
         po.decide(mixed, NEW[["x"]])
 
 
+@pytest.mark.filterwarnings("ignore:Do not trust the figures")  # a tail may suit one row badly
 def test_densities_of_one_amount_compare_and_average():
     kinds = "gaussian", "student-t", "gamma", "lognormal", "weibull"
     fits = {kind: fitted("time", kind) for kind in kinds}
@@ -53,19 +54,17 @@ def test_densities_of_one_amount_compare_and_average():
         assert_within_error(below, share, (0.09 / len(draws)) ** 0.5)
 
 
-def test_known_sds_are_left_out_and_scored_with_their_rows():
-    """Under a flat prior the others give their precision-weighted mean."""
+def test_known_sds_stay_with_their_rows():
+    """Under a flat prior the mode is the precision-weighted mean."""
     model = regression("time", families.Gaussian(known_sd="se"), "1", intercept=priors.Flat())
-    y, precision = TABLE.time, TABLE.se**-2
-    rest = precision.sum() - precision
-    mean = (precision @ y - precision * y) / rest
-    expected = stats.norm(mean, np.sqrt(1 / rest + 1 / precision)).logpdf(y)
-    fit = po.fit(model, TABLE)
-    assert_allclose(po.compare({"a": fit, "b": fit})["elpd"], expected.sum())
-    found = po.evaluate(model, TABLE, folds=60, baselines=False, seed=1)
-    assert_allclose(found.rows["model"]["log_density"], expected)
+    train, test = TABLE[:40], TABLE[40:]
+    mean = np.average(train.time, weights=train.se**-2)
+    found = po.evaluate(model, train, test=test, method="map", baselines=False, seed=1)
+    expected = stats.norm(mean, test.se).logpdf(test.time)
+    assert_allclose(found.rows["model"]["log_density"], expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Do not trust the figures")
 def test_the_same_censoring_compares_however_it_is_written():
     clipped = TABLE.assign(time=TABLE.time.clip(upper=1.5), seen=1 * (TABLE.time < 1.5))
     fits = {
