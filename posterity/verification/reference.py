@@ -11,7 +11,8 @@ from posterity.inference import NUTS, Exact, Quadrature
 from posterity.problems.problem import Problem, run_engine
 
 _DRAWS = 40_000
-_LONG_RUN = 20_000
+_LONG_RUN, _LONGER_RUN = 20_000, 100_000
+_CURED_BY_DRAWS = {"Monte Carlo error of the sds", "sd beyond the draws"}
 _MOST_VALUES = 20_000_000
 
 
@@ -35,7 +36,13 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     # Chains hold every draw of the effects, before these are thinned.
     effects = sum(math.prod(variable.shape) for variable in problem.variables if variable.is_effect)
     draws = _affordable(_LONG_RUN, reported + effects)
-    return Reference("long NUTS run", run_engine(problem, NUTS(tune=1000), draws, rng))
+    run = run_engine(problem, NUTS(tune=1000), draws, rng)
+    failed = {check.name for check in run.checks if not check.passed}
+    longer = _affordable(_LONGER_RUN, reported + effects)
+    quick = longer == _LONGER_RUN and not problem.marginalised.density.costly
+    if failed and failed <= _CURED_BY_DRAWS and quick:  # a thin tail that chains seldom visit
+        run = run_engine(problem, NUTS(tune=1000), longer, rng)
+    return Reference("long NUTS run", run)
 
 
 def _affordable(draws: int, values: int) -> int:

@@ -17,6 +17,7 @@ from posterity.cli.options import ModelOptions
 from posterity.models.regression.family import FAMILIES
 
 NAMES = [name for kind in FAMILIES.values() for name in kind.names()]
+QUICK = "binomial", "ordinal", "weibull"
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": RNG.normal(size=60), "herd size": 9, "seen": [1, 1, 0] * 20})
 TABLE["count"] = RNG.binomial(9, 0.3, 60)
@@ -100,7 +101,9 @@ def _arguments(name):
     return "count~x" if name.endswith(("poisson", "binomial")) else "share~x"
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in NAMES]
+)
 def test_a_saved_fit_predicts_updates_and_compares(run, name):
     assert run(f"fit t.csv {_arguments(name)} --family {name} --seed 1 --out a.nc")[0] == 0
     status, out, _ = run("predict a.nc new.csv")

@@ -1,5 +1,7 @@
 """No false alarm for any family, even where a parameter has no mean."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,9 @@ from tolerances import CLOSE_MEAN, CLOSE_SD
 
 import posterity as po
 from posterity import families, models
+from posterity.core.checks import Check
+from posterity.fitting.setup import pose
+from posterity.verification import reference
 
 
 @pytest.mark.slow
@@ -19,6 +24,22 @@ def test_a_shape_with_no_mean_is_compared_by_its_log():
     assert found.ok
     assert found.table.loc["nuts", "mean_error"] < CLOSE_MEAN
     assert found.table.loc["nuts", "sd_error"] < CLOSE_SD
+
+
+@pytest.mark.parametrize(
+    ("failure", "sizes"), [("sd beyond the draws", [20_000, 100_000]), ("R-hat", [20_000])]
+)
+def test_the_reference_runs_longer_only_for_a_thin_tail(monkeypatch, failure, sizes):
+    asked = []
+
+    def run_engine(problem, engine, draws, rng):
+        asked.append(draws)
+        return SimpleNamespace(checks=[Check.at_most(failure, 2, 1, "")])
+
+    monkeypatch.setattr(reference, "run_engine", run_engine)
+    model = models.Regression("dist ~ speed", family="student-t")
+    reference.best_reference(pose(model, data("datasets", "cars"))[0], np.random.default_rng(0))
+    assert asked == sizes
 
 
 @pytest.mark.slow
