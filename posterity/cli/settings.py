@@ -14,6 +14,7 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.model import Model
 from posterity.core.spec import one_of
 from posterity.kernels.base import KernelProduct, KernelSum
+from posterity.models.regression.predictor import Predictor
 from posterity.problems.problem import Engine
 
 _COLUMNS = "event", "known_sd", "exposure"
@@ -74,7 +75,7 @@ def _setting(key: str, text: str) -> Any:
         return _unquoted(text)
     if text.lstrip().startswith("~"):
         return text
-    return parse(text, priors, kernels, extra=[families.Predictor])
+    return parse(text, priors, kernels, extra=[Predictor])
 
 
 def _number(text: str) -> float | None:

@@ -26,7 +26,8 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
     (first, reference), *others = results.items()
     records = {n: each.problem.observations.record(each.posterior) for n, each in results.items()}
     for name, result in others:
-        if np.array_equal(*(each.problem.observations.values() for each in (reference, result))):
+        mine, theirs = (each.problem.observations.values() for each in (reference, result))
+        if np.array_equal(mine, theirs):
             # Other limits move the recorded values, which would look like other rows.
             refuse_unlike_censoring({repr(each): records[each] for each in (first, name)})
         if cause := _difference(reference, result, records[first][0], records[name][0]):
@@ -62,7 +63,7 @@ def _as_counts(classifier: Result, positions: Array, other: Result) -> Array | N
     is_discrete = other.problem.observations.discrete(other.posterior).all()
     if not is_discrete or any(isinstance(label, str) for label in classes):
         return None
-    return np.array(classes, dtype=float)[positions.astype(int)]
+    return np.asarray(np.take(classes, positions.astype(int)), dtype=float)
 
 
 def _difference(one: Result, other: Result, a: Array, b: Array) -> str | None:
