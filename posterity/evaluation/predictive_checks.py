@@ -1,7 +1,9 @@
 """Do the data look like what the model makes, before or after fitting?"""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import whole_number
+from posterity.distributions.censored import Censoring
 from posterity.evaluation.simulation import from_prior
+from posterity.evaluation.survival import KaplanMeier
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose
@@ -19,7 +23,10 @@ from posterity.problems.problem import Problem
 from posterity.tables import TableSource
 
 type NamedStatistics = Mapping[str, Callable[[Array], float]]
+type _Found = dict[str, tuple[float, Array]]
+"""By statistic, its value in the data and in each replica."""
 
+_EVENT_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_VALUES = 50_000_000
 _SURPRISING = 0.01
 
@@ -44,13 +51,15 @@ class PredictiveCheck:
 
     `table` has each statistic's `observed` value, the `lower` and `upper` ends of 95% of the
     replicas, and a two-sided `p_value`. A classifier's values are positions in `classes`. A row of
-    weight k appears k times.
+    weight k appears k times. A value past a detection limit is put at the limit. Under `event`,
+    `censored` marks the observed times whose event came later, and the replicas have none.
     """
 
     table: pd.DataFrame
     observed: Mapping[str, Array]
     replicated: Mapping[str, Array]
     classes: tuple[Any, ...]
+    censored: Array | None = None
 
     def __repr__(self) -> str:
         odd = ", ".join(self.table.index[self.table["p_value"] < _SURPRISING])
@@ -81,7 +90,11 @@ def check_posterior(
     seed: int | None = None,
     draws: int = 1000,
 ) -> PredictiveCheck:
-    """Compare the data with replicas from the fit. `statistics` maps names to functions of y."""
+    """Compare the data with replicas from the fit. `statistics` maps names to functions of y.
+
+    If some events went unseen, a function gets quantiles of the Kaplan–Meier curve for the data,
+    in rising order. Those and the replicas stop at the last recorded time.
+    """
     result, seed = result_of(fit), checked_seed(seed)
     if result.posterior.kind == "point":
         raise InputError(NO_REPLICAS)
@@ -105,20 +118,82 @@ def _affordable(problem: Problem, draws: int) -> int:
     return draws
 
 
+def are_counts(observed: Array, replicated: Array) -> bool:
+    """The values decide, so this holds for a user's own model too."""
+    with np.errstate(invalid="ignore"):
+        return not any(((v < 0) | (v % 1.0 > 0)).any() for v in (observed, replicated[:20]))
+
+
 def _checked(
     problem: Problem, drawn: Parameters, statistics: NamedStatistics | None
 ) -> PredictiveCheck:
     observed, replicated = problem.observations.columns(), problem.observations.by_column(drawn)
-    classes = problem.observations.classes
-    shares = {f"share of {c}": lambda y, k=k: np.mean(y == k) for k, c in enumerate(classes)}
-    rows = {}
+    classes, censoring = problem.observations.classes, problem.observations.row_censoring
+    rows, censored = {}, None
     for column, values in observed.items():
-        for name, statistic in (statistics or shares or _DEFAULTS).items():
-            own, each = statistic(values), np.array(list(map(statistic, replicated[column])))
+        replicas = replicated[column]
+        if censoring and censoring.unseen is not None:
+            # At the upper limit a row is recorded as its replicas are, seen or not.
+            censored = censoring.unseen & (values < censoring.upper)
+            events = values[censoring.sides(values) == 0]
+            found = _of_times(values, replicas, censored, events, statistics)
+        else:
+            wanted = statistics or _defaults(values, replicas, classes, censoring)
+            found = _applied(wanted, values, replicas)
+        for name, (own, each) in found.items():
             beyond = min((each >= own).sum(), (each <= own).sum())
             p_value = min(2 * (beyond + 1) / (len(each) + 1), 1)
             label = name if len(observed) == 1 else f"{name}[{column}]"
             rows[label] = own, *np.quantile(each, [0.025, 0.975]), p_value
     names = ["observed", "lower", "upper", "p_value"]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=names)
-    return PredictiveCheck(table, observed, replicated, classes)
+    return PredictiveCheck(table, observed, replicated, classes, censored)
+
+
+def _defaults(
+    values: Array, replicas: Array, classes: tuple[Any, ...], censoring: Censoring | None
+) -> NamedStatistics:
+    if classes:
+        return {f"share of {c}": partial(_share_at, k) for k, c in enumerate(classes)}
+    if censoring:
+        limits = {"lower": censoring.lower, "upper": censoring.upper}
+        given = {name: at for name, at in limits.items() if np.isfinite(at).any()}
+        shares = {f"share at the {n} limit": partial(_share_at, at) for n, at in given.items()}
+        return {**_DEFAULTS, **shares}
+    if are_counts(values, replicas):
+        return {**_DEFAULTS, "share of zeros": partial(_share_at, 0)}
+    return _DEFAULTS
+
+
+def _share_at(value: Array | float, y: Array) -> float:
+    return float(np.mean(y == value))
+
+
+def _applied(statistics: NamedStatistics, values: Array, replicas: Array) -> _Found:
+    return {name: (f(values), np.array(list(map(f, replicas)))) for name, f in statistics.items()}
+
+
+def _of_times(
+    values: Array,
+    replicas: Array,
+    censored: Array,
+    events: Array,
+    statistics: NamedStatistics | None,
+) -> _Found:
+    """The replicas have every event seen, so the data enter by their Kaplan–Meier estimate."""
+    curve = KaplanMeier.of(values, censored)
+    if statistics and censored.any():  # past the last recorded time the data say nothing
+        return _applied(statistics, curve.sample(len(values)), np.minimum(replicas, values.max()))
+    if statistics:
+        return _applied(statistics, values, replicas)
+    times = np.quantile(events if len(events) else values, _EVENT_SHARES)
+    spread = np.ptp(times) or abs(times[0]) or 1
+    times = np.unique(times.round(2 - math.floor(math.log10(spread))))
+    # Rounding lets equal shares tie, though they were computed in different ways.
+    return {
+        f"survival at {time:.12g}": (
+            float(curve.past(time).round(10)),
+            (replicas > time).mean(axis=1).round(10),
+        )
+        for time in times
+    }

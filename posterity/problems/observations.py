@@ -7,6 +7,7 @@ import numpy as np
 
 from posterity.core.layout import Label
 from posterity.core.posterior import Posterior
+from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 
 NO_REPLICAS = "This needs a posterior, and for your own PyMC model one not yet saved."
@@ -60,7 +61,12 @@ class Observations(ABC):
 
     @abstractmethod
     def columns(self) -> dict[str, Array]:
-        """The values of each observed variable or column."""
+        """The values of each observed variable or column. One past a limit is put at the limit."""
+
+    @property
+    def row_censoring(self) -> Censoring | None:
+        """That of the response, if it has any."""
+        return None
 
     @abstractmethod
     def replicate(self, draws: Parameters, seed: int) -> Parameters:

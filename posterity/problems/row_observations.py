@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from posterity.core.layout import Label
 from posterity.core.model import Model
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.core.predictive import Forecast, Predictive, rows_per_block
+from posterity.core.rows import Rows
 from posterity.core.weights import in_copies, weights_of
+from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
@@ -27,6 +29,12 @@ from posterity.problems.protocols import (
 
 _MOST_LEFT_OUT_CELLS = 100_000_000
 _LEAST_LEFT_OUT_DRAWS = 500
+
+
+@runtime_checkable
+class _HasFamily(Protocol):
+    @property
+    def given_family(self) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,8 +185,29 @@ class RowObservations(Observations):
 
     def columns(self) -> dict[str, Array]:
         if (response := self.data.layout.response) is not None:
-            return {response: self.data.y}
+            censoring, y = self.row_censoring, self.data.y
+            return {response: censoring.values(y) if censoring else y}
         return dict(zip(self.data.layout.columns, self.data.x.T, strict=True))
+
+    @property
+    def row_censoring(self) -> Censoring | None:
+        if not isinstance(model := self.model, _HasFamily):
+            return None
+        rows = self.data.rows
+        # An infinite response is recorded at its limit.
+        lower, upper = (
+            model.given_family.censored(replace(rows, y=np.full(len(rows), end)))
+            for end in (-np.inf, np.inf)
+        )
+        unseen = rows.named["event"] == 0 if "event" in rows.named else None
+        return None if lower is None else Censoring(lower[0], upper[0], unseen)
+
+    def trials(self, rows: Rows) -> Array | None:
+        """For each row, if the response counts successes."""
+        if not isinstance(model := self.model, _HasFamily):
+            return None
+        given = rows.named.get("trials", model.given_family.settings.get("trials"))
+        return None if given is None else np.broadcast_to(given, len(rows))
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():

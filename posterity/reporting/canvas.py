@@ -29,6 +29,15 @@ def colour(position: int) -> str:
     return COLOURS[position % len(COLOURS)]
 
 
+def class_colours(count: int, ordered: bool) -> list[str]:
+    """Levels with an order go from dark to light."""
+    if not ordered:
+        return [colour(k) for k in range(count)]
+    from matplotlib import colormaps, colors
+
+    return [colors.to_hex(colormaps["plasma"](at)) for at in np.linspace(0, 0.82, count)]
+
+
 def panels(
     count: int = 1, columns: int = 1, height: float | Sequence[float] = 3.6
 ) -> tuple[Figure, list[Any]]:
@@ -59,6 +68,13 @@ def short(name: object, most: int = 60) -> str:
     """One printable line. Both ends are kept, since long names tend to differ at the end."""
     text = "".join(mark if mark.isprintable() else " " for mark in str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def name_ticks(axes: Any, levels: Sequence[Any]) -> None:
+    """Along x, at 0, 1, 2 and so on."""
+    labels = [short(level, 18) for level in levels]
+    slant = {"rotation": 45, "ha": "right"} if len(labels) * max(map(len, labels)) > 55 else {}
+    axes.set_xticks(range(len(labels)), labels, **slant)
 
 
 def sampled(count: int, most: int = MOST_POINTS) -> tuple[Array, str]:

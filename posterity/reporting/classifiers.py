@@ -47,18 +47,19 @@ def probabilities(
     figure, (axes,) = canvas.panels(height=4.2)
     shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(columns.rows))
     labels, rows = columns.data.y[shown], columns.rows.iloc[shown]
+    colours = canvas.class_colours(len(classes), columns.data.layout.ordered)
     steps = [0.5, 0.75, 0.9]
     for k, share in enumerate(shares):
-        tints = [(colour(k), alpha) for alpha in (0.08, 0.17, 0.28)]
+        tints = [(colours[k], alpha) for alpha in (0.08, 0.17, 0.28)]
         edges = [*steps, max(share.max(), 1) + 0.01]
         axes.contourf(across, up, share, edges, colors=tints)
         if crossed := [step for step in steps if share.min() < step < share.max()]:
-            axes.contour(across, up, share, crossed, colors=[colour(k)], linewidths=0.7)
+            axes.contour(across, up, share, crossed, colors=[colours[k]], linewidths=0.7)
         own, sizes = rows[labels == k], areas[shown][labels == k]
-        canvas.dots(axes, own[x], own[y], colour(k), len(shown), sizes, zorder=3, clip_on=False)
+        canvas.dots(axes, own[x], own[y], colours[k], len(shown), sizes, zorder=3, clip_on=False)
     axes.set(xlabel=short(x), ylabel=short(y, 45))
     dated(axes)
-    entries = {label: colour(k) for k, label in enumerate(classes[:_MOST_IN_LEGEND])}
+    entries = dict(zip(classes[:_MOST_IN_LEGEND], colours, strict=False))
     canvas.legend(figure, entries, columns.data.layout.response)
     note = "Shaded where a class has probability over 0.5, 0.75 and 0.9."
     return canvas.finished(figure, note, plane.note, held_note, row_note, of=result)

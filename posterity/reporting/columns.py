@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.rows import RandomRows, Rows
-from posterity.core.spec import one_of
+from posterity.core.spec import number, one_of, whole_number
 from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
@@ -55,6 +56,7 @@ class Columns:
     """`numbers` can take any value in their range. The other `names` take only those seen.
 
     `groups` are the columns that only name the levels of a group, so a slice can do without them.
+    `known` are those that only the family reads, such as the trials.
     """
 
     def __init__(self, result: Result) -> None:
@@ -68,6 +70,8 @@ class Columns:
                 levels = as_categories or factor.levels is not None
                 stepped[name] = stepped.get(name, False) or levels
         self.names = list(stepped)
+        self.observations = problem.observations
+        self.known = [f.text for f in self.design.named.values() if f.text not in stepped]
         self._groupings = [
             (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
             for group in self.design.groups
@@ -109,7 +113,7 @@ class Columns:
 
     def typical(self, name: str) -> Any:
         """The median or the commonest level: always a value that was seen."""
-        if name not in self.numbers:
+        if name not in self.numbers + self.known:
             return self.levels(name, 1)[0][0]
         values = self.rows[name].to_numpy()
         if (weights := self.data.weights) is None:
@@ -125,10 +129,16 @@ class Columns:
             raise InputError(f"at must give one value for each column, not {at!r:.80}.")
         given = dict(at or {})
         for name, value in given.items():
-            one_of("A column in at", name, *self.names, *self.groups)
+            one_of("A column in at", name, *self.names, *self.groups, *self.known)
             if name in free or pd.isna(value):
                 raise InputError(f"at cannot hold {name!r} at {value!r} here. Leave it out.")
-        others = [name for name in self.names if name not in free and name not in given]
+        for role, factor in self.design.named.items():
+            if factor.text in given:
+                check = whole_number if role == "trials" else partial(number, positive=True)
+                check(f"{factor.text!r} in at", given[factor.text])
+        others = [
+            name for name in self.names + self.known if name not in free and name not in given
+        ]
         values = given | {name: self.typical(name) for name in others}
         named = [f"{short(n, 30)} = {_shown(v)}" for n, v in list(values.items())[:_MOST_NAMED]]
         if len(values) > _MOST_NAMED:
@@ -139,6 +149,9 @@ class Columns:
     def slice(self, new: pd.DataFrame, at: Mapping[str, Any] | None) -> Slice:
         """A numeric input names a group's level only if the user holds it `at` that."""
         rows = self.design.rows(new, "new")
+        if "trials" in rows.named:  # they may also be the input along the axis
+            trials = np.maximum(rows.named["trials"].round(), 1)
+            rows = replace(rows, named={**rows.named, "trials": trials})
         if not self._groupings:
             return Slice(rows, rows, [])
         given = new.drop(columns=[name for name in self.numbers if name not in (at or {})])
@@ -153,7 +166,7 @@ class Columns:
                 used |= reads
             else:
                 typical[t] = RandomRows(np.zeros_like(own.codes), np.zeros_like(own.z))
-                others.append(grouping.name)
+                others += [grouping.name] * (grouping.name not in others)
         if idle := [name for name in self.groups if name in given and name not in used]:
             grouping, reads = next(each for each in self._groupings if idle[0] in each[1])
             raise InputError(

@@ -10,6 +10,7 @@ from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
+from posterity.core.weights import weights_of
 from posterity.fitting import Fit, prediction
 from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.result import Result
@@ -18,11 +19,13 @@ from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import Columns, Slice, dated
+from posterity.reporting.response import Response
 
 _STEPS = 600  # enough for forty years of a yearly cycle
 _LEAST_STEPS = 150
 _MOST_TICKS = 20
 _FEW_LEVELS = 4
+_MOST_ORDERED = 12
 _CLASS_DRAWS = 1000
 _OUTER, _INNER = 0.13, 0.32  # opacity
 
@@ -39,7 +42,8 @@ def curve(
     """The data, the fitted curve, and bands for the curve and for a new observation.
 
     There is one curve for each level of `by`. Other inputs are held `at` the given values, or
-    else at their median or commonest level. A classifier's curve is a class probability.
+    else at their median or commonest level. A classifier's curve is a class probability,
+    and successes are shown as a share of their trials.
     A group's effects are 0, unless `x`, `by` or `at` names its column.
     """
     result, prob = result_of(fit), checked_probability(prob)
@@ -60,6 +64,7 @@ def curve(
     shown, areas, row_note = _dotted(columns, [(x, ticks), (by, levels), *alone.items()])
     if any(alone.values()):
         row_note = f"Only the rows of that {short(' and '.join(alone))} are shown. {row_note}"
+    response = Response.of(columns)
     figure, (axes,) = canvas.panels()
     entries: dict[Any, Any] = {}
     for group, level in enumerate(levels):
@@ -78,37 +83,51 @@ def curve(
             )
             grid, across = list(places), rows[x].to_numpy()[own]
         new = pd.DataFrame({x: grid, **held, **({} if by is None else {by: level})})
-        along, y = columns.slice(new, at), columns.data.y[own]
+        along = columns.slice(new, at)
         if len(layout.classes) > 2:
             lines = _class_lines(result, along.typical, prob)
-            for k, (label, line) in enumerate(list(lines.items())[: len(COLOURS)]):
-                _draw(axes, places, line, colour(k), len(ticks))
-                marks = across[y == k]
-                height = np.full(len(marks), -0.04 - 0.03 * k)
-                canvas.dots(axes, marks, height, colour(k), len(shown), marker="|", linewidths=1)
-                entries[label] = colour(k)
-            if len(lines) > len(COLOURS):
-                level_note = f"Shows the first {len(COLOURS)} of {len(lines)} classes."
+            line, count = (
+                lines[layout.classes[0]],
+                _MOST_ORDERED if layout.ordered else len(COLOURS),
+            )
+            drawn = list(lines.values())[:count]
+            tints = canvas.class_colours(len(drawn), layout.ordered)
+            entries = dict(zip(lines, tints, strict=False))
+            if ticks:
+                _classes_by_level(axes, columns, x, ticks, drawn, tints, alone)
+                row_note = "Crosses are the shares among a level's rows."
+                held_note = held_note.replace("the dots", "those rows")
+            else:
+                for k, (each, tint) in enumerate(zip(drawn, tints, strict=True)):
+                    _draw(axes, places, each, tint, 0, len(drawn) * (1 + layout.ordered))
+                    mine = response.values[own] == k
+                    height = np.full(mine.sum(), -0.04 - 0.03 * k)
+                    rug = {"marker": "|", "linewidths": 1} if columns.data.weights is None else {}
+                    sizes = areas[own][mine]
+                    canvas.dots(axes, across[mine], height, tint, len(shown), sizes, **rug)
+                axes.set_yticks([y for y in axes.get_yticks() if 0 <= y <= axes.get_ylim()[1]])
+            if len(lines) > count:
+                level_note = f"Shows the first {count} of {len(lines)} classes."
         else:
             if layout.classes:
                 line = _class_lines(result, along.typical, prob)[layout.classes[-1]]
             else:
                 line = _response_line(result, along, prob)
+            if (trials := columns.observations.trials(along.typical)) is not None:
+                line = line.div(trials, axis="index")
             if by in columns.groups and len(levels) > _FEW_LEVELS:  # so many would hide the curves
                 line = line.drop(columns=["lower", "upper"], errors="ignore")
             faint = {"alpha": 0.3, "s": 6} if ticks else {}  # so that dots do not hide the bars
-            canvas.dots(axes, across, y, colour(group), len(shown), areas[own], **faint)
+            response.scatter(axes, across, own, colour(group), len(shown), areas, **faint)
             _draw(axes, places, line, colour(group), len(ticks) * len(levels), len(levels))
             entries |= {} if by is None else {level: colour(group)}
     if ticks:
-        labels = [short(tick, 18) for tick in ticks]
-        slant = {"rotation": 45, "ha": "right"} if len(labels) * max(map(len, labels)) > 55 else {}
-        axes.set_xticks(range(len(ticks)), labels, **slant)
-    axes.set(xlabel=short(x), ylabel=_quantity(layout.response, layout.classes))
+        canvas.name_ticks(axes, ticks)
+    axes.set(xlabel=short(x), ylabel=response.label)
     dated(axes)
     canvas.legend(figure, entries, layout.response if len(layout.classes) > 2 else by)
-    notes = _bands(line, prob), _others(along, line), held_note, level_note, tick_note, row_note
-    return canvas.finished(figure, *notes, of=result)
+    notes = _bands(line, prob), _others(along, line), response.note, held_note
+    return canvas.finished(figure, *notes, level_note, tick_note, row_note, of=result)
 
 
 def function_draws(
@@ -154,16 +173,20 @@ def _splitter(columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | 
     return next((name for name in free if columns.rows[name].nunique() <= _FEW_LEVELS), None)
 
 
+def _wanted(columns: Columns, levels: list[tuple[str | None, list[Any]]]) -> Array:
+    wanted = np.full(len(columns.rows), True)
+    for name, own in levels:
+        if name is not None and own:
+            wanted &= columns.rows[name].isin(own).to_numpy()
+    return wanted
+
+
 def _dotted(
     columns: Columns, levels: list[tuple[str | None, list[Any]]]
 ) -> tuple[Array, Array, str]:
     """As `sampled_by_weight`, among the rows of the levels that are drawn."""
-    rows, weights = columns.rows, columns.data.weights
-    wanted = np.full(len(rows), True)
-    for name, own in levels:
-        if name is not None and own:
-            wanted &= rows[name].isin(own).to_numpy()
-    among, areas = np.flatnonzero(wanted), np.ones(len(rows))
+    weights = columns.data.weights
+    among, areas = np.flatnonzero(_wanted(columns, levels)), np.ones(len(columns.rows))
     if not len(among):
         return among, areas, ""
     shown, areas[among], note = canvas.sampled_by_weight(
@@ -216,10 +239,25 @@ def _draw(axes: Any, x: Array, line: pd.DataFrame, tint: str, bars: int, curves:
     axes.plot(x, line["mean"], color=tint, **marks)
 
 
-def _quantity(response: str, classes: tuple[Any, ...]) -> str:
-    if len(classes) == 2:
-        return f"P({short(response, 24)} = {short(classes[1], 18)})"
-    return f"P({short(response, 36)})" if classes else short(response, 40)
+def _classes_by_level(
+    axes: Any,
+    columns: Columns,
+    x: str,
+    ticks: list[Any],
+    lines: list[pd.DataFrame],
+    tints: list[str],
+    alone: Mapping[str, list[Any]],
+) -> None:
+    """Side by side at each level, with the share that its rows have."""
+    wanted = _wanted(columns, [(x, ticks), *alone.items()])
+    at = pd.Index(ticks).get_indexer(columns.rows[x][wanted])
+    weights, y = weights_of(columns.data)[wanted], columns.data.y[wanted]
+    totals = np.bincount(at, weights, len(ticks))
+    for k, (line, tint) in enumerate(zip(lines, tints, strict=True)):
+        places = np.arange(len(ticks)) + 0.7 * ((k + 0.5) / len(lines) - 0.5)
+        _draw(axes, places, line, tint, len(ticks) * len(lines))
+        shares = np.bincount(at, weights * (y == k), len(ticks)) / np.where(totals, totals, np.nan)
+        axes.scatter(places, shares, s=22, marker="x", color=tint, linewidths=1, zorder=3)
 
 
 def _others(along: Slice, line: pd.DataFrame) -> str:

@@ -13,6 +13,7 @@ from posterity.fitting.result import Result
 from posterity.reporting import canvas
 from posterity.reporting.canvas import GREY, Figure, colour, short
 from posterity.reporting.columns import check_finite
+from posterity.reporting.scales import scale_of
 
 _MOST_PANELS = 6
 _MOST_NAMED = 40
@@ -20,8 +21,8 @@ _MOST_BARS = 200
 
 
 def group_names(result: Result) -> list[str]:
-    groups = result.table.design.groups if result.table else ()
-    return [group.grouping.name for group in groups]
+    terms = result.table.design.layout.random if result.table else ()
+    return [term.name for term in terms if not term.is_smooth]
 
 
 def group_effects(
@@ -30,6 +31,7 @@ def group_effects(
     """Each level's effect and interval from `fit.group_effects`, sorted: a caterpillar plot.
 
     It shows the formula's first group by default, with a panel for each term or only for `term`.
+    A group in a parameter's formula is named like "noise_sd: g".
     """
     result = result_of(fit)
     if not (names := group_names(result)):
@@ -55,8 +57,11 @@ def group_effects(
         axes.set_xlabel(short(f"{name} | {group}", 60 if len(drawn) == 1 else 30))
         axes.locator_params(axis="x", nbins=5)
     point = result.posterior.kind == "point"
+    random = result.ready_made("This plot")[1].design.layout.random
+    parameter = next((each.parameter for each in random if each.name == group), None)
+    column = short(str(group).removeprefix(f"{parameter}: "))
     notes = [
-        f"Effects of the {count:,} levels of {short(group)}, on the linear predictor.",
+        f"Effects of the {count:,} levels of {column}, on {scale_of(result, parameter)}.",
         "A point fit has no intervals." if point else f"Means and {100 * prob:.4g}% intervals.",
     ]
     if count > _MOST_BARS and not point:

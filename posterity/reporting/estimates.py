@@ -1,13 +1,14 @@
 """Estimates with their intervals, and how a penalty moves them."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Layout
 from posterity.core.variables import Variable, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
@@ -88,7 +89,16 @@ def coefficients(
 
 
 def slope_units(result: Result) -> pd.Series:
-    return pd.Series(result.problem.slope_units(), dtype=float)
+    units = result.problem.slope_units()
+    for name, own in _predictors(result).items():
+        sds = result.ready_made("This plot")[0].data.of_predictor(name).statistics.sd
+        slopes = ((at, column) for at, column in enumerate(own.columns) if at != own.intercept)
+        units = units | {f"{name}_coef[{column}]": float(sds[at]) for at, column in slopes}
+    return pd.Series(units, dtype=float)
+
+
+def _predictors(result: Result) -> Mapping[str, Layout]:
+    return result.table.design.layout.predictors if result.table else {}
 
 
 def _panel_names(result: Result) -> list[str]:
@@ -100,7 +110,8 @@ def _panel_names(result: Result) -> list[str]:
         cells = itertools.product(*variable.dims.values())
         for row, cell in zip(variable.rows, cells, strict=True):
             column = cell[list(variable.dims).index("column")] if apart else None
-            names.append(repr((variable.name, row in slopes.index, column)))
+            formula = [name for name in _predictors(result) if f"{name}: " in row]
+            names.append(repr((variable.name, row in slopes.index, column, formula)))
     return names
 
 

@@ -1,21 +1,17 @@
 """What simulated data say about an engine, a prior or a fit."""
 
-import warnings
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.evaluation.calibration import Calibration
-from posterity.evaluation.predictive_checks import PredictiveCheck
-from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
+from posterity.evaluation.predictive_checks import PredictiveCheck, are_counts
+from posterity.reporting import canvas, replicas
 from posterity.reporting.canvas import GREY, Figure, colour, short
 
 _MOST_PANELS = 6
 _MOST_COLUMNS = 4
-_REPLICAS = 30
 _MOST_RANKS = 2000
 
 
@@ -57,14 +53,20 @@ def ranks(calibration: Calibration) -> Figure:
 
 
 def predictive(check: PredictiveCheck) -> Figure:
-    """The data among replicas from `po.check_prior` or `po.check_posterior`, and the statistics."""
+    """The data among replicas from `po.check_prior` or `po.check_posterior`, and the statistics.
+
+    Counts get a rootogram, levels get bars, and times with an `event` column get survival curves.
+    """
     if not isinstance(check, PredictiveCheck):
         raise InputError(
             "This needs the result of po.check_posterior(fit) or po.check_prior(model, data), "
             f"not {type(check).__name__}."
         )
-    names = [] if check.classes else list(check.observed)[:_MOST_COLUMNS]
-    table = check.table[check.table["p_value"].fillna(1).rank(method="first") <= _MOST_PANELS]
+    names = list(check.observed)[:_MOST_COLUMNS]
+    table = check.table
+    # Of unsurprising statistics, one that never varies says least, as the minimum of counts.
+    dull = (table["p_value"] == 1) & (table["lower"] == table["upper"])
+    table = table[(table["p_value"].fillna(1) + dull).rank(method="first") <= _MOST_PANELS]
     rows = [2.8 if len(names) == 1 else 1.9] * -(-len(names) // 2) + [0.3] * -(-len(table) // 2)
     figure, places = canvas.panels(2 * len(rows), 2, rows)
     figure.set_figheight(figure.get_figheight() + 0.5 * -(-len(table) // 2))
@@ -73,12 +75,11 @@ def predictive(check: PredictiveCheck) -> Figure:
         places[0].set_subplotspec(places[0].get_gridspec()[0, :])
     for spare in places[len(names) : first] + places[first + len(table) :]:
         spare.remove()
-    notes = ["Bars hold 95% of the replicas' statistics."]
+    notes = []
     for axes, name in zip(places, names, strict=False):
-        shown, note = canvas.sampled(len(check.observed[name]))
-        notes[1:] = [note]
-        _distributions(axes, check.observed[name][shown], check.replicated[name][:_REPLICAS, shown])
+        notes.append(_column(axes, check, name))
         axes.set_xlabel(short(name, 60 if len(names) == 1 else 34))
+    notes = [*dict.fromkeys(notes), "Bars hold 95% of the replicas' statistics."]
     for axes, (name, row) in zip(places[first:], table.iterrows(), strict=False):
         _statistic(axes, name, row)
     if len(table) < len(check.table):
@@ -89,47 +90,15 @@ def predictive(check: PredictiveCheck) -> Figure:
     return canvas.finished(figure, *notes)
 
 
-def _distributions(axes: Any, observed: Array, replicas: Array) -> None:
-    import xarray as xr
-    from arviz_plots import plot_ppc_dist
-
-    observed, replicas = observed.astype(float), replicas[np.isfinite(replicas).all(axis=1)] * 1.0
-    if not len(replicas):
-        raise InputError("The replicas are not finite, so they cannot be drawn.")
-    # Densities mislead on counts, and vanish when replicas from a prior are far wider.
-    spreads, own = replicas.std(axis=1), observed.std()
-    smooth = (
-        len(observed) >= 20
-        and (replicas % 1).any()
-        and own / 5 < spreads.min() <= spreads.max() < 5 * own
-    )
-    drawn = xr.Dataset({"y": (("sample", "row"), replicas)}, {"sample": np.arange(len(replicas))})
-    groups = {
-        "posterior_predictive": drawn.rename(sample="draw").expand_dims(chain=[0]),
-        "observed_data": xr.Dataset({"y": ("row", observed)}),
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
-        plot_ppc_dist(
-            xr.DataTree.from_dict(groups),
-            sample_dims=["chain", "draw"],
-            kind="kde" if smooth else "ecdf",
-            num_samples=len(replicas),
-            plot_collection=canvas.for_arviz(axes, drawn, aes={"overlay_ppc": ["sample"]}),
-            visuals={
-                "predictive_dist": {"color": colour(5), "width": 0.8, "alpha": 0.5},
-                "observed_dist": {"color": "black"},
-                "title": False,
-                "remove_axis": False,
-            },
-        )
-    axes.set_ylabel("density" if smooth else "cumulative share")
-    axes.set_yticks([] if smooth else [0, 0.5, 1])
-    axes.locator_params(axis="x", nbins=5)
-    low, high = np.quantile(replicas, [0.025, 0.975])
-    low, high = min(low, observed.min()), max(high, observed.max())
-    if high > low:
-        axes.set_xlim(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low)
+def _column(axes: Any, check: PredictiveCheck, name: str) -> str:
+    observed, replicated = check.observed[name], check.replicated[name]
+    if check.classes:
+        return replicas.levels(axes, observed, replicated, check.classes)
+    if check.censored is not None:
+        return replicas.survival(axes, observed, replicated, check.censored)
+    if are_counts(observed, replicated):
+        return replicas.rootogram(axes, observed, replicated)
+    return replicas.distributions(axes, observed, replicated)
 
 
 def _statistic(axes: Any, name: str, row: pd.Series) -> None:

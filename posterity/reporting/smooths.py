@@ -18,6 +18,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import check_finite, dated
+from posterity.reporting.scales import scale_of
 from posterity.tables.bases import smooths as bases
 from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.formulas.expressions import Call, Column
@@ -31,18 +32,20 @@ _RUG_HEIGHT = 0.025  # of the panel
 
 
 class _HasEta(Protocol):
-    def eta(self, layout: Layout, parameters: Parameters, rows: Rows) -> Array: ...
+    def eta(self, layout: Layout, parameters: Parameters, rows: Rows, of: str | None) -> Array: ...
 
 
 def smooth_names(result: Result) -> list[str]:
-    return [each.term.label for each in result.table.design.smooths] if result.table else []
+    terms = result.table.design.layout.random if result.table else ()
+    return [term.name for term in terms if term.is_smooth]
 
 
 def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     """What each smooth, or only `term` such as "s(x)", adds to the linear predictor, with a band.
 
     A curve includes its straight part, and averages 0 over its rows. Under a numeric `by` it is
-    that column's slope, and is not centred.
+    that column's slope, and is not centred. One in a parameter's formula, such as
+    "noise_sd: s(x)", adds to that parameter's log or logit.
     """
     result, prob = result_of(fit), checked_probability(prob)
     if not (names := smooth_names(result)):
@@ -54,8 +57,9 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     drawn = [_Smooth(result, names.index(name)) for name in wanted[:_MOST_PANELS]]
     columns = 1 if any(smooth.term.levels for smooth in drawn) else 2  # a legend needs the width
     figure, places = canvas.panels(len(drawn), columns, 3.4 if len(drawn) == 1 else 2.4)
+    scales = dict.fromkeys(scale_of(result, smooth.term.parameter) for smooth in drawn)
     notes = [
-        "On the linear predictor, with the straight part included.",
+        f"On {' or '.join(scales)}, with the straight part included.",
         "Each curve averages 0 over the rows." * any(s.multiplier is None for s in drawn),
         "A point fit has no bands."
         if result.posterior.kind == "point"
@@ -79,13 +83,16 @@ class _Smooth:
         design = self.design
         self.place = len(design.groups) + position
         self.term = design.layout.random[self.place]
+        of = self.term.parameter
+        self.fixed = design.terms if of is None else design.predictors[of]
         self.by = design.smooths[position].by
         self.input, self.multiplier, self.state = self._parts(position)
         # The curves of s(x, by=g) are departures from an s(x) beside it, so that is added.
         self.bases = {self.place: self.state}
         for other, smooth in enumerate(design.smooths if self.by is not None else ()):
             own_input, multiplier, state = self._parts(other)
-            if (own_input, multiplier, smooth.by) == (self.input, None, None):
+            beside = smooth.parameter == self.term.parameter
+            if beside and (own_input, multiplier, smooth.by) == (self.input, None, None):
                 self.bases[len(design.groups) + other] = state
         self.seen: Array | None = None
         if table.rows is not None:
@@ -103,7 +110,7 @@ class _Smooth:
     def _blocks(self) -> Iterator[tuple[ColumnBlock, slice]]:
         """Each block of the fixed terms, with its columns."""
         start, factors = 0, self.design.factors
-        for block in (block for term in self.design.terms for block in term.blocks):
+        for block in (block for term in self.fixed for block in term.blocks):
             widths = [len(factors[factor].column_labels(reduced)) for factor, reduced in block]
             yield block, slice(start, start := start + int(np.prod(widths)))
 
@@ -134,7 +141,8 @@ class _Smooth:
         """(S, len(grid))"""
         layout, count = self.design.layout, len(grid)
         centre, means = self._centre(level)
-        x = np.zeros((count, len(layout.columns)))
+        of = self.term.parameter
+        x = np.zeros((count, len((layout if of is None else layout.predictors[of]).columns)))
         for block, at in self._blocks():
             uses = dict(block)
             if self.multiplier is not None:
@@ -151,7 +159,8 @@ class _Smooth:
                 z = bases.apply(grid, **self.bases[t]) - means.get(t, 0)
             random.append(RandomRows(np.full(count, level * (t == self.place)), z))
         draws = self.result.posterior.thinned(_MOST_DRAWS).draws
-        return self.model.eta(layout, draws, Rows(x, random=tuple(random)))
+        rows = Rows(x, random=tuple(random), predictors={} if of is None else {of: x})
+        return self.model.eta(layout, draws, rows, of)
 
     def _centre(self, level: int) -> tuple[float, dict[int, Array]]:
         """The means of the input and of each basis. Over all rows, a basis has none."""
@@ -161,7 +170,9 @@ class _Smooth:
             # The input is a column of its own, or else is split among the levels' columns.
             places = [at for b, at in self._blocks() if set(dict(b)) == {self.input}]
             places += [at for b, at in self._blocks() if set(dict(b)) == {self.input, self.by}]
-            return self.data.statistics.mean[places[0]].sum(), {}
+            of = self.term.parameter
+            data = self.data if of is None else self.data.of_predictor(of)
+            return data.statistics.mean[places[0]].sum(), {}
         own = self.members(level)
         shares = weights_of(self.data)[own] / weights_of(self.data)[own].sum()
         means = {t: shares @ self.data.rows.random[t].z[own] for t in self.bases}

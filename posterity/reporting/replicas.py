@@ -1,0 +1,158 @@
+"""One column of data among its replicas, in the picture that suits it. Each returns a note."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.evaluation.survival import KaplanMeier
+from posterity.numerics.arrays import Array
+from posterity.reporting import canvas
+from posterity.reporting.canvas import colour
+
+_CURVES = 30
+_MOST_BINS = 40
+_MOST_LEVELS = 20
+_MOST_COUNTED = 2_000_000
+_DATA = {"color": "black", "linestyle": "", "marker": "o", "ms": 3.5, "clip_on": False, "zorder": 3}
+_REPLICA = {"color": colour(5), "alpha": 0.5}
+
+
+def _finite(replicas: Array, most: int) -> Array:
+    if not len(kept := np.flatnonzero(np.isfinite(replicas).all(axis=1))[:most]):
+        raise InputError("The replicas are not finite, so they cannot be drawn.")
+    return replicas[kept].astype(float)
+
+
+def _tree(observed: Array, replicas: Array) -> Any:
+    import xarray as xr
+
+    groups = {
+        "posterior_predictive": xr.Dataset({"y": (("chain", "draw", "row"), replicas[None])}),
+        "observed_data": xr.Dataset({"y": ("row", observed)}),
+    }
+    return xr.DataTree.from_dict(groups)
+
+
+def levels(axes: Any, observed: Array, replicas: Array, classes: tuple[Any, ...]) -> str:
+    own, *each = (
+        np.bincount(values.astype(int), minlength=len(classes))
+        for values in (observed, *_finite(replicas, _MOST_COUNTED // len(observed) + 100))
+    )
+    kept = np.sort(np.argsort(-own, kind="stable")[:_MOST_LEVELS])
+    places, counts = np.arange(len(kept)), np.array(each)[:, kept]
+    axes.bar(places, counts.mean(axis=0), 0.7, **_REPLICA)
+    axes.vlines(places, *np.quantile(counts, [0.025, 0.975], axis=0), color=colour(0))
+    axes.plot(places, own[kept], **_DATA)
+    canvas.name_ticks(axes, [classes[k] for k in kept])
+    axes.set_ylabel("rows")
+    left_out = f" Shows the {len(kept)} commonest of {len(classes):,} levels."
+    note = "A column is the replicas' mean, and its line holds 95% of them."
+    return note + left_out * (len(kept) < len(classes))
+
+
+def rootogram(axes: Any, observed: Array, replicas: Array) -> str:
+    import xarray as xr
+    from arviz_plots import plot_ppc_rootogram
+
+    replicas = _finite(replicas, _MOST_COUNTED // len(observed) + 100)
+    # A prior's replicas can be huge, so the data set the range, and the end bins are open.
+    low, high = int(observed.min()), int(observed.max())
+    reach, usual = (high - low) // 4 + 3, np.median([replicas.min(1), replicas.max(1)], axis=1)
+    low = int(np.clip(usual[0], low - reach, low))
+    high = int(np.clip(usual[1], high, high + reach))
+    width = (high - low) // _MOST_BINS + 1
+    starts = np.arange(low, high + width + 1, width)
+    own, each = (
+        starts[np.clip((values - low) // width, 0, len(starts) - 1).astype(int)]
+        for values in (observed, replicas)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
+        plot_ppc_rootogram(
+            _tree(own, each),
+            sample_dims=["chain", "draw"],
+            ci_prob=0.95,
+            point_estimate="mean",
+            plot_collection=canvas.for_arviz(axes, xr.Dataset({"y": 0})),
+            visuals={
+                "predictive_markers": {"color": colour(0), "marker": "_"},
+                "credible_interval": {"width": 5, **_REPLICA},
+                **dict.fromkeys(("observed_markers", "grid", "title"), False),
+            },
+        )
+    # ArviZ would leave out the counts that the data lack.
+    drawn = np.union1d(own, each)
+    axes.plot(drawn, np.bincount(np.searchsorted(drawn, own), minlength=len(drawn)), **_DATA)
+    top = 1.08 * axes.dataLim.ymax
+    ticks = {float(f"{top * share**2:.1g}") // 1 for share in np.linspace(0, 1, 6)}
+    axes.set_yticks([tick for tick in sorted(ticks) if tick <= top])
+    axes.set(ylabel="rows (square-root scale)", ylim=(0, top))
+    axes.locator_params(axis="x", integer=True, nbins=6)
+    notes = [
+        "Each count has the replicas' mean and 95% range.",
+        f"Counts are pooled in runs of {width:,}, each drawn at its start." * (width > 1),
+        "The first takes in all smaller counts." * bool(replicas.min() < low),
+        "The last takes in all larger counts." * bool(replicas.max() >= starts[-1] + width),
+    ]
+    return " ".join(filter(None, notes))
+
+
+def survival(axes: Any, observed: Array, replicas: Array, censored: Array) -> str:
+    """ArviZ's rescales each replica to the times in view, and miscounts ties at a limit."""
+    curve, replicas = KaplanMeier.of(observed, censored), _finite(replicas, _CURVES)
+    low, high = curve.times[[0, -1]]
+    start = 0 if 0 < low < high / 2 else low - 0.03 * ((high - low) or 1)
+    shown = canvas.sampled(len(curve.times))[0]
+    times = np.union1d(np.linspace(start, high, 300), curve.times[shown])
+    for each in replicas:
+        past = 1 - np.searchsorted(np.sort(each), times, side="right") / len(each)
+        axes.step(times, past, where="post", linewidth=0.8, **_REPLICA)
+    axes.step(times, curve.past(times), where="post", color="black", linewidth=1.5)
+    marks = observed[censored][canvas.sampled(int(censored.sum()), 200)[0]]
+    axes.plot(marks, curve.past(marks), "|", color="black", markersize=6, markeredgewidth=0.7)
+    axes.set(ylabel="share surviving", ylim=(-0.02, 1.02))
+    return (
+        "The data's curve is Kaplan–Meier's, with ticks at censored times. The replicas have every "
+        "event seen."
+    )
+
+
+def distributions(axes: Any, observed: Array, replicas: Array) -> str:
+    import xarray as xr
+    from arviz_plots import plot_ppc_dist
+
+    shown, note = canvas.sampled(len(observed))
+    observed, replicas = observed[shown].astype(float), _finite(replicas[:, shown], _CURVES)
+    # Densities mislead on ties, as at a limit, and vanish when a prior's replicas are far wider.
+    spreads, own = replicas.std(axis=1), observed.std()
+    smooth = (
+        len(observed) >= 20
+        and len(np.unique(replicas)) > 0.99 * replicas.size
+        and own / 5 < spreads.min() <= spreads.max() < 5 * own
+    )
+    drawn = xr.Dataset({"y": (("sample", "row"), replicas)}, {"sample": np.arange(len(replicas))})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
+        plot_ppc_dist(
+            _tree(observed, replicas),
+            sample_dims=["chain", "draw"],
+            kind="kde" if smooth else "ecdf",
+            num_samples=len(replicas),
+            plot_collection=canvas.for_arviz(axes, drawn, aes={"overlay_ppc": ["sample"]}),
+            visuals={
+                "predictive_dist": {"width": 0.8, **_REPLICA},
+                "observed_dist": {"color": "black"},
+                "title": False,
+                "remove_axis": False,
+            },
+        )
+    axes.set_ylabel("density" if smooth else "cumulative share")
+    axes.set_yticks([] if smooth else [0, 0.5, 1])
+    axes.locator_params(axis="x", nbins=5)
+    low, high = np.quantile(replicas, [0.025, 0.975])
+    low, high = min(low, observed.min()), max(high, observed.max())
+    if high > low:
+        axes.set_xlim(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low)
+    return note
