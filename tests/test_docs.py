@@ -57,6 +57,15 @@ def test_the_multilevel_pages_python_runs_and_finds_lme4s_coefficients():
     assert (abs(summary["mean"] - [251.405, 10.467]) < 0.1 * summary["sd"]).all()
 
 
+def test_the_families_pages_python_runs_and_finds_survregs_estimates():
+    names = {}
+    exec("\n".join(code("docs/families.md", "python")), names)
+    summary = names["survival"].summary()
+    assert (abs(summary["mean"] - [6.275, -0.0123, 0.382, 1 / 0.754]) < 0.3 * summary["sd"]).all()
+    page = (ROOT / "docs/families.md").read_text()
+    assert all(f"| `{name}` |" in page for name in set(po.families.__all__) - {"Predictor"})
+
+
 def test_the_worked_family_is_verified_and_recovers_its_truth(tmp_path, monkeypatch):
     for module, name in ((family, "FAMILIES"), (spec, "_TAGGED"), (spec, "_TAGS")):
         monkeypatch.setattr(module, name, dict(getattr(module, name)))

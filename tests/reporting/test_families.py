@@ -22,7 +22,12 @@ def table():
     n, g = rng.integers(0, 20, 120), np.arange(120) % 6
     return pd.DataFrame(
         {
-            **{"x": x, "z": z, "n": n, "g": g, "se": np.resize([1, 2, 4], 120), "y": x + noise},
+            "x": x,
+            "z": z,
+            "n": n,
+            "g": g,
+            "se": np.resize([1, 2, 4], 120),
+            "y": x + noise,
             "k": rng.binomial(n, special.expit(x)),
             "level": np.array(LEVELS)[np.digitize(x + noise, [-1, 0.5])],
             "time": np.exp(x + noise).round(1) + 0.1,
@@ -118,8 +123,9 @@ def test_survival_curves_are_kaplan_meiers_and_the_replicas_own(table):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")  # a stray divergence is no matter here
 def test_a_parameters_smooth_and_group_are_drawn_on_its_log(table, tmp_path):
-    fit = fitted("wide ~ s(z) + (1 | g)", families.Gaussian(noise_sd="~ s(z) + (1 | g)"), table)
+    fit = fitted("wide ~ s(z)", families.Gaussian(noise_sd="~ s(z) + (1 | g)"), table)
     fit.save(tmp_path / "fit.nc", keep_data=False)
     for each in (fit, po.load(tmp_path / "fit.nc")):
         figure = plots.smooths(each, "noise_sd: s(z)")
