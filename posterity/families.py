@@ -11,13 +11,17 @@ import posterity.models.regression.families  # noqa: F401
 from posterity.models.regression.family import FAMILIES as _FAMILIES
 from posterity.models.regression.predictor import Predictor as _Predictor
 
-__all__ = sorted(kind.__name__ for kind in (_Predictor, *_FAMILIES.values()))  # noqa: PLE0605
+
+def _classes() -> dict[str, _Any]:
+    return {kind.__name__: kind for kind in _FAMILIES.values()} | {"Predictor": _Predictor}
+
+
+__all__ = sorted(_classes())  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> _Any:
-    for kind in (_Predictor, *_FAMILIES.values()):
-        if kind.__name__ == name:
-            return kind
+    if name in _classes():
+        return _classes()[name]
     raise AttributeError(f"posterity.families has no {name!r}. It has: {', '.join(__all__)}.")
 
 

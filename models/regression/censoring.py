@@ -100,10 +100,12 @@ class Censorable(Family):
     def open_sides(self, rows: Rows) -> Array:
         return self._censoring(rows).sides(rows.response)
 
-    def censored(self, rows: Rows) -> tuple[Array, Array, LogTail] | None:
-        if not self.is_censored:
-            return None
-        return self.recorded(rows), self.open_sides(rows), type(self).log_tail
+    def censoring(self, rows: Rows) -> Censoring | None:
+        return self._censoring(rows) if self.is_censored else None
+
+    @property
+    def compiled_tail(self) -> LogTail | None:
+        return type(self).log_tail if self.is_censored else None
 
     def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
         inner = super().observed(pm, eta, parameters, rows)

@@ -53,12 +53,14 @@ class CompiledFamily:
         self.parameters = np.array([*known, *[0.0] * len(family.columns), *family.options])
         """NaN for those in θ."""
 
-        y, sides, tail = family.censored(rows) or (rows.response, np.zeros(len(rows)), None)
+        y, sides = rows.response, np.zeros(len(rows))
+        if censoring := family.censoring(rows):
+            y, sides = censoring.values(y), censoring.sides(y)
         self.constant = family.constant(rows)
         if family.takes_logs:
             y = np.log(y)
             self.constant -= float(rows.total(y * (sides == 0)))
-        plan = row_by_row.plan(family, rows, names, tail)
+        plan = row_by_row.plan(family, rows, names)
         further = [sides, *(rows.named[name] for name in family.columns)] if plan else []
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan or [], dtype=np.int64).view(float)

@@ -16,6 +16,7 @@ from posterity.core.spec import Spec, one_of
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.space import Block
+from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import is_separable
 from posterity.models.common.least_squares import gaussian_update
@@ -219,8 +220,11 @@ class Family(Spec, ABC):
     ) -> Predictive:
         return self.predictive(eta, parameters, layout)
 
-    def censored(self, rows: Rows) -> tuple[Array, Array, LogTail] | None:
-        """For each row a value, and 1 or −1 if y is only known to lie above or below it."""
+    def censoring(self, rows: Rows) -> Censoring | None:
+        return None
+
+    @property
+    def compiled_tail(self) -> LogTail | None:
         return None
 
     def with_response(self, rows: Rows, drawn: Array) -> Rows:

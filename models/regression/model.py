@@ -7,6 +7,7 @@ from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from posterity.core.checks import Check
@@ -20,6 +21,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
+from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import may_be_random, refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
@@ -149,6 +151,13 @@ class FamilyRegression(LinearPredictor):
         yield from self._family.unusable(rows)
         if rows.y is not None:
             yield from self._family.impossible(rows)
+
+    def censoring(self, rows: Rows) -> Censoring | None:
+        return self._family.censoring(rows)
+
+    def trials(self, rows: Rows) -> Array | None:
+        given = rows.named.get("trials", self._family.settings.get("trials"))
+        return None if given is None else np.full(len(rows), given)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """Under the conjugate prior, that of w/σ."""

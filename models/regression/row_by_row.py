@@ -10,7 +10,7 @@ from numba import types
 
 from posterity.core.rows import Rows
 from posterity.densities.native import compiled
-from posterity.models.regression.family import Family, LogTail
+from posterity.models.regression.family import Family
 from posterity.models.regression.inflation import ZERO_INFLATION
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
@@ -29,13 +29,14 @@ _COLUMN, _POSITIVE = int(Support.REAL), int(Support.POSITIVE)
 _SIDES, _FIRST_COLUMN = 2, 3  # among the rows of `x`, after the response and the weights
 
 
-def plan(family: Family, rows: Rows, names: list[str], tail: LogTail | None) -> list[int] | None:
+def plan(family: Family, rows: Rows, names: list[str]) -> list[int] | None:
     """For parameters with these `names`. None if the family can take whole tiles as they are."""
     varying = [
         (names.index(name), family.supports[name], i) for i, name in enumerate(family.predictors, 1)
     ]
     varying += [(names.index(n), _COLUMN, i) for i, n in enumerate(family.columns, _FIRST_COLUMN)]  # type: ignore[misc]
     zero = names.index(ZERO_INFLATION) if ZERO_INFLATION in names else -1
+    tail = family.compiled_tail
     if not (varying or tail or zero >= 0):
         return None
     own = compiled(family.compiled(rows), FAMILY).address
@@ -95,4 +96,4 @@ def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradie
                 own = parameters[steps[at]]
                 change = own if steps[at + 1] == _POSITIVE else own * (1 - own)
                 eta[steps[at + 2] * TILE + n] = weight * slopes[steps[at]] * change
-    return total + 0 * memory[-1]  # so that numba frees it only now
+    return float(total + 0 * memory[-1])  # so that numba frees it only now

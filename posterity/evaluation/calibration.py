@@ -93,6 +93,8 @@ def calibrate(
     with_data, rows, failed = problem.simulated_copies(observed), [], 0
     for i, own in enumerate(tracked("Calibrating", rng.spawn(simulations), simulations)):
         simulated = with_data({name: values[i] for name, values in observed.items()})
+        if not simulated.is_possible:  # a choice by the data alone leaves the ranks uniform
+            continue
         posterior = run_engine(simulated, engine, draws, own)
         if posterior.kind == "point":
             raise InputError(f"Calibration needs a posterior, and {engine.name!r} gives a point.")
@@ -104,6 +106,11 @@ def calibrate(
         true = pd.DataFrame(at_truth).to_numpy()
         below, tied = (found < true).sum(), (found == true).sum()
         rows.append((below + own.uniform(size=len(below)) * (tied + 1)) / (len(found) + 1))
+    if len(rows) < simulations / 4:
+        raise InputError(
+            "Most tables drawn from these priors hold values that round to the end of their "
+            "range, such as a proportion of exactly 1. Give firmer priors."
+        )
     if rows[0].empty:
         raise InputError("This model has no parameter to calibrate. Give one a prior.")
     return Calibration(pd.DataFrame(rows), failed, seed)

@@ -47,7 +47,7 @@ class Table:
 
 def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
     """Learn the design, unless it is given."""
-    table = open_table(source)
+    table, is_update = open_table(source), design is not None
     if isinstance(table, Blocks) and model.needs == "rows":
         if table is source or not isinstance(table, FileBlocks):
             raise InputError(
@@ -72,7 +72,9 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
             whole = Source(table, design.dates)
             tally = design.tally(whole, design.usable(whole))
         if model.needs == "rows" and isinstance(model, HasImpossibleRows):
-            refuse_impossible(model, design, data.rows, table, usable=True)
+            # The rows of an update may hold levels that the design is yet to learn.
+            own = design.observed(rows, "none") if is_update else data.rows
+            refuse_impossible(model, design, own, table, usable=True)
         if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
             data.known_statistics |= _summarised(model, design, rows)[1][1]
     if not data.count:

@@ -155,6 +155,11 @@ class Problem(ABC):
     def simulated_copies(self, examples: Parameters) -> Callable[[Parameters], "Problem"]:
         """From one draw of the observed variables to the problem with those as its data."""
 
+    @property
+    def is_possible(self) -> bool:
+        """Whether its data are. Rounding may take simulated ones to the end of their range."""
+        return True
+
     def identified(self, draws: Parameters) -> dict[str, Array]:
         """(S,) for each quantity that can be compared with its true value."""
         return dict(zip(reported_rows(self.variables), self.reported(draws).T, strict=True))

@@ -16,6 +16,7 @@ from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.predictive import Forecaster
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
+from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
@@ -37,6 +38,15 @@ class Bayesian(Protocol):
 class HasImpossibleRows(Protocol):
     def impossible(self, layout: Layout, rows: Rows) -> Iterable[tuple[Array, str]]:
         """Marks on the rows that no parameters could give, each with the cause and the cure."""
+
+
+@runtime_checkable
+class HasRecording(Protocol):
+    def censoring(self, rows: Rows) -> Censoring | None:
+        """Where the rows' responses were cut off."""
+
+    def trials(self, rows: Rows) -> Array | None:
+        """For each row, if the response counts successes."""
 
 
 @runtime_checkable

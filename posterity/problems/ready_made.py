@@ -38,6 +38,7 @@ from posterity.problems.protocols import (
     HasFindings,
     HasFlatVersion,
     HasForecaster,
+    HasImpossibleRows,
     HasMarginal,
     HasMarginalMode,
     HasMaximumLikelihood,
@@ -201,7 +202,7 @@ class ModelProblem(Problem):
     def slope_units(self) -> dict[str, float]:
         units, layout = {}, self.data.layout
         for variable in self.variables:
-            if variable.reported and tuple(variable.dims.get("term", ())) == layout.columns:
+            if variable.reported and tuple(variable.dims.get("term", [None])) == layout.columns:
                 sds, axis = self.data.statistics.sd, list(variable.dims).index("term")
                 for row, cell in zip(variable.rows, np.ndindex(variable.shape), strict=True):
                     if cell[axis] != layout.intercept:
@@ -217,6 +218,14 @@ class ModelProblem(Problem):
 
     def simulated_copies(self, examples: Parameters) -> Callable[[Parameters], Problem]:
         return lambda observed: ModelProblem(self.model, self._simulated(observed))
+
+    @property
+    def is_possible(self) -> bool:
+        model, data = self.model, self.data
+        if not isinstance(model, HasImpossibleRows):
+            return True
+        marks = (marked for marked, _ in model.impossible(data.layout, data.rows))
+        return bool(np.isfinite(data.y).all()) and not any(marked.any() for marked in marks)
 
     def _simulated(self, observed: Parameters) -> Data:
         model, data = self.model, self.data

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -24,17 +24,12 @@ from posterity.problems.protocols import (
     HasBlockSize,
     HasLikelihoodCost,
     HasLogLikelihood,
+    HasRecording,
     HasReplicas,
 )
 
 _MOST_LEFT_OUT_CELLS = 100_000_000
 _LEAST_LEFT_OUT_DRAWS = 500
-
-
-@runtime_checkable
-class _HasFamily(Protocol):
-    @property
-    def given_family(self) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,23 +198,12 @@ class RowObservations(Observations):
 
     @property
     def row_censoring(self) -> Censoring | None:
-        if not isinstance(model := self.model, _HasFamily):
-            return None
-        rows = self.data.rows
-        # An infinite response is recorded at its limit.
-        lower, upper = (
-            model.given_family.censored(replace(rows, y=np.full(len(rows), end)))
-            for end in (-np.inf, np.inf)
-        )
-        unseen = rows.named["event"] == 0 if "event" in rows.named else None
-        return None if lower is None else Censoring(lower[0], upper[0], unseen)
+        model = self.model
+        return model.censoring(self.data.rows) if isinstance(model, HasRecording) else None
 
     def trials(self, rows: Rows) -> Array | None:
         """For each row, if the response counts successes."""
-        if not isinstance(model := self.model, _HasFamily):
-            return None
-        given = rows.named.get("trials", model.given_family.settings.get("trials"))
-        return None if given is None else np.broadcast_to(given, len(rows))
+        return self.model.trials(rows) if isinstance(self.model, HasRecording) else None
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():

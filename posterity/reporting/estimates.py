@@ -89,8 +89,7 @@ def coefficients(
 
 
 def slope_units(result: Result) -> pd.Series:
-    has_columns = result.table is None or result.table.design.layout.columns
-    units = result.problem.slope_units() if has_columns else {}
+    units = result.problem.slope_units()
     for name, own in _predictors(result).items():
         sds = result.ready_made("This plot")[0].data.of_predictor(name).statistics.sd
         slopes = ((at, column) for at, column in enumerate(own.columns) if at != own.intercept)

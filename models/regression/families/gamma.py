@@ -73,4 +73,4 @@ class Gamma(Family, tag="GammaFamily"):
             eta[n] = weights[n] * shape * excess
         error, slope = stirling(shape)
         gradient[0] += count * slope - misfit
-        return count * (math.log(shape) / 2 - HALF_LOG_2PI - error) - shape * misfit
+        return float(count * (math.log(shape) / 2 - HALF_LOG_2PI - error) - shape * misfit)

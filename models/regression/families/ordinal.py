@@ -103,7 +103,7 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         return 0.0, 1.0
 
     def open_sides(self, rows: Rows) -> Array:
-        return 1.0 * (rows.response == len(self.levels) - 1) - (rows.response == 0)
+        return np.where(rows.response == 0, -1.0, rows.response == len(self.levels) - 1)
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         guesses, precisions = self._working_rows(data)

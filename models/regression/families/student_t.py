@@ -93,7 +93,7 @@ class StudentT(Censorable, tag="StudentTFamily"):
         constant, by_df = log_student_constant(df)
         gradient[0] += ((df + 1) * shares - count) / scale
         gradient[1] += count * by_df + ((1 + 1 / df) * shares - logs) / 2
-        return count * (constant - math.log(scale)) - (df + 1) / 2 * logs
+        return float(count * (constant - math.log(scale)) - (df + 1) / 2 * logs)
 
     @staticmethod
     def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:

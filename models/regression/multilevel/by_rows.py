@@ -27,6 +27,8 @@ class ByRows:
     rows: Rows
     scale: float
     """Of η."""
+    blur: Array | None = None
+    """How uncertain each η is. Without it, a flexible mean and noise would fit some row exactly."""
 
     @property
     def parameters(self) -> list[str | None]:
@@ -40,8 +42,13 @@ class ByRows:
 
     def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
         """The total, and its slope in each. `free` is one draw of the family's parameters."""
-        total, slopes = self._compiled.at(etas.reshape(-1, len(self.rows)), free)
-        return total, slopes.ravel()
+        etas = etas.reshape(-1, len(self.rows))
+        if self.blur is None:
+            total, slopes = self._compiled.at(etas, free)
+            return total, slopes.ravel()
+        step = np.eye(len(etas), 1) * self.blur
+        up, down = (self._compiled.at(etas + side * step, free) for side in (1, -1))
+        return (up[0] + down[0]) / 2, (up[1] + down[1]).ravel() / 2
 
     def _bends(self, etas: Array, free: Parameters) -> Array:
         """(predictors, predictors, N): minus the second derivatives."""
@@ -53,8 +60,16 @@ class ByRows:
         return np.array(found)
 
     def weights(self, etas: Array, free: Parameters) -> Array:
-        """Each predictor's own curvature, or 0 where a family makes that negative."""
-        return np.asarray(np.maximum(np.diagonal(self._bends(etas, free)).T.ravel(), 0))
+        """Each predictor's own curvature, or 0 where a family makes that negative.
+
+        A parameter's varies wildly with each row's residual, so the rows share their average.
+        """
+        own, shares = (
+            np.maximum(np.diagonal(self._bends(etas, free)).T, 0),
+            self.rows.weighted(np.ones(len(self.rows))),
+        )
+        own[1:] = own[1:].sum(axis=1, keepdims=True) * shares / shares.sum()
+        return np.asarray(own.ravel())
 
     def curvature(self, etas: Array, free: Parameters) -> Matrix:
         """All of it, as a sparse matrix."""

@@ -27,6 +27,7 @@ _ROUNDS, _OUTER_STEPS, _HALVINGS = 10, 10, 20
 _SETTLED, _CONVERGED = 0.5, 0.05  # in posterior sds
 _LONGEST_STEP = 1.0  # in any log sd
 _DIFFERENCE, _FAR = 0.1, 4.0
+_FIRST_BLUR, _BLUR_DRAWS = 0.1, 30
 _VALUES_PER_TASK = 2**18
 
 
@@ -44,7 +45,8 @@ class ConditionalDensity(TunedDensity):
     def frame(self) -> Frame:
         return DiagonalFrame(np.zeros(self.size), np.ones(self.size))
 
-    def _placed(self, points: Array) -> tuple[Array, Array]:
+    def placed(self, points: Array) -> tuple[Array, Array]:
+        """x, and the log Jacobian plus the effects' log prior."""
         from posterity.models.regression.multilevel.standardise import place_many
 
         placed, volumes = np.empty(points.shape), np.empty(len(points))
@@ -57,13 +59,13 @@ class ConditionalDensity(TunedDensity):
         return placed, volumes + self.standardised.y[0]
 
     def constrain(self, points: Array) -> Parameters:
-        joint, placed = self.joint, self._placed(points)[0]
+        joint, placed = self.joint, self.placed(points)[0]
         free = joint.space.split(joint.space.constrain(placed[:, : joint.space.size]))
         effects = joint.random.named([placed[:, at[0] : at[-1] + 1] for at in joint.places])
         return {**free, **self.derive(free), **effects}
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
-        joint, (placed, volumes) = self.joint, self._placed(points)
+        joint, (placed, volumes) = self.joint, self.placed(points)
         roots = joint.random.scales.roots(joint.free(placed[:, : joint.space.size]), len(points))
         for at, root in zip(joint.places, roots, strict=True):
             standard = np.linalg.solve(root, placed[:, at].reshape(len(root), -1, root.shape[1]).mT)
@@ -132,17 +134,31 @@ def conditional_density(
     x = np.pad(start.shift, (0, size - len(start.shift)))
     root = np.diag(np.linalg.norm(start.axes[:, :outer], axis=0))
     with Progress("Fitting the coordinates"), np.errstate(all="ignore"):
+        blur = np.full(parts.data.count, _FIRST_BLUR * parts.family.working_sd(parts.data))
         for _ in range(_ROUNDS):
-            expansion = at_mode(joint, x)
+            by_rows = replace(joint.by_rows, blur=blur)
+            expansion = at_mode(
+                replace(joint, by_rows=by_rows) if parts.family.predictors else joint, x
+            )
             density = in_coordinates(Coordinates.of(expansion, root))
             z, turn = _outer_mode(density, root)
             root = root @ turn
             if np.linalg.norm(np.linalg.solve(turn, z)) < _SETTLED:
                 break
-            x = density.in_definition(np.pad(z, (0, size - outer))[None])[0][0]
+            x = density.placed(np.pad(z, (0, size - outer))[None])[0][0]
+            if parts.family.predictors:
+                blur = _sds_of_eta(density, z)
         density = in_coordinates(Coordinates.of(expansion, root))
         vars(density).update(near_standard=size > _MOST_SEARCHED and _falls_off(density, root))
     return density
+
+
+def _sds_of_eta(density: ConditionalDensity, outer: Array) -> Array:
+    joint, z = density.joint, np.random.default_rng(0).standard_normal((_BLUR_DRAWS, density.size))
+    z[:, : len(outer)] = outer
+    head, effects = np.hsplit(density.placed(z)[0], [joint.space.size])
+    etas = joint.without_effects(joint.free(head)) + effects @ joint.z.T
+    return np.asarray(etas[:, : joint.data.count].std(axis=0))
 
 
 def _falls_off(density: TunedDensity, root: Array) -> bool:

@@ -148,9 +148,9 @@ class Design:
             x, None, None, extras, lacking if lacking.any() else None, random, predictors, named
         )
 
-    def observed(self, frame: pd.DataFrame) -> Rows:
+    def observed(self, frame: pd.DataFrame, groups: Groups = "fitted") -> Rows:
         """The inputs, with the response and its marks."""
-        rows, source = self.rows(frame), Source(frame, self.dates)
+        rows, source = self.rows(frame, groups), Source(frame, self.dates)
         marks = {role: source.numbers(factor.text) for role, factor in self.marks.items()}
         return replace(rows, y=self.response(frame), named={**rows.named, **marks})
 

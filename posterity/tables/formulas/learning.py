@@ -132,11 +132,7 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
     if not isinstance(inputs.formula, str):
         raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
-    reserved = [
-        leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)
-    ]
-    reserved += [*filter(None, [inputs.weights]), *inputs.named.values(), *inputs.marks.values()]
-    formula = parse_formula(inputs.formula, source, reserved)
+    formula = parse_formula(inputs.formula, source, _reserved(inputs))
     if formula.offsets and not inputs.offsets:
         raise InputError(
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
@@ -155,6 +151,12 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
     return formula
 
 
+def _reserved(inputs: Inputs) -> list[str]:
+    """The columns that `.` leaves out."""
+    read = (leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression))
+    return [*read, *filter(None, [inputs.weights]), *inputs.named.values(), *inputs.marks.values()]
+
+
 def _with_predictors(
     formula: Formula, inputs: Inputs, source: Source
 ) -> tuple[Formula, dict[str, tuple[Product, ...]]]:
@@ -168,7 +170,7 @@ def _with_predictors(
         response = (
             quoted(formula.response.text) if formula.response.is_column else formula.response.text
         )
-        own = parse_formula(f"{response} ~ {right}", source, filter(None, [inputs.weights]))
+        own = parse_formula(f"{response} ~ {right}", source, _reserved(inputs))
         if own.offsets:
             raise InputError(f"The formula for {name} takes no offset(). Give it as a term.")
         fixed[name] = own.terms

@@ -142,7 +142,7 @@ def cases():
     counts, free = [*grid((0, 3, 1e6), ETAS), (1e6, 13.816)], priors.LogNormal(0, 1)
     shaped = [(*point, shape) for point, shape in grid(counts, SHAPES)]
     logs = grid((-30, -1.7, 0, 1.8, 30), (-40, 0.3, 40), (0.01, 3))
-    hazards = grid((-700, -45, -30, -1, 3.4, 7), (-40, 0.3, 40), (0.1, 2.5, 1e8))
+    hazards = grid((-800, -45, -30, -1, 3.4, 7), (-40, 0.3, 40), (0.1, 2.5, 1e8))
     times = [(math.exp(e + h / k), e, k) for h, e, k in hazards if abs(h / k) < 600]
     censorable = {
         "gaussian": Case(f.Gaussian(free), gaussian, [*numbers(), (45, 0, 1)], ("noise_sd",)),

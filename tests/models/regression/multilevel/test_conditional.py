@@ -93,3 +93,14 @@ def test_the_checks_cover_the_effects(monkeypatch):
     found = po.inference.NUTS().run(problem, 2000, np.random.default_rng(0))
     assert found.diagnostics["r_hat"].max() < 1.1
     assert next(check for check in found.checks if check.name == "R-hat").value > 1.1
+
+
+def test_a_flexible_mean_and_noise_do_not_collapse_onto_a_lone_row():
+    rng = np.random.default_rng(2)
+    z, g = np.append(-4, rng.normal(size=119)), np.arange(120) % 6
+    table = {"z": z, "g": g, "y": rng.normal(size=120) * np.exp(z + (g == 0))}
+    model = LinearRegression("y ~ s(z) + (1 | g)", noise_sd="~ s(z) + (1 | g)")
+    problem = pose(model, table)[0]
+    centre = problem.density.constrain(np.zeros((1, problem.density.size)))
+    log_sd = problem.model.eta(problem.data.layout, centre, problem.data.rows, "noise_sd")
+    assert np.abs(log_sd - z - (g == 0)).max() < 2.5
