@@ -1,7 +1,9 @@
 """Compile with numba, and call compiled code by its address."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -29,6 +31,27 @@ class _QuickCache(FunctionCache):
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        """numba watches only the function's own file, and would keep its helpers' old code."""
+        files = sorted(_files_called(self._py_func, set()))
+        return super()._index_key(sig, codegen), tuple(Path(f).stat().st_mtime_ns for f in files)
+
+
+def _files_called(function: Any, seen: set[Any]) -> set[str]:
+    """Its own, and those of the functions that it names, alone or after their module."""
+    seen.add(function)
+    names, files = function.__code__.co_names, {function.__code__.co_filename}
+    found = [function.__globals__.get(name) for name in names]
+    found += [vars(each).get(name) for each in found if inspect.ismodule(each) for name in names]
+    for each in (getattr(each, "py_func", each) for each in found):
+        if (
+            inspect.isfunction(each)
+            and each not in seen
+            and each.__module__.startswith("posterity.")
+        ):
+            files |= _files_called(each, seen)
+    return files
 
 
 def _with_cache(compilable: Any, function: Callable[..., Any]) -> Any:

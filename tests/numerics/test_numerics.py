@@ -42,3 +42,11 @@ def test_arviz_negates_its_input_and_refuses_equal_weights():
     assert smoothed[0] > smoothed[-1]
     with pytest.raises(ValueError, match="same"):
         array_stats.psislw(np.zeros(400))
+
+
+def test_compiled_code_is_cached_under_the_files_of_its_helpers():
+    from posterity.models.regression.multilevel import standardise
+    from posterity.numerics.jit import _files_called
+
+    files = {name.rpartition("/")[2] for name in _files_called(standardise._log_density, set())}
+    assert files == {"standardise.py", "levels.py", "native.py", "jit.py"}

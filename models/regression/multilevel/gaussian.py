@@ -21,7 +21,7 @@ from posterity.numerics.threads import blocks, parallel_map
 from posterity.system.progress import tracked
 
 _LARGEST_ROUNDING = 0.1  # in the log-likelihood
-_BATCHES_PER_TASK = 4
+_COPIES_AT_ONCE = 8
 
 
 def known_sds(rows: Rows) -> Array:
@@ -148,34 +148,29 @@ class GaussianMultilevel:
         _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         order, places = np.argsort(which, kind="stable"), np.full(count, -1)
         ends, places[kept] = np.append(0, np.cumsum(np.bincount(which))), np.arange(len(kept))
-        elimination, (levels, width) = self.elimination, self.arrangement.lead_shape
-        size = len(elimination.products.rest) - 1
         coef = np.empty((count, len(self._pooled[0])))
         effects = [np.empty((len(kept), term.size)) for term in self.arrangement.terms]
-        batch = elimination.batch(with_effects=True)
+        batch, lead_shape = self.elimination.batch(with_effects=True), self.arrangement.lead_shape
+
+        def fill(factor: Factor, first: int, some: Array, own: np.random.Generator) -> None:
+            noise = sd[some, None] * own.standard_normal((len(some), factor.lower.shape[1] - 1))
+            rest = factor.rest(which[some] - first, noise)
+            coef[some] = self.coefficients(rest)
+            if (wanted := places[some] >= 0).any():
+                some, rest = some[wanted], rest[wanted]
+                noise = sd[some, None, None] * own.standard_normal((len(some), *lead_shape[::-1]))
+                lead = factor.lead(which[some] - first, rest, noise)
+                for out, values in zip(effects, self.arrangement.by_term(lead, rest), strict=True):
+                    out[places[some]] = values
 
         def work(task: tuple[slice, np.random.Generator]) -> None:
-            span, own = task
-            for at in blocks(span.stop - span.start, batch):
-                start, stop = span.start + at.start, span.start + at.stop
-                factor = self.factor(sd[chosen := firsts[start:stop]], [r[chosen] for r in roots])
-                copies = order[ends[start] : ends[stop]]
-                for some in (copies[each] for each in blocks(len(copies), 8 * batch)):
-                    noise = sd[some, None] * own.standard_normal((len(some), size))
-                    rest = factor.rest(which[some] - start, noise)
-                    coef[some] = self.coefficients(rest)
-                    if (wanted := places[some] >= 0).any():
-                        some, rest = some[wanted], rest[wanted]  # noqa: PLW2901
-                        noise = sd[some, None, None] * own.standard_normal(
-                            (len(some), width, levels)
-                        )
-                        lead = factor.lead(which[some] - start, rest, noise)
-                        for out, values in zip(
-                            effects, self.arrangement.by_term(lead, rest), strict=True
-                        ):
-                            out[places[some]] = values
+            at, own = task
+            factor = self.factor(sd[firsts[at]], [root[firsts[at]] for root in roots])
+            copies = order[ends[at.start] : ends[at.stop]]
+            for each in blocks(len(copies), _COPIES_AT_ONCE * batch):
+                fill(factor, at.start, copies[each], own)
 
-        spans = blocks(len(firsts), _BATCHES_PER_TASK * batch)
+        spans = blocks(len(firsts), batch)
         tasks = zip(spans, rng.spawn(len(spans)), strict=True)
         list(tracked("Drawing the effects", parallel_map(work, tasks), len(spans)))
         return {"coef": coef, **self.random.named(effects)}
