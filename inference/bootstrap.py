@@ -49,6 +49,11 @@ class Bootstrap(Engine):
             "The bootstrap resamples rows, so it needs one of posterity's models."
         )
         model, data = problem.model, problem.data
+        if data.layout.random:
+            raise InputError(
+                "The bootstrap repeats rows, which group terms and smooths would take for "
+                "replicates without noise. Use method 'auto', or 'ml' for a point."
+            )
         groups = _groups(data)
 
         def member(rng: np.random.Generator) -> tuple[Posterior, np.random.Generator] | InputError:

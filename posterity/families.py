@@ -2,7 +2,7 @@
 
 >>> from posterity import families, models, priors
 >>> print(models.Regression("y ~ x", family=families.Gaussian(noise_sd=priors.HalfNormal(2))))
-Regression('y ~ x', family=Gaussian(HalfNormal(2)))
+Regression('y ~ x', family=Gaussian(noise_sd=HalfNormal(2)))
 """
 
 from typing import Any as _Any

@@ -179,7 +179,7 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
         observed[name].to_numpy().reshape(size, ROWS, -1).sum(axis=2) for name in observed
     )
     draws = {
-        name: values.to_numpy().reshape(-1, *values.shape[2:])
+        name: values.to_numpy().reshape(size, *values.shape[2:])
         for name, values in fit.idata.posterior.data_vars.items()
     }
     data = problem.data

@@ -202,7 +202,7 @@ def _default_widths(data: Data, location: float, scale: float) -> Array:
     spreads = spread(mean, sd)
     if layout.intercept is not None or layout.ordered:
         return np.asarray(DEFAULT_WIDTH * scale / spreads)
-    as_intercept = np.array(layout.categorical) | (spreads != sd)
+    as_intercept = np.array(layout.categorical, dtype=bool) | (spreads != sd)
     offset = np.linalg.norm((mean / spreads)[~as_intercept])
     reach = np.hypot(location, scale * np.hypot(1, np.where(as_intercept, offset, 0)))
     return np.asarray(DEFAULT_WIDTH * reach / spreads)

@@ -41,6 +41,8 @@ FAMILIES: dict[str, type["Family"]] = {}
 def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
     """The class, and any settings that the name implies."""
     found = {key: (kind, own) for kind in FAMILIES.values() for key, own in kind.names().items()}
+    if str(name).lower().replace("_", "").startswith(("nbinom", "negbin")):
+        raise InputError(f"There is no family {name!r}. Did you mean 'negative-binomial'?")
     one_of("family", name, *found)
     return found[str(name)]
 

@@ -1,5 +1,7 @@
 """What a fit says about its groups: their effects, their share of the variance, and notes."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -67,8 +69,11 @@ def group_lines(
     return tuple(lines)
 
 
-def group_notes(random: Random, data: Data, infers_noise: bool) -> tuple[str, ...]:
-    notes = []
+def group_notes(
+    random: Random, data: Data, infers_noise: bool, *, has_priors: bool
+) -> tuple[str, ...]:
+    notes, layout = [], data.layout
+    categories = set(itertools.compress(layout.terms, layout.categorical))
     inferred = {entry.term for entry in random.scales.inferred}
     for t, (term, own) in enumerate(zip(data.layout.random, data.random_statistics, strict=True)):
         if term.is_smooth or t not in inferred:
@@ -81,16 +86,21 @@ def group_notes(random: Random, data: Data, infers_noise: bool) -> tuple[str, ..
         ):
             notes.append(
                 f"Each level of {term.name} has one row, so the data cannot tell its group sd "
-                "and the noise apart. Only their priors divide the variance between them."
+                "and the noise apart. Only their total means something."
+            )
+        if INTERCEPT in term.columns and {term.name, f"C({term.name})"} & categories:
+            notes.append(
+                f"{term.name} is a fixed term too, which leaves its group intercepts nothing to "
+                "explain. The data say nothing about their sd. Leave one of the two out."
             )
         far = [
             column
             for column, mean, sd in zip(term.columns, own.mean, own.sd, strict=False)
             if INTERCEPT in term.columns and 0 < _FAR_ORIGIN * sd < abs(mean)
         ]
-        if far:
+        if far and has_priors:
             notes.append(
                 f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data, so "
-                f"their sd and correlation lean on the priors. Write center({far[0]}) in its place."
+                f"the priors can hide how much the slopes vary. Write center({far[0]}) instead."
             )
     return tuple(notes)

@@ -16,7 +16,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm, Posterior
-from posterity.core.predictive import Predictive
+from posterity.core.predictive import Forecaster, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
@@ -46,6 +46,8 @@ from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
     from posterity.models.regression.multilevel.route import Multilevel
+
+_NEW_LEVEL_DRAWS = 2000
 
 
 @dataclass(frozen=True)
@@ -225,7 +227,8 @@ class FamilyRegression(LinearPredictor):
             return ()
         from posterity.models.regression.group_summaries import group_notes
 
-        return group_notes(random, data, any("noise" in name for name in self._family.priors))
+        infers_noise = any("noise" in name for name in self._family.priors)
+        return group_notes(random, data, infers_noise, has_priors=posterior.method != "ml")
 
     @offered
     def group_effects(
@@ -268,6 +271,25 @@ class FamilyRegression(LinearPredictor):
         return family.distribution(
             etas[None], {**family.values(parameters), **own}, data.layout, rows
         )
+
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster | None:
+        """A single point is repeated, so that new levels are still averaged over."""
+        if posterior.size > 1 or not data.layout.random:
+            return None
+        point = posterior.draws
+        copies = {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
+
+        def forecast(rows: Rows) -> Predictive:
+            has_new = any((each.codes < 0).any() for each in rows.random)
+            return self.predictive(data, copies if has_new else point, rows)
+
+        return forecast
+
+    def rows_per_block(self, draws: int) -> int | None:
+        repeats = draws == 1 and may_be_random(
+            " ".join([self.formula, *self.inputs.predictors.values()])
+        )
+        return rows_per_block(_NEW_LEVEL_DRAWS) if repeats else None
 
     def simulated(self, data: Data, observed: Parameters) -> Data:
         rows = replace(data.rows, weights=None)

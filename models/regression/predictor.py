@@ -14,7 +14,7 @@ class Predictor(FormulaPriors, tag="Predictor"):
 
     >>> from posterity import families, priors
     >>> print(families.Gaussian(noise_sd=Predictor("~ speed", coef=priors.Normal(0, 1))))
-    Gaussian(Predictor('~ speed', coef=Normal(0, 1)))
+    Gaussian(noise_sd=Predictor('~ speed', coef=Normal(0, 1)))
     """
 
     def __post_init__(self) -> None:

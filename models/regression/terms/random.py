@@ -145,7 +145,7 @@ def _standard(term: int, code: int, shape: tuple[int, ...]) -> Array:
     rng = np.random.default_rng([term, -code])
     if code != NEW_LEVEL:
         return rng.standard_normal(shape)
-    # A summary is steadier on even quantiles, and a point fit gets an effect of 0.
+    # A summary is steadier on even quantiles.
     quantiles = special.ndtri((np.arange(shape[0]) + 0.5) / shape[0])
     return np.column_stack([rng.permutation(quantiles) for _ in range(shape[1])])
 

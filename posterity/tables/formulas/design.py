@@ -121,6 +121,9 @@ class Design:
         widths += [len(term.columns) for term in layout.random]
         limits.check_size(count, sum(widths) + len(self.extras))
         source = Source(frame, self.dates)
+        if groups == "fitted":
+            for group in self.groups:
+                group.grouping.require_columns(source)
         needed = [*self.factors, *self.named.values(), *self._groupings * (groups == "fitted")]
         lacking = lacking_rows(needed, source)
         x, *others = matrices = [np.empty((count, width)) for width in widths]
@@ -239,19 +242,22 @@ class Design:
 
     def to_json(self) -> dict[str, Any]:
         """Return the design as dicts, lists, strings and finite numbers."""
+        optional = {
+            "extras": list(self.extras),
+            "groups": list(map(saved.group_to_json, self.groups)),
+            "smooths": list(map(saved.smooth_to_json, self.smooths)),
+            "predictors": {n: list(map(saved.term_to_json, t)) for n, t in self.predictors.items()},
+            "named": {role: saved.factor_to_json(each) for role, each in self.named.items()},
+            "marks": {role: saved.factor_to_json(each) for role, each in self.marks.items()},
+            "ordered": self.ordered,
+        }
         return {
             "version": saved.VERSION,
             "formula": self.formula,
             "dates": list(self.dates),
             "response": saved.factor_to_json(self.outcome) if self.outcome else None,
             **({"weights": saved.factor_to_json(self.weights)} if self.weights else {}),
-            **({"extras": list(self.extras)} if self.extras else {}),
-            **({"groups": list(map(saved.group_to_json, self.groups))} if self.groups else {}),
-            **({"smooths": list(map(saved.smooth_to_json, self.smooths))} if self.smooths else {}),
-            "predictors": {n: list(map(saved.term_to_json, t)) for n, t in self.predictors.items()},
-            "named": {role: saved.factor_to_json(each) for role, each in self.named.items()},
-            "marks": {role: saved.factor_to_json(each) for role, each in self.marks.items()},
-            "ordered": self.ordered,
+            **{key: value for key, value in optional.items() if value},
             "factors": [saved.factor_to_json(factor) for factor in self.factors],
             "terms": [saved.term_to_json(term) for term in self.terms],
         }

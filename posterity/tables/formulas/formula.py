@@ -122,7 +122,7 @@ def _smooth_in(factor: Written) -> WrittenSmooth | None:
     if len(call.args) != 1 or set(settings) - {"k", "by"}:
         raise InputError(
             f"In {factor.text[:200]}, s() takes one column or expression, and then k= and by=. "
-            "For two inputs, write s(x) + s(z), or use models.GaussianProcess."
+            "It is a cubic spline. For two inputs write s(x) + s(z), and for a group (1 | g)."
         )
 
     def text(node: ast.expr) -> str:

@@ -69,6 +69,15 @@ class Grouping:
             )
         return found
 
+    def require_columns(self, source: Source) -> None:
+        for name in (name for factor in self.factors for name, _ in factor.reads):
+            if not source.has(name):
+                raise InputError(
+                    f"The table has no column {name!r}, which says each row's level. Add it, or "
+                    'predict for new levels with groups="new", or for a typical one with "none" '
+                    "(--groups)."
+                )
+
     def codes(self, source: Source, rows: Array, groups: Groups, seed: int | None) -> Array:
         """For complete rows, as `RandomRows.codes`. With a `seed`, new levels are told apart."""
         if groups == "none":

@@ -38,6 +38,8 @@ _CURES = {
     ),
     **dict.fromkeys(("ns", "cr"), "For a spline, write s(x), or bs(x, df=5)."),
     **dict.fromkeys(("te", "ti", "t2"), "Smooth each input by itself, as in s(x) + s(z)."),
+    "Surv": 'Write the time alone, and name the events in families.Weibull(event="status").',
+    "cbind": 'Write the successes alone, and name the trials in families.Binomial(trials="n").',
     "relevel": "To choose the baseline, write C(x, baseline='b').",
     "ln": "The natural logarithm is log(x).",
     "Q": "Put a column name with spaces or signs in backticks.",

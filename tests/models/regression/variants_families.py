@@ -10,7 +10,7 @@ SPREAD = f.Predictor("~ b", coef=p.Normal(0, 0.2))
 VARIANTS = [
     *(Regression("y ~ a + offset(b / 9)", each, weights="w") for each in EVERY_FAMILY),
     *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[:3]),
-    Regression("y ~ a", f.Gaussian("~ s(b, k=4) + (1 | g)", lower=0, event="seen"), weights="w"),
+    Regression("y ~ a", f.Gaussian("~ s(b, k=4) + (1 | g)", lower=0, event="seen")),
     Regression("y ~ a + (1 | g)", f.Gaussian(known_sd="w")),
     Regression("y ~ a", f.StudentT(SPREAD, lower=0, upper="n")),
     Regression("y ~ a", f.Weibull(lower=1.5, event="seen")),
@@ -22,6 +22,7 @@ VARIANTS = [
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfCauchy(1), noise_variance=p.Gamma(2, 1)),
 ]
 SLOW_VARIANTS = [
+    Regression("y ~ a", f.Gaussian("~ b", event="seen"), weights="w"),
     *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[3:]),
     Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, lower=1.5, upper=6)),
     Regression("y ~ s(a, k=4)", "zero-inflated-poisson"),

@@ -208,3 +208,29 @@ def test_the_motorcycle_curve_is_within_mgcvs_band():
         ]
     )
     assert np.all(np.abs(fit.predict({"times": times})["mean"] - curve) < error)
+
+
+def test_a_point_fit_averages_over_new_levels():
+    table = TABLE.assign(y=np.exp(TABLE.y / 4).round())
+    fit = po.fit(models.PoissonRegression("y ~ 1 + (1 | a)"), table, "ml")
+    level, sd = fit.summary()["mean"]
+    new, typical = (fit.predict(table[:1], groups=g)["mean"].item() for g in ("new", "none"))
+    np.testing.assert_allclose([new, typical], np.exp([level + sd**2 / 2, level]), rtol=2e-3)
+
+
+def test_group_terms_need_no_fixed_column(tmp_path):
+    po.fit(LinearRegression("y ~ 0 + (1 | a)", **KNOWN), TABLE).save(tmp_path / "fit.nc")
+    fit = po.load(tmp_path / "fit.nc")
+    expected = TABLE.groupby("a").y.mean() * 4 / (4 + 0.25 / 12)
+    np.testing.assert_allclose(fit.group_effects()["mean"], expected)
+    for method in ("auto", "ml"):
+        assert "group_sd" in repr(po.fit(LinearRegression("y ~ 0 + (1 | a)"), TABLE, method, 1))
+
+
+def test_the_bootstrap_refuses_group_terms():
+    with pytest.raises(po.InputError, match="repeats rows"):
+        po.fit(LinearRegression("y ~ x + (1 | a)"), TABLE, "bootstrap")
+
+
+def test_a_group_that_is_also_a_fixed_term_gets_a_note():
+    assert "fixed term too" in po.fit(LinearRegression("y ~ a + (1 | a)"), TABLE, seed=1).notes[0]
