@@ -22,7 +22,7 @@ from posterity.numerics.lapack import cholesky_in_place, solve_lower
 
 _MOST_TABULATED = 30_000_000
 _MOST_BATCHED = 64  # past this size, one LAPACK call for each matrix is quicker
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**16
 
 
 class Elimination:
