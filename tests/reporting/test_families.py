@@ -123,6 +123,7 @@ def test_survival_curves_are_kaplan_meiers_and_the_replicas_own(table):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")  # two smooths can make a funnel
 def test_a_parameters_smooth_and_group_are_drawn_on_its_log(table, tmp_path):
     fit = fitted("wide ~ s(z)", families.Gaussian(noise_sd="~ s(z) + (1 | g)"), table)
     fit.save(tmp_path / "fit.nc", keep_data=False)
