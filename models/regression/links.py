@@ -64,6 +64,11 @@ class Linked(Family):
             return -pm.math.expm1(-pm.math.exp(eta))
         return pm.math.sigmoid(eta) if self.link == "logit" else pm.math.erfc(-eta / 2**0.5) / 2
 
+    def pymc_complement(self, pm: Any, eta: Any) -> Any:
+        if self.link == "cloglog":
+            return pm.math.exp(-pm.math.exp(eta))
+        return self.pymc_probability(pm, -eta)
+
     def pymc_logits(self, pm: Any, eta: Any) -> Any:
         if self.link == "cloglog":
             return pm.math.log(pm.math.expm1(pm.math.exp(eta)))

@@ -134,13 +134,16 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         return {"cutpoints": rising_variable("cutpoints", "cutpoint", self.blocks[0].priors)}
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        below = self.pymc_probability(pm, parameters["cutpoints"] - eta[:, None])
-        edges = pm.math.concatenate([0 * below[:, :1], below, 0 * below[:, :1] + 1], axis=1)
-        return pm.Categorical, {"p": edges[:, 1:] - edges[:, :-1]}
+        gaps = parameters["cutpoints"] - eta[:, None]
+        zeros, join = 0 * gaps[:, :1], pm.math.concatenate
+        below = join([zeros, self.pymc_probability(pm, gaps), zeros + 1], axis=1)
+        above = join([zeros + 1, self.pymc_complement(pm, gaps), zeros], axis=1)
+        # Each difference is taken in the nearer tail, where it keeps its digits.
+        ways = below[:, 1:] - below[:, :-1], above[:, :-1] - above[:, 1:]
+        return pm.Categorical, {"p": pm.math.switch(below[:, :-1] < 0.5, *ways)}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> ClassPredictive:
         below, above = self.logs(parameters["cutpoints"][:, None] - eta[..., None])
-        # Each difference is taken in the nearer tail, where it keeps its digits.
         low = below[..., 1:] < above[..., :-1]
         larger, smaller = (
             np.where(low, below[..., 1:], above[..., :-1]),
