@@ -78,10 +78,11 @@ class Auto(Engine):
             ess = _smallest_ess(posterior)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = posterior.stats["diverging"].any() or not ess * most / draws > goal / 10
-            last = (hopeless or draws >= most) and (again or not density.near_standard)
+            fully_tuned = again or not density.near_standard
+            last = (hopeless or draws >= most) and fully_tuned
             if (posterior.ok and ess >= goal) or last:
                 return posterior
-            if again or not density.near_standard:
+            if fully_tuned:
                 draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
             sampler, again = NUTS(), True
             del posterior  # frees its draws before the longer run

@@ -14,6 +14,7 @@ from posterity.densities.density import MOST_SEARCHED, Density, Kinks
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.limits import refuse_past
 from posterity.numerics.arrays import Array
+from posterity.numerics.roots import cholesky_from_root
 from posterity.numerics.threads import checkpoint, parallel_map
 from posterity.system.progress import tracked
 
@@ -197,7 +198,8 @@ def newton(
             reframings += 1
             current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
             if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
-                fitted = DenseFrame(point, _triangular(whitened))
+                # Triangular axes, so that draws do not depend on the path here.
+                fitted = DenseFrame(point, cholesky_from_root(whitened))
                 definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
                 return Mode(fitted, value, length, definite)
         else:
@@ -217,12 +219,6 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
     curvatures, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
     widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
     return vectors * widths / scale[:, None], curvatures
-
-
-def _triangular(axes: Array) -> Array:
-    """The Cholesky factor of the same covariance, so that draws do not depend on the path here."""
-    lower = np.linalg.qr(axes.T, mode="r").T
-    return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))
 
 
 def _proximal_step(frame: DenseFrame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """The one result type that every engine returns."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from posterity.core.checks import Check
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
-from posterity.core.variables import Variable
+from posterity.core.variables import Variable, effect_count
 from posterity.numerics.arrays import Array, Parameters
 
 _BATCHES_PER_CHAIN = 10
@@ -29,8 +28,7 @@ def varying(values: Array) -> Array:
 
 def kept_draws(variables: Sequence[Variable], draws: int, chains: int = 1) -> int:
     """How many of the draws keep their effects."""
-    effects = sum(math.prod(variable.shape) for variable in variables if variable.is_effect)
-    most = max(_MOST_EFFECT_VALUES // max(effects, 1), _LEAST_EFFECT_DRAWS)
+    most = max(_MOST_EFFECT_VALUES // max(effect_count(variables), 1), _LEAST_EFFECT_DRAWS)
     return draws if draws <= most else most - most % max(chains, 4)
 
 

@@ -35,6 +35,10 @@ class Variable(Spec, tag="Variable"):
         return [f"{self.name}[{', '.join(map(str, cell))}]" for cell in cells]
 
 
+def effect_count(variables: Sequence[Variable]) -> int:
+    return sum(math.prod(variable.shape) for variable in variables if variable.is_effect)
+
+
 def reported_rows(variables: Sequence[Variable]) -> list[str]:
     return [row for variable in variables if variable.reported for row in variable.rows]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.errors import InputError
+from posterity.core.variables import effect_count
 from posterity.densities.tuned import TunedDensity
 from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
 from posterity.fitting import Fit
@@ -133,7 +134,7 @@ def _is_quick(problem: Problem) -> bool:
     if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
         density = problem.marginal.density
         return density.size <= _QUICK_PARAMETERS // 3 and not density.costly
-    effects = sum(math.prod(each.shape) for each in problem.variables if each.is_effect)
+    effects = effect_count(problem.variables)
     if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False
     density = problem.density

@@ -3,6 +3,7 @@
 import math
 
 from posterity.core.errors import InputError
+from posterity.core.variables import effect_count
 from posterity.problems.problem import Engine, Problem
 
 # These engines' work grows as the cube of the effects that are not integrated out.
@@ -12,7 +13,7 @@ _MOST_EFFECTS = {"importance": 500, "laplace": 1000, "advi": 500}
 def refuse_slow(engine: Engine, problem: Problem) -> None:
     """By size and not by the clock, so that one seed gives one answer."""
     part, most = problem.marginalised, _MOST_EFFECTS.get(engine.name, math.inf)
-    effects = sum(math.prod(variable.shape) for variable in part.variables if variable.is_effect)
+    effects = effect_count(part.variables)
     cure = "To run it anyway, name it in po.verify's engines=."
     if effects > most:
         raise InputError(

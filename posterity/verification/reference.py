@@ -1,12 +1,11 @@
 """The most trustworthy posterior that a problem allows."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.core.posterior import Posterior
-from posterity.core.variables import reported_rows
+from posterity.core.variables import effect_count, reported_rows
 from posterity.inference import NUTS, Exact, Quadrature
 from posterity.problems.problem import Problem, run_engine
 
@@ -34,7 +33,7 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         if grid.ok:
             return Reference("quadrature", grid)
     # Chains hold every draw of the effects, before these are thinned.
-    effects = sum(math.prod(variable.shape) for variable in problem.variables if variable.is_effect)
+    effects = effect_count(problem.variables)
     draws = _affordable(_LONG_RUN, reported + effects)
     run = run_engine(problem, NUTS(tune=1000), draws, rng)
     failed = {check.name for check in run.checks if not check.passed}

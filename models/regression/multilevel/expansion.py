@@ -97,10 +97,9 @@ class Point:
         self.free = joint.free(head)
         self.eta = joint.without_effects(self.free)[0] + joint.z @ x[space.size :]
         total, self.slopes = joint.by_rows.at(self.eta, self.free)
-        self.precisions = [
-            np.linalg.pinv(root[0], rcond=0).T @ np.linalg.pinv(root[0], rcond=0)
-            for root in joint.random.scales.roots(self.free, 1)
-        ]
+        roots = joint.random.scales.roots(self.free, 1)
+        inverses = [np.linalg.pinv(root[0], rcond=0) for root in roots]
+        self.precisions = [inverse.T @ inverse for inverse in inverses]
         """Σ⁻¹ of each term."""
         self.shrinkage = np.zeros(len(x))
         """Σ⁻¹b, which the data's pull on the effects equals at the mode."""

@@ -25,6 +25,7 @@ from posterity.models.regression.multilevel.expansion import Joint
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.models.regression.scales import PARTIAL, Scales
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.roots import cholesky_from_root
 from posterity.numerics.threads import checkpoint
 from posterity.priors.base import Support
 from posterity.system.progress import Progress
@@ -158,7 +159,7 @@ class Search:
             sd = math.copysign(max(abs(point[at]), least[at]), point[at])
             cells[entry[3:]] = point[at] if entry.variable == PARTIAL else sd
         roots = [
-            _lower(centring @ _from_angles(cells, t, len(centring)))
+            cholesky_from_root(centring @ _from_angles(cells, t, len(centring)))
             for t, centring in enumerate(self.centrings)
         ]
         for at, entry in enumerate(self.scales.inferred, first):
@@ -249,9 +250,3 @@ def _from_angles(cells: dict[Any, Any], term: int, width: int) -> Array:
             root[i, j], length = length * math.sin(angle), length * math.cos(angle)
         root[i, i] = length
     return root
-
-
-def _lower(root: Array) -> Array:
-    """Cholesky's root of the same covariance."""
-    lower = np.linalg.qr(root.T, mode="r").T
-    return np.asarray(lower * np.where(np.diag(lower) < 0, -1, 1))
