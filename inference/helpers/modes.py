@@ -30,6 +30,7 @@ _RIVAL_SHARE = 0.02
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = math.log(1e-6)
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
+_CLOSE = 0.01  # in posterior sds
 NO_FINITE_START = (
     "The log density is not finite at any starting point. Check that the data lie in "
     "the likelihood's range, and that the priors are on the data's scale."
@@ -251,10 +252,18 @@ def _line_search(
 
 
 def _describes(density: Density, frame: DenseFrame, peak: float) -> bool:
-    """Whether the density falls roughly as the Gaussian does. A flat direction does not."""
-    values = density.values(
-        frame.shift + np.stack([frame.axes.T, -frame.axes.T]).reshape(-1, density.size)
-    )
-    drops = peak - values.reshape(2, -1)
+    """Whether the density falls roughly as the Gaussian does. A flat direction does not.
+
+    A peak between steep walls, such as a rare feature's coefficient has, does so only close by.
+    A flat top, whose curvature is an accident of where the search stopped, does not even there.
+    """
+
+    def drops(steps: Array) -> Array:
+        return peak - density.values(frame.shift + np.vstack([steps, -steps])).reshape(2, -1)
+
     least, most = _PLAUSIBLE_DROP
-    return bool((drops.max(axis=0) > least).all() and (drops.min(axis=0) < most).all())
+    far = drops(frame.axes.T)
+    if not (far.max(axis=0) > least).all():
+        return False
+    walled = frame.axes.T[far.min(axis=0) >= most]
+    return not len(walled) or bool((drops(_CLOSE * walled).mean(axis=0) < _CLOSE**2).all())
