@@ -43,10 +43,14 @@ class ReferenceSummary:
         reference = reference.summarised
         self._problem, self._reference = problem, reference
         draws = problem.reported(reference.draws)
-        self._exact = reference.closed_form is not None
-        self._logged = _has_no_sd(draws) & (not self._exact)
+        exact = reference.closed_form
+        wild = _has_no_sd(draws) if exact is None else ~np.isfinite(exact.moments()[1])
+        positive = (draws > 0).all(axis=0)
+        self._logged, self._squashed = wild & positive, wild & ~positive
+        self._quartiles = np.quantile(draws[:, self._squashed], [0.25, 0.5, 0.75], axis=0)
+        self._exact = exact is not None and not wild.any()
         draws = self._compared(reference)
-        if (exact := reference.closed_form) is not None:
+        if exact is not None and self._exact:
             (mean, sd), tails = exact.moments(), np.array([exact.quantile(p) for p in _TAILS])
         else:
             mean, sd, tails = draws.mean(0), draws.std(0, ddof=1), np.quantile(draws, _TAILS, 0)
@@ -61,7 +65,10 @@ class ReferenceSummary:
         self._predicted = self._predictions(self._thinned)
 
     def _compared(self, posterior: Posterior) -> Array:
+        """A quantity with no sd is compared by its log, or by asinh if it has both signs."""
         draws = np.array(self._problem.reported(posterior.draws), dtype=float)
+        lower, median, upper = self._quartiles
+        draws[:, self._squashed] = np.arcsinh((draws[:, self._squashed] - median) / (upper - lower))
         draws[:, self._logged] = np.log(draws[:, self._logged])
         return draws
 
@@ -128,9 +135,10 @@ class ReferenceSummary:
 
 
 def _has_no_sd(draws: Array) -> Array:
-    """Marks positive quantities whose sd a few draws set. In that unit every gap is noise."""
+    """Marks quantities whose sd a few draws set. In that unit every gap is noise."""
     z = (draws - draws.mean(axis=0)) / draws.std(axis=0)
-    return np.asarray((draws > 0).all(axis=0) & ((z**4).mean(axis=0) > _WILD_KURTOSIS))
+    lower, upper = np.quantile(draws, [0.25, 0.75], axis=0)
+    return np.asarray(((z**4).mean(axis=0) > _WILD_KURTOSIS) & (upper > lower))
 
 
 def _error(

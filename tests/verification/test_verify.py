@@ -151,3 +151,29 @@ def test_a_tuned_density_that_differs_from_the_pymc_model_is_caught():
     assert not result.ok
     assert "unverified" in str(result)
     assert "PyMC density" in str(result)
+
+
+def flat_line():
+    """Four rows leave the coefficients Cauchy, and no parameter has a mean."""
+    flat = po.priors.Flat()
+    model = po.models.LinearRegression("y ~ x", coef=flat, intercept=flat, noise_sd=flat)
+    return model, {"x": [0, 1, 2, 3], "y": [0.1, 1.3, 1.8, 3.4]}
+
+
+def test_a_posterior_with_no_sds_gets_a_verdict():
+    result = po.verify(*flat_line(), seed=1, engines={"nuts": "nuts", "laplace": "laplace"})
+    assert result.table["verdict"].tolist() == ["right", "off"]
+    assert result.ok
+
+
+def test_a_wrong_answer_is_caught_in_a_posterior_with_no_sds():
+    class Narrow(po.inference.Exact):
+        def run(self, problem, draws, rng):
+            right = super().run(problem, draws, rng)
+            coef = right.draws["coef"]
+            coef = (coef + np.median(coef, axis=0)) / 2
+            return replace(right, draws={**right.draws, "coef": coef})
+
+    result = po.verify(*flat_line(), seed=1, engines={"exact": "exact", "narrow": Narrow()})
+    assert result.table["verdict"].tolist() == ["right", "wrong"]
+    assert not result.ok
