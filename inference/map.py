@@ -26,7 +26,8 @@ class MAP(Engine):
     """The highest point of the posterior in the model's own parameters, with no Jacobian.
 
     By default L-BFGS gets near and Newton finishes. An `optimiser`, or its name, works alone,
-    and the log posterior along its way is kept as the record `objective`.
+    and the log posterior along its way is kept as the record `objective`. The points
+    themselves are `unconstrained_path`, which `plots.optimisers` draws.
     """
 
     optimiser: Optimiser | str | None = None
@@ -59,11 +60,11 @@ class MAP(Engine):
         guesses = density.starts(rng)[:_MOST_STARTS]
         starts = [DenseFrame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
         climbs = ((*optimiser.climb(density, start, rng), start) for start in starts)
-        trace, point, start = max(
+        trail, point, start = max(
             tracked("Optimising", climbs, len(starts)),
-            key=lambda climb: np.nan_to_num(climb[0][-1], nan=-math.inf),
+            key=lambda climb: np.nan_to_num(climb[0].values[-1], nan=-math.inf),
         )
-        fall = np.nan_to_num(trace[0] - trace[-1], nan=math.inf, posinf=math.inf)
+        fall = np.nan_to_num(trail.values[0] - trail.values[-1], nan=math.inf, posinf=math.inf)
         diverged = Check.at_most(
             "fall of the objective", fall, 0, "The optimiser diverged. Lower its rate."
         )
@@ -76,4 +77,5 @@ class MAP(Engine):
         advice = "The optimiser stopped short. Give it more steps, or leave the choice to 'map'."
         checks = diverged, Check.at_most("distance to the mode", distance, _NEAR, advice)
         values = density.constrain(point[None])
-        return Posterior(self.name, values, "point", checks, records={"objective": np.array(trace)})
+        records = {"objective": np.array(trail.values), "unconstrained_path": trail.path(point)}
+        return Posterior(self.name, values, "point", checks, records=records)

@@ -13,6 +13,7 @@ from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density, Kinks
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.trail import Trail
 from posterity.numerics.arrays import Array
 from posterity.numerics.roots import cholesky_from_root
 from posterity.numerics.threads import checkpoint, parallel_map
@@ -132,7 +133,7 @@ def _rough(density: Density, frame: DenseFrame) -> tuple[float, Array]:
 
 
 def quasi_newton(
-    density: Density, frame: DenseFrame, steps: int, trace: list[float] | None = None
+    density: Density, frame: DenseFrame, steps: int, trail: Trail | None = None
 ) -> tuple[float, Array]:
     first = density.value_and_gradient(frame.shift)
     worst = -first[0]
@@ -150,8 +151,8 @@ def quasi_newton(
         return -value, -frame.pull_back(gradient)
 
     def note(intermediate_result: Any) -> None:
-        if trace is not None:
-            trace.append(-intermediate_result.fun)
+        if trail is not None:
+            trail.visit(-intermediate_result.fun, frame.place(intermediate_result.x))
 
     options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
     end = minimize(
@@ -165,7 +166,7 @@ def newton(
     frame: DenseFrame,
     *,
     point_only: bool = False,
-    trace: list[float] | None = None,
+    trail: Trail | None = None,
     steps: int = _NEWTON_STEPS,
 ) -> Mode:
     """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
@@ -173,8 +174,8 @@ def newton(
     value, gradient = density.value_and_gradient(point)
     length, reframings = math.inf, 0
     for _ in range(steps):
-        if trace is not None:
-            trace.append(value)
+        if trail is not None:
+            trail.visit(value, point)
         precision = -density.hessian(DenseFrame(point, axes))
         if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
             break

@@ -14,11 +14,12 @@ from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.modes import newton, quasi_newton
+from posterity.inference.helpers.trail import Trail
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
 
-type Trajectory = tuple[list[float], Array]
-"""The objective at the start and after each step, and the last point."""
+type Trajectory = tuple[Trail, Array]
+"""The steps taken, and the answer."""
 
 _FLAT = 1e-5  # the length of a gradient in the start's frame
 _AVERAGED_SHARE = 0.25
@@ -53,9 +54,11 @@ class GradientDescent(Optimiser):
         axes = start.axes if self.scaled else np.eye(density.size)
         point, rate = start.shift, self.rate or 1.0
         value, gradient = density.value_and_gradient(point)
-        trace = [value]
-        while len(trace) <= self.steps and _FLAT < np.linalg.norm(gradient @ start.axes) < math.inf:
+        trail = _trail_from(density, point)
+        while len(trail.values) <= self.steps:
             checkpoint()
+            if not _FLAT < np.linalg.norm(gradient @ start.axes) < math.inf:
+                break
             slope = gradient @ axes
             tried = point + rate * axes @ slope
             found = density.value_and_gradient(tried)
@@ -65,13 +68,13 @@ class GradientDescent(Optimiser):
                 rate /= 2
                 continue
             point, (value, gradient), rate = tried, found, self.rate or 1.5 * rate
-            trace.append(value)
-        return trace, point
+            trail.visit(value, point)
+        return trail, point
 
 
 @dataclass(frozen=True)
 class SGD(Optimiser):
-    """Gradient descent on `batch` rows at a time. The trace has one value for each epoch.
+    """Gradient descent on `batch` rows at a time. The trail has one value for each epoch.
 
     The rate falls from `rate` to zero, and the last quarter of the points are averaged. With no
     `rate`, it follows from the curvature at the start.
@@ -92,18 +95,18 @@ class SGD(Optimiser):
         stream, per_epoch = batches(density, self.batch, rng)
         rate = self.rate or min(0.5, 4 / per_epoch) / _steepest(density, start, axes)
         point = start.shift
-        trace, late = [density.value_and_gradient(point)[0]], []
+        trail, late = _trail_from(density, point), []
         for epoch in range(self.epochs):
             step, visited = rate * (1 - epoch / self.epochs) ** 2, np.zeros(density.size)
             for rows in itertools.islice(stream, per_epoch):
                 point = point + step * axes @ (density.on_batch(point[None], rows)[0] @ axes)
                 visited += point / per_epoch
-            trace.append(density.value_and_gradient(point)[0])
-            if not math.isfinite(trace[-1]):
-                return trace, point
+            trail.visit(density.value_and_gradient(point)[0], point)
+            if not math.isfinite(trail.values[-1]):
+                return trail, point
             if epoch + 1 >= (1 - _AVERAGED_SHARE) * self.epochs:
                 late.append(visited)
-        return trace, np.mean(late, axis=0)
+        return trail, np.mean(late, axis=0)
 
 
 @dataclass(frozen=True)
@@ -118,9 +121,11 @@ class Newton(Optimiser):
         _check(None, steps=self.steps)
 
     def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
-        trace: list[float] = []
-        mode = newton(density, start, point_only=True, trace=trace, steps=self.steps)
-        return trace if len(trace) < self.steps else [*trace, mode.value], mode.frame.shift
+        trail = Trail()
+        mode = newton(density, start, point_only=True, trail=trail, steps=self.steps)
+        if len(trail.values) == self.steps:
+            trail.visit(mode.value, mode.frame.shift)
+        return trail, mode.frame.shift
 
 
 @dataclass(frozen=True)
@@ -135,13 +140,19 @@ class LBFGS(Optimiser):
         _check(None, steps=self.steps)
 
     def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
-        trace = [density.value_and_gradient(start.shift)[0]]
-        return trace, quasi_newton(density, start, self.steps, trace)[1]
+        trail = _trail_from(density, start.shift)
+        return trail, quasi_newton(density, start, self.steps, trail)[1]
 
 
 OPTIMISERS: dict[str, type[Optimiser]] = {
     kind.name: kind for kind in (GradientDescent, SGD, Newton, LBFGS)
 }
+
+
+def _trail_from(density: Density, point: Array) -> Trail:
+    trail = Trail()
+    trail.visit(density.value_and_gradient(point)[0], point)
+    return trail
 
 
 def _check(rate: object, **counts: object) -> None:

@@ -11,6 +11,7 @@ from posterity import models, priors
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
 from posterity.inference import ADVI, MAP, SGD, GradientDescent, Newton
+from posterity.inference.helpers.trail import Trail
 
 NAMES = ["gradient-descent", "sgd", "newton", "lbfgs"]
 UNIT = priors.Normal(0, 1)
@@ -102,3 +103,30 @@ def test_a_gaussian_process_has_no_mini_batches(table):
 def test_bad_settings_are_refused(build):
     with pytest.raises(po.InputError):
         build()
+
+
+def test_the_path_of_gradient_descent_follows_its_recurrence(table):
+    rate, x = 0.001, np.column_stack([np.ones(len(table)), table[["a", "b"]]])
+    fit = po.fit(QUADRATIC, table, MAP(GradientDescent(rate, scaled=False)), seed=1)
+    path = fit.records["unconstrained_path"]
+    gradients = (table["y"].to_numpy() - path @ x.T) @ x / 4 - path
+    assert len(path) == len(fit.records["objective"]) > 10
+    np.testing.assert_allclose(path[1:], (path + rate * gradients)[:-1])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_path_holds_the_points_of_the_objective_and_ends_at_the_answer(table, name):
+    fit = po.fit(QUADRATIC, table, MAP(name), seed=1)
+    path, objective = fit.records["unconstrained_path"], fit.records["objective"]
+    x = np.column_stack([np.ones(len(table)), table[["a", "b"]]])
+    heights = -((table["y"].to_numpy() - path @ x.T) ** 2).sum(1) / 8 - (path**2).sum(1) / 2
+    np.testing.assert_allclose(np.diff(heights[: len(objective)]), np.diff(objective), atol=1e-8)
+    np.testing.assert_allclose(path[-1], fit.summary()["mean"])
+
+
+def test_a_long_trail_keeps_evenly_spaced_points_and_every_value():
+    trail = Trail()
+    for step in range(100):
+        trail.visit(step, np.full(10_000, step))
+    assert trail.values == list(range(100))
+    assert trail.path(np.full(10_000, 99))[:, 0].tolist() == [*range(0, 100, 16), 99]
