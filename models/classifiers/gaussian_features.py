@@ -152,7 +152,7 @@ class ClassGaussians(Features):
             if self.covariance == "diagonal":
                 variances = parameters["variances"][:, k, None]
                 terms = (x - means[:, None]) ** 2 / variances + np.log(2 * math.pi * variances)
-                each.append(-terms.sum(axis=-1) / 2)
+                each.append(-terms.sum(axis=-1, where=~np.isnan(x)) / 2)
             else:
                 covariances = parameters["covariances"]
                 own = covariances[:, k] if self.covariance == "full" else covariances
@@ -162,7 +162,8 @@ class ClassGaussians(Features):
     def log_predictive(self, x: Array) -> Array:
         posterior, x = self._conjugates[1], x[:, self._numeric]
         if self.covariance == "diagonal":
-            return np.asarray(posterior.log_predictive(x.T[..., None]).sum(axis=(1, 2)).T)
+            each = posterior.log_predictive(np.nan_to_num(x).T[..., None])[:, :, 0]
+            return np.asarray(each.sum(axis=1, where=~np.isnan(x).T).T)
         return posterior.log_predictive(x).reshape(len(self.data.layout.classes), len(x)).T
 
     @property

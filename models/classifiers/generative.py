@@ -54,7 +54,7 @@ class Generative(Model):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.formula, response="label", features=True)
+        return Inputs(self.formula, response="label", features=True, gaps="predicting")
 
     @abstractmethod
     def features(self, data: Data) -> list[Features]:

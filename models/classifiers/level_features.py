@@ -84,7 +84,8 @@ class ClassLevels(Features):
             logs = np.log(parameters["levels"]).mT
         total, start = np.zeros((len(logs), len(x), logs.shape[-1])), 0
         for columns in self._categories:
-            total += logs[:, start + x[:, columns].argmax(axis=1)]
+            seen = ~np.isnan(x[:, columns[:1]])
+            total += np.where(seen, logs[:, start + x[:, columns].argmax(axis=1)], 0)
             start += len(columns)
         return total
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from posterity.models.common.gaps import seen_distances
 from posterity.numerics.arrays import Array
 
 
@@ -73,18 +74,23 @@ class NormalWishart:
         return np.asarray(self.df - self.size + 1)
 
     def log_predictive(self, x: Array) -> Array:
-        """(..., G, R): the Student-t log density of new rows `x` (..., R, D) in each group."""
+        """(..., G, R): the Student-t log density of new rows `x` (..., R, D) in each group.
+
+        A cell that is NaN is integrated out, which leaves the degrees of freedom as they are.
+        """
         whitener = np.linalg.inv(self.root)[..., None, :, :]
-        distances = (((x[..., None, :, :] - self.mean[..., None, :]) @ whitener) ** 2).sum(axis=-1)
-        df, widening = self.marginal_df[..., None], 1 + 1 / self.strength
+        missing = np.isnan(x).any(axis=tuple(range(x.ndim - 2)))
+        centred = x[..., None, :, :] - self.mean[..., None, :]
+        distances, added = seen_distances(centred, whitener, missing)
+        seen = self.size - missing.sum(axis=1) if missing.any() else self.size
+        df, widening = self.marginal_df[..., None, None], 1 + 1 / self.strength[..., None]
         constant = (
-            special.gammaln(self.size / 2)
-            - special.betaln(df / 2, self.size / 2)
-            - self.size / 2 * np.log(math.pi * widening)
-            - self._log_root_determinant[..., None]
+            special.gammaln(seen / 2)
+            - special.betaln(df / 2, seen / 2)
+            - seen / 2 * np.log(math.pi * widening)
+            - self._log_root_determinant[..., None, None]
         )
-        power = (df[..., None] + self.size) / 2
-        return np.asarray(constant[..., None] - power * np.log1p(distances / widening[..., None]))
+        return np.asarray(constant - added - (df + seen) / 2 * np.log1p(distances / widening))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Means (S, ..., G, D) and covariances (S, ..., D, D)."""
@@ -107,8 +113,8 @@ def inverse_wishart_roots(
 
 
 def normal_log_density(x: Array, means: Array, covariances: Array) -> Array:
-    """(S, R): of rows `x` (R, D), under `means` (S, D) and `covariances` (S, D, D)."""
-    root = np.linalg.cholesky(covariances).mT
-    distances = (((x - means[:, None]) @ np.linalg.inv(root)) ** 2).sum(axis=-1)
-    heights = np.log(np.diagonal(root, 0, -2, -1) * math.sqrt(2 * math.pi)).sum(axis=-1)
-    return np.asarray(-distances / 2 - heights[:, None])
+    """(S, R): of the seen cells of `x` (R, D), under `means` (S, D), `covariances` (S, D, D)."""
+    root, missing = np.linalg.cholesky(covariances).mT, np.isnan(x)
+    distances, added = seen_distances(x - means[:, None], np.linalg.inv(root), missing)
+    heights = np.log(np.diagonal(root, 0, -2, -1)).sum(axis=-1, keepdims=True) + added
+    return np.asarray(-(distances + (~missing).sum(axis=1) * math.log(2 * math.pi)) / 2 - heights)

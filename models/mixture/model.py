@@ -104,7 +104,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(columns=self.columns)
+        return Inputs(columns=self.columns, gaps="predicting")
 
     def resolve(self, data: Data) -> Self:
         refuse_unresolvable(data)

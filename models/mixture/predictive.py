@@ -9,6 +9,7 @@ from scipy import special
 
 from posterity.core.predictive import Predictive
 from posterity.distributions.classes import draw_classes
+from posterity.models.common.gaps import seen_distances
 from posterity.numerics.arrays import Array, Parameters
 
 
@@ -29,13 +30,20 @@ class Components:
             self.heights -= np.log(np.diagonal(self.roots, 0, -2, -1)).sum(axis=-1)
 
     def log_joint(self, x: Array) -> Array:
-        """(S, K, R): log πₖN(x; μₖ, Σₖ)."""
-        found = np.empty((*self.weights.shape, len(x)))
+        """(S, K, R): log πₖN(x; μₖ, Σₖ), over the cells of each row that are not NaN."""
+        found, missing = np.empty((*self.weights.shape, len(x))), np.isnan(x)
+        holed = missing.any()
         for k in range(self.weights.shape[1]):
             z = (x.T - self.means[:, k, :, None]) / self.sds[:, k, :, None]
-            if self.whiteners is not None:
-                z = self.whiteners[:, k] @ z
-            found[:, k] = self.heights[:, k, None] - np.einsum("sdr,sdr->sr", z, z) / 2
+            found[:, k] = self.heights[:, k, None]
+            if holed:  # the heights count every column
+                z[:, missing.T] = 0
+                found[:, k] += np.log(self.sds[:, k] * math.sqrt(2 * math.pi)) @ missing.T
+            if self.whiteners is None:
+                found[:, k] -= np.einsum("sdr,sdr->sr", z, z) / 2
+            else:
+                distances, added = seen_distances(z.mT, self.whiteners[:, k].mT, missing)
+                found[:, k] -= distances / 2 + added
         return found
 
     def draw(self, draws: Array, rng: np.random.Generator) -> tuple[Array, Array]:

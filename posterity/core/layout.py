@@ -10,6 +10,7 @@ from posterity.core.errors import InputError
 INTERCEPT = "Intercept"
 
 type Label = str | int | float | bool
+type Gaps = Literal["never", "predicting", "always"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Inputs:
     """By role, a column that qualifies the response, and that a prediction does not need."""
     order: tuple[Label, ...] | None = None
     """For labels with an order: any that are declared. Cutpoints then replace the intercept."""
+    gaps: Gaps = "never"
+    """When the model integrates missing cells out. It then gets NaN in the terms that need them,
+    and a row is left out only if it has no term at all."""
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:

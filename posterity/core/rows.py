@@ -32,7 +32,7 @@ class Rows:
     """
 
     x: Array
-    """(N, D): the columns that `Layout.columns` names."""
+    """(N, D): the columns that `Layout.columns` names. See `Inputs.gaps` for when it holds NaN."""
     y: Array | None = None
     """(N,): numbers, or positions in `Layout.classes`."""
     weights: Array | None = None
@@ -40,7 +40,7 @@ class Rows:
     extras: Mapping[str, Array] = field(default_factory=dict)
     """An (N,) array for each name in `Layout.extras`."""
     lacking: Array | None = None
-    """(N,): marks the rows that lack an input, if any do. They are NaN in `x` and `extras`."""
+    """(N,): marks any rows that lack what the model needs. They are NaN in `x` and `extras`."""
     random: tuple[RandomRows, ...] = ()
     """One for each of `Layout.random`."""
     predictors: Mapping[str, Array] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Rows:
 
     @property
     def complete(self) -> Array:
-        """(N,): marks the rows that have every input."""
+        """(N,): marks the rows that have all that the model needs."""
         return np.ones(len(self), dtype=bool) if self.lacking is None else ~self.lacking
 
     @property

@@ -139,7 +139,9 @@ def from_record(
     if "model" not in record:
         saved = SavedProblem(variables_of(record), groups)
         return Result(posterior, saved.variables, record["seed"], saved, None, notes)
-    design = Design.from_json(record["design"])
+    _import_tagged_classes()
+    model = decode(record["model"])
+    design = replace(Design.from_json(record["design"]), gaps=model.inputs.gaps)
     rows = record["rows"] and _frame(record["rows"], store)
     statistics = {
         name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])
@@ -149,8 +151,7 @@ def from_record(
         data = Data(design.layout, record["count"], statistics=statistics)
     else:
         data = data_of(design, rows, statistics)
-    _import_tagged_classes()
-    problem = ModelProblem(decode(record["model"]), data)
+    problem = ModelProblem(model, data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
     fractional = record.get("fractional_weights", 0)

@@ -11,14 +11,21 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Layout, RandomTerm
+from posterity.core.layout import INTERCEPT, Gaps, Layout, RandomTerm
 from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas import saved
 from posterity.tables.formulas.coding import ColumnBlock
-from posterity.tables.formulas.factor import CodedTerm, Factor, as_read, lacking_rows, usable_rows
+from posterity.tables.formulas.factor import (
+    CodedTerm,
+    Factor,
+    as_read,
+    blank_rows,
+    lacking_rows,
+    usable_rows,
+)
 from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.masking import Masked
@@ -59,6 +66,8 @@ class Design:
     named: Mapping[str, Factor] = field(default_factory=dict)
     marks: Mapping[str, Factor] = field(default_factory=dict)
     ordered: bool = False
+    gaps: Gaps = "never"
+    """As in `Inputs`. It is not saved, since the model says it."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -125,7 +134,7 @@ class Design:
             for group in self.groups:
                 group.grouping.require_columns(source)
         needed = [*self.factors, *self.named.values(), *self._groupings * (groups == "fitted")]
-        lacking = lacking_rows(needed, source)
+        lacking = lacking_rows(needed, source) if self.gaps == "never" else self._blank(source)
         x, *others = matrices = [np.empty((count, width)) for width in widths]
         predictors, zs = (
             dict(zip(self.predictors, others, strict=False)),
@@ -150,6 +159,10 @@ class Design:
         return Rows(
             x, None, None, extras, lacking if lacking.any() else None, random, predictors, named
         )
+
+    def _blank(self, source: Source) -> Array:
+        blocks = (block for term in self.terms for block in term.blocks)
+        return blank_rows(([self.factors[use.factor] for use in each] for each in blocks), source)
 
     def observed(self, frame: pd.DataFrame, groups: Groups = "fitted") -> Rows:
         """The inputs, with the response and its marks."""
@@ -214,8 +227,7 @@ class Design:
 
     def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> Rows:
         """For rows that are usable, of a design with only fixed terms and extras."""
-        count = len(rows) if isinstance(rows, np.ndarray) else len(range(len(source.frame))[rows])
-        x = np.empty((count, len(self.layout.columns)), order=order)
+        x = np.empty((source.count(rows), len(self.layout.columns)), order=order)
         extras = self._fill([x], source, rows)
         y = self._outcomes(self.outcome, source, rows) if self.outcome else None
         weights = self.weights.values(source, rows) if self.weights else None
@@ -298,8 +310,14 @@ class Design:
         return design
 
     def _fill(self, matrices: list[Array], source: Source, rows: Selection) -> dict[str, Array]:
-        """Write complete rows of each fixed design, then of each random term. Return the extras."""
-        values = [self.values(position, source, rows) for position in range(len(self.factors))]
+        """Write rows of each fixed design, then of each random term. Return the extras."""
+        absent = self._absent(source, rows)
+        values = [
+            self._padded(at, source, rows, absent[at])
+            if at in absent
+            else self.values(at, source, rows)
+            for at in range(len(self.factors))
+        ]
         each = [self.terms, *self.predictors.values()]
         each += [*(group.terms for group in self.groups), *(s.terms for s in self.smooths)]
         for out, terms in zip(matrices, each, strict=True):
@@ -314,7 +332,26 @@ class Design:
                 for label, block, place in places:
                     factors = [self.factors[use.factor] for use in block]
                     refuse_huge(label, factors, out[:, place], source, rows)
+            for _, block, place in places:
+                for factor in absent.keys() & {use.factor for use in block}:
+                    out[absent[factor], place] = np.nan
         return {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
+
+    def _absent(self, source: Source, rows: Selection) -> dict[int, Array]:
+        """For each factor that some of `rows` lack, by its position: marks on those."""
+        if self.gaps == "never":
+            return {}
+        marks = (lacking_rows([factor], source, rows) for factor in self.factors)
+        return {position: absent for position, absent in enumerate(marks) if absent.any()}
+
+    def _padded(self, position: int, source: Source, rows: Selection, absent: Array) -> Array:
+        """A factor's values, with zeros where it is `absent`."""
+        if not isinstance(rows, np.ndarray):
+            rows = np.arange(*rows.indices(len(source.frame)))
+        seen = self.values(position, source, rows[~absent])
+        padded = np.zeros((len(rows), *seen.shape[1:]), seen.dtype)
+        padded[~absent] = seen
+        return padded
 
     def values(self, position: int, source: Source, rows: Selection) -> Array:
         """Those of one of `factors`."""

@@ -1,6 +1,6 @@
 """One factor of a formula, with all that was learned about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -98,13 +98,22 @@ class Factor:
         return positions[positions != self.baseline] if reduced else positions
 
 
-def lacking_rows(factors: Sequence[Factor], source: Source) -> Array:
-    """Mark the rows that lack a value which one of the factors needs."""
+def lacking_rows(factors: Sequence[Factor], source: Source, rows: Selection = slice(None)) -> Array:
+    """Mark those of `rows` that lack a value which one of the factors needs."""
     reads = dict.fromkeys(read for factor in factors for read in factor.reads)
     return source.missing(
         numbers=[name for name, as_categories in reads if not as_categories],
         categories=[name for name, as_categories in reads if as_categories],
+        rows=rows,
     )
+
+
+def blank_rows(terms: Iterable[Sequence[Factor]], source: Source) -> Array:
+    """Mark the rows that lack a value in every term."""
+    blank = np.ones(len(source.frame), dtype=bool)
+    for factors in terms:
+        blank &= lacking_rows(factors, source)
+    return blank
 
 
 def usable_rows(

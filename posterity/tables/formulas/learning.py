@@ -116,6 +116,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         named,
         marks,
         inputs.order is not None,
+        inputs.gaps,
     )
     if design.groups or design.smooths:
         design = with_checked_random_terms(design, source)

@@ -206,15 +206,18 @@ class Source:
             return np.full(len(texts), np.datetime64("NaT", "us"))
         return _in_utc(pd.Series(texts, dtype=object), self._date_format).copy()
 
-    def missing(self, numbers: Iterable[str], categories: Iterable[str]) -> Array:
-        """Mark the rows that lack a value in any of these columns."""
-        lacking = np.zeros(len(self.frame), dtype=bool)
+    def count(self, rows: Selection) -> int:
+        return len(rows) if isinstance(rows, np.ndarray) else len(range(len(self.frame))[rows])
+
+    def missing(self, numbers: Iterable[str], categories: Iterable[str], rows: Selection) -> Array:
+        """Mark those of `rows` that lack a value in any of these columns."""
+        lacking = np.zeros(self.count(rows), dtype=bool)
         for name in numbers:
             values = self.numbers(name)
             if name in self._gappy:
-                lacking |= np.isnan(values)
+                lacking |= np.isnan(values[rows])
         for name in categories:
-            lacking |= self.categories(name).codes < 0
+            lacking |= self.categories(name).codes[rows] < 0
         return lacking
 
     def row_name(self, row: int) -> str:
