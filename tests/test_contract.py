@@ -210,9 +210,9 @@ def test_a_familys_default_priors_follow_the_responses_unit(family):
     np.testing.assert_allclose(scaled.predict(table)["mean"], expected, rtol=1e-3)
 
 
-def test_a_row_with_a_missing_value_is_predicted_as_missing(fit, table):
+def test_a_row_with_no_input_is_predicted_as_missing(fit, table):
     holed = table.copy()
-    holed.loc[98, ["a", "b", "g"]] = np.nan
+    holed.loc[98, list(fit.model.inputs.columns or "abg")] = np.nan
     found, whole = fit.predict(holed), fit.predict(table)
     # A lasso may give every column that it uses a slope of 0.
     uses_a_column = len(whole.drop_duplicates()) > 1 or "coef[a]" in fit.summary().index
