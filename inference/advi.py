@@ -1,7 +1,7 @@
 """Variational inference with a Gaussian, on fixed base draws (deterministic ADVI)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.batches import batches
-from posterity.inference.helpers.gaussian import CheckedGaussian, matched_normals
+from posterity.inference.helpers.gaussian import CheckedGaussian, entropy_of, matched_normals
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes
@@ -58,7 +58,8 @@ class ADVI(Engine):
         advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
         check = Check.at_most("ELBO gradient", best.gradient, self._converged, advice)
         gaussian = CheckedGaussian(problem, best.frame, best.modes, rng)
-        return gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+        found = gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+        return replace(found, records={**found.records, "elbo_terms": gaussian.elbo_terms()})
 
     @property
     def _converged(self) -> float:
@@ -103,8 +104,8 @@ class ADVI(Engine):
                 cost, gradient = family.cost(family.origin, density, base)
                 if np.abs(gradient).max() <= self._converged:
                     break
-        entropy = density.size / 2 * math.log(2 * math.pi * math.e) + family.frame.log_volume
-        return _Optimum(family.frame, modes, entropy - cost, float(np.abs(gradient).max()))
+        elbo = entropy_of(family.frame) - cost
+        return _Optimum(family.frame, modes, elbo, float(np.abs(gradient).max()))
 
 
 @dataclass(frozen=True, eq=False)

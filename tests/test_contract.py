@@ -327,3 +327,14 @@ def assert_same_answers(loaded, fit, table):
     assert loaded.evidence == fit.evidence
     pd.testing.assert_frame_equal(loaded.summary(), fit.summary())
     pd.testing.assert_frame_equal(loaded.predict(table), fit.predict(table))
+
+
+@pytest.mark.slow
+def test_the_log_prior_leaves_pymcs_likelihood(problem, textbook, points):
+    if isinstance(density := problem.density, PyMCDensity):
+        pytest.skip("it is PyMC's own")
+    mapped = density.in_definition(points)
+    theirs = points if mapped is None else mapped[0]
+    likelihood = textbook.values(theirs) - textbook.log_prior(theirs)
+    found = density.values(points) - density.log_prior(points)
+    np.testing.assert_allclose(found, likelihood, rtol=1e-7, atol=1e-7)

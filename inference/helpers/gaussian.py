@@ -1,5 +1,7 @@
 """Draw from a Gaussian approximation, and check it against the density it stands for."""
 
+import math
+
 import numpy as np
 from scipy import linalg
 
@@ -31,6 +33,11 @@ def matched_normals(count: int, size: int, rng: np.random.Generator) -> Array:
     z -= z.mean(axis=0)
     root = np.linalg.cholesky(z.T @ z / (count - 1))
     return np.asarray(linalg.solve_triangular(root, z.T, lower=True).T)
+
+
+def entropy_of(frame: DenseFrame) -> float:
+    """Of the Gaussian that is standard in this frame."""
+    return len(frame.shift) / 2 * math.log(2 * math.pi * math.e) + frame.log_volume
 
 
 class CheckedGaussian:
@@ -65,6 +72,19 @@ class CheckedGaussian:
             ratios, share = ratios[inside], inside.mean()
         error = np.sqrt((ratios.var() + 1 - share) / len(ratios))
         return Evidence(float(ratios.mean() + np.log(share)), float(error), "lower bound")
+
+    def elbo_terms(self) -> Array:
+        """E log p(data | u), E log p(u) and the entropy, which add up to `elbo`."""
+        density, points = self._problem.density, self._own.points
+        entropy = entropy_of(self._frame)
+        if symmetry := density.symmetry:  # the Gaussian is cut to one copy, and put in each
+            inside = symmetry.is_folded(points)
+            points = points[inside]
+            entropy = -Component(self._frame).log_density(points).mean()
+            entropy += np.log(inside.mean()) + symmetry.log_copies
+        prior = density.log_prior(points).mean()
+        # Most of the likelihood's noise cancels in the ELBO, so the difference is the steadier.
+        return np.array([self.elbo.log_value - prior - entropy, prior, entropy])
 
     def posterior(
         self,

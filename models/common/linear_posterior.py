@@ -148,6 +148,7 @@ class IntegratedPosterior(ClosedForm):
             self._integral = NoiseIntegral(noise, given.log_evidence, scale, finite_moments)
             self._sds, self._weights = self._integral.sds, self._integral.weights
         self._means, self._variances = given.at(self._sds)
+        self.is_gaussian = self._integral is None
 
     def _projected(self, x: Array | None) -> tuple[Array, Array, Array]:
         """Means and variances (nodes, R) of x·w, or of w, and which grow with σ without bound."""
@@ -170,6 +171,16 @@ class IntegratedPosterior(ClosedForm):
         if self._finite < 1:
             mean[-1] = np.inf
         return mean, np.where(unbounded & (self._finite < 2), np.inf, sd)
+
+    def covariance(self) -> Array:
+        """The average of the nodes' covariances, plus the covariance of their means."""
+        basis, weights = self._given.basis, self._weights
+        within = basis * (weights @ self._variances) @ basis.T
+        if self._integral is None:
+            return np.asarray(within)
+        means = np.column_stack([self._means @ basis.T, self._sds])
+        means -= weights @ means
+        return np.asarray(np.pad(within, (0, 1)) + means.T * weights @ means)
 
     def quantile(self, probability: float) -> Array:
         means, variances, _ = self._projected(None)
@@ -281,6 +292,13 @@ class ConjugatePosterior(ClosedForm):
         return np.append(self._mean, mean), np.append(
             student_sd(2 * a, self._squared_scales(self._root)), sd
         )
+
+    def covariance(self) -> Array:
+        """The mean of w is the same at every σ, so the two are uncorrelated."""
+        mean, sd = (each[-1] for each in self.moments())
+        with np.errstate(invalid="ignore"):  # σ² may have no mean
+            coef = (mean**2 + sd**2) * (self._root @ self._root.T)
+        return np.asarray(linalg.block_diag(coef, sd**2))
 
     def quantile(self, probability: float) -> Array:
         t = special.stdtrit(2 * self._shape, probability)

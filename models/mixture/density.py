@@ -27,6 +27,11 @@ class MixtureDensity(TunedDensity):
     def constrain(self, points: Array) -> Parameters:
         return self.prior.coordinates.parameters(points)
 
+    def log_prior(self, points: Array) -> Array:
+        """The kernel holds most of the prior, so it runs on no rows."""
+        empty = mixture_density(self.prior, np.empty((0, self.prior.coordinates.width)))
+        return (empty if self.jacobian else empty.without_jacobian()).values(points)
+
     def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
         """A component that may be empty has only its prior, which is far wider than any mode."""
         at, weights = self.prior.coordinates, draws["weights"]

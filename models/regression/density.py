@@ -95,7 +95,7 @@ class Parts:
             rows, constant = self.linear.equivalent_rows()
             found = Likelihood(rows.x.size, lambda: self.compiled(rows, constant))
             if self.linear.conjugate:  # its prior is among those rows, and a batch would lack it
-                return found
+                return replace(found, log_prior=self.linear.conjugate_log_prior)
         elif isinstance(family, InNumPy) and family.in_numpy and self._only_coefficients:
             if data.passes is not None:
                 found = in_numpy.streamed(family, data)

@@ -23,7 +23,7 @@ from posterity.models.common.linear_posterior import (
 )
 from posterity.models.common.noise import Noise
 from posterity.models.regression.family import Start
-from posterity.numerics.arrays import Parameters
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.priors import NormalInverseGamma
 
@@ -88,6 +88,13 @@ class GaussianLinear:
         weight = count / len(rows)
         rows = rows / math.sqrt(weight)
         return Rows(rows[:, :-1], rows[:, -1], np.full(len(rows), weight)), constant
+
+    def conjugate_log_prior(self, thetas: Array) -> Array:
+        """log p(w | σ²), where each row of `thetas` holds σ² and then w."""
+        prior, variance = self.prior.as_gaussian(), thetas[:, 0]
+        misfit = ((thetas[:, 1:] @ prior.rows.T - prior.target) ** 2).sum(axis=1)
+        volume = len(prior.rows) * np.log(2 * math.pi * variance)
+        return np.asarray(prior.log_scale - (volume + misfit / variance) / 2)
 
     def starts(self) -> list[Start]:
         """One that believes the data and one that believes the prior, in case they conflict."""

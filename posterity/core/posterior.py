@@ -48,9 +48,15 @@ class Evidence(Spec, tag="Evidence"):
 class ClosedForm(ABC):
     """A posterior that is known without sampling. Vectors follow the summary's rows."""
 
+    is_gaussian: bool = False
+
     @abstractmethod
     def moments(self) -> tuple[Array, Array]:
         """Means and sds. One that does not exist is infinite."""
+
+    def covariance(self) -> Array | None:
+        """None with no formula. It means nothing in a row whose sd is infinite."""
+        return None
 
     @abstractmethod
     def quantile(self, probability: float) -> Array: ...
@@ -120,6 +126,11 @@ class Posterior:
     @property
     def size(self) -> int:
         return max((len(values) for values in self.draws.values()), default=1)
+
+    @property
+    def is_bagged(self) -> bool:
+        """Whether its draws are point fits to resamples."""
+        return self.kind == "point" and self.size > 1
 
     def evenly(self, count: int) -> Array:
         """The positions of so many evenly spaced draws."""

@@ -102,6 +102,10 @@ class Density(ABC):
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points drawn from the prior, and the log prior at each."""
 
+    @abstractmethod
+    def log_prior(self, points: Array) -> Array:
+        """The part of `values` that is not the likelihood. It holds the Jacobian."""
+
     def in_definition(self, points: Array) -> tuple[Array, Array] | None:
         """If its coordinates are not the PyMC model's: points there, and what its values add."""
         return None

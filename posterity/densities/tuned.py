@@ -70,6 +70,8 @@ class Likelihood:
     """The gradient of some rows' share, for each row of a (S, size) array."""
     shortcut: Callable[[Array], Array] | None = None
     """`values` by work that many points share, with NaN for those that it does not serve."""
+    log_prior: Callable[[Array], Array] | None = None
+    """Any part of the prior that its value holds, for each row of a (S, size) array."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +195,10 @@ class TunedDensity(Density):
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         return self._textbook.sample_prior(count, rng)
+
+    def log_prior(self, points: Array) -> Array:
+        thetas, held = self.space.constrain(points), self.likelihood.log_prior
+        return self.space.log_prior(points, thetas, self.jacobian) + (held(thetas) if held else 0)
 
     @cached_property
     def _textbook(self) -> Density:

@@ -13,9 +13,11 @@ from posterity.core.model import Model
 from posterity.core.posterior import Evidence
 from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
-from posterity.fitting import description, markup, prediction, running, summary
+from posterity.distributions.gaussian import Gaussian
+from posterity.fitting import bagging, description, markup, prediction, running, summary
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
+from posterity.fitting.summary import Names
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.offers import offers
@@ -83,6 +85,13 @@ class Fit:
         return self._result.posterior.evidence
 
     @property
+    def elbo(self) -> pd.Series | None:
+        """An ADVI fit's `likelihood`, `prior` and `entropy` terms, which add up to the ELBO."""
+        if (terms := self._result.posterior.records.get("elbo_terms")) is None:
+            return None
+        return pd.Series(terms, ["likelihood", "prior", "entropy"], name="elbo", copy=True)
+
+    @property
     def records(self) -> dict[str, Array]:
         """What the method kept beside its answer, such as an optimiser's `objective` by step."""
         return dict(self._result.posterior.records)
@@ -141,6 +150,13 @@ class Fit:
         """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics."""
         return summary.summarise(self._result, checked_probability(prob))
 
+    def gaussian(self, parameters: Names = None) -> Gaussian:
+        """The posterior of the coefficients, or of other rows of the summary, as a Gaussian.
+
+        Its `kind` is "exact" where the posterior is Gaussian, and otherwise "moment-matched".
+        """
+        return summary.as_gaussian(self._result, parameters)
+
     def predict(
         self,
         new: TableSource,
@@ -157,6 +173,13 @@ class Fit:
         For your own PyMC model, `new` holds values for its `pm.Data`, and `coords` their labels.
         """
         return prediction.table(self._result, new, checked_probability(prob), using, coords, groups)
+
+    def spread(self, new: TableSource, prob: float = 0.95) -> pd.DataFrame:
+        """How much a bagged fit's members differ at each row: `mean`, `sd`, `lower` and `upper`.
+
+        A classifier has these for each class, as `p[a]`, `sd[a]`, `lower[a]` and `upper[a]`.
+        """
+        return bagging.spread(self._result, new, checked_probability(prob))
 
     def write_predictions(
         self,

@@ -1,11 +1,19 @@
-"""The table of estimates."""
+"""The estimates, as a table or as a Gaussian."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from posterity.core.variables import reported_draws, reported_rows
+from posterity.core.errors import InputError, suggestion
+from posterity.core.variables import Variable, reported_draws, reported_rows
+from posterity.distributions.gaussian import Gaussian, Kind, of_moments
 from posterity.fitting.result import Result
 from posterity.numerics.threads import single_threaded_blas
+
+type Names = str | Sequence[str] | None
+
+_MOST_JOINT = 5000  # their covariance is then 200 MB
 
 
 def summarise(result: Result, prob: float) -> pd.DataFrame:
@@ -22,3 +30,53 @@ def summarise(result: Result, prob: float) -> pd.DataFrame:
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
     index = pd.Index(reported_rows(result.variables), name="parameter")
     return pd.DataFrame({**estimates, **posterior.diagnostics}, index)
+
+
+def picked(variables: Sequence[Variable], parameters: Names) -> list[int]:
+    """Positions in the summary. A name is one row, or a variable for all of its rows."""
+    rows = reported_rows(variables)
+    if not rows:
+        raise InputError("This fit has no parameters: every setting was given.")
+    if parameters is None:
+        return list(range(len(rows)))
+    known = {row: [row] for row in rows} | {v.name: v.rows for v in variables if v.reported}
+    names = list(parameters) if isinstance(parameters, Iterable) else []
+    names = [parameters] if isinstance(parameters, str) else names
+    if not names:
+        raise InputError(f"parameters must be names from fit.summary(), not {parameters!r:.80}.")
+    for name in map(str, names):
+        if name not in known:
+            hint = suggestion(name, known)
+            raise InputError(f"There is no parameter {name!r}.{hint} See fit.summary().")
+    wanted = {row for name in names for row in known[name]}
+    return [position for position, row in enumerate(rows) if row in wanted]
+
+
+def as_gaussian(result: Result, parameters: Names) -> Gaussian:
+    """By default of `coef`, or of every row of the summary if the model has no such variable."""
+    posterior, variables = result.posterior.summarised, result.variables
+    if posterior.kind == "point":
+        raise InputError(
+            f"This {posterior.method} fit has no posterior. Fit a Bayesian model by method 'auto'."
+        )
+    if parameters is None and any(v.name == "coef" and v.reported and v.rows for v in variables):
+        parameters = "coef"
+    at, rows = picked(variables, parameters), reported_rows(variables)
+    if len(at) > _MOST_JOINT:
+        raise InputError(f"A Gaussian takes up to {_MOST_JOINT:,} parameters. Name fewer.")
+    draws, exact = reported_draws(variables, posterior.draws)[:, at], posterior.closed_form
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        mean, sd = draws.mean(axis=0), draws.std(axis=0, ddof=1)
+        if exact is not None:
+            mean, sd = (each[at] for each in exact.moments())
+        if not np.isfinite(sd).all():
+            raise InputError(
+                f"{rows[at[np.argmin(np.isfinite(sd))]]} has no finite sd, so no Gaussian matches "
+                "it. Add rows, or give firmer priors."
+            )
+        if exact is not None and (whole := exact.covariance()) is not None:
+            cov = whole[np.ix_(at, at)]
+        else:  # a closed form may know the sds and leave the correlations to its draws
+            cov = np.nan_to_num(np.corrcoef(draws.T)) * np.outer(sd, sd)
+    kind: Kind = "exact" if exact is not None and exact.is_gaussian else "moment-matched"
+    return of_moments(mean, cov, [rows[position] for position in at], kind)

@@ -1,47 +1,25 @@
 """Estimates with their intervals, and how a penalty moves them."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from posterity.core.errors import InputError, suggestion
+from posterity.core.errors import InputError
 from posterity.core.layout import Layout
-from posterity.core.variables import Variable, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
+from posterity.fitting.summary import Names, picked
 from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 
-type Names = str | Sequence[str] | None
-
 _MOST_ROWS = 30
 _MOST_PANELS = 8
 _MOST_GREY_PATHS = 200
-
-
-def picked(variables: Sequence[Variable], parameters: Names) -> list[int]:
-    """Positions in the summary. A name is one row, or a variable for all of its rows."""
-    rows = reported_rows(variables)
-    if not rows:
-        raise InputError("This fit has no parameters to plot: every setting was given.")
-    if parameters is None:
-        return list(range(len(rows)))
-    known = {row: [row] for row in rows} | {v.name: v.rows for v in variables if v.reported}
-    names = list(parameters) if isinstance(parameters, Iterable) else []
-    names = [parameters] if isinstance(parameters, str) else names
-    if not names:
-        raise InputError(f"parameters must be names from fit.summary(), not {parameters!r:.80}.")
-    for name in map(str, names):
-        if name not in known:
-            hint = suggestion(name, known)
-            raise InputError(f"There is no parameter {name!r}.{hint} See fit.summary().")
-    wanted = {row for name in names for row in known[name]}
-    return [position for position, row in enumerate(rows) if row in wanted]
 
 
 def coefficients(

@@ -9,10 +9,10 @@ from posterity.core.errors import InputError
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
+from posterity.fitting.summary import Names, picked
 from posterity.numerics.arrays import Array
 from posterity.reporting import canvas
 from posterity.reporting.canvas import GREY, Figure, colour, short
-from posterity.reporting.estimates import Names, picked
 from posterity.verification import Verification
 
 _MOST_PANELS = 6

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 from tolerances import assert_average, assert_within_error, draws_of
 
 import posterity as po
@@ -71,3 +72,31 @@ def test_one_core_and_two_give_the_same_bag(table, monkeypatch):
 def test_a_sampler_cannot_be_bagged(table):
     with pytest.raises(po.InputError, match="point fits"):
         po.fit(models.LinearRegression("y ~ x"), table, Bootstrap(engine=NUTS()))
+
+
+def test_the_spread_of_a_bagged_mean_is_its_standard_error(table, tmp_path):
+    y, members = table["y"], 1000
+    po.fit(models.LeastSquares("y ~ 1"), table, Bootstrap(members), seed=1).save(tmp_path / "b.nc")
+    found = po.load(tmp_path / "b.nc").spread(table[:1], prob=0.5).iloc[0]
+    sd = y.std(ddof=0) / np.sqrt(len(y))
+    assert_within_error(found["sd"], sd, sd / np.sqrt(2 * members))
+    quartiles = stats.norm.ppf([0.25, 0.75], y.mean(), sd)
+    error = np.sqrt(0.25 * 0.75 / members) / stats.norm.pdf(quartiles, y.mean(), sd)
+    assert_within_error(found[["lower", "upper"]], quartiles, error)
+
+
+def test_a_bagged_classifier_has_a_spread_for_each_class_and_keeps_incomplete_rows(table):
+    fit = po.fit(models.LogisticRegression("up ~ x"), table, Bootstrap(20), seed=1)
+    found = fit.spread(pd.DataFrame({"x": [0.3, np.nan]}, index=["seen", "missing"]))
+    each = special.expit(draws_of(fit, "coef") @ [1, 0.3])
+    expected = [each.mean(), each.std(ddof=1), *np.quantile(each, [0.025, 0.975])]
+    np.testing.assert_allclose(found.filter(like="[True]").loc["seen"], expected)
+    assert found.loc["missing"].isna().all()
+    assert fit.spread({"x": [np.nan]}).isna().all(axis=None)
+
+
+def test_only_a_bagged_fit_of_a_response_has_a_spread(table):
+    with pytest.raises(po.InputError, match="method 'bootstrap'"):
+        po.fit(models.LeastSquares("y ~ x"), table).spread(table)
+    with pytest.raises(po.InputError, match="no response"):
+        po.fit(models.GaussianMixture(["z"]), table, Bootstrap(2), seed=1).spread(table)

@@ -73,6 +73,11 @@ class ConditionalDensity(TunedDensity):
             volumes += standard.shape[2] * np.linalg.slogdet(root).logabsdet
         return placed, volumes
 
+    def log_prior(self, points: Array) -> Array:
+        space, (placed, volumes) = self.joint.space, self.placed(points)
+        head = placed[:, : space.size]
+        return np.asarray(space.log_prior(head, space.constrain(head), jacobian=True) + volumes)
+
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         raise InputError(
             "The prior is no usable proposal for so many effects. Use the 'student-t' proposal."

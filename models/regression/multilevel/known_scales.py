@@ -21,6 +21,8 @@ _CELLS_AT_ONCE = 2**20
 class KnownScales(ClosedForm):
     model: GaussianMultilevel
 
+    is_gaussian = True
+
     @cached_property
     def _theta(self) -> tuple[Array, list[Array]]:
         return self.model.noise_sd({}, 1), self.model.random.scales.roots({}, 1)
@@ -60,6 +62,13 @@ class KnownScales(ClosedForm):
 
     def moments(self) -> tuple[Array, Array]:
         return self._of_units(np.eye(self._means["coef"].shape[1]))
+
+    def covariance(self) -> Array:
+        """A draw is linear in its noise, so each unit of noise gives one row of a root."""
+        count = self._factor.lower.shape[1] - 1
+        moved = self._factor.rest(np.zeros(count, dtype=int), self._theta[0] * np.eye(count))
+        root = self.model.coefficients(moved) - self._means["coef"]
+        return np.asarray(root.T @ root)
 
     def effect_moments(self, term: int) -> tuple[Array, Array]:
         shape = self.model.arrangement.terms[term].size, self._means["coef"].shape[1]

@@ -83,6 +83,10 @@ class MarginalDensity(Density):
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
+    def log_prior(self, points: Array) -> Array:
+        points = self._in_space(points)
+        return self.space.log_prior(points, self.space.constrain(points), self.jacobian)
+
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         steps = _GRADIENT_STEP * np.vstack(
             [np.zeros(self.size), np.eye(self.size), -np.eye(self.size)]

@@ -38,6 +38,7 @@ INTERPRETED = (
 _STARTS = 8
 _JITTER = 2.0
 _DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
+_CELLS_OF_MATRICES = 2**24
 # Past these sizes, a mode search and a P × P product for each gradient cost more than they save.
 _MOST_WHITENED, _MOST_WHITENED_WITH_FUNNEL = 1000, 300
 _RANDOM = (
@@ -295,7 +296,17 @@ class PyMCDensity(Density):
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         points = self._prior_points(count, rng)
-        return points, self._batched([self._logp(self.model.free_RVs)])(points)[0]
+        return points, self.log_prior(points)
+
+    @cached_property
+    def _log_prior(self) -> Callable[[Array], list[Array]]:
+        return self._batched([self._logp(self.model.free_RVs)])
+
+    def log_prior(self, points: Array) -> Array:
+        """Potentials count as likelihood."""
+        # A joint prior may build a P × P matrix for each point.
+        parts = blocks(len(points), max(_CELLS_OF_MATRICES // self.size**2, 1))
+        return np.concatenate([self._log_prior(points[rows])[0] for rows in parts])
 
 
 def _as_initial_value(start: Any) -> Any:
