@@ -18,6 +18,7 @@ from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
 
 _NEAR = 0.05  # posterior sds
+_TIE = 1e-4  # in log density
 _MOST_STARTS = 4
 
 
@@ -60,10 +61,10 @@ class MAP(Engine):
         guesses = density.starts(rng)[:_MOST_STARTS]
         starts = [DenseFrame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
         climbs = ((*optimiser.climb(density, start, rng), start) for start in starts)
-        trail, point, start = max(
-            tracked("Optimising", climbs, len(starts)),
-            key=lambda climb: np.nan_to_num(climb[0].values[-1], nan=-math.inf),
-        )
+        ends = list(tracked("Optimising", climbs, len(starts)))
+        heights = np.nan_to_num([each.values[-1] for each, *_ in ends], nan=-math.inf)
+        # A tie goes to the first start, so that different optimisers' paths can be compared.
+        trail, point, start = ends[np.argmax(heights >= heights.max() - _TIE)]
         fall = np.nan_to_num(trail.values[0] - trail.values[-1], nan=math.inf, posinf=math.inf)
         diverged = Check.at_most(
             "fall of the objective", fall, 0, "The optimiser diverged. Lower its rate."

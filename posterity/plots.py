@@ -10,8 +10,10 @@
 from posterity.reporting.classifiers import probabilities, reliability
 from posterity.reporting.components import ellipses, scores
 from posterity.reporting.curves import curve, function_draws
+from posterity.reporting.descents import optimisers
 from posterity.reporting.effects import group_effects
 from posterity.reporting.estimates import coefficients, path
+from posterity.reporting.penalties import constraint, curvature
 from posterity.reporting.runs import chains, engines, training
 from posterity.reporting.simulations import predictive, ranks
 from posterity.reporting.smooths import smooths
@@ -19,11 +21,14 @@ from posterity.reporting.smooths import smooths
 __all__ = [
     "chains",
     "coefficients",
+    "constraint",
+    "curvature",
     "curve",
     "ellipses",
     "engines",
     "function_draws",
     "group_effects",
+    "optimisers",
     "path",
     "predictive",
     "probabilities",

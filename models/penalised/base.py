@@ -90,6 +90,10 @@ class Slopes:
             coef[self.layout.intercept] = self._mean[-1] - self._mean[:-1] @ coef
         return coef
 
+    def weights(self, coef: Array) -> Array:
+        """The inverse of `coef`."""
+        return np.asarray(coef[self.kept] * self._units)
+
     def table(
         self, penalties: Sequence[float], bounds: Sequence[float], weights: Sequence[Array]
     ) -> pd.DataFrame:

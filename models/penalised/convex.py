@@ -14,10 +14,12 @@ from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import FitWarning
 from posterity.core.model import Solution
+from posterity.core.posterior import Posterior
 from posterity.core.spec import Tuned
 from posterity.models.penalised.base import Penalised, Slopes, checked_penalties
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import Fitted, offered
+from posterity.problems.penalties import PenalisedError
 from posterity.system.progress import tracked
 
 _GRID = 100
@@ -94,6 +96,8 @@ class PenaltyPath(ABC):
 @dataclass(frozen=True)
 class Convex(Penalised):
     solver: ClassVar[type[PenaltyPath]]
+    power: ClassVar[int]
+    """Ω(w) = Σ|w|^power"""
 
     def _chosen(self, slopes: Slopes) -> Self:
         """Corrected AIC, unlike GCV, never favours interpolating when columns outnumber rows."""
@@ -117,7 +121,7 @@ class Convex(Penalised):
         penalty = (self._setting("penalty") or 0.0) if bound is None else path.penalty_for(bound)
         weights = path.at(penalty)
         if bound is not None and (size := path.size(weights)) > bound:
-            weights *= self._shrinkage(bound / size)
+            weights *= (bound / size) ** (1 / self.power)
         checks = [path.check(penalty, weights)]
         if bound and penalty:
             # Slack in a bound that binds costs at most this much squared error.
@@ -126,9 +130,15 @@ class Convex(Penalised):
         records = {"penalty": np.array(penalty), "bound": np.array(path.size(weights))}
         return Solution({"coef": slopes.coef(weights)[None]}, tuple(checks), records)
 
-    @abstractmethod
-    def _shrinkage(self, ratio: float) -> float:
-        """The factor on w that multiplies Ω(w) by `ratio`."""
+    def penalised_error(self, data: Data, posterior: Posterior) -> PenalisedError | None:
+        if (penalty := posterior.records.get("penalty")) is None:  # a bagged fit has many
+            return None
+        slopes = Slopes(data, self.standardize)
+        names = tuple(data.layout.columns[at] for at in slopes.kept)
+        weights = slopes.weights(posterior.draws["coef"][0])
+        return PenalisedError(
+            names, slopes.x, slopes.y, self.power, float(penalty), weights, self.standardize
+        )
 
     @offered
     def path(self, fitted: Fitted, penalties: Iterable[float] | None = None) -> pd.DataFrame:

@@ -23,6 +23,4 @@ class Lasso(Convex, tag="Lasso"):
     title = "Lasso"
     measure = "the sum of absolute slopes"
     solver = LassoPath
-
-    def _shrinkage(self, ratio: float) -> float:
-        return ratio
+    power = 1

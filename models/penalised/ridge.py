@@ -55,6 +55,4 @@ class Ridge(Convex, tag="Ridge"):
     title = "Ridge regression"
     measure = "the sum of squared slopes"
     solver = _RidgePath
-
-    def _shrinkage(self, ratio: float) -> float:
-        return math.sqrt(ratio)
+    power = 2

@@ -21,6 +21,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
+from posterity.problems.penalties import PenalisedError
 
 
 @runtime_checkable
@@ -95,6 +96,12 @@ class HasConditional(Protocol):
 class HasSolver(Protocol):
     def solve(self, data: Data, rng: np.random.Generator) -> Solution | None:
         """Its own point estimate, for the `solve` method."""
+
+
+@runtime_checkable
+class HasPenalty(Protocol):
+    def penalised_error(self, data: Data, posterior: Posterior) -> PenalisedError | None:
+        """What its solver minimised, if that is a squared error with a convex penalty."""
 
 
 @runtime_checkable
