@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,14 @@ class _Projection(PointPredictive):
     def table(self, prob: float) -> dict[str, Array]:
         error = (self.residuals.mean(axis=0) ** 2).sum(axis=1)
         return {**self.scores, "reconstruction_error": error}
+
+
+class SVD(NamedTuple):
+    """The leading part of X = U·diag(S)·Vh, named as in NumPy."""
+
+    U: pd.DataFrame
+    S: pd.Series
+    Vh: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -109,14 +117,15 @@ class PCA(PointModel, tag="PCA"):
         return np.asarray(root / np.sqrt(max(data.count - self.center, 1)))
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+        return Solution(self._estimate(data))
+
+    def _estimate(self, data: Data) -> Parameters:
         found = spectrum.Spectrum.of(self._root(data))
-        return Solution(
-            {
-                "mean": data.statistics.mean[None] * self.center,
-                "loadings": found.axes[None, :, : self.components],
-                "variance": found.squares[None, : self.components],
-            }
-        )
+        return {
+            "mean": data.statistics.mean[None] * self.center,
+            "loadings": found.axes[None, :, : self.components],
+            "variance": found.squares[None, : self.components],
+        }
 
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> _Projection:
         units, axes = spectrum.column_units(data, self.standardize), parameters["loadings"]
@@ -143,6 +152,28 @@ class PCA(PointModel, tag="PCA"):
             return dict(zip(self.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)
+
+    @offered
+    def svd(self, fitted: Fitted, new: Any = None) -> SVD:
+        """`U`, the singular values `S` and `Vh` of the fitted table, as it was centred and scaled.
+
+        `U` has a row for each training row, or else for each row of `new`: its scores over `S`.
+        """
+        data, estimate = fitted.data, self._estimate(fitted.data)
+        names = pd.RangeIndex(self.components, name="component")
+        singular = np.sqrt(estimate["variance"][0] * max(data.count - self.center, 1))
+
+        def left(rows: Rows) -> dict[str, Array]:
+            return spectrum.by_component(
+                "U", self.predictive(data, estimate, rows).mean[0] / singular
+            )
+
+        if new is None:
+            u = pd.DataFrame(left(data.rows), fitted.row_index())
+        else:
+            u = fitted.by_row(new, left)
+        vh = pd.DataFrame(estimate["loadings"][0].T, names, list(self.columns))
+        return SVD(u.set_axis(names, axis="columns"), pd.Series(singular, names, name="S"), vh)
 
     @offered
     def explained_variance(self, fitted: Fitted) -> pd.DataFrame:

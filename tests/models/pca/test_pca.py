@@ -63,6 +63,19 @@ def test_uncentred_pca_is_the_truncated_svd(table):
     np.testing.assert_allclose(fit.transform(table), peer.transform(table), atol=1e-9)
 
 
+@pytest.mark.parametrize("center", [True, False])
+def test_the_svd_is_scipys(table, center):
+    table = table.set_axis(table.index[::-1])
+    fit = po.fit(PCA(COLUMNS, components=3, center=center), table)
+    u, s, vh = fit.svd()
+    left, values, right = linalg.svd(table - center * table.mean(), full_matrices=False)
+    signs = np.sign(np.vecdot(vh.to_numpy(), right[:3]))
+    np.testing.assert_allclose(s, values[:3])
+    np.testing.assert_allclose(u * signs, left[:, :3], atol=1e-12)
+    np.testing.assert_allclose((u * s) @ vh, left[:, :3] * values[:3] @ right[:3], atol=1e-10)
+    pd.testing.assert_frame_equal(fit.svd(table[:4]).U, u[:4])
+
+
 def test_signs_do_not_depend_on_row_order_when_loadings_tie(table):
     for seed in range(8):
         fit = po.fit(PCA(["a", "c"], standardize=True), table.sample(frac=1, random_state=seed))
