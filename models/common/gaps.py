@@ -1,21 +1,9 @@
 """Gaussians over rows with missing cells, which are integrated out."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from posterity.numerics.arrays import Array
-
-
-def patterns(missing: Array) -> Iterator[tuple[Array, Array]]:
-    """Each distinct row of the marks `missing` (R, D), with the positions of the rows like it."""
-    if not len(missing):
-        return
-    packed = np.packbits(missing, axis=1)
-    order = np.lexsort(packed.T)
-    changes = (packed[order[1:]] != packed[order[:-1]]).any(axis=1)
-    for alike in np.split(order, np.flatnonzero(changes) + 1):
-        yield missing[alike[0]], alike
+from posterity.numerics.patterns import by_pattern
 
 
 def seen_distances(centred: Array, whitener: Array, missing: Array) -> tuple[Array, Array]:
@@ -32,7 +20,7 @@ def seen_distances(centred: Array, whitener: Array, missing: Array) -> tuple[Arr
         return np.einsum("...dr,...dr->...r", white, white), np.zeros(len(missing))
     white = np.where(missing, 0, centred) @ whitener
     added = np.zeros((*whitener.shape[:-2], len(missing)))
-    for gaps, alike in patterns(missing):
+    for gaps, alike in by_pattern(missing):
         if not gaps.any():
             continue
         free, rest = whitener[..., gaps, :], white[..., alike, :]

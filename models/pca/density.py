@@ -1,4 +1,4 @@
-"""Probabilistic PCA's density from the covariance alone, at a cost that ignores N."""
+"""Probabilistic PCA's density. Complete rows enter by their covariance, whatever their number."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from scipy import linalg
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Block, Space
-from posterity.densities.tuned import CompiledLikelihood, TunedDensity
+from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.pca.coordinates import PCACoordinates
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Gamma, Normal
@@ -123,6 +123,13 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     return float(settings[4] - count / 2 * (log_determinant + misfit))
 
 
+def complete_likelihood(c: PCACoordinates, squared: bool) -> Likelihood:
+    known_sd = 0.0 if c.noise.prior else c.noise.known_sd
+    settings = np.array([c.count, c.components, squared, known_sd, log_constant(c)])
+    rows = np.vstack([c.axes.T / c.units, c.eigenvalues])
+    return CompiledLikelihood(_kernel, rows, c.mean, settings).alone()
+
+
 def log_constant(coordinates: PCACoordinates) -> float:
     """The part of the log-likelihood that no parameter changes."""
     return float(-coordinates.count * np.log(coordinates.units * math.sqrt(2 * math.pi)).sum())
@@ -145,6 +152,7 @@ class _RotationFree(TunedDensity):
 
 def density(
     coordinates: PCACoordinates,
+    likelihood: Callable[[PCACoordinates, bool], Likelihood],
     means: Sequence[ScalarPrior],
     loadings: Normal,
     definition: Callable[[], Any],
@@ -159,11 +167,6 @@ def density(
         Block("below_diagonal", [loadings] * cells, (cells,)),
         *c.noise.blocks,
     )
-    known_sd = 0.0 if c.noise.prior else c.noise.known_sd
-    settings = np.array([c.count, c.components, jacobian, known_sd, log_constant(c)])
-    kernel = CompiledLikelihood(
-        _kernel, np.vstack([c.axes.T / c.units, c.eigenvalues]), c.mean, settings
-    )
 
     def derive(free: Parameters) -> Parameters:
         held, below = free["squared_diagonal"], free["below_diagonal"]
@@ -174,13 +177,15 @@ def density(
 
     return _RotationFree(
         space,
-        kernel.alone(),
+        likelihood(c, jacobian),
         lambda rng: [_start(c, space, jacobian)],
         derive,
         definition,
         normalised=c.noise.proper and all(prior.proper for prior in means),
         jacobian=jacobian,
-        plain=(lambda: density(c, means, loadings, definition, False)) if jacobian else None,
+        plain=(lambda: density(c, likelihood, means, loadings, definition, False))
+        if jacobian
+        else None,
     )
 
 

@@ -68,10 +68,7 @@ class PCASteps(EMSteps):
         given = Scores(loadings[None], np.array([[sd**2]]))
         scores, uncertainty = (rows @ given.gain)[0], given.covariance[0]
         misfit = given.log_determinant[0, 0] + given.misfit(rows[None]).sum()
-        objective = log_constant(c) - c.count / 2 * misfit
-        objective += self._mean_terms.log_density(mean).sum()
-        objective += self.loadings.log_density(loadings).sum()
-        objective += self.noise.log_density(np.array(sd))
+        objective = log_constant(c) - c.count / 2 * misfit + self._log_prior(state)
 
         precision = 2 * self.loadings.terms.square / c.count
         second = scores.T @ scores + uncertainty
@@ -79,25 +76,35 @@ class PCASteps(EMSteps):
         loadings = np.linalg.solve(second + ridge, scores.T @ rows).T
         if c.noise.prior is not None:
             squares = ((rows - scores @ loadings.T) ** 2).sum()
-            sd = self._best_sd(squares + (loadings @ uncertainty * loadings).sum(), sd)
-        # The scores' best covariance Γ solves precision·ΓWᵀWΓ + Γ = second.
-        loadings = loadings @ np.linalg.cholesky(second)
-        left, lengths, _ = np.linalg.svd(loadings, full_matrices=False)
-        loadings = left * lengths * np.sqrt(2 / (1 + np.sqrt(1 + 4 * precision * lengths**2)))
+            squares += (loadings @ uncertainty * loadings).sum()
+            sd = self._best_sd(c.count * squares, c.count * len(mean), sd)
+        loadings = self._expanded(loadings, second)
         return float(objective), self._state(self._best_mean(loadings, sd), loadings, sd)
 
-    def _best_sd(self, squares: float, current: float) -> float:
+    def _log_prior(self, state: State) -> float:
+        total = self._mean_terms.log_density(state["mean"]).sum()
+        total += self.loadings.log_density(state["loadings"]).sum()
+        return float(total + self.noise.log_density(np.array(self._sd(state))))
+
+    def _expanded(self, loadings: Array, second: Array) -> Array:
+        """With the scores' best covariance Γ folded in. It solves precision·ΓWᵀWΓ + Γ = second."""
+        precision = 2 * self.loadings.terms.square / self.coordinates.count
+        left, lengths, _ = np.linalg.svd(loadings @ np.linalg.cholesky(second), full_matrices=False)
+        return np.asarray(
+            left * lengths * np.sqrt(2 / (1 + np.sqrt(1 + 4 * precision * lengths**2)))
+        )
+
+    def _best_sd(self, squares: float, cells: float, current: float) -> float:
         from scipy.optimize import minimize_scalar
 
-        size, count = len(self.coordinates.mean), self.coordinates.count
-        unguided = math.sqrt(squares / size)
+        unguided = math.sqrt(squares / cells)
         if not self.noise.proper:
             return unguided
         terms, top = self.noise.terms, self.noise.support.bounds[1]
 
         def cost(log_ratio: float) -> float:
             sd = unguided * np.exp(log_ratio)
-            misfit = count * size * (log_ratio + np.expm1(-2 * log_ratio) / 2)
+            misfit = cells * (log_ratio + np.expm1(-2 * log_ratio) / 2)
             return float(misfit - terms.log_density(sd)) if sd < top else math.inf
 
         now = math.log(current / unguided)

@@ -20,11 +20,15 @@ from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common import spectrum
 from posterity.models.common.noise import Noise
+from posterity.models.pca import gaps
 from posterity.models.pca.coordinates import PCACoordinates
-from posterity.models.pca.density import density, diagonal_priors
+from posterity.models.pca.density import complete_likelihood, density, diagonal_priors
 from posterity.models.pca.em import PCASteps
+from posterity.models.pca.gappy_em import GappySteps
 from posterity.models.pca.scores import RowDistribution, RowPredictive, Scores
+from posterity.models.pca.seen_cells import SeenCells
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.patterns import by_pattern
 from posterity.numerics.threads import blocks
 from posterity.priors import Flat, HalfNormal, Normal
 from posterity.priors.base import ScalarPrior, positive_setting
@@ -35,6 +39,7 @@ _DEFAULT_WIDTH = 2.5  # in root mean variances of the columns
 _MOST_COLUMNS = 5000  # every eigenvector is kept
 _MOST_PARAMETERS = 3000  # the engines hold a dense Hessian
 _MOST_SAMPLED_CELLS = 50_000_000
+_PATTERN_COST = 20  # in complete rows: each draw inverts a matrix for each pattern of gaps
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
     `mean` is one Normal prior, or a dict of them by column. `loadings` is the Normal(0, s) of
     every entry of W (D, K). With `standardize`, W and σ are in sds of each column.
+    Missing cells are integrated out.
 
     >>> import posterity as po
     >>> table = {"a": [-4, 4, 0, 0], "b": [0, 0, -2, 2]}
@@ -113,9 +119,11 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(columns=tuple(self.columns))
+        return Inputs(columns=tuple(self.columns), gaps="always")
 
     def resolve(self, data: Data) -> Self:
+        if data.missing_cells:
+            gaps.refuse_empty_columns(data)
         root = spectrum.scaled_root(data, self.standardize)
         if not root.any():
             raise spectrum.too_few_directions(data, self.components, 0, "Give rows that differ.")
@@ -134,6 +142,9 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
     def _require_noise(self, data: Data) -> None:
         """The likelihood grows without end as σ → 0 if the components can explain everything."""
+        if data.missing_cells and self._noise.prior is not None:
+            gaps.require_spare_cells(data, self.components)
+            self._coordinates(data)  # refuses cells that are fitted exactly, though they are many
         rank = spectrum.rank(data.statistics.root)
         if self._noise.prior is not None and rank <= self.components:
             fewer = f"Ask for at most {rank - 1}, or g" if rank > 1 else "G"
@@ -156,11 +167,22 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         )
 
     def description(self, data: Data) -> tuple[str, ...]:
-        return ("Loadings and noise_sd are in sds of each column.",) if self.standardize else ()
+        lines = ["Loadings and noise_sd are in sds of each column."] * self.standardize
+        if missing := data.missing_cells:
+            cells = data.count * len(self.columns)
+            lines.insert(0, f"Missing cells: {missing:,} of {cells:,}, integrated out")
+        return tuple(lines)
+
+    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        if not data.missing_cells:
+            return ()
+        noise_sd = math.sqrt(np.mean(self._noise.variance(posterior.draws)))
+        units = None if self.standardize else gaps.unlike_units(data, noise_sd)
+        return tuple(filter(None, [gaps.unlinked_columns(data), units]))
 
     def _coordinates(self, data: Data) -> PCACoordinates:
         found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)
-        return PCACoordinates(
+        basis = PCACoordinates(
             data.count,
             data.statistics.mean,
             spectrum.column_units(data, self.standardize),
@@ -169,6 +191,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
             self.components,
             self._noise,
         )
+        return gaps.refined(basis, data) if data.missing_cells else basis
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm
@@ -185,7 +208,10 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
             )
             covariance = loadings @ loadings.T + self._noise.pymc() ** 2 * np.eye(len(centres))
             covariance *= np.outer(basis.units, basis.units)
-            pm.MvNormal("y", mean, cov=covariance, observed=data.x, dims=("row", "column"))
+            x = data.x
+            if data.missing_cells:
+                mean, covariance, x = gaps.pymc_marginals(mean, covariance, x)
+            pm.MvNormal("y", mean, cov=covariance, observed=x, dims=("row", "column"))
         return model
 
     def density(self, data: Data) -> Density:
@@ -194,26 +220,47 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
                 f"A posterior over {size:,} means and loadings is past the limit of "
                 f"{_MOST_PARAMETERS:,}. Use method 'ml' or 'em', or fewer components."
             )
-        means = list(self._means.values())
-        return density(self._coordinates(data), means, self._loadings, lambda: self.pymc(data))
+        basis, means = self._coordinates(data), list(self._means.values())
+        likelihood = complete_likelihood
+        if data.missing_cells:
+            likelihood = SeenCells.of(data.patterns, basis.units).likelihood
+        return density(basis, likelihood, means, self._loadings, lambda: self.pymc(data))
 
     def em_steps(self, data: Data, priors: bool) -> EMSteps:
-        basis = self._coordinates(data)
+        beliefs: tuple[list[ScalarPrior], ScalarPrior, ScalarPrior]
         if priors:
-            means = list(self._means.values())
-            return PCASteps(basis, means, self._loadings, self._noise.prior or Flat())
-        self._require_noise(data)
-        return PCASteps(basis, [Flat()] * len(self.columns), Flat(), Flat())
+            beliefs = list(self._means.values()), self._loadings, self._noise.prior or Flat()
+        else:
+            self._require_noise(data)
+            beliefs = [Flat()] * len(self.columns), Flat(), Flat()
+        basis = self._coordinates(data)
+        if data.missing_cells:
+            return GappySteps(basis, *beliefs, cells=SeenCells.of(data.patterns, basis.units))
+        return PCASteps(basis, *beliefs)
 
-    def maximum_likelihood(self, data: Data) -> Parameters:
-        """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½."""
+    def maximum_likelihood(self, data: Data) -> Parameters | None:
+        """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½.
+
+        With missing cells there is no closed form, and EM climbs to it.
+        """
+        if data.missing_cells:
+            return None
         self._require_noise(data)
         basis = self._coordinates(data)
         lower = np.eye(len(self.columns), self.components) * np.sqrt(basis.best_squares)
         return basis.parameters(basis.mean[None], lower[None], np.sqrt([basis.best_noise_variance]))
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        return Solution(self.maximum_likelihood(data))
+        if (found := self.maximum_likelihood(data)) is not None:
+            return Solution(found)
+        return gaps.solution(self.em_steps(data, priors=False), rng)
+
+    def simulated(self, data: Data, observed: Parameters) -> Data:
+        drawn = np.where(np.isnan(data.x), np.nan, np.reshape(observed["y"], data.x.shape))
+        return Data.of(data.layout, Rows(drawn))
+
+    def log_likelihood_cost(self, data: Data) -> float:
+        return data.count + _PATTERN_COST * min(data.missing_cells, data.count)
 
     def _distribution(self, data: Data, parameters: Parameters) -> RowDistribution:
         scores = Scores(parameters["loadings"], self._noise.variance(parameters))
@@ -267,22 +314,18 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         """
         if not 0 < number("prob", prob) < 1:
             raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
-        cells, distribution = (
-            fitted.cells(new),
-            self._distribution(fitted.data, fitted.posterior.draws),
-        )
-        x = cells.to_numpy()
+        x = fitted.rows(frame := fitted.read(new)).x
+        distribution = self._distribution(fitted.data, fitted.posterior.draws)
         parts = {"mean": x.copy(), "sd": np.zeros(x.shape), "lower": x.copy(), "upper": x.copy()}
-        holed = np.flatnonzero(np.isnan(x).any(axis=1))
-        patterns, pattern = np.unique(np.isnan(x[holed]), axis=0, return_inverse=True)
-        for each, missing in enumerate(patterns):
-            alike = holed[pattern == each]
+        for missing, alike in by_pattern(np.isnan(x)):
+            if not missing.any():
+                continue
             for block in blocks(len(alike), self.rows_per_block(fitted.posterior.size)):
                 found = distribution.missing_cells(x[alike[block]], missing).table(prob)
                 for name, part in parts.items():
                     part[np.ix_(alike[block], missing)] = found[name].reshape(-1, missing.sum())
         labels = [c if name == "mean" else f"{name}[{c}]" for name in parts for c in self.columns]
-        return pd.DataFrame(np.hstack(list(parts.values())), cells.index, labels)
+        return pd.DataFrame(np.hstack(list(parts.values())), frame.index, labels)
 
     @offered
     def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What probabilistic PCA says about a row: its scores, its density and its missing cells."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,8 @@ import numpy as np
 from posterity.core.predictive import NormalPredictive, Predictive
 from posterity.models.common.spectrum import by_component
 from posterity.numerics.arrays import Array
+from posterity.numerics.patterns import by_pattern
+from posterity.numerics.threads import checkpoint
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,29 @@ class RowDistribution:
     def centred(self, x: Array) -> Array:
         return np.asarray((x - self.mean[:, None]) / self.units)
 
+    def over(self, columns: Array) -> "RowDistribution":
+        """The marginal of the marked columns."""
+        if columns.all():
+            return self
+        scores = Scores(self.scores.loadings[:, columns], self.scores.variance)
+        return RowDistribution(self.mean[:, columns], self.units[columns], scores)
+
+    def marginals(self, x: Array) -> Iterator[tuple[Array, "RowDistribution", Array]]:
+        """For each pattern of gaps: its rows' positions, and their seen cells' law and values."""
+        for gaps, alike in by_pattern(np.isnan(x)):
+            yield alike, self.over(~gaps), x[np.ix_(alike, ~gaps)]
+
     def averaged(self, x: Array, readout: Array | None = None) -> Array:
-        """The posterior mean of z, or of readout·z. It is linear in x, so no row meets a draw."""
+        """The posterior mean of z, or of readout·z, given each row's seen cells."""
+        width = self.scores.loadings.shape[2] if readout is None else readout.shape[1]
+        found = np.empty((len(x), width))
+        for alike, marginal, seen in self.marginals(x):
+            checkpoint()
+            found[alike] = marginal._averaged(seen, readout)
+        return found
+
+    def _averaged(self, x: Array, readout: Array | None) -> Array:
+        """It is linear in x, so no row meets a draw."""
         gain, origin = self.scores.gain / self.units[:, None], self.mean.mean(axis=0)
         offsets = (origin - self.mean)[:, None] @ gain
         if readout is None:
@@ -80,7 +104,7 @@ class RowDistribution:
     def missing_cells(self, x: Array, missing: Array) -> NormalPredictive:
         """For rows that all lack the columns marked in `missing`: those cells, row by row."""
         loadings, variance = self.scores.loadings, self.scores.variance
-        given, readout = Scores(loadings[:, ~missing], variance), loadings[:, missing]
+        given, readout = self.over(~missing).scores, loadings[:, missing]
         signal = self.centred(x)[..., ~missing] @ given.gain @ readout.mT
         means = self.mean[:, None, missing] + self.units[missing] * signal
         spreads = np.vecdot(readout @ given.covariance, readout) + variance
@@ -97,28 +121,37 @@ class RowPredictive(Predictive):
     intervals = ()  # the scores are uncertain even when the parameters are a point
 
     @cached_property
-    def _centred(self) -> Array:
-        return self.distribution.centred(self.x)
+    def _parts(self) -> list[tuple[Array, RowDistribution, Array]]:
+        """As `RowDistribution.marginals`, with the cells centred under each draw."""
+        parts = self.distribution.marginals(self.x)
+        return [(alike, marginal, marginal.centred(seen)) for alike, marginal, seen in parts]
 
     @property
     def expected(self) -> Array:
-        return np.asarray(self._centred @ self.distribution.scores.gain)
+        draws, _, components = self.distribution.scores.loadings.shape
+        found = np.empty((draws, len(self.x), components))
+        for alike, marginal, centred in self._parts:
+            found[:, alike] = centred @ marginal.scores.gain
+        return found
 
     def log_likelihood(self, y: Array) -> Array:
-        scores = self.distribution.scores
-        constant = np.log(self.distribution.units * math.sqrt(2 * math.pi)).sum()
-        return np.asarray(-(scores.log_determinant + scores.misfit(self._centred)) / 2 - constant)
+        found = np.empty((len(self.distribution.mean), len(self.x)))
+        for alike, marginal, centred in self._parts:
+            misfit = marginal.scores.log_determinant + marginal.scores.misfit(centred)
+            found[:, alike] = -misfit / 2 - np.log(marginal.units * math.sqrt(2 * math.pi)).sum()
+        return found
 
     def draw(self, rng: np.random.Generator) -> Array:
-        lacking = np.isnan(self.x).any(axis=1, keepdims=True)
-        return np.where(lacking, np.nan, self.distribution.draw(len(self.x), rng))
+        """New rows with the same gaps."""
+        return np.where(np.isnan(self.x), np.nan, self.distribution.draw(len(self.x), rng))
 
     def table(self, prob: float) -> dict[str, Array]:
         means = self.expected
-        variances = np.tile(
-            self.distribution.scores.covariance.diagonal(axis1=1, axis2=2), len(self.x)
-        )
-        found = NormalPredictive(means.reshape(variances.shape), variances).table(prob)
+        variances = np.empty(means.shape)
+        for alike, marginal, _ in self._parts:
+            variances[:, alike] = marginal.scores.covariance.diagonal(axis1=1, axis2=2)[:, None]
+        flat = len(means), means[0].size
+        found = NormalPredictive(means.reshape(flat), variances.reshape(flat)).table(prob)
         columns: dict[str, Array] = {}
         for name in ("mean", "sd", "lower", "upper"):
             label = "score" if name == "mean" else name

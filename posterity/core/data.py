@@ -10,6 +10,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.patterns import Patterns
 from posterity.numerics.statistics import Statistics
 
 type Summary = Mapping[str, Statistics]
@@ -35,9 +36,12 @@ class Data:
         rows: Rows | None = None,
         later: Callable[[], Rows] | None = None,
         passes: Passes | None = None,
+        missing_cells: int = 0,
     ) -> None:
         self.layout, self.count, self.passes = layout, count, passes
         self._rows, self._later = rows, later
+        self._missing_cells = missing_cells
+        self._patterns: Patterns | None = None
         self.known_statistics = dict(statistics or {})
         """Those computed so far. They are saved with a fit."""
 
@@ -86,11 +90,35 @@ class Data:
 
     @property
     def statistics(self) -> Statistics:
-        """Of the columns of `x`, the extras, then `y`. Its count is the sum of the weights."""
+        """Of the columns of `x`, the extras, then `y`. Its count is the sum of the weights.
+
+        With missing cells they are `Patterns.filled`, which suit scales and starts, not a fit.
+        """
+        if "all" not in self.known_statistics and self.layout.response is None:
+            self.summarise_by(Patterns.of(self.x, self.weights))
         if "all" not in self.known_statistics:
             parts = self.x, *(self.rows.extras[name] for name in self.layout.extras), self.y
             self.known_statistics["all"] = Statistics.of(*parts, weights=self.weights)
         return self.known_statistics["all"]
+
+    @property
+    def missing_cells(self) -> int:
+        """Only a model that integrates them out of its fit is given any."""
+        _ = self.layout.response or self.statistics  # the statistics count them
+        return self._missing_cells
+
+    @property
+    def patterns(self) -> Patterns:
+        """For plain columns. They are not saved, since a rare pattern would reveal its rows."""
+        if not self.missing_cells:
+            return Patterns.without_gaps(self.statistics)
+        if self._patterns is None:
+            self._patterns = Patterns.of(self.x, self.weights)
+        return self._patterns
+
+    def summarise_by(self, patterns: Patterns) -> None:
+        self._patterns, self._missing_cells = patterns, patterns.missing_cells
+        self.known_statistics["all"] = patterns.filled
 
     def _beside_response(self, name: str, parts: Callable[[Rows], Iterable[Array]]) -> Statistics:
         if name not in self.known_statistics:

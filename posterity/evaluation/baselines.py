@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
 from posterity import models
 from posterity.core.model import Model
 from posterity.problems.protocols import (
@@ -15,7 +18,7 @@ _MOST_MIXTURE_COLUMNS = 200
 
 
 def baselines(
-    candidates: Sequence[Model], designs: Sequence[Design]
+    candidates: Sequence[Model], designs: Sequence[Design], frame: pd.DataFrame
 ) -> dict[str, tuple[Model, str]]:
     """With their methods. Each is scored on the same scale as the candidates.
 
@@ -24,7 +27,8 @@ def baselines(
     """
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
-        return _without_response(candidates, layout.columns)
+        gaps = designs[0].gaps == "always" and bool(np.isnan(designs[0].rows(frame).x).any())
+        return _without_response(candidates, layout.columns, gaps)
     # Trials, known sds and censoring marks belong to the family, and an event gives y away.
     reserved = {
         factor.text.strip().casefold()
@@ -75,11 +79,15 @@ def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
 
 
 def _without_response(
-    candidates: Sequence[Model], columns: tuple[str, ...]
+    candidates: Sequence[Model], columns: tuple[str, ...], gaps: bool
 ) -> dict[str, tuple[Model, str]]:
+    standardize = getattr(candidates[0], "standardize", False)
     if not all(isinstance(model, Bayesian) for model in candidates):
-        standardize = getattr(candidates[0], "standardize", False)
         return {"linear baseline": (models.PCA(columns, standardize=standardize), "auto")}
+    if gaps:  # a mixture would be fitted to the complete rows alone
+        return {
+            "linear baseline": (models.ProbabilisticPCA(columns, standardize=standardize), "em")
+        }
     if len(columns) > _MOST_MIXTURE_COLUMNS:
         return {"linear baseline": (models.ProbabilisticPCA(columns), "ml")}
     return {

@@ -79,7 +79,7 @@ def evaluate(
     if (outcome := designs[0].outcome) and outcome.levels and outcome.is_column:
         trial = replace(trial, scheme=scheme.for_classes(outcome.text))
     if baselines:
-        for name, (model, way) in baseline_models(everything, designs).items():
+        for name, (model, way) in baseline_models(everything, designs, sample.frame).items():
             if name not in candidates:
                 candidates[name], methods[name] = [model], way
     train, others = sample.frame, []

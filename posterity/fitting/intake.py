@@ -10,6 +10,7 @@ from posterity.core.data import Data, Summary, merged, summarise
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
 from posterity.core.rows import Rows
+from posterity.numerics.patterns import Patterns
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.protocols import HasImpossibleRows
 from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
@@ -58,9 +59,11 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
     if isinstance(table, Blocks):
         design = design or learn_streamed(model.inputs, table)
         revision = table.revision
-        tally, (count, statistics) = _summarised(model, design, table)
-        stream = partial(passes.fold, design, table, revision)
-        data, rows = Data(design.layout, count, statistics=statistics, passes=stream), None
+        data, rows = (
+            Data(design.layout, 0, passes=partial(passes.fold, design, table, revision)),
+            None,
+        )
+        tally = _summarise_into(data, model, design, table)
     else:
         if design is None:
             design, rows = learn_design(model.inputs, table)
@@ -76,7 +79,7 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
             own = design.observed(rows, "none") if is_update else data.rows
             refuse_impossible(model, design, own, table, usable=True)
         if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
-            data.known_statistics |= _summarised(model, design, rows)[1][1]
+            _summarise_into(data, model, design, rows)
     if not data.count:
         raise no_usable_rows()
     if tally.dropped:
@@ -106,9 +109,13 @@ def refuse_impossible(
             raise InputError(f"See {where}. {cause}")
 
 
-def data_of(design: Design, rows: pd.DataFrame, statistics: Summary | None = None) -> Data:
+def data_of(
+    design: Design, rows: pd.DataFrame, statistics: Summary | None = None, missing_cells: int = 0
+) -> Data:
     later = partial(_arrays, design, rows)  # a closure would stop the fit from pickling
-    return Data(design.layout, len(rows), statistics=statistics, later=later)
+    return Data(
+        design.layout, len(rows), statistics=statistics, later=later, missing_cells=missing_cells
+    )
 
 
 def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
@@ -116,9 +123,21 @@ def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
     return replace(design.observed(rows), weights=weights)
 
 
-def _summarised(
-    model: Model, design: Design, table: pd.DataFrame | Blocks
-) -> tuple[Tally, tuple[int, Summary]]:
-    work = partial(summarise, design.layout, model.needs == "statistics")
+def _summarise_into(
+    data: Data, model: Model, design: Design, table: pd.DataFrame | Blocks
+) -> Tally:
+    """Give `data` its count and its statistics, in one pass."""
     with single_threaded_blas():
-        return passes.counted_fold(design, table, work, merged)
+        if design.gaps == "always":
+            tally, patterns = passes.counted_fold(design, table, _patterns_of, Patterns.merge)
+            data.count = round(patterns.count)
+            data.summarise_by(patterns)
+        else:
+            work = partial(summarise, design.layout, model.needs == "statistics")
+            tally, (data.count, statistics) = passes.counted_fold(design, table, work, merged)
+            data.known_statistics |= statistics
+    return tally
+
+
+def _patterns_of(rows: Rows) -> Patterns:
+    return Patterns.of(rows.x)

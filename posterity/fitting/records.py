@@ -93,6 +93,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
         "model": encode(problem.model),
         "design": table.design.to_json(),
         "count": data.count,
+        "missing_cells": data.missing_cells,
         **asdict(table.tally),
         "statistics": {
             name: {"count": part.count, "mean": store.put(part.mean), "root": store.put(part.root)}
@@ -147,10 +148,11 @@ def from_record(
         name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])
         for name, part in record["statistics"].items()
     }
+    missing_cells = record.get("missing_cells", 0)
     if rows is None:
-        data = Data(design.layout, record["count"], statistics=statistics)
+        data = Data(design.layout, record["count"], statistics, missing_cells=missing_cells)
     else:
-        data = data_of(design, rows, statistics)
+        data = data_of(design, rows, statistics, missing_cells)
     problem = ModelProblem(model, data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)

@@ -63,7 +63,9 @@ class Result:
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
         problem, table = self.ready_made("data=")
-        rows = table.design.used(Source(read_table(source), table.design.dates))
+        # An older fit dropped the rows that had gaps.
+        design = table.design if problem.data.missing_cells else replace(table.design, gaps="never")
+        rows = design.used(Source(read_table(source), design.dates))
         data = data_of(table.design, rows)
         if not all(map(_agree, data.every_statistics, problem.data.every_statistics)):
             raise InputError(

@@ -65,6 +65,8 @@ def updated(
     else:
         design = design.with_groups_of(Source(rows, design.dates))
         joined = data_of(design, rows, statistics)
+    if old.missing_cells or data.missing_cells:
+        joined.summarise_by(old.patterns.merge(data.patterns))
     whole = Table(design, rows, table.tally + added.tally)
     if draws is None:
         draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.summarised.size

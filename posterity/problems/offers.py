@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
@@ -34,17 +33,6 @@ class Fitted:
         complete = np.flatnonzero(rows.complete)
         found = pd.DataFrame(compute(rows.take(complete)), complete)
         return found.reindex(range(len(rows))).set_axis(frame.index)
-
-    def cells(self, new: Any) -> pd.DataFrame:
-        """For a model of plain columns: their numbers, with NaN in the missing cells alone."""
-        new = self.read(new)
-        self.rows(new)  # bad cells are refused here, under their own row's name
-        frame = new.rename(columns=str)[list(self.data.layout.columns)]
-        filled = frame.ffill().bfill()
-        rows = self.rows(filled.assign(**dict.fromkeys(frame.columns[frame.isna().all()], 0.0)))
-        if not rows.complete.all():
-            raise InputError("Some missing cells are written as text. Replace them with NaN.")
-        return pd.DataFrame(np.where(frame.isna(), np.nan, rows.x), new.index)
 
 
 def offered[F: Callable[..., Any]](method: F) -> F:

@@ -137,9 +137,10 @@ class RowObservations(Observations):
 
     def values(self) -> Array:
         data = self.data
-        return (
-            data.y if data.layout.response else data.x[:, np.argsort(data.layout.columns)].ravel()
-        )
+        if data.layout.response:
+            return data.y
+        cells = data.x[:, np.argsort(data.layout.columns)]
+        return np.asarray(cells[~np.isnan(cells)])
 
     def example_forecast(self, posterior: Posterior) -> Forecast:
         """That of one row under one draw. Its measure and scale are those of any other."""
@@ -194,7 +195,8 @@ class RowObservations(Observations):
         if (response := self.data.layout.response) is not None:
             censoring, y = self.row_censoring, self.data.y
             return {response: censoring.values(y) if censoring else y}
-        return dict(zip(self.data.layout.columns, self.data.x.T, strict=True))
+        pairs = zip(self.data.layout.columns, self.data.x.T, strict=True)
+        return {name: values[~np.isnan(values)] for name, values in pairs}
 
     @property
     def row_censoring(self) -> Censoring | None:
@@ -210,8 +212,11 @@ class RowObservations(Observations):
             return {"y": self._replicas(draws, np.random.default_rng(seed))}
 
     def by_column(self, drawn: Parameters) -> dict[str, Array]:
-        columns = drawn["y"].reshape(len(drawn["y"]), self.count, -1)
-        return dict(zip(self.columns(), np.moveaxis(columns, -1, 0), strict=True))
+        columns = list(np.moveaxis(drawn["y"].reshape(len(drawn["y"]), self.count, -1), -1, 0))
+        if self.data.missing_cells:
+            seen = ~np.isnan(self.data.x.T)
+            columns = [values[:, kept] for values, kept in zip(columns, seen, strict=True)]
+        return dict(zip(self.columns(), columns, strict=True))
 
     @property
     def replica_cost(self) -> float | None:

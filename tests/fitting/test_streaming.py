@@ -44,6 +44,8 @@ def folder(table, tmp_path_factory):
 
 
 def fitted(model, data, method="auto"):
+    if model.inputs.gaps == "always":
+        return po.fit(model, data, method, seed=1)
     with pytest.warns(po.DataWarning, match="Dropped 2 of 7,000"):
         return po.fit(model, data, method, seed=1)
 

@@ -24,6 +24,7 @@ from posterity.tables.formulas.factor import (
     as_read,
     blank_rows,
     lacking_rows,
+    unfittable_rows,
     usable_rows,
 )
 from posterity.tables.formulas.grouping import Groups
@@ -218,8 +219,8 @@ class Design:
         return [name for f in (*self._needed, self.weights) if f for name, _ in f.reads]
 
     def lacking(self, frame: pd.DataFrame) -> Array:
-        """Mark the rows without an input or the response."""
-        return lacking_rows(self._needed, Source(frame, self.dates))
+        """Mark the rows without an input or the response that a fit needs."""
+        return unfittable_rows(self._needed, Source(frame, self.dates), self.gaps)
 
     def used(self, source: Source) -> pd.DataFrame:
         """The rows that a fit can use, in the columns that it needs."""
@@ -234,7 +235,7 @@ class Design:
         return Rows(x, y, weights, extras)
 
     def usable(self, source: Source) -> Selection:
-        return usable_rows(self._needed, self.weights, source)[0]
+        return usable_rows(self._needed, self.weights, source, self.gaps)[0]
 
     def tally(self, source: Source, usable: Selection) -> Tally:
         dropped = len(source.frame) - len(usable) if isinstance(usable, np.ndarray) else 0

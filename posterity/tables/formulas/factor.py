@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import INTERCEPT, Label
+from posterity.core.layout import INTERCEPT, Gaps, Label
 from posterity.numerics.arrays import Array
 from posterity.tables.bases.transforms import Learned
 from posterity.tables.formulas.allow_list import Parsed
@@ -113,14 +113,23 @@ def blank_rows(terms: Iterable[Sequence[Factor]], source: Source) -> Array:
     blank = np.ones(len(source.frame), dtype=bool)
     for factors in terms:
         blank &= lacking_rows(factors, source)
+        if not blank.any():
+            break
     return blank
 
 
+def unfittable_rows(factors: Sequence[Factor], source: Source, gaps: Gaps) -> Array:
+    """Mark the rows that lack more than a fit can do without."""
+    if gaps == "always":
+        return blank_rows(([factor] for factor in factors), source)
+    return lacking_rows(factors, source)
+
+
 def usable_rows(
-    factors: Sequence[Factor], weights: Factor | None, source: Source
+    factors: Sequence[Factor], weights: Factor | None, source: Source, gaps: Gaps = "never"
 ) -> tuple[Selection, Array | None]:
-    """The rows that lack nothing and have some weight, and their weights."""
-    lacking, given = lacking_rows(factors, source), None
+    """The rows that a fit can use and that have some weight, and their weights."""
+    lacking, given = unfittable_rows(factors, source, gaps), None
     if weights is not None:
         given = source.numbers(weights.text)
         if (given < 0).any():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Label
+from posterity.core.layout import Gaps, Inputs, Label
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coder import Coder
@@ -86,7 +86,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     count = 0
     if not survey.in_blocks:
         _refuse_identifiers(responses + predictors, source)
-        count = _count_usable(everything, weights, source)
+        count = _count_usable(everything, weights, source, inputs.gaps)
     limits.check_size(count, sum(len(f.parsed.fields or [0]) for f in predictors))
 
     survey.learn_states(everything, weights)
@@ -216,15 +216,15 @@ def _refuse_identifiers(factors: list[Factor], source: Source) -> None:
                 limits.check_levels(factor.label, count if count > _MANY_LEVELS else 0)
 
 
-def _count_usable(factors: list[Factor], weights: Factor | None, source: Source) -> int:
+def _count_usable(factors: list[Factor], weights: Factor | None, source: Source, gaps: Gaps) -> int:
     total = len(source.frame)
     if not total:
         raise InputError("The table has no rows. Give at least one.")
-    rows, _ = usable_rows(factors, weights, source)
+    rows, _ = usable_rows(factors, weights, source, gaps)
     if count := total if isinstance(rows, slice) else len(rows):
         return count
-    gaps = {f.text: int(lacking_rows([f], source).sum()) for f in factors}
-    counts = ", ".join(f"{text!r} in {count:,}" for text, count in gaps.items() if count)
+    absent = {f.text: int(lacking_rows([f], source).sum()) for f in factors}
+    counts = ", ".join(f"{text!r} in {count:,}" for text, count in absent.items() if count)
     raise InputError(
         f"No usable rows: each of the {total:,} lacks a value that the model needs "
         f"({counts or 'a weight above 0'}). Fill those in, or leave the emptiest column out."

@@ -1,0 +1,122 @@
+"""EM for probabilistic PCA on the seen cells alone, and the coordinates that its maximum gives."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from posterity.models.common.spectrum import Spectrum
+from posterity.models.pca.coordinates import PCACoordinates
+from posterity.models.pca.em import PCASteps
+from posterity.models.pca.seen_cells import SeenCells
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import blocks, checkpoint
+from posterity.priors import Flat
+from posterity.problems.em import State, run_em
+
+_MOST_STARTS = 3
+_CELLS_AT_ONCE = 2**20
+_COLLAPSED = 1e-6  # of the narrowest column's sd
+_STEPS, _TOLERANCE = 500, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class GappySteps(PCASteps):
+    """Only the scores are latent. Each column is regressed on those of the rows that have it."""
+
+    cells: SeenCells
+
+    def starts(self, count: int, rng: np.random.Generator) -> list[State]:
+        """Gaps can give the likelihood several maxima, so random starts join the best known."""
+        c = self.coordinates
+        shape = min(count, _MOST_STARTS) - 1, len(c.mean), c.components
+        scales = np.sqrt(c.axes**2 @ c.eigenvalues / c.components)[:, None]
+        return [self.guess, *(dict(self.guess, loadings=w) for w in rng.normal(0, scales, shape))]
+
+    @property
+    def guess(self) -> State:
+        c = self.coordinates
+        variance = max(c.best_noise_variance, 4 * self._least_sd**2)
+        # A component that started at 0 would stay there.
+        lengths = np.sqrt(np.maximum(c.best_squares, variance / 100))
+        return self._state(c.mean, c.axes[:, : c.components] * lengths, math.sqrt(variance))
+
+    @cached_property
+    def _least_sd(self) -> float:
+        squares = (self.cells.rows**2).sum(axis=0) / self.coordinates.count
+        return _COLLAPSED * math.sqrt(squares[squares > 0].min())
+
+    def step(self, state: State) -> tuple[float, State]:
+        c, cells, loadings, sd = self.coordinates, self.cells, state["loadings"], self._sd(state)
+        if c.noise.prior is not None and not self.noise.terms.inverse and sd < self._least_sd:
+            raise np.linalg.LinAlgError("the noise has collapsed")
+        likelihood, regressors, products, uncertainty = self._expected(state)
+
+        terms = self._mean_terms
+        precisions, goal = 2 * terms.square * c.units**2, (terms.centre - cells.centre) / c.units
+        ridge = np.full((len(goal), c.components + 1), 2 * self.loadings.terms.square)
+        ridge[:, 0] = precisions
+        matrices = (products + uncertainty)[:-1] + sd**2 * ridge[..., None] * np.eye(ridge.shape[1])
+        targets = cells.rows.T @ regressors
+        targets[:, 0] += sd**2 * precisions * goal
+        fitted = np.linalg.solve(matrices, targets[..., None])[..., 0]
+        if c.noise.prior is not None:
+            squares = ((cells.rows - cells.seen * (regressors @ fitted.T)) ** 2).sum()
+            squares += np.vecdot(fitted, np.matvec(uncertainty[:-1], fitted)).sum()
+            sd = self._best_sd(squares, (cells.counts @ cells.seen).sum(), sd)
+
+        # The scores' mean is fitted too, and folded into the columns' means.
+        shift, loadings, moments = fitted[:, 0], fitted[:, 1:], (products + uncertainty)[-1]
+        weighted = loadings.T * precisions
+        centre = np.linalg.solve(
+            c.count * np.eye(c.components) + weighted @ loadings,
+            moments[0, 1:] - weighted @ (shift - goal),
+        )
+        centring = np.column_stack([-centre, np.eye(c.components)])
+        mean = cells.centre + c.units * (shift + loadings @ centre)
+        loadings = self._expanded(loadings, centring @ moments @ centring.T / c.count)
+        return likelihood + self._log_prior(state), self._state(mean, loadings, sd)
+
+    def _expected(self, state: State) -> tuple[float, Array, Array, Array]:
+        """The log-likelihood, and each stand-in's regressors u = (√count, its expected scores).
+
+        Then the sums of uuᵀ and of u's covariance: over each column's rows, and last over all.
+        """
+        cells, w, variance = self.cells, state["loadings"], self._sd(state) ** 2
+        (size, components), shift = w.shape, (state["mean"] - cells.centre) / cells.units
+        pairs = (w[:, :, None] * w[:, None]).reshape(size, -1) / variance
+        regressors = np.column_stack(
+            [np.sqrt(cells.counts), np.empty((len(cells.rows), components))]
+        )
+        products, uncertainty = np.zeros((2, size + 1, components + 1, components + 1))
+        misfit = (cells.counts @ cells.seen).sum() * math.log(variance)
+        for at in blocks(len(cells.rows), _CELLS_AT_ONCE // max(components**2, size) + 1):
+            checkpoint()
+            seen, counts, u = cells.seen[at], cells.counts[at], regressors[at]
+            precision = (seen @ pairs).reshape(-1, components, components) + np.eye(components)
+            covariance, centred = np.linalg.inv(precision), cells.rows[at] - seen * u[:, :1] * shift
+            u[:, 1:] = scores = np.matvec(covariance, centred @ w / variance)
+            misfit += ((centred - seen * (scores @ w.T)) ** 2).sum() / variance + (scores**2).sum()
+            misfit += 2 * counts @ np.log(np.linalg.cholesky(precision).diagonal(0, 1, 2)).sum(1)
+            members = np.vstack([seen.T, np.ones(len(seen))])
+            products += np.tensordot(members, u[:, :, None] * u[:, None], 1)
+            uncertainty[:, 1:, 1:] += np.tensordot(members * counts, covariance, 1)
+        return cells.log_constant - float(misfit) / 2, regressors, products, uncertainty
+
+
+def at_maximum(rough: PCACoordinates, cells: SeenCells) -> PCACoordinates | None:
+    """Those of a complete table with the same maximum likelihood. None if the noise collapses.
+
+    A prior that keeps the noise above 0 is heeded, since the likelihood may then have no maximum.
+    """
+    prior = rough.noise.prior
+    noise = prior if prior is not None and prior.terms.inverse else Flat()
+    steps = GappySteps(rough, [Flat()] * len(rough.mean), Flat(), noise, cells)
+    if (run := run_em(steps, steps.guess, _STEPS, _TOLERANCE)) is None:
+        return None
+    found = Spectrum.of(run.state["loadings"].T, complete=True)
+    sd = run.state.get("noise_sd", rough.noise.known_sd)
+    return replace(
+        rough, mean=run.state["mean"], axes=found.axes, eigenvalues=found.squares + sd**2
+    )
