@@ -101,14 +101,14 @@ class Architecture:
             start = end
         return layers
 
-    def start(self, rng: np.random.Generator) -> Array:
-        """Weights of variance 1/fan-in, which keep each layer's sums near unit size."""
+    def start(self, rng: np.random.Generator, scale: float = 1.0) -> Array:
+        """Weights of variance scale²/fan-in. At 1, each layer's sums stay near unit size."""
         flat = np.zeros(self.size)
         for biases, weights in self.split(flat):
             weights[:] = rng.standard_normal(weights.shape) / len(weights) ** 0.5
             # With no biases, every unit would bend at the same place.
             biases[:] = rng.standard_normal(biases.shape) / len(weights) ** 0.5
-        return flat
+        return scale * flat
 
     def parameters(self, layers: Iterable[Layer]) -> dict[str, Array]:
         pairs = zip(self.names, layers, strict=True)

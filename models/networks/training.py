@@ -79,6 +79,8 @@ class Trainable(Spec):
     epochs: int | None = None
     batch: int = 64
     rate: float = 0.01
+    initial_scale: float = 1.0
+    """Training starts from weights whose sd is this over √fan-in."""
     scaling: ColumnScaling | None = field(default=None, repr=False)
     """Filled in by `resolve`."""
 
@@ -96,6 +98,7 @@ class Trainable(Spec):
             validation=share("validation", self.validation),
             batch=whole_number("batch", self.batch),
             rate=number("rate", self.rate, positive=True),
+            initial_scale=not_negative("initial_scale", self.initial_scale),
         )
         for name in ("patience", "epochs"):
             if (value := getattr(self, name)) is not None:
@@ -166,7 +169,7 @@ class Trainable(Spec):
         epochs = self.epochs or int(np.clip(_STEPS // steps, *_EPOCHS))
         patience = self.patience or max(_PATIENT_STEPS // steps, _LEAST_PATIENCE)
         decay = self._precisions(loss.architecture) / len(training)
-        adam = _Adam(loss.architecture.start(rng))
+        adam = _Adam(loss.architecture.start(rng, self.initial_scale))
         losses, objective, validation, best, kept = [], [], [], 0, adam.flat
         with Progress("Training", epochs) as progress:
             for epoch in range(epochs + 1):

@@ -1,6 +1,7 @@
 """scikit-learn's protocol on top of `po.fit`: arrays in, arrays out."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -50,16 +51,30 @@ class Estimator(base.BaseEstimator, ABC):
         """Whether its columns keep their types. Otherwise all become floats."""
         return False
 
+    @property
+    def _takes_gaps(self) -> bool:
+        """Whether its model integrates missing cells out, at least of its predictions."""
+        return False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_gaps
+        return tags
+
     def _table(self, X: Any, *, learning: bool = False) -> pd.DataFrame:
         if not learning:
             check_is_fitted(self)
         frame = fitting.read_table(X) if hasattr(X, "columns") else None
         if frame is not None and self._takes_as_it_is(frame):
             validate_data(self, X, reset=learning, skip_check_array=True)
-            _refuse_gaps(frame)
+            if not self._takes_gaps:
+                _refuse_gaps(frame)
             return frame.set_axis(self._names(), axis="columns")
         least = {"ensure_min_samples": 2, "ensure_min_features": self._least_features}
-        x = validate_data(self, X, reset=learning, dtype=np.float64, **(least if learning else {}))
+        rules = {"ensure_all_finite": "allow-nan" if self._takes_gaps else True}
+        x = validate_data(
+            self, X, reset=learning, dtype=np.float64, **rules, **(least if learning else {})
+        )
         # A fit keeps its rows, so they must not change when the caller's array does.
         return pd.DataFrame(x, getattr(frame, "index", None), self._names(), copy=learning)
 
@@ -85,7 +100,14 @@ class Estimator(base.BaseEstimator, ABC):
         return self.fit_.predict(table)
 
     def _probabilities(self, X: Any) -> Array:
-        return np.array(self._predictions(X).filter(regex=r"^p\["), dtype=float)
+        found = np.array(self._predictions(X).filter(regex=r"^p\["), dtype=float)
+        return self._without_blanks(found, lambda: self._estimate("weights"))
+
+    def _without_blanks(self, found: Array, prior: Callable[[], Any] = float) -> Array:
+        """scikit-learn has no missing prediction, so a row with no cell gets the `prior` one."""
+        if self._takes_gaps and (blank := np.isnan(found)).any():
+            return np.where(blank, prior(), found)
+        return found
 
     def _estimate(self, name: str) -> Array:
         """A variable's mean in the summary, in the variable's own shape."""
@@ -178,6 +200,18 @@ class BaseClassifier(base.ClassifierMixin, Supervised):
         labels = self.classes_.tolist() if readable else range(len(self.classes_))
         return pd.Categorical.from_codes(codes, labels, ordered=True)
 
+    def _fit(self, table: pd.DataFrame, response: str | None = None) -> Self:
+        super()._fit(table, response)
+        if self._takes_gaps and len(result_of(self.fit_).problem.observations.classes) < len(
+            self.classes_
+        ):
+            del self.fit_
+            raise InputError(
+                "Every row of one class has a missing value, and fitting drops such rows. Put an "
+                "imputer before the estimator, or leave the emptiest column out."
+            )
+        return self
+
     def predict_proba(self, X: Any) -> Array:
         """(rows, classes), averaged over the posterior, in the order of `classes_`."""
         return self._probabilities(X)
@@ -197,7 +231,7 @@ class Unsupervised(Estimator):
 class BaseDensity(base.DensityMixin, Unsupervised):
     def score_samples(self, X: Any) -> Array:
         """Each row's log density, with the density averaged over the posterior."""
-        return np.array(self._predictions(X)["log_density"])
+        return self._without_blanks(np.array(self._predictions(X)["log_density"]))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -213,7 +247,7 @@ class BaseTransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixi
     def transform(self, X: Any) -> Array:
         """(rows, components): each row's scores."""
         table = self._table(X)
-        return np.array(self.fit_.transform(table))
+        return self._without_blanks(np.array(self.fit_.transform(table)))
 
 
 def _is_numeric(frame: pd.DataFrame) -> bool:

@@ -66,6 +66,7 @@ class _Network(_Named):
     epochs: int | None = None
     batch: int = 64
     rate: float = 0.01
+    initial_scale: float = 1.0
 
 
 @parameters
@@ -73,6 +74,7 @@ class _Generative(BaseClassifier, _Named):
     _: KW_ONLY
     prior: NormalInverseWishart | None = None
     weights: Dirichlet | None = None
+    _takes_gaps = True
 
 
 @parameters

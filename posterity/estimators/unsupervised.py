@@ -91,6 +91,7 @@ class ProbabilisticPCA(BaseDensity, _Projection):
     noise_sd: ScalarPrior | float | None = None
     _kind = models.ProbabilisticPCA
     _least_features = 2
+    _takes_gaps = True
 
 
 @parameters
@@ -105,6 +106,7 @@ class GaussianMixture(BaseDensity, _Components):
     weights: Dirichlet | None = None
     prior: NormalInverseWishart | None = None
     _kind = models.GaussianMixture
+    _takes_gaps = True
 
     @property
     def weights_(self) -> Array:

@@ -39,6 +39,10 @@ class _Wrapper(Estimator):
     model: Model
     _example: ClassVar[str]
 
+    @property
+    def _takes_gaps(self) -> bool:
+        return isinstance(self.model, Model) and self.model.inputs.gaps != "never"
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep)
         if deep and isinstance(self.model, Model):

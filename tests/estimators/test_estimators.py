@@ -446,3 +446,28 @@ def test_the_migration_page_runs_and_names_every_estimator():
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["search"].best_estimator_[-1].fit_.ok
     assert [name for name in es.__all__ if f"`{name}" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [es.GaussianNB(), es.GaussianBayes(), es.Classifier(models.NaiveBayes("y ~ ."))],
+    ids=name_of,
+)
+def test_a_generative_classifier_predicts_from_the_seen_cells(estimator):
+    holed = X[::20].assign(bill_depth_mm=np.nan)
+    holed.iloc[0] = np.nan
+    found = clone(estimator).set_params(method="solve").fit(X, SPECIES).predict_proba(holed)
+    assert_allclose(found[0], SPECIES.value_counts(normalize=True).sort_index())
+    kept = list(holed.columns.drop("bill_depth_mm"))
+    fewer = clone(estimator).set_params(method="solve").fit(X[kept], SPECIES)
+    assert_allclose(found[1:], fewer.predict_proba(holed[kept][1:]))
+    with pytest.raises(po.InputError, match="one class"), pytest.warns(po.DataWarning):
+        estimator.fit(X.mask(SPECIES == "Gentoo", axis=0), SPECIES)
+
+
+def test_a_row_with_no_cell_gets_the_priors_answer():
+    blank = np.full((1, 3), np.nan)
+    clusters = es.GaussianMixture(2, method="em", random_state=1).fit(Z)
+    assert_allclose(clusters.predict_proba(blank)[0], clusters.weights_)
+    assert clusters.score_samples(blank) == 0
+    assert es.ProbabilisticPCA(method="ml").fit(Z).transform(blank) == 0

@@ -337,3 +337,17 @@ def test_bad_settings_are_refused_before_any_data_is_seen(kind, settings, messag
 def test_a_posterior_out_of_reach_is_refused_before_training(settings, method, message):
     with pytest.raises(po.InputError, match=message):
         po.fit(NeuralNetwork("y ~ x", epochs=10**6, **settings), wave(20), method)
+
+
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
+@pytest.mark.parametrize(
+    ("kind", "first"), [(po.models.NeuralNetwork, "y ~ a + b"), (po.models.Autoencoder, ["a", "b"])]
+)
+def test_weights_start_with_an_sd_of_initial_scale_over_root_fan_in(kind, first):
+    table = dict(zip("aby", np.random.default_rng(0).normal(size=(3, 20)), strict=True))
+    model = kind(first, hidden=(400,), initial_scale=3, epochs=1, rate=1e-12, validation=0)
+    fit = po.fit(model, table, "solve", seed=1)
+    for name, fan_in in (("weights_1", 2), ("weights_2", 400)):
+        assert_average(draws_of(fit, name).ravel() ** 2, 3**2 / fan_in)
+    with pytest.raises(po.InputError, match="initial_scale"):
+        kind(first, initial_scale=-1)
