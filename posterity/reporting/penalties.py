@@ -73,7 +73,7 @@ def constraint(fit: Fit, x: str | None = None, y: str | None = None) -> Figure:
     touching = np.linalg.norm(plane.root @ (fitted - plane.best))
     # With no penalty the fit is the lowest point, and the origin gives the rings a size.
     reach = touching if plane.error.penalty else np.linalg.norm(plane.root @ plane.best) / 2
-    figure, (axes,) = canvas.panels(height=4.2)
+    figure, (axes,) = canvas.panels(height=3.8)
     for share in _RINGS:
         axes.plot(*_ellipse(plane.best, plane.root, share * reach), color=GREY, linewidth=0.7)
     ring = _ellipse(plane.best, plane.root, float(touching))

@@ -51,6 +51,7 @@ class Arrangement:
         self.x = x = columns.chosen("x", x, inputs)
         self.by = by = _splitter(columns, x, by, at)
         self._held, self.held_note = columns.held([x] if by is None else [x, by], at)
+        self._levels: list[Any]
         self._levels, self.level_note = (
             ([None], "") if by is None else columns.levels(by, len(COLOURS))
         )
