@@ -13,10 +13,11 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
+from posterity.inference.helpers.bending import Pool, bent_proposal
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
-from posterity.inference.helpers.proposal import Proposal
+from posterity.inference.helpers.proposal import Proposal, Source
 from posterity.inference.helpers.tails import with_tail_checks
 from posterity.inference.helpers.weights import (
     LARGEST_PARETO_K,
@@ -30,8 +31,11 @@ from posterity.problems.problem import Engine, Problem
 
 _PILOT = 1000
 _SURPLUS = 1.25  # with some points to spare, resampling repeats few
-_ADAPTATIONS = 10
-_GOOD_EFFICIENCY = 0.7
+_ADAPTATIONS, _BENDINGS, _PATIENCE = 10, 20, 4
+_GOOD_EFFICIENCY, _FAIR_EFFICIENCY = 0.7, 0.4
+_MOST_FULL_SAMPLES = 3
+_MOST_BENT = 40  # parameters. Beyond, the pilots are too small to learn each marginal's shape
+_ESS_PER_DIMENSION = 100  # with this much in the pool, more would not change a bent proposal
 _LEAST_DF = 5
 
 type _Sampler = Callable[[int], WeightedPoints]
@@ -41,7 +45,8 @@ type _Sampler = Callable[[int], WeightedPoints]
 class Importance(Engine):
     """Weighs draws from a proposal, then resamples them.
 
-    `proposal` is an adapted Student-t at each mode, the Laplace Gaussian, or the prior.
+    `proposal` is an adapted Student-t at each mode, the Laplace Gaussian, or the prior. Where the
+    Student-t fits poorly, it is bent to the posterior's marginals.
     It proposes a quarter more points than `draws`, then more, up to `budget` times `draws`,
     until the ESS is `ess` or half of `draws`.
     """
@@ -73,9 +78,13 @@ class Importance(Engine):
             sampler = _from(Proposal.around(modes, math.inf), problem.density, rng)
             sample = sampler(_PILOT)
         else:
-            sampler, sample = _adapt(problem.density, modes, rng)
+            sampler, sample = _adapt(problem.density, modes, self._wanted(problem, draws), rng)
         found = self._finish(problem, sampler, sample, modes, draws, rng)
         return replace(found, checks=found.checks + problem.density.proposal_checks(found.draws))
+
+    def _wanted(self, problem: Problem, draws: int) -> int:
+        """The least number of points to weigh."""
+        return math.ceil(_SURPLUS * (min(self.ess, draws / 2) if problem.density.costly else draws))
 
     def _finish(
         self,
@@ -88,9 +97,7 @@ class Importance(Engine):
     ) -> Posterior:
         most = self.budget * max(draws, _PILOT)
         goal = min(self.ess, draws / 2)
-        wanted = goal if problem.density.costly else draws
-        if (missing := math.ceil(_SURPLUS * wanted) - len(sample)) > 0:
-            sample = sample.joined(sampler(missing))
+        sample = _filled(sample, sampler, self._wanted(problem, draws))
         while True:
             chosen = resample(sample.weights, draws, rng)
             ess = resampled_ess(chosen)
@@ -120,7 +127,7 @@ class Importance(Engine):
         return with_tail_checks(posterior, problem, points, sample.evidence, rng, modes)
 
 
-def _from(proposal: Proposal, density: Density, rng: np.random.Generator) -> _Sampler:
+def _from(proposal: Source, density: Density, rng: np.random.Generator) -> _Sampler:
     def sample(count: int) -> WeightedPoints:
         points = proposal.draw(count, rng)
         return WeightedPoints(points, density.folded_values(points) - proposal.log_density(points))
@@ -143,30 +150,79 @@ def _from_prior(density: Density, rng: np.random.Generator) -> _Sampler:
 
 
 def _adapt(
-    density: Density, modes: list[Mode], rng: np.random.Generator
+    density: Density, modes: list[Mode], wanted: int, rng: np.random.Generator
 ) -> tuple[_Sampler, WeightedPoints]:
     """Refit the proposal to its own weighted draws while that helps. Return the best."""
     # A Student-t loses efficiency against a Gaussian as size/df grows.
     proposal = Proposal.around(modes, max(_LEAST_DF, 2 * density.size))
     count = max(_PILOT, 20 * density.size)
-    best, best_ess, idle = proposal, 0.0, 0
-    for _ in range(_ADAPTATIONS):
+    # No bend follows a funnel, nor the edge of a folded density.
+    may_bend = density.size <= _MOST_BENT and modes[0].definite and density.symmetry is None
+    best, best_ess, idle, pool = proposal, 0.0, 0, Pool()
+    for turn in range(_ADAPTATIONS):
         sample = _from(proposal, density, rng)(count)
-        if sample.ess >= _GOOD_EFFICIENCY * count and sample.pareto_k < LARGEST_PARETO_K:
+        if _is_efficient(sample, _GOOD_EFFICIENCY):
             return _from(proposal, density, rng), sample
         idle = 0 if sample.ess > 1.1 * best_ess else idle + 1
         if sample.ess > best_ess:
             best, best_ess = proposal, sample.ess
+        if may_bend:
+            pool.add(proposal, sample)
+            if turn and best_ess < _FAIR_EFFICIENCY * count:
+                return _bend(density, best, best_ess, pool, wanted, rng)
         if idle == 2:
             break
-        weights = _tempered(sample, least_ess=min(10 * density.size + 20, count // 4))
-        proposal = proposal.refitted(sample.points, weights, max(_LEAST_DF, density.size))
+        proposal = proposal.refitted(sample.points, _tempered(sample), max(_LEAST_DF, density.size))
     sampler = _from(best.guarded(), density, rng)
     return sampler, sampler(count)  # fresh, since the winning pilot may have won by luck
 
 
-def _tempered(sample: WeightedPoints, least_ess: int) -> Array:
+def _bend(
+    density: Density,
+    plain: Proposal,
+    plain_ess: float,
+    pool: Pool,
+    wanted: int,
+    rng: np.random.Generator,
+) -> tuple[_Sampler, WeightedPoints]:
+    """Go on with a shape that is no ellipse, while the pool of all points learns something.
+
+    A full sample may find a region that the pilots missed. It then joins the pool too.
+    """
+    most_ess, idle, bent_ess, full_samples = 0.0, 0, 0.0, 0
+    for _ in range(_BENDINGS):
+        known = pool.weighed()
+        idle = 0 if known.ess > 1.1 * most_ess else idle + 1
+        most_ess = max(most_ess, known.ess)
+        bent = bent_proposal(known.points, _tempered(known), plain, rng)
+        sampler = _from(bent, density, rng)
+        sample = sampler(_PILOT)
+        bent_ess = max(bent_ess, sample.ess)
+        learnt = known.ess > _PILOT + _ESS_PER_DIMENSION * density.size
+        if learnt or _is_efficient(sample, _FAIR_EFFICIENCY):
+            sample = _filled(sample, sampler, wanted)
+            full_samples += 1
+            if full_samples == _MOST_FULL_SAMPLES or _is_efficient(sample, _FAIR_EFFICIENCY / 2):
+                return sampler, sample
+        elif idle >= _PATIENCE:
+            break
+        pool.add(bent, sample)
+    if bent_ess < plain_ess:
+        sampler = _from(plain.guarded(), density, rng)
+    return sampler, sampler(_PILOT)
+
+
+def _filled(sample: WeightedPoints, sampler: _Sampler, count: int) -> WeightedPoints:
+    return sample.joined(sampler(count - len(sample))) if count > len(sample) else sample
+
+
+def _is_efficient(sample: WeightedPoints, share: float) -> bool:
+    return sample.ess >= share * len(sample) and sample.pareto_k < LARGEST_PARETO_K
+
+
+def _tempered(sample: WeightedPoints) -> Array:
     """Weights flattened until enough points share them to estimate a covariance."""
+    least_ess = min(10 * sample.points.shape[1] + 20, len(sample) // 4)
     weights, power = sample.weights, 1.0
     while 1 / (weights**2).sum() < least_ess and power > 1e-6:
         power *= 0.7

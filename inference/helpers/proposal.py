@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,14 @@ from posterity.numerics.arrays import Array
 _GUARD_SHARE = 0.1
 _LEAST_SHARE = 0.05
 _DRAWS_PER_DIMENSION = 4  # the weight of the old shape, when a new one is estimated
+
+
+class Source(Protocol):
+    """A normalised distribution that can be drawn from."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def log_density(self, points: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +48,10 @@ class Component:
             kernel += math.lgamma((df + size) / 2) - math.lgamma(df / 2)
         return np.asarray(kernel - self.frame.log_volume)
 
+    def widened(self) -> "Component":
+        """A wide copy with heavy tails."""
+        return Component(DenseFrame(self.frame.shift, 1.3 * self.frame.axes), 2)
+
     def refitted(self, points: Array, weights: Array, df: float) -> "Component":
         """Move towards the weighted moments, as far as their effective sample size warrants."""
         size = len(self.frame.shift)
@@ -56,26 +68,15 @@ class Component:
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
-    components: Sequence[Component]
-    shares: Array
+class Blend:
+    """A mixture of any sources."""
 
-    @classmethod
-    def around(cls, modes: Sequence[Mode], df: float) -> Self:
-        masses = special.softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else [1.0]
-        return cls([Component(mode.frame, df) for mode in modes], _floored(np.asarray(masses)))
+    components: Sequence[Source]
+    shares: Array
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         counts = rng.multinomial(count, self.shares)
         return np.vstack([c.draw(n, rng) for c, n in zip(self.components, counts, strict=True)])
-
-    def guarded(self) -> Self:
-        """With a wide, heavy-tailed copy of each component, to reach what the fit has missed."""
-        wide = [
-            Component(DenseFrame(c.frame.shift, 1.3 * c.frame.axes), 2) for c in self.components
-        ]
-        shares = np.outer([1 - _GUARD_SHARE, _GUARD_SHARE], self.shares).ravel()
-        return type(self)([*self.components, *wide], shares)
 
     def _parts(self, points: Array) -> Array:
         return np.log(self.shares)[:, None] + [c.log_density(points) for c in self.components]
@@ -83,10 +84,28 @@ class Proposal:
     def log_density(self, points: Array) -> Array:
         return np.asarray(np.logaddexp.reduce(self._parts(points), axis=0))
 
-    def refitted(self, points: Array, weights: Array, df: float) -> Self:
-        """One weighted EM step."""
+
+@dataclass(frozen=True, eq=False)
+class Proposal(Blend):
+    components: Sequence[Component]
+
+    @classmethod
+    def around(cls, modes: Sequence[Mode], df: float) -> Self:
+        masses = special.softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else [1.0]
+        return cls([Component(mode.frame, df) for mode in modes], _floored(np.asarray(masses)))
+
+    def guarded(self) -> Self:
+        """With a wide copy of each component, to reach what the fit has missed."""
+        shares = np.outer([1 - _GUARD_SHARE, _GUARD_SHARE], self.shares).ravel()
+        return type(self)([*self.components, *(c.widened() for c in self.components)], shares)
+
+    def refitted(self, points: Array, weights: Array, df: float, axes: Array | None = None) -> Self:
+        """One weighted EM step. Each shape is shrunk towards `axes`, or else towards its last."""
         owned = special.softmax(self._parts(points), axis=0) * weights
-        moved = [c.refitted(points, w, df) for c, w in zip(self.components, owned, strict=True)]
+        old = self.components
+        if axes is not None:
+            old = [Component(DenseFrame(c.frame.shift, axes)) for c in old]
+        moved = [c.refitted(points, w, df) for c, w in zip(old, owned, strict=True)]
         return type(self)(moved, _floored(owned.sum(axis=1) / owned.sum()))
 
 
