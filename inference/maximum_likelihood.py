@@ -10,6 +10,11 @@ from posterity.inference.em import EM
 from posterity.inference.map import MAP
 from posterity.problems.problem import Engine, Problem
 
+_NO_MAXIMUM = (
+    "The search found no maximum: the likelihood may rise without end. Use method 'map' or "
+    "'auto', or fit a simpler model."
+)
+
 
 @dataclass(frozen=True)
 class MaximumLikelihood(Engine):
@@ -26,5 +31,7 @@ class MaximumLikelihood(Engine):
         if problem.em_steps(priors=False) is not None:
             return replace(EM(priors=False).run(problem, draws, rng), method=self.name)
         if (flat := problem.without_priors()) is not None:
-            return replace(MAP().run(flat, draws, rng), method=self.name)
+            top = MAP().run(flat, draws, rng)
+            checks = tuple(replace(check, advice=_NO_MAXIMUM) for check in top.checks)
+            return replace(top, method=self.name, checks=checks)
         raise InputError("This model offers no maximum likelihood. Use method 'map'.")

@@ -13,11 +13,12 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.kernels import Stationary
 from posterity.kernels.base import Values
+from posterity.kernels.pairs import Terms
+from posterity.kernels.stationary import Spectral
 from posterity.models.gaussian_process.dense import covariance, variances
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
-from posterity.models.gaussian_process.solver import Conditioned, Solver, Terms
+from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import cholesky_in_place, invert_in_place, solve_lower
 from posterity.numerics.statistics import Statistics
@@ -40,7 +41,7 @@ class BasisSolver(Solver):
         super().__init__(hyper, data, mean)
         self._low, self._high = box.T
         self._counts = counts
-        self._leaves = [leaf for leaf in hyper.leaves if isinstance(leaf, Stationary)]
+        self._leaves = [leaf for leaf in hyper.leaves if isinstance(leaf, Spectral)]
         self._frequencies = self._grid(counts)
 
     @property
@@ -82,12 +83,11 @@ class BasisSolver(Solver):
         frequencies = self._frequencies if frequencies is None else frequencies
         spectra = []
         for leaf, own in zip(self._leaves, values, strict=True):
-            ell = own["lengthscale"]
+            ell = np.full(len(self._counts), own["lengthscale"])
             log_density, slope = leaf.log_spectrum(frequencies**2 @ ell**2, len(ell))
             density = own["amplitude"] ** 2 * ell.prod() * np.exp(np.maximum(log_density, -200))
-            spectra.append(
-                (density, 1 / ell + 2 * np.reshape(slope, (-1, 1)) * ell * frequencies**2)
-            )
+            slopes = 1 / ell + 2 * np.reshape(slope, (-1, 1)) * ell * frequencies**2
+            spectra.append((density, slopes.sum(axis=1) if leaf.shared else slopes))
         return spectra
 
     def condition(self, theta: Array) -> "_Conditioned":

@@ -2,8 +2,9 @@
 
 import math
 import operator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,22 @@ from scipy import linalg
 
 from posterity.core.checks import Check
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
-from posterity.kernels import RBF, Matern32, Matern52, Stationary
-from posterity.kernels.base import Pairs, Values
+from posterity.kernels import RBF, Matern32, Matern52
+from posterity.kernels.base import Values
+from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
+from posterity.kernels.stationary import Spectral
 from posterity.models.gaussian_process import compiled as gp_kernel
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
-from posterity.models.gaussian_process.solver import Conditioned, Solver, Terms
+from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.models.gaussian_process.surface import Surface
 from posterity.numerics.arrays import Array
-from posterity.numerics.lapack import cholesky_in_place, invert_in_place, solve_lower
-from posterity.numerics.threads import blocks
+from posterity.numerics.lapack import (
+    cholesky_in_place,
+    invert_in_place,
+    solve_lower,
+    upper_cholesky_in_place,
+)
+from posterity.numerics.threads import blocks, checkpoint
 
 MOST_ROWS = 5000
 _JITTER = 4 * np.finfo(float).eps  # times the trace of K: about the rounding of its eigenvalues
@@ -27,10 +35,14 @@ _LARGEST_JITTER_SHARE = 0.01
 _CELLS_PER_BLOCK = 2**20
 _COMPILED_ORDERS = {RBF: math.inf, Matern32: 1.5, Matern52: 2.5}
 _MOST_COMPILED_ROWS = 250  # beyond, LAPACK wins despite Python
+_LEAST_ROWS_WORTH_A_COMPILER = 120  # for values alone
 
 
-def _combine(parts: list[Any] | dict[int, Any], terms: Terms) -> Any:
-    return reduce(operator.add, (reduce(operator.mul, (parts[i] for i in term)) for term in terms))
+@cache
+def _bordered() -> Any:
+    from posterity.numerics.jit import jit  # numba is slow to import
+
+    return jit(gp_kernel.bordered)
 
 
 def covariance(
@@ -40,12 +52,12 @@ def covariance(
         i: hyper.leaves[i].matrix(Pairs(a[:, hyper.columns[i]], b[:, hyper.columns[i]]), values[i])
         for i in {i for term in terms for i in term}
     }
-    return np.asarray(_combine(parts, terms))
+    return np.asarray(combine(parts, terms))
 
 
 def variances(hyper: Hyperparameters, values: list[Values], x: Array, terms: Terms) -> Array:
     each = zip(hyper.leaves, hyper.columns, values, strict=True)
-    return np.asarray(_combine([leaf.diagonal(x[:, at], own) for leaf, at, own in each], terms))
+    return np.asarray(combine([leaf.diagonal(x[:, at], own) for leaf, at, own in each], terms))
 
 
 class DenseSolver(Solver):
@@ -54,9 +66,9 @@ class DenseSolver(Solver):
         return self.data.count
 
     @cached_property
-    def _pairs(self) -> list[Pairs]:
+    def _pairs(self) -> list[Triangle]:
         x = self.data.x
-        shared = {tuple(at): Pairs(x[:, at], x[:, at]) for at in self.hyper.columns}
+        shared = {tuple(at): Triangle(x[:, at]) for at in self.hyper.columns}
         return [shared[tuple(at)] for at in self.hyper.columns]
 
     @cached_property
@@ -67,8 +79,9 @@ class DenseSolver(Solver):
         each = zip(self.hyper.leaves, self._pairs, values, strict=True)
         return [leaf.matrix(pairs, own) for leaf, pairs, own in each]
 
-    def _factor(self, matrix: Array, theta: Array) -> tuple[Array, Array, float]:
-        """L, L⁻¹y and the log evidence. L overwrites the lower triangle of `matrix`."""
+    def _factor(self, parts: list[Array], theta: Array) -> tuple[Array, Array, float]:
+        """L, L⁻¹y and the log evidence."""
+        matrix = self._pairs[0].spread(combine(parts, self.hyper.terms))
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal += self.hyper.noise_variance(theta) + _JITTER * diagonal.sum()
         cholesky_in_place(matrix)
@@ -77,9 +90,7 @@ class DenseSolver(Solver):
         return matrix, whitened, float(-whitened @ whitened / 2 - log_volume)
 
     def _factored(self, theta: Array) -> tuple[Array, Array, float]:
-        return self._factor(
-            _combine(self._parts(self.hyper.values(theta)), self.hyper.terms), theta
-        )
+        return self._factor(self._parts(self.hyper.values(theta)), theta)
 
     def value(self, theta: Array) -> float:
         return self._factored(theta)[2]
@@ -88,16 +99,15 @@ class DenseSolver(Solver):
         """The derivative by each entry of M is (ααᵀ − M⁻¹)/2, with α = M⁻¹y."""
         hyper, values = self.hyper, self.hyper.values(theta)
         parts = self._parts(values)
-        total = _combine(parts, hyper.terms)
-        weights, whitened, value = self._factor(total.copy() if len(parts) == 1 else total, theta)
-        alpha = solve_lower(weights, whitened, transposed=True)
-        invert_in_place(weights)
+        inverse, whitened, value = self._factor(parts, theta)
+        alpha = solve_lower(inverse, whitened, transposed=True)
+        invert_in_place(inverse)
+        linalg.blas.dsyr(-1.0, alpha, a=inverse.T, overwrite_a=True)
         # Kernels are symmetric, so one triangle at full weight stands for both halves.
-        linalg.blas.dsyr(-1.0, alpha, a=weights.T, overwrite_a=True)
-        weights *= self._triangle
-        diagonal = weights.reshape(-1)[:: len(weights) + 1]
-        by_noise = float(diagonal.sum())
-        diagonal += _JITTER * by_noise
+        diagonal = inverse.reshape(-1)[:: len(inverse) + 1]
+        by_noise = -float(diagonal.sum()) / 2
+        diagonal[:] = diagonal / 2 - _JITTER * by_noise
+        weights = -self._pairs[0].select(inverse)
         by_leaf = []
         for i, leaf in enumerate(hyper.leaves):
             others = [tuple(j for j in term if j != i) for term in hyper.terms if i in term]
@@ -109,28 +119,29 @@ class DenseSolver(Solver):
             by_leaf.append(leaf.gradient(self._pairs[i], values[i], parts[i], np.asarray(own)))
         return value, hyper.gradient(theta, by_leaf, by_noise)
 
-    @cached_property
-    def _triangle(self) -> Array:
-        return -np.tri(self.order, dtype=np.float32) + np.eye(self.order, dtype=np.float32) / 2
-
     def likelihood(self) -> Likelihood:
-        """One stationary kernel has two faster routes to the same numbers."""
+        """One stationary kernel has faster routes to the same numbers."""
         likelihood, (leaf, *others) = super().likelihood(), self.hyper.leaves
-        if others or not isinstance(leaf, Stationary):
+        if others or not isinstance(leaf, Spectral):
             return likelihood
         hyper, x = self.hyper, self._pairs[0].a
         unknown = np.full(hyper.size, np.nan)
         (own,) = hyper.values(unknown)
         noise = math.nan if hyper.noise.prior else hyper.noise.known_sd**hyper.noise.power
         known = np.hstack([own["lengthscale"], own["amplitude"], noise])
-        if type(leaf) in _COMPILED_ORDERS and len(x) <= _MOST_COMPILED_ROWS:
+        several = len(own["lengthscale"]) > 1
+        if type(leaf) in _COMPILED_ORDERS:
             settings = np.hstack([_COMPILED_ORDERS[type(leaf)], hyper.noise.power, _JITTER, known])
-            kernel = CompiledLikelihood(gp_kernel.evidence, x, self.centred, settings)
-            likelihood = replace(likelihood, compiled_form=lambda: kernel)
-        if x.shape[1] > 1:
+            if len(x) <= _MOST_COMPILED_ROWS:
+                kernel = CompiledLikelihood(gp_kernel.evidence, x, self.centred, settings)
+                likelihood = replace(likelihood, compiled_form=lambda: kernel)
+            if several and len(x) >= _LEAST_ROWS_WORTH_A_COMPILER:
+                likelihood = replace(likelihood, values=partial(self._compiled_values, settings))
+        if several:
             return likelihood
+        pairs = self._pairs[0]
         surface = Surface(
-            lambda ell: leaf.matrix(self._pairs[0], {"lengthscale": [ell], "amplitude": 1.0}),
+            lambda ell: pairs.spread(leaf.matrix(pairs, {"lengthscale": ell, "amplitude": 1.0})),
             self.centred,
         )
 
@@ -141,6 +152,18 @@ class DenseSolver(Solver):
             return surface.values(full[:, 0], variances, noises / variances + _JITTER * len(x))
 
         return replace(likelihood, shortcut=shortcut)
+
+    def _compiled_values(self, settings: Array, thetas: Array) -> Array:
+        columns, count = np.ascontiguousarray(self._pairs[0].a.T), self.order
+        matrix, values = np.empty((count + 1, count + 1)), np.full(len(thetas), -np.inf)
+        for row, theta in enumerate(np.ascontiguousarray(thetas)):
+            checkpoint()
+            _bordered()(theta, columns, self.centred, settings, matrix)
+            with suppress(np.linalg.LinAlgError):
+                upper_cholesky_in_place(matrix)
+                whitened = matrix[:-1, -1]
+                values[row] = -whitened @ whitened / 2 - np.log(matrix.diagonal()[:-1]).sum()
+        return np.asarray(values - count / 2 * math.log(2 * math.pi))
 
     def condition(self, theta: Array) -> Conditioned:
         return _Conditioned(self, self.hyper.values(theta), *self._factored(theta)[:2])
@@ -168,7 +191,7 @@ class DenseSolver(Solver):
 
         hyper, x = self.hyper, self.data.x
         each = zip(kernels, hyper.leaves, hyper.columns, strict=True)
-        cov = _combine([k(x[:, at] - leaf.origin(x[:, at])) for k, leaf, at in each], hyper.terms)
+        cov = combine([k(x[:, at] - leaf.origin(x[:, at])) for k, leaf, at in each], hyper.terms)
         cov += (noise_sd**2 + _JITTER * cov.diagonal().sum()) * np.eye(len(x))
         pm.MvNormal("y", np.full(len(x), self.mean), cov, observed=self.data.y, dims="row")
 

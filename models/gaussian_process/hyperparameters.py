@@ -44,27 +44,29 @@ def extent_of(x: Array, response_sd: float) -> Extent:
     return Extent(centre, spread(centre, x.std(axis=0)), spacing, span, response_sd)
 
 
-def with_defaults(kernel: Kernel, data: Data, response_sd: float) -> Kernel:
-    """In a product only the first factor has a scale of its own, since only one is identified."""
+def with_defaults(kernel: Kernel, data: Data, response_sd: float, boxed: bool) -> Kernel:
+    """In a product only the first factor has a scale of its own, since only one is identified.
+
+    An input that is alone in its term is switched off by the amplitude, and one among others by
+    its lengthscale. The box of a basis has no room for that.
+    """
     first_factors = {term[0] for term in kernel.terms}
+    read = [columns_of(leaf, data.layout) for leaf in kernel.leaves]
+    joint = {
+        i for term in kernel.terms if len({at for j in term for at in read[j]}) > 1 for i in term
+    }
 
     def filled(position: int, leaf: Leaf) -> Leaf:
-        columns = columns_of(leaf, data.layout)
-        scaled = position in first_factors
+        columns, scaled = read[position], position in first_factors
+        extent = extent_of(data.x[:, columns], response_sd if scaled else 1)
         defaults: dict[str, Any] = leaf.defaults(
-            extent_of(data.x[:, columns], response_sd if scaled else 1)
+            replace(extent, may_switch_off=position in joint and not boxed)
         )
         if not scaled and "amplitude" not in leaf.per_input:
             defaults["amplitude"] = 1.0
         values = {name: value for name, value in defaults.items() if getattr(leaf, name) is None}
         for name in leaf.per_input:
-            given = values.get(name, getattr(leaf, name))
-            values[name] = given if isinstance(given, tuple) else (given,) * len(columns)
-            if len(values[name]) != len(columns):
-                raise InputError(
-                    f"{type(leaf).__name__}'s {name} has {len(given)} values, but the kernel "
-                    f"reads {len(columns)} input(s). Give one value, or one for each."
-                )
+            values[name] = leaf.each(name, values.get(name, getattr(leaf, name)), len(columns))
         return replace(leaf, **values)
 
     return kernel.with_leaves(filled(*pair) for pair in enumerate(kernel.leaves))
@@ -119,6 +121,10 @@ class Hyperparameters:
     @property
     def proper(self) -> bool:
         return self.noise.proper and all(slot.priors[0].proper for slot in self.slots)
+
+    @property
+    def flat(self) -> bool:
+        return not any(prior.proper for block in self.space.blocks for prior in block.priors)
 
     @property
     def space(self) -> Space:

@@ -1,8 +1,9 @@
 """Gaussian process regression."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,14 +23,16 @@ from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.distributions.gaussian import covariance_root
-from posterity.kernels import RBF, Stationary
+from posterity.kernels import RBF
 from posterity.kernels.base import Kernel
+from posterity.kernels.stationary import Spectral
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.noise import Noise, Setting, checked_noise
 from posterity.models.gaussian_process import dense as gp_dense
 from posterity.models.gaussian_process import predictions as gp_answers
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, with_defaults
+from posterity.models.gaussian_process.limits import FlatDensity
 from posterity.models.gaussian_process.solver import Solver
 from posterity.models.gaussian_process.starts import starts
 from posterity.numerics.arrays import Array, Parameters
@@ -97,7 +100,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         refuse_unresolvable(data)
         mean = float(data.statistics.mean[-1]) if self.mean is None else self.mean
         scale = self._scale(data, mean)
-        model = replace(self, mean=mean, kernel=with_defaults(self.kernel, data, scale))
+        kernel = with_defaults(self.kernel, data, scale, boxed=self.basis is not None)
+        model = replace(self, mean=mean, kernel=kernel)
         if not (self.noise_sd or self.noise_variance):
             model = replace(model, noise_sd=Exponential(1 / scale))
         if not data.statistics.sd[-1] and model._noise.power_at_zero - data.count <= -2:
@@ -118,7 +122,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
 
     def _with_box(self, data: Data) -> Self:
         size, kernel = len(data.layout.columns), self.kernel
-        plain = all(isinstance(leaf, Stationary) and leaf.inputs is None for leaf in kernel.leaves)
+        plain = all(isinstance(leaf, Spectral) and leaf.inputs is None for leaf in kernel.leaves)
         if size > 2 or not plain or any(len(term) > 1 for term in kernel.terms):
             raise InputError(
                 "basis= takes one or two inputs, and an RBF or Matérn kernel over all of them, "
@@ -212,7 +216,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         def frames(rng: np.random.Generator) -> list[DenseFrame]:
             return starts(hyper, data, self._scale(data, solver.mean), self.starts, rng)
 
-        return TunedDensity(
+        kind: Callable[..., Density] = TunedDensity
+        if hyper.flat:
+            kind = partial(FlatDensity, hyper=hyper)
+        return kind(
             hyper.space,
             solver.likelihood(),
             frames,

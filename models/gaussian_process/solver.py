@@ -8,11 +8,10 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.densities.tuned import Likelihood
+from posterity.kernels.pairs import Terms
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
-
-type Terms = list[tuple[int, ...]]
 
 
 class Conditioned(ABC):

@@ -1,4 +1,4 @@
-"""The evidence of a one-input stationary kernel at thousands of θ, from a few factorisations.
+"""The evidence of a kernel with one lengthscale at thousands of θ, from a few factorisations.
 
 With t = σ²/a² and C the correlation matrix at lengthscale ℓ, all that depends on the data is
 log det(C + tI) and yᵀ(C + tI)⁻¹y. One tridiagonal reduction of C gives both for every t, and both
@@ -24,7 +24,10 @@ _MARGIN, _WIDEST = 1.5, 10.0  # in log t
 
 
 class Surface:
-    """Builds panels where points are dense, and keeps them for later calls."""
+    """Builds panels where points are dense, and keeps them for later calls.
+
+    `correlation` need fill only the lower triangle.
+    """
 
     def __init__(self, correlation: Callable[[float], Array], y: Array) -> None:
         self._correlation, self._y = correlation, y
@@ -67,7 +70,7 @@ class Surface:
     def _reduced(self, lengthscale: float) -> Array:
         """The two diagonals of QᵀCQ, where Q's first column lies along y."""
         bordered = np.zeros((len(self._y) + 1,) * 2, order="F")
-        bordered[1:, 0], bordered[1:, 1:] = self._y, self._correlation(lengthscale).T
+        bordered[1:, 0], bordered[1:, 1:] = self._y, self._correlation(lengthscale)
         work = 32 * len(bordered)
         _, diagonal, coupling, *_ = lapack.dsytrd(bordered, True, work, overwrite_a=True)
         return np.array([diagonal[1:], np.append(coupling[1:], 0)])

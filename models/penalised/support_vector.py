@@ -172,6 +172,8 @@ def _checked_kernel(kernel: object) -> str | RBF:
     if kernel == Linear():
         return "linear"
     if isinstance(kernel, RBF) and kernel.amplitude in (None, 1) and kernel.inputs is None:
+        if kernel.shared and kernel.lengthscale is None:
+            raise InputError("A shared lengthscale has no default here. Give RBF a number.")
         each = kernel.lengthscale if isinstance(kernel.lengthscale, tuple) else [kernel.lengthscale]
         if isinstance(each[0], float | None):
             return RBF(kernel.lengthscale)

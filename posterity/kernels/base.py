@@ -4,39 +4,21 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.spec import Spec
+from posterity.kernels import direct
+from posterity.kernels.pairs import Pairs, Terms, Triangle
 from posterity.numerics.arrays import Array
 from posterity.priors.base import ScalarPrior, positive_setting
 
 type Values = Mapping[str, Any]
 """A kernel's settings by name: a number, or a vector for one that is per input."""
 
-_MOST_CACHED = 50_000_000
 _MOST_TERMS = 64
-
-
-class Pairs:
-    """Two sets of inputs, (N, D) and (M, D), with their distances cached if they fit."""
-
-    def __init__(self, a: Array, b: Array) -> None:
-        self.a, self.b = a, b
-
-    def _squares(self) -> Iterator[Array]:
-        return (np.subtract.outer(a, b) ** 2 for a, b in zip(self.a.T, self.b.T, strict=True))
-
-    @cached_property
-    def _cached(self) -> list[Array]:
-        return list(self._squares())
-
-    def squares(self) -> Iterator[Array]:
-        """(xᵢ − x′ᵢ)² for each input i. Do not write to them."""
-        return iter(self._cached) if self.a.size * len(self.b) <= _MOST_CACHED else self._squares()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +30,8 @@ class Extent:
     spacing: Array
     span: Array
     response_sd: float
+    may_switch_off: bool = False
+    """Whether only a long lengthscale can say that one of these inputs does not matter."""
 
 
 class Kernel(Spec, ABC):
@@ -59,11 +43,21 @@ class Kernel(Spec, ABC):
 
     @property
     @abstractmethod
-    def terms(self) -> list[tuple[int, ...]]:
-        """Multiplied out: a sum of products of positions in `leaves`."""
+    def terms(self) -> Terms: ...
 
     @abstractmethod
     def with_leaves(self, leaves: Iterator["Leaf"]) -> "Kernel": ...
+
+    def __call__(self, x: Any, other: Any = None) -> Array:
+        """K(x, other), or K(x, x). Each is a vector, or an array or table with a column per input.
+
+        Every setting must be a number, but an amplitude that is left out is 1.
+        """
+        return direct.matrix(self, x, other)
+
+    def draws(self, x: Any, draws: int = 20, seed: int | None = None) -> Array:
+        """(draws, rows): functions from GP(0, kernel) at `x`. Priors are drawn anew for each."""
+        return direct.draws(self, x, draws, seed)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return KernelSum(self, other)
@@ -91,7 +85,7 @@ class _Joined(Kernel):
         return self.left.leaves + self.right.leaves
 
     @property
-    def _right_terms(self) -> list[tuple[int, ...]]:
+    def _right_terms(self) -> Terms:
         first = len(self.left.leaves)
         return [tuple(first + i for i in term) for term in self.right.terms]
 
@@ -101,7 +95,7 @@ class _Joined(Kernel):
 
 class KernelSum(_Joined, tag="KernelSum"):
     @property
-    def terms(self) -> list[tuple[int, ...]]:
+    def terms(self) -> Terms:
         return self.left.terms + self._right_terms
 
     def __str__(self) -> str:
@@ -110,7 +104,7 @@ class KernelSum(_Joined, tag="KernelSum"):
 
 class KernelProduct(_Joined, tag="KernelProduct"):
     @property
-    def terms(self) -> list[tuple[int, ...]]:
+    def terms(self) -> Terms:
         return [a + b for a, b in itertools.product(self.left.terms, self._right_terms)]
 
     def __str__(self) -> str:
@@ -157,11 +151,21 @@ class Leaf(Kernel):
         return (self,)
 
     @property
-    def terms(self) -> list[tuple[int, ...]]:
+    def terms(self) -> Terms:
         return [(0,)]
 
     def with_leaves(self, leaves: Iterator["Leaf"]) -> Kernel:
         return next(leaves)
+
+    def each(self, name: str, given: Any, size: int) -> tuple[Any, ...]:
+        """A setting that is per input, with a value for each of `size` inputs."""
+        values = given if isinstance(given, tuple) else (given,) * size
+        if len(values) != size:
+            raise InputError(
+                f"{type(self).__name__}'s {name} has {len(values)} values, but the kernel "
+                f"reads {size} input(s). Give one value, or one for each."
+            )
+        return values
 
     @abstractmethod
     def defaults(self, extent: Extent) -> dict[str, ScalarPrior | tuple[Any, ...]]:
@@ -169,10 +173,10 @@ class Leaf(Kernel):
 
     @abstractmethod
     def matrix(self, pairs: Pairs, values: Values) -> Array:
-        """(N, M), newly allocated."""
+        """Its value at each pair, newly allocated."""
 
     @abstractmethod
-    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
+    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
         """For each setting, the derivative of Σ weights·matrix."""
 
     @abstractmethod

@@ -34,16 +34,21 @@ def _memory(array: Array) -> Any:
     return ctypes.c_void_p(array.ctypes.data)
 
 
-def _in_place(name: str, matrix: Array) -> None:
+def _in_place(name: str, matrix: Array, triangle: bytes = b"U") -> None:
     # Fortran sees the transpose, so our lower triangle is its upper one.
     info, size = ctypes.c_int(), _int(len(matrix))
-    _routine("lapack", name)(b"U", size, _memory(matrix), size, ctypes.byref(info))
+    _routine("lapack", name)(triangle, size, _memory(matrix), size, ctypes.byref(info))
     if info.value:
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
 
 def cholesky_in_place(matrix: Array) -> None:
     _in_place("dpotrf", matrix)
+
+
+def upper_cholesky_in_place(matrix: Array) -> None:
+    """From the upper triangle to Lᵀ. OpenBLAS is a quarter faster this way round."""
+    _in_place("dpotrf", matrix, b"L")
 
 
 def invert_in_place(root: Array) -> None:

@@ -1,7 +1,7 @@
 """Gaussian processes for the contract suite."""
 
 from posterity import priors as p
-from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
+from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic, RationalQuadratic
 from posterity.models import GaussianProcess
 
 VARIANTS = [
@@ -16,7 +16,10 @@ VARIANTS = [
     GaussianProcess(
         "y ~ a + b", kernel=RBF(1.5) + Matern32(p.Gamma(9, 6)), basis=(7, 8), boundary=3
     ),
+    GaussianProcess("y ~ a + b", kernel=RationalQuadratic()),
+    GaussianProcess("y ~ a + b", kernel=RBF(shared=True)),
 ]
 SLOW_VARIANTS = [
-    GaussianProcess("y ~ a", kernel=Matern52() + RBF(), basis=30, noise_sd=1, boundary=4)
+    GaussianProcess("y ~ a", kernel=Matern52() + RBF(), basis=30, noise_sd=1, boundary=4),
+    GaussianProcess("y ~ a + b", kernel=Matern52(shared=True), basis=(7, 8), boundary=3),
 ]
