@@ -19,6 +19,7 @@ _MOST_STARTS = 3
 _CELLS_AT_ONCE = 2**20
 _COLLAPSED = 1e-6  # of the narrowest column's sd
 _STEPS, _TOLERANCE = 500, 1e-4
+_SCREENED, _SCREENED_WORK, _SCREENING_STEPS = (2, 8), 10_000_000, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +29,23 @@ class GappySteps(PCASteps):
     cells: SeenCells
 
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
-        """Gaps can give the likelihood several maxima, so random starts join the best known."""
-        c = self.coordinates
-        shape = min(count, _MOST_STARTS) - 1, len(c.mean), c.components
-        scales = np.sqrt(c.axes**2 @ c.eigenvalues / c.components)[:, None]
-        return [self.guess, *(dict(self.guess, loadings=w) for w in rng.normal(0, scales, shape))]
+        return self.varied(min(count, _MOST_STARTS), rng)
+
+    def varied(self, count: int, rng: np.random.Generator) -> list[State]:
+        """The coordinates' own maximum, the correlations' axes under heavy noise, then random ones.
+
+        The noise brings components in one at a time, so a wide column cannot claim one for itself.
+        """
+        c, guess = self.coordinates, self._guess
+        sds = np.sqrt(c.axes**2 @ c.eigenvalues)[:, None]
+        found = Spectrum.of((c.axes * np.sqrt(c.eigenvalues) / np.where(sds, sds, 1)).T)
+        shared = sds * (found.axes * np.sqrt(found.squares))[:, : c.components]
+        random = rng.normal(0, sds / math.sqrt(c.components), (count, *shared.shape))
+        starts = [guess, self._state(c.mean, shared, float(sds.max()))]
+        return [*starts, *(dict(guess, loadings=w) for w in random)][:count]
 
     @property
-    def guess(self) -> State:
+    def _guess(self) -> State:
         c = self.coordinates
         variance = max(c.best_noise_variance, 4 * self._least_sd**2)
         # A component that started at 0 would stay there.
@@ -113,7 +123,12 @@ def at_maximum(rough: PCACoordinates, cells: SeenCells) -> PCACoordinates | None
     prior = rough.noise.prior
     noise = prior if prior is not None and prior.terms.inverse else Flat()
     steps = GappySteps(rough, [Flat()] * len(rough.mean), Flat(), noise, cells)
-    if (run := run_em(steps, steps.guess, _STEPS, _TOLERANCE)) is None:
+    # Gaps can give the likelihood several maxima. The starts are fixed, as the coordinates must be.
+    count = int(np.clip(_SCREENED_WORK / cells.rows.size / rough.components**2, *_SCREENED))
+    starts = steps.varied(count, np.random.default_rng(0))
+    ends = filter(None, (run_em(steps, start, _SCREENING_STEPS, 0.1) for start in starts))
+    best = max(ends, key=lambda end: end.objective[-1], default=None)
+    if best is None or (run := run_em(steps, best.state, _STEPS, _TOLERANCE)) is None:
         return None
     found = Spectrum.of(run.state["loadings"].T, complete=True)
     sd = run.state.get("noise_sd", rough.noise.known_sd)

@@ -66,14 +66,15 @@ class RowDistribution:
 
     def over(self, columns: Array) -> "RowDistribution":
         """The marginal of the marked columns."""
-        if columns.all():
-            return self
         scores = Scores(self.scores.loadings[:, columns], self.scores.variance)
         return RowDistribution(self.mean[:, columns], self.units[columns], scores)
 
-    def marginals(self, x: Array) -> Iterator[tuple[Array, "RowDistribution", Array]]:
+    def marginals(self, x: Array) -> Iterator[tuple[Array | slice, "RowDistribution", Array]]:
         """For each pattern of gaps: its rows' positions, and their seen cells' law and values."""
-        for gaps, alike in by_pattern(np.isnan(x)):
+        if not (missing := np.isnan(x)).any():
+            yield slice(None), self, x
+            return
+        for gaps, alike in by_pattern(missing):
             yield alike, self.over(~gaps), x[np.ix_(alike, ~gaps)]
 
     def averaged(self, x: Array, readout: Array | None = None) -> Array:
@@ -121,7 +122,7 @@ class RowPredictive(Predictive):
     intervals = ()  # the scores are uncertain even when the parameters are a point
 
     @cached_property
-    def _parts(self) -> list[tuple[Array, RowDistribution, Array]]:
+    def _parts(self) -> list[tuple[Array | slice, RowDistribution, Array]]:
         """As `RowDistribution.marginals`, with the cells centred under each draw."""
         parts = self.distribution.marginals(self.x)
         return [(alike, marginal, marginal.centred(seen)) for alike, marginal, seen in parts]

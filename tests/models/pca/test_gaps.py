@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, stats
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 from tolerances import assert_average, assert_within_error, draws_of
 
 import posterity as po
@@ -231,3 +231,16 @@ def test_every_engine_passes_verify(table):
     found = po.verify(MODEL, table, seed=1)
     assert found.ok
     assert (found.table.loc[["nuts", "importance"], "verdict"] == "right").all()
+
+
+def test_the_climb_from_the_filled_table_is_not_the_only_one():
+    """With raw units and half the cells, that one ends at a lower maximum than random starts do."""
+    cancer = load_breast_cancer(as_frame=True).data
+    holed = cancer.mask(np.random.default_rng(2).uniform(size=cancer.shape) < 0.5)
+    model, rng = ProbabilisticPCA(list(cancer), 2), np.random.default_rng(0)
+    found = po.fit(model, holed, EM(starts=1, priors=False), seed=1).records["objective"][-1]
+    sds = holed.std().to_numpy()
+    for loadings in rng.normal(0, sds[:, None], (3, 30, 2)):
+        start = {"mean": holed.mean(), "loadings": loadings, "noise_sd": sds.max()}
+        other = po.fit(model, holed, EM(start=start, priors=False), seed=1)
+        assert other.records["objective"][-1] < found + 1e-3
