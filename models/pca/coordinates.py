@@ -29,6 +29,8 @@ class PCACoordinates:
     eigenvalues: Array
     components: int
     noise: Noise
+    rivals: tuple[tuple[Array, Array, float], ...] = ()
+    """The mean, W and σ at each further maximum of the likelihood, which only gaps can give."""
 
     @property
     def below(self) -> tuple[Array, ...]:

@@ -178,7 +178,7 @@ def density(
     return _RotationFree(
         space,
         likelihood(c, jacobian),
-        lambda rng: [_start(c, space, jacobian)],
+        lambda rng: _starts(c, space, jacobian),
         derive,
         definition,
         normalised=c.noise.proper and all(prior.proper for prior in means),
@@ -189,8 +189,8 @@ def density(
     )
 
 
-def _start(c: PCACoordinates, space: Space, squared: bool) -> DenseFrame:
-    """The maximum likelihood, with roughly its standard errors."""
+def _starts(c: PCACoordinates, space: Space, squared: bool) -> list[DenseFrame]:
+    """Each maximum of the likelihood, with roughly its standard errors."""
     variance = c.best_noise_variance
     if c.noise.prior is not None and c.noise.prior.terms.inverse:  # the data may leave no noise
         variance = max(variance, c.noise.prior.typical[0] ** 2 / c.count)
@@ -204,4 +204,10 @@ def _start(c: PCACoordinates, space: Space, squared: bool) -> DenseFrame:
         theta.append(np.sqrt([variance]))
         steps.append(theta[-1] / math.sqrt(2 * c.count * (len(c.mean) - c.components)))
     axes = linalg.block_diag(c.units[:, None] * c.axes * errors, np.diag(np.concatenate(steps)))
-    return space.frame(np.concatenate(theta), axes)
+    frames = [space.frame(np.concatenate(theta), axes)]
+    for mean, loadings, sd in c.rivals:
+        at = c.parameters(mean[None], (c.axes.T @ loadings)[None], np.array([sd]))
+        held = np.maximum(at["squared_diagonal"][0], widths**2)
+        theta = [mean, held if squared else np.sqrt(held), at["below_diagonal"][0]]
+        frames.append(space.frame(np.concatenate([*theta, [sd] * len(c.noise.blocks)]), axes))
+    return frames

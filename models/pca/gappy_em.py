@@ -1,6 +1,7 @@
 """EM for probabilistic PCA on the seen cells alone, and the coordinates that its maximum gives."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,12 +14,13 @@ from posterity.models.pca.seen_cells import SeenCells
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, checkpoint
 from posterity.priors import Flat
-from posterity.problems.em import State, run_em
+from posterity.problems.em import EMRun, State, run_em
 
 _MOST_STARTS = 3
 _CELLS_AT_ONCE = 2**20
 _COLLAPSED = 1e-6  # of the narrowest column's sd
 _STEPS, _TOLERANCE = 500, 1e-4
+_SAME_HEIGHT, _FAR_BELOW = 0.01, 20
 _SCREENED, _SCREENED_WORK, _SCREENING_STEPS = (2, 8), 10_000_000, 40
 
 
@@ -126,12 +128,30 @@ def at_maximum(rough: PCACoordinates, cells: SeenCells) -> PCACoordinates | None
     # Gaps can give the likelihood several maxima. The starts are fixed, as the coordinates must be.
     count = int(np.clip(_SCREENED_WORK / cells.rows.size / rough.components**2, *_SCREENED))
     starts = steps.varied(count, np.random.default_rng(0))
-    ends = filter(None, (run_em(steps, start, _SCREENING_STEPS, 0.1) for start in starts))
-    best = max(ends, key=lambda end: end.objective[-1], default=None)
-    if best is None or (run := run_em(steps, best.state, _STEPS, _TOLERANCE)) is None:
+    ends = _best_first(run_em(steps, start, _SCREENING_STEPS, 0.1) for start in starts)
+    ends = _best_first(run_em(steps, end.state, _STEPS, _TOLERANCE) for end in ends)
+    if not ends:
         return None
-    found = Spectrum.of(run.state["loadings"].T, complete=True)
-    sd = run.state.get("noise_sd", rough.noise.known_sd)
-    return replace(
-        rough, mean=run.state["mean"], axes=found.axes, eigenvalues=found.squares + sd**2
+    (mean, loadings, sd), *rivals = (
+        (
+            end.state["mean"],
+            end.state["loadings"],
+            float(end.state.get("noise_sd", rough.noise.known_sd)),
+        )
+        for end in ends
     )
+    found = Spectrum.of(loadings.T, complete=True)
+    return replace(
+        rough, mean=mean, axes=found.axes, eigenvalues=found.squares + sd**2, rivals=tuple(rivals)
+    )
+
+
+def _best_first(runs: Iterable[EMRun | None]) -> list[EMRun]:
+    """One for each height that is near the best."""
+    kept: list[EMRun] = []
+    for run in sorted(filter(None, runs), key=lambda run: -run.objective[-1]):
+        if kept and run.objective[-1] < kept[0].objective[-1] - _FAR_BELOW:
+            break
+        if not kept or run.objective[-1] < kept[-1].objective[-1] - _SAME_HEIGHT:
+            kept.append(run)
+    return kept

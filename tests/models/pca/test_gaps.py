@@ -233,6 +233,7 @@ def test_every_engine_passes_verify(table):
     assert (found.table.loc[["nuts", "importance"], "verdict"] == "right").all()
 
 
+@pytest.mark.slow
 def test_the_climb_from_the_filled_table_is_not_the_only_one():
     """With raw units and half the cells, that one ends at a lower maximum than random starts do."""
     cancer = load_breast_cancer(as_frame=True).data
@@ -244,3 +245,22 @@ def test_the_climb_from_the_filled_table_is_not_the_only_one():
         start = {"mean": holed.mean(), "loadings": loadings, "noise_sd": sds.max()}
         other = po.fit(model, holed, EM(start=start, priors=False), seed=1)
         assert other.records["objective"][-1] < found + 1e-3
+
+
+@pytest.mark.slow
+def test_the_posterior_covers_two_maxima_of_like_height():
+    wine = load_wine(as_frame=True).data
+    holed = wine.mask(np.random.default_rng(0).uniform(size=wine.shape) < 0.2)
+    model, sds, maxima = ProbabilisticPCA(list(wine), 3), holed.std().to_numpy(), {}
+    for loadings in np.random.default_rng(0).normal(0, sds[:, None], (12, 13, 3)):
+        start = {"mean": holed.mean(), "loadings": loadings, "noise_sd": 1}
+        end = po.fit(model, holed, EM(start=start, priors=False), seed=1)
+        maxima[round(end.records["objective"][-1], 2)] = draws_of(end, "loadings")[0]
+    first, second = sorted(maxima, reverse=True)[:2]
+    assert first - second < 2
+    draws = draws_of(po.fit(model, holed, seed=1), "loadings")
+    gaps = [
+        (draws @ draws.mT - w @ w.T) / np.outer(sds, sds) for w in map(maxima.get, (first, second))
+    ]
+    nearer = np.linalg.norm(gaps, axis=(2, 3)).argmin(axis=0)
+    assert 0.1 < nearer.mean() < 0.9
