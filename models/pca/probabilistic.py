@@ -227,16 +227,18 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         return density(basis, likelihood, means, self._loadings, lambda: self.pymc(data))
 
     def em_steps(self, data: Data, priors: bool) -> EMSteps:
-        beliefs: tuple[list[ScalarPrior], ScalarPrior, ScalarPrior]
-        if priors:
-            beliefs = list(self._means.values()), self._loadings, self._noise.prior or Flat()
-        else:
+        if not priors:
             self._require_noise(data)
-            beliefs = [Flat()] * len(self.columns), Flat(), Flat()
+        means = list(self._means.values()) if priors else [Flat()] * len(self.columns)
+        loadings, noise = (
+            (self._loadings, self._noise.prior or Flat()) if priors else (Flat(), Flat())
+        )
         basis = self._coordinates(data)
         if data.missing_cells:
-            return GappySteps(basis, *beliefs, cells=SeenCells.of(data.patterns, basis.units))
-        return PCASteps(basis, *beliefs)
+            return GappySteps(
+                basis, means, loadings, noise, SeenCells.of(data.patterns, basis.units)
+            )
+        return PCASteps(basis, means, loadings, noise)
 
     def maximum_likelihood(self, data: Data) -> Parameters | None:
         """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½.
