@@ -57,6 +57,25 @@ def test_the_multilevel_pages_python_runs_and_finds_lme4s_coefficients():
     assert (abs(summary["mean"] - [251.405, 10.467]) < 0.1 * summary["sd"]).all()
 
 
+def test_the_gaussian_process_pages_python_runs_and_switches_an_input_off():
+    names = {}
+    exec("\n".join(code("docs/gaussian-processes.md", "python")), names)
+    lower = names["fit"].summary()["lower"]
+    assert lower["lengthscale[x5]"] > 5 > lower["lengthscale[x0]"]
+
+
+@pytest.mark.slow
+def test_the_documented_kernels_intervals_cover_mauna_loas_last_five_years():
+    from statsmodels.datasets import co2
+
+    names = {}
+    exec("\n".join(code("docs/gaussian-processes.md", "python")), names)
+    table = co2.load_pandas().data.resample("MS").mean().dropna()
+    table["year"] = table.index.year + (table.index.month - 0.5) / 12
+    found = po.fit(names["forecaster"], table[:-60], "map", seed=1).predict(table[-60:])
+    assert table["co2"][-60:].between(found["lower"], found["upper"]).mean() >= 0.9
+
+
 def test_the_families_pages_python_runs_and_finds_survregs_estimates():
     names = {}
     exec("\n".join(code("docs/families.md", "python")), names)

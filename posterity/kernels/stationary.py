@@ -15,7 +15,7 @@ from posterity.numerics.arrays import Array
 from posterity.priors import HalfNormal, InverseGamma, LogNormal
 
 _TAIL = 0.01
-_MEDIAN_SPANS, _LOG_SD = 3.0, 2.5
+_MEDIAN_SPANS, _LOG_SD = 10.0, 2.5  # a fifth of the mass lies within the range
 _LOWEST_EXPONENT = -100.0  # numbers near underflow make some processors crawl
 
 
