@@ -20,6 +20,7 @@ from posterity.priors import Flat
 _POWERS = {"lengthscale": -1, "alpha": -2}
 _AT_FIRST_START = 30.0  # sinh u
 _NEAREST = 1e-8  # its square is below rounding, and θ stays finite
+_FARTHEST = 100.0  # along a constant input, nothing else would stop the search
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +37,9 @@ class FlatDensity(TunedDensity):
         units = np.exp(self.starts(np.random.default_rng(0))[0].shift) / reach**powers
 
         def thetas(points: Array) -> Array:
-            return np.asarray(units * np.maximum(np.abs(np.sinh(points)), _NEAREST) ** powers)
+            return np.asarray(
+                units * np.sinh(np.clip(np.abs(points), _NEAREST, _FARTHEST)) ** powers
+            )
 
         def value_and_gradient(point: Array) -> tuple[float, Array]:
             value, by_log = on_logs.value_and_gradient(np.log(thetas(point)))

@@ -80,6 +80,13 @@ def test_maximum_evidence_accepts_endless_lengthscales(seed):
     )
 
 
+def test_a_constant_input_changes_nothing_in_maximum_evidence():
+    table = friedman(60, 5)
+    plain, padded = (po.fit(GaussianProcess("y ~ ."), t, "ml") for t in (table, table.assign(c=1)))
+    assert padded.ok
+    assert padded.log_marginal_likelihood() == pytest.approx(plain.log_marginal_likelihood())
+
+
 def test_maximum_likelihood_that_fails_gives_no_advice_about_priors():
     with pytest.warns(po.FitWarning, match="no maximum") as caught:
         po.fit(
