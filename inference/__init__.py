@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from posterity.inference.bootstrap import Bootstrap
     from posterity.inference.em import EM
     from posterity.inference.exact import Exact
+    from posterity.inference.gibbs import Gibbs
     from posterity.inference.helpers.optimisers import LBFGS, SGD, GradientDescent, Newton
     from posterity.inference.importance import Importance
     from posterity.inference.laplace import Laplace
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from posterity.inference.maximum_likelihood import MaximumLikelihood
     from posterity.inference.nuts import NUTS
     from posterity.inference.quadrature import Quadrature
+    from posterity.inference.smc import SMC
     from posterity.inference.solve import Solve
 
 __all__ = [
@@ -28,9 +30,11 @@ __all__ = [
     "MAP",
     "NUTS",
     "SGD",
+    "SMC",
     "Auto",
     "Bootstrap",
     "Exact",
+    "Gibbs",
     "GradientDescent",
     "Importance",
     "Laplace",
@@ -46,12 +50,14 @@ METHODS = {
     "bootstrap": "Bootstrap",
     "em": "EM",
     "exact": "Exact",
+    "gibbs": "Gibbs",
     "importance": "Importance",
     "laplace": "Laplace",
     "map": "MAP",
     "ml": "MaximumLikelihood",
     "nuts": "NUTS",
     "quadrature": "Quadrature",
+    "smc": "SMC",
     "solve": "Solve",
 }
 _HOMES = (

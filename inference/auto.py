@@ -1,91 +1,202 @@
 """The fastest method that passes its own checks."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from posterity.core.checks import Check
+from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.spec import whole_number
+from posterity.core.spec import number, whole_number
 from posterity.inference.exact import Exact
+from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.marginal import completed
-from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.modes import Mode, find_modes, weighty, with_rivals
 from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames, is_sound
 from posterity.inference.importance import Importance
-from posterity.inference.nuts import NUTS
+from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.quadrature import Quadrature
+from posterity.inference.smc import SMC
+from posterity.numerics.threads import OutOfTime, time_limit
 from posterity.problems.problem import Engine, Problem
 
 _USUAL_ESS = 1000
 _SHORT_TUNING = 150
 _MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
+_APART = 1.05  # an R-hat that more draws seldom cure
+# Reckoned seconds: on an unfamiliar density beyond twice `pm.sample`, on a grid, and on particles.
+_SPARE_SECONDS, _GRID_SECONDS, _PARTICLE_SECONDS = 4.0, 1.0, 120.0
 
 
 @dataclass(frozen=True)
 class Auto(Engine):
-    """`exact` if there is a closed form, else `importance` if its checks pass, else `nuts`.
+    """`exact` if there is a closed form. Otherwise the first of these to pass its checks.
 
-    It goes on until the smallest ESS is `ess`, or NUTS has made `budget` times `draws` draws.
-    By default `ess` is 1,000. A model too large for a mode search stops once its checks pass.
+    `quadrature` and `importance` come first. `smc` follows where modes or chains disagree, and
+    `nuts` elsewhere. It goes on until the smallest ESS is `ess`, or NUTS has made `budget` times
+    `draws` draws. Unless `ess` is given, it aims at 1,000, and gives up on your own model at about
+    twice the work of `pm.sample`. After `seconds` it stops with the best that it has.
     """
 
     ess: int | None = None
     budget: int = 8
+    seconds: float | None = None
     name = "auto"
 
     def __post_init__(self) -> None:
         if self.ess is not None:
             whole_number("ess", self.ess, most=100_000)
         whole_number("budget", self.budget, most=100)
+        if self.seconds is not None and not number("seconds", self.seconds) > 0:
+            raise InputError(f"seconds must be above 0, not {self.seconds}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
         draws = max(draws, 2 * (self.ess or _USUAL_ESS))
+        search = _Search(self, draws, rng)
+        try:
+            with time_limit(self.seconds):
+                search.run(problem)
+        except OutOfTime:
+            return search.cut_short(problem)
+        return search.result(problem)
+
+
+class _Search:
+    """One run of `Auto`, which keeps the best attempt so far."""
+
+    def __init__(self, settings: Auto, draws: int, rng: np.random.Generator) -> None:
+        self._settings, self._draws, self._rng = settings, draws, rng
+        self._goal = settings.ess or _USUAL_ESS
+        self._best: tuple[Problem, Posterior] | None = None
+        self._peak: tuple[Problem, Mode] | None = None
+
+    def run(self, problem: Problem) -> None:
         if (marginal := problem.marginal) is not None:
             part = problem.marginalised
             if marginal.suits_chains:
-                return completed(problem, self.run(part, draws, rng), rng)
-            modes = find_modes(part.density, rng) if marginal.suits_weighing else []
-            if weighed := self._weigh(part, modes, draws, rng):
-                return completed(problem, weighed, rng)
-        density = problem.density
-        modes = find_modes(density, rng) if density.suits_search else []
-        found = self._weigh(problem, modes, draws, rng) or self._sample(problem, modes, draws, rng)
-        return with_rivals(found, density, modes)
-
-    def _weigh(
-        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
-    ) -> Posterior | None:
-        density, goal = problem.density, self.ess or _USUAL_ESS
-        if modes and density.size <= Importance.most_parameters and is_sound(density, modes[0]):
-            importance = Importance(ess=goal, budget=self.budget)
-            posterior = importance.from_modes(problem, modes, draws, rng)
-            if posterior.ok and _smallest_ess(posterior) >= goal:
-                return posterior
+                return self.run(part)
+            modes = self._modes(part) if marginal.suits_weighing else []
+            if any(self._keep(part, found) for found in self._weighed(part, modes)):
+                return None
+        modes = self._modes(problem) if problem.density.suits_search else []
+        if not modes:
+            self._goal = self._settings.ess or LEAST_ESS
+        for found in self._attempts(problem, modes):
+            if self._keep(problem, found):
+                break
+            del found  # frees its draws, unless they are the best, before a longer run
         return None
 
-    def _sample(
-        self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
-    ) -> Posterior:
-        density, goal = problem.density, self.ess or (_USUAL_ESS if modes else LEAST_ESS)
+    def _modes(self, problem: Problem) -> list[Mode]:
+        modes = find_modes(problem.density, self._rng)
+        self._peak = problem, modes[0]
+        return modes
+
+    def _keep(self, problem: Problem, found: Posterior) -> bool:
+        """Whether it ends the search. A later attempt is the better one, unless it newly fails."""
+        if found.ok or self._best is None or not self._best[1].ok:
+            self._best = problem, found
+        return found.ok and (found.kind == "runs" or _smallest_ess(found) >= self._goal)
+
+    def _attempts(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
+        density, settings = problem.density, self._settings
+        limited = density.unfamiliar and settings.ess is None
+        if density.unfamiliar:  # weights cannot show mass far from every mode, and a grid can
+            yield from self._gridded(problem, modes)
+        yield from self._weighed(problem, modes)
+        if not density.unfamiliar and density.symmetry is None:
+            yield from self._gridded(problem, modes)
+        allowance = Allowance(_SPARE_SECONDS if limited else math.inf)
+        for_particles = allowance if limited else Allowance(_PARTICLE_SECONDS)
+        tried = False
+        if problem.assignments is not None or len(weighty(modes)) > 1:
+            for found in self._tempered(problem, modes, for_particles):
+                tried = True
+                yield found
+            if tried and problem.assignments is not None and problem.assignments.nearly_exact:
+                return  # chains that cannot split or merge components would only seem to agree
+        for found in self._sampled(problem, modes, allowance):
+            apart = any(c.name == "R-hat" and c.value > _APART for c in found.checks)
+            yield found
+            del found
+            if apart and not tried:
+                tried = True
+                yield from filter(
+                    lambda each: each.ok, self._tempered(problem, modes, for_particles)
+                )
+
+    def _gridded(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
+        if modes and modes[0].converged and problem.density.size <= Quadrature.most_parameters:
+            with suppress(SpentError):
+                allowance = Allowance(_GRID_SECONDS)
+                yield Quadrature().from_modes(problem, modes, self._draws, self._rng, allowance)
+
+    def _weighed(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
+        density = problem.density
+        if modes and density.size <= Importance.most_parameters and is_sound(density, modes[0]):
+            importance = Importance(ess=self._goal, budget=self._settings.budget)
+            found = importance.from_modes(problem, modes, self._draws, self._rng)
+            yield with_rivals(found, density, modes)
+
+    def _tempered(
+        self, problem: Problem, modes: list[Mode], allowance: Allowance
+    ) -> Iterator[Posterior]:
+        smc = SMC(ess=self._settings.ess or LEAST_ESS)
+        with suppress(SpentError, InputError):  # too dear, or its prior cannot be drawn from
+            smc.refuse_unsuited(problem)
+            yield smc.from_modes(problem, modes, self._draws, self._rng, allowance)
+
+    def _sampled(
+        self, problem: Problem, modes: list[Mode], allowance: Allowance
+    ) -> Iterator[Posterior]:
+        """Ever longer runs, while they may help."""
+        density, draws, goal = problem.density, self._draws, self._goal
         quantities = sum(math.prod(variable.shape) for variable in problem.variables)
-        most = min(self.budget * draws, _MOST_VALUES // quantities)
+        most = min(self._settings.budget * draws, _MOST_VALUES // quantities)
         frames = chain_frames(density, modes)
         sampler, again = NUTS(tune=_SHORT_TUNING) if density.near_standard else NUTS(), False
         while True:
-            posterior = sampler.in_frames(problem, frames, draws, rng, again=again)
-            ess = _smallest_ess(posterior)
+            found = sampler.in_frames(problem, frames, draws, self._rng, again, allowance)
+            ess, each = _smallest_ess(found), reckoned_seconds(density, found.stats)
             # Longer chains cure neither divergences nor chains that sit in different modes.
-            hopeless = posterior.stats["diverging"].any() or not ess * most / draws > goal / 10
+            hopeless = found.stats["diverging"].any() or not ess * most / draws > goal / 10
             fully_tuned = again or not density.near_standard
-            last = (hopeless or draws >= most) and fully_tuned
-            if (posterior.ok and ess >= goal) or last:
-                return posterior
+            yield with_rivals(found, density, modes)
+            del found
             if fully_tuned:
+                if hopeless or draws >= most:
+                    return
                 draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
             sampler, again = NUTS(), True
-            del posterior  # frees its draws before the longer run
+            if not allowance.covers(each * (draws + sampler.chains * sampler.tune)):
+                return
+            if self._best and not self._best[1].ok and self._settings.seconds is None:
+                self._best = None
+
+    def result(self, problem: Problem) -> Posterior:
+        assert self._best is not None
+        part, found = self._best
+        return found if part is problem else completed(problem, found, self._rng)
+
+    def cut_short(self, problem: Problem) -> Posterior:
+        """With no finished attempt, there is only a Gaussian at the mode or at the first start."""
+        if self._best is None:
+            part = self._peak[0] if self._peak else problem.marginalised
+            frame = self._peak[1].frame if self._peak else part.density.frame()
+            points = frame.place(self._rng.standard_normal((self._draws, part.density.size)))
+            guess = part.density.constrain(part.density.fold(points))
+            advice = "The time ran out, and these draws are only a guess. Give Auto more seconds."
+            unfinished = Check.at_least("methods finished", 0, 1, advice)
+            self._best = part, Posterior("laplace", guess, "independent", (unfinished,))
+        found = self.result(problem)
+        seconds = np.array(float(self._settings.seconds or 0))
+        return replace(found, records={**found.records, "cut_short_after": seconds})
 
 
 def _smallest_ess(posterior: Posterior) -> float:

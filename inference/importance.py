@@ -142,8 +142,8 @@ def _from_prior(density: Density, rng: np.random.Generator) -> _Sampler:
         )
 
     def sample(count: int) -> WeightedPoints:
-        points, log_prior = density.sample_prior(count, rng)
-        ratios = density.values(points) - log_prior
+        points = density.sample_prior(count, rng)
+        ratios = density.values(points) - density.log_prior(points)
         return WeightedPoints(density.fold(points), np.where(ratios < np.inf, ratios, -np.inf))
 
     return sample

@@ -9,8 +9,10 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
+from posterity.densities.density import Density
 from posterity.densities.frames import Frame
 from posterity.inference.helpers import nutpie
+from posterity.inference.helpers.allowance import Allowance
 from posterity.inference.helpers.bridge import bridge_evidence
 from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
 from posterity.inference.helpers.marginal import completed
@@ -18,11 +20,14 @@ from posterity.inference.helpers.mixing import mixing_checks
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.tails import with_tail_checks
 from posterity.inference.helpers.whitening import chain_frames
+from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Engine, Problem
 
 _LEAST_DRAWS_PER_CHAIN = 4
 _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
 _ACCEPTANCE, _NEAR_STANDARD = (0.8, 0.95, 0.99), 0.9
+_DEARER = 1.5  # each next acceptance rate takes about this many times the steps
+_PLAIN_TUNING = 1000  # `pm.sample`'s
 _STUCK = (
     "The sampler could not follow the posterior's shape. Give firmer priors, or write "
     "hierarchical scales in non-centred form."
@@ -69,11 +74,11 @@ class NUTS(Engine):
         frames: list[Frame],
         draws: int,
         rng: np.random.Generator,
-        *,
         again: bool = False,
+        allowance: Allowance | None = None,
     ) -> Posterior:
         """The chains take the frames in turn. A run made `again` assumes nothing of the shape."""
-        density = problem.density
+        density, allowance = problem.density, allowance or Allowance()
         near_standard = density.near_standard and not again
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
@@ -88,7 +93,11 @@ class NUTS(Engine):
             points, stats = nutpie.sample(
                 density, chains, each, self.tune, acceptance, near_standard
             )
-            if not 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES:
+            seconds = reckoned_seconds(density, stats) * self.chains
+            allowance.plain_run = allowance.plain_run or seconds * (each + _PLAIN_TUNING)
+            allowance.spent += (seconds := seconds * (each + self.tune))
+            curable = 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES
+            if not (curable and allowance.covers(_DEARER * seconds)):
                 break
         points = density.fold(points)
         values = density.constrain(points)
@@ -105,3 +114,8 @@ class NUTS(Engine):
         if total is None and density.proper and problem.has_evidence:
             posterior = with_not_run(posterior, "evidence")
         return with_tail_checks(posterior, problem, points, total, rng)
+
+
+def reckoned_seconds(density: Density, stats: Parameters) -> float:
+    """For each draw of a run, from its number of gradients."""
+    return float(stats["n_steps"].mean() * density.seconds_each)

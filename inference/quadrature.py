@@ -9,22 +9,28 @@ from scipy import special
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior
+from posterity.core.variables import reported_rows
 from posterity.densities.frames import DenseFrame
+from posterity.inference.helpers.allowance import Allowance
 from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes
-from posterity.inference.helpers.weights import resample, weighted_moments
+from posterity.inference.helpers.proposal import Component
+from posterity.inference.helpers.weights import weighted_moments
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
-_NODES = {1: (4001, 40001), 2: (151, 451), 3: (41, 81)}  # along each axis: first try, then second
+_NODES = {1: (4001, 40001), 2: (151, 451), 3: (61, 111)}  # across the grid: first try, then second
 _EVEN_SPAN = 2.0  # sds over which nodes are evenly spaced. Further out they spread exponentially
-_REACH = 60.0  # sds
+_REACH, _INNER = 2000.0, 0.85  # in sds, and as a share of the stretched radius
 _TOLERANCE = 0.02
+_MOST_NODES = 4_000_000
+_NO_MASS = 1e-14
+_MOST_BALANCED, _OFFSETS, _HOPELESS = 50, 64, 0.3
 
 
 @dataclass(frozen=True)
 class Quadrature(Engine):
-    """The trapezoid rule in whitened, stretched coordinates. Its draws are resampled nodes."""
+    """The trapezoid rule on a stretched grid around each mode. Its draws are resampled nodes."""
 
     name = "quadrature"
     most_parameters = max(_NODES)
@@ -37,74 +43,111 @@ class Quadrature(Engine):
                 f"Quadrature handles up to {self.most_parameters} parameters, and this model "
                 f"has {density.size}. Use method 'nuts'."
             )
-        modes = find_modes(density, rng)
-        frame = _covering(modes, rng)
-        for count in _NODES[density.size]:
-            grid = _Grid(problem, frame, count)
-            if grid.error <= _TOLERANCE:
-                break
-            frame = grid.fitted_frame() or frame
+        return self.from_modes(problem, find_modes(density, rng), draws, rng, Allowance())
+
+    def from_modes(
+        self,
+        problem: Problem,
+        modes: list[Mode],
+        draws: int,
+        rng: np.random.Generator,
+        allowance: Allowance,
+    ) -> Posterior:
+        """It raises `SpentError` if not even the coarser grid fits the allowance."""
+        density, frames = problem.density, [mode.frame for mode in modes]
+        coarse, fine = _NODES[density.size]
+        each = len(frames) * density.seconds_each * (1, 1, 0.8, 0.55)[density.size]
+        allowance.spend(each * coarse**density.size)
+        grid, nodes = _Grid(problem, frames, coarse, rng), fine**density.size
+        affordable = allowance.covers(each * nodes) and len(frames) * nodes <= _MOST_NODES
+        if not grid.error <= _TOLERANCE / 4 and affordable:
+            allowance.spend(each * nodes)
+            grid = _Grid(problem, frames if modes[0].definite else grid.fitted(frames), fine, rng)
         advice = "The grid did not resolve the posterior. Use method 'nuts'."
-        chosen = resample(special.softmax(grid.log_masses), draws, rng)
-        values = density.constrain(grid.points[chosen])
         return Posterior(
             self.name,
-            values,
+            density.constrain(density.fold(grid.draw(draws, rng))),
             "independent",
             (modes[0].check(), Check.at_most("grid error", grid.error, _TOLERANCE, advice)),
             Evidence(grid.log_total, grid.total_error, "estimate") if density.proper else None,
-            diagnostics={"ess_bulk": np.full(grid.reported.shape[1], float(draws))},
+            diagnostics={"ess_bulk": np.full(len(reported_rows(problem.variables)), float(draws))},
         )
 
 
-def _covering(modes: list[Mode], rng: np.random.Generator) -> DenseFrame:
-    """A frame that spans every mode, turned at random so that no parameter lies along an axis.
+def _nodes(size: int, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
+    """From the centre outwards: each one's z, log volume, parity, and whether it is an inner one.
 
-    A parameter then takes a different value at every node, which makes its quantiles smooth.
+    The lattice is turned at random before it is stretched. A parameter then takes a different value
+    at every node, which makes its quantiles smooth.
     """
-    first = modes[0].frame
-    size = len(first.shift)
-    offsets = first.locate(np.array([mode.frame.shift for mode in modes]))
-    centred = offsets - offsets.mean(axis=0)
-    root = np.linalg.cholesky(np.eye(size) + centred.T @ centred / len(modes) / _EVEN_SPAN**2)
-    turn = np.linalg.qr(rng.standard_normal((size, size))).Q
-    return DenseFrame(first.place(offsets.mean(axis=0)), first.axes @ root @ turn)
+    axis, step = np.linspace(-1, 1, count, retstep=True)
+    index = np.indices((count,) * size).reshape(size, -1).T
+    radii = np.linalg.norm(axis[index], axis=1)
+    order = np.arange(count) if size == 1 else np.argsort(radii)[: np.count_nonzero(radii <= 1)]
+    stretch, turn = math.asinh(_REACH / _EVEN_SPAN), np.linalg.qr(rng.normal(size=(size, size))).Q
+    turned = stretch * axis[index[order]] @ turn
+    log_cells = np.log(_EVEN_SPAN * stretch * step * np.cosh(turned)).sum(axis=1)
+    even = index[order].sum(axis=1) % 2 == 0
+    return _EVEN_SPAN * np.sinh(turned), log_cells, even, radii[order] < _INNER
 
 
 class _Grid:
-    def __init__(self, problem: Problem, frame: DenseFrame, count: int) -> None:
-        size = len(frame.shift)
-        axis, step = np.linspace(-1, 1, count, retstep=True)
-        stretch = math.asinh(_REACH / _EVEN_SPAN)
-        index = np.indices((count,) * size).reshape(size, -1).T
-        self._frame, self._z = frame, _EVEN_SPAN * np.sinh(stretch * axis[index])
-        widths = _EVEN_SPAN * stretch * step * np.cosh(stretch * axis[index])
-        self.points = frame.place(self._z)
-        log_cells = np.log(widths).sum(axis=1) + frame.log_volume
-        self.log_masses = problem.density.values(self.points) + log_cells
-        self.log_total = float(special.logsumexp(self.log_masses))
-        self.reported = problem.reported(problem.density.constrain(self.points))
+    """Each frame's nodes count for that frame's share of the density, so no mass counts twice."""
+
+    def __init__(
+        self, problem: Problem, frames: list[DenseFrame], count: int, rng: np.random.Generator
+    ) -> None:
+        density, self._problem = problem.density, problem
+        z, log_cells, even, inner = _nodes(density.size, count, rng)
+        points, parts = np.array([frame.place(z) for frame in frames]), []
+        for frame, own in zip(frames, points, strict=True):
+            parts.append(density.folded_values(own) + log_cells + frame.log_volume)
+            if len(frames) > 1:
+                claims = [Component(other, 4).log_density(own) for other in frames]
+                parts[-1] += claims[len(parts) - 1] - np.logaddexp.reduce(claims)
+        self.log_total = float(special.logsumexp(parts))
+        masses = np.exp(np.ravel(parts) - self.log_total)
+        kept = ~(masses < _NO_MASS)
+        self._points, self._masses = points.reshape(-1, density.size)[kept], masses[kept]
 
         # The error is what changes on dropping every other node, or the outer ones.
-        alternate = index.sum(axis=1) % 2 == 0
-        inner = (np.abs(axis[index]) < 0.85).all(axis=1)
-        coarse_total = special.logsumexp(self.log_masses[alternate]) + math.log(2)
-        self.total_error = float(abs(coarse_total - self.log_total))
-        mean, sd = self._moments(slice(None))
+        even, inner = (np.tile(marks, len(frames))[kept] for marks in (even, inner))
+        self.total_error = float(abs(np.log(2 * self._masses[even].sum())))
+        moments = weighted_moments(self._points, self._masses)
         changes = [
-            np.abs(np.subtract(self._moments(part), (mean, sd))) for part in (alternate, inner)
+            np.subtract(weighted_moments(self._points, weights / weights.sum()), moments)
+            for weights in (even * self._masses, inner * self._masses)
         ]
-        self.error = float(
-            np.max(np.array(changes) / np.where(sd > 0, sd, 1), initial=self.total_error)
-        )
+        self.error = float(np.max(np.abs(changes) / moments[1], initial=self.total_error))
 
-    def _moments(self, part: Array | slice) -> tuple[Array, Array]:
-        return weighted_moments(self.reported[part], special.softmax(self.log_masses[part]))
+    def fitted(self, frames: list[DenseFrame]) -> list[DenseFrame]:
+        """The moments' frame, in place of one that was only a guess."""
+        if not np.isfinite(self._masses).all():
+            return frames
+        z = frames[0].locate(self._points)
+        mean = self._masses @ z
+        spread = ((z - mean).T * self._masses) @ (z - mean) + 1e-4 * np.eye(len(mean))
+        return [DenseFrame(frames[0].place(mean), frames[0].axes @ np.linalg.cholesky(spread))]
 
-    def fitted_frame(self) -> DenseFrame | None:
-        weights = special.softmax(self.log_masses)
-        if not np.isfinite(weights).all():
-            return None
-        mean = weights @ self._z
-        spread = ((self._z - mean).T * weights) @ (self._z - mean) + 1e-4 * np.eye(len(mean))
-        return DenseFrame(self._frame.place(mean), self._frame.axes @ np.linalg.cholesky(spread))
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Of many systematic samples, that whose means and sds are nearest to the grid's.
+
+        With heavy tails, the farthest draw or two would otherwise set an sd.
+        """
+        problem, values, masses = self._problem, self._points, np.nan_to_num(self._masses)
+        if len(reported_rows(problem.variables)) <= _MOST_BALANCED:
+            values = problem.reported(problem.density.constrain(values))
+        (mean, sd), edges = weighted_moments(values, masses), np.cumsum(masses)
+
+        def sample(offset: float) -> Array:
+            marks: Array = (offset + np.arange(count)) / count * edges[-1]
+            return np.searchsorted(edges, marks)
+
+        def misfit(offset: float) -> float:
+            z = (values[sample(offset)] - mean) / sd
+            return float(
+                np.sum(np.fmin(np.abs([z.mean(axis=0), z.std(axis=0) - 1]), _HOPELESS) ** 2)
+            )
+
+        best = min((rng.uniform() + np.arange(_OFFSETS)) / _OFFSETS, key=misfit)
+        return np.asarray(self._points[rng.permutation(sample(best))])

@@ -32,8 +32,14 @@ def bridge_evidence(
     fresh = proposal.draw(len(late), rng)
     from_chains = values[:, half:].ravel() + density.log_copies - proposal.log_density(late)
     from_proposal = density.folded_values(fresh) - proposal.log_density(fresh)
+    found = bridged(from_chains.reshape(chains, -1), from_proposal)
+    return found if found.standard_error <= _LARGEST_ERROR else None
 
-    estimate = float(np.median(from_chains))
+
+def bridged(from_chains: Array, from_proposal: Array) -> Evidence:
+    """From log(density/proposal) at (chains, draws) points, and at as many from the proposal."""
+    # Where the proposal misses most of the chains' points, their ratios say nothing.
+    estimate = float(min(np.median(from_chains), np.max(from_proposal)))
     for _ in range(_ITERATIONS):
         above, below = (
             special.expit(from_proposal - estimate),
@@ -43,8 +49,8 @@ def bridge_evidence(
         estimate += change
         if not abs(change) > 1e-10:
             break
-    ess = ess_of_mean(below.reshape(chains, -1))
+    ess = ess_of_mean(below)
     error = math.sqrt(
         above.var() / above.mean() ** 2 / len(above) + below.var() / below.mean() ** 2 / ess
     )
-    return Evidence(estimate, error, "estimate") if error <= _LARGEST_ERROR else None
+    return Evidence(estimate, error, "estimate")

@@ -13,6 +13,7 @@ from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density, Kinks
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.screening import MOST_SCREENED, Screen
 from posterity.inference.helpers.trail import Trail
 from posterity.numerics.arrays import Array
 from posterity.numerics.roots import cholesky_from_root
@@ -28,6 +29,8 @@ _REFRAMINGS = 3
 _FAR_LOWER = 50.0  # in log density
 _BARRIER = 10.0  # in log density
 _RIVAL_SHARE = 0.02
+_NO_MASS, _ADDED = 1e-3, 0.1  # a share that few draws would show, and one of the variance
+_MOST_ROUNDS = 8
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = math.log(1e-6)
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
@@ -70,13 +73,34 @@ def find_modes(
 ) -> list[Mode]:
     """The distinct modes that hold some mass, largest first.
 
+    On an unfamiliar density, it adds starts for as long as they lead to new modes.
     If the highest point found is no sound mode, it is returned alone.
     """
     refuse_past(MOST_SEARCHED, density, "The search for the mode")
-    starts = density.starts(rng)
+    found: list[Mode] = []
+    _climb(density, starts := density.starts(rng), found, by_height)
+    funnel = density.may_have_funnel and not any(mode.definite for mode in found)
+    if density.unfamiliar and density.size <= MOST_SCREENED and not funnel:
+        screen = Screen(density, starts[0], rng)
+        for _ in range(_MOST_ROUNDS):
+            known = [mode for mode in found if mode.definite]
+            best = max(known, key=lambda mode: mode.value).frame if known else None
+            _climb(density, screen.starts(best), found, by_height)
+            if sum(mode.definite for mode in found) == len(known):
+                break
+    if not found:
+        raise InputError(NO_FINITE_START)
+    highest = max(found, key=lambda mode: mode.value)
+    if by_height or not highest.definite:
+        return [highest]
+    modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+
+
+def _climb(density: Density, starts: list[DenseFrame], found: list[Mode], by_height: bool) -> None:
+    """Add to `found` the new modes that these starts lead to."""
     searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
     ends = list(tracked("Searching for the mode", searches, len(starts)))
-    found: list[Mode] = []
     for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
         point = density.fold(end[None])[0]
         lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
@@ -87,13 +111,19 @@ def find_modes(
             found.append(mode if mode.definite else _guess(mode, start, by_height))
         if density.may_have_funnel and not (by_height or found[0].definite):
             break  # the highest end is down a funnel, and lower ones would only follow it
-    if not found:
-        raise InputError(NO_FINITE_START)
-    highest = max(found, key=lambda mode: mode.value)
-    if by_height or not highest.definite:
-        return [highest]
-    modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+
+
+def weighty(modes: list[Mode]) -> list[Mode]:
+    """The largest, and those with mass enough to matter or, at their distance, to move an sd."""
+    if len(modes) < 2:
+        return modes
+    first, kept = modes[0].frame, modes[:1]
+    for mode in modes[1:]:
+        distance = np.abs((mode.frame.shift - first.shift) / np.linalg.norm(first.axes, axis=1))
+        share = math.exp(mode.log_mass - modes[0].log_mass)
+        if share > _RIVAL_SHARE or (share > _NO_MASS and share * distance.max() ** 2 > _ADDED):
+            kept.append(mode)
+    return kept
 
 
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
@@ -109,8 +139,8 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
             if path.min() < min(mode.value, modes[0].value) - _BARRIER:
                 share += mass
     advice = (
-        "The data support truly different solutions, and the summary averages them. Try another "
-        "number of components, or look at the best solution alone with method 'em'."
+        "The data support truly different solutions, which this method cannot weigh. Use method "
+        "'smc', or look at the best solution alone with method 'em'."
     )
     check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
     return replace(posterior, checks=(*posterior.checks, check))

@@ -4,7 +4,7 @@ import numpy as np
 
 from posterity.densities.density import Density
 from posterity.densities.frames import DiagonalFrame, Frame
-from posterity.inference.helpers.modes import Mode
+from posterity.inference.helpers.modes import Mode, weighty
 
 _PAIRS = 64
 _FARTHEST_MEAN = 2.0  # in sds: further off, the mode is outside a parameter's 95% interval
@@ -16,9 +16,10 @@ def is_sound(density: Density, mode: Mode) -> bool:
 
 
 def chain_frames(density: Density, modes: list[Mode]) -> list[Frame]:
-    """The Laplace fit at each mode. Without a true mode, the density's own frame."""
+    """The Laplace fit at each mode that matters. Without a true mode, the density's own frame."""
     if not modes:
         return [density.frame()]
+    modes = weighty(modes)
     false = [_is_false(density, mode) for mode in modes]
     if len(modes) > 1 and all(false):  # only chains that start apart can show rival solutions
         return [DiagonalFrame(mode.frame.shift, np.ones(density.size)) for mode in modes]

@@ -14,6 +14,8 @@ from posterity.numerics.threads import sole_use_of_pytensor
 class GuidedDensity(PyMCDensity):
     """`guesses` holds rough draws of every free variable. They only say where to start."""
 
+    unfamiliar = False
+
     def __init__(self, model: pm.Model, guesses: Parameters, *, jacobian: bool = True) -> None:
         super().__init__(model, jacobian=jacobian)
         self._guesses = guesses

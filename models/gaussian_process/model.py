@@ -308,7 +308,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             if not hyper.proper:
                 raise InputError("A flat prior cannot be drawn from. Give proper priors.")
             density = self.density(fitted.data)
-            thetas = hyper.thetas(density.constrain(density.sample_prior(draws, rng)[0]))
+            thetas = hyper.thetas(density.constrain(density.sample_prior(draws, rng)))
         elif not prior:
             solver.guard(x, thetas)
         chosen = rng.permutation(np.resize(rng.permutation(len(thetas)), draws))

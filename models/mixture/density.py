@@ -1,5 +1,6 @@
 """A mixture's tuned density."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,8 @@ from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import tiled
 
+_CLEAR_LEAD = 12.0  # nats: room for the estimate's own error
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureDensity(TunedDensity):
@@ -23,6 +26,8 @@ class MixtureDensity(TunedDensity):
     """The kernel holds some of the Jacobian, so it differs with and without."""
     symmetry: Symmetry | None
     count: int
+    lead: Callable[[], float]
+    """Roughly, the log of the best mode's mass over that of one with a component to spare."""
 
     def constrain(self, points: Array) -> Parameters:
         return self.prior.coordinates.parameters(points)
@@ -38,8 +43,11 @@ class MixtureDensity(TunedDensity):
         if at.components == 1:
             return ()
         rows = self.count * (weights.mean(axis=0) - 3 * weights.std(axis=0)).min()
-        advice = "A component may be almost empty, where the proposal cannot follow. Use 'nuts'."
-        return (Check.at_least("fewest rows in a component", rows, at.width + 4, advice),)
+        advice = "A component may be almost empty, where the proposal cannot follow. Use 'smc'."
+        return (
+            Check.at_least("fewest rows in a component", rows, at.width + 4, advice),
+            Check.at_least("lead over one component fewer", self.lead(), _CLEAR_LEAD, advice),
+        )
 
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False, likelihood=self.likelihood_with(False))
@@ -53,6 +61,7 @@ def mixture_density(
     starts: tuple[DenseFrame, ...] = (),
     symmetry: Symmetry | None = None,
     definition: Callable[[], Any] = lambda: None,
+    lead: Callable[[], float] = lambda: math.inf,
 ) -> MixtureDensity:
     """With `responsibilities` (K, N), it is the function that an M step maximises."""
     tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
@@ -75,4 +84,5 @@ def mixture_density(
         likelihood_with=likelihood,
         symmetry=symmetry,
         count=len(x),
+        lead=lead,
     )

@@ -13,14 +13,13 @@ from posterity.distributions.gaussian import covariance_root
 from posterity.models.common.columns import spread
 from posterity.models.mixture.compiled import expect
 from posterity.models.mixture.density import mixture_density
+from posterity.models.mixture.groups import MOST_ROWS, k_means, split_at_gaps, within_variances
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import tiled
 from posterity.priors import Normal
-from posterity.problems.em import EMSteps, State
+from posterity.problems.em import EMSteps, State, run_em
 
-_SEEDING_ROWS = 4000
-_LLOYD_STEPS = 3
 _COLLAPSED = 1e-7  # of the column's sd
 _LEAST_COUNT = 1e-100
 
@@ -51,19 +50,35 @@ class MixtureSteps(EMSteps):
         return spread(self.data.statistics.mean, self.data.statistics.sd)
 
     @cached_property
+    def _within(self) -> Array:
+        return within_variances(self.data.x, self._sds, self.prior.coordinates.components)
+
+    @cached_property
     def _log_prior(self) -> Density:
         return mixture_density(self.prior, self.data.x[:0]).without_jacobian()
 
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
         components, x = self.prior.coordinates.components, self.data.x
-        if len(x) > _SEEDING_ROWS:
-            x = x[rng.choice(len(x), _SEEDING_ROWS, replace=False)]
+        if len(x) > MOST_ROWS:
+            x = x[rng.choice(len(x), MOST_ROWS, replace=False)]
         z = (x - self.data.statistics.mean) / self._sds
-        groupings = [_k_means(z, components, rng) for _ in range(count if components > 1 else 1)]
+        groupings = [k_means(z, components, rng) for _ in range(count if components > 1 else 1)]
         if len(groupings) > 2:  # k-means cannot see components that differ only in spread
             groupings[-1] = np.argsort(np.argsort((z**2).sum(axis=1))) * components // len(z)
+            # Nor close clusters beside a distant one, which sets the columns' sds.
+            if (apart := split_at_gaps(z, components)).max() == components - 1:
+                groupings[-2] = apart
+            elif apart.any():
+                groupings[-2] = k_means(z * self._sds / np.sqrt(self._within), components, rng)
         distinct = {_in_order_seen(labels).tobytes(): labels for labels in groupings}
         return [self._from_labels(x, labels) for labels in distinct.values()]
+
+    def rough_fits(self, starts: int) -> list[State]:
+        """Best first."""
+        runs = (
+            run_em(self, each, 25, 0.5) for each in self.starts(starts, np.random.default_rng(0))
+        )
+        return [end.state for end in sorted(filter(None, runs), key=lambda end: -end.objective[-1])]
 
     def _from_labels(self, x: Array, labels: Array) -> State:
         groups = [x[labels == k] for k in range(self.prior.coordinates.components)]
@@ -71,7 +86,7 @@ class MixtureSteps(EMSteps):
         counts = np.array([len(rows) for rows in groups], dtype=float)
         means = np.array([rows.mean(axis=0) for rows in groups])
         scatter = np.array([(g - m).T @ (g - m) for g, m in zip(groups, means, strict=True)])
-        covariances = self._tied(scatter + np.diag(self._sds**2) / len(counts), counts + 1)
+        covariances = self._tied(scatter + np.diag(self._within), counts + 1)
         return {"weights": counts / counts.sum(), "means": means, "covariances": covariances}
 
     def from_user(self, state: State) -> State:
@@ -186,25 +201,3 @@ def _outer(vectors: Array) -> Array:
 def _in_order_seen(labels: Array) -> Array:
     _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
     return np.asarray(first[codes])
-
-
-def _k_means(z: Array, count: int, rng: np.random.Generator) -> Array:
-    """Labels after greedy k-means++ seeding (Arthur and Vassilvitskii) and a few Lloyd steps."""
-    lengths = (z**2).sum(axis=1)
-
-    def distances(centres: Array) -> Array:
-        return np.asarray(np.maximum(lengths - 2 * centres @ z.T + (centres**2).sum(1)[:, None], 0))
-
-    centres = z[rng.integers(len(z), size=1)]
-    nearest = distances(centres)[0]
-    for _ in range(count - 1):
-        edges = np.cumsum(nearest)
-        tried = z[np.searchsorted(edges, rng.uniform(size=2 + int(math.log(count))) * edges[-1])]
-        each = np.minimum(nearest, distances(tried))
-        best = each.sum(axis=1).argmin()
-        centres, nearest = np.vstack([centres, tried[best]]), each[best]
-    for _ in range(_LLOYD_STEPS):
-        members = distances(centres).argmin(axis=0) == np.arange(count)[:, None]
-        sizes = members.sum(axis=1, keepdims=True)
-        centres = np.where(sizes > 0, members @ z / np.maximum(sizes, 1), centres)
-    return np.asarray(distances(centres).argmin(axis=0))

@@ -25,6 +25,8 @@ class Relabelling(Symmetry):
 
     coordinates: MixtureCoordinates
     pivot: State
+    probed: Array
+    """Rows at which to watch the mixture's density."""
 
     @property
     def log_copies(self) -> float:
@@ -62,6 +64,16 @@ class Relabelling(Symmetry):
 
     def is_folded(self, points: Array) -> Array:
         return np.asarray((self._orders(points) == np.arange(self.coordinates.components)).all(1))
+
+    def identified(self, points: Array) -> Array:
+        log_weights, means, roots = self.coordinates.unpack(points)
+        gaps = self.probed - means[:, :, None]
+        if self.coordinates.correlated:
+            z, roots = gaps @ _inverse_lower(roots).mT, np.diagonal(roots, 0, -2, -1)
+        else:
+            z = gaps / roots[:, :, None]
+        heights = log_weights - np.log(roots).sum(axis=-1)
+        return np.asarray(np.logaddexp.reduce(heights[..., None] - (z**2).sum(axis=-1) / 2, 1))
 
 
 def _assign(scores: Array) -> Array:

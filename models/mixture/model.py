@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,23 @@ from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
+from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
 from posterity.models.mixture.coordinates import MixtureCoordinates
+from posterity.models.mixture.groups import within_variances
 from posterity.models.mixture.labels import Relabelling
 from posterity.models.mixture.predictive import Components, MixturePredictive
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior, Support
-from posterity.problems.em import EMSteps, State, run_em
+from posterity.problems.assignments import Assignments
+from posterity.problems.em import State
 from posterity.problems.offers import Fitted, offered
+
+if TYPE_CHECKING:
+    from posterity.models.mixture.em import MixtureSteps
 
 _MOST_COMPONENTS = 100
 _MOST_NAMED_COMPONENTS = 4
@@ -39,6 +45,7 @@ _MOST_CELLS = 4_000_000  # K·D²
 _MOST_SAMPLED_PARAMETERS = 1500
 _MOST_NEW_VALUES = 100_000_000
 _COLLAPSED = 1e-6
+_PROBED_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -129,12 +136,12 @@ class GaussianMixture(Model, tag="GaussianMixture"):
 
     def _with_default_priors(self, data: Data) -> Self:
         mean, sd = data.statistics.mean, spread(data.statistics.mean, data.statistics.sd)
-        joined = len(mean) if self._coordinates(data.layout).correlated else 1
+        df = 2 + (len(mean) if self._coordinates(data.layout).correlated else 1)
         each = map(Normal, mean, DEFAULT_WIDTH * sd)
         return replace(
             self,
             means=dict(zip(data.layout.columns, each, strict=True)),
-            covariances=InverseWishart(joined + 2, sd**2 / self.components ** (2 / len(mean))),
+            covariances=InverseWishart(df, within_variances(data.x, sd, self.components)),
             weights=Dirichlet(1.0),
             sds=None,
             prior=None,
@@ -194,6 +201,9 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     def description(self, data: Data) -> tuple[str, ...]:
         return (f"Components: {self.components}, with {self.covariance} covariance",)
 
+    def parameter_count(self, layout: Layout) -> int:
+        return self._coordinates(layout).size
+
     def _coordinates(self, layout: Layout, units: Array | None = None) -> MixtureCoordinates:
         units = np.ones(len(layout.columns)) if units is None else units
         return MixtureCoordinates(self.components, self.covariance, bool(self.sds), units)
@@ -242,7 +252,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         labels, x = Components(fitted.posterior.draws).draw(draws, rng)
         return pd.DataFrame(x, pd.Index(labels, name="component"), list(self.columns))
 
-    def em_steps(self, data: Data, priors: bool) -> EMSteps:
+    def em_steps(self, data: Data, priors: bool) -> "MixtureSteps":
         from posterity.models.mixture.em import MixtureSteps
 
         if not priors and (constant := data.statistics.sd == 0).any():
@@ -255,12 +265,11 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     def _rough_fits(self, data: Data) -> list[State]:
         """Best first. Under the default priors, which no component can collapse under."""
         steps = self._with_default_priors(data).em_steps(data, priors=True)
-        starts = steps.starts(4 + 3 * self.components, np.random.default_rng(0))
-        ends = filter(None, (run_em(steps, start, 25, 0.5) for start in starts))
-        return [end.state for end in sorted(ends, key=lambda end: -end.objective[-1])]
+        return steps.rough_fits(4 + 3 * self.components)
 
     def density(self, data: Data) -> Density:
         from posterity.models.mixture.density import mixture_density
+        from posterity.models.mixture.merging import lead_over_fewer
 
         prior = self._numbers_of(data)
         at = prior.coordinates
@@ -270,7 +279,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
                 f"{_MOST_SAMPLED_PARAMETERS:,}. Use method 'em', or covariance='diagonal'."
             )
         fits = self._rough_fits(data)
-        symmetry = Relabelling(at, fits[0]) if prior.exchangeable else None
+        symmetry = Relabelling(at, fits[0], _probed_rows(data.x)) if prior.exchangeable else None
         points = np.array([at.point(state) for state in fits])
         if symmetry:
             points = symmetry.fold(points)
@@ -290,7 +299,27 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             starts=tuple(starts),
             symmetry=symmetry,
             definition=lambda: self.pymc(data),
+            lead=lambda: lead_over_fewer(prior, data, fits[0]),
         )
+
+    def assignments(self, data: Data) -> Assignments | None:
+        from posterity.models.mixture.assignments import MixtureAssignments, guides
+
+        prior = self._numbers_of(data)
+        if self.sds or not all(isinstance(each, Normal) for each in prior.means):
+            return None
+        return MixtureAssignments(prior, data.x, guides(prior, data))
+
+    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        if posterior.kind == "point" or not len(moving := unsettled(posterior.draws)):
+            return ()
+        note = (
+            f"Components {moving.tolist()} have few rows, or differ between rival solutions, so "
+            "their estimates and labels may be averages of unlike things. The density and the "
+            "evidence are not affected. Try another number of components, or see the best "
+            "solution alone with method 'em'."
+        )
+        return (note,)
 
     def exact_draws(self, data: Data) -> ExactDraws | None:
         too_many = data.count * math.log(self.components) > math.log(mixture_exact.MOST_ASSIGNMENTS)
@@ -314,7 +343,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         at, fits = self._numbers_of(data).coordinates, Components(parameters)
         roots = fits.sds[..., None] * (np.eye(at.width) if fits.roots is None else fits.roots)
         points = at.pack(fits.weights, fits.means, roots @ roots.mT)
-        return at.parameters(Relabelling(at, at.state(points[0])).fold(points))
+        return at.parameters(Relabelling(at, at.state(points[0]), data.x[:0]).fold(points))
 
     def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
         """Components go by rising mean in the first column, unless the prior tells them apart."""
@@ -342,6 +371,11 @@ def _check_prior(name: str, prior: object, support: Support, example: str) -> No
             f"{name} needs a proper prior over its whole range, such as {example}, not {prior}: "
             "a component may have no rows, and then has only its prior."
         )
+
+
+def _probed_rows(x: Array) -> Array:
+    """Evenly spaced by the first column, from one end to the other."""
+    return np.asarray(x[np.argsort(x[:, 0])[np.linspace(0, len(x) - 1, _PROBED_ROWS).astype(int)]])
 
 
 def _distinct_rows(x: Array, enough: int) -> int:

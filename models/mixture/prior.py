@@ -1,8 +1,9 @@
 """A mixture's resolved priors as numbers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -33,6 +34,11 @@ class MixturePrior:
     @property
     def exchangeable(self) -> bool:
         return bool(np.ptp(self.concentration) == 0)
+
+    def with_components(self, count: int) -> Self:
+        """With equal concentrations."""
+        at, concentration = self.coordinates, np.full(count, self.concentration.mean())
+        return replace(self, coordinates=replace(at, components=count), concentration=concentration)
 
     @property
     def variance_scales(self) -> Array:

@@ -216,7 +216,7 @@ def verify(
     model_options: options.ModelOptions,
     reading: options.ReadingOptions,
 ) -> None:
-    """Compare NUTS, importance sampling, Laplace and ADVI with the best reference.
+    """Compare NUTS, importance sampling, SMC, Laplace and ADVI with the best reference.
 
     \b
     posterity verify trial.csv "mass ~ dose + site"

@@ -100,14 +100,17 @@ class Posterior:
     method: str
     draws: Parameters
     """Chains lie end to end. A point fit has one draw."""
-    kind: Literal["point", "independent", "resampled", "chains"]
+    kind: Literal["point", "independent", "resampled", "chains", "runs"]
     checks: tuple[Check, ...] = ()
     evidence: Evidence | None = None
     chains: int = 1
     diagnostics: Mapping[str, Array] = field(default_factory=dict)
     """Columns for the summary, such as `ess_bulk`."""
     stats: Mapping[str, Array] = field(default_factory=dict)
-    """One value for each draw. Resampled draws have `source`: equal for copies of one point."""
+    """One value for each draw. Resampled draws have `source`: equal for copies of one point.
+
+    Draws from independent runs of particles have `run`.
+    """
     records: Mapping[str, Array] = field(default_factory=dict)
     """Whatever else the engine keeps, such as an optimiser's trace."""
     closed_form: ClosedForm | None = None
@@ -157,8 +160,8 @@ class Posterior:
     @property
     def groups(self) -> Array:
         """For each draw, a group number from 0. Different groups are as good as independent."""
-        if self.kind == "resampled":
-            return np.unique(self.stats["source"], return_inverse=True)[1]
+        if key := {"resampled": "source", "runs": "run"}.get(self.kind):
+            return np.unique(self.stats[key], return_inverse=True)[1]
         if self.kind == "chains":
             return np.arange(self.size) * (self.chains * _BATCHES_PER_CHAIN) // self.size
         return np.arange(self.size)

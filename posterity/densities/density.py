@@ -52,6 +52,10 @@ class Symmetry(ABC):
     @abstractmethod
     def is_folded(self, points: Array) -> Array: ...
 
+    @abstractmethod
+    def identified(self, points: Array) -> Array:
+        """(S, Q): quantities that are the same in every copy, and describe what is predicted."""
+
 
 class Density(ABC):
     """log p(u, data), Jacobian included, where u is the flat vector of unconstrained values."""
@@ -73,6 +77,14 @@ class Density(ABC):
     """Whether each value takes milliseconds, so that weighing should ask for few."""
     may_have_funnel: bool = False
     """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
+
+    unfamiliar: bool = False
+    """Whether nothing is known of its shape, so that its starts may well miss a mode."""
+
+    @property
+    def seconds_each(self) -> float:
+        """A rough time for one value. It is reckoned from sizes, so one seed gives one answer."""
+        return 1e-3 if self.costly else 1e-5
 
     @property
     def suits_search(self) -> bool:
@@ -99,8 +111,8 @@ class Density(ABC):
         """The same function, but as a density of the model's own parameters."""
 
     @abstractmethod
-    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Points drawn from the prior, and the log prior at each."""
+    def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
+        """Points drawn from the prior. It raises `InputError` if that has no sampler."""
 
     @abstractmethod
     def log_prior(self, points: Array) -> Array:

@@ -193,8 +193,12 @@ class TunedDensity(Density):
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False)
 
-    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         return self._textbook.sample_prior(count, rng)
+
+    @property
+    def seconds_each(self) -> float:
+        return 1e-9 * (self.likelihood.cost + 20 * self.size + 200)
 
     def log_prior(self, points: Array) -> Array:
         thetas, held = self.space.constrain(points), self.likelihood.log_prior

@@ -11,8 +11,11 @@ from posterity.core.errors import FitWarning, InputError
 from posterity.core.model import Model
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.problems.problem import Engine
+from posterity.problems.protocols import HasParameterCount
 from posterity.system.progress import tracked
 from posterity.tables import TableSource, read_table
 
@@ -30,7 +33,7 @@ def compare_components(
 
     The columns are `log_evidence`, `standard_error`, `probability` (under equal prior odds),
     `method` and `ok`. A fit that fails its checks may have no evidence, and then none has a
-    probability.
+    probability. A point method such as "em" adds `bic`, and takes −BIC/2 as the log evidence.
     """
     if not isinstance(model, Model) or "components" not in [each.name for each in fields(model)]:
         raise InputError("The model must have components, as GaussianMixture does.")
@@ -44,9 +47,12 @@ def compare_components(
             fitted = fit(candidate, frame, method, seed, draws)
             found = fitted.evidence
             known = (found.log_value, found.standard_error) if found else (math.nan, math.nan)
-            rows.append((*known, fitted.method, fitted.ok))
-    names = ["log_evidence", "standard_error", "method", "ok"]
-    table = pd.DataFrame(rows, pd.Index(counts, name="components"), names)
+            row: dict[str, object] = {"log_evidence": known[0], "standard_error": known[1]}
+            row |= {"method": fitted.method, "ok": fitted.ok}
+            if (bic := _bic(result_of(fitted))) is not None:
+                row |= {"log_evidence": -bic / 2, "bic": bic}
+            rows.append(row)
+    table = pd.DataFrame(rows, pd.Index(counts, name="components"))
     lacking = table["log_evidence"].isna()
     if lacking.all():
         raise InputError("None of these fits has an evidence. Use method 'auto'.")
@@ -62,3 +68,14 @@ def compare_components(
     if doubts:
         warnings.warn(" ".join([*doubts, "Fit one alone to see why."]), FitWarning, stacklevel=2)
     return table
+
+
+def _bic(result: Result) -> float | None:
+    """Schwarz's criterion, for a single point of a model that has a likelihood."""
+    problem = result.ready_made("BIC")[0]
+    if result.posterior.size > 1 or not problem.is_bayesian:
+        return None
+    model, data = problem.model, problem.data
+    own = model.parameter_count(data.layout) if isinstance(model, HasParameterCount) else None
+    log_likelihood = problem.observations.log_likelihood(result.posterior.draws).sum()
+    return float((own or problem.density.size) * math.log(data.count) - 2 * log_likelihood)

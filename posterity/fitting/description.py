@@ -18,6 +18,8 @@ _METHODS = {
     "laplace": "a Gaussian at the mode",
     "advi": "a fitted Gaussian",
     "quadrature": "integration on a grid",
+    "smc": "sequential Monte Carlo",
+    "gibbs": "Gibbs sampling",
     "solve": "the model's own solver",
     "ml": "maximum likelihood, which ignores the priors",
     "bootstrap": "the average of point fits to resampled rows",
@@ -64,7 +66,8 @@ def facts(result: Result) -> list[str]:
 
 def _rough_sds(result: Result) -> str:
     posterior = result.posterior.summarised
-    if posterior.kind not in ("chains", "resampled") or not posterior.ok:
+    sampled = posterior.kind in ("chains", "resampled", "runs") or posterior.method == "quadrature"
+    if not (sampled and posterior.ok):
         return ""
     errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))
     pairs = zip(reported_rows(result.variables), errors, strict=True)

@@ -25,6 +25,8 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
     notes = (table.notes if table else ()) + problem.notes(posterior)
+    if (seconds := posterior.records.get("cut_short_after")) is not None:
+        notes += (f"The fit was cut short at its limit of {float(seconds):g} seconds.",)
     if (kept := kept_draws(problem.variables, draws, posterior.chains)) == posterior.size < draws:
         thinned = (
             f"The effects are too many to keep in all {draws:,} draws. {kept:,} draws have them, "
@@ -43,8 +45,8 @@ def updated(
 ) -> Result:
     problem, table = result.ready_made("Updating")
     model, old, posterior = problem.model, problem.data, result.posterior
-    # Importance sampling may not suit the new posterior, and auto starts with it.
-    same = "auto" if posterior.method == "importance" else posterior.method
+    # These may not suit the new posterior, and auto starts with them.
+    same = "auto" if posterior.method in ("importance", "quadrature") else posterior.method
     engine = engine_for(method or same, model)
     seed = result.seed if seed is None else checked_seed(seed)
     if model.needs != "statistics" and table.rows is None:

@@ -67,6 +67,11 @@ def jit(function: Callable[..., Any]) -> Any:
     return _with_cache(numba.njit(nogil=True, **_OPTIONS)(function), function)
 
 
+def jit_step(function: Callable[..., Any]) -> Any:
+    """For a step of a hot loop that allocates nothing: inlined, and counting no references."""
+    return _with_cache(numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function), function)
+
+
 def c_function(signature: Any, function: Callable[..., Any]) -> Any:
     compiled = CFunc(function, normalize_signature(signature), {}, dict(_OPTIONS))
     _with_cache(compiled, function).compile()

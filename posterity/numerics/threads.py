@@ -7,8 +7,10 @@ Ctrl-C reaches only the main thread. It tells its workers, which stop at their n
 """
 
 import contextvars
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -17,10 +19,25 @@ from typing import Any
 
 # Only a worker has one. It is set when nobody waits for the work any more.
 _abandoned = contextvars.ContextVar[threading.Event | None]("abandoned", default=None)
+_deadline = contextvars.ContextVar[float]("deadline", default=math.inf)
 
 
 class _Abandoned(BaseException):
     """Unwinds a worker, past any handler of ordinary errors."""
+
+
+class OutOfTime(BaseException):
+    """Unwinds the work inside a `time_limit`, in the same way."""
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Once they have passed, the next `checkpoint` in this thread or its workers raises."""
+    token = _deadline.set(time.monotonic() + (math.inf if seconds is None else seconds))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 class SharedSetting:
@@ -99,6 +116,8 @@ def checkpoint() -> None:
     """In a worker whose result is no longer wanted, stop. Long loops call it at each turn."""
     if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
         raise _Abandoned
+    if time.monotonic() > _deadline.get():
+        raise OutOfTime
 
 
 class _Blocks(list[slice]):

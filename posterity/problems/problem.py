@@ -16,6 +16,7 @@ from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
@@ -86,6 +87,10 @@ class Problem(ABC):
     def marginalised(self) -> "Problem":
         """That of the `marginal` variables alone, or else this problem."""
         return self
+
+    @property
+    def assignments(self) -> Assignments | None:
+        return None
 
     def marginal_mode(self, priors: bool) -> Solution | None:
         return None

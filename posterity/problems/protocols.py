@@ -18,6 +18,7 @@ from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
@@ -84,6 +85,18 @@ class HasMarginalMode(Protocol):
 class HasEMSteps(Protocol):
     def em_steps(self, data: Data, priors: bool) -> EMSteps | None:
         """Steps towards the mode, or without `priors` towards the maximum likelihood."""
+
+
+@runtime_checkable
+class HasAssignments(Protocol):
+    def assignments(self, data: Data) -> Assignments | None:
+        """Gibbs steps on which component each row came from."""
+
+
+@runtime_checkable
+class HasParameterCount(Protocol):
+    def parameter_count(self, layout: Layout) -> int | None:
+        """The size of its density, for a point fit that may be too large to have one."""
 
 
 @runtime_checkable

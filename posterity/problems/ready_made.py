@@ -20,6 +20,7 @@ from posterity.core.weights import repeated
 from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
@@ -28,6 +29,7 @@ from posterity.problems.protocols import (
     Bayesian,
     HasAlignment,
     HasArrangement,
+    HasAssignments,
     HasChecks,
     HasClosedForm,
     HasConditional,
@@ -117,6 +119,10 @@ class ModelProblem(Problem):
         part.density, part.variables = self.marginal.density, self.marginal.variables
         part.marginal = None
         return part
+
+    @cached_property
+    def assignments(self) -> Assignments | None:
+        return self.model.assignments(self.data) if isinstance(self.model, HasAssignments) else None
 
     def marginal_mode(self, priors: bool) -> Solution | None:
         model = self.model

@@ -8,6 +8,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of, whole_number
+from posterity.distributions.components import typical_draw, unsettled
 from posterity.fitting import Fit
 from posterity.fitting.front import checked_probability, result_of
 from posterity.numerics.arrays import Array
@@ -17,14 +18,15 @@ from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import check_finite, training_rows
 from posterity.tables import TableSource, read_table
 
-_FAINT_DRAWS = 20
+_FAINT_DRAWS, _LABELLING_DRAWS, _AVERAGED_DRAWS = 20, 100, 500
 _MOST_IN_LEGEND = 16
 
 
 def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: float = 0.95) -> Figure:
     """For each Gaussian component, the ellipse that holds `prob` of it, over two columns.
 
-    Faint ellipses are posterior draws. One column gives densities over a histogram instead.
+    Faint ellipses are posterior draws. Where components differ between modes, the bold ones are
+    one typical draw, not an average. One column gives densities over a histogram instead.
     """
     result, prob = result_of(fit), checked_probability(prob)
     problem, table = result.ready_made("This plot")
@@ -41,16 +43,21 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
     at = [names.index(name) for name in chosen]
     draws = result.posterior.draws
     weights, means, sds = draws["weights"], draws["means"][..., at], draws["sds"][..., at]
+    one_draw = len(unsettled(draws)) > 0
+    bold = [typical_draw(draws)] if one_draw else slice(None)
     figure, (axes,) = canvas.panels(height=4.2 if len(at) == 2 else 3.4)
     shown, row_note = canvas.sampled(problem.data.count if table.rows is not None else 0)
     points = problem.data.x[shown][:, at] if len(shown) else np.empty((0, len(at)))
     if len(at) == 1:
-        _densities(axes, points[:, 0], *(v.mean(axis=0).ravel() for v in (weights, means, sds)))
+        _densities(axes, points[:, 0], weights, means[..., 0], sds[..., 0], bold)
         axes.set(xlabel=short(chosen[0]), ylabel="density")
-        note = "Each component's density times its weight, and their sum, at the estimates."
+        note = "Each component's density times its weight. Dashes show the mixture's density."
     else:
         if table.rows is not None:
-            labels = fit.predict(table.rows.iloc[shown])["label"]
+            rows = problem.data.rows.take(shown)
+            some = bold if one_draw else slice(None, None, len(means) // _LABELLING_DRAWS + 1)
+            parameters = {name: values[some] for name, values in draws.items()}
+            labels = problem.predictive(parameters, rows).table(0.95)["label"]
             canvas.dots(axes, points[:, 0], points[:, 1], list(map(colour, labels)), len(shown))
         covariances = sds[..., :, None] * sds[..., None, :] * np.eye(2)
         if "correlations" in draws:
@@ -66,13 +73,15 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
         axes.ignore_existing_data_limits = True
         axes.update_datalim(points)
         for k in range(weights.shape[1]):
-            outline = _outline(means[:, k].mean(axis=0), covariances[:, k].mean(axis=0), prob)
+            outline = _outline(means[bold, k].mean(axis=0), covariances[bold, k].mean(axis=0), prob)
             axes.plot(*outline, color=colour(k), linewidth=1.8)
         axes.margins(0.1)
         axes.set(xlabel=short(chosen[0]), ylabel=short(chosen[1], 45))
         note = f"Each ellipse holds {100 * prob:.4g}% of its component."
         note += " Faint ones are posterior draws." if len(means) > 1 else ""
-    shares = weights.mean(axis=0)[:_MOST_IN_LEGEND]
+    if one_draw:
+        note += " The components differ between draws, so one typical draw is shown in full."
+    shares = weights[bold].mean(axis=0)[:_MOST_IN_LEGEND]
     entries = {f"{k} ({share:.0%})": colour(k) for k, share in enumerate(shares)}
     canvas.legend(figure, entries, "component (weight)")
     return canvas.finished(figure, note, row_note, of=result)
@@ -86,14 +95,24 @@ def _outline(mean: Array, covariance: Array, prob: float) -> Array:
     return np.asarray(mean[:, None] + sds[:, None] * unit)
 
 
-def _densities(axes: Any, values: Array, weights: Array, means: Array, sds: Array) -> None:
+def _densities(
+    axes: Any, values: Array, weights: Array, means: Array, sds: Array, bold: list[int] | slice
+) -> None:
+    """The components at the average of the `bold` draws, and the mixture averaged over all."""
     if len(values):
         axes.hist(values, _bins(values), density=True, color=GREY, alpha=0.4)
-    grid = np.unique(means + sds * np.linspace(-3.5, 3.5, 141)[:, None])
-    each = weights / sds * np.exp(-0.5 * ((grid[:, None] - means) / sds) ** 2) / np.sqrt(2 * np.pi)
-    for k, density in enumerate(each.T):
+    weight, mean, sd = (each[bold].mean(axis=0) for each in (weights, means, sds))
+    grid = np.unique(mean + sd * np.linspace(-3.5, 3.5, 141)[:, None])
+
+    def each(weight: Array, mean: Array, sd: Array) -> Array:
+        heights = weight / sd / np.sqrt(2 * np.pi)
+        return np.asarray(heights * np.exp(-0.5 * ((grid[:, None] - mean) / sd) ** 2))
+
+    for k, density in enumerate(each(weight, mean, sd).T):
         axes.plot(grid, density, color=colour(k))
-    axes.plot(grid, each.sum(axis=1), color="black", linewidth=0.8, linestyle="--")
+    some = range(0, len(means), len(means) // _AVERAGED_DRAWS + 1)
+    whole = np.mean([each(weights[s], means[s], sds[s]).sum(axis=1) for s in some], axis=0)
+    axes.plot(grid, whole, color="black", linewidth=0.8, linestyle="--")
 
 
 def _bins(values: Array) -> Array | int:

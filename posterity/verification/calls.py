@@ -12,7 +12,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
-from posterity.inference import ADVI, NUTS, Importance, Laplace
+from posterity.inference import ADVI, NUTS, SMC, Gibbs, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
@@ -26,6 +26,8 @@ CLOSE_SD = 0.2
 ENGINES: Mapping[str, Engine] = {
     "nuts": NUTS(),
     "importance": Importance(),
+    "smc": SMC(),
+    "gibbs": Gibbs(),
     "laplace": Laplace(),
     "advi": ADVI(),
     "advi-diagonal": ADVI(rank="diagonal"),
@@ -65,6 +67,8 @@ def verify_problem(
         rows, not_run = {}, {}
         posteriors = {reference.name: _without_effects(reference.posterior, problem)}
         for (name, engine), rng in zip(engines.items(), generators, strict=True):
+            if engines is ENGINES and name == "gibbs" and problem.assignments is None:
+                continue  # it is for mixtures alone
             start = time.perf_counter()
             try:
                 if engines is ENGINES:

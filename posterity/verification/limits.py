@@ -8,6 +8,15 @@ from posterity.problems.problem import Engine, Problem
 
 # These engines' work grows as the cube of the effects that are not integrated out.
 _MOST_EFFECTS = {"importance": 500, "laplace": 1000, "advi": 500}
+_MOST_TEMPERED = 20
+_MOST_SECONDS_PER_VALUE, _MOST_SECONDS_PER_SWEEP = 3e-5, 2e-3
+
+
+def suits_particles(problem: Problem) -> bool:
+    if problem.assignments is not None:
+        return problem.assignments.seconds_each <= _MOST_SECONDS_PER_SWEEP
+    density = problem.density
+    return density.size <= _MOST_TEMPERED and density.seconds_each <= _MOST_SECONDS_PER_VALUE
 
 
 def refuse_slow(engine: Engine, problem: Problem) -> None:
@@ -20,5 +29,7 @@ def refuse_slow(engine: Engine, problem: Problem) -> None:
             f"It could take minutes with {effects:,} effects, and runs unasked up to {most:,}. "
             + cure
         )
+    if engine.name in ("smc", "gibbs") and not suits_particles(part):
+        raise InputError(f"It could take minutes with so many rows or parameters. {cure}")
     if engine.name == "advi" and part.density.costly:
         raise InputError(f"It could take minutes, as each value of this density is dear. {cure}")

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.variables import effect_count, reported_rows
-from posterity.inference import NUTS, Exact, Quadrature
+from posterity.inference import NUTS, SMC, Exact, Quadrature
 from posterity.problems.problem import Problem, run_engine
+from posterity.verification.limits import suits_particles
 
 _DRAWS = 40_000
 _LONG_RUN, _LONGER_RUN = 20_000, 100_000
+_PARTICLE_DRAWS = 12_000
 _CURED_BY_DRAWS = {"Monte Carlo error of the sds", "sd beyond the draws"}
 _MOST_VALUES = 20_000_000
 
@@ -32,6 +35,8 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:
             return Reference("quadrature", grid)
+    if problem.assignments is not None and (found := _by_particles(problem, rng)):
+        return found  # NUTS can neither split nor merge components
     # Chains hold every draw of the effects, before these are thinned.
     effects = effect_count(problem.variables)
     draws = _affordable(_LONG_RUN, reported + effects)
@@ -41,7 +46,19 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     quick = longer == _LONGER_RUN and not problem.marginalised.density.costly
     if failed and failed <= _CURED_BY_DRAWS and quick:  # a thin tail that chains seldom visit
         run = run_engine(problem, NUTS(tune=1000), longer, rng)
+    if "R-hat" in failed and problem.assignments is None and (found := _by_particles(problem, rng)):
+        return found
     return Reference("long NUTS run", run)
+
+
+def _by_particles(problem: Problem, rng: np.random.Generator) -> Reference | None:
+    if not suits_particles(problem.marginalised):
+        return None
+    try:
+        run = run_engine(problem, SMC(runs=48, budget=4), _PARTICLE_DRAWS, rng)
+    except InputError:  # its prior cannot be drawn from
+        return None
+    return Reference("long SMC run", run) if run.ok else None
 
 
 def _affordable(draws: int, values: int) -> int:

@@ -27,19 +27,24 @@ def test_a_shape_with_no_mean_is_compared_by_its_log():
 
 
 @pytest.mark.parametrize(
-    ("failure", "sizes"), [("sd beyond the draws", [20_000, 100_000]), ("R-hat", [20_000])]
+    ("failure", "runs"),
+    [
+        ("sd beyond the draws", [("nuts", 20_000), ("nuts", 100_000)]),
+        ("R-hat", [("nuts", 20_000), ("smc", 12_000)]),
+        ("divergences", [("nuts", 20_000)]),
+    ],
 )
-def test_the_reference_runs_longer_only_for_a_thin_tail(monkeypatch, failure, sizes):
+def test_the_reference_runs_longer_only_for_a_thin_tail(monkeypatch, failure, runs):
     asked = []
 
     def run_engine(problem, engine, draws, rng):
-        asked.append(draws)
-        return SimpleNamespace(checks=[Check.at_most(failure, 2, 1, "")])
+        asked.append((engine.name, draws))
+        return SimpleNamespace(checks=[Check.at_most(failure, 2, 1, "")], ok=False)
 
     monkeypatch.setattr(reference, "run_engine", run_engine)
     model = models.Regression("dist ~ speed", family="student-t")
     reference.best_reference(pose(model, data("datasets", "cars"))[0], np.random.default_rng(0))
-    assert asked == sizes
+    assert asked == runs
 
 
 @pytest.mark.slow

@@ -54,6 +54,7 @@ def test_every_engine_is_right_close_or_flagged_on_a_plain_regression():
     assert result.table["verdict"].to_dict() == {
         "nuts": "right",
         "importance": "right",
+        "smc": "right",
         "laplace": "close",
         "advi": "close",
         "advi-diagonal": "off",

@@ -78,7 +78,7 @@ class ConditionalDensity(TunedDensity):
         head = placed[:, : space.size]
         return np.asarray(space.log_prior(head, space.constrain(head), jacobian=True) + volumes)
 
-    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         raise InputError(
             "The prior is no usable proposal for so many effects. Use the 'student-t' proposal."
         )

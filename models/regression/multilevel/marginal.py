@@ -154,7 +154,7 @@ class MarginalDensity(Density):
             logs.append(-log_density)
         return np.array(found), np.array(logs)
 
-    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         import pymc as pm
 
         from posterity.densities.pymc.density import INTERPRETED
@@ -163,5 +163,4 @@ class MarginalDensity(Density):
         with sole_use_of_pytensor():
             each = [prior.pymc(shape=count) for prior in priors]
             thetas = np.column_stack(pm.draw(each, random_seed=rng, mode=INTERPRETED))
-        points = self.space.unconstrain(thetas)
-        return self._from_space(points), self.space.log_prior(points, thetas, self.jacobian)
+        return self._from_space(self.space.unconstrain(thetas))

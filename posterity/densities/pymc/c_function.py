@@ -1,12 +1,12 @@
-"""A PyTensor function for the log density and its gradient, as a C function for nutpie.
+"""A PyTensor function for the log density and its gradient, as a C function.
 
 The data reach it through a table of addresses. So they are no part of the compiled code, which
 PyTensor's disk cache then serves to any data of the same shape.
 """
 
-import ctypes
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numba
@@ -21,8 +21,11 @@ from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.type import DenseTensorType
 
 from posterity.densities.density import Compiled
-from posterity.densities.frames import DiagonalFrame
-from posterity.numerics.jit import POINTER, c_function
+from posterity.densities.frames import DiagonalFrame, Frame
+from posterity.densities.pymc import calling
+from posterity.densities.pymc.graphs import seconds_each
+from posterity.numerics.arrays import Array
+from posterity.numerics.jit import POINTER, addresses, c_function
 
 _LEAST_PASSED = 256  # smaller constants, such as shapes, stay in the code
 _NOT_FINITE, _RAISED = 1, 2  # nutpie takes any positive code as a divergence
@@ -60,6 +63,7 @@ class CFunction:
 
     log_density: Any
     inputs: list[Any]
+    seconds_each: float
 
     @classmethod
     def of(cls, function: Any) -> Self | None:
@@ -71,6 +75,7 @@ class CFunction:
             and all(isinstance(each.type, DenseTensorType) for each in graph.inputs)
         ):
             return None
+        seconds = seconds_each(graph)
         inputs = [*graph.inputs[1:], *_constants_to_inputs(graph)]
         jitted, key = numba_funcify_ensure_cache(graph)
         if key is None:  # an operation written in Python has no cache key
@@ -91,10 +96,22 @@ class CFunction:
             cache_key=hashlib.sha256(identity.encode()).hexdigest(),
         )
         options = {"cache": True, "fastmath": {"reassoc"}}
-        return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs)
+        return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs, seconds)
 
-    def in_frame(self, frame: DiagonalFrame) -> Compiled:
+    def in_frame(self, frame: Frame) -> Compiled:
         """With the values that the shared variables hold now."""
+        if isinstance(frame, DiagonalFrame):
+            return self._scaled(frame)
+        plain = self._unscaled(len(frame.shift))
+        arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.packed)]
+        callee = self.log_density.address, plain.header.ctypes.data, 0
+        header = np.array([*addresses(arrays), callee], np.int64)
+        return Compiled(_in_dense_frame(), plain.copy_point, header, (arrays, plain))
+
+    def _unscaled(self, size: int) -> Compiled:
+        return self._scaled(DiagonalFrame(np.zeros(size), np.ones(size)))
+
+    def _scaled(self, frame: DiagonalFrame) -> Compiled:
         values = [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
         arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.scales)]
         arrays += [np.asarray(each, order="C") for each in values]
@@ -102,16 +119,25 @@ class CFunction:
         header = np.zeros((len(arrays) + 1, _columns(self.inputs)), np.int64)
         for row, array in enumerate(arrays):
             header[row, : 1 + array.ndim] = array.ctypes.data, *array.shape
-        return Compiled(self.log_density, c_function(_COPY_POINT, _copy_point), header, arrays)
+        return Compiled(self.log_density, _copier(), header, arrays)
 
-    def raises(self, frame: DiagonalFrame) -> bool:
-        """Whether it raises an error at the frame's origin. C cannot pass on the message."""
-        compiled, size = self.in_frame(frame), len(frame.shift)
-        arrays = np.zeros(size), np.empty(size), np.empty(1)
-        pointers = [each.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for each in arrays]
-        return bool(
-            self.log_density.ctypes(size, *pointers, compiled.header.ctypes.data) == _RAISED
-        )
+    def evaluate(self, points: Array) -> tuple[Array, Array, bool]:
+        """Values, gradients, and whether it raised an error. C cannot pass on the message."""
+        plain, points = self._unscaled(points.shape[1]), np.array(points, float, order="C")
+        values, gradients = np.full(len(points), -np.inf), np.empty(points.shape)
+        callee = self.log_density.address, plain.header.ctypes.data
+        raised = calling.evaluate_many(*callee, points, values, gradients) == _RAISED
+        return values, gradients, raised
+
+
+@cache
+def _copier() -> Any:
+    return c_function(_COPY_POINT, _copy_point)
+
+
+@cache
+def _in_dense_frame() -> Any:
+    return c_function(_LOG_DENSITY, calling.in_dense_frame)
 
 
 def _constants_to_inputs(graph: Any) -> list[Any]:

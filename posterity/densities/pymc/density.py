@@ -22,8 +22,9 @@ from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
+from posterity.densities.pymc.prior_draws import prior_points
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import blocks, sole_use_of_pytensor
+from posterity.numerics.threads import blocks, parallel_map, sole_use_of_pytensor
 from posterity.system.progress import Progress
 
 if TYPE_CHECKING:
@@ -37,10 +38,12 @@ INTERPRETED = (
 )
 _STARTS = 8
 _JITTER = 2.0
+_SECONDS_PER_TASK, _PYTHON_SECONDS = 0.02, 1e-4
 _DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
 _CELLS_OF_MATRICES = 2**24
 # Past these sizes, a mode search and a P × P product for each gradient cost more than they save.
 _MOST_WHITENED, _MOST_WHITENED_WITH_FUNNEL = 1000, 300
+_LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Gamma, pm.Beta, pm.Uniform, pm.Dirichlet
 _RANDOM = (
     "The model is random: it gives different values at the same parameters, so no fit of it can "
     "be checked. Use the whole data in place of pm.Minibatch, a likelihood in place of "
@@ -50,6 +53,8 @@ _RANDOM = (
 
 class PyMCDensity(Density):
     """Flattens the model's value variables in their own order."""
+
+    unfamiliar = True
 
     def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
         if model.discrete_value_vars:
@@ -67,6 +72,10 @@ class PyMCDensity(Density):
         self._origin = np.where(np.isfinite(origin), origin, 0.0)
         self.size = len(self._origin)
         self.proper = not any(_is_flat(variable, model) for variable in model.free_RVs)
+        self.light_tailed = not model.deterministics and all(
+            transform is None or isinstance(variable.owner.op, _LIGHT_TAILED)
+            for variable, transform in ((v, model.rvs_to_transforms[v]) for v in model.free_RVs)
+        )
         sizes = {v: value.size for v, value in zip(model.free_RVs, initial, strict=True)}
         self.may_have_funnel = has_group_effects(model, sizes)
         self._point = pt.vector("point", shape=(self.size,), dtype="float64")
@@ -171,11 +180,30 @@ class PyMCDensity(Density):
         return function
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        if self._c_function is not None:
+            values, gradients, _ = self._c_function.evaluate(point[None])
+            return float(values[0]), gradients[0]
+        return self._in_python(point)
+
+    def _in_python(self, point: Array) -> tuple[float, Array]:
         try:
             value, gradient = self._function(np.ascontiguousarray(point, dtype=float))
         except (np.linalg.LinAlgError, ZeroDivisionError):
             return -math.inf, np.full(self.size, np.nan)
         return float(value), np.array(gradient)
+
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        if (function := self._c_function) is None or not len(points):
+            return super().values_and_gradients(points)
+        tasks = blocks(len(points), int(_SECONDS_PER_TASK / function.seconds_each))
+        values, gradients, _ = zip(
+            *parallel_map(lambda rows: function.evaluate(points[rows]), tasks), strict=True
+        )
+        return np.concatenate(values), np.concatenate(gradients)
+
+    @property
+    def seconds_each(self) -> float:
+        return _PYTHON_SECONDS if self._c_function is None else self._c_function.seconds_each
 
     @property
     def suits_search(self) -> bool:
@@ -190,15 +218,17 @@ class PyMCDensity(Density):
     def _c_function(self) -> "CFunction | None":
         from posterity.densities.pymc.c_function import CFunction
 
+        if self._mode is not None:
+            return None
         with Progress("Compiling the PyMC model"):
-            return CFunction.of(self._new_function())
+            function = CFunction.of(self._new_function())
+            if function is not None and function.evaluate(self._origin[None])[2]:
+                self._in_python(self._origin)  # the error itself, unless it only marks a bad point
+        return function
 
     def compiled(self, frame: Frame) -> Compiled | None:
-        # A search has compiled the function for Python already, and a second compile costs seconds.
-        if self.suits_search or not isinstance(frame, DiagonalFrame):
-            return None
-        if self._c_function is None or self._c_function.raises(frame):
-            self.value_and_gradient(frame.shift)  # any error is raised here, not in nutpie's thread
+        if self._c_function is None:
+            self._in_python(frame.shift)  # any error is raised here, not in nutpie's thread
             return None
         return self._c_function.in_frame(frame)
 
@@ -276,8 +306,8 @@ class PyMCDensity(Density):
         jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
         jitter[0] = 0
         if self.proper:  # the prior knows the parameters' scale, which jitter does not
-            with suppress(NotImplementedError, TruncationError):  # it may have no sampler
-                jitter[_STARTS // 2 :] = self._prior_points(_STARTS // 2, rng) - self._origin
+            with suppress(InputError):  # it may have no sampler
+                jitter[_STARTS // 2 :] = self.sample_prior(_STARTS // 2, rng) - self._origin
         axes = np.eye(self.size)
         return [DenseFrame(self._origin + offset, axes) for offset in jitter]
 
@@ -285,18 +315,14 @@ class PyMCDensity(Density):
         return PyMCDensity(self.model, jacobian=False, mode=self._mode)
 
     @sole_use_of_pytensor()
-    def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
-        flat = []
-        for variable in self.model.free_RVs:
-            transform = self.model.rvs_to_transforms[variable]
-            free = transform.forward(variable, *variable.owner.inputs) if transform else variable
-            flat.append(as_tensor(free).ravel())
-        drawn = pm.draw(pt.concatenate(flat), count, random_seed=rng, mode=INTERPRETED)
-        return np.reshape(drawn, (count, self.size)).astype(float)
-
-    def sample_prior(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        points = self._prior_points(count, rng)
-        return points, self.log_prior(points)
+    def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
+        try:
+            return prior_points(self.model, count, rng, INTERPRETED)
+        except (NotImplementedError, TruncationError) as error:
+            raise InputError(
+                "PyMC cannot draw from one of the priors. Use method 'auto', or give that "
+                "distribution a random= function."
+            ) from error
 
     @cached_property
     def _log_prior(self) -> Callable[[Array], list[Array]]:

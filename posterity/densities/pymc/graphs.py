@@ -1,5 +1,6 @@
 """Steps on PyTensor graphs. Each leaves the graph that it is given as it was."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,8 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scalar.basic import Cast
 from pytensor.tensor.random.type import RandomType
+
+_SLOW_SECONDS = 1e-3
 
 
 def twins(outputs: Sequence[Any], keep: Collection[Any] = ()) -> dict[Any, Any]:
@@ -118,3 +121,23 @@ def _with_old_types(node: Any, given: list[Any]) -> list[Any]:
     pairs = zip(node.inputs, given, strict=True)
     inputs = [new.astype(old.dtype) if _is_single(old) else new for old, new in pairs]
     return list(node.clone_with_new_inputs(inputs).outputs)
+
+
+def seconds_each(graph: Any) -> float:
+    """A rough time for one run of a compiled graph, from its operations and its largest array.
+
+    A clock would make results differ between runs. A loop may take any time.
+    """
+    leaves = graph_inputs(graph.outputs)
+    held = [
+        v.get_value(True) if isinstance(v, SharedVariable) else getattr(v, "data", 0)
+        for v in leaves
+    ]
+    shapes = [each.type.shape for each in graph.variables if isinstance(each.type, pt.TensorType)]
+    known = (math.prod(length or 1 for length in shape) for shape in shapes)
+    cells = max([*known, *(getattr(each, "size", 1) for each in held)])
+    kinds = [type(getattr(node.op, "core_op", node.op)) for node in graph.apply_nodes]
+    if any(kind.__name__ == "Scan" for kind in kinds):
+        return _SLOW_SECONDS
+    factorings = sum(".linalg" in kind.__module__ for kind in kinds)
+    return 1e-9 * float(len(kinds) * (100 + cells) + factorings * (1000 + cells**1.5 / 20))

@@ -23,7 +23,7 @@ from tolerances import (
 import posterity as po
 from posterity import priors as p
 from posterity.fitting.setup import pose
-from posterity.inference import EM, NUTS
+from posterity.inference import EM, NUTS, Gibbs
 from posterity.inference.helpers.modes import find_modes
 from posterity.models import GaussianMixture
 from posterity.models.mixture.prior import MixturePrior
@@ -167,16 +167,36 @@ def test_components_stay_apart_when_the_first_columns_means_are_equal(table, nam
     assert summary.loc["means[0, a]", "mean"] < summary.loc["means[1, a]", "mean"]
 
 
-@pytest.mark.parametrize("method", ["auto", "nuts", "laplace"])
-def test_truly_different_modes_are_reported(method):
+@pytest.mark.parametrize("method", ["nuts", "laplace"])
+def test_a_method_that_cannot_weigh_different_modes_says_so(triangle, method):
+    with pytest.warns(po.FitWarning, match="truly different|reweighting"):
+        po.fit(GaussianMixture(["a", "b"]), triangle, method, seed=1, draws=1000)
+
+
+def test_auto_gives_equal_modes_equal_shares_and_plots_just_one(triangle):
+    prior = p.NormalInverseWishart(0, 0.01, 4, 1)  # the same from every direction
+    fit = po.fit(GaussianMixture(["a", "b"], prior=prior), triangle, seed=1)
+    assert (fit.method, fit.ok) == ("smc", True)
+    assert "rival solutions" in fit.notes[0]
+    weights, means = draws_of(fit, "weights"), draws_of(fit, "means")
+    alone = means[np.arange(len(means)), weights.argmin(axis=1)]
+    centres = triangle.to_numpy().reshape(3, -1, 2).mean(axis=1)
+    at_each = np.linalg.norm(alone[:, None] - centres, axis=2) < 1
+    assert_average(at_each, 1 / 3, ess=400)
+    bold = [line for line in po.plots.ellipses(fit).axes[0].lines if line.get_linewidth() > 1]
+    drawn = np.array([line.get_xydata()[:-1].mean(axis=0) for line in bold])
+    assert np.linalg.norm(drawn[:, None] - centres, axis=2).min() < 0.3
+
+
+@pytest.fixture(scope="module")
+def triangle():
+    """Three equal clusters, of which two components can keep any one apart."""
     one = clouds([[0, 0]], [60], 0.5).to_numpy()
     one = np.vstack([one, one * [-1, 1]])
     turns = [
         [[np.cos(t), np.sin(t)], [-np.sin(t), np.cos(t)]] for t in np.arange(3) * 2 * np.pi / 3
     ]
-    table = pd.DataFrame(np.vstack((one + np.array([0, 8])) @ np.array(turns)), columns=["a", "b"])
-    with pytest.warns(po.FitWarning, match="truly different|reweighting"):
-        po.fit(GaussianMixture(["a", "b"]), table, method, seed=1, draws=1000)
+    return pd.DataFrame(np.vstack((one + np.array([0, 8])) @ np.array(turns)), columns=["a", "b"])
 
 
 @pytest.mark.parametrize("kind", ["full", "diagonal", "shared"])
@@ -196,6 +216,15 @@ def test_sampled_evidence_is_the_sum_over_assignments(gap, method):
     # With so few rows a proposal misses the thin tails where a component is empty, and says so.
     assert fit.ok == (method == "nuts")
     assert_evidence(fit, summed_evidence(table.to_numpy(), "full"))
+
+
+@pytest.mark.parametrize("kind", ["full", "diagonal", "shared"])
+@pytest.mark.parametrize("method", ["smc", Gibbs(thin=2)], ids=["smc", "gibbs"])
+def test_gibbs_steps_give_the_sum_over_assignments(kind, method):
+    table = clouds([[-2, 0], [2, 1]], [3, 3])
+    model = GaussianMixture(["a", "b"], 2, kind, prior=CONJUGATE)
+    fit = po.fit(model, table, method, seed=1, draws=2000)
+    assert_evidence(fit, summed_evidence(table.to_numpy(), kind))
 
 
 def test_verify_uses_the_sum_over_assignments_for_tiny_data():
@@ -233,10 +262,35 @@ def test_units_and_origins_change_nothing_else(three):
 
 @pytest.mark.slow
 def test_the_evidence_finds_the_number_of_components(three):
-    with warnings.catch_warnings(action="ignore", category=po.FitWarning):
-        table = po.compare_components(GaussianMixture(["a", "b"]), three, range(1, 5), seed=1)
+    table = po.compare_components(GaussianMixture(["a", "b"]), three, range(1, 5), seed=1)
     assert table["log_evidence"].idxmax() == 3
-    assert table["probability"].isna().all() == table["log_evidence"].isna().any()
+    assert table["probability"].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bic_is_scikit_learns(three, kind):
+    model = GaussianMixture(["a", "b"], covariance=kind)
+    table = po.compare_components(model, three, [1, 3], method="ml", seed=1)
+    options = {"covariance_type": KINDS[kind], "tol": 1e-9, "n_init": 3, "random_state": 0}
+    expected = [mixture.GaussianMixture(k, **options).fit(three).bic(three) for k in (1, 3)]
+    np.testing.assert_allclose(table["bic"], expected, atol=0.01)
+    assert po.compare_components(model, three, [1, 3], method="em", seed=1)["bic"].idxmin() == 3
+
+
+@pytest.mark.parametrize(
+    ("centres", "sds"),
+    [
+        ([[0], [1000]], [1, 1]),
+        ([[0], [10], [1000]], [1, 1, 1]),
+        ([[0, 0], [10, 0], [1e5, 0]], [1, 1, 1]),
+        ([[0, 0], [1000, -500]], [0.01, 50]),
+    ],
+)
+def test_tight_and_distant_clusters_keep_their_own_sds(centres, sds):
+    table = clouds(centres, [100] * len(sds), sds)
+    fit = po.fit(GaussianMixture(list(table), len(sds)), table, seed=1)
+    own = table.to_numpy().reshape(len(sds), 100, -1).std(axis=1)
+    np.testing.assert_allclose(draws_of(fit, "sds").mean(axis=0), own, rtol=0.15)
 
 
 def test_the_penguins_species_are_recovered():

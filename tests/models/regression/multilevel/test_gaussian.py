@@ -141,7 +141,7 @@ def test_inferred_sds_agree_with_a_grid(by_grid, method):
 def test_the_correlations_prior_is_lkj():
     model = LinearRegression("y ~ x + (x + v + x:v | g)", group_corr=priors.LKJ(1.5))
     density = pose(model, simulated())[0].marginal.density
-    drawn = density.constrain(density.sample_prior(20_000, np.random.default_rng(0))[0])
+    drawn = density.constrain(density.sample_prior(20_000, np.random.default_rng(0)))
     # Every entry of a K × K matrix has variance 1/(2η + K − 1).
     assert_average(drawn["group_corr"], 0)
     assert_average(drawn["group_corr"] ** 2, 1 / 6)

@@ -1,0 +1,67 @@
+"""Gibbs sampling of a mixture's assignments."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.core.spec import whole_number
+from posterity.core.variables import Variable
+from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
+from posterity.inference.helpers.mixing import mixing_checks
+from posterity.inference.helpers.runs import LARGEST_ERROR
+from posterity.inference.helpers.sweeps import spacing, sweep, swept_evidence
+from posterity.problems.problem import Engine, Problem
+from posterity.system.progress import tracked
+
+_LEAST_DRAWS_PER_CHAIN = 4
+
+
+@dataclass(frozen=True)
+class Gibbs(Engine):
+    """Redraws each row's component given the others, and splits and merges components.
+
+    Each chain discards `tune` draws, and makes `thin` sweeps for each draw.
+    """
+
+    chains: int = 4
+    tune: int = 100
+    thin: int = 6
+    name = "gibbs"
+
+    def __post_init__(self) -> None:
+        whole_number("chains", self.chains, least=2, most=64)
+        whole_number("tune", self.tune, least=20, most=100_000)
+        whole_number("thin", self.thin, most=1000)
+
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if (assignments := problem.assignments) is None:
+            raise InputError(
+                "Gibbs steps are for a GaussianMixture with Normal means and inverse-Wishart "
+                "covariances, as by default, or with the conjugate prior. Use method 'smc'."
+            )
+        density, each = problem.density, max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+        refuse_long_chains(density, each * self.chains)
+        chains = assignments.particles(self.chains, rng)
+        for _ in range(assignments.rows):
+            chains.add_row()
+        turns = tracked("Sampling", range(-self.tune, each), self.tune + each)
+        swept = sweep(chains, turns, self.thin, spacing(draws), rng)
+        points = density.fold(swept.points.reshape(-1, density.size))
+        values = density.constrain(points)
+        diagnostics, checks = mixing_checks(problem.variables, values, self.chains)
+        if density.symmetry is not None:
+            identified = density.symmetry.identified(points)
+            variable = Variable("identified", {"quantity": tuple(range(identified.shape[1]))})
+            checks = mixing_checks([variable], {variable.name: identified}, self.chains)[1]
+        posterior = Posterior(self.name, values, "chains", checks, None, self.chains, diagnostics)
+        if not posterior.ok:
+            return posterior
+        parts = np.array_split(np.arange(self.chains), 2)
+        halves = [[state.take(part) for state in swept.states] for part in parts]
+        evidence = swept_evidence(density, assignments, swept.points, halves, rng)
+        if evidence is None or not evidence.standard_error <= LARGEST_ERROR:
+            return with_not_run(posterior, "evidence")
+        return replace(posterior, evidence=evidence)

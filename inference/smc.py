@@ -1,0 +1,114 @@
+"""Sequential Monte Carlo (Del Moral, Doucet and Jasra; Chopin)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.core.errors import InputError
+from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.spec import whole_number
+from posterity.inference.helpers.allowance import Allowance, SpentError
+from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.marginal import on_marginal
+from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.inference.helpers.row_by_row import add_rows
+from posterity.inference.helpers.runs import ESS, Runs
+from posterity.inference.helpers.tails import with_tail_checks
+from posterity.inference.helpers.tempering import temper
+from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.problems.problem import Engine, Problem
+
+_TEMPERED, _ASSIGNED = 250, 16  # particles in each run
+_GROWTH = 4
+_MOST_VALUES = MOST_DRAWN_VALUES // 4
+
+
+@dataclass(frozen=True)
+class SMC(Engine):
+    """Importance sampling from the prior in small steps, which keeps every mode's share.
+
+    The likelihood is tempered in. A mixture whose priors allow Gibbs steps takes its rows one at a
+    time instead. The scatter of independent `runs` gives the errors. Until the checks pass and the
+    ESS is `ess`, it works harder, up to `budget` times: with more `particles` in each run, or for a
+    mixture with longer chains from them.
+    """
+
+    particles: int | None = None
+    runs: int = 16
+    ess: int = LEAST_ESS
+    budget: int = 16
+    name = "smc"
+    most_parameters = 200
+
+    def __post_init__(self) -> None:
+        if self.particles is not None:
+            whole_number("particles", self.particles, least=16, most=100_000)
+        whole_number("runs", self.runs, least=8, most=256)
+        whole_number("ess", self.ess)
+        whole_number("budget", self.budget, most=1000)
+
+    @on_marginal
+    def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        self.refuse_unsuited(problem)
+        searched = problem.assignments is None and problem.density.suits_search
+        modes = find_modes(problem.density, rng) if searched else []
+        return self.from_modes(problem, modes, draws, rng, Allowance())
+
+    def refuse_unsuited(self, problem: Problem) -> None:
+        if problem.assignments is None:
+            refuse_past(self.most_parameters, problem.density, "Tempering")
+        if not problem.density.proper:
+            raise InputError(
+                "SMC starts from the prior, and an unnormalised or flat one cannot be drawn from. "
+                "Give proper priors, or use method 'auto'."
+            )
+
+    def from_modes(
+        self,
+        problem: Problem,
+        modes: Sequence[Mode],
+        draws: int,
+        rng: np.random.Generator,
+        allowance: Allowance,
+    ) -> Posterior:
+        """It raises `SpentError` if not even one attempt fits the allowance."""
+        assignments = problem.assignments
+        count = self.particles or (_TEMPERED if assignments is None else _ASSIGNED)
+        held = self.runs * (problem.density.size + (assignments.rows // 8 if assignments else 0))
+        if count * held > _MOST_VALUES:
+            raise InputError(
+                f"{self.runs} runs of {count:,} particles would not fit in memory with this model. "
+                "Use fewer particles, or method 'auto'."
+            )
+        attempts = self._attempts(problem, modes, count, draws, rng, allowance)
+        posterior, points = next(attempts).posterior(problem, self.name, draws, rng)
+        with suppress(SpentError, StopIteration):
+            while draws > LEAST_ESS and not self._is_enough(posterior):
+                posterior, points = next(attempts).posterior(problem, self.name, draws, rng)
+        if not posterior.ok or problem.density.symmetry is not None:
+            return posterior
+        return with_tail_checks(posterior, problem, points, posterior.evidence, rng, modes)
+
+    def _is_enough(self, posterior: Posterior) -> bool:
+        (ess,) = (check.value for check in posterior.checks if check.name == ESS)
+        return posterior.ok and ess >= min(self.ess, posterior.size / 2)
+
+    def _attempts(
+        self,
+        problem: Problem,
+        modes: Sequence[Mode],
+        count: int,
+        draws: int,
+        rng: np.random.Generator,
+        allowance: Allowance,
+    ) -> Iterator[Runs]:
+        density, shape = problem.density, (self.runs, count)
+        if (assignments := problem.assignments) is not None:
+            yield from add_rows(density, assignments, shape, draws, self.budget, allowance, rng)
+            return
+        most = min(self.budget * count, _MOST_VALUES // (self.runs * density.size))
+        while count <= most:
+            yield temper(density, modes, (self.runs, count), draws, allowance, rng)
+            count *= _GROWTH
