@@ -15,6 +15,7 @@ from posterity.system import caches as _caches
 if TYPE_CHECKING:
     from posterity import estimators, families, inference, kernels, models, plots, priors
     from posterity.distributions.gaussian import Gaussian
+    from posterity.effects import contrasts, hypothesis, means, r_squared, slopes
     from posterity.evaluation import (
         average,
         calibrate,
@@ -46,20 +47,25 @@ __all__ = [
     "check_prior",
     "compare",
     "compare_components",
+    "contrasts",
     "decide",
     "estimators",
     "evaluate",
     "families",
     "fit",
+    "hypothesis",
     "inference",
     "kernels",
     "load",
+    "means",
     "models",
     "plots",
     "priors",
+    "r_squared",
     "read_table",
     "report",
     "scan_table",
+    "slopes",
     "split",
     "verify",
 ]
@@ -71,6 +77,7 @@ _HOMES = {
     "report": "reporting",
     **dict.fromkeys(("Fit", "fit", "load", "read_table", "scan_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
+    **dict.fromkeys(("contrasts", "hypothesis", "means", "r_squared", "slopes"), "effects"),
     **dict.fromkeys(
         (
             "average",

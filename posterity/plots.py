@@ -13,6 +13,7 @@ from posterity.reporting.curves import curve, function_draws
 from posterity.reporting.descents import optimisers
 from posterity.reporting.effects import group_effects
 from posterity.reporting.estimates import coefficients, path
+from posterity.reporting.marginal import contrasts, means, slopes
 from posterity.reporting.penalties import constraint, curvature
 from posterity.reporting.runs import chains, engines, training
 from posterity.reporting.simulations import predictive, ranks
@@ -22,12 +23,14 @@ __all__ = [
     "chains",
     "coefficients",
     "constraint",
+    "contrasts",
     "curvature",
     "curve",
     "ellipses",
     "engines",
     "function_draws",
     "group_effects",
+    "means",
     "optimisers",
     "path",
     "predictive",
@@ -35,6 +38,7 @@ __all__ = [
     "ranks",
     "reliability",
     "scores",
+    "slopes",
     "smooths",
     "training",
 ]

@@ -118,3 +118,12 @@ def test_examples_in_docstrings_hold(path):
     found = doctest.testmod(module)
     assert found.attempted
     assert not found.failed
+
+
+def test_the_effects_pages_python_runs_and_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(code("docs/effects.md", "python")), names)
+    shown = re.search(r"Gentoo - Adelie +(\S+)", code("docs/effects.md", "text")[0])[1]
+    found = po.contrasts(names["fit"], "species").loc["Gentoo - Adelie", "mean"]
+    assert found == pytest.approx(float(shown), abs=0.01)

@@ -248,8 +248,10 @@ class _Conditioned(Conditioned):
             )
         return mean, variance
 
-    def joint(self, x: Array) -> tuple[Array, Array]:
-        features = self._solver.features(x)
+    def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
+        features = np.zeros((factors.shape[0], len(self.weights)))
+        for rows in blocks(len(x), _ROWS_PER_BLOCK):
+            features += factors[:, rows] @ self._solver.features(x[rows])
         projected = solve_lower(self.root, (features * self.sds).T)
         return features @ self.weights, projected.T @ projected
 

@@ -165,6 +165,9 @@ class DenseSolver(Solver):
                 values[row] = -whitened @ whitened / 2 - np.log(matrix.diagonal()[:-1]).sum()
         return np.asarray(values - count / 2 * math.log(2 * math.pi))
 
+    def work_of_sums(self, rows: int) -> float:
+        return rows * (rows + self.order)
+
     def condition(self, theta: Array) -> Conditioned:
         return _Conditioned(self, self.hyper.values(theta), *self._factored(theta)[:2])
 
@@ -216,12 +219,13 @@ class _Conditioned(Conditioned):
             variance[rows] -= np.einsum("nr,nr->r", projected, projected)
         return mean, np.maximum(variance, 0)
 
-    def joint(self, x: Array) -> tuple[Array, Array]:
-        terms = self._hyper.terms
-        projected, prior = (
-            self._projected(x, terms),
-            covariance(self._hyper, self._values, x, x, terms),
-        )
+    def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
+        between = partial(covariance, self._hyper, self._values, terms=self._hyper.terms)
+        prior, cross = np.zeros(2 * factors.shape[:1]), np.zeros((factors.shape[0], len(self._x)))
+        for at in blocks(len(x), _CELLS_PER_BLOCK // max(len(x), len(self._x))):
+            cross += factors[:, at] @ between(x[at], self._x)
+            prior += factors[:, at] @ (factors @ between(x, x[at])).T
+        projected = solve_lower(self._root, cross.T)
         return self._whitened @ projected, prior - projected.T @ projected
 
     def leave_one_out(self) -> tuple[Array, Array]:

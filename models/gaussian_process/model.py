@@ -35,12 +35,14 @@ from posterity.models.gaussian_process.hyperparameters import Hyperparameters, w
 from posterity.models.gaussian_process.limits import FlatDensity
 from posterity.models.gaussian_process.solver import Solver
 from posterity.models.gaussian_process.starts import starts
+from posterity.models.gaussian_process.sums import function_sums
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat
 from posterity.priors.base import ScalarPrior
 from posterity.problems.offers import Fitted, offered
 
 _PREDICTION_DRAWS = 500  # each costs a factorisation
+_POINT_DRAWS = 4000
 _ROWS_PER_FACTORISATION = 4096
 
 
@@ -235,6 +237,13 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
         solver, thetas = self._thinned(data, posterior)
         return lambda rows: gp_answers.predictive(solver, thetas, rows.x)
+
+    def function_sums(
+        self, data: Data, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
+    ) -> Array:
+        solver, thetas = self._thinned(data, posterior, posterior.size)
+        draws = _POINT_DRAWS if posterior.kind == "point" else posterior.size
+        return function_sums(solver, thetas, rows.x, factors, draws, rng)
 
     def _thinned(
         self, data: Data, posterior: Posterior, most: int = _PREDICTION_DRAWS

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
@@ -25,8 +26,11 @@ class Conditioned(ABC):
         """The mean and variance at each row."""
 
     @abstractmethod
+    def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
+        """The mean and the covariance matrix of `factors` @ f(x), for a sparse matrix."""
+
     def joint(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the covariance matrix."""
+        return self.sums(x, sparse.eye_array(len(x), format="csc"))
 
     @abstractmethod
     def leave_one_out(self) -> tuple[Array, Array]:
@@ -61,6 +65,10 @@ class Solver(ABC):
     @abstractmethod
     def observe(self, kernels: list[Any], noise_sd: Any) -> None:
         """Add the observed variable to the enclosing PyMC model, given each leaf's kernel."""
+
+    def work_of_sums(self, rows: int) -> float:
+        """Roughly, in evaluations of the kernel."""
+        return rows * self.order
 
     def guard(self, x: Array, thetas: Array) -> None:  # noqa: B027
         """Refuse rows at which the solver cannot predict."""

@@ -285,6 +285,9 @@ class FamilyRegression(LinearPredictor):
 
         return forecast
 
+    def mean_is_linear(self, data: Data) -> bool:
+        return not data.layout.random and self._linear(data) is not None
+
     def rows_per_block(self, draws: int) -> int | None:
         repeats = draws == 1 and may_be_random(
             " ".join([self.formula, *self.inputs.predictors.values()])

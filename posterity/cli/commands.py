@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import posterity as po
-from posterity.cli import choosing, options, reporting
+from posterity.cli import choosing, options, questions, reporting
 from posterity.cli.groups import with_groups
 from posterity.cli.process import tell
 from posterity.cli.streaming import StreamingOptions
@@ -130,10 +130,14 @@ def predict(
     using: Annotated[
         str, typer.Option(help="posterior; or plug in the mean, mode or maximum_likelihood.")
     ] = "posterior",
-    groups: Annotated[
-        Literal["fitted", "new", "none"],
-        typer.Option(help="Use each level's effect, treat every level as unseen, or use none."),
-    ] = "fitted",
+    groups: options.Groups = "fitted",
+    mean_interval: Annotated[
+        bool, typer.Option("--mean-interval", help="Add the interval for the expected response.")
+    ] = False,
+    scale: Annotated[
+        Literal["formula", "response"],
+        typer.Option(help="response gives y's own units, where the formula has log(y)."),
+    ] = "formula",
     stream: Annotated[bool | None, typer.Option(help="Default: if the table is large.")] = None,
     as_json: options.Json = False,
     reading: options.ReadingOptions,
@@ -153,7 +157,8 @@ def predict(
     output.check_out(out, saved, table)
     fitted = po.load(saved)
     new = reading.open(table, False if as_json else stream)
-    parts = prediction.in_blocks(result_of(fitted), new, checked_probability(prob), using, groups)
+    asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+    parts = prediction.in_blocks(result_of(fitted), new, asked)
     if as_json:
         whole = next(parts)
         output.print_json(whole.to_dict(orient="records"))
@@ -162,7 +167,7 @@ def predict(
         writing.write_table(parts, out)
     for text in writing.csv_pieces(parts):
         output.show(text)
-    _exit_as(fitted)
+    output.exit_as(fitted)
 
 
 @app.command()
@@ -181,27 +186,14 @@ def effects(
     posterity effects mass.nc clinic
     """
     from posterity.cli import output
-    from posterity.tables import writing
 
     fitted = po.load(saved)
     if not hasattr(fitted, "group_effects"):
         raise po.InputError(
             f"{str(saved)!r} has no group effects. Fit a regression with a term such as (1 | g)."
         )
-    found = fitted.group_effects(group, prob).reset_index()
-    if as_json:
-        output.print_json(found.to_dict(orient="records"))
-    else:
-        output.show("".join(writing.csv_pieces([found])))
-    _exit_as(fitted)
-
-
-def _exit_as(fitted: "po.Fit") -> None:
-    """For output that does not show the fit's verdict."""
-    for check in fitted.checks:
-        if not check.passed:
-            tell(f"Warning: this fit failed a check: {check}")
-    raise typer.Exit(0 if fitted.ok else 1)
+    output.show_table(fitted.group_effects(group, prob).reset_index(), as_json)
+    output.exit_as(fitted)
 
 
 @app.command()
@@ -237,5 +229,15 @@ def verify(
     raise typer.Exit(0 if result.ok else 1)
 
 
-for _command in (choosing.compare, choosing.evaluate, reporting.report):
+for _command in (
+    questions.summary,
+    questions.means,
+    questions.contrasts,
+    questions.slopes,
+    questions.hypothesis,
+    questions.r_squared,
+    choosing.compare,
+    choosing.evaluate,
+    reporting.report,
+):
     app.command()(_command)

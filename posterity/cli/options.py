@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -34,6 +34,10 @@ Seed = Annotated[int | None, typer.Option(help="One seed gives one answer.", sho
 Draws = Annotated[int, typer.Option(help="In total, over all chains.")]
 Method = Annotated[
     str, typer.Option(help="auto, exact, nuts, laplace, map, …; or an engine with settings.")
+]
+Groups = Annotated[
+    Literal["fitted", "new", "none"],
+    typer.Option(help="Use each level's effect, treat every level as unseen, or use none."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 

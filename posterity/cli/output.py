@@ -8,9 +8,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import typer
+
+from posterity.cli.process import tell
 from posterity.core.errors import InputError
 from posterity.fitting import Fit
-from posterity.system.files import at_home, check_destination
+from posterity.system.files import at_home, check_destination, replacing
+from posterity.tables import writing
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
@@ -33,6 +38,27 @@ def print_json(content: Any) -> None:
     show(json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
 
 
+def show_table(table: pd.DataFrame, as_json: bool) -> None:
+    if as_json:
+        print_json(table.to_dict(orient="records"))
+    else:
+        show("".join(writing.csv_pieces([table])))
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format=path.suffix[1:], dpi=170)
+    tell(f"Saved to {path}")
+
+
+def exit_as(fitted: Fit) -> None:
+    """For output that does not show the fit's verdict."""
+    for check in fitted.checks:
+        if not check.passed:
+            tell(f"Warning: this fit failed a check: {check}")
+    raise typer.Exit(0 if fitted.ok else 1)
+
+
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null and "inf"."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -43,7 +69,7 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
-    return value
+    return value.isoformat() if isinstance(value, pd.Timestamp) else value
 
 
 def fit_record(fit: Fit, prob: float) -> dict[str, Any]:

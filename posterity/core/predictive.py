@@ -118,11 +118,11 @@ class NormalPredictive(Predictive):
         return np.broadcast_to(total, self.mean.shape)
 
     @property
-    def _shares(self) -> Array:
+    def shares(self) -> Array:
         return np.full(len(self.mean), 1 / len(self.mean)) if self.weights is None else self.weights
 
     def table(self, prob: float) -> dict[str, Array]:
-        shares = self._shares
+        shares = self.shares
         mean = shares @ self.mean
         function = shares @ ((self.mean - mean) ** 2 + self.function_variance)
         noise = shares @ np.broadcast_to(self.noise_variance, self.mean.shape)
@@ -142,11 +142,11 @@ class NormalPredictive(Predictive):
         return np.asarray(special.log_ndtr(side * (self.mean[:, rows] - y) / self._sd[:, rows]))
 
     def log_density(self, y: Array) -> Array:
-        weighted = special.logsumexp(self.log_likelihood(y), axis=0, b=self._shares[:, None])
+        weighted = special.logsumexp(self.log_likelihood(y), axis=0, b=self.shares[:, None])
         return np.asarray(weighted)
 
     def cdf(self, y: Array) -> Array:
-        return np.asarray(self._shares @ special.ndtr((y - self.mean) / self._sd))
+        return np.asarray(self.shares @ special.ndtr((y - self.mean) / self._sd))
 
     def mean_interval(self, prob: float) -> Array:
         if not np.any(self.function_variance):

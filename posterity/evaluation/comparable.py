@@ -10,10 +10,12 @@ from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.tables.formulas.response import Invertible
 from posterity.tables.reading.categories import positions_among
 
 
-def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
+def comparable(fits: Mapping[str, Fit], *, with_jacobians: bool = False) -> dict[str, Result]:
+    """`with_jacobians` lets their responses be different functions of one column."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('Give two or more fits by name, as in {"small": fit, "large": other}.')
     results = {name: result_of(fit) for name, fit in fits.items()}
@@ -25,12 +27,14 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
             )
     (first, reference), *others = results.items()
     records = {n: each.problem.observations.record(each.posterior) for n, each in results.items()}
+    if ways := _ways_back(results) if with_jacobians else {}:
+        records = _undone(records, ways)
     for name, result in others:
         mine, theirs = (each.problem.observations.values() for each in (reference, result))
         if np.array_equal(mine, theirs):
             # Other limits move the recorded values, which would look like other rows.
             refuse_unlike_censoring({repr(each): records[each] for each in (first, name)})
-        if cause := _difference(reference, result, records[first][0], records[name][0]):
+        if cause := _difference(reference, result, records[first][0], records[name][0], bool(ways)):
             raise InputError(f"{first!r} and {name!r} cannot be compared: {cause}")
     refuse_unlike_censoring({repr(name): record for name, record in records.items()})
     discrete = {
@@ -42,6 +46,51 @@ def comparable(fits: Mapping[str, Fit]) -> dict[str, Result]:
             pair = (name, first) if discrete[first][unlike.argmax()] else (first, name)
             raise InputError(density_against_probability(*map(repr, pair)))
     return results
+
+
+def log_jacobians(results: Mapping[str, Result]) -> list[Array]:
+    """For each fit, what puts its rows' log densities on the scale that all share."""
+    ways = _ways_back(results)
+    found = [
+        ways[name].log_jacobian(result.problem.observations.values()) if ways else np.zeros(1)
+        for name, result in results.items()
+    ]
+    for name, each in zip(results, found, strict=True):
+        if not np.isfinite(each).all():
+            raise InputError(
+                f"The response of {name!r} is vertical at some row's value, as a root is at 0, so "
+                "it has no density there in the column's units. Give all fits the same response."
+            )
+    return found
+
+
+def _ways_back(results: Mapping[str, Result]) -> dict[str, Invertible]:
+    """Empty, unless the responses are different functions of one column."""
+    outcomes = {
+        name: each.table.design.outcome if each.table else None for name, each in results.items()
+    }
+    ways = {name: way for name, each in outcomes.items() if (way := Invertible.of(each))}
+    texts = {each.text for each in outcomes.values() if each}
+    alike = len(ways) == len(results) and len({way.column for way in ways.values()}) == 1
+    return ways if alike and len(texts) > 1 else {}
+
+
+def _undone(records: Mapping[str, Array], ways: Mapping[str, Invertible]) -> dict[str, Array]:
+    """In the column's units. Those that equal the first but for rounding become the first."""
+    if any(record[1].any() for record in records.values()):
+        raise InputError(
+            "Censored fits can be compared only on one response. For log(y), use the lognormal "
+            "family on y."
+        )
+    found = {name: np.array([ways[name].undo(r[0]), r[1]]) for name, r in records.items()}
+    first = next(iter(found.values()))
+    tolerance = 1e-9 * np.abs(first).max()
+    return {
+        name: first
+        if each.shape == first.shape and np.allclose(each, first, 0, tolerance)
+        else each
+        for name, each in found.items()
+    }
 
 
 def row_weights(result: Result, count: int) -> Array:
@@ -66,8 +115,8 @@ def _as_counts(classifier: Result, positions: Array, other: Result) -> Array | N
     return np.asarray(np.take(classes, positions.astype(int)), dtype=float)
 
 
-def _difference(one: Result, other: Result, a: Array, b: Array) -> str | None:
-    """`a` and `b` are their recorded values."""
+def _difference(one: Result, other: Result, a: Array, b: Array, undone: bool) -> str | None:
+    """`a` and `b` are their recorded values, which may have been `undone` to one column's."""
     same_rows = "Drop incomplete rows first, and fit both to that one table."
     if one.table and other.table:
         first, second = one.table.design.layout, other.table.design.layout
@@ -79,7 +128,7 @@ def _difference(one: Result, other: Result, a: Array, b: Array) -> str | None:
                 return "one is a classifier and the other is not. Model the response in one way."
             a, b = (counts, b) if first.classes else (a, counts)
         names = [each.response or ", ".join(sorted(each.columns)) for each in (first, second)]
-        if names[0] != names[1] and not np.array_equal(a, b):
+        if names[0] != names[1] and not undone and not np.array_equal(a, b):
             return (
                 f"one models {names[0]} and the other {names[1]}, and densities of different "
                 "quantities are on different scales. Give both the same response."

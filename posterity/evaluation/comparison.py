@@ -3,36 +3,42 @@
 import math
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.errors import FitWarning, InputError
+from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.core.spec import one_of
 from posterity.core.weights import error_of_mean
-from posterity.evaluation.comparable import comparable, row_weights
+from posterity.evaluation.comparable import comparable, log_jacobians, row_weights
 from posterity.evaluation.loo import leave_one_out
 from posterity.fitting import Fit
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+
+_MOST_NAMED = 10
+_STRONG, _NOTICEABLE = 3.0, 1.0  # nats of evidence, and of elpd
 
 
 def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
     """Rank fits to the same rows by leave-one-out ("loo") or by "evidence", best first.
 
     Differences are from the best fit by each measure. `ok` is False where a fit failed a check,
-    or where leave-one-out is unreliable for some rows.
+    or where leave-one-out is unreliable for some rows, which `attrs["unreliable"]` names. Fits of
+    `y` and of `log(y)` are both scored in y's units.
     """
     one_of("by", by, "loo", "evidence")
-    results = comparable(fits)
+    results = comparable(fits, with_jacobians=True)
+    jacobians = log_jacobians(results)
     left_out = [leave_one_out(result) for result in results.values()]
     if len(sizes := {len(part.log_densities) for part in left_out}) > 1:
         raise InputError(
             f"The fits cut the same values into {min(sizes):,} and {max(sizes):,} observations, so "
             "they would leave out different things. Give each one likelihood term for each row."
         )
-    each = np.array([part.log_densities for part in left_out])
+    each = np.array([p.log_densities + j for p, j in zip(left_out, jacobians, strict=True)])
     each[np.isnan(each)] = -math.inf
     weights = row_weights(next(iter(results.values())), each.shape[1])
     with np.errstate(invalid="ignore"):
@@ -48,13 +54,28 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
             "unreliable_rows": [math.ceil(weights[part.unreliable].sum()) for part in left_out],
         }
     table = pd.DataFrame(columns, pd.Index(list(results), name="name", tupleize_cols=False))
-    table = table.assign(**evidence_columns(results, required=by == "evidence"))
+    shifts = np.array([(weights * jacobian).sum() for jacobian in jacobians])
+    table = table.assign(**evidence_columns(results, required=by == "evidence", shifts=shifts))
     sound = np.array([result.posterior.ok for result in results.values()])
     table["ok"] = sound & (table["unreliable_rows"] == 0)
+    unreliable = {
+        name: _labels(result, part.unreliable)
+        for (name, result), part in zip(results.items(), left_out, strict=True)
+    }
+    table.attrs |= {"unreliable": unreliable, "notes": _disagreement(table)}
+    for note in table.attrs["notes"]:
+        warnings.warn(note, DataWarning, stacklevel=2)
     if doubtful := list(table.index[~table["ok"]]):
+        named = "".join(
+            f" The rows of {name!r}: {', '.join(map(str, rows[:_MOST_NAMED]))}"
+            f"{', …' * (len(rows) > _MOST_NAMED)}."
+            for name, rows in unreliable.items()
+            if rows
+        )
         warnings.warn(
             f"Do not trust the figures of {doubtful}: a fit failed its checks, or single rows "
-            "sway it too much to be left out. Mend the fit, or use po.evaluate, which refits.",
+            f"sway it too much to be left out.{named} Mend the fit, or use po.evaluate, which "
+            "refits.",
             FitWarning,
             stacklevel=2,
         )
@@ -62,7 +83,32 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
     return table.sort_values(order, ascending=False, kind="stable")
 
 
-def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[str, Array]:
+def _labels(result: Result, marked: Array) -> list[Any]:
+    """In the fitted table's index, or else positions."""
+    rows = result.table.rows if result.table else None
+    index = rows.index if rows is not None and len(rows) == len(marked) else range(len(marked))
+    return list(pd.Index(index)[marked])
+
+
+def _disagreement(table: pd.DataFrame) -> list[str]:
+    """The evidence charges for every unused stretch of a prior, and leave-one-out does not."""
+    if table["log_evidence"].isna().any():
+        return []
+    predicts, explains = table["elpd"].idxmax(), table["log_evidence"].idxmax()
+    lead, error = -table.at[predicts, "evidence_diff"], table.at[predicts, "evidence_diff_se"]
+    if lead < _STRONG + 2 * error or -table.at[explains, "elpd_diff"] < _NOTICEABLE:
+        return []
+    note = (
+        f"Leave-one-out prefers {predicts!r}, but the evidence prefers {explains!r} by {lead:.1f} "
+        "nats. Vague priors cost a model evidence, however well it predicts. Unless the priors are "
+        "your real beliefs, go by leave-one-out."
+    )
+    return [note]
+
+
+def evidence_columns(
+    results: Mapping[str, Result], *, required: bool, shifts: Array | float = 0.0
+) -> dict[str, Array]:
     """A fit with no evidence has NaN, and so have all if their evidences cover different data.
 
     While one is missing there is no best, so there are no differences and no probabilities.
@@ -83,6 +129,7 @@ def evidence_columns(results: Mapping[str, Result], *, required: bool) -> dict[s
     unknown = math.nan, math.nan
     pairs = [(each.log_value, each.standard_error) if each and alike else unknown for each in found]
     value, error = np.transpose(pairs)
+    value += shifts
     best = value.argmax()  # the first NaN, if there is one
     return {
         "log_evidence": value,

@@ -146,9 +146,12 @@ class Fit:
         result = self._result if data is None else self._result.with_rows(data)
         return build(result, log_likelihood, predictive)
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics."""
-        return summary.summarise(self._result, checked_probability(prob))
+    def summary(self, prob: float = 0.95, *, exp: bool = False) -> pd.DataFrame:
+        """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics.
+
+        `exp` turns the coefficients into odds or rate ratios, draw by draw. Other rows stay.
+        """
+        return summary.summarise(self._result, checked_probability(prob), exp)
 
     def gaussian(self, parameters: Names = None) -> Gaussian:
         """The posterior of the coefficients, or of other rows of the summary, as a Gaussian.
@@ -165,14 +168,34 @@ class Fit:
         using: str = "posterior",
         groups: Groups = "fitted",
         coords: Mapping[str, Any] | None = None,
+        mean_interval: bool = False,
+        scale: prediction.Scale = "formula",
     ) -> pd.DataFrame:
         """One row for each row of `new`, averaged over the posterior.
 
         For comparison, `using` can plug in one point: "mean", "mode" or "maximum_likelihood".
         `groups="new"` treats every level of a group as unseen, and "none" leaves the effects out.
         For your own PyMC model, `new` holds values for its `pm.Data`, and `coords` their labels.
+        `mean_interval` adds the interval for the expected response, or for each probability.
+        `scale="response"` answers in y's units where the formula has, say, `log(y)`.
         """
-        return prediction.table(self._result, new, checked_probability(prob), using, coords, groups)
+        asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+        return prediction.table(self._result, new, asked, coords)
+
+    def mean_draws(
+        self,
+        new: TableSource,
+        seed: int | None = None,
+        *,
+        groups: Groups = "fitted",
+        coords: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """(draws, rows): the expected response. A classifier gives (draws, rows, classes).
+
+        `seed`, by default the fit's, serves a Gaussian process's function and new levels' effects.
+        """
+        seed = self.seed if seed is None else checked_seed(seed)
+        return prediction.mean_draws(self._result, new, seed, coords, groups)
 
     def spread(self, new: TableSource, prob: float = 0.95) -> pd.DataFrame:
         """How much a bagged fit's members differ at each row: `mean`, `sd`, `lower` and `upper`.
@@ -189,12 +212,14 @@ class Fit:
         *,
         using: str = "posterior",
         groups: Groups = "fitted",
+        mean_interval: bool = False,
+        scale: prediction.Scale = "formula",
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
         if isinstance(new, str | os.PathLike) and at_home(new).resolve() == at_home(path).resolve():
             raise InputError("The predictions would overwrite their input. Choose another path.")
-        prob = checked_probability(prob)
-        write_table(prediction.in_blocks(self._result, new, prob, using, groups), path)
+        asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+        write_table(prediction.in_blocks(self._result, new, asked), path)
 
     def update(
         self,

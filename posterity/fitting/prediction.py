@@ -1,16 +1,18 @@
 """Predictions for new rows, in blocks so that memory never holds rows × draws."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
-from posterity.core.predictive import Forecast, Forecaster
+from posterity.core.predictive import Forecast, Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
+from posterity.fitting import expected, response_scale
 from posterity.fitting.result import Result
 from posterity.fitting.setup import engine_for
 from posterity.numerics.arrays import Array, Parameters
@@ -21,6 +23,23 @@ from posterity.system.progress import tracked
 from posterity.tables import Blocks, Groups, TableSource, open_table, read_table
 
 _QUADRATURE_NODES = 64  # roughly how many normals a closed form averages, in place of draws
+_OF_THE_MEAN = "mean_lower", "mean_upper", "p_lower[", "p_upper["
+
+type Scale = Literal["formula", "response"]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The settings of `Fit.predict`."""
+
+    prob: float
+    using: str = "posterior"
+    groups: Groups = "fitted"
+    mean_interval: bool = False
+    scale: Scale = "formula"
+
+    def __post_init__(self) -> None:
+        one_of("scale", self.scale, "formula", "response")
 
 
 def _is_own(result: Result, coords: object, groups: Groups) -> bool:
@@ -37,37 +56,59 @@ def _is_own(result: Result, coords: object, groups: Groups) -> bool:
 
 
 def table(
-    result: Result,
-    new: TableSource,
-    prob: float,
-    using: str,
-    coords: Mapping[str, Any] | None = None,
-    groups: Groups = "fitted",
+    result: Result, new: TableSource, asked: Asked, coords: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
-    if _is_own(result, coords, groups):
+    if _is_own(result, coords, asked.groups):
         from posterity.fitting.own import prediction as own_prediction
 
-        one_of("using, for your own PyMC model,", using, "posterior")
-        return own_prediction.table(result, new, coords, prob)
+        one_of("using, for your own PyMC model,", asked.using, "posterior")
+        return own_prediction.table(result, new, coords, asked.prob, asked.mean_interval)
+    if asked.mean_interval:
+        expected.with_response(result, "mean_interval")
+        one_of("using, with mean_interval,", asked.using, "posterior")
+    back = response_scale.way_back(result) if asked.scale == "response" else None
     frame = read_table(new)
-    rows = result.rows(frame, groups)
-    blank = result.posterior.kind == "point" and using == "posterior"
+    rows = result.rows(frame, asked.groups)
+    blank = result.posterior.kind == "point" and asked.using == "posterior"
 
-    def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
-        found = forecast.table(prob)
-        unknown = forecast.intervals if blank else ()
+    def columns(forecast: Forecast, at: Array) -> dict[str, Array]:
+        if back is not None:
+            found = response_scale.undone(forecast, back, asked.prob, asked.mean_interval)
+        else:
+            found = forecast.table(asked.prob)
+            if asked.mean_interval:
+                found |= _mean_interval(result, forecast, rows.take(at), asked.prob)
+        unknown = [*forecast.intervals] if blank else []
+        if expected.is_single_point(result):
+            unknown += [name for name in found if name.startswith(_OF_THE_MEAN)]
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
-    return by_block(result, rows, columns, using).set_axis(frame.index)
+    return by_block(result, rows, columns, asked.using).set_axis(frame.index)
 
 
-def in_blocks(
-    result: Result, new: TableSource, prob: float, using: str, groups: Groups = "fitted"
-) -> Iterator[pd.DataFrame]:
+def _mean_interval(result: Result, forecast: Forecast, rows: Rows, prob: float) -> dict[str, Array]:
+    problem = result.ready_made("Prediction")[0]
+    if not (classes := problem.data.layout.classes):
+        return dict(zip(_OF_THE_MEAN[:2], forecast.mean_interval(prob), strict=True))
+    # A closed form knows only the average probabilities.
+    each = (
+        forecast
+        if isinstance(forecast, Predictive)
+        else problem.predictive(result.posterior.draws, rows)
+    )
+    ends = np.quantile(each.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    return {
+        f"{name}{label}]": end[:, k]
+        for k, label in enumerate(classes)
+        for name, end in zip(_OF_THE_MEAN[2:], ends, strict=True)
+    }
+
+
+def in_blocks(result: Result, new: TableSource, asked: Asked) -> Iterator[pd.DataFrame]:
     """Labels get a type that holds missing values, so that all blocks have the same."""
     source, classes = open_table(new), result.ready_made("Streaming")[0].data.layout.classes
     for frame in source.each() if isinstance(source, Blocks) else [source]:
-        found = table(result, frame, prob, using, groups=groups)
+        found = table(result, frame, asked)
         if "label" in found:
             found["label"] = found["label"].astype(pd.array(list(classes) or [0]).dtype)
         yield found
@@ -121,6 +162,16 @@ def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
             shape = means[variable.name].shape
             means[variable.name] = np.fromiter(exact, float, len(variable.rows)).reshape(shape)
     return means
+
+
+def mean_draws(
+    result: Result, new: TableSource, seed: int, coords: Mapping[str, Any] | None, groups: Groups
+) -> Array | Parameters:
+    if _is_own(result, coords, groups):
+        from posterity.fitting.own import prediction as own_prediction
+
+        return own_prediction.draws(result, new, coords, seed, expected=True)
+    return expected.at_rows(result, result.rows(read_table(new), groups, seed), seed)
 
 
 def draws(

@@ -16,7 +16,7 @@ type Names = str | Sequence[str] | None
 _MOST_JOINT = 5000  # their covariance is then 200 MB
 
 
-def summarise(result: Result, prob: float) -> pd.DataFrame:
+def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     posterior = result.posterior.summarised
     tails = (1 - prob) / 2, (1 + prob) / 2
     draws = reported_draws(result.variables, posterior.draws)
@@ -27,9 +27,24 @@ def summarise(result: Result, prob: float) -> pd.DataFrame:
             columns = [draws.mean(axis=0), *np.full((3, draws.shape[1]), np.nan)]
         else:
             columns = [draws.mean(axis=0), draws.std(axis=0, ddof=1), *np.quantile(draws, tails, 0)]
+        if exp:
+            at, (mean, sd, lower, upper) = _logarithms(result), np.array(columns)
+            ratios = np.exp(draws[:, at])
+            mean[at], lower[at], upper[at] = ratios.mean(0), np.exp(lower[at]), np.exp(upper[at])
+            if posterior.kind != "point":
+                sd[at] = ratios.std(axis=0, ddof=1)
+            columns = [mean, sd, lower, upper]
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
     index = pd.Index(reported_rows(result.variables), name="parameter")
     return pd.DataFrame({**estimates, **posterior.diagnostics}, index)
+
+
+def _logarithms(result: Result) -> list[int]:
+    """Positions of the coefficients. In your own model, any row may be a log."""
+    names = [v.name for v in result.variables if v.name == "coef" or v.name.endswith("_coef")]
+    if not names and result.table is not None:
+        raise InputError("This model has no coefficients for exp= to act on. Try po.contrasts.")
+    return picked(result.variables, names if result.table else None)
 
 
 def picked(variables: Sequence[Variable], parameters: Names) -> list[int]:

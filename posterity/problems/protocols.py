@@ -154,6 +154,23 @@ class HasForecaster(Protocol):
 
 
 @runtime_checkable
+class HasFunction(Protocol):
+    def function_sums(
+        self, data: Data, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
+    ) -> Array:
+        """For a mean that the parameters do not fix: (S, sums) joint draws of `factors` @ f(rows).
+
+        `factors` is a sparse (sums, rows) matrix, or None for f itself.
+        """
+
+
+@runtime_checkable
+class HasLinearMean(Protocol):
+    def mean_is_linear(self, data: Data) -> bool | None:
+        """Whether the expected response is a linear function of the design and the extras."""
+
+
+@runtime_checkable
 class HasShortcuts(Protocol):
     def shortcuts(self, data: Data, posterior: Posterior) -> Mapping[str, Forecaster] | None:
         """Further ways to predict, by their names for `using=`."""

@@ -11,7 +11,7 @@ from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
 from posterity.problems.problem import Definition
-from posterity.reporting import gallery, runs
+from posterity.reporting import findings, gallery, runs
 from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import short
 from posterity.system.files import at_home, check_destination, replacing
@@ -85,6 +85,7 @@ def _page(fit: Fit, assessment: Assessment) -> str:
         "Model": _model(result, definition),
         "Priors": _priors(result, definition),
         "Estimates": markup.estimates(result, _MOST_ESTIMATES) or tag("p", "Nothing is estimated."),
+        "Effects": findings.section(fit),
         "Plots": "\n".join(gallery.plots(fit, assessment)) + _missing_plots(result),
         "Checks": _checks(result),
         "Verification": _verification(assessment.verification),
@@ -92,6 +93,7 @@ def _page(fit: Fit, assessment: Assessment) -> str:
     body = "\n".join(
         f'<section id="{name.lower()}"><h2>{name}</h2>\n{content}</section>'
         for name, content in sections.items()
+        if content or name != "Effects"
     )
     return f"""<!DOCTYPE html>
 <html lang="en">

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import posterity as po
 from posterity import models, priors
-from posterity.cli import commands, main, output
+from posterity.cli import commands, main, output, questions
 from posterity.fitting.front import result_of
 from posterity.inference.helpers.limits import with_not_run
 from posterity.tables.reading import files
@@ -160,6 +160,29 @@ def test_the_examples_in_help_run(run, command):
     for example in examples[:1] if command is commands.verify else examples:
         # Diagonal ADVI rightly fails its check on correlated coefficients.
         assert run(example + seed)[0] in ((0, 1) if "diagonal" in example else (0,))
+
+
+def test_a_saved_fit_answers_questions_as_in_python(run):
+    rows = [f'{np.exp(i / 20 + np.sin(i * i))},{i},"{["a,1", "b"][i % 2]}"' for i in range(40)]
+    Path("trial.csv").write_text("\n".join(["mass,dose,site", *rows]))
+    run("fit trial.csv 'log(mass) ~ dose * site' --out mass.nc")
+    for name in ("means", "contrasts", "slopes", "hypothesis", "r_squared", "summary"):
+        for line in map(str.strip, getattr(questions, name).__doc__.splitlines()):
+            assert not line.startswith("posterity ") or run(line[10:])[0] == 0, line
+    assert Path("means.png").read_bytes().startswith(b"\x89PNG")
+    fit, new = po.load("mass.nc"), pd.read_csv("trial.csv")
+    at = {"dose": [1, 30], "site": ["b", "a,1"]}
+    for line, expected in {
+        """contrasts mass.nc site --at dose=1,30 --at 'site=b,"a,1"'""": po.contrasts(
+            fit, "site", at=at
+        ),
+        "summary mass.nc --exp": fit.summary(exp=True),
+        "predict mass.nc trial.csv --scale response --mean-interval": fit.predict(
+            new, scale="response", mean_interval=True
+        ),
+    }.items():
+        assert_allclose(pd.read_csv(io.StringIO(run(line)[1]))[expected.columns], expected)
+    assert run("means mass.nc site --at dose")[0] == 2
 
 
 @pytest.mark.parametrize(

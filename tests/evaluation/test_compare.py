@@ -98,7 +98,7 @@ def test_a_pymc_model_is_compared_with_a_ready_made_one():
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        (lambda: linear("log(y) ~ x"), r"y and the other log\(y\)"),
+        (lambda: linear("sin(y) ~ x"), r"y and the other sin\(y\)"),
         (lambda: linear("y ~ x", TABLE[1:]), "30 and 29"),
         (lambda: linear("y ~ x", TABLE.assign(y=np.log(TABLE.y))), "responses differ"),
         (

@@ -73,7 +73,15 @@ def test_the_report_is_one_inert_file_in_which_names_stay_text(fit, page):
     settings, figures = dict(dict.items(matplotlib.rcParams)), pyplot.get_fignums()
     found = page(fit)
     assert found.all("strong")[0] == "The computation can be trusted."
-    assert found.all("h2") == ["Model", "Priors", "Estimates", "Plots", "Checks", "Verification"]
+    assert found.all("h2") == [
+        "Model",
+        "Priors",
+        "Estimates",
+        "Effects",
+        "Plots",
+        "Checks",
+        "Verification",
+    ]
     assert set(fit.summary().index) <= set(found.all("th"))
     assert not {"script", "link", "a"} & {tag for tag, _ in found.tags}
     sources = [attributes["src"] for _, attributes in found.tags if "src" in attributes]

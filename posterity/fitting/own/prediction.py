@@ -40,20 +40,30 @@ class _Response:
 
 
 def draws(
-    result: Result, new: TableSource, coords: Mapping[str, Any] | None, seed: int
+    result: Result,
+    new: TableSource,
+    coords: Mapping[str, Any] | None,
+    seed: int,
+    *,
+    expected: bool = False,
 ) -> Array | Parameters:
-    found = {
-        name: np.where(each.missing, np.nan, each.drawn) if each.missing.any() else each.drawn
-        for name, each in _predicted(result, new, coords, seed).items()
-    }
+    found = {}
+    for name, each in _predicted(result, new, coords, seed).items():
+        if (values := each.expected if expected else each.drawn) is None:
+            raise InputError(f"PyMC has no formula for the mean of {name!r}. Use predictive_draws.")
+        found[name] = np.where(each.missing, np.nan, values) if each.missing.any() else values
     return found if len(found) > 1 else next(iter(found.values()))
 
 
 def table(
-    result: Result, new: TableSource, coords: Mapping[str, Any] | None, prob: float
+    result: Result,
+    new: TableSource,
+    coords: Mapping[str, Any] | None,
+    prob: float,
+    mean_interval: bool,
 ) -> pd.DataFrame:
     found = _predicted(result, new, coords, result.seed)
-    tables = {name: _summary(each, prob) for name, each in found.items()}
+    tables = {name: _summary(each, prob, mean_interval) for name, each in found.items()}
     if len(tables) == 1:
         (joined,) = tables.values()
     else:
@@ -62,11 +72,11 @@ def table(
         index = pd.MultiIndex.from_tuples(labels, names=["variable", "row"])
         joined = pd.concat(flat.values(), ignore_index=True).set_axis(index)
     if result.posterior.kind == "point":
-        joined[list(Forecast.intervals)] = np.nan
+        joined[joined.columns[1:]] = np.nan
     return joined
 
 
-def _summary(response: _Response, prob: float) -> pd.DataFrame:
+def _summary(response: _Response, prob: float, mean_interval: bool) -> pd.DataFrame:
     drawn = response.drawn.reshape(len(response.drawn), -1)
     unknown = np.full(drawn.shape[1], np.nan)
     if response.expected is None:
@@ -74,13 +84,19 @@ def _summary(response: _Response, prob: float) -> pd.DataFrame:
     else:
         expected = response.expected.reshape(drawn.shape)
         centre, spread = expected.mean(axis=0, dtype=float), expected.std(axis=0, dtype=float)
+    of_mean = {}
+    if mean_interval:
+        for name, tail in (("mean_lower", (1 - prob) / 2), ("mean_upper", (1 + prob) / 2)):
+            of_mean[name] = unknown if response.expected is None else np.quantile(expected, tail, 0)
     # The ends are values that were drawn, so a count's are whole.
     ends = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0, method="inverted_cdf")
-    values = np.column_stack([centre, spread, drawn.std(axis=0, dtype=float), *ends])
+    values = np.column_stack(
+        [centre, spread, drawn.std(axis=0, dtype=float), *ends, *of_mean.values()]
+    )
     values[response.missing.ravel()] = np.nan
     axes = list(response.axes.values())
     index = pd.MultiIndex.from_product(axes) if len(axes) > 1 else next(iter(axes), None)
-    return pd.DataFrame(values, index, ["mean", *Forecast.intervals])
+    return pd.DataFrame(values, index, ["mean", *Forecast.intervals, *of_mean])
 
 
 def _predicted(

@@ -1,0 +1,47 @@
+"""Joint draws of weighted sums of the function, such as its average over rows or a slope."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from posterity.core.errors import InputError
+from posterity.distributions.gaussian import covariance_root
+from posterity.models.gaussian_process.dense import MOST_ROWS
+from posterity.models.gaussian_process.solver import Solver
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import parallel_map
+from posterity.system.progress import tracked
+
+_MOST_THETAS, _LEAST_THETAS = 500, 25
+_WORK = 5e8  # in evaluations of the kernel
+
+
+def function_sums(
+    solver: Solver, thetas: Array, x: Array, factors: Any, draws: int, rng: np.random.Generator
+) -> Array:
+    """(draws, sums): `factors` @ f(x), or f(x) itself if they are None.
+
+    Each θ needs a factorisation, so several draws share one.
+    """
+    factors = sparse.eye_array(len(x), format="csc") if factors is None else factors
+    if (count := factors.shape[0]) > MOST_ROWS:
+        raise InputError(
+            f"A Gaussian process gives joint draws at up to {MOST_ROWS:,} rows. Pass fewer, or "
+            "average them with po.means."
+        )
+    if not count:
+        return np.empty((draws, 0))
+    work = solver.work_of_sums(len(x)) + (count**3 + solver.order**3 / 20) / 30
+    wanted = int(min(np.clip(_WORK / work, _LEAST_THETAS, _MOST_THETAS), len(thetas), draws))
+    thetas = thetas[np.arange(wanted) * len(thetas) // wanted if thetas.size else [0]]
+    solver.guard(x, thetas)
+
+    def some(task: tuple[Array, Array]) -> Array:
+        mean, cov = solver.condition(task[0]).sums(x, factors)
+        return np.asarray(mean + task[1] @ covariance_root(cov).T)
+
+    noise = np.array_split(rng.standard_normal((draws, count)), len(thetas))
+    parts = parallel_map(some, zip(thetas, noise, strict=True))
+    found = np.vstack(list(tracked("Conditioning on the data", parts, len(thetas))))
+    return np.asarray(found + solver.mean * factors.sum(axis=1))

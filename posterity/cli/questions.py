@@ -1,0 +1,163 @@
+"""The commands that put a question to a saved fit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+import posterity as po
+from posterity.cli import options
+from posterity.cli.groups import with_groups
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Column = Annotated[str, typer.Argument(metavar="COLUMN", help="An input of the model.")]
+Data = Annotated[Path | None, typer.Option(help="The fitted rows, if the fit has none.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    by: Annotated[
+        list[str] | None, typer.Option(help="Average within each value of this column. Repeatable.")
+    ] = None
+    at: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUES", help="Such as age=30,60 or sex=f. Repeatable."),
+    ] = None
+    groups: options.Groups = "fitted"
+    prob: options.Prob = 0.95
+    data: Data = None
+    plot: Annotated[Path | None, typer.Option(help="Draw it too: a .png, .svg or .pdf.")] = None
+    as_json: options.Json = False
+
+    def answer(self, call: str, saved: Path, column: str | None, **settings: Any) -> None:
+        from posterity.cli import output
+
+        output.check_out(self.plot, saved, *filter(None, [self.data]))
+        if self.plot and (column is None or self.plot.suffix not in (".png", ".svg", ".pdf")):
+            raise po.InputError(
+                "--plot needs a COLUMN, and a name that ends in .png, .svg or .pdf."
+            )
+        fitted = po.load(saved, self.data)
+        settings |= {"by": self.by, "at": self._fixed(), "groups": self.groups, "prob": self.prob}
+        found = getattr(po, call)(fitted, column, **settings)
+        if self.plot:
+            output.save_figure(getattr(po.plots, call)(fitted, column, **settings), self.plot)
+        _finish(fitted, found, self.as_json)
+
+    def _fixed(self) -> dict[str, list[str]]:
+        import csv
+
+        found: dict[str, list[str]] = {}
+        for setting in self.at or ():
+            name, equals, text = setting.partition("=")
+            if not equals:
+                raise po.InputError(
+                    f"--at takes COLUMN=VALUES, such as age=30,60, not {setting!r}."
+                )
+            values = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+            found.setdefault(name.strip(), []).extend(values)
+        return found
+
+
+def _finish(fitted: "po.Fit", found: "pd.DataFrame", as_json: bool) -> None:
+    from posterity.cli import output
+
+    names = [name or "quantity" for name in found.index.names]
+    output.show_table(found.reset_index(names=names, allow_duplicates=True), as_json)
+    output.exit_as(fitted)
+
+
+@with_groups
+def means(
+    saved: options.FitPath,
+    column: Annotated[str | None, typer.Argument(metavar="[COLUMN]", help="An input.")] = None,
+    *,
+    question: Question,
+) -> None:
+    """Print the expected response at each value of a column, averaged over the fitted rows.
+
+    \b
+    posterity means mass.nc site
+    posterity means mass.nc dose --at dose=1,2,3 --by site --plot means.png
+    """
+    question.answer("means", saved, column)
+
+
+@with_groups
+def contrasts(
+    saved: options.FitPath,
+    column: Column,
+    *,
+    scale: Annotated[
+        Literal["difference", "ratio", "odds"], typer.Option(help="How to compare two means.")
+    ] = "difference",
+    question: Question,
+) -> None:
+    """Print how the expected response differs between each pair of a column's values.
+
+    \b
+    posterity contrasts mass.nc site
+    posterity contrasts mass.nc dose --at dose=1,2 --json
+    """
+    question.answer("contrasts", saved, column, scale=scale)
+
+
+@with_groups
+def slopes(saved: options.FitPath, column: Column, *, question: Question) -> None:
+    """Print how much the expected response changes for one unit of a column.
+
+    \b
+    posterity slopes mass.nc dose --by site
+    """
+    question.answer("slopes", saved, column)
+
+
+def hypothesis(
+    saved: options.FitPath,
+    texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="About the estimates.")],
+    prob: options.Prob = 0.95,
+    as_json: options.Json = False,
+) -> None:
+    """Print the probability of each statement. Put -- before one that starts with a minus.
+
+    \b
+    posterity hypothesis mass.nc "coef[dose] > 0"
+    """
+    fitted = po.load(saved)
+    _finish(fitted, po.hypothesis(fitted, texts, prob=prob), as_json)
+
+
+def r_squared(
+    saved: options.FitPath,
+    groups: options.Groups = "fitted",
+    prob: options.Prob = 0.95,
+    data: Data = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the share of the response's variance that the model explains.
+
+    \b
+    posterity r-squared mass.nc
+    """
+    fitted = po.load(saved, data)
+    _finish(fitted, po.r_squared(fitted, groups=groups, prob=prob), as_json)
+
+
+def summary(
+    saved: options.FitPath,
+    exp: Annotated[
+        bool, typer.Option("--exp", help="Coefficients as odds or rate ratios.")
+    ] = False,
+    prob: options.Prob = 0.95,
+    as_json: options.Json = False,
+) -> None:
+    """Print a saved fit's estimates as CSV.
+
+    \b
+    posterity summary mass.nc --prob 0.9
+    """
+    fitted = po.load(saved)
+    _finish(fitted, fitted.summary(prob, exp=exp), as_json)

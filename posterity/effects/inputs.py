@@ -1,0 +1,109 @@
+"""A fit's input columns, and the values that a question gives them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError, suggestion
+from posterity.fitting.expected import with_response
+from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.tables.reading.categories import in_order, positions_among
+from posterity.tables.reading.source import Source
+
+type At = Mapping[str, Any] | None
+type By = str | Iterable[str] | None
+
+_FEW_VALUES = 10
+
+
+class Inputs:
+    """`names` are the columns that the expected response reads. `stepped` ones have only levels."""
+
+    def __init__(self, result: Result, purpose: str) -> None:
+        with_response(result, purpose)
+        table = result.ready_made(purpose)[1]
+        self.design, self.rows = table.design, table.rows
+        design = self.design
+        grouping = [factor for group in design.groups for factor in group.grouping.factors]
+        reads = [r for f in (*design.factors, *design.named.values(), *grouping) for r in f.reads]
+        self.names = list(dict.fromkeys(name for name, _ in reads))
+        self.stepped = {name for name, as_categories in reads if as_categories}
+        self.stepped |= {name for factor in grouping for name, _ in factor.reads}
+        self.terms = {name for factor in design.factors for name, _ in factor.reads}
+        self.groups = {name for factor in grouping for name, _ in factor.reads}
+        self._declared = {
+            factor.reads[0][0]: list(factor.levels)
+            for factor in (*grouping, *design.factors)
+            if factor.levels is not None and len(factor.reads) == 1 and factor.reads[0][1]
+        }
+
+    @property
+    def weights(self) -> Array:
+        assert self.rows is not None
+        if self.design.weights is None:
+            return np.ones(len(self.rows))
+        return self.design.weights.values(Source(self.rows), slice(None))
+
+    def checked(self, label: str, name: object) -> str:
+        if not isinstance(name, str) or name not in self.names:
+            hint = suggestion(str(name), self.names)
+            raise InputError(
+                f"{label} must be a column that the model reads, not {name!r:.80}.{hint} "
+                f"It reads: {', '.join(self.names[:20]) or 'none'}."
+            )
+        return name
+
+    def subgroups(self, by: By) -> list[str]:
+        given = [] if by is None else by if isinstance(by, list | tuple) else [by]
+        return list(dict.fromkeys(self.checked("by", name) for name in given))
+
+    def fixed(self, at: At) -> dict[str, list[Any]]:
+        """Each column's values, spelled as in the fitted rows."""
+        if not isinstance(at, Mapping | None):
+            raise InputError(f"at must be like {{'age': [30, 60], 'sex': 'f'}}, not {at!r:.80}.")
+        found = {}
+        for name, given in (at or {}).items():
+            self.checked("A column in at", name)
+            many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+            values = list(given) if many else [given]
+            if not values or not all(map(pd.api.types.is_scalar, values)) or pd.isna(values).any():
+                raise InputError(f"at needs one or more values of {name!r}, not {given!r:.80}.")
+            found[name] = list(dict.fromkeys(self._spelled(name, values)))
+        return found
+
+    def _spelled(self, name: str, values: list[Any]) -> list[Any]:
+        source = Source(pd.DataFrame({name: values}), self.design.dates)
+        if name not in self.stepped:
+            read = source.moments if name in self.design.dates else source.numbers
+            if pd.isna(numbers := read(name)).any():
+                raise InputError(f"at needs a value of {name!r}, not {values!r:.80}.")
+            return list(pd.Series(numbers))
+        cells, known = source.categories(name), self.levels(name)
+        if (cells.codes < 0).any():
+            raise InputError(f"at needs a level of {name!r}, not {values!r:.80}.")
+        places = positions_among(known, cells.labels)
+        return [known[places[c]] if places[c] >= 0 else cells.labels[c] for c in cells.codes]
+
+    def levels(self, name: str) -> list[Any]:
+        """Those that were fitted, in the formula's order."""
+        if name in self._declared or self.rows is None:
+            return self._declared.get(name, [])
+        values = self.rows[name].drop_duplicates()
+        return in_order(values.tolist()) if name in self.stepped else list(values.sort_values())
+
+    def usual_values(self, name: str, shares: list[float]) -> list[Any]:
+        """Every level, or each of a few numbers. Of many numbers, those at these quantiles."""
+        found = self.levels(name)
+        if not found:
+            raise InputError(f"This fit has no rows, so give the values of {name!r} in at=.")
+        if name in self.stepped or len(found) <= _FEW_VALUES:
+            return found
+        assert self.rows is not None
+        order = self.rows[name].to_numpy().argsort()
+        ends = np.cumsum(self.weights[order])
+        places = order[np.searchsorted(ends, np.array(shares) * ends[-1])]
+        picked = list(self.rows[name].iloc[places].drop_duplicates())
+        return picked if len(picked) > 1 else [found[0], found[-1]]

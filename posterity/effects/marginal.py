@@ -1,0 +1,172 @@
+"""`po.means`, `po.contrasts` and `po.slopes`."""
+
+import itertools
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.spec import one_of
+from posterity.effects.averages import Averages, refuse_many
+from posterity.effects.differences import Differences
+from posterity.effects.inputs import At, By, Inputs
+from posterity.effects.table import summarised
+from posterity.fitting import Fit
+from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array
+from posterity.tables import Groups
+
+type Scale = Literal["difference", "ratio", "odds"]
+
+_SPREAD, _QUARTILES = [0.05, 0.25, 0.5, 0.75, 0.95], [0.25, 0.75]
+
+
+def means(
+    fit: Fit,
+    column: str | None = None,
+    by: By = None,
+    at: At = None,
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The expected response with `column` set to each of its levels, averaged over the fitted rows.
+
+    `by` averages within each of its values. `at` sets other columns to one value or several, and
+    chooses the values of `column`.
+
+    >>> import posterity as po
+    >>> table = {"diet": list("aaabbb"), "mass": [1, 2, 3, 7, 8, 9]}
+    >>> fit = po.fit(po.models.LinearRegression("mass ~ diet"), table, "ml")
+    >>> po.means(fit, "diet")["mean"].round(6).to_dict()
+    {'a': 2.0, 'b': 8.0}
+    """
+    result, prob = result_of(fit), checked_probability(prob)
+    inputs = Inputs(result, "po.means")
+    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
+    shown = _shown(subgroups, fixed)
+    if column is not None:
+        fixed = _with_values(inputs, column, fixed, _SPREAD)
+        if column in subgroups:
+            raise InputError(f"{column!r} cannot be both set and split by. Give it once.")
+        shown = [*(name for name in shown if name != column), column]
+    averages = Averages(result, inputs, subgroups, fixed, groups)
+    return _table(result, averages.draws(), averages.keys[shown], prob)
+
+
+def contrasts(
+    fit: Fit,
+    column: str,
+    by: By = None,
+    at: At = None,
+    scale: Scale = "difference",
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """Each pair of the `means`, compared draw by draw: "b - a", "b / a", or the ratio of odds.
+
+    A column of many numbers is compared at its quartiles, unless `at` gives its values.
+    """
+    result, prob = result_of(fit), checked_probability(prob)
+    one_of("scale", scale, "difference", "ratio", "odds")
+    inputs = Inputs(result, "po.contrasts")
+    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
+    if column in subgroups:
+        raise InputError(f"{column!r} cannot be both compared and split by. Give it once.")
+    fixed = _with_values(inputs, column, fixed, _QUARTILES)
+    if (count := len(values := fixed[column])) < 2:
+        raise InputError(f"A contrast needs two values of {column!r}. Give them in at=.")
+    averages = Averages(result, inputs, subgroups, fixed, groups)
+    refuse_many(len(averages.keys) * (count - 1) // 2)
+    draws = _on_scale(result, averages, scale)
+    draws = draws.reshape(len(draws), -1, count, draws.shape[-1])
+    first, second = np.transpose(list(itertools.combinations(range(count), 2)))
+    compare, sign = (np.subtract, "-") if scale == "difference" else (np.divide, "/")
+    with np.errstate(all="ignore"):
+        found = compare(draws[:, :, second], draws[:, :, first])
+    texts = _texts(values)
+    names = [f"{texts[b]} {sign} {texts[a]}" for a, b in zip(first, second, strict=True)]
+    shown = [name for name in _shown(subgroups, fixed) if name != column]
+    keys = averages.keys[shown].iloc[np.arange(0, len(averages.keys), count).repeat(len(names))]
+    keys.insert(len(shown), "contrast", np.resize(names, len(keys)), allow_duplicates=True)
+    return _table(result, found.reshape(len(found), len(keys), -1), keys, prob)
+
+
+def slopes(
+    fit: Fit,
+    column: str,
+    by: By = None,
+    at: At = None,
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The expected response's derivative by `column`, through every term, averaged over rows."""
+    result, prob = result_of(fit), checked_probability(prob)
+    inputs = Inputs(result, "po.slopes")
+    differences = Differences(inputs, inputs.checked("column", column))
+    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
+    averages = Averages(result, inputs, subgroups, fixed, groups)
+    keys = averages.keys[_shown(subgroups, fixed)]
+    keys = keys if len(keys.columns) else pd.DataFrame({"slope": [column]})
+    return _table(result, averages.draws(differences), keys, prob)
+
+
+def _shown(by: list[str], fixed: dict[str, list[Any]]) -> list[str]:
+    """The columns that tell the answer's rows apart."""
+    return [*by, *(name for name, values in fixed.items() if len(values) > 1 and name not in by)]
+
+
+def _with_values(
+    inputs: Inputs, column: str, fixed: dict[str, list[Any]], shares: list[float]
+) -> dict[str, list[Any]]:
+    """With the column last, so that it varies fastest."""
+    values = fixed.get(inputs.checked("column", column)) or inputs.usual_values(column, shares)
+    return {**{name: each for name, each in fixed.items() if name != column}, column: values}
+
+
+def _on_scale(result: Result, averages: Averages, scale: Scale) -> Array:
+    draws = averages.draws()
+    if scale == "odds":
+        trials, data = averages.trials(), result.ready_made("This")[0].data
+        draws = draws if trials is None else draws / trials[:, None]
+        is_chance = bool(data.layout.classes) or trials is not None
+        if not (is_chance or (draws.min() > 0 and draws.max() < 1)):
+            raise InputError(
+                'Odds are for a probability or a proportion. Use scale="ratio" for this response.'
+            )
+        with np.errstate(divide="ignore"):
+            return np.asarray(draws / np.maximum(1 - draws, 0))
+    if scale == "ratio" and draws.min() < 0 < draws.max():
+        raise InputError(
+            "The expected response may be on either side of 0, so a ratio has no meaning. Use "
+            'scale="difference", or a family for positive values.'
+        )
+    return draws
+
+
+def _texts(values: list[Any]) -> list[str]:
+    """Numbers get as few digits as tell them apart."""
+    for digits in range(6, 18):
+        texts = [f"{v:.{digits}g}" if isinstance(v, float) else str(v) for v in values]
+        if len(set(texts)) == len(texts):
+            break
+    texts = [text.removesuffix(" 00:00:00") for text in texts]
+    return [f"({text})" if text.startswith("-") or " - " in text else text for text in texts]
+
+
+def _table(result: Result, draws: Array, keys: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """From (S, keys, outcomes). With over two classes, each has its rows."""
+    layout = result.ready_made("This")[1].design.layout
+    if (count := draws.shape[2]) > 1:
+        keys = keys.iloc[np.arange(len(keys)).repeat(count)]
+        labels = list(layout.classes) * (len(keys) // count)
+        keys.insert(len(keys.columns), "class", labels, allow_duplicates=True)
+    if len(keys.columns) > 1:
+        index = pd.MultiIndex.from_frame(keys)
+    else:
+        index = pd.Index(keys.iloc[:, 0] if len(keys.columns) else [layout.response])
+    return summarised(result, draws.reshape(len(draws), -1), index, prob)

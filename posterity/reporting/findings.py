@@ -1,0 +1,77 @@
+"""The report's section on what each input does to the expected response."""
+
+import warnings
+from contextlib import suppress
+from functools import partial
+
+import pandas as pd
+
+from posterity import effects
+from posterity.core.errors import DataWarning, FitWarning, InputError
+from posterity.effects.inputs import Inputs
+from posterity.fitting import Fit, description, markup
+from posterity.fitting.front import result_of
+from posterity.fitting.markup import tag
+from posterity.problems.protocols import HasFunction
+from posterity.reporting import gallery, marginal
+from posterity.reporting.canvas import short
+
+_MOST_INPUTS, _MOST_LEVELS, _MOST_PLOTTED = 12, 8, 2
+_MOST_CELLS, _MOST_FUNCTION_ROWS = 2e7, 300  # rows × draws × classes
+
+
+def section(fit: Fit) -> str:
+    """Nothing, if the model has no response or the fit has no rows."""
+    result = result_of(fit)
+    try:
+        inputs = Inputs(result, "This")
+    except InputError:
+        return ""
+    if inputs.rows is None or not (names := [n for n in inputs.names if n in inputs.terms]):
+        return ""
+    count, classes = len(inputs.rows), max(len(inputs.design.layout.classes), 1)
+    is_function = isinstance(fit.model, HasFunction)
+    if count * result.posterior.size * classes > _MOST_CELLS or (
+        is_function and count > _MOST_FUNCTION_ROWS
+    ):
+        return tag("p", "The table is large, so these are left to po.contrasts and po.slopes.")
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the headline says it
+        warnings.simplefilter("ignore", DataWarning)
+        return _content(fit, inputs, names)
+
+
+def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
+    tables, plotted = {}, []
+    for name in names[:_MOST_INPUTS]:
+        levels = len(inputs.levels(name))
+        with suppress(InputError):  # as for a term that jumps
+            if name not in inputs.stepped and levels > 2:
+                found = effects.slopes(fit, name)
+            elif levels <= _MOST_LEVELS:
+                found = effects.contrasts(fit, name)
+                plotted.append(name)
+            else:
+                continue
+            for key, row in found.iterrows():
+                what, *label = key if isinstance(key, tuple) else (key,)
+                what = "slope" if found.index.names[0] == "slope" else what
+                tables[f"{name}: {', '.join(map(str, [what, *label]))}"] = row
+    text = (
+        f"What each input does to {marginal.outcome(result_of(fit))}, averaged over the fitted "
+        "rows, with 95% intervals. A slope is for one unit. The others are differences."
+    )
+    if left := [name for name in names if not any(key.startswith(f"{name}: ") for key in tables)]:
+        text += f" Left out: {short(', '.join(left), 200)}."
+    parts = [tag("p", text)]
+    if tables:
+        whole = pd.DataFrame(tables).T.dropna(axis="columns", how="all")
+        parts.append(markup.table(description.rounded(whole).rename_axis("effect")))
+    with suppress(InputError):
+        mean, _, low, high = effects.r_squared(fit).iloc[0]
+        interval = f" ({low:.3f} to {high:.3f})" if low <= high else ""
+        parts.append(tag("p", f"R²: {mean:.3f}{interval}."))
+    parts += [
+        gallery.picture(f"The mean at each {name}", partial(marginal.means, fit, name))
+        for name in plotted[:_MOST_PLOTTED]
+    ]
+    return "\n".join(parts)

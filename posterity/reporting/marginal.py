@@ -1,0 +1,169 @@
+"""Means, contrasts and slopes, as dots with intervals or as curves."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posterity import effects
+from posterity.core.errors import InputError
+from posterity.effects.inputs import At, By, Inputs
+from posterity.effects.marginal import Scale
+from posterity.fitting import Fit
+from posterity.fitting.front import result_of
+from posterity.fitting.result import Result
+from posterity.reporting import canvas
+from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.columns import dated
+from posterity.tables import Groups
+
+_LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
+_LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 15, 60, 25_000
+
+
+def means(
+    fit: Fit,
+    column: str,
+    by: By = None,
+    at: At = None,
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> Figure:
+    """`po.means`. A column of many numbers gives a curve over its range."""
+    result = result_of(fit)
+    table = effects.means(fit, column, by, _along(result, column, at), groups=groups, prob=prob)
+    return _drawn(result, table, column, outcome(result), None, _note(result, at, groups, prob))
+
+
+def contrasts(
+    fit: Fit,
+    column: str,
+    by: By = None,
+    at: At = None,
+    scale: Scale = "difference",
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> Figure:
+    """`po.contrasts`, against the line of no difference."""
+    table = effects.contrasts(fit, column, by, at, scale, groups=groups, prob=prob)
+    result = result_of(fit)
+    kind = {"difference": "difference in", "ratio": "ratio of", "odds": "odds ratio of"}[scale]
+    varied = [name for name in table.index.names if name in (at or {})]
+    along = next((n for n in varied if _is_range(table.index.get_level_values(n))), "contrast")
+    label, null = f"{kind} {outcome(result)}", float(scale != "difference")
+    note = f"Contrasts of {short(column)}. {_note(result, at, groups, prob)}"
+    return _drawn(result, table, along, label, null, note)
+
+
+def slopes(
+    fit: Fit,
+    column: str,
+    by: By = None,
+    at: At = None,
+    *,
+    groups: Groups = "fitted",
+    prob: float = 0.95,
+) -> Figure:
+    """`po.slopes`, along the column's own range, or along another that `at` varies."""
+    result = result_of(fit)
+    fixed = Inputs(result, "This plot").fixed(at)
+    varied = [name for name, values in fixed.items() if len(values) > 1]
+    spread = at if varied else _along(result, column, at)
+    table = effects.slopes(fit, column, by, spread, groups=groups, prob=prob)
+    along = column if column in table.index.names else [table.index.names[0], *varied][-1]
+    label = f"change in {outcome(result)} per {short(column, 20)}"
+    return _drawn(result, table, along, label, 0.0, _note(result, at, groups, prob))
+
+
+def outcome(result: Result) -> str:
+    """What the figures are of."""
+    layout = result.ready_made("This plot")[1].design.layout
+    if len(layout.classes) == 2:
+        return f"P({short(layout.response, 20)} = {short(layout.classes[1], 16)})"
+    return f"P({short(layout.response, 28)})" if layout.classes else short(layout.response, 32)
+
+
+def _along(result: Result, column: str, at: At) -> At:
+    """With an even grid for a column of many numbers, unless the user gave its values."""
+    inputs = Inputs(result, "This plot")
+    if inputs.checked("column", column) in inputs.fixed(at) or column in inputs.stepped:
+        return at
+    if len(seen := inputs.levels(column)) < _LEAST_FOR_CURVE:
+        return at
+    steps = int(np.clip(_PREDICTED_ROWS / len(inputs.weights), _LEAST_STEPS, _MOST_STEPS))
+    grid = [seen[0] + (seen[-1] - seen[0]) * share for share in np.linspace(0, 1, steps)[:-1]]
+    return {**(at or {}), column: [*grid, seen[-1]]}
+
+
+def _note(result: Result, at: At, groups: Groups, prob: float) -> str:
+    fixed = Inputs(result, "This plot").fixed(at)
+    held = [f"{short(n, 24)} = {_text(v[0])}" for n, v in fixed.items() if len(v) == 1]
+    return " ".join(
+        [
+            f"Averaged over the fitted rows{', at ' * bool(held)}{', '.join(held)}.",
+            {"new": "For new levels of the groups.", "none": "Group effects are 0."}.get(
+                groups, ""
+            ),
+            f"Means and {100 * prob:.4g}% intervals.",
+        ]
+    )
+
+
+def _text(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else short(value, 28)
+
+
+def _is_range(values: pd.Index) -> bool:
+    return values.dtype.kind in "fM" and values.nunique() >= _LEAST_FOR_CURVE
+
+
+def _drawn(
+    result: Result, table: pd.DataFrame, along: str, label: str, null: float | None, note: str
+) -> Figure:
+    """`along` is the level of the index that goes on an axis. The others get colours."""
+    position = list(table.index.names).index(along)
+    keys = [key if isinstance(key, tuple) else (key,) for key in table.index]
+    others = np.array([", ".join(map(_text, k[:position] + k[position + 1 :])) for k in keys])
+    places, series = table.index.get_level_values(position), list(dict.fromkeys(others))
+    if len(series) > len(COLOURS) or (not _is_range(places) and len(table) > _MOST_DOTS):
+        raise InputError(
+            f"That is too many to draw: up to {len(COLOURS)} colours and {_MOST_DOTS} intervals. "
+            "Choose some values with at=, or read the table."
+        )
+    height = 3.6 if _is_range(places) else 0.9 + 0.2 * len(table) + 0.12 * places.nunique()
+    figure, (axes,) = canvas.panels(height=height)
+    if _is_range(places):
+        for k, name in enumerate(series):
+            own = table[others == name].set_axis(places[others == name]).sort_index()
+            axes.plot(own.index, own["mean"], color=colour(k))
+            axes.fill_between(
+                own.index, own["lower"], own["upper"], color=colour(k), alpha=0.2, lw=0
+            )
+        axes.set(xlabel=short(along), ylabel=label)
+        dated(axes)
+    else:
+        _dots(axes, table, places, pd.Index(series).get_indexer(others))
+        axes.set(xlabel=label, ylabel="" if along in ("contrast", "slope") else short(along, 30))
+    if null is not None:
+        line = axes.axhline if _is_range(places) else axes.axvline
+        line(null, color=GREY, linewidth=0.8, zorder=0)
+    if len(keys[0]) > 1:
+        title = ", ".join(str(name) for i, name in enumerate(table.index.names) if i != position)
+        canvas.legend(figure, {name: colour(k) for k, name in enumerate(series)}, title)
+    if table["sd"].isna().all():
+        note = note.rpartition(" Means and")[0] + " A point fit has no intervals."
+    return canvas.finished(figure, " ".join(note.split()), of=result)
+
+
+def _dots(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) -> None:
+    ranks, names = pd.factorize(places)
+    count = series.max() + 1
+    heights = ranks + (series - (count - 1) / 2) * 0.7 / count
+    tints = list(map(colour, series))
+    axes.hlines(heights, table["lower"], table["upper"], color=tints, linewidth=1.6)
+    axes.scatter(table["mean"], heights, color=tints, s=22, zorder=3)
+    axes.set_yticks(range(len(names)), list(map(_text, names)))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.locator_params(axis="x", nbins=6)
