@@ -15,6 +15,7 @@ from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.softmax import Softmax
 from posterity.numerics.arrays import Parameters
+from posterity.problems.ends import End
 
 _MOST_COEFFICIENTS = 5000
 
@@ -83,6 +84,13 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
 
     def description(self, data: Data) -> tuple[str, ...]:
         return ("Each term's coefficients sum to zero over the classes.",)
+
+    def ends(self, data: Data) -> tuple[End, ...]:
+        labels = list(enumerate(data.layout.classes))
+        always = (End.of(f"is always {label!r}", data.rows, data.y != k) for k, label in labels)
+        return *always, *(
+            End.of(f"is never {label!r}", data.rows, data.y == k) for k, label in labels
+        )
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm

@@ -10,6 +10,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Layout
 from posterity.core.model import Model
+from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, Tuned, one_of
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import (
@@ -18,9 +19,11 @@ from posterity.models.common.columns import (
     spread,
 )
 from posterity.models.common.least_squares import dependent_columns
+from posterity.models.common.notes import column_notes, nearly_collinear
 from posterity.numerics.arrays import Array
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
+from posterity.problems.dependence import Dependence
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,20 @@ class FormulaPriors(Spec):
 @dataclass(frozen=True)
 class LinearPredictor(FormulaPriors, Model):
     """A model whose formula has the response on its left."""
+
+    def dependences(self, data: Data) -> tuple[Dependence, ...]:
+        return Dependence.every(data)
+
+    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        notes = column_notes(data, exact := self.dependences(data))
+        if exact or posterior.kind == "point" or not self._has_known_widths:
+            return notes
+        prior = self.coefficients(data.layout)
+        return notes + nearly_collinear(data, prior, posterior.draws["coef"])
+
+    @property
+    def _has_known_widths(self) -> bool:
+        return not self.infers_scale and isinstance(self.prior, MultivariateNormal | None)
 
 
 def _default_widths(data: Data, location: float, scale: float) -> Array:

@@ -28,6 +28,7 @@ from posterity.kernels.base import Kernel
 from posterity.kernels.stationary import Spectral
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.noise import Noise, Setting, checked_noise
+from posterity.models.common.notes import binary_response
 from posterity.models.gaussian_process import dense as gp_dense
 from posterity.models.gaussian_process import predictions as gp_answers
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
@@ -112,6 +113,11 @@ class GaussianProcess(Model, tag="GaussianProcess"):
                 "is no posterior. Give noise_sd a number."
             )
         return model if self.basis is None else model._with_box(data)
+
+    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        layout = data.layout
+        numbers = (term for term, c in zip(layout.terms, layout.categorical, strict=True) if not c)
+        return binary_response(data, f"smooths such as s({next(numbers, 'x')})")
 
     @staticmethod
     def _scale(data: Data, mean: float) -> float:

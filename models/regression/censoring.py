@@ -100,6 +100,13 @@ class Censorable(Family):
     def open_sides(self, rows: Rows) -> Array:
         return self._censoring(rows).sides(rows.response)
 
+    @property
+    def has_ends(self) -> bool:
+        return self.is_censored
+
+    def at_end(self, layout: Layout, side: int) -> str:
+        return "is always censored"
+
     def censoring(self, rows: Rows) -> Censoring | None:
         return self._censoring(rows) if self.is_censored else None
 

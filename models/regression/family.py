@@ -191,6 +191,21 @@ class Family(Spec, ABC):
         """1 where a row's likelihood does not vanish as η rises, −1 as it falls, NaN for both."""
         return np.zeros(len(rows))
 
+    @property
+    def has_ends(self) -> bool:
+        """Whether any row can have an open side. Asking needs no rows."""
+        return type(self).open_sides is not Family.open_sides
+
+    def at_end(self, layout: Layout, side: int) -> str:
+        """What is true of the response in rows that are all open on this side."""
+        if layout.classes:
+            return f"is always {layout.classes[0 if side < 0 else -1]!r}"
+        return "is always 0" if side < 0 else "is always as high as it can be"
+
+    def exposures(self, rows: Rows) -> Array | None:
+        """Where offsets turn the response into a rate: what it is divided by."""
+        return None
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         """Refuse data whose likelihood never falls along some direction that has a flat prior."""
         if not data.has_rows or not (sides := self.open_sides(data.rows)).any():

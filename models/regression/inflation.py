@@ -68,6 +68,9 @@ class Inflatable(Family):
     def open_sides(self, rows: Rows) -> Array:
         return np.where(rows.response > 0, 0, np.nan if self.zero_inflation else -1)
 
+    def exposures(self, rows: Rows) -> Array | None:
+        return np.exp(rows.offset) if rows.extras else None
+
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
         counts = ZeroInflated(self.counts) if self.zero_inflation else self.counts
         return from_scipy(counts, log_mean=eta, **parameters)

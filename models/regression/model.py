@@ -25,7 +25,10 @@ from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import may_be_random, refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
+from posterity.models.common.notes import binary_response
+from posterity.models.regression import separation
 from posterity.models.regression.density import Parts
+from posterity.models.regression.dispersion import HasFixedDispersion, dispersion_notes
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
@@ -41,6 +44,7 @@ from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
+from posterity.problems.ends import End
 from posterity.problems.marginal import Marginal
 from posterity.problems.offers import Fitted, offered
 
@@ -223,6 +227,30 @@ class FamilyRegression(LinearPredictor):
         return group_lines(random, data, posterior, noise)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        of_response = self._response_notes(data, posterior)
+        return *self._group_notes(data, posterior), *super().notes(data, posterior), *of_response
+
+    def _response_notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+        family, notes = self._family, list[str]()
+        if isinstance(family, HasGaussianNoise):
+            notes += binary_response(data)
+        with np.errstate(all="ignore"):  # a failed fit may have run off
+            if family.has_ends:
+                notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
+            if isinstance(family, HasFixedDispersion):
+                point = {k: v.mean(axis=0, keepdims=True) for k, v in posterior.draws.items()}
+                eta, own = self._arguments(data.layout, point, data.rows)
+                moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
+                notes += dispersion_notes(data, moments, family.dispersion_cure)
+        return tuple(notes)
+
+    def ends(self, data: Data) -> tuple[End, ...]:
+        return separation.ends(self._family, data) if self._family.has_ends else ()
+
+    def exposures(self, rows: Rows) -> Array | None:
+        return self._family.exposures(rows)
+
+    def _group_notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         if (random := self._random(data.layout)) is None:
             return ()
         from posterity.models.regression.group_summaries import group_notes
@@ -261,16 +289,19 @@ class FamilyRegression(LinearPredictor):
         terms = [term for term in self._terms(layout) if term.parameter == of]
         return reduce(add, (term.value(parameters, rows) for term in terms))
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
-        family, etas = (
-            self._family,
-            _summed(self._terms(data.layout), lambda t: t.value(parameters, rows)),
-        )
+    def _arguments(
+        self, layout: Layout, parameters: Parameters, rows: Rows
+    ) -> tuple[Array, Parameters]:
+        """η, and the family's parameters at each row."""
+        family = self._family
+        etas = _summed(self._terms(layout), lambda term: term.value(parameters, rows))
         own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
         own |= {name: rows.named[name][None] for name in family.columns}
-        return family.distribution(
-            etas[None], {**family.values(parameters), **own}, data.layout, rows
-        )
+        return etas[None], {**family.values(parameters), **own}
+
+    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
+        eta, own = self._arguments(data.layout, parameters, rows)
+        return self._family.distribution(eta, own, data.layout, rows)
 
     def forecaster(self, data: Data, posterior: Posterior) -> Forecaster | None:
         """A single point is repeated, so that new levels are still averaged over."""

@@ -1,7 +1,9 @@
 """What posterity raises and warns."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_MOST_LISTED = 8
 
 
 class InputError(ValueError):
@@ -25,3 +27,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_folded = {option.casefold(): option for option in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    """Return "a, b and c". A long list ends with a count of the rest."""
+    if len(names) > _MOST_LISTED:
+        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1:,} more"]
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -10,6 +10,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
+from posterity.fitting.cells import warn_of_undetermined
 from posterity.fitting.intake import Table, data_of, refuse_impossible
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.statistics import Statistics
@@ -44,6 +45,7 @@ class Result:
         problem, table = self.ready_made("Prediction")
         rows = table.design.rows(frame, groups, seed)
         refuse_impossible(problem.model, table.design, rows, frame)
+        warn_of_undetermined(problem, table.design, rows, frame)
         return rows
 
     @property

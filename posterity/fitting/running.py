@@ -8,9 +8,11 @@ import pandas as pd
 from posterity.core.data import Data, merged
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.posterior import kept_draws
+from posterity.fitting.cells import one_sided_notes
 from posterity.fitting.intake import Table, data_of, take_in
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
+from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
 from posterity.tables.reading.source import Source
@@ -24,7 +26,11 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)
-    notes = (table.notes if table else ()) + problem.notes(posterior)
+    with single_threaded_blas():
+        notes = problem.notes(posterior)
+        if table:
+            levels = one_sided_notes(problem.as_ready_made("A table needs a model."), table.design)
+            notes = table.notes + notes + levels
     if (seconds := posterior.records.get("cut_short_after")) is not None:
         notes += (f"The fit was cut short at its limit of {float(seconds):g} seconds.",)
     if (kept := kept_draws(problem.variables, draws, posterior.chains)) == posterior.size < draws:

@@ -74,6 +74,13 @@ class Statistics:
         return np.asarray(np.linalg.norm(self.root, axis=0) / math.sqrt(max(self.count - 1, 1)))
 
     @property
+    def is_binary(self) -> Array:
+        """Marks the columns of 0s and 1s. Short of a coincidence, only they have Σ a(1 − a) = 0."""
+        variance = np.linalg.norm(self.root, axis=0) ** 2 / self.count
+        mean = self.mean.clip(0, 1)
+        return np.asarray(np.abs(variance - mean * (1 - mean)) < 1e-8 * variance)
+
+    @property
     def stand_in_rows(self) -> Array:
         """A few rows R with ‖Rv‖ = ‖Av‖ for every v, where A is the whole table."""
         return np.vstack([math.sqrt(self.count) * self.mean, self.root])

@@ -20,7 +20,9 @@ from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
+from posterity.problems.dependence import Dependence
 from posterity.problems.em import EMSteps
+from posterity.problems.ends import End
 from posterity.problems.marginal import Marginal
 from posterity.problems.penalties import PenalisedError
 
@@ -230,3 +232,21 @@ class HasFindings(Protocol):
 class HasNotes(Protocol):
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...] | None:
         """Sentences on what the checks cannot see. A sound model has none."""
+
+
+@runtime_checkable
+class HasDependences(Protocol):
+    def dependences(self, data: Data) -> tuple[Dependence, ...]:
+        """Where the columns of a linear predictor leave coefficients to their priors."""
+
+
+@runtime_checkable
+class HasEnds(Protocol):
+    def ends(self, data: Data) -> tuple[End, ...]:
+        """Those of the response's range at which a row fits ever better as η runs off."""
+
+
+@runtime_checkable
+class HasExposures(Protocol):
+    def exposures(self, rows: Rows) -> Array | None:
+        """For each row, what its count is divided by to give a rate."""

@@ -22,6 +22,7 @@ from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
+from posterity.problems.dependence import Dependence
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
 from posterity.problems.problem import Definition, Problem
@@ -34,6 +35,7 @@ from posterity.problems.protocols import (
     HasClosedForm,
     HasConditional,
     HasDensity,
+    HasDependences,
     HasDescription,
     HasEMSteps,
     HasExactDraws,
@@ -199,6 +201,10 @@ class ModelProblem(Problem):
     def notes(self, posterior: Posterior) -> tuple[str, ...]:
         model = self.model
         return (isinstance(model, HasNotes) and model.notes(self.data, posterior)) or ()
+
+    @cached_property
+    def dependences(self) -> tuple[Dependence, ...]:
+        return self.model.dependences(self.data) if isinstance(self.model, HasDependences) else ()
 
     def arranged(self, posterior: Posterior) -> Posterior:
         if isinstance(self.model, HasArrangement):

@@ -22,6 +22,7 @@ from posterity.problems.observations import Observations
 from posterity.problems.protocols import (
     Bayesian,
     HasBlockSize,
+    HasExposures,
     HasLikelihoodCost,
     HasLogLikelihood,
     HasRecording,
@@ -206,6 +207,9 @@ class RowObservations(Observations):
     def trials(self, rows: Rows) -> Array | None:
         """For each row, if the response counts successes."""
         return self.model.trials(rows) if isinstance(self.model, HasRecording) else None
+
+    def exposures(self, rows: Rows) -> Array | None:
+        return self.model.exposures(rows) if isinstance(self.model, HasExposures) else None
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():

@@ -83,6 +83,9 @@ class Bernoulli(Linked, tag="BernoulliFamily"):
     def location_and_scale(self, data: Data) -> tuple[float, float]:
         return 0.0 - float(data.statistics.mean[len(data.layout.columns) : -1].sum()), 1.0
 
+    def open_sides(self, rows: Rows) -> Array:
+        return 2 * rows.response - 1
+
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         if self.label_noise:
             raise InputError(

@@ -14,6 +14,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
 from posterity.distributions.counts import BinomialCounts
 from posterity.distributions.from_scipy import from_scipy
+from posterity.models.regression.dispersion import Moments
 from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 
@@ -71,6 +72,23 @@ class Binomial(Linked, tag="BinomialFamily"):
     def open_sides(self, rows: Rows) -> Array:
         y, trials = rows.response, self._trials(rows)
         return np.where(trials == 0, np.nan, 1.0 * (y == trials) - (y == 0))
+
+    @property
+    def dispersion_cure(self) -> str:
+        return (
+            "Give each row an effect of its own, with a column that numbers the rows and a term "
+            "(1 | row), or add what the formula lacks."
+        )
+
+    def moments(self, eta: Array, parameters: Parameters) -> Moments:
+        trials, logits = parameters["trials"], self.logits(eta)
+        share = special.expit(logits)
+        one = share * special.expit(-logits)
+        # A single trial has no variance but that of its mean, so it is left out of the test.
+        second = np.where(trials > 1, trials * one, 0)
+        fourth = second * (1 - 6 * one + 3 * second)
+        sixth = 1 - 30 * one + 120 * one**2 + second * (25 - 130 * one + 15 * second)
+        return Moments(trials * share, second, fourth, second * sixth)
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         trials = np.asarray(parameters["trials"], dtype=int)

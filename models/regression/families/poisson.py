@@ -12,7 +12,8 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.counts import PoissonCounts, PoissonPredictive
-from posterity.models.regression.inflation import Inflatable
+from posterity.models.regression.dispersion import Moments
+from posterity.models.regression.inflation import ZERO_INFLATION, Inflatable
 from posterity.numerics.arrays import Array, Parameters
 
 
@@ -31,6 +32,27 @@ class Poisson(Inflatable, tag="PoissonFamily"):
     def residual_variance(self, data: Data, parameters: Parameters) -> float:
         """Nakagawa and Schielzeth's, at the mean count."""
         return math.log1p(1 / max(data.statistics.mean[-1], 1e-9))
+
+    @property
+    def dispersion_cure(self) -> str:
+        name = "zero-inflated-" * bool(self.zero_inflation) + "negative-binomial"
+        return f'Use the negative binomial (family="{name}"), or add what the formula lacks.'
+
+    def moments(self, eta: Array, parameters: Parameters) -> Moments:
+        """Those of the counts about their own mean, shifted to the mean with the extra zeros."""
+        rate = np.exp(eta)
+        fourth, sixth = rate * (1 + 3 * rate), rate * (1 + rate * (25 + 15 * rate))
+        if not self.zero_inflation:
+            return Moments(rate, rate, fourth, sixth)
+        zeros, central = parameters[ZERO_INFLATION], [1, 0, rate, rate, fourth]
+        central += rate * (1 + 10 * rate), sixth
+        mean, shift = (1 - zeros) * rate, zeros * rate
+
+        def moment(k: int) -> Array:
+            counted = sum(math.comb(k, j) * central[j] * shift ** (k - j) for j in range(k + 1))
+            return np.asarray((1 - zeros) * counted + zeros * mean**k)
+
+        return Moments(mean, moment(2), moment(4), moment(6))
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Poisson, {"mu": pm.math.exp(eta)}

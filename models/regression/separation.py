@@ -1,0 +1,62 @@
+"""Rows at the ends of the response's range, which can leave a coefficient to its prior."""
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.models.regression.family import Family
+from posterity.numerics.arrays import Array
+from posterity.problems.ends import End
+
+_FIRST_ROWS = 256
+
+
+def ends(family: Family, data: Data) -> tuple[End, ...]:
+    layout = data.layout
+    if len(layout.classes) == 2:  # the statistics have the totals, so a stream needs no pass
+        statistics, size = data.statistics, len(layout.columns)
+        rows = statistics.stand_in_rows
+        later = np.append(rows[:, -1] @ rows[:, :size], statistics.count * statistics.mean[-1])
+        earlier = statistics.count * np.append(statistics.mean[:size], 1) - later
+        return End(family.at_end(layout, -1), later), End(family.at_end(layout, 1), earlier)
+    sides = family.open_sides(data.rows)
+    return tuple(
+        End.of(family.at_end(layout, side), data.rows, side * sides <= 0) for side in (-1, 1)
+    )
+
+
+def separation_notes(family: Family, data: Data, coef: Array) -> tuple[str, ...]:
+    """Where a number, or the linear predictor at `coef`, has a threshold between the two ends."""
+    layout = data.layout
+    if not data.has_rows or (layout.intercept is None and not layout.ordered):
+        return ()
+    is_binary = data.statistics.is_binary
+    numbers = [
+        i
+        for i, is_level in enumerate(layout.categorical)
+        if not (is_level or is_binary[i] or i == layout.intercept)
+    ]
+    if not numbers:
+        return ()
+    # Nearly always a few rows rule out every candidate.
+    few = data.rows.take(slice(None, None, len(data.rows) // _FIRST_ROWS + 1))
+    scores = np.column_stack([few.x[:, numbers], few.x @ coef])
+    for k in np.flatnonzero(_divides(scores, family.open_sides(few))):
+        alone, sides = k < len(numbers), family.open_sides(data.rows)
+        score = data.x[:, numbers[k]] if alone else data.x @ coef
+        if np.ptp(score) and (sides >= 0).any() and (sides <= 0).any() and _divides(score, sides):
+            what = layout.columns[numbers[k]] if alone else "a weighted sum of the columns"
+            note = (
+                f"A threshold on {what} separates the values of {layout.response} perfectly. A "
+                "steeper slope always fits better, so its size is set by the prior. Check that "
+                "no column gives the response away, and give a prior that you believe in coef=."
+            )
+            return (note,)
+    return ()
+
+
+def _divides(scores: Array, sides: Array) -> Array:
+    """For each column: no row that resists a rise lies beyond one that resists a fall."""
+    low, high = scores[sides <= 0], scores[sides >= 0]
+    rising = low.max(axis=0, initial=-np.inf) <= high.min(axis=0, initial=np.inf)
+    falling = low.min(axis=0, initial=np.inf) >= high.max(axis=0, initial=-np.inf)
+    return np.asarray(rising | falling)

@@ -1,0 +1,97 @@
+"""The combinations of a design's columns that are the same in every fitted row."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.layout import Layout
+from posterity.core.rows import Rows
+from posterity.numerics.arrays import Array
+
+_ROUNDING = 1e-6  # of a column's length. It covers a sum that was stored in single precision
+_PART = 1e-3  # of a direction or a row, below which a column plays no part in it
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """The likelihood is flat along these directions of the coefficients, so priors decide.
+
+    It comes from the sufficient statistics, which streamed and saved fits have too.
+    """
+
+    layout: Layout
+    parameter: str | None
+    """That whose formula this is, if not the response's."""
+    centre: Array
+    scale: Array
+    directions: Array
+    """(D, F), orthonormal, for the columns (x − centre)/scale."""
+    is_thin: bool
+    """Whether there are too few rows to determine every coefficient, whatever they hold."""
+
+    @classmethod
+    def every(cls, data: Data) -> tuple[Self, ...]:
+        """Of each of the model's formulas that has any."""
+        designs = {None: data, **{name: data.of_predictor(name) for name in data.layout.predictors}}
+        return tuple(filter(None, (cls.of(own, name) for name, own in designs.items())))
+
+    @classmethod
+    def of(
+        cls, data: Data, parameter: str | None = None, tolerance: float = _ROUNDING
+    ) -> Self | None:
+        """A combination of unit columns counts as constant if it is shorter than `tolerance`."""
+        layout, statistics, size = data.layout, data.statistics, len(data.layout.columns)
+        slopes = np.array([i for i in range(size) if i != layout.intercept], dtype=int)
+        mean, rows = statistics.mean[:size], statistics.root[:, :size]
+        if _has_pivots(rows, slopes, tolerance):
+            return None
+        centre = mean
+        if layout.intercept is None and not layout.ordered:
+            centre, rows = 0 * mean, statistics.stand_in_rows[:, :size]
+        sds = np.linalg.norm(rows, axis=0) / np.sqrt(statistics.count)
+        scale = np.where(sds > 1e-14 * np.abs(mean), sds, np.where(mean, np.abs(mean), 1))
+        root = np.linalg.qr(rows[:, slopes] / scale[slopes] / np.sqrt(statistics.count), mode="r")
+        if _has_pivots(root, np.arange(len(slopes)), tolerance) and (scale == sds)[slopes].all():
+            return None
+        _, values, axes = np.linalg.svd(root, full_matrices=False)
+        seen = axes[values > tolerance]
+        if len(seen) == len(slopes):
+            return None
+        directions = np.zeros((size, len(slopes) - len(seen)))
+        directions[slopes] = np.linalg.qr(seen.T, mode="complete")[0][:, len(seen) :]
+        return cls(layout, parameter, centre, scale, directions, data.count < size)
+
+    @property
+    def columns(self) -> Array:
+        """(D,): marks those whose coefficients the rows do not determine."""
+        return np.asarray(np.linalg.norm(self.directions, axis=1) > _PART)
+
+    @property
+    def constant(self) -> Array:
+        """(D,): marks those that say nothing even alone."""
+        return np.asarray(np.linalg.norm(self.directions, axis=1) > 1 - _ROUNDING)
+
+    def _along(self, rows: Rows) -> Array:
+        x = rows.x if self.parameter is None else rows.predictors[self.parameter]
+        weights = self.directions / self.scale[:, None]
+        return np.asarray(x @ weights - self.centre @ weights)
+
+    def undetermined(self, rows: Rows) -> Array:
+        """(R,): marks the rows whose linear predictor moves along the directions."""
+        return np.asarray(np.abs(self._along(rows)).max(axis=1) > _PART)
+
+    def terms_at_fault(self, rows: Rows) -> list[set[str]]:
+        """For each undetermined row, the terms whose joint value was never fitted."""
+        parts = np.abs(self._along(rows) @ self.directions.T)
+        terms = np.array(self.layout.terms)
+        return [set(terms[part > _PART * part.max()].tolist()) for part in parts]
+
+
+def _has_pivots(root: Array, columns: Array, tolerance: float) -> bool:
+    """A triangle with no small diagonal entry has independent columns. That spares the SVD."""
+    if len(root) < root.shape[1]:
+        return False
+    lengths = np.linalg.norm(root, axis=0)
+    return bool((np.abs(np.diag(root)) > tolerance * lengths)[columns].all())
