@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.distributions.censored import Censoring
 from posterity.evaluation.simulation import from_prior
@@ -29,6 +30,7 @@ type _Found = dict[str, tuple[float, Array]]
 _EVENT_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_VALUES = 50_000_000
 _SURPRISING = 0.01
+_ZEROS = "share of zeros"
 
 
 def _standardised_moment(power: int) -> Callable[[Array], float]:
@@ -100,7 +102,8 @@ def check_posterior(
         raise InputError(NO_REPLICAS)
     problem = _unweighted(result.problem, draws)
     posterior = result.posterior.thinned(_affordable(problem, draws))
-    return _checked(problem, problem.observations.replicate(posterior.draws, seed), statistics)
+    drawn = problem.observations.replicate(posterior.draws, seed)
+    return _checked(problem, drawn, statistics, posterior)
 
 
 def _unweighted(problem: Problem, draws: int) -> Problem:
@@ -125,7 +128,10 @@ def are_counts(observed: Array, replicated: Array) -> bool:
 
 
 def _checked(
-    problem: Problem, drawn: Parameters, statistics: NamedStatistics | None
+    problem: Problem,
+    drawn: Parameters,
+    statistics: NamedStatistics | None,
+    posterior: Posterior | None = None,
 ) -> PredictiveCheck:
     observed, replicated = problem.observations.columns(), problem.observations.by_column(drawn)
     classes, censoring = problem.observations.classes, problem.observations.row_censoring
@@ -140,6 +146,9 @@ def _checked(
         else:
             wanted = statistics or _defaults(values, replicas, classes, censoring)
             found = _applied(wanted, values, replicas)
+            if posterior and not statistics and _ZEROS in wanted:
+                means = problem.observations.expected(posterior, len(values))
+                found["dispersion"] = _dispersion(values, replicas, means)
         for name, (own, each) in found.items():
             beyond = min((each >= own).sum(), (each <= own).sum())
             p_value = min(2 * (beyond + 1) / (len(each) + 1), 1)
@@ -161,12 +170,26 @@ def _defaults(
         shares = {f"share at the {n} limit": partial(_share_at, at) for n, at in given.items()}
         return {**_DEFAULTS, **shares}
     if are_counts(values, replicas):
-        return {**_DEFAULTS, "share of zeros": partial(_share_at, 0)}
+        return {**_DEFAULTS, _ZEROS: partial(_share_at, 0)}
     return _DEFAULTS
 
 
 def _share_at(value: Array | float, y: Array) -> float:
     return float(np.mean(y == value))
+
+
+def _dispersion(values: Array, replicas: Array, means: Array) -> tuple[float, Array]:
+    """The squared distance from each draw's `means`, over what the model expects of it.
+
+    A row weighs 1/(variance + 1), so that neither the largest counts nor the rarest decide.
+    """
+    if means.shape != replicas.shape:  # a user's own model does not give them
+        means = replicas.mean(axis=0, keepdims=True)
+    squares = (replicas - means) ** 2
+    variance = squares.mean(axis=0)
+    weights = 1 / (variance + 1)
+    weights /= variance @ weights or 1
+    return float(((values - means) ** 2).mean(axis=0) @ weights), squares @ weights
 
 
 def _applied(statistics: NamedStatistics, values: Array, replicas: Array) -> _Found:

@@ -71,6 +71,7 @@ class Columns:
                 stepped[name] = stepped.get(name, False) or levels
         self.names = list(stepped)
         self.observations = problem.observations
+        self.exposure_names = self._exposure_names()
         self.known = [f.text for f in self.design.named.values() if f.text not in stepped]
         self._groupings = [
             (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
@@ -84,6 +85,20 @@ class Columns:
             read = source.moments if name in self.design.dates else source.numbers
             self.rows = self.rows.assign(**{name: read(name)})
         self.numbers = [n for n in self.names if not (stepped[n] or self._is_a_switch(n))]
+
+    def _exposure_names(self) -> set[str]:
+        """The columns that only the offsets of a rate read."""
+        design = self.design
+        if not design.extras or self.observations.exposures(self.data.rows.take(slice(1))) is None:
+            return set()
+        own = [design.terms, *design.predictors.values()]
+        own += [each.terms for each in (*design.groups, *design.smooths)]
+        used = {use.factor for terms in own for t in terms for block in t.blocks for use in block}
+        offsets, others = (
+            {name for position in part for name, _ in design.factors[position].reads}
+            for part in (design.extras, used)
+        )
+        return offsets - others
 
     def _is_a_switch(self, name: str) -> bool:
         values = self.rows[name].to_numpy()

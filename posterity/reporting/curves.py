@@ -52,7 +52,7 @@ def curve(
 
     There is one curve for each level of `by`. Other inputs are held `at` the given values, or
     else at their median or commonest level. A classifier's curve is a class probability,
-    and successes are shown as a share of their trials.
+    successes are shown as a share of their trials, and counts under an exposure as rates.
     A group's effects are 0, unless `x`, `by` or `at` names its column.
     `draws` adds so many plausible curves: from the posterior, or from a bagged fit's members.
     """
@@ -62,7 +62,8 @@ def curve(
     columns = Columns(result)
     if columns.data.layout.response is None:
         raise InputError("This model has no response to draw a curve of. Try ellipses or scores.")
-    plan, response = Arrangement(columns, x, by, at, span), Response.of(columns)
+    plan = Arrangement(columns, x, by, at, span)
+    response = Response.of(columns, plan.x)
     samples = plausible(fit, plan.series, draws, seed)
     figure, (axes,) = canvas.panels()
     draw = _each_class if len(columns.data.layout.classes) > 2 else _each_level
@@ -130,8 +131,8 @@ def _each_level(
             line, thin = class_lines(result, series.along.typical, prob)[classes[-1]], thin[..., -1]
         else:
             line = response_line(result, series.along, prob)
-        if (trials := columns.observations.trials(series.along.typical)) is not None:
-            line, thin = line.div(trials, axis="index"), thin / trials
+        if (divisor := response.divisor(series.along.typical)) is not None:
+            line, thin = line.div(divisor, axis="index"), thin / divisor
         if plan.by in columns.groups and count > FEW_LEVELS:  # so many would hide the curves
             line = line.drop(columns=["lower", "upper"], errors="ignore")
         response.scatter(

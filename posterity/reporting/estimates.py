@@ -124,8 +124,13 @@ def _forest(axes: Any, rows: pd.DataFrame) -> None:
     axes.locator_params(axis="x", nbins=5)
 
 
-def path(fit: Fit, penalties: Iterable[float] | None = None, *, scaled: bool = False) -> Figure:
-    """Each slope of `fit.path(penalties)` against the penalty, or against a subset's size."""
+def path(
+    fit: Fit, penalties: Iterable[float] | None = None, *, scaled: bool | None = None
+) -> Figure:
+    """Each slope of `fit.path(penalties)` against the penalty, or against a subset's size.
+
+    Slopes are `scaled` to one sd of their column if the penalty is, unless this says otherwise.
+    """
     result = result_of(fit)
     if "path" not in offers(fit.model):
         raise InputError("This fit has no path, as ridge, lasso and best subset have.")
@@ -133,6 +138,8 @@ def path(fit: Fit, penalties: Iterable[float] | None = None, *, scaled: bool = F
     if units.empty:
         raise InputError("This model has no slopes, so it has no path.")
     table = fit.path(penalties)
+    if scaled is None:
+        scaled = getattr(fit.model, "standardize", False)
     along = "penalty" if table["bound"].dtype.kind == "f" else "bound"
     table = table.sort_values(along)
     slopes = table[units.index] * (units if scaled else 1)

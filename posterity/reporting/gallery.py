@@ -38,7 +38,7 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         "Scores": lambda: components.scores(fit),
         "The estimates": lambda: estimates.coefficients(fit, scaled=scaled),
         **{f"The effects of {name}": partial(effects.group_effects, fit, name) for name in groups},
-        "Regularisation path": lambda: estimates.path(fit, scaled=scaled),
+        "Regularisation path": lambda: estimates.path(fit, scaled=scaled or None),
         "Training": lambda: runs.training(fit),
         "Chains": lambda: runs.chains(fit),
     }

@@ -1,10 +1,13 @@
-"""The response as a plot shows it: successes as shares, and censored values as triangles."""
+"""The response as a plot shows it: shares of trials, rates, and censored values as triangles."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 from posterity.reporting import canvas
 from posterity.reporting.canvas import short
@@ -17,9 +20,12 @@ class Response:
     sides: Array
     """1 where the truth lies above its value, −1 where below, and 0 where it was seen."""
     label: str
+    divisor: Callable[[Rows], Array | None]
+    """For any rows: their trials or their exposure, if the plot divides by one."""
 
     @classmethod
-    def of(cls, columns: Columns) -> Self:
+    def of(cls, columns: Columns, x: str) -> Self:
+        """Along the exposure itself a rate is flat, so there the counts are shown."""
         data, observations = columns.data, columns.observations
         name, classes, y, sides = data.layout.response, data.layout.classes, data.y, 0 * data.y
         label = f"P({short(name, 36)})" if classes else short(name, 40)
@@ -27,11 +33,18 @@ class Response:
             label = f"P({short(name, 24)} = {short(classes[1], 18)})"
         if censoring := observations.row_censoring:
             y, sides = censoring.values(y), censoring.sides(y)
+        divisor = observations.trials
+        if (
+            x not in columns.exposure_names
+            and (exposure := observations.exposures(data.rows)) is not None
+        ):
+            divisor, y = observations.exposures, y / exposure
+            label = f"{short(name, 22)} / {short(_exposure_name(data.layout.extras), 24)}"
         if (trials := observations.trials(data.rows)) is not None:
             column = columns.design.named.get("trials")
             label = f"{short(name, 22)} / {short(column.text if column else int(trials[0]), 18)}"
             y = y / np.where(trials, trials, np.nan)
-        return cls(y, sides, label)
+        return cls(y, sides, label, divisor)
 
     @property
     def note(self) -> str:
@@ -47,3 +60,9 @@ class Response:
                 hollow = {"facecolors": "none", "linewidths": 0.8, "alpha": 0.8} if side else {}
                 own, look = rows[mine], style | hollow | {"marker": marker}
                 canvas.dots(axes, x[mine], self.values[own], tint, among, areas[own], **look)
+
+
+def _exposure_name(offsets: tuple[str, ...]) -> str:
+    if len(offsets) == 1 and (logged := re.fullmatch(r"(?:np\.)?log\(`?([^()`]*)`?\)", offsets[0])):
+        return logged[1] if logged[1].isidentifier() else f"({logged[1]})"
+    return "exposure"
