@@ -109,7 +109,8 @@ def warn_of_undetermined(
     """Name the joint values in new rows of which the fitted rows say nothing."""
     for found in problem.dependences:
         # With more columns than rows, nearly every new row is of that kind, as a note has said.
-        if found.is_thin and not all(found.layout.categorical[1:]):
+        layout = found.layout
+        if found.is_thin and layout.categorical.count(False) > (layout.intercept is not None):
             continue
         if not len(marked := np.flatnonzero(found.undetermined(rows))):
             continue
@@ -118,7 +119,8 @@ def warn_of_undetermined(
             term.label: [n for b in term.blocks for f, _ in b for n, _ in design.factors[f].reads]
             for term in terms
         }
-        source, examined, cells = Source(frame, design.dates), marked[:_MOST_EXAMINED], {}
+        source, examined = Source(frame, design.dates), marked[:_MOST_EXAMINED]
+        cells: dict[str, None] = {}
         wanted = {name for names in reads.values() for name in names}
         values = {name: source.column(name).iloc[examined].tolist() for name in wanted}
         for i, labels in enumerate(found.terms_at_fault(rows.take(examined))):

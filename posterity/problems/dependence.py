@@ -34,8 +34,8 @@ class Dependence:
     @classmethod
     def every(cls, data: Data) -> tuple[Self, ...]:
         """Of each of the model's formulas that has any."""
-        designs = {None: data, **{name: data.of_predictor(name) for name in data.layout.predictors}}
-        return tuple(filter(None, (cls.of(own, name) for name, own in designs.items())))
+        others = (cls.of(data.of_predictor(name), name) for name in data.layout.predictors)
+        return tuple(filter(None, (cls.of(data), *others)))
 
     @classmethod
     def of(

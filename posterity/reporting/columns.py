@@ -92,7 +92,7 @@ class Columns:
         if not design.extras or self.observations.exposures(self.data.rows.take(slice(1))) is None:
             return set()
         own = [design.terms, *design.predictors.values()]
-        own += [each.terms for each in (*design.groups, *design.smooths)]
+        own += [g.terms for g in design.groups] + [s.terms for s in design.smooths]
         used = {use.factor for terms in own for t in terms for block in t.blocks for use in block}
         offsets, others = (
             {name for position in part for name, _ in design.factors[position].reads}

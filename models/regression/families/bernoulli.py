@@ -84,7 +84,7 @@ class Bernoulli(Linked, tag="BernoulliFamily"):
         return 0.0 - float(data.statistics.mean[len(data.layout.columns) : -1].sum()), 1.0
 
     def open_sides(self, rows: Rows) -> Array:
-        return 2 * rows.response - 1
+        return np.asarray(2 * rows.response - 1)
 
     def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
         if self.label_noise:

@@ -44,8 +44,8 @@ class Poisson(Inflatable, tag="PoissonFamily"):
         fourth, sixth = rate * (1 + 3 * rate), rate * (1 + rate * (25 + 15 * rate))
         if not self.zero_inflation:
             return Moments(rate, rate, fourth, sixth)
-        zeros, central = parameters[ZERO_INFLATION], [1, 0, rate, rate, fourth]
-        central += rate * (1 + 10 * rate), sixth
+        zeros, fifth = parameters[ZERO_INFLATION], rate * (1 + 10 * rate)
+        central: list[Array | int] = [1, 0, rate, rate, fourth, fifth, sixth]
         mean, shift = (1 - zeros) * rate, zeros * rate
 
         def moment(k: int) -> Array:
