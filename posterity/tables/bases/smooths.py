@@ -8,6 +8,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.bases.samples import Sample
+from posterity.tables.bases.splines import continued_straight
 
 KNOTS = 20
 
@@ -53,10 +54,6 @@ def apply(
 
 
 def _spline(places: Array, knots: Array, heights: Array) -> Array:
-    """Past the outer knots it goes on in a straight line."""
     from scipy.interpolate import CubicSpline
 
-    curve, inside = CubicSpline(knots, heights, bc_type="natural"), places.clip(0, 1)
-    values, beyond = curve(inside), places != inside
-    values[beyond] += (places - inside)[beyond, None] * curve(inside[beyond], 1)
-    return np.asarray(values)
+    return continued_straight(CubicSpline(knots, heights, bc_type="natural"), places)

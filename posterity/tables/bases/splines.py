@@ -1,5 +1,6 @@
 """The B-spline basis."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,3 +61,11 @@ def apply(x: Array, knots: list[float], degree: int) -> Array:
 
     all_but_first = np.eye(len(knots) - degree - 1)[:, 1:]
     return np.asarray(BSpline(knots, all_but_first, degree)(x))
+
+
+def continued_straight(curve: Callable[..., Array], places: Array) -> Array:
+    """The values of a SciPy spline over [0, 1], and outside that of its tangents at the ends."""
+    inside = places.clip(0, 1)
+    values, beyond = curve(inside), places != inside
+    values[beyond] += (places - inside)[beyond, None] * curve(inside[beyond], 1)
+    return np.asarray(values)

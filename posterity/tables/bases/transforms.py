@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
-from posterity.tables.bases import bumps, polynomials, smooths, splines
+from posterity.tables.bases import bumps, natural_splines, polynomials, smooths, splines
 from posterity.tables.bases.samples import Condense, Sample, with_same_moments
 
 type Learned = Mapping[str, Any]
@@ -71,6 +71,13 @@ TRANSFORMS: dict[str, Transform] = {
         splines.learn,
         {"df": None, "knots": None, "degree": 3},
         splines.fields,
+        condense=splines.condense,
+    ),
+    "ns": Transform(
+        natural_splines.apply,
+        natural_splines.learn,
+        {"df": None, "knots": None},
+        natural_splines.fields,
         condense=splines.condense,
     ),
     "s": Transform(smooths.apply, smooths.learn, {"k": smooths.KNOTS}, smooths.fields),

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
 from posterity.tables import limits
+from posterity.tables.bases.contrasts import SPELLINGS, Contrasts
 from posterity.tables.bases.transforms import TRANSFORMS
 from posterity.tables.formulas.expressions import (
     Call,
@@ -25,7 +27,8 @@ from posterity.tables.formulas.expressions import (
     Operation,
     leaves,
 )
-from posterity.tables.formulas.masking import BASELINE_CALLS, CONTRASTS_CURE, Masked
+from posterity.tables.formulas.masking import CONTRASTS_CURE, Masked
+from posterity.tables.reading.categories import categories_of
 
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -57,6 +60,9 @@ class Parsed:
     categorical: bool = False
     baseline: Label | None = None
     fields: Sequence[object] | None = None
+    contrasts: Contrasts = "treatment"
+    levels: tuple[Label, ...] = ()
+    """Those that the formula declares, if any."""
 
 
 def parse_factor(text: str) -> Parsed:
@@ -153,24 +159,37 @@ class _Translator:
         return any(getattr(part, "id", None) in self.masked.columns for part in ast.walk(node))
 
     def _category(self, node: ast.Call) -> Parsed:
-        given = list(self._arguments(node, ("contrasts", "baseline")).values())
+        given = self._arguments(node, ("contrasts", "baseline", "levels"))
+        levels = self._levels(given.pop("levels")) if "levels" in given else ()
+        contrasts: Contrasts = "treatment"
         baseline = None
-        match given:
+        match list(given.values()):
             case []:
                 pass
-            case [ast.Name(id=word)] if self.masked.columns.get(word) in BASELINE_CALLS:
-                pass
-            case [ast.Call(_, [], []) as call] if _called(call) in BASELINE_CALLS:
-                pass
+            case [ast.Name(id=word)] if self.masked.columns.get(word) in SPELLINGS:
+                contrasts = SPELLINGS[self.masked.columns[word]]
+            case [ast.Call(_, [], []) as call] if _called(call) in SPELLINGS:
+                contrasts = SPELLINGS[_called(call)]
             case [ast.Call(_, [level], []) | ast.Call(_, [], [ast.keyword(_, level)]) as call] if (
-                _called(call) in BASELINE_CALLS
+                SPELLINGS.get(_called(call)) == "treatment"
             ):
                 baseline = self._literal(level)
-            case [level] if node.keywords and node.keywords[0].arg == "baseline":
+            case [level] if "baseline" in given:
                 baseline = self._literal(level)
             case _:
                 raise InputError(f"Cannot use {self.text[:200]}. {CONTRASTS_CURE}")
-        return Parsed(self._expression(node.args[0]), categorical=True, baseline=baseline)
+        expression = self._expression(node.args[0])
+        return Parsed(expression, True, baseline, contrasts=contrasts, levels=levels)
+
+    def _levels(self, node: ast.expr) -> tuple[Label, ...]:
+        given = self._literal(node)
+        if not (given and isinstance(given, list)) or any(isinstance(x, list) for x in given):
+            raise self._refusal("levels must be a list such as ['low', 'high'] or [3, 2, 1]")
+        limits.check_levels(self.text[:200], len(given))
+        levels = categories_of("levels", pd.Series(given, dtype=object)).labels
+        if len(levels) < len(given):
+            raise self._refusal("levels must name each level once, and no missing value")
+        return levels
 
     def _arguments(
         self, node: ast.Call, names: tuple[str, ...], inputs: int = 1

@@ -40,6 +40,12 @@ class Coder:
         for order, group in enumerate(groups):
             if wide := [written.text for written in group.by if factors[written].parsed.fields]:
                 raise InputError(f"A group is one column of labels, which {wide[0]} is not.")
+            for factor in (factors[written] for written in group.by):
+                if factor.parsed.levels or factor.parsed.contrasts != "treatment":
+                    raise InputError(
+                        f"A group has an effect for each level in its rows, so {factor.label} "
+                        "cannot set its levels or contrasts. Write the column alone after the bar."
+                    )
             grouping = Grouping(tuple(factors[written] for written in group.by))
             key = frozenset(group.by), group.parameter
             known = found.get(key, CodedGroup(grouping, (), group.parameter))

@@ -10,6 +10,7 @@ import pandas as pd
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT, Gaps, Label
 from posterity.numerics.arrays import Array
+from posterity.tables.bases import contrasts
 from posterity.tables.bases.transforms import Learned
 from posterity.tables.formulas.allow_list import Parsed
 from posterity.tables.formulas.coding import ColumnBlock
@@ -49,16 +50,18 @@ class Factor:
     def column_labels(self, reduced: bool) -> list[str]:
         """Name its design columns."""
         if self.levels is not None:
-            prefix = "T." if reduced else ""
-            return [f"{self.label}[{prefix}{self.levels[i]}]" for i in self._coded(reduced)]
+            coded = contrasts.names(self.parsed.contrasts, self.levels, self.baseline)
+            return [f"{self.label}[{name}]" for name in (coded if reduced else self.levels)]
         if self.parsed.fields is not None:
             return [f"{self.label}[{name}]" for name in self.parsed.fields]
         return [self.label]
 
     def columns(self, values: Array, reduced: bool) -> Array:
         """Turn the result of `values` into design columns, shape (rows, columns)."""
+        if self.levels is not None and reduced:
+            return np.take(self._contrasts, values, axis=0)
         if self.levels is not None:
-            return np.asarray(values[:, None] == self._coded(reduced))
+            return np.asarray(values[:, None] == np.arange(len(self.levels)))
         return values[:, None] if values.ndim == 1 else values
 
     def values(self, source: Source, rows: Selection, cure: str | None = None) -> Array:
@@ -93,9 +96,9 @@ class Factor:
             values = values.astype(np.int64)
         return categories_of(self.label, pd.Series(values))
 
-    def _coded(self, reduced: bool) -> Array:
-        positions = np.arange(len(self.levels or ()))
-        return positions[positions != self.baseline] if reduced else positions
+    @cached_property
+    def _contrasts(self) -> Array:
+        return contrasts.matrix(self.parsed.contrasts, len(self.levels or ()), self.baseline)
 
 
 def lacking_rows(factors: Sequence[Factor], source: Source, rows: Selection = slice(None)) -> Array:

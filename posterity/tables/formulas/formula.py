@@ -283,7 +283,8 @@ class _Expander:
 
     def _other_columns(self) -> _Terms:
         # The formula's spelling wins, so that `. - dose` also removes a column headed "Dose".
-        spelled = {self._source.position(name): name for name in self._masked.columns.values()}
+        named = filter(self._source.has, self._masked.columns.values())  # Sum is no column
+        spelled = {self._source.position(name): name for name in named}
         self._spend(len(self._source.names))
         return _terms(
             (Written(spelled.get(position, name), is_column=True),)

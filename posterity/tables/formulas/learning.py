@@ -16,7 +16,12 @@ from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Product, Written, parse_formula
-from posterity.tables.formulas.ordering import ordered_levels
+from posterity.tables.formulas.ordering import (
+    declared_levels,
+    ordered_levels,
+    require_order,
+    warn_if_empty,
+)
 from posterity.tables.formulas.random_checks import with_checked_random_terms
 from posterity.tables.formulas.survey import Survey, no_usable_rows
 from posterity.tables.reading import mistakes
@@ -195,6 +200,8 @@ def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
 def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:
     if factor.parsed.fields or (factor.parsed.categorical and not is_label):
         raise InputError(f"The response must be one column of numbers, which {factor.text} is not.")
+    if factor.parsed.contrasts != "treatment":
+        raise InputError(f"Contrasts are for predictors. Take them out of {factor.text}.")
     kind = source.kind(factor.text) if factor.is_column else None
     if not is_label and kind == "category":
         text = [x for x in source.categories(factor.text).labels if isinstance(x, str)]
@@ -236,17 +243,11 @@ def _with_levels(
 ) -> Factor:
     if not levels:
         raise no_usable_rows()
-    expression = factor.parsed.expression
-    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
-    levels = in_order(levels)
-    if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
-        mistakes.warn_if_periods(quoted(factor.text), levels)
-    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
-        order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
-        levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
-    if is_response and len(levels) == 1:
-        levels = _with_other_class(levels[0], dtype)
-    mistakes.warn_about_levels(factor.label, levels, 0 if is_response else count)
+    if declared := factor.parsed.levels:
+        present, levels = levels, declared_levels(factor.label, levels, declared)
+        warn_if_empty(factor.label, present, declared)
+    else:
+        levels = _found_levels(factor, levels, survey, count, is_response)
 
     wanted = factor.parsed.baseline
     baseline = 0 if wanted is None else int(positions_among(levels, [wanted])[0])
@@ -260,6 +261,26 @@ def _with_levels(
     return replace(factor, levels=tuple(levels), baseline=0 if is_response else baseline)
 
 
+def _found_levels(
+    factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
+) -> list[Label]:
+    """Those of the rows, sorted or in a Categorical's order."""
+    expression = factor.parsed.expression
+    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
+    levels = in_order(levels)
+    if factor.parsed.contrasts == "poly":
+        require_order(factor.label, levels, dtype)
+    if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
+        mistakes.warn_if_periods(quoted(factor.text), levels)
+    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
+        order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
+        levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
+    if is_response and len(levels) == 1:
+        levels = _with_other_class(levels[0], dtype)
+    mistakes.warn_about_levels(factor.label, levels, 0 if is_response else count)
+    return levels
+
+
 def _with_order(
     factor: Factor, present: list[Label], survey: Survey, declared: tuple[Label, ...]
 ) -> Factor:
@@ -267,7 +288,10 @@ def _with_order(
         raise no_usable_rows()
     expression = factor.parsed.expression
     dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
-    return replace(factor, levels=tuple(ordered_levels(factor.label, present, dtype, declared)))
+    if declared and factor.parsed.levels:
+        raise InputError(f"Both {factor.label} and the family give levels=. Give them once.")
+    levels = ordered_levels(factor.label, present, dtype, declared or factor.parsed.levels)
+    return replace(factor, levels=tuple(levels))
 
 
 def _with_other_class(label: Label, dtype: object) -> list[Label]:

@@ -7,36 +7,28 @@ import re
 
 from posterity.core.errors import InputError, suggestion
 from posterity.tables import limits
+from posterity.tables.bases.contrasts import SPELLINGS
 from posterity.tables.bases.transforms import TRANSFORMS
 from posterity.tables.reading.source import quoted
 
-BASELINE_CALLS = ("contr.treatment", "Treatment")
 _FUNCTIONS = ("I", "C", "offset", *(name for name in TRANSFORMS if "." not in name))
-_CALLABLE = {*_FUNCTIONS, *TRANSFORMS, *BASELINE_CALLS}
+_CALLABLE = {*_FUNCTIONS, *TRANSFORMS, *SPELLINGS}
 _CONSTANTS = ("True", "False", "np.pi")
 CONTRASTS_CURE = (
-    "Only treatment contrasts are offered: C(x) compares each level with the first, "
-    "C(x, baseline='b') with the level b, and 0 + C(x) gives each level its own coefficient."
+    "The contrasts are C(x), which compares each level with the first; C(x, baseline='b'), with "
+    "the level b; C(x, Sum), with the mean over the levels; and C(x, Poly), for trends. "
+    "levels=['a', 'b'] sets their order, and 0 + C(x) gives each its own coefficient."
 )
 # What users of R, patsy and Bambi type.
 _CURES = {
-    **dict.fromkeys(("factor", "as.factor", "ordered"), "For categories, write C(x)."),
+    **dict.fromkeys(
+        ("factor", "as.factor", "ordered"),
+        "For categories, write C(x), or C(x, levels=['a', 'b']) to set their order.",
+    ),
     "c": "For categories, write C(x). A list is written [1, 2].",
     **dict.fromkeys(("as.numeric", "as.integer"), "Write the column's name alone."),
-    **dict.fromkeys(
-        (
-            "Sum",
-            "Helmert",
-            "Diff",
-            "Poly",
-            "contr.sum",
-            "contr.helmert",
-            "contr.diff",
-            "contr.poly",
-        ),
-        CONTRASTS_CURE,
-    ),
-    **dict.fromkeys(("ns", "cr"), "For a spline, write s(x), or bs(x, df=5)."),
+    **dict.fromkeys(("Helmert", "Diff", "contr.helmert", "contr.diff"), CONTRASTS_CURE),
+    "cr": "For a natural spline, write ns(x, df=5), or s(x) to infer its smoothness.",
     **dict.fromkeys(("te", "ti", "t2"), "Smooth each input by itself, as in s(x) + s(z)."),
     "Surv": 'Write the time alone, and name the events in families.Weibull(event="status").',
     "cbind": 'Write the successes alone, and name the trials in families.Binomial(trials="n").',

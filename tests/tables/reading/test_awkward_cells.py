@@ -180,8 +180,8 @@ def test_polars_wide_integers_are_numbers_and_labels():
     ("model", "cure"),
     [
         (models.LinearRegression("y ~ factor(x)"), r"write C\(x\)"),
-        (models.LinearRegression("y ~ C(x, Sum)"), "Only treatment contrasts"),
-        (models.LinearRegression("y ~ C(x, contr.sum())"), "Only treatment contrasts"),
+        (models.LinearRegression("y ~ C(x, Helmert)"), r"C\(x, Sum\)"),
+        (models.LinearRegression("y ~ C(x, contr.diff())"), r"C\(x, Sum\)"),
         (models.PoissonRegression("y ~ 1", exposure="x"), r"row 1 .*exposure must be above 0"),
     ],
     ids=str,
