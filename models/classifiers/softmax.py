@@ -1,17 +1,19 @@
 """Bayesian softmax regression."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
+
+import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
+from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassPredictive
 from posterity.models.common.columns import refuse_unresolvable
-from posterity.models.common.labels import check_classes, refuse_separation
+from posterity.models.common.labels import check_classes, position_of_class, refuse_separation
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.softmax import Softmax
 from posterity.numerics.arrays import Parameters
@@ -26,12 +28,16 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
 
     Adding one vector to every wₖ changes nothing, so `coef` is reported with its mean over the
     classes removed. With two classes this is logistic regression with priors √2 times as wide.
+    The class named as `baseline` instead has wₖ = 0, so the others' are log odds against it.
 
     >>> import posterity as po
     >>> table = {"x": [0, 1, 4, 5, 8, 9], "y": list("aabbcc")}
     >>> po.fit(SoftmaxRegression("y ~ x"), table, seed=1).predict({"x": [9]})["label"].item()
     'c'
     """
+
+    _: KW_ONLY
+    baseline: Label | None = None
 
     command = "softmax"
     title = "Softmax regression"
@@ -41,6 +47,10 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
             raise InputError("Softmax regression takes its priors from coef= and intercept= alone.")
         if self.weights is not None:
             raise InputError("Softmax regression takes no row weights. Repeat the rows.")
+        if isinstance(self.baseline, np.generic):
+            self._store(baseline=self.baseline.item())
+        if not isinstance(self.baseline, str | int | float | None):
+            raise InputError(f"baseline must be the label of one class, not {self.baseline!r:.80}.")
         super().__post_init__()
 
     @property
@@ -58,31 +68,38 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
             )
         refuse_unresolvable(data)
         model = self.with_default_priors(data, 0.0, 1.0)
+        softmax = model._softmax(layout)
         model.refuse_unidentified(data)
-        if (coefficients := model.coefficients(layout)).flat.any():
-            if not coefficients.is_gaussian:
-                raise InputError("Softmax regression can mix flat priors only with Normal ones.")
-            x, basis, y = (
-                data.x @ coefficients.flat_directions,
-                model._softmax(layout).basis.T,
-                data.y,
-            )
+        if (coefficients := softmax.prior).flat.any():
+            if not coefficients.is_gaussian and self.baseline is None:
+                raise InputError(
+                    "Softmax regression can mix flat priors only with Normal ones, unless it has "
+                    "a baseline=."
+                )
+            x, basis, y = data.x @ coefficients.flat_directions, softmax.basis.T, data.y
             against = basis[y.astype(int), None, None, :] - basis[:, None, :]
             margins = x[:, None, :, None] * against
             refuse_separation(margins.reshape(len(x) * len(basis), -1), layout)
         return model
 
     def _softmax(self, layout: Layout) -> Softmax:
-        return Softmax(self.coefficients(layout), len(layout.classes))
+        return Softmax(self.coefficients(layout), len(layout.classes), self._baseline(layout))
+
+    def _baseline(self, layout: Layout) -> int | None:
+        return None if self.baseline is None else position_of_class(self.baseline, layout)
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        free = range(len(layout.columns) * len(self._softmax(layout).basis))
+        softmax = self._softmax(layout)
+        free = range(len(layout.columns) * len(softmax.basis))
+        classes = tuple(layout.classes[k] for k in softmax.reported)
         return (
             Variable("free_coef", {"free": tuple(free)}, reported=False),
-            Variable("coef", {"term": layout.columns, "class": layout.classes}),
+            Variable("coef", {"term": layout.columns, "class": classes}),
         )
 
     def description(self, data: Data) -> tuple[str, ...]:
+        if self.baseline is not None:
+            return (f"Coefficients are log odds against the baseline class, {self.baseline}.",)
         return ("Each term's coefficients sum to zero over the classes.",)
 
     def ends(self, data: Data) -> tuple[End, ...]:
@@ -95,17 +112,21 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
     def pymc(self, data: Data) -> Any:
         import pymc as pm
 
-        layout, basis = data.layout, self._softmax(data.layout).basis
-        free, reported = self.variables(layout)
+        softmax = self._softmax(data.layout)
+        free, reported = self.variables(data.layout)
         with pm.Model(coords={**free.dims, **reported.dims, "row": range(data.count)}) as model:
             x = pm.Data("x", data.x, dims=("row", "term"))
-            columns = self._softmax(layout).free.pymc("free_coef", "free").reshape((-1, len(basis)))
-            coef = pm.Deterministic("coef", columns @ basis, dims=("term", "class"))
+            columns = softmax.free.pymc("free_coef", "free").reshape((-1, len(softmax.basis)))
+            coef = columns @ softmax.basis
+            pm.Deterministic("coef", coef[:, softmax.reported], dims=("term", "class"))
             pm.Categorical("y", logit_p=x @ coef, observed=data.y.astype(int), dims="row")
         return model
 
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
-        return ClassPredictive(rows.x @ parameters["coef"], data.layout.classes)
+        coef = parameters["coef"]
+        if (baseline := self._baseline(data.layout)) is not None:
+            coef = np.insert(coef, baseline, 0.0, axis=-1)
+        return ClassPredictive(rows.x @ coef, data.layout.classes)
 
     def density(self, data: Data) -> Density:
         return self._softmax(data.layout).density(data, lambda: self.pymc(data))

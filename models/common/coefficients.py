@@ -28,8 +28,11 @@ class Coefficients:
         each = [Flat() if isinstance(prior, CentredNormal) else prior for prior in priors]
         for i, prior in enumerate(priors):
             if isinstance(prior, CentredNormal):
+                assert prior.centre is not None, "the model is not resolved"
                 if len(prior.centre) != len(priors) - 1:
-                    raise InputError("The intercept's prior was centred for other columns.")
+                    raise InputError(
+                        "The intercept's prior was centred for other columns. Leave its centre out."
+                    )
                 row = np.insert(np.array(prior.centre), i, 1.0)[None] / prior.sd
                 centre = np.insert(np.zeros(len(prior.centre)), i, prior.mean)
                 joint = GaussianRows(row, -math.log(prior.sd), centre)

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from posterity.core.errors import InputError
-from posterity.core.layout import Layout
+from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Label, Layout
 from posterity.models.common.least_squares import column_lengths, dependent_columns
 from posterity.numerics.arrays import Array
 
@@ -30,6 +30,26 @@ def check_classes(layout: Layout) -> None:
             f"{name} has only the label {classes[0]!r}, so the other class is unknown. Add rows "
             "of it, or code the labels as 0 and 1, as booleans, or as a Categorical."
         )
+
+
+def position_of_class(label: Label, layout: Layout) -> int:
+    """A table's container, or the command line, may spell 2 as 2.0 or "2", and True as "true"."""
+    for key in (str, _value):
+        found = [at for at, each in enumerate(layout.classes) if key(each) == key(label)]
+        if len(found) == 1:
+            return found[0]
+    names = list(map(str, layout.classes))
+    raise InputError(
+        f"No usable row of {layout.response} has the class {label!r}."
+        f"{suggestion(str(label), names)} Choose one of {', '.join(names[:20])}."
+    )
+
+
+def _value(label: Label) -> Label:
+    try:
+        return float({"true": 1, "false": 0}.get(str(label).lower(), label))
+    except (ValueError, OverflowError):
+        return label
 
 
 def refuse_separation(margins: Array, layout: Layout) -> None:

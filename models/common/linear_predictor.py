@@ -23,6 +23,7 @@ from posterity.models.common.notes import column_notes, nearly_collinear
 from posterity.numerics.arrays import Array
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
+from posterity.priors.from_preliz import convert_settings
 from posterity.problems.dependence import Dependence
 
 
@@ -42,8 +43,7 @@ class FormulaPriors(Spec):
         check_formula(self.formula)
         if not isinstance(self.weights, str | None):
             raise InputError(f"weights must be the name of a column, not {self.weights!r:.80}.")
-        if isinstance(self.coef, Mapping):
-            self._store(coef=dict(self.coef))
+        convert_settings(self)
         each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
         for name, prior in [*(("coef", prior) for prior in each), ("intercept", self.intercept)]:
             centred = name == "intercept" and isinstance(prior, CentredNormal)
@@ -142,7 +142,9 @@ class FormulaPriors(Spec):
         coef = {layout.columns[i]: given.get(i) or Normal(0.0, widths[i]) for i in slopes}
         intercept = self.intercept
         if intercept is None and layout.intercept is not None:
-            intercept = CentredNormal(location, DEFAULT_WIDTH * scale, tuple(means[slopes]))
+            intercept = CentredNormal(location, DEFAULT_WIDTH * scale)
+        if isinstance(intercept, CentredNormal) and intercept.centre is None:
+            intercept = replace(intercept, centre=tuple(means[slopes]))
         return replace(self, coef=coef, intercept=intercept)
 
     def _given_priors(self, layout: Layout, slopes: list[int]) -> dict[int, ScalarPrior | None]:

@@ -25,14 +25,18 @@ class Softmax:
 
     prior: Coefficients
     classes: int
+    baseline: int | None = None
+    """The position of a class whose coefficients are 0."""
 
     @cached_property
     def basis(self) -> Array:
-        """From the free columns to coefficients that sum to zero over the classes.
+        """From the free columns to every class's coefficients. With no baseline they sum to zero.
 
         A Gaussian prior looks the same in any orthonormal basis, so the redundant direction is
         left out. Any other prior is proper, and settles that direction itself.
         """
+        if self.baseline is not None:
+            return np.delete(np.eye(self.classes), self.baseline, axis=0)
         if self.prior.is_gaussian:
             return np.asarray(linalg.helmert(self.classes))
         return np.eye(self.classes) - 1 / self.classes
@@ -40,17 +44,23 @@ class Softmax:
     @cached_property
     def free(self) -> Coefficients:
         """The prior of the free columns, flattened."""
-        shared = self.prior.about_zero() if self.prior.is_gaussian else self.prior
-        return shared.repeated(len(self.basis))
+        mean_cancels = self.baseline is None and self.prior.is_gaussian
+        return (self.prior.about_zero() if mean_cancels else self.prior).repeated(len(self.basis))
+
+    @property
+    def reported(self) -> list[int]:
+        """The positions of the classes that `coef` has."""
+        return [k for k in range(self.classes) if k != self.baseline]
 
     def density(self, data: Data, definition: Callable[[], Any] | None) -> TunedDensity:
         space = Space(replace(self.free.block, name="free_coef"))
         shape = -1, len(data.layout.columns), len(self.basis)
+        to_reported = self.basis[:, self.reported]
         return TunedDensity(
             space,
             likelihood(data.x, data.y, self.basis),
             lambda _: [self._start(data, space)],
-            lambda values: {"coef": values["free_coef"].reshape(shape) @ self.basis},
+            lambda values: {"coef": values["free_coef"].reshape(shape) @ to_reported},
             definition,
             not self.free.flat.any(),
         )

@@ -32,6 +32,7 @@ from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior, Support
+from posterity.priors.from_preliz import convert_settings
 from posterity.problems.assignments import Assignments
 from posterity.problems.em import State
 from posterity.problems.offers import Fitted, offered
@@ -78,6 +79,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
     title = "Gaussian mixture"
 
     def __post_init__(self) -> None:
+        convert_settings(self)
         components = whole_number("components", self.components, most=_MOST_COMPONENTS)
         self._store(columns=Inputs.names(self.columns), components=components)
         one_of("covariance", self.covariance, "full", "diagonal", "spherical", "shared")

@@ -32,6 +32,7 @@ from posterity.numerics.patterns import by_pattern
 from posterity.numerics.threads import blocks
 from posterity.priors import Flat, HalfNormal, Normal
 from posterity.priors.base import ScalarPrior, positive_setting
+from posterity.priors.from_preliz import convert_settings
 from posterity.problems.em import EMSteps
 from posterity.problems.offers import Fitted, offered
 
@@ -69,6 +70,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     title = "Probabilistic PCA"
 
     def __post_init__(self) -> None:
+        convert_settings(self)
         self._store(
             **spectrum.checked_settings(
                 self.columns, self.components, standardize=self.standardize

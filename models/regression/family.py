@@ -28,6 +28,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.priors import Beta, Flat
 from posterity.priors.base import ScalarPrior, Support, positive_setting, probability_setting
+from posterity.priors.from_preliz import convert_settings
 
 type LogLikelihood = Callable[[Array, Array, Array, Array, Array], float]
 type LogTail = Callable[[float, float, float, Array, Array], float]
@@ -79,6 +80,7 @@ class Family(Spec, ABC):
             FAMILIES[cls.name] = cls
 
     def __post_init__(self) -> None:
+        convert_settings(self)
         for name, support in self.supports.items():
             given = getattr(self, name)
             if support is Support.REAL:

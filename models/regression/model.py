@@ -354,7 +354,7 @@ class FamilyRegression(LinearPredictor):
     def without_priors(self, layout: Layout) -> Self:
         return super().without_priors(layout).with_family(self._family.without_priors(layout))
 
-    def baseline(self, formula: str) -> Self:
+    def baseline_model(self, formula: str) -> Self:
         plain = dict.fromkeys(
             ["coef", "intercept", "prior", "prior_scale", *vars(self._random_priors)]
         )

@@ -17,7 +17,7 @@ from posterity.kernels.base import KernelProduct, KernelSum
 from posterity.models.regression.predictor import Predictor
 from posterity.problems.problem import Engine
 
-_COLUMNS = "event", "known_sd", "exposure"
+_NAMES = "event", "known_sd", "exposure", "baseline"
 _NUMBERS_OR_COLUMNS = "trials", "lower", "upper"
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 
@@ -68,10 +68,10 @@ def _default_model(texts: Mapping[str, str]) -> str:
 
 
 def _setting(key: str, text: str) -> Any:
-    """A parameter's formula and a column's name need no quotes of their own."""
+    """A parameter's formula, a column's name and a class's label need no quotes of their own."""
     if key in _NUMBERS_OR_COLUMNS and (number := _number(text)) is not None:
         return number
-    if key in _COLUMNS + _NUMBERS_OR_COLUMNS and text.strip() != "None":
+    if key in _NAMES + _NUMBERS_OR_COLUMNS and text.strip() != "None":
         return _unquoted(text)
     if text.lstrip().startswith("~"):
         return text

@@ -12,7 +12,7 @@ from posterity.core.errors import DataWarning, DegenerateError, InputError
 from posterity.core.model import Model
 from posterity.estimators.base import BaseClassifier, BaseRegressor, Supervised, parameters
 from posterity.kernels.base import Kernel
-from posterity.priors import Dirichlet, InverseGamma, NormalInverseWishart
+from posterity.priors import CentredNormal, Dirichlet, InverseGamma, NormalInverseWishart
 from posterity.priors.base import Prior, ScalarPrior
 
 _NO_BOUND = 1e100
@@ -40,7 +40,7 @@ class _Linear(_Named):
 class _WithPriors(_Linear):
     _: KW_ONLY
     coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
-    intercept: ScalarPrior | None = None
+    intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
     prior_scale: ScalarPrior | float | str | None = None
 

@@ -74,7 +74,7 @@ def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
         # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
         kind = models.LogisticRegression if classes == 2 else models.SoftmaxRegression
         return kind(formula, weights=model.inputs.weights), "map"
-    own = model.baseline(formula) if isinstance(model, HasBaseline) else None
+    own = model.baseline_model(formula) if isinstance(model, HasBaseline) else None
     return own or models.LinearRegression(formula), "auto"
 
 

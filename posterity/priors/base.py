@@ -138,9 +138,15 @@ class ScalarPrior(Prior, ABC):
         return 2 * t.student - t.log
 
 
+def _own(value: object) -> object:
+    from posterity.priors.from_preliz import converted  # it imports this module
+
+    return converted(value)
+
+
 def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
     """Check a setting that is a number above 0 if known, and a prior on such numbers if not."""
-    if value is None:
+    if (value := _own(value)) is None:
         return value
     if isinstance(value, ScalarPrior):
         if value.proper and value.support is Support.REAL:
@@ -160,7 +166,7 @@ def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
 
 def probability_setting(name: str, value: object) -> ScalarPrior | float | None:
     """Like `positive_setting`, for a probability below 1."""
-    if value is None:
+    if (value := _own(value)) is None:
         return value
     if isinstance(value, ScalarPrior):
         if not value.proper:

@@ -12,22 +12,25 @@ from posterity.priors.settings import check_positive, definite, finite_array, fr
 
 @dataclass(frozen=True)
 class CentredNormal(Prior, tag="CentredNormal"):
-    """The default for an intercept: intercept + centreᵀ·slopes ~ Normal(mean, sd).
+    """For an intercept, at average predictors: intercept + centreᵀ·slopes ~ Normal(mean, sd).
 
-    `centre` holds the mean of each design column other than the intercept's.
+    `centre` has a value for each design column other than the intercept's. Left out, it becomes
+    their means over the fitted rows.
     """
 
     mean: float
     sd: float
-    centre: tuple[float, ...]
+    centre: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         self._numbers("mean")
         check_positive(self, "sd")
-        self._store(centre=frozen(finite_array("CentredNormal's centre", self.centre, 1)))
+        if self.centre is not None:
+            centre = finite_array("CentredNormal's centre", self.centre, 1)
+            self._store(centre=frozen(centre.reshape(-1)))
 
     def __str__(self) -> str:
-        return str(Normal(self.mean, self.sd)) + (" at average predictors" if self.centre else "")
+        return str(Normal(self.mean, self.sd)) + " at average predictors" * (self.centre != ())
 
 
 @dataclass(frozen=True)

@@ -212,7 +212,7 @@ class HasSimulatedData(Protocol):
 
 @runtime_checkable
 class HasBaseline(Protocol):
-    def baseline(self, formula: str) -> Model | None:
+    def baseline_model(self, formula: str) -> Model | None:
         """A model of the same family with default priors, which this one should beat."""
 
 

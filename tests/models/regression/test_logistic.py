@@ -230,6 +230,41 @@ def test_two_class_softmax_is_logistic_regression_under_the_matching_prior():
     assert_evidence(fit, -1.185878)
 
 
+@pytest.mark.parametrize("baseline", [1, "1.0", np.int64(1)], ids=repr)
+def test_softmax_with_a_baseline_is_statsmodels_multinomial_logit(baseline, tmp_path):
+    from statsmodels.discrete.discrete_model import MNLogit
+
+    table = overlapping(classes=3)
+    x = table[["a", "b"]].assign(one=1)[["one", "a", "b"]]
+    peer = MNLogit(table["y"].map({1: 0, 0: 1, 2: 2}), x).fit(disp=0)
+    model = SoftmaxRegression("y ~ a + b", baseline=baseline)
+    po.fit(model, table, "ml").save(tmp_path / "fit.nc")
+    fit = po.load(tmp_path / "fit.nc")
+    assert list(fit.summary().index[2:4]) == ["coef[a, 0]", "coef[a, 2]"]
+    np.testing.assert_allclose(fit.summary().iloc[:, 0], np.ravel(peer.params), atol=1e-5)
+    found = fit.predict(table)[["p[1]", "p[0]", "p[2]"]]
+    np.testing.assert_allclose(found, peer.predict(x), atol=1e-5)
+
+
+def test_with_a_baseline_a_prior_is_used_as_given():
+    model = SoftmaxRegression("y ~ 0 + x", coef=priors.Normal(1, 2), baseline=0)
+    margins = np.array([2, 1, 1, 2])
+    nodes, weights, evidence = on_grid(
+        lambda w: special.log_expit(w * margins).sum(axis=1) + stats.norm.logpdf(w[:, 0], 1, 2),
+        np.linspace(-15, 20, 2000),
+    )
+    fit = po.fit(model, SEPARABLE, seed=1)
+    assert_moments(fit, "coef", *moments(nodes[:, 0], weights))
+    assert_evidence(fit, evidence)
+
+
+def test_a_baseline_must_be_a_class():
+    with pytest.raises(po.InputError, match=r"has the class 'two'.*one of 0, 1"):
+        po.fit(SoftmaxRegression("y ~ x", baseline="two"), SEPARABLE)
+    with pytest.raises(po.InputError, match="label of one class"):
+        SoftmaxRegression("y ~ x", baseline=[0, 1])
+
+
 @pytest.mark.parametrize("coef", [None, priors.StudentT(5, 0, 1)])
 def test_softmax_chains_agree_and_its_coefficients_sum_to_zero(coef):
     table = overlapping(classes=3).assign(y=lambda t: t["y"].map({0: "u", 1: "v", 2: "w"}))

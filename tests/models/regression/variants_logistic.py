@@ -10,4 +10,6 @@ VARIANTS = [
     LogisticRegression("y ~ a", weights="w", label_noise=0.1),
     SoftmaxRegression("g ~ a + b", coef=p.Normal(1, 2), intercept=p.Flat()),
     SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
+    SoftmaxRegression("g ~ a + b", baseline="v", intercept=p.CentredNormal(1, 2)),
+    SoftmaxRegression("g ~ a", baseline="w", coef=p.Laplace(1, 2), intercept=p.Flat()),
 ]
