@@ -29,6 +29,13 @@ def separation_notes(family: Family, data: Data, coef: Array) -> tuple[str, ...]
     layout = data.layout
     if not data.has_rows or (layout.intercept is None and not layout.ordered):
         return ()
+    # Nearly always a few rows rule out every candidate.
+    few = data.rows.take(slice(None, None, len(data.rows) // _FIRST_ROWS + 1))
+    first = family.open_sides(few)
+    is_one_sided = abs(side := first[0]) == 1 and (first == side).all()
+    if is_one_sided and (family.open_sides(data.rows) == side).all():
+        state = f"{layout.response} {family.at_end(layout, int(side))}"
+        return (f"{state}. The data bound it on one side only, so the fit is set by the prior.",)
     is_binary = data.statistics.is_binary
     numbers = [
         i
@@ -37,10 +44,8 @@ def separation_notes(family: Family, data: Data, coef: Array) -> tuple[str, ...]
     ]
     if not numbers:
         return ()
-    # Nearly always a few rows rule out every candidate.
-    few = data.rows.take(slice(None, None, len(data.rows) // _FIRST_ROWS + 1))
     scores = np.column_stack([few.x[:, numbers], few.x @ coef])
-    for k in np.flatnonzero(_divides(scores, family.open_sides(few))):
+    for k in np.flatnonzero(_divides(scores, first)):
         alone, sides = k < len(numbers), family.open_sides(data.rows)
         score = data.x[:, numbers[k]] if alone else data.x @ coef
         if np.ptp(score) and (sides >= 0).any() and (sides <= 0).any() and _divides(score, sides):

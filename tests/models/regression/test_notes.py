@@ -189,6 +189,18 @@ def test_a_cell_of_zeros_is_named_with_its_weight(table, response, family, state
     assert f"{state} where a = 'p' with b = 'v' (80 rows). " in found[-1]
 
 
+def test_a_response_of_zeros_alone_is_set_by_the_prior(table):
+    (note,) = notes("count ~ x", table.assign(count=0), "poisson")
+    assert note.startswith("count is always 0. ")
+
+
+def test_sound_counts_pass_the_check_of_dispersion(table):
+    fit = po.fit(Regression("count ~ x + offset(log(n))", family="poisson"), table, seed=1)
+    row = po.check_posterior(fit, seed=1).table.loc["dispersion"]
+    assert row.lower < 1 < row.upper
+    assert row.p_value > 0.01
+
+
 def test_a_class_that_a_level_lacks_is_named(table):
     rows = table[(table.a != "r") | (table.grade != 1)]
     (note,) = po.fit(models.SoftmaxRegression("grade ~ a"), rows, "map", seed=1).notes
