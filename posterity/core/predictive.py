@@ -47,6 +47,11 @@ class Forecast(ABC):
         """
         return None
 
+    @property
+    def normals(self) -> "NormalPredictive | None":
+        """The true values' distribution, where that is a mixture of normals."""
+        return None
+
     def cdf(self, y: Array) -> Array:
         """(R,), for a response that is a number."""
         raise InputError("This model has no distribution over a number. Use a Bayesian regression.")
@@ -111,6 +116,10 @@ class NormalPredictive(Predictive):
     @property
     def expected(self) -> Array:
         return self.mean
+
+    @property
+    def normals(self) -> "NormalPredictive":
+        return self
 
     @property
     def _sd(self) -> Array:

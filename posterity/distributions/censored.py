@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.core.predictive import Predictive
+from posterity.core.predictive import NormalPredictive, Predictive
 from posterity.numerics.arrays import Array
 
 
@@ -36,6 +36,10 @@ class CensoredPredictive(Predictive):
     @property
     def expected(self) -> Array:
         return self.uncensored.expected
+
+    @property
+    def normals(self) -> NormalPredictive | None:
+        return self.uncensored.normals
 
     def table(self, prob: float) -> dict[str, Array]:
         return self.uncensored.table(prob)

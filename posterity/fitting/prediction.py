@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
-from posterity.core.predictive import Forecast, Forecaster, Predictive
+from posterity.core.predictive import Forecast, Forecaster
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting import expected, response_scale
@@ -91,12 +91,7 @@ def _mean_interval(result: Result, forecast: Forecast, rows: Rows, prob: float) 
     if not (classes := problem.data.layout.classes):
         return dict(zip(_OF_THE_MEAN[:2], forecast.mean_interval(prob), strict=True))
     # A closed form knows only the average probabilities.
-    each = (
-        forecast
-        if isinstance(forecast, Predictive)
-        else problem.predictive(result.posterior.draws, rows)
-    )
-    ends = np.quantile(each.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    ends = problem.predictive(result.posterior.draws, rows).mean_interval(prob)
     return {
         f"{name}{label}]": end[:, k]
         for k, label in enumerate(classes)

@@ -4,7 +4,6 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast, NormalPredictive
-from posterity.distributions.censored import CensoredPredictive
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
@@ -32,8 +31,7 @@ def undone(forecast: Forecast, back: Invertible, prob: float, with_mean: bool) -
     table = forecast.table(prob)
     ends = [back.undo(table[name]) for name in ("lower", "upper")][:: 1 if back.rising else -1]
     middle = forecast.table(1e-9)["lower"] if forecast.measure else table["mean"]
-    normal = forecast.uncensored if isinstance(forecast, CensoredPredictive) else forecast
-    if isinstance(normal, NormalPredictive):
+    if (normal := forecast.normals) is not None:
         places = _LEAST_PLACES if np.any(normal.function_variance) else 1
         components = max(len(normal.mean) * places, _LEAST_COMPONENTS)
         parts = blocks(len(middle), _VALUES_PER_BLOCK // (_NODES * components))

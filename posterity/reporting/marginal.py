@@ -23,7 +23,7 @@ _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 15, 60, 25_000
 
 def means(
     fit: Fit,
-    column: str,
+    column: str = "",
     by: By = None,
     at: At = None,
     *,
@@ -38,7 +38,7 @@ def means(
 
 def contrasts(
     fit: Fit,
-    column: str,
+    column: str = "",
     by: By = None,
     at: At = None,
     scale: Scale = "difference",
@@ -59,7 +59,7 @@ def contrasts(
 
 def slopes(
     fit: Fit,
-    column: str,
+    column: str = "",
     by: By = None,
     at: At = None,
     *,
