@@ -15,6 +15,7 @@ from posterity.reporting.effects import group_effects
 from posterity.reporting.estimates import coefficients, path
 from posterity.reporting.marginal import contrasts, means, slopes
 from posterity.reporting.penalties import constraint, curvature
+from posterity.reporting.residuals import qq, residuals
 from posterity.reporting.runs import chains, engines, training
 from posterity.reporting.simulations import predictive, ranks
 from posterity.reporting.smooths import smooths
@@ -35,8 +36,10 @@ __all__ = [
     "path",
     "predictive",
     "probabilities",
+    "qq",
     "ranks",
     "reliability",
+    "residuals",
     "scores",
     "slopes",
     "smooths",

@@ -26,6 +26,8 @@ _STATS = {
     "n_steps": "n_steps",
     "step_size": "step_size",
     "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "acceptance_rate": "mean_tree_accept",
 }
 
 

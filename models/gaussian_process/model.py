@@ -265,6 +265,14 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         solver = self._solver(data)
         return gp_answers.left_out(solver, solver.hyper.thetas(parameters)).log_likelihood(data.y)
 
+    def left_out(self, data: Data, parameters: Parameters, positions: Array) -> NormalPredictive:
+        solver = self._solver(data)
+        return gp_answers.left_out(solver, solver.hyper.thetas(parameters), positions)
+
+    def average_noise(self, data: Data, parameters: Parameters) -> Array:
+        hyper = self._hyper(data.layout)
+        return np.array([hyper.noise_variance(theta) for theta in hyper.thetas(parameters)])
+
     def log_likelihood_cost(self, data: Data) -> float:
         order = self._solver(data).order
         return data.count * max(order**2 / 30_000, 1)

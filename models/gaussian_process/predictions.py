@@ -13,6 +13,8 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import parallel_map
 from posterity.system.progress import tracked
 
+_ALL = slice(None)
+
 
 @dataclass(frozen=True, eq=False)
 class FunctionPredictive(NormalPredictive):
@@ -42,10 +44,12 @@ def predictive(solver: Solver, thetas: Array, x: Array) -> FunctionPredictive:
     return FunctionPredictive(solver.mean + mean, noise, variance)
 
 
-def left_out(solver: Solver, thetas: Array) -> FunctionPredictive:
-    """Each training row given all the others and θ."""
-    errors, variances = for_each(solver, thetas, lambda given: given.leave_one_out())
-    return FunctionPredictive(solver.data.y - errors, variances)
+def left_out(solver: Solver, thetas: Array, at: Array | slice = _ALL) -> FunctionPredictive:
+    """Each training row, or those `at` some positions, given all the others and θ."""
+    errors, variances = for_each(
+        solver, thetas, lambda given: tuple(part[at] for part in given.leave_one_out())
+    )
+    return FunctionPredictive(solver.data.y[at] - errors, variances)
 
 
 class FixedKernel(ClosedForm):

@@ -95,6 +95,17 @@ class Predictive(Forecast):
         """(S, len(rows)): log P(Y > y) if `side` is 1, and log P(Y < y) if it is −1."""
         raise NotImplementedError
 
+    def masses(self, y: Array) -> Array:
+        """(3, S, R): the probability below each recorded value, that of the record, and above."""
+        rows = np.arange(len(y))
+        below, above = (np.exp(self.log_tail(y, rows, side)) for side in (-1, 1))
+        return np.array([below, np.zeros_like(below), above])
+
+    @property
+    def residual_variance(self) -> Array:
+        """(S, R): the variance of a number, or of the later of two classes, about its mean."""
+        raise NotImplementedError
+
     def log_density(self, y: Array) -> Array:
         each = self.log_likelihood(y)
         return np.asarray(special.logsumexp(each, axis=0) - math.log(len(each)))
@@ -120,6 +131,10 @@ class NormalPredictive(Predictive):
     @property
     def normals(self) -> "NormalPredictive":
         return self
+
+    @property
+    def residual_variance(self) -> Array:
+        return np.broadcast_to(self.noise_variance, self.mean.shape)
 
     @property
     def _sd(self) -> Array:

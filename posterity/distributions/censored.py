@@ -41,6 +41,10 @@ class CensoredPredictive(Predictive):
     def normals(self) -> NormalPredictive | None:
         return self.uncensored.normals
 
+    @property
+    def residual_variance(self) -> Array:
+        return self.uncensored.residual_variance
+
     def table(self, prob: float) -> dict[str, Array]:
         return self.uncensored.table(prob)
 
@@ -57,6 +61,13 @@ class CensoredPredictive(Predictive):
             if len(rows := np.flatnonzero(sides == side)):
                 found[:, rows] = self.uncensored.log_tail(values[rows], rows, side)
         return found
+
+    def masses(self, y: Array) -> Array:
+        """A censored record holds the whole tail that it points to."""
+        values, sides = self.record(y)
+        below, at, above = self.uncensored.masses(values)
+        low, high = below * (sides < 0), above * (sides > 0)
+        return np.array([below - low, at + low + high, above - high])
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.censoring.values(self.uncensored.draw(rng))

@@ -43,6 +43,13 @@ class ClassPredictive(Predictive):
     def expected(self) -> Array:
         return np.asarray(special.softmax(self.logits, axis=-1))
 
+    @property
+    def residual_variance(self) -> Array:
+        return np.asarray(self.expected.prod(axis=-1))
+
+    def masses(self, y: Array) -> Array:
+        return _masses(self.expected, y)
+
     def table(self, prob: float) -> dict[str, Array]:
         return ClassForecast(self.expected.mean(axis=0), self.classes).table(prob)
 
@@ -70,6 +77,13 @@ class BinaryPredictive(Predictive):
     def expected(self) -> Array:
         return np.stack([self._probability(-1), self._probability(1)], axis=-1)
 
+    @property
+    def residual_variance(self) -> Array:
+        return np.asarray(self.expected.prod(axis=-1))
+
+    def masses(self, y: Array) -> Array:
+        return _masses(self.expected, y)
+
     def table(self, prob: float) -> dict[str, Array]:
         # Each class is averaged by itself, so that a tiny probability keeps its digits.
         averages = [self._probability(sign).mean(axis=0) for sign in (-1, 1)]
@@ -86,6 +100,12 @@ class BinaryPredictive(Predictive):
 
     def draw(self, rng: np.random.Generator) -> Array:
         return draw_classes(self.expected, rng)
+
+
+def _masses(probabilities: Array, y: Array) -> Array:
+    """The classes count as numbers, in their own order."""
+    sides = np.sign(np.arange(probabilities.shape[-1]) - y[:, None])
+    return np.array([(probabilities * (sides == side)).sum(axis=-1) for side in (-1, 0, 1)])
 
 
 def draw_classes(probabilities: Array, rng: np.random.Generator) -> Array:

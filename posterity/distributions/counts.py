@@ -25,6 +25,15 @@ class PoissonPredictive(Predictive):
     def expected(self) -> Array:
         return np.asarray(np.exp(self.log_rates))
 
+    @property
+    def residual_variance(self) -> Array:
+        return self.expected
+
+    def masses(self, y: Array) -> Array:
+        rates = self.expected
+        below = special.pdtr(np.maximum(y - 1, 0), rates) * (y > 0)
+        return np.array([below, np.exp(self.log_likelihood(y)), special.pdtrc(y, rates)])
+
     def table(self, prob: float) -> dict[str, Array]:
         rates = self.expected
         mean, variance = rates.mean(axis=0), rates.var(axis=0)

@@ -15,6 +15,7 @@ from posterity.numerics.arrays import Array
 
 _BRACKETING_DRAWS, _REORDERINGS = 8, 3
 _ROUGHNESS = 0.4  # the error that strata may add, in Monte Carlo errors
+_ROUNDING = 1e-12  # 1 − cdf has few digits below this
 
 
 def from_scipy(distribution: Any, **arguments: Any) -> Predictive:
@@ -36,6 +37,17 @@ class _Continuous(Predictive):
     @cached_property
     def expected(self) -> Array:
         return np.asarray(self.distribution.mean(**self.arguments))
+
+    @property
+    def residual_variance(self) -> Array:
+        return np.asarray(self.distribution.var(**self.arguments))
+
+    def masses(self, y: Array) -> Array:
+        below = self.distribution.cdf(y, **self.arguments)
+        above = 1 - below
+        if len(far := np.flatnonzero(above.min(axis=0) < _ROUNDING)):  # SciPy's logsf is slow
+            above[:, far] = np.exp(self.log_tail(y[far], far, 1))
+        return np.array([below, np.zeros_like(below), above])
 
     def table(self, prob: float) -> dict[str, Array]:
         with np.errstate(invalid="ignore", over="ignore"):  # a draw may have no moments
@@ -143,6 +155,13 @@ class _Discrete(_Continuous):
 
     def log_likelihood(self, y: Array) -> Array:
         return np.asarray(self.distribution.logpmf(y, **self.arguments))
+
+    def masses(self, y: Array) -> Array:
+        below = self.distribution.cdf(np.maximum(y - 1, 0), **self.arguments) * (y > 0)
+        at = np.exp(self.log_likelihood(y))
+        above = 1 - below - at
+        # That far out, the count's own probability stands for the tail.
+        return np.array([below, at, np.where(above < _ROUNDING, 0, above)])
 
     def _cdf(self, y: Array, rows: Array) -> Array:
         return np.where(y < 0, 0, super()._cdf(np.floor(y).clip(0), rows))

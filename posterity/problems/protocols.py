@@ -13,7 +13,7 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
-from posterity.core.predictive import Forecaster
+from posterity.core.predictive import Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
@@ -188,6 +188,18 @@ class HasBlockSize(Protocol):
 class HasLogLikelihood(Protocol):
     def log_likelihood(self, data: Data, parameters: Parameters) -> Array | None:
         """(S, N): each row's weighted log-likelihood, where that is not `predictive`'s."""
+
+
+@runtime_checkable
+class HasLeftOut(Protocol):
+    def left_out(self, data: Data, parameters: Parameters, positions: Array) -> Predictive:
+        """These training rows given all the others, where `predictive` has seen their responses."""
+
+
+@runtime_checkable
+class HasNoise(Protocol):
+    def average_noise(self, data: Data, parameters: Parameters) -> Array:
+        """(S,): a faster way to the training rows' average `Predictive.residual_variance`."""
 
 
 @runtime_checkable

@@ -80,7 +80,8 @@ class RowObservations(Observations):
         return each if self.weights is None else each * self.weights
 
     @property
-    def _cost(self) -> float:
+    def cost(self) -> float:
+        """The work in one draw's log-likelihood, in rows of a linear regression."""
         model = self.model
         own = model.log_likelihood_cost(self.data) if isinstance(model, HasLikelihoodCost) else None
         return own or self.count
@@ -105,7 +106,7 @@ class RowObservations(Observations):
             raise InputError("A point model has no likelihood to evaluate or to draw from.")
         # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
         copies = 1.0 if data.weights is None else np.ceil(data.weights).mean()
-        cells = posterior.size * self._cost * copies
+        cells = posterior.size * self.cost * copies
         if log_likelihood is None:
             log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
         if copies > 1 and (log_likelihood or predictive):
@@ -177,7 +178,7 @@ class RowObservations(Observations):
                 f"Leave-one-out from draws takes up to {most:,} rows, and there are "
                 f"{self.count:,}. Use po.evaluate with folds or a test set."
             )
-        affordable = max(int(_MOST_LEFT_OUT_CELLS / self._cost), _LEAST_LEFT_OUT_DRAWS)
+        affordable = max(int(_MOST_LEFT_OUT_CELLS / self.cost), _LEAST_LEFT_OUT_DRAWS)
         draws = posterior.thinned(affordable).draws
         shares = self.log_likelihood(draws)
         if self.model.observes_inputs:
@@ -226,4 +227,4 @@ class RowObservations(Observations):
     def replica_cost(self) -> float | None:
         if not self.data.has_rows:
             return None
-        return float(self._cost * len(self.columns()) * weights_of(self.data).mean())
+        return float(self.cost * len(self.columns()) * weights_of(self.data).mean())

@@ -1,0 +1,105 @@
+"""Randomised quantile residuals, which are N(0, 1) under the right model in every family.
+
+A row's residual is Φ⁻¹(P(Y < y) + v·P(Y = y)), with v uniform, and Y predicted from the other rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity.core.errors import InputError
+from posterity.core.predictive import Predictive
+from posterity.core.weights import copies_of, weights_of
+from posterity.fitting.result import Result
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, single_threaded_blas
+from posterity.problems.protocols import HasLeftOut
+from posterity.problems.ready_made import ModelProblem
+from posterity.system.progress import tracked
+
+_WORK = 1_500_000  # draws × rows
+_LEAST_DRAWS, _LEAST_COSTLY_DRAWS = 500, 20
+_FEW_EFFECTIVE_DRAWS = 0.02  # as a share of all
+_SMALLEST_TAIL = 1e-300
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """One entry for each copy of a weighted row, or for a sample of the `total` copies."""
+
+    values: Array
+    rows: Array
+    """Positions among the training rows."""
+    weights: Array
+    """1, except where a row's weight is not whole."""
+    fitted: Array
+    """From the other rows: the mean, the mean level from 1, or the last class's probability."""
+    is_random: Array
+    """Marks the values that were drawn from a range."""
+    is_rough: Array
+    """Marks the rows that sway the fit too much to be left out by weighing its draws."""
+    total: int
+
+
+def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
+    problem = result.problem.as_ready_made(
+        "Quantile residuals need one of posterity's models. For your own PyMC model, use "
+        "az.plot_loo_pit(fit.to_idata(log_likelihood=True, predictive=True))."
+    )
+    if problem.data.layout.response is None:
+        raise InputError("This model has no response, and so no residuals. Try ellipses or scores.")
+    if not problem.is_bayesian:
+        raise InputError(
+            "A point model has no distribution for its response, and so no quantile residuals. "
+            "Fit a Bayesian model, such as LinearRegression."
+        )
+    # Its own stream, since users often simulate their data from the fit's seed.
+    rng, weights = np.random.default_rng([seed, 3]), weights_of(problem.data)
+    copies = copies_of(weights)
+    total = int(copies.sum())
+    chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
+    rows = np.searchsorted(np.cumsum(copies), chosen, side="right")
+    distinct, which = np.unique(rows, return_inverse=True)
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        below, at, above, fitted, even = _left_out(result, problem, distinct)[:, which]
+    v = rng.uniform(size=len(rows))
+    # Each side is worked out from its own tail, which keeps the digits of an outlier.
+    lower, upper = np.maximum([below + v * at, above + (1 - v) * at], _SMALLEST_TAIL)
+    values = np.where(lower < upper, special.ndtri(lower), -special.ndtri(upper))
+    shares = weights[rows] / copies[rows]
+    return Residuals(values, rows, shares, fitted, at > 0, even < _FEW_EFFECTIVE_DRAWS, total)
+
+
+def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
+    """(5, R): the three masses, the fitted value, and the effective share of the draws."""
+    data, posterior, found = problem.data, result.posterior, []
+    count = max(_WORK // len(positions), _LEAST_DRAWS)
+    if isinstance(problem.model, HasLeftOut):  # each draw goes through all the rows
+        count = int(np.clip(_WORK / problem.observations.cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
+    draws = posterior.thinned(count).draws
+    amounts = np.minimum(weights_of(data), 1) * (posterior.kind != "point")
+    for at, each in _predictions(problem, draws, positions):
+        # Dividing by a row's likelihood takes one copy of it out of the posterior.
+        scores = np.nan_to_num(each.log_likelihood(data.y[at]))
+        shares = special.softmax(-amounts[at] * scores, axis=0)
+        means = each.expected
+        if means.ndim == 3:
+            levels = np.arange(means.shape[2]) + 1
+            means = means @ levels if data.layout.ordered else means[..., -1]
+        averages = [(shares * part).sum(axis=0) for part in (*each.masses(data.y[at]), means)]
+        found.append([*averages, 1 / (len(shares) * (shares**2).sum(axis=0))])
+    return np.hstack(found)
+
+
+def _predictions(
+    problem: ModelProblem, draws: Parameters, positions: Array
+) -> Iterator[tuple[Array, Predictive]]:
+    if isinstance(model := problem.model, HasLeftOut):
+        yield positions, model.left_out(problem.data, draws, positions)
+        return
+    size = max(map(len, draws.values()), default=1) * max(len(problem.data.layout.classes) // 2, 1)
+    tasks = blocks(len(positions), problem.observations.rows_per_block(size))
+    for part in tracked("Finding residuals", tasks, len(tasks)):
+        yield positions[part], problem.predictive(draws, problem.data.rows.take(positions[part]))
