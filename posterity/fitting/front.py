@@ -139,12 +139,22 @@ class Fit:
         log_likelihood: bool | None = None,
         predictive: bool = False,
         data: TableSource | None = None,
+        *,
+        mean: bool = False,
+        log_prior: bool = False,
+        prior: bool = False,
     ) -> Any:
-        """A DataTree with the pointwise log-likelihood or predictive draws, at any size."""
+        """A DataTree with what some of ArviZ's functions need beyond `idata`.
+
+        `predictive` is for `az.loo_pit`, `log_prior` for `az.psense_summary`, and `prior` for
+        `az.bayes_factor`. `mean` adds `y_mean` and `y_sd` to the posterior, for `az.bayesian_r2`.
+        """
         from posterity.fitting.idata import build
 
         result = self._result if data is None else self._result.with_rows(data)
-        return build(result, log_likelihood, predictive)
+        return build(
+            result, log_likelihood, predictive, mean=mean, log_prior=log_prior, prior=prior
+        )
 
     def summary(self, prob: float = 0.95, *, exp: bool = False) -> pd.DataFrame:
         """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics.

@@ -2,15 +2,36 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from posterity.core.errors import InputError
+from posterity.core.posterior import MOST_DRAWN_VALUES
+from posterity.core.weights import repeated_positions
+from posterity.densities.pymc.context import outside_any_model
+from posterity.fitting import expected
 from posterity.fitting.result import Result
+from posterity.numerics.threads import single_threaded_blas
+from posterity.problems import prior_datasets
 from posterity.problems.datasets import sampled
 
 
-def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
+def build(
+    result: Result,
+    log_likelihood: bool | None,
+    predictive: bool,
+    *,
+    mean: bool = False,
+    log_prior: bool = False,
+    prior: bool = False,
+) -> Any:
     """With `log_likelihood=None` it is included if it is small."""
     posterior, problem = result.posterior, result.problem
+    if (mean or log_prior or prior) and posterior.kind == "point":
+        raise InputError(
+            "mean=, log_prior= and prior= need a posterior, and this is a point fit. Fit a "
+            "Bayesian model with method 'auto'."
+        )
     drawn = {v.name: (tuple(v.dims), posterior.draws[v.name]) for v in result.variables}
     groups = {"posterior": sampled(posterior, drawn, problem.labels)}
     if whole := posterior.unthinned:
@@ -25,4 +46,39 @@ def build(result: Result, log_likelihood: bool | None, predictive: bool) -> Any:
         stats = {name: ((), values) for name, values in posterior.stats.items()}
         groups["sample_stats"] = sampled(posterior, stats, {})
     groups |= problem.observations.datasets(posterior, result.seed, log_likelihood, predictive)
+    with single_threaded_blas(), outside_any_model():
+        if mean:
+            groups |= _with_means(result, groups["posterior"])
+        if log_prior:
+            groups["log_prior"] = prior_datasets.log_prior(problem, posterior)
+        if prior:
+            groups["prior"] = prior_datasets.prior(problem, posterior, result.seed)
     return xr.DataTree.from_dict(groups)
+
+
+def _with_means(result: Result, draws: Any) -> dict[str, Any]:
+    """The groups that change. ArviZ knows no weights, so each copy of a row has its own mean."""
+    posterior = result.posterior
+    if result.table is None:
+        means = result.problem.observations.own_means(posterior)
+        if taken := [name for name in means.data_vars if name in draws]:
+            raise InputError(
+                f"The model already has {taken[0]!r}. Use it, and leave out mean=True."
+            )
+        return {"posterior": draws.assign(means)}
+    problem = expected.with_response(result, "mean=True")
+    data, classes = problem.data, problem.data.layout.classes
+    copies: Any = slice(None)
+    if data.weights is not None:
+        most = MOST_DRAWN_VALUES // (posterior.size * max(len(classes), 1))
+        copies = repeated_positions(data.weights, most, "mean=True", "po.r_squared needs none. ")
+    values, y = expected.at_rows(result, data.rows, result.seed)[:, copies], data.y[copies]
+    rows: dict[str, Any] = {"row": np.arange(len(y))}
+    if len(classes) > 2:
+        arrays = {"y_mean": (("row", "y_class"), values)}
+        added = sampled(posterior, arrays, rows | {"y_class": list(classes)})
+    else:
+        sd = np.sqrt(problem.observations.average_noise(posterior.draws))
+        values = values[..., -1] if classes else values
+        added = sampled(posterior, {"y_mean": (("row",), values), "y_sd": ((), sd)}, rows)
+    return {"posterior": draws.assign(added), "observed_data": xr.Dataset({"y": ("row", y)}, rows)}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.posterior import Posterior
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
 _NOMINAL_CHAINS = 4
@@ -49,3 +49,14 @@ def axes_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, pd.Index
         dim: pd.Index(model.coords.get(dim) or range(length), tupleize_cols=False)
         for dim, length in zip(named, shape, strict=False)
     }
+
+
+def labelled(model: Any, arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each array with the dims of its axes after the `leading` ones, and those dims' labels."""
+    variables = {}
+    coords: dict[str, pd.Index] = {}
+    for name, values in arrays.items():
+        axes = axes_of(model, name, values.shape[leading:])
+        variables[name] = tuple(axes), values
+        coords |= axes
+    return variables, coords

@@ -35,6 +35,10 @@ class Observations(ABC):
     ) -> dict[str, Any]:
         """ArviZ's groups by name. With `log_likelihood=None` it is included if it is small."""
 
+    def own_means(self, posterior: Posterior) -> Any:
+        """For a fit with no table: a dataset of each observed variable's mean under each draw."""
+        raise NotImplementedError
+
     # For comparing fits
 
     @abstractmethod

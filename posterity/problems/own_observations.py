@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, axes_of, sampled
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, labelled, sampled
 from posterity.problems.observations import NO_REPLICAS, Observations
 
 NO_GRAPH = "A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC."
@@ -69,27 +68,22 @@ class PyMCObservations(_NamedObservations):
 
         if not self._model.observed_RVs:
             return {}
-        groups = {"observed_data": xr.Dataset(*self._labelled(self._observed(), 0))}
+        groups = {"observed_data": xr.Dataset(*labelled(self._model, self._observed(), 0))}
         if log_likelihood is None:
             cells = posterior.size * self.count
             log_likelihood = posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
         if log_likelihood:
             pointwise = self._log_likelihood(posterior.draws)
-            groups["log_likelihood"] = sampled(posterior, *self._labelled(pointwise, 1))
+            groups["log_likelihood"] = sampled(posterior, *labelled(self._model, pointwise, 1))
         if predictive:
             replicas = self.replicate(posterior.draws, seed)
-            groups["posterior_predictive"] = sampled(posterior, *self._labelled(replicas, 1))
+            groups["posterior_predictive"] = sampled(posterior, *labelled(self._model, replicas, 1))
         return groups
 
-    def _labelled(self, arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each array with the dims of its axes after the `leading` ones, and those dims' labels."""
-        variables = {}
-        coords: dict[str, pd.Index] = {}
-        for name, values in arrays.items():
-            axes = axes_of(self._model, name, values.shape[leading:])
-            variables[name] = tuple(axes), values
-            coords |= axes
-        return variables, coords
+    def own_means(self, posterior: Posterior) -> Any:
+        self.columns()  # it refuses a model that observes nothing
+        means = sampled(posterior, *labelled(self._model, self._graphs.means(posterior.draws), 1))
+        return means.rename({name: f"{name}_mean" for name in means.data_vars})
 
     def columns(self) -> dict[str, Array]:
         if not (observed := self._observed()):
@@ -128,6 +122,9 @@ class SavedObservations(_NamedObservations):
             raise InputError(NO_GRAPH)
         unwanted = "log_likelihood" if log_likelihood is False else None
         return {name: group for name, group in self.groups.items() if name != unwanted}
+
+    def own_means(self, posterior: Posterior) -> Any:
+        raise InputError(NO_GRAPH)
 
     def columns(self) -> dict[str, Array]:
         raise InputError(NO_REPLICAS)

@@ -25,6 +25,7 @@ from posterity.problems.protocols import (
     HasExposures,
     HasLikelihoodCost,
     HasLogLikelihood,
+    HasNoise,
     HasRecording,
     HasReplicas,
 )
@@ -85,6 +86,14 @@ class RowObservations(Observations):
         model = self.model
         own = model.log_likelihood_cost(self.data) if isinstance(model, HasLikelihoodCost) else None
         return own or self.count
+
+    def average_noise(self, draws: Parameters) -> Array:
+        """(S,): the response's variance about its mean, averaged over the rows."""
+        if isinstance(self.model, HasNoise):
+            return self.model.average_noise(self.data, draws)
+        shares = weights_of(self.data) / weights_of(self.data).sum()
+        parts = self._joined(draws, lambda each, at: each.residual_variance @ shares[at, None])
+        return np.asarray(parts.sum(axis=1))
 
     def _replicas(self, draws: Parameters, rng: np.random.Generator) -> Array:
         if (

@@ -1,13 +1,16 @@
-"""A PyMC model's observed variables under each posterior draw."""
+"""A PyMC model's observed variables, and its log densities, under each posterior draw."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.replace import clone_replace
 
+from posterity.core.errors import InputError
 from posterity.densities.pymc.context import outside_any_model
 from posterity.densities.pymc.copying import frozen
 from posterity.densities.pymc.density import INTERPRETED
@@ -25,19 +28,37 @@ class Observed:
         pairs = zip(model.free_RVs, self.inputs, strict=True)
         self._values = {v: v.type.filter_variable(given) for v, given in pairs}
         # Built now, since a custom logp may read arrays that the user edits later.
-        self._log_likelihood = self._pointwise() if model.observed_RVs else []
+        self._log_likelihood = self._pointwise(model.observed_RVs) if model.observed_RVs else []
 
-    def _pointwise(self) -> list[Any]:
+    def _pointwise(self, variables: Sequence[Any]) -> list[Any]:
         model = self._model
         values = {v: v.type(name=v.name) for v in model.free_RVs}
         terms = transformed_conditional_logp(
-            model.observed_RVs, rvs_to_values=model.rvs_to_values | values, rvs_to_transforms={}
+            variables, rvs_to_values=model.rvs_to_values | values, rvs_to_transforms={}
         )
         terms = clone_replace(terms, {values[v]: given for v, given in self._values.items()})
         return frozen(lowered(terms), model, self.inputs)
 
     def log_likelihood(self, draws: Parameters) -> Parameters:
         return self._by_name(self.evaluate(self._log_likelihood, draws, 0))
+
+    def log_densities(self, variables: Sequence[Any], draws: Parameters) -> Parameters:
+        """Of free variables, each given those that it depends on."""
+        terms = self.evaluate(self._pointwise(variables), draws, 0)
+        return dict(zip((v.name for v in variables), terms, strict=True))
+
+    def means(self, draws: Parameters) -> Parameters:
+        """A variable that depends on another observed one is given that one's data."""
+        model = self._model
+        try:
+            means = [mean(variable) for variable in model.observed_RVs]
+        except (NotImplementedError, UndefinedMomentException) as error:
+            raise InputError(
+                "PyMC knows no mean for this likelihood. Name the mean with pm.Deterministic and "
+                "fit again: it is then in fit.idata."
+            ) from error
+        seen = {v: v.type.filter_variable(model.rvs_to_values[v]) for v in model.observed_RVs}
+        return self._by_name(self.evaluate(self.given(clone_replace(means, seen)), draws, 0))
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         return self._by_name(self.evaluate(self.given(self._model.observed_RVs), draws, seed))
