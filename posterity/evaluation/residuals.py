@@ -35,7 +35,7 @@ class Residuals:
     weights: Array
     """1, except where a row's weight is not whole."""
     fitted: Array
-    """From the other rows: the mean, the mean level from 1, or the last class's probability."""
+    """The mean, the mean level from 1, or the last class's probability."""
     is_random: Array
     """Marks the values that were drawn from a range."""
     is_rough: Array
@@ -80,6 +80,8 @@ def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
         count = int(np.clip(_WORK / problem.observations.cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
     draws = posterior.thinned(count).draws
     amounts = np.minimum(weights_of(data), 1) * (posterior.kind != "point")
+    # Shrunken effects would correlate with the residuals. Elsewhere, left-out means would.
+    follows_rows = bool(data.layout.random) or isinstance(problem.model, HasLeftOut)
     for at, each in _predictions(problem, draws, positions):
         # Dividing by a row's likelihood takes one copy of it out of the posterior.
         scores = np.nan_to_num(each.log_likelihood(data.y[at]))
@@ -88,8 +90,9 @@ def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
         if means.ndim == 3:
             levels = np.arange(means.shape[2]) + 1
             means = means @ levels if data.layout.ordered else means[..., -1]
-        averages = [(shares * part).sum(axis=0) for part in (*each.masses(data.y[at]), means)]
-        found.append([*averages, 1 / (len(shares) * (shares**2).sum(axis=0))])
+        masses = (shares * each.masses(data.y[at])).sum(axis=1)
+        fitted = (shares * means).sum(axis=0) if follows_rows else means.mean(axis=0)
+        found.append([*masses, fitted, 1 / (len(shares) * (shares**2).sum(axis=0))])
     return np.hstack(found)
 
 

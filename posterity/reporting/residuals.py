@@ -20,7 +20,7 @@ from posterity.reporting.response import Response
 
 _LABEL = "quantile residual"
 _QUARTILES = np.array([0.25, 0.5, 0.75])
-_MOST_LEVELS, _MOST_BINS, _LEAST_IN_BIN = 20, 10, 40
+_MOST_LEVELS, _MOST_BINS, _LEAST_IN_BIN = 20, 10, 60
 _WIDE_RANGE = 100  # the ratio of fitted values past which the axis is logarithmic
 _BAND_RANKS, _BAND_SAMPLES = 200, 1000
 _LARGEST_AREA = 12
@@ -53,7 +53,7 @@ def residuals(fit: Fit, x: str | None = None, *, seed: int | None = None) -> Fig
 def qq(fit: Fit, *, prob: float = 0.95, seed: int | None = None) -> Figure:
     """The sorted quantile residuals against those of N(0, 1).
 
-    Under the right model, all of them stay in the band with probability `prob`.
+    Under the right model, all of them stay in the band with probability `prob`, or a little more.
     """
     result, prob = result_of(fit), checked_probability(prob)
     found = _found(result, seed)
@@ -66,7 +66,7 @@ def qq(fit: Fit, *, prob: float = 0.95, seed: int | None = None) -> Figure:
     axes.plot(expected[[0, -1]], expected[[0, -1]], color="black", linewidth=0.8)
     canvas.dots(axes, expected, values, colour(0), len(values), weights / weights.max(), zorder=3)
     axes.set(xlabel="normal quantile", ylabel=_LABEL)
-    note = f"Under the right model, all dots lie in the band {100 * prob:g}% of the time."
+    note = f"Under the right model, all dots lie in the band at least {100 * prob:g}% of the time."
     return canvas.finished(figure, note, *_notes(result, found), of=result)
 
 
