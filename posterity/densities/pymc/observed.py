@@ -58,7 +58,9 @@ class Observed:
                 "fit again: it is then in fit.idata."
             ) from error
         seen = {v: v.type.filter_variable(model.rvs_to_values[v]) for v in model.observed_RVs}
-        return self._by_name(self.evaluate(self.given(clone_replace(means, seen)), draws, 0))
+        return self._by_name(
+            self.evaluate(lowered(clone_replace(means, seen | self._values)), draws, 0)
+        )
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         return self._by_name(self.evaluate(self.given(self._model.observed_RVs), draws, seed))
