@@ -118,6 +118,7 @@ def test_loo_pit_is_the_closed_form_of_leaving_each_row_out(tree):
     assert_within_error(az.loo_pit(tree)["y"], expected, error)
 
 
+@pytest.mark.slow
 def test_the_log_prior_has_no_jacobian_and_no_group_effects():
     model = models.LinearRegression(
         "y ~ x + (1 | g)", group_sd=Exponential(2), noise_sd=Exponential(3)
@@ -128,6 +129,7 @@ def test_the_log_prior_has_no_jacobian_and_no_group_effects():
     assert_average(flat(tree.prior["g_effect"])[:, 0] ** 2, 2 / 2**2)
 
 
+@pytest.mark.slow
 def test_your_own_model_gets_every_group(own):
     tree, rate = own.to_idata(**ALL), draws_of(own, "rate")
     assert_allclose(flat(tree.posterior["first_mean"].sel(side="right")), 2 * rate[:, 1])
@@ -146,6 +148,7 @@ def test_arviz_reads_the_tree_depth():
     assert found["treedepth"]["n_max"] == (depth >= 10).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keyword", ["mean", "log_prior", "prior"])
 def test_a_fit_that_lacks_what_a_group_needs_names_the_cure(keyword, own, tmp_path):
     own.save(tmp_path / "own.nc")

@@ -85,7 +85,7 @@ def test_the_report_is_one_inert_file_in_which_names_stay_text(fit, page):
     assert set(fit.summary().index) <= set(found.all("th"))
     assert not {"script", "link", "a"} & {tag for tag, _ in found.tags}
     sources = [attributes["src"] for _, attributes in found.tags if "src" in attributes]
-    assert len(sources) == len(found.all("figcaption")) == 5
+    assert len(sources) == len(found.all("figcaption")) == 6
     assert {"Residuals", "Residuals against normal quantiles"} <= set(found.all("figcaption"))
     prefix = "data:image/svg+xml;base64,"
     assert all(source.startswith(prefix) for source in sources)
