@@ -110,7 +110,7 @@ def _fitted(axes: Any, columns: Columns, found: Residuals) -> Array:
 def _along_numbers(axes: Any, x: Array, found: Residuals) -> tuple[str, ...]:
     kept = np.flatnonzero(np.isfinite(x))
     note = _dots(axes, x, found, kept)
-    if (count := min(len(kept) // _LEAST_IN_BIN, _MOST_BINS)) < 1:
+    if (count := min(len(kept) // _LEAST_IN_BIN, _MOST_BINS)) < 2:
         return "Under the right model, half of the dots lie between the dashed lines.", note
     # Equal values share a bin, or the order of the table would show as a trend.
     ranks = np.searchsorted(np.sort(x[kept]), x[kept]) * count // len(kept)
