@@ -93,13 +93,14 @@ def _found(result: Result, seed: int | None) -> Residuals:
 
 def _fitted(axes: Any, columns: Columns, found: Residuals) -> Array:
     """It also labels and scales the axis."""
-    layout, fitted, label = columns.data.layout, found.fitted, Response.of(columns).label
+    layout, response = columns.data.layout, Response.of(columns, x="")
+    fitted, label = found.fitted, response.label
     if layout.ordered:
         label = f"level of {short(layout.response, 36)}, counted from 1"
     elif layout.classes:
         label = f"P({short(layout.response, 24)} = {short(layout.classes[-1], 18)})"
-    elif (trials := columns.observations.trials(columns.data.rows)) is not None:
-        fitted = fitted / np.where(trials, trials, np.nan)[found.rows]
+    elif (divisor := response.divisor(columns.data.rows)) is not None:
+        fitted = fitted / np.where(divisor, divisor, np.nan)[found.rows]
     elif 0 < _WIDE_RANGE * fitted.min() < fitted.max() and columns.data.y.min() >= 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")

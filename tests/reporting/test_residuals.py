@@ -195,6 +195,19 @@ def test_the_orange_bars_are_each_levels_quartiles(table):
     assert_allclose(heights, expected)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.PoissonRegression("y ~ 1", exposure="n"),
+        models.Regression("y ~ 1", families.Binomial(trials="n")),
+    ],
+)
+def test_the_fitted_value_is_a_rate_or_a_share(model):
+    figure = plots.residuals(po.fit(model, {"y": [1, 5], "n": [4, 20]}, "ml"))
+    assert figure.axes[0].get_xlabel() == "fitted y / n"
+    assert_allclose(dots(figure)[0], 0.25, rtol=1e-4)
+
+
 def test_the_band_holds_a_whole_normal_sample_as_often_as_it_says():
     _, low, high = normal_band(30, 0.8)
     samples = np.sort(np.random.default_rng(1).standard_normal((1000, 30)))
