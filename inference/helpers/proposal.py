@@ -78,6 +78,17 @@ class Blend:
         counts = rng.multinomial(count, self.shares)
         return np.vstack([c.draw(n, rng) for c, n in zip(self.components, counts, strict=True)])
 
+    def spanned(self) -> Self:
+        """With a component across all the others, for any mass that lies between the modes."""
+        if len(self.components) < 2:
+            return self
+        shifts = np.array([c.frame.shift for c in self.components])
+        arms = np.vstack([shifts - shifts.mean(axis=0), *(c.frame.axes.T for c in self.components)])
+        axes = np.linalg.qr(arms / math.sqrt(len(shifts)), mode="r").T
+        across = Component(DenseFrame(shifts.mean(axis=0), axes), self.components[0].df)
+        shares = np.append((1 - _GUARD_SHARE) * self.shares, _GUARD_SHARE)
+        return type(self)([*self.components, across], shares)
+
     def _parts(self, points: Array) -> Array:
         return np.log(self.shares)[:, None] + [c.log_density(points) for c in self.components]
 

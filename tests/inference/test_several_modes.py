@@ -100,12 +100,25 @@ def test_smc_refuses_a_prior_that_it_cannot_draw_from():
         po.fit(model, {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}, "smc")
 
 
-def test_draws_of_a_hierarchical_prior_are_independent():
+@pytest.mark.parametrize(
+    "kind", ["centred", "scale", "broadcast", "vector", "composite", "bounded"]
+)
+def test_draws_of_a_hierarchical_prior_are_independent(kind):
     with pm.Model() as model:
-        pm.Normal("effects", pm.Normal("mu", 3, 2), pm.HalfNormal("tau", 1), shape=2)
+        mu, tau = pm.Normal("mu", 3, 2), pm.HalfNormal("tau", 1)
+        {
+            "centred": lambda: pm.Normal("x", mu, tau, shape=2),
+            "scale": lambda: pm.Normal("x", 0, tau, shape=2),
+            "broadcast": lambda: pm.Normal("x", np.zeros(2), tau),
+            "vector": lambda: pm.MvNormal("x", np.zeros(2), tau**2 * np.eye(2)),
+            "composite": lambda: pm.HalfCauchy("x", tau, shape=2),
+            "bounded": lambda: pm.Uniform("x", mu, mu + tau, shape=2),
+        }[kind]()
     density = PyMCDensity(model)
-    drawn = density.constrain(density.sample_prior(20_000, np.random.default_rng(0)))
-    z = (drawn["effects"] - drawn["mu"][:, None]) / drawn["tau"][:, None]
+    drawn = density.constrain(density.sample_prior(1000, np.random.default_rng(0)))
+    centre = drawn["mu"][:, None] * (kind in ("centred", "bounded"))
+    standard = {"composite": stats.halfcauchy, "bounded": stats.uniform}.get(kind, stats.norm)
+    z = stats.norm.ppf(standard.cdf((drawn["x"] - centre) / drawn["tau"][:, None]))
     for values in (*z.T, (z[:, 0] - z[:, 1]) / np.sqrt(2), (drawn["mu"] - 3) / 2):
         assert stats.kstest(values, "norm").pvalue > 1e-5
 

@@ -74,5 +74,5 @@ def test_many_levels_need_no_square_matrix(monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (found.reference, found.ok, len(found.table)) == ("quadrature", True, 5)
+    assert (found.reference, found.ok, len(found.table)) == ("quadrature", True, 6)
     assert peak < 8 * levels**2
