@@ -35,7 +35,7 @@ _ARITHMETIC = {
 }
 _ORDERS = {ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal}
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_WORD = re.compile(r"\w+(\[[^\]]*\]*)?")
+_WORD = re.compile(r"\w+")
 _GRAMMAR = (
     f"Use rows of fit.summary(), numbers, + - * / **, {', '.join(_FUNCTIONS)}, and < or >, as in "
     '"coef[a] - coef[b] > 0".'
@@ -113,7 +113,7 @@ class _Statement:
             elif number := _NUMBER.match(text, at):
                 pieces.append(f" {float(found := number[0])!r} ")
             elif word := _WORD.match(text, at):
-                pieces.append(self._function(found := word[0]))
+                pieces.append(self._loosely(found := _with_brackets(text, at, word.end())))
             else:
                 pieces.append({"^": "**"}.get(found := text[at], " " if found.isspace() else found))
             at += len(found)
@@ -126,13 +126,19 @@ class _Statement:
             raise self._unreadable()
         return code
 
-    def _function(self, word: str) -> str:
-        if word not in _FUNCTIONS:
-            stem = word.partition("[")[2].rstrip("]") or word
-            within = [name for name in self._rows if f"[{stem}" in name or f".{stem}]" in name]
-            hint = f" Did you mean {within[0]!r}?" if within else suggestion(word, self._rows)
-            raise InputError(f"There is no parameter {word!r:.80}.{hint} {_GRAMMAR}")
-        return word
+    def _loosely(self, word: str) -> str:
+        """A function, or a parameter but for spaces and the kind of quotes."""
+        if word in _FUNCTIONS:
+            return word
+        same = [name for name in self._rows if _squeezed(name) == _squeezed(word)]
+        if len(same) == 1:
+            self._named.append(self._rows[same[0]])
+            return f" p{len(self._named) - 1} "
+        letters = sorted(_squeezed(word))  # as of an interaction in the other order
+        near = [name for name in self._rows if sorted(_squeezed(name)) == letters]
+        near += [name for name in self._rows if f"[{word}" in name or f".{word}]" in name]
+        hint = f" Did you mean {near[0]!r}?" if near else suggestion(word, self._rows)
+        raise InputError(f"There is no parameter {word!r:.200}.{hint} {_GRAMMAR}")
 
     def _value(self, node: ast.expr) -> Array:
         match node:
@@ -149,3 +155,16 @@ class _Statement:
             case ast.Call(ast.Name(id=name), [argument], []) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](self._value(argument))
         raise self._unreadable()
+
+
+def _squeezed(name: str) -> str:
+    return "".join(name.split()).replace('"', "'")
+
+
+def _with_brackets(text: str, start: int, end: int) -> str:
+    """The word, up to the bracket that closes any that follows it."""
+    depth = 0
+    while end < len(text) and (depth or text[end] == "["):
+        depth += {"[": 1, "]": -1}.get(text[end], 0)
+        end += 1
+    return text[start:end]

@@ -1,6 +1,7 @@
 """A fit's input columns, and the values that a question gives them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Inputs:
         if not isinstance(name, str) or name not in self.names:
             hint = suggestion(str(name), self.names)
             raise InputError(
-                f"{label} must be a column that the model reads, not {name!r:.80}.{hint} "
+                f"{label} must be one column that the model reads, not {name!r:.80}.{hint} "
                 f"It reads: {', '.join(self.names[:20]) or 'none'}."
             )
         return name
@@ -78,9 +79,11 @@ class Inputs:
         source = Source(pd.DataFrame({name: values}), self.design.dates)
         if name not in self.stepped:
             read = source.moments if name in self.design.dates else source.numbers
-            if pd.isna(numbers := read(name)).any():
-                raise InputError(f"at needs a value of {name!r}, not {values!r:.80}.")
-            return list(pd.Series(numbers))
+            with suppress(InputError):  # whose words are about a table's cells
+                if not pd.isna(numbers := read(name)).any():
+                    return list(pd.Series(numbers))
+            kind = "dates such as 2024-01-31" if name in self.design.dates else "numbers"
+            raise InputError(f"at needs {kind} for {name!r}, not {values!r:.80}.")
         cells, known = source.categories(name), self.levels(name)
         if (cells.codes < 0).any():
             raise InputError(f"at needs a level of {name!r}, not {values!r:.80}.")

@@ -17,6 +17,7 @@ from posterity.fitting.front import checked_probability, result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.tables import Groups
+from posterity.tables.formulas.response import Invertible
 
 type Scale = Literal["difference", "ratio", "odds"]
 
@@ -129,12 +130,19 @@ def _with_values(
 
 
 def _on_scale(result: Result, averages: Averages, scale: Scale) -> Array:
-    draws = averages.draws()
+    problem, table = result.ready_made("This")
+    back = Invertible.of(outcome := table.design.outcome)
+    if scale != "difference" and outcome and back and back.steps:
+        raise InputError(
+            f"A ratio of {outcome.text} is no ratio of {back.column}. Fit {back.column} itself, "
+            'with family="lognormal" or "gamma". After a log, fit.summary(exp=True) has ratios too.'
+        )
+    draws, data = averages.draws(), problem.data
     if scale == "odds":
-        trials, data = averages.trials(), result.ready_made("This")[0].data
+        trials = averages.trials()
         draws = draws if trials is None else draws / trials[:, None]
-        is_chance = bool(data.layout.classes) or trials is not None
-        if not (is_chance or (draws.min() > 0 and draws.max() < 1)):
+        seen = np.append(draws, data.y) if data.has_rows else draws
+        if not (data.layout.classes or trials is not None or 0 <= seen.min() <= seen.max() <= 1):
             raise InputError(
                 'Odds are for a probability or a proportion. Use scale="ratio" for this response.'
             )
@@ -158,9 +166,16 @@ def _texts(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") or " - " in text else text for text in texts]
 
 
+def _whole(values: pd.Series) -> pd.Series:
+    """Tables hold 0 and 1 as floats."""
+    is_whole = values.dtype.kind == "f" and ((values % 1 == 0) & (values.abs() < 1e15)).all()
+    return values.astype(int) if is_whole else values
+
+
 def _table(result: Result, draws: Array, keys: pd.DataFrame, prob: float) -> pd.DataFrame:
     """From (S, keys, outcomes). With over two classes, each has its rows."""
     layout = result.ready_made("This")[1].design.layout
+    keys = keys.apply(_whole)
     if (count := draws.shape[2]) > 1:
         keys = keys.iloc[np.arange(len(keys)).repeat(count)]
         labels = list(layout.classes) * (len(keys) // count)

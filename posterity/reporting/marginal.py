@@ -1,5 +1,6 @@
 """Means, contrasts and slopes, as dots with intervals or as curves."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from posterity.reporting.columns import dated
 from posterity.tables import Groups
 
 _LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
-_LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 15, 60, 25_000
+_LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000
 
 
 def means(
@@ -33,7 +34,7 @@ def means(
     """`po.means`. A column of many numbers gives a curve over its range."""
     result = result_of(fit)
     table = effects.means(fit, column, by, _along(result, column, at), groups=groups, prob=prob)
-    return _drawn(result, table, column, outcome(result), None, _note(result, at, groups, prob))
+    return _drawn(result, table, column, outcome(result), None, _note(result, by, at, groups, prob))
 
 
 def contrasts(
@@ -53,7 +54,7 @@ def contrasts(
     varied = [name for name in table.index.names if name in (at or {})]
     along = next((n for n in varied if _is_range(table.index.get_level_values(n))), "contrast")
     label, null = f"{kind} {outcome(result)}", float(scale != "difference")
-    note = f"Contrasts of {short(column)}. {_note(result, at, groups, prob)}"
+    note = f"Contrasts of {short(column)}. {_note(result, by, at, groups, prob)}"
     return _drawn(result, table, along, label, null, note)
 
 
@@ -74,7 +75,7 @@ def slopes(
     table = effects.slopes(fit, column, by, spread, groups=groups, prob=prob)
     along = column if column in table.index.names else [table.index.names[0], *varied][-1]
     label = f"change in {outcome(result)} per {short(column, 20)}"
-    return _drawn(result, table, along, label, 0.0, _note(result, at, groups, prob))
+    return _drawn(result, table, along, label, 0.0, _note(result, by, at, groups, prob))
 
 
 def outcome(result: Result) -> str:
@@ -97,12 +98,14 @@ def _along(result: Result, column: str, at: At) -> At:
     return {**(at or {}), column: [*grid, seen[-1]]}
 
 
-def _note(result: Result, at: At, groups: Groups, prob: float) -> str:
-    fixed = Inputs(result, "This plot").fixed(at)
+def _note(result: Result, by: By, at: At, groups: Groups, prob: float) -> str:
+    fixed = (inputs := Inputs(result, "This plot")).fixed(at)
+    split = " and ".join(short(name, 24) for name in inputs.subgroups(by) if name not in fixed)
+    rows = f"the rows of each {split}" if split else "the fitted rows"
     held = [f"{short(n, 24)} = {_text(v[0])}" for n, v in fixed.items() if len(v) == 1]
     return " ".join(
         [
-            f"Averaged over the fitted rows{', at ' * bool(held)}{', '.join(held)}.",
+            f"Averaged over {rows}{', at ' * bool(held)}{', '.join(held)}.",
             {"new": "For new levels of the groups.", "none": "Group effects are 0."}.get(
                 groups, ""
             ),
@@ -115,8 +118,14 @@ def _text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else short(value, 28)
 
 
+def _tick(value: object) -> str:
+    """A long contrast takes two lines, so that its sign stays."""
+    parts = re.split(r" (?=[-/] )", value, maxsplit=1) if isinstance(value, str) else [value]
+    return ("\n" if len(str(value)) > 28 else " ").join(map(_text, parts))
+
+
 def _is_range(values: pd.Index) -> bool:
-    return values.dtype.kind in "fM" and values.nunique() >= _LEAST_FOR_CURVE
+    return values.dtype.kind in "ifM" and values.nunique() >= _LEAST_FOR_CURVE
 
 
 def _drawn(
@@ -132,7 +141,7 @@ def _drawn(
             f"That is too many to draw: up to {len(COLOURS)} colours and {_MOST_DOTS} intervals. "
             "Choose some values with at=, or read the table."
         )
-    height = 3.6 if _is_range(places) else 0.9 + 0.2 * len(table) + 0.12 * places.nunique()
+    height = 3.6 if _is_range(places) else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
     figure, (axes,) = canvas.panels(height=height)
     if _is_range(places):
         for k, name in enumerate(series):
@@ -149,12 +158,26 @@ def _drawn(
     if null is not None:
         line = axes.axhline if _is_range(places) else axes.axvline
         line(null, color=GREY, linewidth=0.8, zorder=0)
+    if null == 1 and table["upper"].max() > 4 * table["lower"].min() > 0:
+        _logarithmic(axes, "y" if _is_range(places) else "x")
     if len(keys[0]) > 1:
         title = ", ".join(str(name) for i, name in enumerate(table.index.names) if i != position)
         canvas.legend(figure, {name: colour(k) for k, name in enumerate(series)}, title)
     if table["sd"].isna().all():
         note = note.rpartition(" Means and")[0] + " A point fit has no intervals."
     return canvas.finished(figure, " ".join(note.split()), of=result)
+
+
+def _logarithmic(axes: Any, side: str) -> None:
+    """So that doubling and halving lie equally far from 1."""
+    from matplotlib import ticker
+
+    axes.set(**{f"{side}scale": "log"})
+    axis = getattr(axes, f"{side}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())
 
 
 def _dots(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) -> None:
@@ -164,6 +187,6 @@ def _dots(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) 
     tints = list(map(colour, series))
     axes.hlines(heights, table["lower"], table["upper"], color=tints, linewidth=1.6)
     axes.scatter(table["mean"], heights, color=tints, s=22, zorder=3)
-    axes.set_yticks(range(len(names)), list(map(_text, names)))
+    axes.set_yticks(range(len(names)), list(map(_tick, names)))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=6)

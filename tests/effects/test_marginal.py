@@ -196,7 +196,7 @@ def test_a_fit_without_rows_answers_once_every_column_is_fixed(table, tmp_path):
     ("call", "message"),
     [
         (lambda f: po.means(f, "treet"), "Did you mean 'treat'"),
-        (lambda f: po.means(f, "y"), "column that the model reads"),
+        (lambda f: po.means(f, "y"), "one column that the model reads"),
         (lambda f: po.means(f, "treat", at={"treat": "z"}), "not in the fitted data"),
         (lambda f: po.means(f, at={"age": "old"}), "old"),
         (lambda f: po.means(f, at={"age": []}), "one or more"),
@@ -212,6 +212,15 @@ def test_a_question_with_no_answer_is_refused(table, call, message):
     fit = po.fit(models.LinearRegression("y ~ treat + age + I(age > 50)"), table, seed=1)
     with pytest.raises(po.InputError, match=message):
         call(fit)
+
+
+def test_a_ratio_of_logs_and_the_odds_of_a_rate_are_refused(table):
+    fit = po.fit(models.LinearRegression("log(y) ~ sex"), table, seed=1)
+    with pytest.raises(po.InputError, match="no ratio of y"):
+        po.contrasts(fit, "sex", scale="ratio")
+    fit = po.fit(models.Regression("n ~ sex + offset(log(age))", "poisson"), table, "ml")
+    with pytest.raises(po.InputError, match="Odds are for"):
+        po.contrasts(fit, "sex", at={"age": 1}, scale="odds")
 
 
 def test_plots_show_the_tables_figures(table):

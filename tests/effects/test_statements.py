@@ -44,12 +44,17 @@ def test_names_may_hold_any_character(fit):
     found = po.hypothesis(fit, "exp(coef[g[T.v > 1]]]) ^ 2").iloc[0]
     assert found["mean"] == pytest.approx(np.exp(2 * draws_of(fit, "coef")[:, 3]).mean())
     assert np.isnan(found["probability"])
+    assert (
+        po.hypothesis(fit, "coef[ a ]")["mean"].item()
+        == po.hypothesis(fit, "coef[a]")["mean"].item()
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a > 0", r"Did you mean 'coef\[a\]'"),
+        ("coef[g[T.w]:a] > 0", r"no parameter 'coef\[g\[T.w\]:a\]'"),
         ("coef[a] = 0", "probability 0"),
         ("open('made', 'w')", "no parameter 'open'"),
         ("coef[a].real > 0", "no parameter 'real'"),
