@@ -27,6 +27,7 @@ from posterity.problems.problem import Engine, Problem
 _USUAL_ESS = 1000
 _SHORT_TUNING = 150
 _MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
+_QUICK_SWEEP = 2e-3  # reckoned seconds
 _APART = 1.05  # an R-hat that more draws seldom cure
 # Reckoned seconds: on an unfamiliar density beyond twice `pm.sample`, on a grid, and on particles.
 _SPARE_SECONDS, _GRID_SECONDS, _PARTICLE_SECONDS = 4.0, 1.0, 120.0
@@ -109,7 +110,8 @@ class _Search:
         limited = density.unfamiliar and settings.ess is None
         if density.unfamiliar:  # weights cannot show mass far from every mode, and a grid can
             yield from self._gridded(problem, modes)
-        yield from self._weighed(problem, modes)
+        if not _needs_sweeps(problem):
+            yield from self._weighed(problem, modes)
         if not density.unfamiliar and density.symmetry is None:
             yield from self._gridded(problem, modes)
         allowance = Allowance(_SPARE_SECONDS if limited else math.inf)
@@ -197,6 +199,12 @@ class _Search:
         found = self.result(problem)
         seconds = np.array(float(self._settings.seconds or 0))
         return replace(found, records={**found.records, "cut_short_after": seconds})
+
+
+def _needs_sweeps(problem: Problem) -> bool:
+    """Whether its modes may be incomplete, and Gibbs steps could find the rest in seconds."""
+    assignments = problem.assignments if problem.density.rugged else None
+    return assignments is not None and assignments.seconds_each <= _QUICK_SWEEP
 
 
 def _smallest_ess(posterior: Posterior) -> float:

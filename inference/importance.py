@@ -154,7 +154,8 @@ def _adapt(
 ) -> tuple[_Sampler, WeightedPoints]:
     """Refit the proposal to its own weighted draws while that helps. Return the best."""
     # A Student-t loses efficiency against a Gaussian as size/df grows.
-    proposal = Proposal.around(modes, max(_LEAST_DF, 2 * density.size)).spanned()
+    df = max(_LEAST_DF, 2 * density.size)
+    proposal = Proposal.around(modes, df).spanned(modes, df)
     count = max(_PILOT, 20 * density.size)
     # No bend follows a funnel, nor the edge of a folded density.
     may_bend = density.size <= _MOST_BENT and modes[0].definite and density.symmetry is None

@@ -78,17 +78,6 @@ class Blend:
         counts = rng.multinomial(count, self.shares)
         return np.vstack([c.draw(n, rng) for c, n in zip(self.components, counts, strict=True)])
 
-    def spanned(self) -> Self:
-        """With a component across all the others, for any mass that lies between the modes."""
-        if len(self.components) < 2:
-            return self
-        shifts = np.array([c.frame.shift for c in self.components])
-        arms = np.vstack([shifts - shifts.mean(axis=0), *(c.frame.axes.T for c in self.components)])
-        axes = np.linalg.qr(arms / math.sqrt(len(shifts)), mode="r").T
-        across = Component(DenseFrame(shifts.mean(axis=0), axes), self.components[0].df)
-        shares = np.append((1 - _GUARD_SHARE) * self.shares, _GUARD_SHARE)
-        return type(self)([*self.components, across], shares)
-
     def _parts(self, points: Array) -> Array:
         return np.log(self.shares)[:, None] + [c.log_density(points) for c in self.components]
 
@@ -104,6 +93,17 @@ class Proposal(Blend):
     def around(cls, modes: Sequence[Mode], df: float) -> Self:
         masses = special.softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else [1.0]
         return cls([Component(mode.frame, df) for mode in modes], _floored(np.asarray(masses)))
+
+    def spanned(self, modes: Sequence[Mode], df: float) -> Self:
+        """With a component across all the modes, for any mass that lies between them."""
+        if len(modes) < 2:
+            return self
+        shifts = np.array([mode.frame.shift for mode in modes])
+        arms = np.vstack([shifts - shifts.mean(axis=0), *(m.frame.axes.T for m in modes)])
+        axes = np.linalg.qr(arms / math.sqrt(len(shifts)), mode="r").T
+        across = Component(DenseFrame(shifts.mean(axis=0), axes), df)
+        shares = np.append((1 - _GUARD_SHARE) * self.shares, _GUARD_SHARE)
+        return type(self)([*self.components, across], shares)
 
     def guarded(self) -> Self:
         """With a wide copy of each component, to reach what the fit has missed."""

@@ -44,10 +44,7 @@ def add_rows(
 
     def started(rng: np.random.Generator) -> tuple[float, Particles]:
         log_total, particles = _filtered(assignments, count, rng)
-        chains = particles.take(rng.choice(count, _CHAINS, replace=False))
-        for _ in range(_SETTLING):
-            chains.move()
-        return log_total, chains
+        return log_total, _settled(particles.take(rng.choice(count, _CHAINS, replace=False)))
 
     def swept(run: int) -> Sweeps:
         return sweep(
@@ -56,6 +53,8 @@ def add_rows(
 
     ends = tracked("Adding rows", parallel_map(started, generators), runs)
     log_totals, chains = zip(*ends, strict=True)
+    assignments.share_solutions(chains, rng)
+    list(parallel_map(_settled, chains))
     rounds: list[list[Sweeps]] = []
     while True:
         more = range(max(len(rounds) // 2, 1))
@@ -64,6 +63,12 @@ def add_rows(
         if len(rounds) >= budget:
             return
         allowance.spend(max(len(rounds) // 2, 1) * each_round)
+
+
+def _settled(chains: Particles) -> Particles:
+    for _ in range(_SETTLING // 2):
+        chains.move()
+    return chains
 
 
 def _joined(

@@ -15,10 +15,10 @@ import numpy as np
 from scipy import special
 
 from posterity.core.data import Data
-from posterity.models.common.wishart import inverse_wishart_roots, normal_log_density
+from posterity.models.common.wishart import inverse_wishart_roots
 from posterity.models.mixture import collapsed
 from posterity.models.mixture.collapsed import COUNT, LOG_VOLUME, MEAN, SEEN
-from posterity.models.mixture.em import MixtureSteps
+from posterity.models.mixture.guides import first_guides, further_guides
 from posterity.models.mixture.prior import MixturePrior
 from posterity.models.mixture.proposal import MOST_COMPONENTS, GivenAssignments
 from posterity.numerics.arrays import Array
@@ -26,15 +26,27 @@ from posterity.numerics.threads import blocks
 from posterity.problems.assignments import Assignments, Particles, Sampler
 
 _SECONDS_PER_CALL = 0.2
-_STARTS, _GUIDES, _FEWER = 6, 2, 5
 
 
 @dataclass(frozen=True, eq=False)
 class MixtureAssignments(Assignments):
     prior: MixturePrior
-    x: Array
-    guides: Array
-    """(fits, N, K): log πₖN(x; μₖ, Σₖ) under some point fits, which show where to split."""
+    data: Data
+
+    @property
+    def x(self) -> Array:
+        return self.data.x
+
+    @cached_property
+    def _guides(self) -> list[Array]:
+        return first_guides(self.prior, self.data)
+
+    def share_solutions(self, states: Sequence[Particles], rng: np.random.Generator) -> None:
+        own = cast("Sequence[MixtureParticles]", states)
+        points = [each.draw(rng)[0][0] for each in own]
+        guides = further_guides(self._guides, self.prior, self.data, points)
+        for each in own:
+            each.guides = _in_order(guides, each.order)
 
     @property
     def rows(self) -> int:
@@ -57,7 +69,7 @@ class MixtureAssignments(Assignments):
             self,
             order,
             self.numbers(self.x[order]),
-            self.guides.take(order, axis=1),
+            _in_order(self._guides, order),
             np.tile(self._empty, (count, 1, 1)),
             np.full((count, self.rows), -1, np.int8),
             rng.integers(2**64, size=1, dtype=np.uint64),
@@ -207,17 +219,6 @@ class MixtureParticles(Particles):
         return self.model.draw(self.tables, rng)
 
 
-def guides(prior: MixturePrior, data: Data) -> Array:
-    """From the best few fits with each number of components, up to the prior's."""
-    most, found = prior.coordinates.components, []
-    for count in range(max(min(2, most), most - _FEWER), most + 1):
-        steps = MixtureSteps(data, prior.with_components(count), uses_prior=True)
-        heights: list[float] = []
-        for state in steps.rough_fits(_STARTS):
-            joint = normal_log_density(data.x, state["means"], state["covariances"]).T
-            joint += np.log(state["weights"])
-            height = np.logaddexp.reduce(joint, axis=1).sum()
-            if len(heights) < _GUIDES and all(abs(height - other) > 1 for other in heights):
-                heights.append(height)
-                found.append(np.pad(joint, [(0, 0), (0, most - count)], constant_values=-np.inf))
-    return np.array(found)
+def _in_order(guides: list[Array], order: Array) -> Array:
+    """As log responsibilities."""
+    return np.ascontiguousarray(special.log_softmax(np.take(guides, order, axis=1), axis=2))

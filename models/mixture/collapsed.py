@@ -17,7 +17,7 @@ COUNT, SEEN, LOG_VOLUME, MEAN = range(4)
 """Columns of the table. `SEEN` counts the rows that have informed the spread."""
 DENSE, DIAGONAL, SPHERICAL = range(3)
 _ANCHOR, _LABEL, _GUIDED = range(3)  # the lines of a plan to share out rows
-_GUIDED_SHARE = 0.5
+_GUIDED_SHARE, _JUMPS = 0.5, 2
 _LEAST_GROWTH = 1e-5  # taking out a row that shrinks the scatter more would lose too many digits
 
 
@@ -279,8 +279,68 @@ def _reallocate(model: Any, table: Array, labels: Array, rows: int, work: Any, h
 
 
 @jit
-def _guide(guides: Array, none: Array, state: Array) -> Any:
-    return guides[int(_uniform(state) * len(guides))] if _uniform(state) < _GUIDED_SHARE else none
+def _matched(guide: Array, labels: Array, rows: int, scores: Array, matches: Array) -> float:
+    """The log chance that the guide gives these labels, each matched to its best component.
+
+    It is −∞ unless they match one to one.
+    """
+    components, total = len(matches), 0.0
+    for k in range(components):
+        for j in range(components):
+            scores[k, j] = 0.0
+    for n in range(rows):
+        for j in range(components):
+            scores[labels[n], j] += guide[n, j]
+    for k in range(components):
+        best = 0
+        for j in range(components):
+            best = j if scores[k, j] > scores[k, best] else best
+        matches[k] = best
+        total += scores[k, best]
+        for earlier in range(k):
+            total = -math.inf if matches[earlier] == best else total
+    return total
+
+
+@jit
+def _jump(model: Any, table: Array, labels: Array, rows: int, work: Any, how: Any) -> None:
+    """Give every row a label from one guide. It moves between solutions that fill all components."""
+    base, trial, proposed, _, among, _, _ = work
+    (back, logs, state), (forth, _, _) = how
+    components = len(table)
+    if min(back[0, -1], forth[0, -1]) == -math.inf:
+        return
+    scores, matches = np.empty((components, components)), np.empty(components, np.int64)
+    gain = _matched(back, labels, rows, scores, matches)
+    if not gain > -math.inf:
+        return
+    _shuffle(among, components, components, state)
+    for n in range(rows):
+        for k in range(components):
+            logs[k] = forth[n, among[k]]
+        proposed[n] = _pick(logs, components, state)[0]
+    gain -= _matched(forth, proposed, rows, scores, matches)
+    for k in range(components):
+        if matches[k] != among[k]:
+            return
+    _copy(model[4], base)
+    _copy(model[4], trial)
+    for n in range(rows):
+        old, new = np.int64(labels[n]), np.int64(proposed[n])
+        gain += _log_predictive(model, trial, new, n) - _log_predictive(model, base, old, n)
+        _update(model, trial, new, n, 1.0)
+        _update(model, base, old, n, 1.0)
+    for k in range(components):
+        gain = gain if min(base[k, COUNT], trial[k, COUNT]) else -math.inf
+    if math.log(_uniform(state)) < gain:
+        _copy(trial, table)
+        for n in range(rows):
+            labels[n] = proposed[n]
+
+
+@jit
+def _guide(guides: Array, none: Array, share: float, state: Array) -> Any:
+    return guides[int(_uniform(state) * len(guides))] if _uniform(state) < share else none
 
 
 @jit
@@ -305,7 +365,7 @@ def add_row(given: Any, tables: Array, labels: Array, n: int, out: Array, state:
 
 @jit
 def move(given: Any, guides: Array, tables: Array, labels: Array, rows: int, state: Array) -> None:
-    """A sweep between two sets of reallocations. `guides` holds log πₖN(x; μₖ, Σₖ) of some fits."""
+    """A sweep between two mirrored sets of reallocations and jumps, which keeps it reversible."""
     model, components = _unpacked(given), tables.shape[1]
     logs, among = np.empty(components), np.empty(components, np.int64)
     for k in range(components):
@@ -314,7 +374,7 @@ def move(given: Any, guides: Array, tables: Array, labels: Array, rows: int, sta
     old, new = np.empty((3, 3), np.int64), np.empty((3, 3), np.int64)
     proposed, pool = np.empty(rows, np.int8), np.empty(rows, np.int64)
     work = _uncounted(base), _uncounted(trial), proposed, pool, among, old, new
-    unguided, each_side = np.empty((0, 0)), components if components > 1 else 0
+    unguided, each_side = np.empty((0, 0)), components + _JUMPS if components > 1 else 0
     for p in range(len(tables)):
         table = _uncounted(tables[p])
         for turn in range(2 * each_side + 1):
@@ -322,6 +382,11 @@ def move(given: Any, guides: Array, tables: Array, labels: Array, rows: int, sta
                 _sweep(model, table, labels[p], rows, logs, state)
                 continue
             # The way back has a guide of its own, or no guide would let a rival solution go.
-            back, forth = (_guide(guides, unguided, state), _guide(guides, unguided, state))
-            how = (back, logs, state), (forth, logs, state)
-            _reallocate(model, table, labels[p], rows, work, how)
+            jumps = abs(turn - each_side) > components
+            share = 1.0 if jumps else _GUIDED_SHARE
+            back = _guide(guides, unguided, share, state), logs, state
+            how = back, (_guide(guides, unguided, share, state), logs, state)
+            if jumps:
+                _jump(model, table, labels[p], rows, work, how)
+            else:
+                _reallocate(model, table, labels[p], rows, work, how)

@@ -26,6 +26,7 @@ class MixtureDensity(TunedDensity):
     """The kernel holds some of the Jacobian, so it differs with and without."""
     symmetry: Symmetry | None
     count: int
+    rugged: bool = False
     lead: Callable[[], float]
     """Roughly, the log of the best mode's mass over that of one with a component to spare."""
 
@@ -62,6 +63,7 @@ def mixture_density(
     symmetry: Symmetry | None = None,
     definition: Callable[[], Any] = lambda: None,
     lead: Callable[[], float] = lambda: math.inf,
+    rugged: bool = False,
 ) -> MixtureDensity:
     """With `responsibilities` (K, N), it is the function that an M step maximises."""
     tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
@@ -85,4 +87,5 @@ def mixture_density(
         symmetry=symmetry,
         count=len(x),
         lead=lead,
+        rugged=rugged,
     )

@@ -18,7 +18,7 @@ from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import tiled
 from posterity.priors import Normal
-from posterity.problems.em import EMSteps, State, run_em
+from posterity.problems.em import EMRun, EMSteps, State, run_em
 
 _COLLAPSED = 1e-7  # of the column's sd
 _LEAST_COUNT = 1e-100
@@ -73,12 +73,12 @@ class MixtureSteps(EMSteps):
         distinct = {_in_order_seen(labels).tobytes(): labels for labels in groupings}
         return [self._from_labels(x, labels) for labels in distinct.values()]
 
-    def rough_fits(self, starts: int) -> list[State]:
+    def rough_fits(self, starts: int) -> list[EMRun]:
         """Best first."""
         runs = (
             run_em(self, each, 25, 0.5) for each in self.starts(starts, np.random.default_rng(0))
         )
-        return [end.state for end in sorted(filter(None, runs), key=lambda end: -end.objective[-1])]
+        return sorted(filter(None, runs), key=lambda end: -end.objective[-1])
 
     def _from_labels(self, x: Array, labels: Array) -> State:
         groups = [x[labels == k] for k in range(self.prior.coordinates.components)]

@@ -34,7 +34,7 @@ from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWis
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
 from posterity.problems.assignments import Assignments
-from posterity.problems.em import State
+from posterity.problems.em import EMRun
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ _MOST_SAMPLED_PARAMETERS = 1500
 _MOST_NEW_VALUES = 100_000_000
 _COLLAPSED = 1e-6
 _PROBED_ROWS = 12
+_SAME_HEIGHT = 3.0  # nats, for fits that have not quite converged
 
 
 @dataclass(frozen=True)
@@ -264,7 +265,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             )
         return MixtureSteps(data, self._numbers_of(data), priors)
 
-    def _rough_fits(self, data: Data) -> list[State]:
+    def _rough_fits(self, data: Data) -> list[EMRun]:
         """Best first. Under the default priors, which no component can collapse under."""
         steps = self._with_default_priors(data).em_steps(data, priors=True)
         return steps.rough_fits(4 + 3 * self.components)
@@ -280,7 +281,8 @@ class GaussianMixture(Model, tag="GaussianMixture"):
                 f"This mixture has {at.size:,} parameters, and a posterior may have "
                 f"{_MOST_SAMPLED_PARAMETERS:,}. Use method 'em', or covariance='diagonal'."
             )
-        fits = self._rough_fits(data)
+        ends = self._rough_fits(data)
+        fits, heights = [end.state for end in ends], np.array([end.objective[-1] for end in ends])
         symmetry = Relabelling(at, fits[0], _probed_rows(data.x)) if prior.exchangeable else None
         points = np.array([at.point(state) for state in fits])
         if symmetry:
@@ -301,16 +303,17 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             starts=tuple(starts),
             symmetry=symmetry,
             definition=lambda: self.pymc(data),
+            rugged=bool(np.median(heights) < heights[0] - _SAME_HEIGHT),
             lead=lambda: lead_over_fewer(prior, data, fits[0]),
         )
 
     def assignments(self, data: Data) -> Assignments | None:
-        from posterity.models.mixture.assignments import MixtureAssignments, guides
+        from posterity.models.mixture.assignments import MixtureAssignments
 
         prior = self._numbers_of(data)
         if self.sds or not all(isinstance(each, Normal) for each in prior.means):
             return None
-        return MixtureAssignments(prior, data.x, guides(prior, data))
+        return MixtureAssignments(prior, data)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         if posterior.kind == "point" or not len(moving := unsettled(posterior.draws)):

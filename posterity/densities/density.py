@@ -78,6 +78,8 @@ class Density(ABC):
     may_have_funnel: bool = False
     """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
 
+    rugged: bool = False
+    """Whether most of its starts missed the best mode, so that all may have missed another."""
     unfamiliar: bool = False
     """Whether nothing is known of its shape, so that its starts may well miss a mode."""
 

@@ -62,5 +62,9 @@ class Assignments(ABC):
         """With no rows yet. They will see the rows in an order of their own."""
 
     @abstractmethod
+    def share_solutions(self, states: Sequence[Particles], rng: np.random.Generator) -> None:
+        """Let the later moves of each propose the solutions that the others have found."""
+
+    @abstractmethod
     def proposal(self, states: Sequence[Particles]) -> Sampler | None:
         """The average of the posteriors given these assignments. None if it is too dear."""
