@@ -84,7 +84,7 @@ def _beyond(
     chains: bool,
     rng: np.random.Generator,
 ) -> Check:
-    """How much an sd would change with the true mass around and past the outermost draws."""
+    """How much the mass that lies past the draws would add to an sd."""
     density = problem.density
     mean = points.mean(axis=0)
     z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
@@ -110,12 +110,10 @@ def _beyond(
         probed, centre, varies = _watched(problem, probes[used]), drawn.mean(axis=0), varying(drawn)
         seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
         unseen = weights[used] @ (probed - centre) ** 2 - seen
-        changes = np.sqrt(np.maximum(1 + unseen[varies] / drawn.var(axis=0)[varies], 0)) - 1
-        # A chain may as well linger in a tail as miss it.
-        growth = float((np.abs(changes) if few and chains else changes).max(initial=0))
+        growth = math.sqrt(1 + (unseen[varies] / drawn.var(axis=0)[varies]).max(initial=0)) - 1
     advice = (
-        "The posterior has a far, thin tail that the draws missed or overstayed, so its sds are "
-        "off. Ask NUTS for more draws, or give firmer priors."
+        "The posterior has a far, thin tail that the draws missed, so its sds are too small. "
+        "Ask NUTS for more draws, or give firmer priors."
     )
     return Check.at_most(_BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
