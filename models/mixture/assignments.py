@@ -16,7 +16,7 @@ from scipy import special
 
 from posterity.core.data import Data
 from posterity.models.common.wishart import inverse_wishart_roots
-from posterity.models.mixture import collapsed
+from posterity.models.mixture import collapsed, moves
 from posterity.models.mixture.collapsed import COUNT, LOG_VOLUME, MEAN, SEEN
 from posterity.models.mixture.guides import first_guides, further_guides
 from posterity.models.mixture.prior import MixturePrior
@@ -207,7 +207,7 @@ class MixtureParticles(Particles):
     def move(self) -> None:
         for some in blocks(len(self.tables), int(_SECONDS_PER_CALL / self.model.seconds_each)):
             particles = self.tables[some], self.labels[some]
-            collapsed.move(self.numbers, self.guides, *particles, self.seen, self.state)
+            moves.move(self.numbers, self.guides, *particles, self.seen, self.state)
 
     def take(self, positions: Array) -> Self:
         return replace(self, tables=self.tables[positions], labels=self.labels[positions])
