@@ -1,5 +1,7 @@
 """Hypotheses and R²."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +64,6 @@ def test_names_may_hold_any_character(fit):
         ("coef[a](1)", "Cannot read"),
         ("p0 > 0", "no parameter"),
         ("1 > 0", "Cannot read"),
-        ("-" * 1900 + "coef[a]", "Cannot read"),
         ("log(-coef[a]) > 0", "no finite value"),
         ("9**9**9 > coef[a]", "no finite value"),
     ],
@@ -71,6 +72,16 @@ def test_names_may_hold_any_character(fit):
 def test_a_hypothesis_is_parsed_and_never_run(fit, text, message):
     with pytest.raises(po.InputError, match=message):
         po.hypothesis(fit, text)
+
+
+def test_a_hypothesis_nested_past_pythons_limit_is_refused(fit):
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(1000)  # importing PyTensor raises it
+    try:
+        with pytest.raises(po.InputError, match="Cannot read"):
+            po.hypothesis(fit, "-" * 1900 + "coef[a]")
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 def test_r_squared_of_least_squares_is_the_classical_one(table):

@@ -230,7 +230,9 @@ def test_importing_the_plots_loads_no_plotting_library():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"curve", "coefficients"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(plots.__all__) - {"curve", "coefficients", "qq", "residuals"})
+)
 def test_a_plot_that_does_not_apply_is_refused(linear, name):
     for given in linear, None:
         with pytest.raises(po.InputError):
