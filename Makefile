@@ -3,9 +3,10 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := scripts/uv pip install --quiet --compile-bytecode
 PIN := scripts/uv pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate
 LOWEST ?= .venv-lowest
+QUICK := -m "not slow" --ignore tests/test_docs.py --ignore tests/test_notebooks.py
 FORMULA := "body_mass_g ~ flipper_length_mm + species"
 
-.PHONY: setup demo test test-notebooks test-slow test-lowest lint bench pin
+.PHONY: setup demo test test-docs test-notebooks test-slow test-lowest lint bench pin
 .DELETE_ON_ERROR:
 
 setup: .venv/installed
@@ -15,7 +16,10 @@ demo: setup demo/penguins.csv
 	cd demo && "$(BIN)/posterity" verify penguins.csv $(FORMULA) --seed 1
 
 test: setup
-	.venv/bin/pytest -n 2 -m "not slow" --ignore tests/test_notebooks.py $(ARGS)
+	.venv/bin/pytest -n 2 $(QUICK) $(ARGS)
+
+test-docs: setup
+	.venv/bin/pytest -n 2 -m "not slow" tests/test_docs.py $(ARGS)
 
 test-notebooks: setup
 	.venv/bin/pytest -n 2 tests/test_notebooks.py $(ARGS)
@@ -24,7 +28,7 @@ test-slow: setup
 	.venv/bin/pytest -n 2 -m slow $(ARGS)
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n 2 -m "not slow" --ignore tests/test_notebooks.py $(ARGS)
+	$(LOWEST)/bin/pytest -n 2 $(QUICK) $(ARGS)
 
 lint: setup
 	.venv/bin/ruff check

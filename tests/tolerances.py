@@ -6,6 +6,9 @@ import numpy as np
 MONTE_CARLO_ERRORS = 4.5
 # What `verify` calls close: means in posterior sds, and sds relatively.
 CLOSE_MEAN, CLOSE_SD = 0.3, 0.2
+# How far a number in the manual may be from a fresh run's, relatively. Processors draw differently,
+# and at an ESS of 1,000 the end of an interval has an error of 0.085 sd.
+PRINTED = 0.25
 
 
 def assert_within_error(found, expected, error):

@@ -6,7 +6,6 @@ import pickle
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -438,14 +437,6 @@ def test_scikit_learn_loads_only_with_the_estimators():
     code = "import sys, posterity as po; print('sklearn' in sys.modules, po.estimators.PCA(2))"
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert found.stdout == "False PCA(n_components=2)\n"
-
-
-def test_the_migration_page_runs_and_names_every_estimator():
-    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["search"].best_estimator_[-1].fit_.ok
-    assert [name for name in es.__all__ if f"`{name}" not in page] == []
 
 
 @pytest.mark.parametrize(
