@@ -131,7 +131,10 @@ class Fit:
 
     @cached_property
     def idata(self) -> Any:
-        """An ArviZ DataTree. It has the log-likelihood if draws × rows is at most 25 million."""
+        """An ArviZ DataTree.
+
+        If draws × rows is at most 25 million it has the log-likelihood, computed when first read.
+        """
         return self.to_idata()
 
     def to_idata(

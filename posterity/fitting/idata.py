@@ -25,7 +25,7 @@ def build(
     log_prior: bool = False,
     prior: bool = False,
 ) -> Any:
-    """With `log_likelihood=None` it is included if it is small."""
+    """With `log_likelihood=None` it is included if it is small, and computed when read."""
     posterior, problem = result.posterior, result.problem
     if (mean or log_prior or prior) and posterior.kind == "point":
         raise InputError(

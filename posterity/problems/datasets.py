@@ -1,23 +1,37 @@
 """Arrays as the labelled datasets that make up ArviZ's groups."""
 
-from collections.abc import Mapping
-from importlib.metadata import version
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from posterity import __version__
 from posterity.core.posterior import Posterior
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
 _NOMINAL_CHAINS = 4
 _SAMPLE = ("chain", "draw")
 
 
+@dataclass(frozen=True)
+class OnDemand:
+    """Stands for an array that is dear, until someone reads it."""
+
+    shape: tuple[int, ...]
+    compute: Callable[[], Array]
+
+    def reshape(self, *shape: int) -> Any:
+        from posterity.problems.deferred import deferred
+
+        return deferred(shape, self.compute)
+
+
 def sampled(
     posterior: Posterior,
-    arrays: Mapping[str, tuple[tuple[str, ...], Array]],
+    arrays: Mapping[str, tuple[tuple[str, ...], Array | OnDemand]],
     coords: dict[str, Any],
 ) -> Any:
     """Each array comes with its dims, and its first axis is cut into chains and draws."""
@@ -34,7 +48,7 @@ def sampled(
     }
     attributes = {
         "inference_library": "posterity",
-        "inference_library_version": version("posterity"),
+        "inference_library_version": __version__,
         "method": posterior.method,
         "sample_dims": list(_SAMPLE),
     }
@@ -51,7 +65,9 @@ def axes_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, pd.Index
     }
 
 
-def labelled(model: Any, arrays: Parameters, leading: int) -> tuple[dict[str, Any], dict[str, Any]]:
+def labelled(
+    model: Any, arrays: Mapping[str, Array | OnDemand], leading: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each array with the dims of its axes after the `leading` ones, and those dims' labels."""
     variables = {}
     coords: dict[str, pd.Index] = {}

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, labelled, sampled
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, OnDemand, labelled, sampled
 from posterity.problems.observations import NO_REPLICAS, Observations
 
 NO_GRAPH = "A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC."
@@ -69,16 +70,30 @@ class PyMCObservations(_NamedObservations):
         if not self._model.observed_RVs:
             return {}
         groups = {"observed_data": xr.Dataset(*labelled(self._model, self._observed(), 0))}
-        if log_likelihood is None:
+        if unasked := log_likelihood is None:
             cells = posterior.size * self.count
             log_likelihood = posterior.size > 1 and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
         if log_likelihood:
-            pointwise = self._log_likelihood(posterior.draws)
+            pointwise = (
+                self._on_demand(posterior) if unasked else self._log_likelihood(posterior.draws)
+            )
             groups["log_likelihood"] = sampled(posterior, *labelled(self._model, pointwise, 1))
         if predictive:
             replicas = self.replicate(posterior.draws, seed)
             groups["posterior_predictive"] = sampled(posterior, *labelled(self._model, replicas, 1))
         return groups
+
+    def _on_demand(self, posterior: Posterior) -> dict[str, OnDemand]:
+        """One draw shows the shapes, which differ from the data's for a multivariate likelihood."""
+        whole = cache(lambda: self._log_likelihood(posterior.draws))
+
+        def part(name: str) -> Array:
+            return whole()[name]
+
+        return {
+            name: OnDemand((posterior.size, *one.shape[1:]), partial(part, name))
+            for name, one in self._log_likelihood(posterior.thinned(1).draws).items()
+        }
 
     def own_means(self, posterior: Posterior) -> Any:
         self.columns()  # it refuses a model that observes nothing

@@ -17,7 +17,7 @@ from posterity.core.weights import in_copies, weights_of
 from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, single_threaded_blas
-from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, OnDemand, sampled
 from posterity.problems.observations import Observations
 from posterity.problems.protocols import (
     Bayesian,
@@ -116,7 +116,7 @@ class RowObservations(Observations):
         # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
         copies = 1.0 if data.weights is None else np.ceil(data.weights).mean()
         cells = posterior.size * self.cost * copies
-        if log_likelihood is None:
+        if unasked := log_likelihood is None:
             log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
         if copies > 1 and (log_likelihood or predictive):
             if cells > MOST_DRAWN_VALUES:
@@ -136,14 +136,17 @@ class RowObservations(Observations):
             dims, observed, labels = ("row",), (copied.data if predictive else data).y, {}
         own_rows = {"row": np.arange(len(observed))}
         groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, own_rows | labels)}
-        with single_threaded_blas():
-            if log_likelihood:
-                pointwise = {"y": (("row",), copied.log_likelihood(posterior.draws))}
-                groups["log_likelihood"] = sampled(posterior, pointwise, coords)
-            if predictive:
+        if log_likelihood:
+            compute = single_threaded_blas()(lambda: copied.log_likelihood(posterior.draws))
+            shape = posterior.size, len(copied.data.rows)
+            pointwise = {"y": (("row",), OnDemand(shape, compute) if unasked else compute())}
+            groups["log_likelihood"] = sampled(posterior, pointwise, coords)
+        if predictive:
+            with single_threaded_blas():
                 drawn = copied._replicas(posterior.draws, np.random.default_rng([seed, 1]))
-                replicas = {"y": (dims, drawn)}
-                groups["posterior_predictive"] = sampled(posterior, replicas, coords | labels)
+            groups["posterior_predictive"] = sampled(
+                posterior, {"y": (dims, drawn)}, coords | labels
+            )
         return groups
 
     def values(self) -> Array:

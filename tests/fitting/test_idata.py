@@ -1,5 +1,9 @@
 """ArviZ works on every fit, and on its saved file."""
 
+import copy
+import pickle
+import tracemalloc
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -59,6 +63,37 @@ def test_to_idata_adds_what_is_asked_for(fit):
     coef = tree.posterior["coef"].to_numpy()
     noise = tree.posterior_predictive["y"].to_numpy() - coef[..., :1] - coef[..., 1:] * X
     assert_within_error(noise.var(), 1, np.sqrt(2 / noise.size))
+
+
+def test_the_log_likelihood_takes_no_memory_until_it_is_read():
+    x = np.linspace(-1, 1, 1000)
+    fit, size = po.fit(MODEL, {"x": x, "y": np.sin(40 * x)}, seed=1), 4000 * 1000 * 8
+    fit.to_idata()  # its imports take memory too
+    tracemalloc.start()
+    repr(fit.idata), az.summary(fit.idata, kind="stats")
+    unread = tracemalloc.get_traced_memory()[1]
+    fit.idata.log_likelihood["y"].to_numpy()
+    read = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert unread < size / 4 < size < read
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda tree, _: tree,
+        lambda tree, _: copy.deepcopy(tree),
+        lambda tree, _: pickle.loads(pickle.dumps(tree)),
+        lambda tree, path: tree.to_netcdf(path, engine="h5netcdf") or az.from_netcdf(path).load(),
+    ],
+)
+def test_an_unread_log_likelihood_can_be_copied_sliced_and_edited(fit, use, tmp_path):
+    tree = use(fit.to_idata(), tmp_path / "tree.nc")
+    coef, found = tree.posterior["coef"].to_numpy(), tree.log_likelihood["y"]
+    expected = stats.norm.logpdf(Y, coef[..., :1] + coef[..., 1:] * X)
+    assert_allclose(found.isel(chain=1, row=[7, 2]), expected[1][:, [7, 2]])
+    found[0, 0, 0] = expected[0, 0, 0] = 0
+    assert_allclose(found.stack(sample=("chain", "draw")).T, expected.reshape(-1, 30))
 
 
 def test_arviz_opens_a_saved_fit(fit, tmp_path):
