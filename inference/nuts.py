@@ -82,6 +82,7 @@ class NUTS(Engine):
         near_standard = density.near_standard and not again
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
+        quick = density.near(frames)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         # Near N(0, I), longer steps save nothing, and stick in the tail of an sd.
         rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if near_standard else _ACCEPTANCE
@@ -90,9 +91,7 @@ class NUTS(Engine):
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
                 for frame in frames
             ]
-            points, stats = nutpie.sample(
-                density, chains, each, self.tune, acceptance, near_standard
-            )
+            points, stats = nutpie.sample(quick, chains, each, self.tune, acceptance, near_standard)
             seconds = reckoned_seconds(density, stats) * self.chains
             allowance.plain_run = allowance.plain_run or seconds * (each + _PLAIN_TUNING)
             allowance.spent += (seconds := seconds * (each + self.tune))

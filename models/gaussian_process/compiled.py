@@ -42,7 +42,7 @@ def _kernel_row(
 
 
 @jitable
-def _filled_in(theta: Array, settings: Array) -> tuple[Array, float, float]:
+def filled_in(theta: Array, settings: Array) -> tuple[Array, float, float]:
     """The values with θ in place, the jitter for each row, and the noise variance."""
     values, place = settings[3:].copy(), 0
     for k in range(len(values)):
@@ -53,7 +53,7 @@ def _filled_in(theta: Array, settings: Array) -> tuple[Array, float, float]:
 
 def bordered(theta: Array, columns: Array, y: Array, settings: Array, out: Array) -> None:
     """The upper triangle of [[M, y], [yᵀ, huge]], whose Cholesky factor has L⁻¹y as its border."""
-    values, jitter, noise = _filled_in(theta, settings)
+    values, jitter, noise = filled_in(theta, settings)
     count, unused = len(y), np.empty(len(y))
     for i in range(count):
         _kernel_row(columns, i, i, values, settings[0], out[i, i:count], unused)
@@ -65,7 +65,7 @@ def bordered(theta: Array, columns: Array, y: Array, settings: Array, out: Array
 def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
     """`settings` holds the Matérn order, the noise's power and the jitter. Then come the
     lengthscales, the amplitude and the noise, each NaN if it is the next value in θ."""
-    values, jitter, noise = _filled_in(theta, settings)
+    values, jitter, noise = filled_in(theta, settings)
     count, size, power = len(x), len(values) - 2, settings[1]
     columns, on_diagonal = np.ascontiguousarray(x.T), values[size] ** 2 + jitter * count
 

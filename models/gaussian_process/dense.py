@@ -2,47 +2,29 @@
 
 import math
 import operator
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from posterity.core.checks import Check
-from posterity.densities.tuned import CompiledLikelihood, Likelihood
-from posterity.kernels import RBF, Matern32, Matern52
 from posterity.kernels.base import Values
 from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
-from posterity.kernels.stationary import Spectral
-from posterity.models.gaussian_process import compiled as gp_kernel
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.models.gaussian_process.solver import Conditioned, Solver
-from posterity.models.gaussian_process.surface import Surface
 from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import (
     cholesky_in_place,
     invert_in_place,
     solve_lower,
-    upper_cholesky_in_place,
 )
-from posterity.numerics.threads import blocks, checkpoint
+from posterity.numerics.threads import blocks
 
 MOST_ROWS = 5000
-_JITTER = 4 * np.finfo(float).eps  # times the trace of K: about the rounding of its eigenvalues
+JITTER = 4 * np.finfo(float).eps  # times the trace of K: about the rounding of its eigenvalues
 _LARGEST_JITTER_SHARE = 0.01
 _CELLS_PER_BLOCK = 2**20
-_COMPILED_ORDERS = {RBF: math.inf, Matern32: 1.5, Matern52: 2.5}
-_MOST_COMPILED_ROWS = 250  # beyond, LAPACK wins despite Python
-_LEAST_ROWS_WORTH_A_COMPILER = 120  # for values alone
-
-
-@cache
-def _bordered() -> Any:
-    from posterity.numerics.jit import jit  # numba is slow to import
-
-    return jit(gp_kernel.bordered)
 
 
 def covariance(
@@ -83,7 +65,7 @@ class DenseSolver(Solver):
         """L, L⁻¹y and the log evidence."""
         matrix = self._pairs[0].spread(combine(parts, self.hyper.terms))
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
-        diagonal += self.hyper.noise_variance(theta) + _JITTER * diagonal.sum()
+        diagonal += self.hyper.noise_variance(theta) + JITTER * diagonal.sum()
         cholesky_in_place(matrix)
         whitened = solve_lower(matrix, self.centred)
         log_volume = np.log(diagonal).sum() + len(matrix) / 2 * math.log(2 * math.pi)
@@ -106,7 +88,7 @@ class DenseSolver(Solver):
         # Kernels are symmetric, so one triangle at full weight stands for both halves.
         diagonal = inverse.reshape(-1)[:: len(inverse) + 1]
         by_noise = -float(diagonal.sum()) / 2
-        diagonal[:] = diagonal / 2 - _JITTER * by_noise
+        diagonal[:] = diagonal / 2 - JITTER * by_noise
         weights = -self._pairs[0].select(inverse)
         by_leaf = []
         for i, leaf in enumerate(hyper.leaves):
@@ -119,52 +101,6 @@ class DenseSolver(Solver):
             by_leaf.append(leaf.gradient(self._pairs[i], values[i], parts[i], np.asarray(own)))
         return value, hyper.gradient(theta, by_leaf, by_noise)
 
-    def likelihood(self) -> Likelihood:
-        """One stationary kernel has faster routes to the same numbers."""
-        likelihood, (leaf, *others) = super().likelihood(), self.hyper.leaves
-        if others or not isinstance(leaf, Spectral):
-            return likelihood
-        hyper, x = self.hyper, self._pairs[0].a
-        unknown = np.full(hyper.size, np.nan)
-        (own,) = hyper.values(unknown)
-        noise = math.nan if hyper.noise.prior else hyper.noise.known_sd**hyper.noise.power
-        known = np.hstack([own["lengthscale"], own["amplitude"], noise])
-        several = len(own["lengthscale"]) > 1
-        if type(leaf) in _COMPILED_ORDERS:
-            settings = np.hstack([_COMPILED_ORDERS[type(leaf)], hyper.noise.power, _JITTER, known])
-            if len(x) <= _MOST_COMPILED_ROWS:
-                kernel = CompiledLikelihood(gp_kernel.evidence, x, self.centred, settings)
-                likelihood = replace(likelihood, compiled_form=lambda: kernel)
-            if several and len(x) >= _LEAST_ROWS_WORTH_A_COMPILER:
-                likelihood = replace(likelihood, values=partial(self._compiled_values, settings))
-        if several:
-            return likelihood
-        pairs = self._pairs[0]
-        surface = Surface(
-            lambda ell: pairs.spread(leaf.matrix(pairs, {"lengthscale": ell, "amplitude": 1.0})),
-            self.centred,
-        )
-
-        def shortcut(thetas: Array) -> Array:
-            full = np.tile(known, (len(thetas), 1))
-            full[:, np.isnan(known)] = thetas
-            variances, noises = full[:, 1] ** 2, full[:, 2] ** (2 / hyper.noise.power)
-            return surface.values(full[:, 0], variances, noises / variances + _JITTER * len(x))
-
-        return replace(likelihood, shortcut=shortcut)
-
-    def _compiled_values(self, settings: Array, thetas: Array) -> Array:
-        columns, count = np.ascontiguousarray(self._pairs[0].a.T), self.order
-        matrix, values = np.empty((count + 1, count + 1)), np.full(len(thetas), -np.inf)
-        for row, theta in enumerate(np.ascontiguousarray(thetas)):
-            checkpoint()
-            _bordered()(theta, columns, self.centred, settings, matrix)
-            with suppress(np.linalg.LinAlgError):
-                upper_cholesky_in_place(matrix)
-                whitened = matrix[:-1, -1]
-                values[row] = -whitened @ whitened / 2 - np.log(matrix.diagonal()[:-1]).sum()
-        return np.asarray(values - count / 2 * math.log(2 * math.pi))
-
     def work_of_sums(self, rows: int) -> float:
         return rows * (rows + self.order)
 
@@ -174,7 +110,7 @@ class DenseSolver(Solver):
     def checks(self, thetas: Array) -> tuple[Check, ...]:
         hyper, x = self.hyper, self.data.x
         shares = [
-            _JITTER
+            JITTER
             * variances(hyper, hyper.values(theta), x, hyper.terms).sum()
             / hyper.noise_variance(theta)
             for theta in thetas
@@ -195,7 +131,7 @@ class DenseSolver(Solver):
         hyper, x = self.hyper, self.data.x
         each = zip(kernels, hyper.leaves, hyper.columns, strict=True)
         cov = combine([k(x[:, at] - leaf.origin(x[:, at])) for k, leaf, at in each], hyper.terms)
-        cov += (noise_sd**2 + _JITTER * cov.diagonal().sum()) * np.eye(len(x))
+        cov += (noise_sd**2 + JITTER * cov.diagonal().sum()) * np.eye(len(x))
         pm.MvNormal("y", np.full(len(x), self.mean), cov, observed=self.data.y, dims="row")
 
 

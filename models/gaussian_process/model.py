@@ -34,6 +34,7 @@ from posterity.models.gaussian_process import predictions as gp_answers
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, with_defaults
 from posterity.models.gaussian_process.limits import FlatDensity
+from posterity.models.gaussian_process.one_kernel import OneKernelSolver
 from posterity.models.gaussian_process.solver import Solver
 from posterity.models.gaussian_process.starts import starts
 from posterity.models.gaussian_process.sums import function_sums
@@ -162,7 +163,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         hyper = self._hyper(data.layout)
         if isinstance(self.basis, tuple):
             return BasisSolver(hyper, data, self.mean, np.array(self.boundary), self.basis)
-        return gp_dense.DenseSolver(hyper, data, self.mean)
+        kind = OneKernelSolver if OneKernelSolver.serves(hyper) else gp_dense.DenseSolver
+        return kind(hyper, data, self.mean)
 
     def priors(self, layout: Layout) -> dict[str, object]:
         return self._hyper(layout).described | {"mean": self.mean}

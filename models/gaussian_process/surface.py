@@ -17,8 +17,8 @@ from scipy.linalg import lapack
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import parallel_map
 
-_TOLERANCE = 1e-6  # in log evidence
-_NODES = 40  # across one panel, which spans a factor of e in ℓ
+TOLERANCE = 1e-6  # in log evidence
+NODES = 40  # across one panel, which spans a factor of e in ℓ
 _WORTH_A_PANEL = 250  # points, whose own factorisations would cost as much
 _MARGIN, _WIDEST = 1.5, 10.0  # in log t
 
@@ -26,11 +26,11 @@ _MARGIN, _WIDEST = 1.5, 10.0  # in log t
 class Surface:
     """Builds panels where points are dense, and keeps them for later calls.
 
-    `correlation` need fill only the lower triangle.
+    `equivalent(ℓ)` gives y and the lower triangle of C, in any orthonormal basis that holds both.
     """
 
-    def __init__(self, correlation: Callable[[float], Array], y: Array) -> None:
-        self._correlation, self._y = correlation, y
+    def __init__(self, equivalent: Callable[[float], tuple[Array, Array]], y: Array) -> None:
+        self._equivalent, self._y = equivalent, y
         self._panels: dict[float, _Panel] = {}
         self._origin: float | None = None
 
@@ -52,14 +52,26 @@ class Surface:
                 found[at] = self._panels[panel].values(position, log_t[at], variances[at])
         return np.asarray(found - len(self._y) / 2 * np.log(2 * math.pi * variances))
 
+    def table(self) -> Array:
+        """A row for each panel: its middle log ℓ and log t, reach, degrees in t, and series."""
+        assert self._origin is not None, "there are no panels"
+        rows = [
+            np.append([self._origin + at, p.middle, p.reach, p.series.shape[2]], p.series)
+            for at, p in self._panels.items()
+        ]
+        return np.array([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows])
+
     def _build(self, centre: float, log_t: Array) -> "_Panel":
         low, high = np.quantile(log_t, [0.01, 0.99])
         middle, reach = (low + high) / 2, min((high - low) / 2 + _MARGIN, _WIDEST)
-        across, along = chebyshev.chebpts1(_NODES), chebyshev.chebpts1(int(8 * reach) + 20)
-        reduced = np.array(list(parallel_map(self._reduced, np.exp(centre + across / 2))))
+        across, along = chebyshev.chebpts1(NODES), chebyshev.chebpts1(int(8 * reach) + 20)
+        parts = list(parallel_map(self._reduced, np.exp(centre + across / 2)))
+        rank = max(part.shape[1] for part in parts)
+        reduced = np.array([np.pad(part, [(0, 0), (0, rank - part.shape[1])]) for part in parts])
         ratios = np.exp(middle + reach * along)
         # Eliminating from the last row leaves 1/(C + tI)⁻¹₁₁ as the final pivot.
-        pivot, log_det = np.ones((_NODES, 1)), np.zeros((_NODES, len(along)))
+        pivot, log_det = np.ones((NODES, 1)), np.zeros((NODES, len(along)))
+        log_det += (len(self._y) - rank) * np.log(ratios)
         for diagonal, coupling in reduced.T[::-1, :, :, None]:
             pivot = diagonal + ratios - coupling**2 / pivot
             log_det += np.log(pivot)
@@ -69,8 +81,9 @@ class Surface:
 
     def _reduced(self, lengthscale: float) -> Array:
         """The two diagonals of QᵀCQ, where Q's first column lies along y."""
-        bordered = np.zeros((len(self._y) + 1,) * 2, order="F")
-        bordered[1:, 0], bordered[1:, 1:] = self._y, self._correlation(lengthscale)
+        y, correlation = self._equivalent(lengthscale)
+        bordered = np.zeros((len(y) + 1,) * 2, order="F")
+        bordered[1:, 0], bordered[1:, 1:] = y, correlation
         work = 32 * len(bordered)
         _, diagonal, coupling, *_ = lapack.dsytrd(bordered, True, work, overwrite_a=True)
         return np.array([diagonal[1:], np.append(coupling[1:], 0)])
@@ -86,7 +99,7 @@ class _Panel:
     def values(self, position: Array, log_t: Array, variances: Array) -> Array:
         height = (log_t - self.middle) / self.reach
         by_degree = chebyshev.chebvander(height, self.series.shape[2] - 1) @ self.series.mT
-        log_det, log_form = (by_degree * chebyshev.chebvander(position, _NODES - 1)).sum(axis=2)
+        log_det, log_form = (by_degree * chebyshev.chebvander(position, NODES - 1)).sum(axis=2)
         form, errors = np.exp(log_form) / variances, np.abs(by_degree[..., -3:]).sum(axis=2)
-        sound = (np.abs(height) <= 1) & (errors[0] + form * errors[1] < _TOLERANCE)
+        sound = (np.abs(height) <= 1) & (errors[0] + form * errors[1] < TOLERANCE)
         return np.where(sound, -(log_det + form) / 2, np.nan)

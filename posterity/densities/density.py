@@ -1,6 +1,7 @@
 """A log posterior over one unconstrained vector: all that an engine needs to know."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -177,6 +178,10 @@ class Density(ABC):
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
         hessian = differences(frame.pull_back(gradients))
         return np.asarray((hessian + hessian.T) / 2)
+
+    def near(self, frames: Sequence[Frame]) -> "Density":
+        """The same function, made ready for very many gradients around these frames."""
+        return self
 
     def compiled(self, frame: Frame) -> Compiled | None:
         """The density in the frame's coordinates as C functions, if it has them for this frame."""

@@ -1,6 +1,6 @@
 """A faster way to the same numbers as a model's PyMC definition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from posterity.system.progress import tracked
 
 _CELLS_PER_TASK = 4_000_000
 _CELLS_WORTH_A_THREAD = 300_000
+_TYPICAL_POINTS, _REACH = 10_000, 2.0  # in sds
 _POINTS_PER_PRODUCT = 250  # fewer would starve a matrix product
 
 
@@ -70,6 +71,8 @@ class Likelihood:
     """The gradient of some rows' share, for each row of a (S, size) array."""
     shortcut: Callable[[Array], Array] | None = None
     """`values` by work that many points share, with NaN for those that it does not serve."""
+    near: Callable[[Array], "Likelihood | None"] | None = None
+    """One that is much quicker around these θ, if it can be made so."""
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
 
@@ -182,6 +185,14 @@ class TunedDensity(Density):
         hessian = differences(gradients @ frame.axes)
         hessian += self.likelihood.hessian(theta, differences(thetas).T)
         return np.asarray((hessian + hessian.T) / 2)
+
+    def near(self, frames: Sequence[Frame]) -> Density:
+        if self.likelihood.near is None:
+            return self
+        z = _REACH * np.random.default_rng(0).standard_normal((_TYPICAL_POINTS, self.size))
+        thetas = self.space.constrain(np.vstack([frame.place(z) for frame in frames]))
+        quicker = self.likelihood.near(thetas)
+        return self if quicker is None else replace(self, likelihood=quicker)
 
     def constrain(self, points: Array) -> Parameters:
         free = self.space.split(self.space.constrain(points))
