@@ -15,6 +15,7 @@ from posterity.inference.exact import Exact
 from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.marginal import completed
 from posterity.inference.helpers.modes import Mode, find_modes, weighty, with_rivals
+from posterity.inference.helpers.normality import is_near_standard, may_be_weighed
 from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames, is_sound
 from posterity.inference.importance import Importance
@@ -25,7 +26,7 @@ from posterity.numerics.threads import OutOfTime, time_limit
 from posterity.problems.problem import Engine, Problem
 
 _USUAL_ESS = 1000
-_SHORT_TUNING = 150
+_SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
 _MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
 _QUICK_SWEEP = 2e-3  # reckoned seconds
 _APART = 1.05  # an R-hat that more draws seldom cure
@@ -117,7 +118,7 @@ class _Search:
         allowance = Allowance(_SPARE_SECONDS if limited else math.inf)
         for_particles = allowance if limited else Allowance(_PARTICLE_SECONDS)
         tried = False
-        if problem.assignments is not None or len(weighty(modes)) > 1:
+        if len(weighty(modes)) > 1 or _needs_assignments(problem, modes):
             for found in self._tempered(problem, modes, for_particles):
                 tried = True
                 yield found
@@ -141,7 +142,11 @@ class _Search:
 
     def _weighed(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
         density = problem.density
-        if modes and density.size <= Importance.most_parameters and is_sound(density, modes[0]):
+        if not (
+            modes and density.size <= Importance.most_parameters and is_sound(density, modes[0])
+        ):
+            return
+        if may_be_weighed(density, modes[0].frame):
             importance = Importance(ess=self._goal, budget=self._settings.budget)
             found = importance.from_modes(problem, modes, self._draws, self._rng)
             yield with_rivals(found, density, modes)
@@ -162,21 +167,21 @@ class _Search:
         quantities = sum(math.prod(variable.shape) for variable in problem.variables)
         most = min(self._settings.budget * draws, _MOST_VALUES // quantities)
         frames = chain_frames(density, modes)
-        sampler, again = NUTS(tune=_SHORT_TUNING) if density.near_standard else NUTS(), False
+        standard = is_near_standard(density, frames)
         while True:
-            found = sampler.in_frames(problem, frames, draws, self._rng, again, allowance)
+            sampler = NUTS(tune=_SHORT_TUNING) if standard else NUTS()
+            found = sampler.in_frames(problem, frames, draws, self._rng, standard, allowance)
             ess, each = _smallest_ess(found), reckoned_seconds(density, found.stats)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = found.stats["diverging"].any() or not ess * most / draws > goal / 10
-            fully_tuned = again or not density.near_standard
             yield with_rivals(found, density, modes)
             del found
-            if fully_tuned:
+            if not standard:
                 if hopeless or draws >= most:
                     return
                 draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
-            sampler, again = NUTS(), True
-            if not allowance.covers(each * (draws + sampler.chains * sampler.tune)):
+            standard = False  # a further run assumes nothing of the shape
+            if not allowance.covers(each * (draws + NUTS.chains * NUTS.tune)):
                 return
             if self._best and not self._best[1].ok and self._settings.seconds is None:
                 self._best = None
@@ -205,6 +210,18 @@ def _needs_sweeps(problem: Problem) -> bool:
     """Whether its modes may be incomplete, and Gibbs steps could find the rest in seconds."""
     assignments = problem.assignments if problem.density.rugged else None
     return assignments is not None and assignments.seconds_each <= _QUICK_SWEEP
+
+
+def _needs_assignments(problem: Problem, modes: list[Mode]) -> bool:
+    """Gibbs steps are surer than NUTS, which serves only where they are dear and all is clear."""
+    assignments, density = problem.assignments, problem.density
+    if assignments is None:
+        return False
+    if assignments.seconds_each <= _QUICK_SWEEP or not (modes and modes[0].definite):
+        return True
+    z = np.random.default_rng(0).standard_normal((_LAPLACE_DRAWS, density.size))
+    checks = density.proposal_checks(density.constrain(modes[0].frame.place(z)))
+    return not all(check.passed for check in checks)
 
 
 def _smallest_ess(posterior: Posterior) -> float:

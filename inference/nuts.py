@@ -18,6 +18,7 @@ from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
 from posterity.inference.helpers.marginal import completed
 from posterity.inference.helpers.mixing import mixing_checks
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.normality import is_near_standard
 from posterity.inference.helpers.tails import with_tail_checks
 from posterity.inference.helpers.whitening import chain_frames
 from posterity.numerics.arrays import Parameters
@@ -66,7 +67,10 @@ class NUTS(Engine):
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
-        return self.in_frames(problem, chain_frames(problem.density, modes), draws, rng)
+        frames = chain_frames(problem.density, modes)
+        return self.in_frames(
+            problem, frames, draws, rng, is_near_standard(problem.density, frames)
+        )
 
     def in_frames(
         self,
@@ -74,18 +78,18 @@ class NUTS(Engine):
         frames: list[Frame],
         draws: int,
         rng: np.random.Generator,
-        again: bool = False,
+        near_standard: bool,
         allowance: Allowance | None = None,
     ) -> Posterior:
-        """The chains take the frames in turn. A run made `again` assumes nothing of the shape."""
+        """The chains take the frames in turn."""
         density, allowance = problem.density, allowance or Allowance()
-        near_standard = density.near_standard and not again
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
         quick = density.near(frames)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
-        # Near N(0, I), longer steps save nothing, and stick in the tail of an sd.
-        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if near_standard else _ACCEPTANCE
+        # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
+        careful = near_standard and density.near_standard
+        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if careful else _ACCEPTANCE
         for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))

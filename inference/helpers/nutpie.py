@@ -1,5 +1,6 @@
 """Run nutpie's NUTS on a Density, one sampler for each chain."""
 
+import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from posterity.numerics.threads import blocks, cores
 from posterity.system.progress import Progress
 
 _POLL_SECONDS, _GLANCE_SECONDS = 0.1, 0.001
+# Exact steps are all accepted, so tuning would let them grow to half a turn, which only mirrors z.
+_LONGEST_EXACT_STEP = 1.2
 _VALUES_PER_BLOCK = 2**16
 _STATS = {
     "diverging": "diverging",
@@ -71,6 +74,7 @@ def sample(
             target_accept=target_accept,
             # It solves the motion under N(0, I) exactly, so its steps can be twice as long.
             exact_normal_trajectory=near_standard,
+            max_step_size=_LONGEST_EXACT_STEP if near_standard else math.pi,
             blocking=False,
             progress_bar=False,
             progress_callback=report,

@@ -5,8 +5,8 @@ import numpy as np
 from posterity.densities.density import Density
 from posterity.densities.frames import DiagonalFrame, Frame
 from posterity.inference.helpers.modes import Mode, weighty
+from posterity.inference.helpers.normality import probe
 
-_PAIRS = 64
 _FARTHEST_MEAN = 2.0  # in sds: further off, the mode is outside a parameter's 95% interval
 
 
@@ -37,8 +37,5 @@ def _is_false(density: Density, mode: Mode) -> bool:
     if not mode.definite:
         return True
     frame = mode.frame
-    # A generator of its own leaves the draws of a sound model as they would be without this test.
-    z = np.random.default_rng(0).standard_normal((_PAIRS, density.size))
-    gradients = density.values_and_gradients(frame.place(np.vstack([z, -z])))[1]
-    offset = frame.place(frame.pull_back(gradients.mean(axis=0))) - frame.shift
+    offset = frame.axes @ probe(density, frame)[2].mean(axis=0)
     return not (np.abs(offset) <= _FARTHEST_MEAN * np.linalg.norm(frame.axes, axis=1)).all()

@@ -1,6 +1,7 @@
 """The softmax likelihood as a fused kernel."""
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -8,6 +9,7 @@ from scipy import special
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.threads import blocks, parallel_map
 from posterity.numerics.vectorised import (
     TILE,
     accumulate,
@@ -17,6 +19,7 @@ from posterity.numerics.vectorised import (
 )
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
+_CELLS_PER_BLOCK, _MOST_IN_THREADS = 2**21, 200
 
 
 def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
@@ -29,11 +32,17 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
     free = len(theta) // size
     coef, expected = np.zeros((classes, size)), np.zeros((classes, size))
     total = (len(x) // size * TILE - count) * math.log(classes)  # padding rows will add −log K
+    basis, by_class = settings[3:].reshape(free, classes), np.empty(classes)
     for j in range(size):
         for k in range(classes):
-            for f in range(free):
-                coef[k, j] += theta[j * free + f] * settings[3 + f * classes + k]
-            total += y[j * classes + k] * coef[k, j]
+            by_class[k] = 0.0
+        for f in range(free):
+            value = theta[j * free + f]
+            for k in range(classes):
+                by_class[k] += value * basis[f, k]
+        for k in range(classes):
+            coef[k, j] = by_class[k]
+            total += y[j * classes + k] * by_class[k]
 
     logits, top, scale = np.empty((classes, TILE)), np.empty(TILE), np.empty(TILE)
     for first in range(0, len(x), size):
@@ -61,11 +70,35 @@ def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) 
             accumulate(x, first, logits[k], expected[k])
 
     for j in range(size):
+        for k in range(classes):
+            by_class[k] = y[j * classes + k] - expected[k, j]
         for f in range(free):
+            slope = 0.0
             for k in range(classes):
-                slope = y[j * classes + k] - expected[k, j]
-                gradient[j * free + f] += slope * settings[3 + f * classes + k]
+                slope += by_class[k] * basis[f, k]
+            gradient[j * free + f] += slope
     return total
+
+
+def _hessian(x: Array, basis: Array, theta: Array, directions: Array) -> Array:
+    """−Σ φφᵀ ⊗ (diag p − ppᵀ). The rows are whitened first, so no condition number is squared."""
+    (whitened, root), coef = np.linalg.qr(x), theta.reshape(x.shape[1], -1) @ basis
+    width, classes = len(root), basis.shape[1]
+
+    def part(at: slice) -> Array:
+        chances = special.softmax(x[at] @ coef, axis=1)
+        spread = whitened[at, :, None] * chances[:, None, :]
+        flat = spread.reshape(len(spread), -1)
+        found = (flat.T @ flat).reshape(width, classes, width, classes)
+        np.einsum("ikjk->ikj", found)[:] -= (flat.T @ whitened[at]).reshape(width, classes, width)
+        return np.asarray(found.reshape(width * classes, -1))
+
+    # A wide matrix is too large to hold once for each block of rows.
+    each = parallel_map if width * classes <= _MOST_IN_THREADS else map
+    total = sum(each(part, blocks(len(x), _CELLS_PER_BLOCK // (width * classes))))
+    moved = np.tensordot(root, basis.T @ directions.reshape(x.shape[1], len(basis), -1), 1)
+    moved = moved.reshape(width * classes, -1)
+    return np.asarray(moved.T @ total @ moved)
 
 
 def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
@@ -79,4 +112,7 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
         return np.asarray((x[rows].T @ surprises @ basis.T).reshape(thetas.shape))
 
     kernel = CompiledLikelihood(_kernel, tiled(x), totals.ravel(), settings)
-    return Likelihood(x.size * classes, lambda: kernel, rows=len(x), on_rows=on_rows)
+    hessian = partial(_hessian, x, basis)
+    return Likelihood(
+        x.size * classes, lambda: kernel, hessian=hessian, rows=len(x), on_rows=on_rows
+    )

@@ -14,6 +14,7 @@ from posterity.numerics.threads import checkpoint
 
 MOST_SEARCHED = 5000
 """The most parameters that a mode search takes. Each of its P × P matrices is then 200 MB."""
+_FAR = 4.0  # sds
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,8 @@ class Density(ABC):
     """Whether its own coordinates were built to make it nearly N(0, I)."""
     costly: bool = False
     """Whether each value takes milliseconds, so that weighing should ask for few."""
+    cheap_values: bool = False
+    """Whether values at many points share work, and so cost far less than gradients."""
     may_have_funnel: bool = False
     """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
 
@@ -136,6 +139,14 @@ class Density(ABC):
         """−∞ where the density cannot be evaluated."""
         values = self.values_and_gradients(points)[0]
         return np.where(values < np.inf, values, -np.inf)
+
+    def falls_off(self, centre: Array, steps: Array) -> bool:
+        """Whether its tails are near Gaussian along each of `steps`, which are one sd long.
+
+        An sd that may be 0 has a long tail.
+        """
+        values = self.values(centre + _FAR * np.vstack([np.zeros(self.size), steps, -steps]))
+        return bool((values[0] - values[1:] > _FAR**2 / 4).all())
 
     @property
     def log_copies(self) -> float:

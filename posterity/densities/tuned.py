@@ -98,6 +98,7 @@ class TunedDensity(Density):
             kinks=self.space.kinks,
             light_tailed=self.space.light_tailed,
             prefers_newton=self.likelihood.hessian is not None,
+            cheap_values=self.likelihood.values is not None,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )
 

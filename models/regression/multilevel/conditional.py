@@ -26,7 +26,7 @@ _MOST_SEARCHED = 100  # past this, weighing seldom works, and z needs no further
 _ROUNDS, _OUTER_STEPS, _HALVINGS = 10, 10, 20
 _SETTLED, _CONVERGED = 0.5, 0.05  # in posterior sds
 _LONGEST_STEP = 1.0  # in any log sd
-_DIFFERENCE, _FAR = 0.1, 4.0
+_DIFFERENCE = 0.1
 _FIRST_BLUR, _BLUR_DRAWS = 0.1, 30
 _VALUES_PER_TASK = 2**18
 
@@ -154,7 +154,11 @@ def conditional_density(
             if parts.family.predictors:
                 blur = _sds_of_eta(density, z)
         density = in_coordinates(Coordinates.of(expansion, root))
-        vars(density).update(near_standard=size > _MOST_SEARCHED and _falls_off(density, root))
+        rays = np.pad(
+            root / np.linalg.norm(root, axis=1, keepdims=True), ((0, 0), (0, size - outer))
+        )
+        standard = size > _MOST_SEARCHED and density.falls_off(np.zeros(size), rays)
+        vars(density).update(near_standard=standard)
     return density
 
 
@@ -164,14 +168,6 @@ def _sds_of_eta(density: ConditionalDensity, outer: Array) -> Array:
     head, effects = np.hsplit(density.placed(z)[0], [joint.space.size])
     etas = joint.without_effects(joint.free(head)) + effects @ joint.z.T
     return np.asarray(etas[:, : joint.data.count].std(axis=0))
-
-
-def _falls_off(density: TunedDensity, root: Array) -> bool:
-    """Whether the outer parameters' tails are near Gaussian. An sd that may be 0 has a long one."""
-    rays = root / np.linalg.norm(root, axis=1, keepdims=True)
-    points = _FAR * np.vstack([np.zeros(len(root)), rays, -rays])
-    values = density.values(np.pad(points, ((0, 0), (0, density.size - len(root)))))
-    return bool((values[0] - values[1:] > _FAR**2 / 4).all())
 
 
 def _outer_mode(density: TunedDensity, root: Array) -> tuple[Array, Array]:
