@@ -4,34 +4,42 @@ import math
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 import typer
 
-from benchmarks import markdown, scoring, timing, workloads
-from benchmarks.workload import DRAWS, RESULTS, FitCall, Workload
-
-START_UP_SECONDS = 30  # about what PyMC spends on importing and compiling, on slow cores
+from benchmarks import markdown, released, scoring, timing, workloads
+from benchmarks.workload import RESULTS, ROOT, Contender, FitCall
 
 
-def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFrame:
+def measure(name: str, runs: int, only: list[str], patience: float, quick: bool) -> pd.DataFrame:
     workload = workloads.load(name)
     data = workload.data()
     reference = workload.reference(data)
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
+    if quick and workload.best_peers:
+        named = {*workload.best_peers, *(goal.contender for goal in workload.targets)}
+        chosen = [each for each in chosen if each.name in named or is_released(each)]
     own_references = {
         each.name: each.reference(data)
         for each in chosen
         if isinstance(each, FitCall) and each.reference
     }
     judged: list[scoring.Run] = []
-    with tempfile.TemporaryDirectory() as folder:
-        timers = [timing.Timer(name, each, data, Path(folder)) for each in chosen]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        released.unpacked() if any(map(is_released, chosen)) else nullcontext(ROOT) as old,
+    ):
+        timers = [
+            timing.Timer(name, each, data, Path(folder), old if is_released(each) else ROOT)
+            for each in chosen
+        ]
         # Contenders take turns, so that a slow spell of the machine falls on all of them.
         for seed, cold in enumerate([True] * workload.cold_runs + [False] * runs):
-            dropped = set() if cold else out_of_reach(workload, judged, patience)
+            dropped = {run.contender for run in judged if not run.cold and run.seconds > patience}
             for contender, timer in zip(chosen, timers, strict=True):
                 if contender.name in dropped:
                     continue
@@ -46,18 +54,8 @@ def measure(name: str, runs: int, only: list[str], patience: float) -> pd.DataFr
     return pd.DataFrame(judged)
 
 
-def out_of_reach(workload: Workload, runs: list[scoring.Run], patience: float) -> set[str]:
-    """Contenders that no target names, and whose slow cold run shows they are not the best peer."""
-    cold = [run for run in runs if run.cold]
-    best = max((run.score for run in cold if run.is_peer), default=0)
-    named = {name for goal in workload.targets for name in (goal.contender, goal.against)}
-    most = DRAWS if workload.counts_ess else 1  # a run that scored nothing may have been unlucky
-    return {
-        run.contender
-        for run in cold
-        if run.seconds > patience
-        and (run.score * run.seconds or most) < best * (run.seconds - START_UP_SECONDS)
-    } - named
+def is_released(contender: Contender) -> bool:
+    return isinstance(contender, FitCall) and contender.is_released
 
 
 def main(
@@ -70,19 +68,23 @@ def main(
     ] = None,
     patience: Annotated[
         float,
-        typer.Option(help="Seconds of a cold run past which a beaten contender is not repeated."),
+        typer.Option(help="Seconds past which a warm run is not repeated."),
     ] = math.inf,
+    quick: Annotated[
+        bool, typer.Option(help="Run only the targets' contenders and the best peers.")
+    ] = False,
 ) -> None:
     """Time posterity beside its peers, on the named workloads or on all."""
     if unknown := set(names or []) - set(workloads.names()):
         raise typer.BadParameter(f"No workload {unknown.pop()!r}; choose from {workloads.names()}.")
     RESULTS.mkdir(exist_ok=True)
     timing.write_bytecode()
+    headlines = []
     for name in names or workloads.names():
         if absent := [each for each in workloads.load(name).programs if not shutil.which(each)]:
             print(f"{name}: skipped, since {absent[0]} was not found", file=sys.stderr)
             continue
-        measured = measure(name, runs, only or [""], patience)
+        measured = measure(name, runs, only or [""], patience, quick)
         if measured.empty:
             print(f"{name}: no contender matches --only", file=sys.stderr)
             continue
@@ -90,6 +92,9 @@ def main(
         measured.to_json(saved, orient="records", indent=2)
         print(markdown.report(workloads.load(name), measured), flush=True)
         print(f"{name}: saved {saved}", file=sys.stderr)
+        headlines += markdown.headlines(workloads.load(name), measured)
+    if headlines:
+        print(markdown.table(headlines))
 
 
 if __name__ == "__main__":

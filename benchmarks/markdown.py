@@ -27,13 +27,15 @@ def read(page: str) -> dict[str, pd.DataFrame]:
 
 
 def _measurements(name: str, runs: pd.DataFrame, *, counts_ess: bool) -> dict[str, str]:
-    cold, warm = runs[runs["cold"]], runs[~runs["cold"]]
-    runs = warm if len(warm) else cold
+    cold, runs = runs[runs["cold"]], runs[~runs["cold"]]
     sampled = {"ESS per second": _spread(runs["score"], ",.0f")} if counts_ess else {}
     return {
         "contender": name,
         "cold, s": _spread(cold["seconds"], ".3g"),
-        "warm, s": _spread(warm["seconds"], ".3g") if len(warm) else "not run",
+        "warm, s": _spread(runs["seconds"], ".3g"),
+        "of which imports, s": f"{seconds:.2f}"
+        if (seconds := runs["import_seconds"].median())
+        else "–",
         **sampled,
         "peak MB": f"{runs['peak_mb'].median():,.0f}",
         "worst error": f"{runs['mean_error'].max():.2f} sd, {runs['sd_error'].max():.0%}",
@@ -41,26 +43,37 @@ def _measurements(name: str, runs: pd.DataFrame, *, counts_ess: bool) -> dict[st
     }
 
 
+def headlines(workload: Workload, runs: pd.DataFrame) -> list[dict[str, str]]:
+    """A line for each target, to stand in one table with other workloads'."""
+    return [{"workload": workload.title} | row for row in _ratios(workload, runs)]
+
+
 def _ratios(workload: Workload, runs: pd.DataFrame) -> list[dict[str, str]]:
     rows = []
     for goal in workload.targets:
         alike = runs[runs["cold"] == goal.cold]
-        scores = alike.groupby("contender")["score"].median()
-        peers = scores[alike["contender"][alike["is_peer"]].unique()]
-        peer = goal.against or (peers.idxmax() if len(peers) else "")
-        if goal.contender in scores and peer in peers:
-            names = {
+        medians = alike.groupby("contender")[["score", "seconds"]].median()
+        peers = medians["score"][alike["contender"][alike["is_peer"]].unique()]
+        rival = goal.against or (peers.idxmax() if len(peers) else "")
+        if {goal.contender, rival} <= set(medians.index):
+            own, other = medians.loc[goal.contender], medians.loc[rival]
+            times = {
                 "contender": goal.contender + ", cold" * goal.cold,
-                "against": peer + " (best peer)" * (goal.against is None),
+                "s": f"{own['seconds']:.3g}",
+                "against": rival,
+                "its s": f"{other['seconds']:.3g}",
             }
-            rows.append(names | _ratio(scores[goal.contender], peers[peer], goal.ratio))
+            rows.append(times | _ratio(own["score"], other["score"], goal.ratio))
     return rows
 
 
-def _ratio(score: float, peer_score: float, target: float) -> dict[str, str]:
-    digits = 1 if target >= 1 else 2
-    ratio = f"{score / peer_score:,.{digits}f}×" if peer_score else "the peer scored nothing"
-    is_met = score > 0 and score >= target * peer_score
+def _ratio(score: float, rival_score: float, target: float | None) -> dict[str, str]:
+    ratio = "the rival scored nothing"
+    if rival_score:
+        ratio = f"{score / rival_score:,.{1 if score >= rival_score else 2}f}×"
+    if target is None:
+        return {"ratio": ratio, "target": "none"}
+    is_met = score > 0 and score >= target * rival_score
     return {"ratio": ratio, "target": f"{target:g}× {'met' if is_met else '**MISSED**'}"}
 
 

@@ -18,9 +18,8 @@ def draw(panel: Axes, table: pd.DataFrame) -> None:
         seconds = [1000 / speed for speed in speeds if speed]
         colour = "tab:blue" if cells["contender"].startswith("posterity") else "grey"
         if speeds[0]:
-            fill = "none" if cells["warm, s"] == "not run" else "full"
             panel.plot([min(seconds), max(seconds)], [row, row], "|-", color=colour)
-            panel.plot(seconds[0], row, "o", color=colour, fillstyle=fill, markersize=5)
+            panel.plot(seconds[0], row, "o", color=colour, markersize=5)
         else:
             place = panel.get_yaxis_transform()
             panel.text(0.98, row, "no score", va="center", ha="right", transform=place)
@@ -30,7 +29,7 @@ def draw(panel: Axes, table: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    page = (ROOT / "benchmarks" / "README.md").read_text(encoding="utf-8")
     tables = {title: each for title, each in markdown.read(page).items() if SPEED in each}
     heights = [len(each) + 0.6 for each in tables.values()]
     figure = plt.figure(figsize=(7.5, 1 + 0.22 * sum(heights)), layout="constrained")
@@ -38,9 +37,7 @@ def main() -> None:
     for panel, (title, table) in zip(panels, tables.items(), strict=True):
         draw(panel, table)
         panel.set_title(title, loc="left", fontsize=10)
-    panels[-1].set_xlabel(
-        "seconds for 1,000 effective draws (dots: warm median; rings: a cold run)"
-    )
+    panels[-1].set_xlabel("seconds for 1,000 effective draws (median and range of the warm runs)")
     figure.savefig(ROOT / "docs" / "images" / "performance.png", dpi=100)
 
 

@@ -25,6 +25,7 @@ class Run:
     is_peer: bool
     cold: bool
     seconds: float
+    import_seconds: float
     peak_mb: float
     ess: float
     r_hat: float
@@ -35,7 +36,7 @@ class Run:
 
 
 def killed(contender: Contender, cold: bool) -> Run:
-    return Run(contender.name, contender.is_peer, cold, *[math.nan] * 6, "killed", 0.0)
+    return Run(contender.name, contender.is_peer, cold, *[math.nan] * 7, "killed", 0.0)
 
 
 def judge(workload: Workload, contender: Contender, timing: Timing, reference: pd.DataFrame) -> Run:
@@ -59,6 +60,7 @@ def judge(workload: Workload, contender: Contender, timing: Timing, reference: p
         is_peer=contender.is_peer,
         cold=timing.cold,
         seconds=timing.seconds,
+        import_seconds=timing.import_seconds,
         peak_mb=timing.peak_mb,
         ess=ess,
         r_hat=r_hat,

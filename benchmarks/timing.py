@@ -27,13 +27,17 @@ class Timing:
     seconds: float
     peak_mb: float
     answer: Answer
+    import_seconds: float = 0.0
+    """The part of `seconds` that went on importing."""
 
 
 class Timer:
     """A cold run is the first after installing. It fills the caches for the warm ones."""
 
-    def __init__(self, workload: str, contender: Contender, data: pd.DataFrame, folder: Path):
-        self._workload, self._contender = workload, contender
+    def __init__(
+        self, workload: str, contender: Contender, data: pd.DataFrame, folder: Path, source: Path
+    ):
+        self._workload, self._contender, self._source = workload, contender, source
         self._caches, self._modules = (
             folder / contender.name.replace(" ", "-"),
             folder / f"{contender.name}.modules",
@@ -59,11 +63,13 @@ class Timer:
     def _call(self, call: FitCall, seed: int, cold: bool) -> Timing:
         python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"
         worker = [python, "-m", "benchmarks.worker", self._workload, call.name, self._table, seed]
-        process = launch(worker if cold else [*worker, self._modules], self._environment)
+        process = launch(
+            worker if cold else [*worker, self._modules], self._environment, self._source
+        )
         report = json.loads(process["output"].splitlines()[-1])
         self._modules.write_text("\n".join(report["modules"]))
         answer = Answer(pd.DataFrame(report["summary"]), report["passed_own_checks"])
-        return Timing(cold, report["seconds"], process["peak_mb"], answer)
+        return Timing(cold, report["seconds"], process["peak_mb"], answer, report["import_seconds"])
 
     @property
     def _environment(self) -> dict[str, str]:
@@ -81,11 +87,13 @@ def write_bytecode() -> None:
         compileall.compile_dir(ROOT / source, quiet=1)
 
 
-def launch(command: list[Any], environment: Mapping[str, str] | None = None) -> dict[str, Any]:
+def launch(
+    command: list[Any], environment: Mapping[str, str] | None = None, source: Path = ROOT
+) -> dict[str, Any]:
     """A command's `output`, `seconds` and `peak_mb`."""
     finished = subprocess.run(
         [sys.executable, "-m", "benchmarks.stopwatch", *map(str, command)],
-        cwd=ROOT,
+        cwd=source,
         env={**os.environ, **(environment or {})},
         capture_output=True,
         text=True,

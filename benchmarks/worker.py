@@ -1,7 +1,8 @@
 """Time one fit call in this process, and print the result as one line of JSON.
 
-Arguments: WORKLOAD CONTENDER DATA SEED [MODULES]. Libraries import lazily, so the modules named in
-the file MODULES, which an earlier run reported, are imported before the clock starts.
+Arguments: WORKLOAD CONTENDER DATA SEED [MODULES]. Libraries import lazily, and the file MODULES
+names what an earlier run imported. A peer gets all of that before the clock starts. posterity gets
+only a script's first lines, and the rest is timed apart and added.
 """
 
 import importlib
@@ -15,25 +16,21 @@ import pandas as pd
 from benchmarks import workloads
 from benchmarks.workload import ROOT
 
+FIRST_LINES = ["pymc", "arviz", "posterity"]
+
 
 def imported_modules() -> list[str]:
     """List what came from installed files. Compiled graphs lie elsewhere, and stay on the clock."""
-    installed = (sys.prefix, sys.base_prefix, str(ROOT))
+    installed = (sys.prefix, sys.base_prefix, str(ROOT), str(Path.cwd()))
     specs = [vars(module).get("__spec__") for module in list(sys.modules.values()) if module]
     return [spec.name for spec in specs if spec and str(spec.origin).startswith(installed)]
 
 
-def refuse_loaded_kernels() -> None:
-    """Stop if importing posterity loaded a numba kernel: that time would escape the clock."""
-    if "numba" not in sys.modules:
-        return
-    from numba.core.ccallback import CFunc
-    from numba.core.dispatcher import Dispatcher
-
-    for module in [name for name in sys.modules if name.startswith("posterity")]:
-        for name, value in vars(sys.modules[module]).items():
-            if isinstance(value, CFunc) or (isinstance(value, Dispatcher) and value.signatures):
-                sys.exit(f"{module}.{name} is compiled on import. Compile it on first call.")
+def seconds_to_import(names: list[str]) -> float:
+    start = time.perf_counter()
+    for name in names:
+        importlib.import_module(name)
+    return time.perf_counter() - start
 
 
 def main(
@@ -42,19 +39,26 @@ def main(
     workload = workloads.load(workload_name)
     (contender,) = (each for each in workload.contenders if each.name == contender_name)
     data = pd.read_pickle(table)
+    import_seconds = 0.0
     if modules_file:
-        for name in Path(modules_file).read_text().split():
-            importlib.import_module(name)
-    refuse_loaded_kernels()
+        later = Path(modules_file).read_text().split()
+        if contender.is_peer:
+            seconds_to_import(later)
+        else:
+            seconds_to_import(FIRST_LINES)
+            import_seconds = seconds_to_import(later)
 
     start = time.perf_counter()
     result = contender.fit(data, int(seed))
-    seconds = time.perf_counter() - start
+    if not contender.is_peer:
+        _ = result.idata
+    seconds = time.perf_counter() - start + import_seconds
 
     modules = imported_modules()
     answer = contender.read(result, data)
     report = {
         "seconds": seconds,
+        "import_seconds": import_seconds,
         "modules": modules,
         "summary": answer.summary.to_dict(),
         "passed_own_checks": bool(answer.passed_own_checks),

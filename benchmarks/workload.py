@@ -34,7 +34,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class FitCall:
-    """A contender timed over `fit(data, seed)`. `read(result, data)` is off the clock."""
+    """A contender timed over `fit(data, seed)`, and for posterity `fit.idata`.
+
+    `read(result, data)` is off the clock.
+    """
 
     name: str
     fit: Callable[[pd.DataFrame, int], Any]
@@ -45,6 +48,8 @@ class FitCall:
     environment: Mapping[str, str] = field(default_factory=dict)
     reference: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     """Replaces the workload's, for a peer that can only state a simpler model."""
+    is_released: bool = False
+    """For posterity as it was at the released commit."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,10 @@ type Contender = FitCall | Program
 
 @dataclass(frozen=True)
 class Target:
-    """`contender` should score `ratio` times as much as the peer `against`, or the best peer."""
+    """`contender` should score `ratio` times as much as `against`, or the best peer."""
 
     contender: str
-    ratio: float
+    ratio: float | None
     against: str | None = None
     cold: bool = False
 
@@ -88,6 +93,8 @@ class Workload:
     reference: Callable[[pd.DataFrame], pd.DataFrame]
     contenders: Sequence[Contender]
     targets: Sequence[Target]
+    best_peers: Sequence[str] = ()
+    """Those that led when all were run. Leave it empty where all are quick."""
     counts_ess: bool = True
     cold_runs: int = 1
     programs: Sequence[str] = ()

@@ -86,5 +86,6 @@ WORKLOAD = Workload(
         *(MODEL.numpyro(centred=centred) for centred in (True, False)),
         MODEL.bambi(centred=False),
     ],
+    best_peers=["NumPyro diagonal, centred"],
     targets=[Target("posterity auto", 25)],
 )

@@ -79,5 +79,6 @@ WORKLOAD = Workload(
     contenders=contenders.everyone(
         posterity_model, pymc_model, numpyro_model, lambda draws, _: {n: draws[n] for n in NAMES}
     ),
-    targets=[Target("posterity auto", 50)],
+    best_peers=["NumPyro dense"],
+    targets=[Target("posterity auto", 50), Target("posterity nuts", 5)],
 )

@@ -78,6 +78,7 @@ WORKLOAD = Workload(
         *contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
         contenders.bambi("gaussian", bambi_priors),
     ],
+    best_peers=["NumPyro dense", "PyMC nutpie low-rank"],
     targets=[
         Target("posterity auto", 100),
         Target("posterity nuts", 20),

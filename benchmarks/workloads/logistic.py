@@ -89,5 +89,6 @@ WORKLOAD = Workload(
         *contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
         contenders.bambi("bernoulli", bambi_priors),
     ],
-    targets=[Target("posterity auto", 50), Target("posterity nuts", 5)],
+    best_peers=["NumPyro dense"],
+    targets=[Target("posterity auto", 50), Target("posterity nuts", 6)],
 )

@@ -29,9 +29,10 @@ def generate(rows: int = ROWS) -> pd.DataFrame:
 
 
 def posterity_model(data: pd.DataFrame) -> Any:
-    from posterity import models
+    from posterity import models, priors
 
-    return models.GaussianMixture(COLUMNS, components=K)
+    spreads = priors.InverseWishart(DF, data.var().to_numpy() / K)
+    return models.GaussianMixture(COLUMNS, components=K, covariances=spreads)
 
 
 def log_terms(xp: Any, x: Any, means: Any, free: Any) -> tuple[Any, Any]:
@@ -120,5 +121,6 @@ WORKLOAD = Workload(
     data=generate,
     reference=reference,
     contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
-    targets=[Target("posterity auto", 15)],
+    best_peers=["NumPyro diagonal"],
+    targets=[Target("posterity auto", 30)],
 )

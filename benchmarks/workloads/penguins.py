@@ -74,6 +74,7 @@ WORKLOAD = Workload(
         # Which sampler makes Bambi fastest depends on the machine, so the best of three counts.
         *(bambi(sampler) for sampler in ["pymc", "nutpie", "numpyro"]),
     ],
+    best_peers=["Bambi numpyro"],
     targets=[Target("posterity fit", 5), Target("posterity fit", 10, cold=True)],
     cold_runs=3,
     counts_ess=False,

@@ -63,5 +63,6 @@ WORKLOAD = Workload(
             reference=partial(reference, correlated=False),
         ),
     ],
+    best_peers=["NumPyro diagonal, centred"],
     targets=[Target("posterity auto", 100)],
 )

@@ -13,18 +13,22 @@ from benchmarks.workload import Target, Workload
 from benchmarks.workloads.logistic import centred
 
 ROWS, WIDTH, CLASSES = 5000, 10, 5
-CONTRASTS = linalg.helmert(CLASSES)
-SHAPE = WIDTH + 1, CLASSES - 1
 # With this fusion, NumPyro is slower here and its parallel chains exhaust 23 GB.
 NO_YNN_FUSION = "--xla_cpu_experimental_ynn_fusion_type="
 
 
-def generate(rows: int = ROWS, width: int = WIDTH) -> pd.DataFrame:
+def generate(rows: int = ROWS, width: int = WIDTH, classes: int = CLASSES) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, width))
-    logits = x @ rng.normal(0, 1.5 / width**0.5, (width, CLASSES))
+    logits = x @ rng.normal(0, 1.5 / width**0.5, (width, classes))
     y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     return pd.DataFrame(x).add_prefix("x").assign(y=y)
+
+
+def basis(data: pd.DataFrame) -> tuple[np.ndarray, tuple[int, int]]:
+    """The contrasts of the classes, and the shape of their coefficients."""
+    contrasts = linalg.helmert(data["y"].nunique())
+    return contrasts, (data.shape[1], len(contrasts))
 
 
 def posterity_model(data: pd.DataFrame) -> Any:
@@ -36,10 +40,10 @@ def posterity_model(data: pd.DataFrame) -> Any:
 def pymc_model(data: pd.DataFrame) -> Any:
     import pymc as pm
 
-    x, sds = centred(data)
+    (x, sds), (contrasts, shape) = centred(data), basis(data)
     with pm.Model() as model:
-        w = pm.Normal("w", 0.0, sds[:, None], shape=SHAPE)
-        pm.Categorical("y", logit_p=pm.math.dot(x, w @ CONTRASTS), observed=data["y"])
+        w = pm.Normal("w", 0.0, sds[:, None], shape=shape)
+        pm.Categorical("y", logit_p=pm.math.dot(x, w @ contrasts), observed=data["y"])
     return model
 
 
@@ -47,31 +51,31 @@ def numpyro_model(data: pd.DataFrame) -> None:
     from numpyro import sample
     from numpyro.distributions import Categorical, Normal
 
-    x, sds = centred(data)
-    w = sample("w", Normal(0.0, sds[:, None]).expand(SHAPE))
-    sample("y", Categorical(logits=x @ (w @ CONTRASTS)), obs=data["y"].to_numpy())
+    (x, sds), (contrasts, shape) = centred(data), basis(data)
+    w = sample("w", Normal(0.0, sds[:, None]).expand(shape))
+    sample("y", Categorical(logits=x @ (w @ contrasts)), obs=data["y"].to_numpy())
 
 
 def label(draws: Draws, data: pd.DataFrame) -> Draws:
-    w, inputs = draws["w"] @ CONTRASTS, data.drop(columns="y")
+    w, inputs = draws["w"] @ basis(data)[0], data.drop(columns="y")
     w[..., 0, :] -= inputs.mean().to_numpy() @ w[..., 1:, :]
     terms = enumerate(["Intercept", *inputs])
-    return {f"coef[{name}, {k}]": w[..., j, k] for j, name in terms for k in range(CLASSES)}
+    return {f"coef[{name}, {k}]": w[..., j, k] for j, name in terms for k in range(w.shape[-1])}
 
 
 def reference(data: pd.DataFrame) -> pd.DataFrame:
-    x, sds = centred(data)
+    (x, sds), (contrasts, shape) = centred(data), basis(data)
     totals = np.eye(CLASSES)[data["y"]].T @ x
 
     def log_density(flat: np.ndarray) -> float:
-        w = flat.reshape(SHAPE)
-        coef = (w @ CONTRASTS).T
+        w = flat.reshape(shape)
+        coef = (w @ contrasts).T
         normalisers = special.logsumexp(coef @ x.T, axis=0).sum()
         return (totals * coef).sum() - normalisers - ((w / sds[:, None]) ** 2).sum() / 2
 
-    start = np.zeros(np.prod(SHAPE))
+    start = np.zeros(np.prod(shape))
     return sampled_reference(
-        log_density, start, lambda u: label({"w": u.reshape(-1, *SHAPE)}, data)
+        log_density, start, lambda u: label({"w": u.reshape(-1, *shape)}, data)
     )
 
 
@@ -82,5 +86,6 @@ WORKLOAD = Workload(
     contenders=contenders.everyone(
         posterity_model, pymc_model, numpyro_model, label, NO_YNN_FUSION
     ),
+    best_peers=["NumPyro dense"],
     targets=[Target("posterity auto", 10)],
 )

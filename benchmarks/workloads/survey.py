@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from benchmarks.workload import Target
 from benchmarks.workloads import logistic
 
 
@@ -15,5 +16,8 @@ def load() -> pd.DataFrame:
 
 
 WORKLOAD = replace(
-    logistic.WORKLOAD, title="Logistic regression, Fair's survey, 6,366 × 8", data=load, targets=[]
+    logistic.WORKLOAD,
+    title="Logistic regression, Fair's survey, 6,366 × 8",
+    data=load,
+    targets=[Target("posterity auto", None)],
 )

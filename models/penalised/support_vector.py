@@ -26,7 +26,9 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.system.progress import Progress
 
 _MOST_KERNEL_ROWS = 50_000
-_GAP = 1e-3  # libsvm holds the kernel in single precision
+# libsvm holds an RBF kernel in single precision, which alone leaves a gap in proportion to the cost:
+# on the diabetes data, 3e-5 at a cost of 1e4 and 8e-4 at 1e5. The linear solver has no such floor.
+_RBF_GAP, _LINEAR_GAP = 1e-3, 1e-4
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,8 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
             found = {"coef": weights / units}
             found["coef"][data.layout.intercept] = intercept - mean[:-1] @ found["coef"]
         advice = "The solver stopped short of the minimum. Lower the cost, or set standardize=True."
-        check = Check.at_most("relative duality gap", gap, _GAP, advice)
+        most = _RBF_GAP if isinstance(self.kernel, RBF) else _LINEAR_GAP
+        check = Check.at_most("relative duality gap", gap, most, advice)
         return Solution(
             {name: np.array([value]) for name, value in found.items()}, (check,), records
         )

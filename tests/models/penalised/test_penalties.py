@@ -153,7 +153,8 @@ def test_standardising_equals_dividing_by_the_sds_but_keeps_the_datas_units(kind
     sds = X.std(axis=0, ddof=1)
     setting = {"cost": 1} if kind is SupportVectorRegression else {"penalty": 500}
     expected = coef(fitted(kind, X / sds, **setting)) / np.r_[1, sds]
-    np.testing.assert_allclose(coef(fitted(kind, standardize=True, **setting)), expected, rtol=1e-4)
+    rtol = 1e-4 if kind is SupportVectorRegression else 1e-8  # libsvm works in single precision
+    np.testing.assert_allclose(coef(fitted(kind, standardize=True, **setting)), expected, rtol=rtol)
 
 
 def enumerated(x, y):
