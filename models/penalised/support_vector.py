@@ -26,7 +26,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.system.progress import Progress
 
 _MOST_KERNEL_ROWS = 50_000
-# libsvm holds an RBF kernel in single precision, which alone leaves a gap in proportion to the cost:
+# libsvm holds an RBF kernel in single precision, which alone leaves a gap that grows with the cost:
 # on the diabetes data, 3e-5 at a cost of 1e4 and 8e-4 at 1e5. The linear solver has no such floor.
 _RBF_GAP, _LINEAR_GAP = 1e-3, 1e-4
 

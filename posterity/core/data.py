@@ -54,6 +54,11 @@ class Data:
         return self._rows is not None or self._later is not None
 
     @property
+    def built(self) -> bool:
+        """Whether `rows` is at hand, and costs nothing."""
+        return self._rows is not None
+
+    @property
     def rows(self) -> Rows:
         if self._rows is None and self._later is not None:
             self._rows = self._later()

@@ -106,15 +106,14 @@ class RowObservations(Observations):
     def datasets(
         self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
     ) -> dict[str, Any]:
-        import xarray as xr
-
         data, copied = self.data, self
         if not (data.has_rows or log_likelihood or predictive):
             return {}
         if (log_likelihood or predictive) and not isinstance(self.model, Bayesian):
             raise InputError("A point model has no likelihood to evaluate or to draw from.")
         # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
-        copies = 1.0 if data.weights is None else np.ceil(data.weights).mean()
+        weights = data.weights if self.model.inputs.weights else None  # which builds the design
+        copies = 1.0 if weights is None else np.ceil(weights).mean()
         cells = posterior.size * self.cost * copies
         if unasked := log_likelihood is None:
             log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
@@ -126,28 +125,31 @@ class RowObservations(Observations):
                     "copies."
                 )
             copied = replace(self, data=in_copies(data))
-        coords = {"row": np.arange(len(copied.data.rows))}
-        dims: tuple[str, ...]
-        if data.layout.response is None:
-            dims, observed = ("row", "column"), copied.data.x
-            labels = {"column": list(data.layout.columns)}
-        else:
-            # The observations are repeated only to stand beside replicas.
-            dims, observed, labels = ("row",), (copied.data if predictive else data).y, {}
-        own_rows = {"row": np.arange(len(observed))}
-        groups = {"observed_data": xr.Dataset({"y": (dims, observed)}, own_rows | labels)}
+        # The responses are repeated only to stand beside replicas.
+        seen = (copied if predictive or data.layout.response is None else self)._observed()
+        groups, coords = {"observed_data": seen}, {"row": np.arange(copied.count)}
         if log_likelihood:
             compute = single_threaded_blas()(lambda: copied.log_likelihood(posterior.draws))
-            shape = posterior.size, len(copied.data.rows)
+            shape = posterior.size, copied.count
             pointwise = {"y": (("row",), OnDemand(shape, compute) if unasked else compute())}
             groups["log_likelihood"] = sampled(posterior, pointwise, coords)
         if predictive:
             with single_threaded_blas():
                 drawn = copied._replicas(posterior.draws, np.random.default_rng([seed, 1]))
-            groups["posterior_predictive"] = sampled(
-                posterior, {"y": (dims, drawn)}, coords | labels
-            )
+            replicas = {"y": (seen["y"].dims, drawn)}
+            groups["posterior_predictive"] = sampled(posterior, replicas, dict(seen.coords))
         return groups
+
+    def _observed(self) -> Any:
+        import xarray as xr
+
+        data, rows = self.data, {"row": np.arange(self.count)}
+        if data.layout.response is None:
+            columns = {"column": list(data.layout.columns)}
+            return xr.Dataset({"y": (("row", "column"), data.x)}, rows | columns)
+        # A fit from sufficient statistics has not yet built its rows, which are large.
+        y = data.y if data.built else OnDemand((self.count,), lambda: data.y).reshape(self.count)
+        return xr.Dataset({"y": ("row", y)}, rows)
 
     def values(self) -> Array:
         data = self.data

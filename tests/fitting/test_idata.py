@@ -78,6 +78,17 @@ def test_the_log_likelihood_takes_no_memory_until_it_is_read():
     assert unread < size / 4 < size < read
 
 
+def test_the_observations_of_a_long_table_are_built_only_when_read():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50_000, 41))).add_prefix("x")
+    fit = po.fit(po.models.LinearRegression("x0 ~ ."), table, seed=1)
+    tracemalloc.start()
+    observed = fit.idata.observed_data["y"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < table.to_numpy().nbytes / 4
+    assert_allclose(observed, table["x0"])
+
+
 @pytest.mark.parametrize(
     "use",
     [
