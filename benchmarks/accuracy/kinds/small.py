@@ -1,29 +1,11 @@
 """Small, awkward problems, each with its prior and likelihood written again in plain SciPy."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from scipy import special, stats
 
+from benchmarks.accuracy.problem import Problem, weighed
+from benchmarks.accuracy.references.target import Draws, Target
 from posterity import kernels, models, priors
-
-type Draws = Mapping[str, np.ndarray]
-
-
-def side_by_side(draws: Draws) -> np.ndarray:
-    return np.column_stack(list(draws.values()))
-
-
-@dataclass(frozen=True)
-class Problem:
-    model: Any
-    table: dict[str, np.ndarray]
-    prior: dict[str, tuple[Any, tuple[int, ...]]]
-    """For each variable of the fit, a SciPy distribution and its shape."""
-    log_likelihood: Callable[..., np.ndarray]
-    watched: Callable[[Draws], np.ndarray] = side_by_side
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, scale: float, noise: float = 0.0) -> Problem:
@@ -33,7 +15,8 @@ def _logistic(x: np.ndarray, y: np.ndarray, scale: float, noise: float = 0.0) ->
 
     prior = priors.Normal(0, scale)
     model = models.LogisticRegression("y ~ x", coef=prior, intercept=prior, label_noise=noise)
-    return Problem(model, {"x": x, "y": y}, {"coef": (stats.norm(0, scale), (2,))}, log_likelihood)
+    target = Target({"coef": (stats.norm(0, scale), (2,))}, log_likelihood)
+    return weighed(model, {"x": x, "y": y}, target)
 
 
 def ordinary_labels(rng: np.random.Generator) -> Problem:
@@ -68,7 +51,7 @@ def heavy_tailed_line(rng: np.random.Generator) -> Problem:
     noise = priors.Gamma(2, 1)
     model = models.LinearRegression("y ~ x", coef=ours, intercept=ours, noise_sd=noise)
     prior = {"coef": (theirs, (2,)), "noise_sd": (stats.gamma(2), ())}
-    return Problem(model, {"x": x, "y": y}, prior, log_likelihood)
+    return weighed(model, {"x": x, "y": y}, Target(prior, log_likelihood))
 
 
 def sparse_counts(rng: np.random.Generator) -> Problem:
@@ -80,7 +63,8 @@ def sparse_counts(rng: np.random.Generator) -> Problem:
         return (y * log_rates - np.exp(log_rates)).sum(axis=1)
 
     model = models.PoissonRegression("y ~ x", coef=prior, intercept=prior)
-    return Problem(model, {"x": x, "y": y}, {"coef": (stats.t(5, 0, 2), (2,))}, log_likelihood)
+    target = Target({"coef": (stats.t(5, 0, 2), (2,))}, log_likelihood)
+    return weighed(model, {"x": x, "y": y}, target)
 
 
 def signal_or_noise(rng: np.random.Generator) -> Problem:
@@ -90,7 +74,8 @@ def signal_or_noise(rng: np.random.Generator) -> Problem:
 
     def log_likelihood(**values: np.ndarray) -> np.ndarray:
         ell, a, sd = (values[name][:, None, None] for name in prior)
-        cov = a**2 * np.exp(-((x[:, None] - x) ** 2) / (2 * ell**2)) + sd**2 * np.eye(len(x))
+        noise = np.maximum(sd, 1e-6 * a) ** 2  # less would be lost in rounding
+        cov = a**2 * np.exp(-((x[:, None] - x) ** 2) / (2 * ell**2)) + noise * np.eye(len(x))
         return -(np.linalg.solve(cov, y) @ y + np.linalg.slogdet(cov).logabsdet) / 2
 
     prior = {
@@ -100,7 +85,7 @@ def signal_or_noise(rng: np.random.Generator) -> Problem:
     }
     kernel = kernels.RBF(priors.LogNormal(0, 0.7), priors.HalfNormal(1))
     model = models.GaussianProcess("y ~ x", kernel=kernel, noise_sd=priors.Exponential(2), mean=0.0)
-    return Problem(model, {"x": x, "y": y}, prior, log_likelihood)
+    return weighed(model, {"x": x, "y": y}, Target(prior, log_likelihood), points=15_000)
 
 
 def overlapping_components(rng: np.random.Generator) -> Problem:
@@ -108,30 +93,22 @@ def overlapping_components(rng: np.random.Generator) -> Problem:
     count = rng.integers(10, 40)
     x = rng.uniform(0, 2.5) * rng.choice([-1, 1], count) + rng.normal(size=count)
 
-    def density(at: np.ndarray, weights: np.ndarray, means: np.ndarray, sds: np.ndarray) -> Any:
-        return (weights[..., None] * np.exp(-(((at - means) / sds) ** 2) / 2) / sds).sum(axis=1)
+    def density(at: np.ndarray, draws: Draws) -> np.ndarray:
+        first, means, sds = draws["weights"][:, :1], draws["means"], draws["sds"]
+        each = np.exp(-(((at - means) / sds) ** 2) / 2) / sds
+        return first * each[:, 0] + (1 - first) * each[:, 1]
 
     prior = {
-        "weights": (stats.dirichlet([2, 2]), ()),
+        "weights": (stats.beta(2, 2), (1,)),
         "means": (stats.norm(0, 2), (2, 1)),
         "sds": (stats.lognorm(0.4), (2, 1)),
     }
-    given = {"means": priors.Normal(0, 2), "sds": priors.LogNormal(0, 0.4)}
-    return Problem(
-        models.GaussianMixture(["x"], 2, "diagonal", weights=priors.Dirichlet(2), **given),
-        {"x": x},
+    places = np.quantile(x, [0.2, 0.5, 0.8])
+    target = Target(
         prior,
-        lambda **draws: np.log(density(x, **draws)).sum(axis=1),
-        lambda draws: density(np.quantile(x, [0.2, 0.5, 0.8]), **draws),
+        lambda **draws: np.log(density(x, draws)).sum(axis=1),
+        lambda draws: {"density": density(places, draws)},
     )
-
-
-KINDS = (
-    ordinary_labels,
-    separated_classes,
-    noisy_labels,
-    heavy_tailed_line,
-    sparse_counts,
-    signal_or_noise,
-    overlapping_components,
-)
+    given = {"means": priors.Normal(0, 2), "sds": priors.LogNormal(0, 0.4)}
+    model = models.GaussianMixture(["x"], 2, "diagonal", weights=priors.Dirichlet(2), **given)
+    return weighed(model, {"x": x}, target)

@@ -1,0 +1,1 @@
+"""Posterior means and sds in NumPy and SciPy. Nothing in this folder imports posterity."""
