@@ -15,7 +15,7 @@ from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.gaussian import CheckedGaussian, entropy_of, matched_normals
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.inference.helpers.modes import Mode, find_modes, with_search_limit
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import Progress
@@ -59,6 +59,7 @@ class ADVI(Engine):
         check = Check.at_most("ELBO gradient", best.gradient, self._converged, advice)
         gaussian = CheckedGaussian(problem, best.frame, best.modes, rng)
         found = gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+        found = with_search_limit(found, problem.density)
         return replace(found, records={**found.records, "elbo_terms": gaussian.elbo_terms()})
 
     @property

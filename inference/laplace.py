@@ -9,7 +9,7 @@ from posterity.core.posterior import Evidence, Posterior
 from posterity.inference.helpers.conditional import approximate
 from posterity.inference.helpers.gaussian import CheckedGaussian
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.helpers.modes import find_modes, with_search_limit
 from posterity.problems.problem import Engine, Problem
 
 
@@ -30,4 +30,5 @@ class Laplace(Engine):
         check = Check.at_least("Hessian definite", mode.definite, True, advice)
         evidence = Evidence(mode.log_mass + problem.density.log_copies, 0.0, "approximation")
         gaussian = CheckedGaussian(problem, mode.frame, modes, rng)
-        return gaussian.posterior(self.name, check, evidence, draws, rng)
+        found = gaussian.posterior(self.name, check, evidence, draws, rng)
+        return with_search_limit(found, problem.density)

@@ -12,7 +12,7 @@ from posterity.core.spec import one_of
 from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.limits import refuse_past
-from posterity.inference.helpers.modes import find_modes, newton
+from posterity.inference.helpers.modes import find_modes, newton, with_search_limit
 from posterity.inference.helpers.optimisers import OPTIMISERS, Optimiser
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
@@ -53,7 +53,7 @@ class MAP(Engine):
             return self._climb(self.optimiser, density, rng)
         (mode,) = find_modes(density, rng, by_height=True)
         point = density.constrain(mode.frame.shift[None])
-        return Posterior(self.name, point, "point", (mode.check(),))
+        return with_search_limit(Posterior(self.name, point, "point", (mode.check(),)), density)
 
     def _climb(self, optimiser: Optimiser, density: Density, rng: np.random.Generator) -> Posterior:
         refuse_past(MOST_SEARCHED, density, "The check of an optimiser's result")

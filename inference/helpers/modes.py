@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import MODE_SEARCH, Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density, Kinks
 from posterity.densities.frames import DenseFrame
-from posterity.inference.helpers.limits import refuse_past
+from posterity.inference.helpers.limits import refuse_past, with_not_run
 from posterity.inference.helpers.screening import MOST_SCREENED, Screen
 from posterity.inference.helpers.trail import Trail
 from posterity.numerics.arrays import Array
@@ -126,9 +126,17 @@ def weighty(modes: list[Mode]) -> list[Mode]:
     return kept
 
 
+def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
+    """List the search as not run, if a density that may hide a mode was too large for it."""
+    unscreened = density.unfamiliar and density.size > MOST_SCREENED
+    unsearched = density.symmetry is not None and not density.suits_search
+    return with_not_run(posterior, MODE_SEARCH) if unscreened or unsearched else posterior
+
+
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
     """Check that a model with interchangeable labels has one solution, apart from their order."""
-    if density.symmetry is None:
+    posterior = with_search_limit(posterior, density)
+    if density.symmetry is None or not modes:
         return posterior
     share = 0.0
     if len(modes) > 1:

@@ -5,6 +5,15 @@ from typing import Self
 
 from posterity.core.spec import Spec
 
+MODE_SEARCH = "search for other modes"
+
+
+def why_not_run(name: str) -> str:
+    """For a name in a fit's record `not_run`."""
+    if name == MODE_SEARCH:
+        return "the model has too many parameters"
+    return "the draws are too few for a model of this size"
+
 
 @dataclass(frozen=True)
 class Check(Spec, tag="Check"):

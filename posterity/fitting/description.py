@@ -1,9 +1,11 @@
 """A fit in words."""
 
 import math
+from itertools import groupby
 
 import pandas as pd
 
+from posterity.core.checks import why_not_run
 from posterity.core.posterior import ROUGH_SD
 from posterity.core.spec import Tuned
 from posterity.core.variables import reported_draws, reported_rows
@@ -82,8 +84,8 @@ def verdict(result: Result) -> list[str]:
 
 def notes(result: Result) -> list[str]:
     lines = [f"Note: {note}" for note in result.notes]
-    if names := ", ".join(result.posterior.records.get("not_run", ())):
-        lines.append(f"Not run, as the draws are too few for a model of this size: {names}.")
+    for reason, names in groupby(result.posterior.records.get("not_run", ()), why_not_run):
+        lines.append(f"Not run, as {reason}: {', '.join(names)}.")
     return lines
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from posterity.core.checks import why_not_run
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
@@ -88,7 +89,7 @@ def verify_problem(
         raise InputError(f"No engine can run on this model. {next(iter(not_run.values()))}")
     for name, posterior in posteriors.items():
         for check in posterior.records.get("not_run", ()):
-            not_run[f"{check} ({name})"] = "The draws are too few for a model of this size."
+            not_run[f"{check} ({name})"] = f"{why_not_run(check).capitalize()}."
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("engine")
     return Verification(reference.name, table, checks, seed, problem, posteriors, not_run)
 

@@ -62,7 +62,8 @@ def test_many_effects_are_right_with_no_search_and_list_what_did_not_run(
     assert_right(fit, 2000, noise)
     fit.save(tmp_path / "fit.nc")
     for each in fit, po.load(tmp_path / "fit.nc"):
-        assert list(each.records["not_run"]) == ["evidence", "sd beyond the draws"]
+        skipped = ["evidence", "sd beyond the draws", "search for other modes"]
+        assert list(each.records["not_run"]) == skipped
 
 
 @pytest.mark.slow
