@@ -13,6 +13,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
 from posterity.inference.exact import Exact
 from posterity.inference.helpers.allowance import Allowance, SpentError
+from posterity.inference.helpers.balancing import lacks_only_draws
 from posterity.inference.helpers.marginal import completed
 from posterity.inference.helpers.modes import Mode, find_modes, weighty, with_rivals
 from posterity.inference.helpers.normality import is_near_standard, may_be_weighed
@@ -113,6 +114,8 @@ class _Search:
             yield from self._gridded(problem, modes)
         if not _needs_sweeps(problem):
             yield from self._weighed(problem, modes)
+            if len(modes) > 1 and self._best and lacks_only_draws(self._best[1]):
+                return  # a mode too rare for these draws is too rare for any other sampler's
         if not density.unfamiliar and density.symmetry is None:
             yield from self._gridded(problem, modes)
         allowance = Allowance(_SPARE_SECONDS if limited else math.inf)
@@ -150,6 +153,13 @@ class _Search:
             importance = Importance(ess=self._goal, budget=self._settings.budget)
             found = importance.from_modes(problem, modes, self._draws, self._rng)
             yield with_rivals(found, density, modes)
+            if lacks_only_draws(found) and (draws := self._most_draws(problem)) > self._draws:
+                found = replace(importance, budget=2).from_modes(problem, modes, draws, self._rng)
+                yield with_rivals(found, density, modes)
+
+    def _most_draws(self, problem: Problem) -> int:
+        quantities = sum(math.prod(variable.shape) for variable in problem.variables)
+        return min(self._settings.budget * self._draws, _MOST_VALUES // quantities)
 
     def _tempered(
         self, problem: Problem, modes: list[Mode], allowance: Allowance
@@ -164,13 +174,11 @@ class _Search:
     ) -> Iterator[Posterior]:
         """Ever longer runs, while they may help."""
         density, draws, goal = problem.density, self._draws, self._goal
-        quantities = sum(math.prod(variable.shape) for variable in problem.variables)
-        most = min(self._settings.budget * draws, _MOST_VALUES // quantities)
-        frames = chain_frames(density, modes)
+        most, frames = self._most_draws(problem), chain_frames(density, modes)
         standard = is_near_standard(density, frames)
         while True:
             sampler = NUTS(tune=_SHORT_TUNING) if standard else NUTS()
-            found = sampler.in_frames(problem, frames, draws, self._rng, standard, allowance)
+            found = sampler.in_frames(problem, frames, draws, self._rng, standard, allowance, modes)
             ess, each = _smallest_ess(found), reckoned_seconds(density, found.stats)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = found.stats["diverging"].any() or not ess * most / draws > goal / 10

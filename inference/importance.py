@@ -13,12 +13,19 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
+from posterity.inference.helpers.balancing import (
+    Balanced,
+    is_near_limits,
+    is_settled,
+    sd_error_limit,
+    tilted_proposal,
+)
 from posterity.inference.helpers.bending import Pool, bent_proposal
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
 from posterity.inference.helpers.proposal import Proposal, Source
-from posterity.inference.helpers.tails import with_tail_checks
+from posterity.inference.helpers.tails import largest_sd_error, sd_error_check, with_tail_checks
 from posterity.inference.helpers.weights import (
     LARGEST_PARETO_K,
     LEAST_ESS,
@@ -35,6 +42,7 @@ _ADAPTATIONS, _BENDINGS, _PATIENCE = 10, 20, 4
 _GOOD_EFFICIENCY, _FAIR_EFFICIENCY = 0.7, 0.4
 _MOST_FULL_SAMPLES = 3
 _MOST_BENT = 40  # parameters. Beyond, the pilots are too small to learn each marginal's shape
+_MOST_TILTED = 12  # parameters. Beyond, chains reach the tails sooner
 _ESS_PER_DIMENSION = 100  # with this much in the pool, more would not change a bent proposal
 _LEAST_DF = 5
 
@@ -48,7 +56,7 @@ class Importance(Engine):
     `proposal` is an adapted Student-t at each mode, the Laplace Gaussian, or the prior. Where the
     Student-t fits poorly, it is bent to the posterior's marginals.
     It proposes a quarter more points than `draws`, then more, up to `budget` times `draws`,
-    until the ESS is `ess` or half of `draws`.
+    until the ESS is `ess` or half of `draws`. If an sd is then in doubt, it aims at the tails.
     """
 
     proposal: Literal["student-t", "gaussian", "prior"] = "student-t"
@@ -105,15 +113,54 @@ class Importance(Engine):
             if ess >= goal or hopeless or len(sample) >= most:
                 break
             sample = sample.joined(sampler(min(len(sample), most - len(sample))))
+        found = self._resampled(problem, sample, chosen, modes)
+        if not found.ok:
+            return found
+        points = sample.points[chosen]
+        error = sd_error_check(largest_sd_error(found, problem, points), sd_error_limit(problem))
+        if len(modes) > 1 or not error.passed:  # the draws alone cannot vouch for their sds
+            found = self._balanced(problem, sample, modes, draws, rng)
+        else:
+            found = with_tail_checks(found, problem, points, sample.evidence, rng, modes, [error])
+        if self.proposal != "student-t" or problem.density.size > _MOST_TILTED:
+            return found
+        settled = is_settled(found) and (problem.density.costly or not is_near_limits(found))
+        while not settled and len(sample) < most:
+            proposal = tilted_proposal(problem, sample, modes, rng)
+            sample = _from(proposal, problem.density, rng)(min(2 * len(sample), most))
+            if is_settled(again := self._balanced(problem, sample, modes, draws, rng)):
+                return again
+            settled = found.ok
+        return found
+
+    def _balanced(
+        self,
+        problem: Problem,
+        sample: WeightedPoints,
+        modes: list[Mode],
+        draws: int,
+        rng: np.random.Generator,
+    ) -> Posterior:
+        best = Balanced.of(problem, sample, draws, rng)
+        checks = best.checks(sd_error_limit(problem))
+        found, points = (
+            self._resampled(problem, sample, best.chosen, modes),
+            sample.points[best.chosen],
+        )
+        return with_tail_checks(found, problem, points, sample.evidence, rng, modes, checks)
+
+    def _resampled(
+        self, problem: Problem, sample: WeightedPoints, chosen: Array, modes: list[Mode]
+    ) -> Posterior:
+        ess = resampled_ess(chosen)
         advice = "A few points carry all the weight. Ask for more draws, or use method 'nuts'."
         checks = (
             *(mode.check() for mode in modes[:1]),
             sample.tail_check(),
             Check.at_least("ESS of the weights", ess, LEAST_ESS, advice),
         )
-        points = sample.points[chosen]
-        values = problem.density.constrain(points)
-        posterior = Posterior(
+        values = problem.density.constrain(sample.points[chosen])
+        return Posterior(
             self.name,
             values,
             "resampled",
@@ -122,9 +169,6 @@ class Importance(Engine):
             diagnostics={"ess_bulk": np.full(problem.reported(values).shape[1], ess)},
             stats={"source": chosen},
         )
-        if not posterior.ok:
-            return posterior
-        return with_tail_checks(posterior, problem, points, sample.evidence, rng, modes)
 
 
 def _from(proposal: Source, density: Density, rng: np.random.Generator) -> _Sampler:

@@ -1,6 +1,7 @@
 """The No-U-Turn sampler."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,7 +70,7 @@ class NUTS(Engine):
     ) -> Posterior:
         frames = chain_frames(problem.density, modes)
         return self.in_frames(
-            problem, frames, draws, rng, is_near_standard(problem.density, frames)
+            problem, frames, draws, rng, is_near_standard(problem.density, frames), modes=modes
         )
 
     def in_frames(
@@ -80,6 +81,7 @@ class NUTS(Engine):
         rng: np.random.Generator,
         near_standard: bool,
         allowance: Allowance | None = None,
+        modes: Sequence[Mode] = (),
     ) -> Posterior:
         """The chains take the frames in turn."""
         density, allowance = problem.density, allowance or Allowance()
@@ -116,7 +118,7 @@ class NUTS(Engine):
         posterior = replace(posterior, evidence=total if density.proper else None)
         if total is None and density.proper and problem.has_evidence:
             posterior = with_not_run(posterior, "evidence")
-        return with_tail_checks(posterior, problem, points, total, rng)
+        return with_tail_checks(posterior, problem, points, total, rng, modes)
 
 
 def reckoned_seconds(density: Density, stats: Parameters) -> float:

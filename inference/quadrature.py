@@ -8,13 +8,15 @@ from scipy import special
 
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
-from posterity.core.posterior import Evidence, Posterior
+from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.core.variables import reported_rows
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.allowance import Allowance
+from posterity.inference.helpers.balancing import resampling_check
 from posterity.inference.helpers.marginal import on_marginal
 from posterity.inference.helpers.modes import Mode, find_modes
 from posterity.inference.helpers.proposal import Component
+from posterity.inference.helpers.tails import watched
 from posterity.inference.helpers.weights import weighted_moments
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
@@ -64,11 +66,15 @@ class Quadrature(Engine):
             allowance.spend(each * nodes)
             grid = _Grid(problem, frames if modes[0].definite else grid.fitted(frames), fine, rng)
         advice = "The grid did not resolve the posterior. Use method 'nuts'."
+        checks = [modes[0].check(), Check.at_most("grid error", grid.error, _TOLERANCE, advice)]
+        points = grid.draw(draws, rng)
+        if len(modes) > 1 and grid.error <= _TOLERANCE:
+            checks.append(resampling_check(grid.sd_change(points)))
         return Posterior(
             self.name,
-            density.constrain(density.fold(grid.draw(draws, rng))),
+            density.constrain(density.fold(points)),
             "independent",
-            (modes[0].check(), Check.at_most("grid error", grid.error, _TOLERANCE, advice)),
+            tuple(checks),
             Evidence(grid.log_total, grid.total_error, "estimate") if density.proper else None,
             diagnostics={"ess_bulk": np.full(len(reported_rows(problem.variables)), float(draws))},
         )
@@ -128,6 +134,13 @@ class _Grid:
         mean = self._masses @ z
         spread = ((z - mean).T * self._masses) @ (z - mean) + 1e-4 * np.eye(len(mean))
         return [DenseFrame(frames[0].place(mean), frames[0].axes @ np.linalg.cholesky(spread))]
+
+    def sd_change(self, points: Array) -> float:
+        """The largest, relative to the grid's. A mode may set an sd, yet be too rare for a draw."""
+        nodes = watched(self._problem, self._points)
+        sds, varies = weighted_moments(nodes, self._masses)[1], varying(nodes)
+        drawn = watched(self._problem, points).std(axis=0)
+        return float(np.abs(drawn[varies] / sds[varies] - 1).max(initial=0))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Of many systematic samples, that whose means and sds are nearest to the grid's.

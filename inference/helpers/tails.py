@@ -20,16 +20,16 @@ from posterity.inference.helpers.limits import with_not_run
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.weights import NO_WEIGHT
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.problems.problem import Problem
 
 _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
-_SUSPICIOUS, _RARE = math.log(1e-3), math.log(0.01)
-_PROBES, _WIDTHS = 4000, (3, 10, 30)
+_SUSPICIOUS = math.log(1e-3)
+_PROBES, _PROBES_PER_MODE, _WIDTHS = 4000, 200, (3, 10, 30)
 _DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
 _VALUES_PER_TASK = 2**18
-_BEYOND = "sd beyond the draws"
+SD_ERROR, BEYOND = "Monte Carlo error of the sds", "sd beyond the draws"
 
 
 def with_tail_checks(
@@ -39,49 +39,57 @@ def with_tail_checks(
     total: Evidence | None,
     rng: np.random.Generator,
     modes: Sequence[Mode] = (),
+    sd_checks: Sequence[Check] = (),
 ) -> Posterior:
     """`points` are the draws, unconstrained, and `total` is the density's integral.
 
-    `modes` are those that the sampler weighed on purpose. A rare one among them, such as twice a
-    period, is no sign of an unexplored tail: the summary only calls the sd that it sets rough.
+    `modes` are the known ones. `sd_checks` are given by a sampler that has judged its own sds.
     """
-    drawn = _watched(problem, points)
-    rare = _in_rare_mode(points, modes)
-    watched = np.where(rare[:, None], drawn.mean(axis=0), drawn) if rare.any() else drawn
-    columns = blocks(watched.shape[1], _VALUES_PER_TASK // len(watched))
-    errors = parallel_map(lambda some: posterior.sd_errors(watched[:, some]), columns)
-    error = np.fmax.reduce(np.concatenate([[0.0], *errors]))
-    advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
-    check = Check.at_most("Monte Carlo error of the sds", error, ROUGH_SD, advice)
-    posterior = replace(posterior, checks=(*posterior.checks, check))
+    sd_checks = sd_checks or [sd_error_check(largest_sd_error(posterior, problem, points))]
+    posterior = replace(posterior, checks=(*posterior.checks, *sd_checks))
     # The probes need the draws' covariance, and the integral to weigh their mass against.
     if total is None or len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]:
-        return with_not_run(posterior, _BEYOND)
-    beyond = _beyond(problem, points, drawn, total.log_value, posterior.kind == "chains", rng)
+        return with_not_run(posterior, BEYOND)
+    beyond = _beyond(problem, posterior, points, total.log_value, modes, rng)
     return replace(posterior, checks=(*posterior.checks, beyond))
 
 
-def _watched(problem: Problem, points: Array) -> Array:
-    """The values whose sds are checked. A positive parameter may have none, so its log is used."""
-    density = problem.density
-    return problem.reported(density.constrain(points)) if density.light_tailed else points
+def largest_sd_error(posterior: Posterior, problem: Problem, points: Array) -> float:
+    """The relative Monte Carlo error, from the draws alone."""
+    tasks = [
+        part[:, some]
+        for part in _watched_parts(problem, points, posterior.draws)
+        for some in blocks(part.shape[1], _VALUES_PER_TASK // len(part))
+    ]
+    return float(np.fmax.reduce(np.concatenate([[0.0], *parallel_map(posterior.sd_errors, tasks)])))
 
 
-def _in_rare_mode(points: Array, modes: Sequence[Mode]) -> Array:
-    inside = np.zeros(len(points), bool)
-    for mode in modes[1:]:
-        if mode.definite and mode.log_mass - modes[0].log_mass < _RARE:
-            distances = np.linalg.norm(mode.frame.locate(points), axis=1)
-            inside |= distances < math.sqrt(points.shape[1]) + 3
-    return inside
+def sd_error_check(error: float, limit: float = ROUGH_SD) -> Check:
+    advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
+    return Check.at_most(SD_ERROR, error, limit, advice)
+
+
+def watched(problem: Problem, points: Array, values: Parameters | None = None) -> Array:
+    """The quantities whose sds are checked. `values` are the constrained points, if known."""
+    return np.hstack(_watched_parts(problem, points, values))
+
+
+def _watched_parts(problem: Problem, points: Array, values: Parameters | None) -> list[Array]:
+    """A positive parameter may have no sd, so its log is used unless its prior promises one."""
+    if not problem.density.light_tailed:
+        return [points]
+    values = values or problem.density.constrain(points)
+    effects = [v for v in problem.variables if v.is_effect]
+    flat = [values[v.name].reshape(len(points), math.prod(v.shape)) for v in effects]
+    return [problem.reported(values), *flat]
 
 
 def _beyond(
     problem: Problem,
+    posterior: Posterior,
     points: Array,
-    drawn: Array,
     log_total: float,
-    chains: bool,
+    modes: Sequence[Mode],
     rng: np.random.Generator,
 ) -> Check:
     """How much the mass that lies past the draws would add to an sd."""
@@ -96,26 +104,31 @@ def _beyond(
     # In a few dimensions, the probes lie close enough together to replace the outermost draws.
     # There chains are always probed: they can miss a nearby plateau, and probing adds little time.
     few = density.size <= _FEW_DIMENSIONS
-    if (few and chains) or shares.max() > _SUSPICIOUS:
+    # No ray meets a narrow mode. Weighed draws have covered the known ones, but others may not.
+    others = [Component(mode.frame, 4) for mode in modes[1:]]
+    unweighed = bool(others) and posterior.kind != "resampled" and density.symmetry is None
+    if (few and posterior.kind == "chains") or unweighed or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
         wide = [Component(DenseFrame(mean, frame.axes @ shape), 4) for shape in shapes]
-        proposal = Proposal(wide, np.full(len(wide), 1 / len(wide)))
-        probes = proposal.draw(_PROBES, rng)
+        counts = np.repeat([_PROBES // len(wide), _PROBES_PER_MODE], [len(wide), len(others)])
+        proposal = Proposal([*wide, *others], counts / counts.sum())
+        probes = proposal.draw(counts.sum(), rng)
         probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
         ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
-        weights = np.exp(ratios) / _PROBES
+        weights = np.exp(ratios) / counts.sum()
         used = weights > NO_WEIGHT
-        probed, centre, varies = _watched(problem, probes[used]), drawn.mean(axis=0), varying(drawn)
+        probed, drawn = watched(problem, probes[used]), watched(problem, points, posterior.draws)
+        centre, varies = drawn.mean(axis=0), varying(drawn)
         seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
         unseen = weights[used] @ (probed - centre) ** 2 - seen
         growth = math.sqrt(1 + (unseen[varies] / drawn.var(axis=0)[varies]).max(initial=0)) - 1
     advice = (
-        "The posterior has a far, thin tail that the draws missed, so its sds are too small. "
+        "The posterior has a far tail or mode that the draws missed, so its sds are too small. "
         "Ask NUTS for more draws, or give firmer priors."
     )
-    return Check.at_most(_BEYOND, growth, LARGEST_SD_CHANGE, advice)
+    return Check.at_most(BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
 
 def _shell_shares(density: Density, frame: DenseFrame, rays: Array, reach: float) -> Array:

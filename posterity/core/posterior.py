@@ -17,8 +17,11 @@ from posterity.numerics.arrays import Array, Parameters
 _BATCHES_PER_CHAIN = 10
 MOST_DRAWN_VALUES = 250_000_000
 _MOST_EFFECT_VALUES, _LEAST_EFFECT_DRAWS = 25_000_000, 100
-ROUGH_SD = 0.08
-"""The relative Monte Carlo error past which an sd is set by a few draws."""
+ROUGH_SD = 0.05
+"""The relative Monte Carlo error past which an sd cannot be promised to within 20%.
+
+An sd that is 20% too large is off by a sixth of itself. That is 3.3 such errors, or once in 1,000.
+"""
 
 
 def varying(values: Array) -> Array:
