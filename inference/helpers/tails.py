@@ -25,8 +25,9 @@ from posterity.numerics.threads import blocks, parallel_map
 from posterity.problems.problem import Problem
 
 _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
-_SUSPICIOUS = math.log(1e-3)
-_PROBES, _PROBES_PER_MODE, _WIDTHS = 4000, 200, (3, 10, 30)
+_AXIS_STRETCHES, _AXIS_WIDTHS, _MOST_AXES = np.array([-8, -2, 2, 8]), np.array([2, 10]), 6
+_SUSPICIOUS, _SUSPICIOUS_AXIS = math.log(1e-3), math.log(0.01)
+_PROBES, _PROBES_PER_PLACE, _WIDTHS = 4000, 200, (3, 10, 30)
 _DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
 _VALUES_PER_TASK = 2**18
 SD_ERROR, BEYOND = "Monte Carlo error of the sds", "sd beyond the draws"
@@ -107,12 +108,13 @@ def _beyond(
     # No ray meets a narrow mode. Weighed draws have covered the known ones, but others may not.
     others = [Component(mode.frame, 4) for mode in modes[1:]]
     unweighed = bool(others) and posterior.kind != "resampled" and density.symmetry is None
-    if (few and posterior.kind == "chains") or unweighed or shares.max() > _SUSPICIOUS:
+    others += (plateaus := _along_axes(density, frame, radii.max()))
+    if (few and posterior.kind == "chains") or unweighed or plateaus or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
         wide = [Component(DenseFrame(mean, frame.axes @ shape), 4) for shape in shapes]
-        counts = np.repeat([_PROBES // len(wide), _PROBES_PER_MODE], [len(wide), len(others)])
+        counts = np.repeat([_PROBES // len(wide), _PROBES_PER_PLACE], [len(wide), len(others)])
         proposal = Proposal([*wide, *others], counts / counts.sum())
         probes = proposal.draw(counts.sum(), rng)
         probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
@@ -129,6 +131,24 @@ def _beyond(
         "Ask NUTS for more draws, or give firmer priors."
     )
     return Check.at_most(BEYOND, growth, LARGEST_SD_CHANGE, advice)
+
+
+def _along_axes(density: Density, frame: DenseFrame, reach: float) -> list[Component]:
+    """Proposals for plateaus that lie along one parameter's axis, which other rays pass by."""
+    size, inverse = density.size, np.linalg.inv(frame.axes)
+    lengths, radii = np.linalg.norm(inverse, axis=0), reach * _AXIS_STRETCHES
+    steps = np.vstack([np.zeros((1, size)), *(np.diag(radius / lengths) for radius in radii)])
+    values = density.folded_values(frame.shift + steps)
+    # The log of the variance that a plateau at each point would add along its line.
+    added = (values[1:] - values[0]).reshape(-1, size) + 3 * np.log(np.abs(radii))[:, None]
+    added = np.nan_to_num(added, nan=-np.inf).max(axis=0)
+    worst = [axis for axis in np.argsort(-added)[:_MOST_AXES] if added[axis] > _SUSPICIOUS_AXIS]
+    shapes = [
+        np.eye(size) + width * np.outer(ray, ray)
+        for ray in (inverse / lengths).T[worst]
+        for width in reach * _AXIS_WIDTHS
+    ]
+    return [Component(DenseFrame(frame.shift, frame.axes @ s), max(4, size)) for s in shapes]
 
 
 def _shell_shares(density: Density, frame: DenseFrame, rays: Array, reach: float) -> Array:

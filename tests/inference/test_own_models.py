@@ -153,7 +153,9 @@ def test_a_plateau_that_the_draws_miss_fails_one_check_and_a_slight_one_passes(m
             pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, width], shape=2)
         return model
 
-    assert failed_checks(peak_on_plateau(100.0), method) == {"sd beyond the draws"}
+    # The default proposal would go on to aim at the plateau.
+    unaided = po.inference.Importance("gaussian") if method == "importance" else method
+    assert failed_checks(peak_on_plateau(100.0), unaided) == {"sd beyond the draws"}
     slight = po.fit(peak_on_plateau(1.5), method=method, seed=1)
     assert_moments(slight, "x", 0, np.sqrt(0.999 + 0.001 * 1.5**2))
 

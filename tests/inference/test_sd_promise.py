@@ -71,3 +71,23 @@ def test_auto_reaches_the_far_tails_of_five_rows_without_a_grid(seed):
     assert fit.ok
     sds = np.sqrt(moments[2:] - moments[:2] ** 2)
     assert_close(fit.summary().loc[["mu", "sigma"]], moments[:2], sds)
+
+
+def plateaus(width, size):
+    """With each parameter's sd."""
+    with pm.Model() as model:
+        pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, width], shape=size)
+    return model, np.sqrt(0.999 + 0.001 * width**2)
+
+
+def test_importance_sampling_aims_at_a_plateau_that_it_first_missed():
+    model, sd = plateaus(30, 2)
+    fit = po.fit(model, method="importance", seed=1)
+    assert fit.ok
+    assert_close(fit, 0, sd)
+
+
+def test_a_plateau_along_one_axis_of_many_is_found():
+    model, _ = plateaus(40, 15)
+    fit = po.fit(model, method=po.inference.Importance("gaussian"), seed=1)
+    assert "sd beyond the draws" in failed_checks(fit)
