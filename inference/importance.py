@@ -122,12 +122,13 @@ class Importance(Engine):
             found = self._balanced(problem, sample, modes, draws, rng)
         else:
             found = with_tail_checks(found, problem, points, sample.evidence, rng, modes, [error])
-        if self.proposal != "student-t" or problem.density.size > _MOST_TILTED:
+        density = problem.density
+        if self.proposal != "student-t" or density.size > _MOST_TILTED or density.symmetry:
             return found
-        settled = is_settled(found) and (problem.density.costly or not is_near_limits(found))
+        settled = is_settled(found) and (density.costly or not is_near_limits(found))
         while not settled and len(sample) < most:
             proposal = tilted_proposal(problem, sample, modes, rng)
-            sample = _from(proposal, problem.density, rng)(min(2 * len(sample), most))
+            sample = _from(proposal, density, rng)(min(2 * len(sample), most))
             if is_settled(again := self._balanced(problem, sample, modes, draws, rng)):
                 return again
             settled = found.ok
