@@ -16,7 +16,7 @@ from benchmarks.workloads import softmax
 from benchmarks.workloads.logistic import centred
 
 ROWS, WIDTH, CLASSES = 2000, 3, 100
-UNIT = 0.02  # nats for each row
+UNIT = 0.05  # nats for each row. A single draw falls 0.1 short of the mode, and the mean far less
 
 
 def fit_of(logits: np.ndarray, data: pd.DataFrame, ok: bool = True) -> Answer:

@@ -11,6 +11,7 @@ from scipy import special
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence
 from posterity.numerics.arrays import Array
+from posterity.numerics.pareto import smoothed
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS = 400
@@ -35,8 +36,6 @@ class WeightedPoints:
 
     @cached_property
     def _smoothed(self) -> tuple[Array, float]:
-        from arviz_stats.base import array_stats
-
         ratios = self.log_ratios
         if not np.isfinite(ratios).any():
             return np.full(len(self), 1 / len(self)), math.inf
@@ -47,13 +46,8 @@ class WeightedPoints:
         hill = float(np.mean(tail - tail[0]))
         if hill < _EVEN_TAIL and raw.max() * math.sqrt(len(self)) < _EVEN_PEAK:
             return raw, hill
-        try:
-            log_weights, k = array_stats.psislw(
-                -np.maximum(ratios - ratios.max(), -700)
-            )  # it negates
-        except ValueError:  # the largest weights are all equal, so there is no tail
-            return raw, 0.0
-        return (np.exp(log_weights), float(k)) if math.isfinite(k) else (raw, math.inf)
+        log_weights, k = smoothed(np.maximum(ratios - ratios.max(), -700))
+        return np.exp(log_weights), k or 0.0
 
     @property
     def weights(self) -> Array:

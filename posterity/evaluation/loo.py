@@ -19,6 +19,7 @@ from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
 from posterity.inference import Auto
 from posterity.numerics.arrays import Array
+from posterity.numerics.pareto import smoothed
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Problem, run_engine
 from posterity.problems.ready_made import ModelProblem
@@ -72,21 +73,15 @@ def _refits_quickly(problem: Problem) -> bool:
 
 
 def _smoothed(shares: Array, scored: Array) -> LeftOut:
-    from arviz_stats.base import array_stats
-
     found = LeftOut(np.empty(shares.shape[1]), np.zeros(shares.shape[1]))
     for row in tracked("Leaving out each row", range(shares.shape[1]), shares.shape[1]):
         own = shares[:, row]
         log_weights = special.log_softmax(-own)
         # Nearly even weights need no smoothing, and a Pareto fit to them is noise.
         if not np.ptp(own) < math.log(2):
-            try:
-                # psislw takes log-likelihoods, and negates them itself.
-                log_weights, found.pareto_k[row] = array_stats.psislw(own)
-            except ValueError:  # too few distinct values in the tail
-                found.pareto_k[row] = math.inf
+            log_weights, k = smoothed(-own)
+            found.pareto_k[row] = math.inf if k is None else k
         found.log_densities[row] = np.logaddexp.reduce(log_weights + scored[:, row])
-    found.pareto_k[np.isnan(found.pareto_k)] = math.inf
     return found
 
 

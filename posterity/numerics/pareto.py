@@ -1,0 +1,51 @@
+"""Pareto smoothing of importance weights (Vehtari, Simpson, Gelman, Yao and Gabry).
+
+The numbers are ArviZ's. Importing it would take longer than most fits.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from posterity.numerics.arrays import Array
+
+_SHORTEST_TAIL = 5
+_PRIOR_POINTS, _PRIOR_K = 10, 0.5
+
+
+def smoothed(log_ratios: Array) -> tuple[Array, float | None]:
+    """Normalised log weights, and the tail's shape k.
+
+    k is None if the largest ratios are too few or all equal, and ∞ if no Pareto tail fits them.
+    """
+    logs, order = log_ratios - log_ratios.max(), np.argsort(log_ratios)
+    length = int(min(3 * math.sqrt(len(logs)), len(logs) / 5))
+    tail = order[len(logs) - length :]
+    if length < _SHORTEST_TAIL or logs[tail[0]] == 0:
+        return special.log_softmax(logs), None
+    edge = math.exp(logs[order[-length - 1]])
+    with np.errstate(all="ignore"):
+        k, scale = _fitted(np.exp(logs[tail]) - edge)
+    if not math.isfinite(k):
+        return special.log_softmax(logs), math.inf
+    exponential = -np.log1p(-(np.arange(length) + 0.5) / length)
+    quantiles = edge + scale * exponential * special.exprel(k * exponential)
+    logs[tail] = np.minimum(np.log(quantiles), 0)
+    return special.log_softmax(logs), k
+
+
+def _fitted(excess: Array) -> tuple[float, float]:
+    """A generalised Pareto's shape and scale for rising values, by Zhang and Stephens's method.
+
+    It averages θ = −k/scale over a grid, by the likelihood with k at its best for each θ.
+    """
+    count = len(excess)
+    quartile, size = excess[int(count / 4 - 0.5)], 30 + math.isqrt(count)
+    if not quartile > excess[0]:
+        return math.inf, math.nan
+    thetas = 1 / excess[-1] - (np.sqrt(size / (np.arange(size) + 0.5)) - 1) / (3 * quartile)
+    shapes = np.log1p(-np.outer(thetas, excess)).mean(axis=1)
+    theta = thetas @ special.softmax(count * (np.log(-thetas / shapes) - shapes))
+    k = float(np.log1p(-theta * excess).mean())
+    return (count * k + _PRIOR_POINTS * _PRIOR_K) / (count + _PRIOR_POINTS), -k / theta
