@@ -26,7 +26,7 @@ from posterity.inference.smc import SMC
 from posterity.numerics.threads import OutOfTime, time_limit
 from posterity.problems.problem import Engine, Problem
 
-_USUAL_ESS = 1000
+_USUAL_ESS, _DRAWS_PER_ESS = 1000, 4
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
 _MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
 _QUICK_SWEEP = 2e-3  # reckoned seconds
@@ -137,6 +137,11 @@ class _Search:
                     lambda each: each.ok, self._tempered(problem, modes, for_particles)
                 )
 
+    def _ample_draws(self, problem: Problem) -> int:
+        """With fewer, weights and chains fail their checks by chance, and starting over is dear."""
+        ample = _DRAWS_PER_ESS * min(self._goal, _USUAL_ESS)
+        return max(self._draws, min(ample, _room_for_draws(problem)))
+
     def _gridded(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
         if modes and modes[0].converged and problem.density.size <= Quadrature.most_parameters:
             with suppress(SpentError):
@@ -144,22 +149,21 @@ class _Search:
                 yield Quadrature().from_modes(problem, modes, self._draws, self._rng, allowance)
 
     def _weighed(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
-        density = problem.density
+        density, draws = problem.density, self._ample_draws(problem)
         if not (
             modes and density.size <= Importance.most_parameters and is_sound(density, modes[0])
         ):
             return
         if may_be_weighed(density, modes[0].frame):
             importance = Importance(ess=self._goal, budget=self._settings.budget)
-            found = importance.from_modes(problem, modes, self._draws, self._rng)
+            found = importance.from_modes(problem, modes, draws, self._rng)
             yield with_rivals(found, density, modes)
-            if lacks_only_draws(found) and (draws := self._most_draws(problem)) > self._draws:
-                found = replace(importance, budget=2).from_modes(problem, modes, draws, self._rng)
+            if lacks_only_draws(found) and (most := self._most_draws(problem)) > draws:
+                found = replace(importance, budget=2).from_modes(problem, modes, most, self._rng)
                 yield with_rivals(found, density, modes)
 
     def _most_draws(self, problem: Problem) -> int:
-        quantities = sum(math.prod(variable.shape) for variable in problem.variables)
-        return min(self._settings.budget * self._draws, _MOST_VALUES // quantities)
+        return min(self._settings.budget * self._ample_draws(problem), _room_for_draws(problem))
 
     def _tempered(
         self, problem: Problem, modes: list[Mode], allowance: Allowance
@@ -173,7 +177,7 @@ class _Search:
         self, problem: Problem, modes: list[Mode], allowance: Allowance
     ) -> Iterator[Posterior]:
         """Ever longer runs, while they may help."""
-        density, draws, goal = problem.density, self._draws, self._goal
+        density, draws, goal = problem.density, self._ample_draws(problem), self._goal
         most, frames = self._most_draws(problem), chain_frames(density, modes)
         standard = is_near_standard(density, frames)
         while True:
@@ -212,6 +216,10 @@ class _Search:
         found = self.result(problem)
         seconds = np.array(float(self._settings.seconds or 0))
         return replace(found, records={**found.records, "cut_short_after": seconds})
+
+
+def _room_for_draws(problem: Problem) -> int:
+    return _MOST_VALUES // sum(math.prod(variable.shape) for variable in problem.variables)
 
 
 def _needs_sweeps(problem: Problem) -> bool:
