@@ -51,7 +51,7 @@ from posterity.problems.offers import Fitted, offered
 if TYPE_CHECKING:
     from posterity.models.regression.multilevel.route import Multilevel
 
-_NEW_LEVEL_DRAWS = 2000
+_NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
 
 
 @dataclass(frozen=True)
@@ -324,6 +324,11 @@ class FamilyRegression(LinearPredictor):
             " ".join([self.formula, *self.inputs.predictors.values()])
         )
         return rows_per_block(_NEW_LEVEL_DRAWS) if repeats else None
+
+    def rows_per_forecast(self, draws: int) -> int | None:
+        """A search for quantiles has a fixed cost in each block. Classes need no search."""
+        searches = draws > _MANY_DRAWS and self.inputs.response != "label"
+        return rows_per_block(draws // 4) if searches else None
 
     def simulated(self, data: Data, observed: Parameters) -> Data:
         rows = replace(data.rows, weights=None)

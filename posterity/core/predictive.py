@@ -12,9 +12,11 @@ from scipy import special
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.cubature import Cubature
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 _CELLS_PER_BLOCK = 2**18
+_CHEAP_DRAWS = 500  # so many normals cost less than the cubature of 4,000
 _QUANTILE_STEPS = 200
 _QUANTILE_TOLERANCE = 1e-6  # bounds the last Newton step; the error is about its square
 
@@ -150,13 +152,21 @@ class NormalPredictive(Predictive):
         mean = shares @ self.mean
         function = shares @ ((self.mean - mean) ** 2 + self.function_variance)
         noise = shares @ np.broadcast_to(self.noise_variance, self.mean.shape)
-        return {
-            "mean": mean,
-            "mean_sd": np.sqrt(function),
-            "sd": np.sqrt(function + noise),
-            "lower": mixture_quantile(self.mean, self._sd, shares, (1 - prob) / 2),
-            "upper": mixture_quantile(self.mean, self._sd, shares, (1 + prob) / 2),
-        }
+        lower, upper = self._quantiles((1 - prob) / 2, (1 + prob) / 2)
+        sds = {"mean_sd": np.sqrt(function), "sd": np.sqrt(function + noise)}
+        return {"mean": mean, **sds, "lower": lower, "upper": upper}
+
+    def _quantiles(self, *tails: float) -> Array:
+        mean, sd = self.mean, self._sd
+        many = self.weights is None and len(mean) > _CHEAP_DRAWS
+        cubature = Cubature.of({"mean": mean, "sd": sd}) if many else None
+        if cubature is None:
+            return np.array([mixture_quantile(mean, sd, self.shares, tail) for tail in tails])
+        ends = np.array([cubature.quantile(_normal_cdf, _normal_ppf, tail) for tail in tails])
+        for end, tail in zip(ends, tails, strict=True):
+            if len(rows := np.flatnonzero(np.isnan(end))):
+                end[rows] = mixture_quantile(mean[:, rows], sd[:, rows], self.shares, tail)
+        return ends
 
     def log_likelihood(self, y: Array) -> Array:
         sd = self._sd
@@ -215,6 +225,14 @@ class StudentForecast(Forecast):
     def mean_interval(self, prob: float) -> Array:
         table = replace(self, noise_variance=0.0).table(prob)
         return np.array([table["lower"], table["upper"]])
+
+
+def _normal_cdf(y: Array, mean: Array, sd: Array) -> Array:
+    return np.asarray(special.ndtr((y - mean) / sd))
+
+
+def _normal_ppf(probability: Array, mean: Array, sd: Array) -> Array:
+    return np.asarray(mean + sd * special.ndtri(probability))
 
 
 def student_sd(df: float, squared_scale: Array) -> Array:

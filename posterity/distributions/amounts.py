@@ -44,6 +44,33 @@ class LogNormalAmounts:
         return np.asarray(random_state.lognormal(centre, sd))
 
 
+class GammaAmounts:
+    def mean(self, shape: Array, scale: Array) -> Array:
+        return np.asarray(shape * scale)
+
+    def var(self, shape: Array, scale: Array) -> Array:
+        return np.asarray(shape * scale**2)
+
+    def ppf(self, probability: float, shape: Array, scale: Array) -> Array:
+        return np.asarray(scale * special.gammaincinv(shape, probability))
+
+    def cdf(self, y: Array, shape: Array, scale: Array) -> Array:
+        return np.asarray(special.gammainc(shape, np.maximum(y, 0) / scale))
+
+    def logpdf(self, y: Array, shape: Array, scale: Array) -> Array:
+        z = y / scale
+        return np.asarray(special.xlogy(shape - 1, z) - z - special.gammaln(shape) - np.log(scale))
+
+    def logcdf(self, y: Array, shape: Array, scale: Array) -> Array:
+        return _log(self.cdf(y, shape, scale))
+
+    def logsf(self, y: Array, shape: Array, scale: Array) -> Array:
+        return _log(special.gammaincc(shape, np.maximum(y, 0) / scale))
+
+    def rvs(self, shape: Array, scale: Array, random_state: np.random.Generator) -> Array:
+        return np.asarray(scale * random_state.standard_gamma(shape))
+
+
 class WeibullTimes:
     def mean(self, log_scale: Array, shape: Array) -> Array:
         return np.asarray(np.exp(log_scale + special.gammaln(1 + 1 / shape)))

@@ -10,6 +10,7 @@ from scipy import special
 from posterity.core.predictive import Predictive
 from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
+from posterity.numerics.cubature import Cubature
 
 _LARGEST_RATE = 1e15  # past this, floats cannot count
 
@@ -35,10 +36,12 @@ class PoissonPredictive(Predictive):
         return np.array([below, np.exp(self.log_likelihood(y)), special.pdtrc(y, rates)])
 
     def table(self, prob: float) -> dict[str, Array]:
-        rates = self.expected
-        mean, variance = rates.mean(axis=0), rates.var(axis=0)
-        rising = np.sort(rates, axis=0)
-        lower, upper = (_quantile(rising, (1 + side * prob) / 2) for side in (-1, 1))
+        tails = (1 - prob) / 2, (1 + prob) / 2
+        if (cubature := Cubature.of({"log_mean": self.log_rates})) is None:
+            found = _summary_by_draws(self.expected, tails)
+        elif (rough := np.isnan(found := _summary_by_nodes(cubature, tails)).any(axis=0)).any():
+            found[:, rough] = _summary_by_draws(np.exp(self.log_rates[:, rough]), tails)
+        mean, variance, lower, upper = found
         sds = {"mean_sd": np.sqrt(variance), "sd": np.sqrt(variance + mean)}
         return {"mean": mean, **sds, "lower": lower, "upper": upper}
 
@@ -50,6 +53,21 @@ class PoissonPredictive(Predictive):
 
     def draw(self, rng: np.random.Generator) -> Array:
         return _poisson(self.expected, rng)
+
+
+def _summary_by_draws(rates: Array, tails: tuple[float, float]) -> Array:
+    """(4, R): the rates' mean and variance, and the counts' two quantiles."""
+    rising = np.sort(rates, axis=0)
+    return np.array([rates.mean(axis=0), rates.var(axis=0), *(_quantile(rising, p) for p in tails)])
+
+
+def _summary_by_nodes(cubature: Cubature, tails: tuple[float, float]) -> Array:
+    with np.errstate(all="ignore"):
+        rates = np.exp(cubature.arguments["log_mean"])
+        mean = cubature.average(rates)
+        variance = cubature.average((rates - mean) ** 2)
+        ends = cubature.least_counts(PoissonCounts().cdf, mean, np.sqrt(mean + variance), tails)
+    return np.array([mean, variance, *ends])
 
 
 def _poisson(rates: Array, rng: np.random.Generator) -> Array:

@@ -1,6 +1,6 @@
 """Any of SciPy's distributions as a predictive distribution."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,9 +12,10 @@ from posterity.core.predictive import Predictive
 from posterity.distributions.counts import least_count
 from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
+from posterity.numerics.cubature import Cubature
 
-_BRACKETING_DRAWS, _REORDERINGS = 8, 3
-_ROUGHNESS = 0.4  # the error that strata may add, in Monte Carlo errors
+_BRACKETING_DRAWS, _ORDERINGS = 8, 4
+_ROUGHNESS = 0.6  # the error that strata may add, in Monte Carlo errors
 _ROUNDING = 1e-12  # 1 − cdf has few digits below this
 
 
@@ -36,11 +37,17 @@ class _Continuous(Predictive):
 
     @cached_property
     def expected(self) -> Array:
-        return np.asarray(self.distribution.mean(**self.arguments))
+        return self._moment(self.distribution.mean)
 
     @property
     def residual_variance(self) -> Array:
-        return np.asarray(self.distribution.var(**self.arguments))
+        return self._moment(self.distribution.var)
+
+    def _moment(self, of: Callable[..., Array]) -> Array:
+        """An argument that all rows share is passed as one column, and worked on once."""
+        own = {name: v if v.strides[-1] else v[..., :1] for name, v in self.arguments.items()}
+        found, shape = np.asarray(of(**own)), next(iter(self.arguments.values())).shape
+        return found if found.shape == shape else np.broadcast_to(found, shape)
 
     def masses(self, y: Array) -> Array:
         below = self.distribution.cdf(y, **self.arguments)
@@ -51,40 +58,66 @@ class _Continuous(Predictive):
 
     def table(self, prob: float) -> dict[str, Array]:
         with np.errstate(invalid="ignore", over="ignore"):  # a draw may have no moments
-            variance, each = self.expected.var(axis=0), self.distribution.var(**self.arguments)
-            noise, sd = each.mean(axis=0), np.sqrt(np.where(each < np.inf, each, 0))
-            lower, upper = (self._end(tail, sd) for tail in ((1 - prob) / 2, (1 + prob) / 2))
-        sds = {"mean_sd": np.sqrt(variance), "sd": np.sqrt(variance + noise)}
-        return {"mean": self.expected.mean(axis=0), **sds, "lower": lower, "upper": upper}
+            variance, each = self.expected.var(axis=0), self.residual_variance
+            mean, sd = self.expected.mean(axis=0), np.sqrt(variance + each.mean(axis=0))
+            lower, upper = self._ends(((1 - prob) / 2, (1 + prob) / 2), mean, sd)
+        return {
+            "mean": mean,
+            "mean_sd": np.sqrt(variance),
+            "sd": sd,
+            "lower": lower,
+            "upper": upper,
+        }
 
-    def _end(self, probability: float, sd: Array) -> Array:
+    def _ends(self, tails: Sequence[float], mean: Array, sd: Array) -> Array:
+        cubature, ends = Cubature.of(self.arguments), np.full((len(tails), len(mean)), np.nan)
+        if cubature is not None:
+            ends = self._by_nodes(cubature, tails, mean, sd)
+        for end, tail in zip(ends, tails, strict=True):
+            if len(rows := np.flatnonzero(np.isnan(end))):
+                end[rows] = self._taken(slice(None), rows)._by_strata(tail)
+        return ends
+
+    def _by_nodes(
+        self, cubature: Cubature, tails: Sequence[float], mean: Array, sd: Array
+    ) -> Array:
+        cdf, ppf = self.distribution.cdf, self.distribution.ppf
+        return np.array([cubature.quantile(cdf, ppf, tail) for tail in tails])
+
+    def _by_strata(self, probability: float) -> Array:
         """Draws with a like mass past the quantile stand for one another.
 
         Moments order them at first. Under a skewed or heavy tail, the mass itself then has to.
         """
+        variance = self.residual_variance
+        sd = np.sqrt(np.where(variance < np.inf, variance, 0))
         edges, side = tail_strata(len(sd)), 1 if probability < 0.5 else -1
         if len(edges) > len(sd):
             return self._quantile(probability)
         order = np.argsort(side * (self.expected + special.ndtri(probability) * sd), axis=0)
         middles, shares = (edges[:-1] + edges[1:]) // 2, np.diff(edges) / len(sd)
         found, rows = np.empty(sd.shape[1]), np.arange(sd.shape[1])
-        for left in range(_REORDERINGS, -1, -1):
+        for _ in range(_ORDERINGS):
             few = self._taken(order[middles], rows, shares)
             found[rows] = few._quantile(probability)
-            rough = few._is_rough(found[rows], probability, len(sd))
-            if not (left and rough.any()):
-                break
-            rows, order = rows[rough], order[:, rough]
-            below = self.distribution.cdf(found[rows], **self._taken(order, rows).arguments)
-            order = np.take_along_axis(order, np.argsort(-side * below, 0, stable=True), axis=0)
+            doubted = few._is_in_doubt(found[rows], probability, len(sd))
+            rows, order = rows[doubted], order[:, doubted]
+            below, rough = self._taken(order, rows)._checked(found[rows], probability)
+            if not rough.any():
+                return found
+            again = np.argsort(-side * below[:, rough], 0, stable=True)
+            rows, order = rows[rough], np.take_along_axis(order[:, rough], again, axis=0)
+        found[rows] = self._taken(slice(None), rows)._quantile(probability)
         return found
 
-    def _is_rough(self, y: Array, probability: float, draws: int) -> Array:
-        """Where neighbouring strata differ so much at y that their draws must differ too."""
-        assert self.shares is not None
-        below, shares = self.distribution.cdf(y, **self.arguments), self.shares
-        own = shares @ (below - shares @ below) ** 2 / draws
-        return np.asarray(_added(below, shares) > _ROUGHNESS**2 * own)
+    def _is_in_doubt(self, y: Array, probability: float, draws: int) -> Array:
+        """Whether all draws must confirm the strata's y. Not if the cdf jumps between floats."""
+        return np.abs(self.cdf(y) - probability) < 1e-3 * min(probability, 1 - probability)
+
+    def _checked(self, y: Array, probability: float) -> tuple[Array, Array]:
+        """Each draw's cdf at y, and where their average is too far from the probability."""
+        below = self.distribution.cdf(y, **self.arguments)
+        return below, np.abs(_excess(below, probability)) > _ROUGHNESS
 
     def log_likelihood(self, y: Array) -> Array:
         return np.asarray(self.distribution.logpdf(y, **self.arguments))
@@ -103,7 +136,7 @@ class _Continuous(Predictive):
             (self.distribution.logsf if side > 0 else self.distribution.logcdf)(y, **own)
         )
 
-    def _taken(self, draws: Array, rows: Array, shares: Array | None = None) -> Self:
+    def _taken(self, draws: Array | slice, rows: Array, shares: Array | None = None) -> Self:
         """`draws` has a column for each of `rows`."""
         own = {name: values[draws, rows] for name, values in self.arguments.items()}
         return replace(self, arguments=own, shares=shares)
@@ -166,26 +199,47 @@ class _Discrete(_Continuous):
     def _cdf(self, y: Array, rows: Array) -> Array:
         return np.where(y < 0, 0, super()._cdf(np.floor(y).clip(0), rows))
 
+    def _by_nodes(
+        self, cubature: Cubature, tails: Sequence[float], mean: Array, sd: Array
+    ) -> Array:
+        return cubature.least_counts(self.distribution.cdf, mean, sd, tails)
+
     def _bracket(self, probability: float) -> tuple[Array, Array]:
         mean = np.median(self.expected, axis=0)
         sd = np.sqrt(np.median(self.distribution.var(**self.arguments), axis=0))
         guess = np.maximum(mean + special.ndtri(probability) * sd, 0)
         return np.floor(guess - sd / 2) - 1, np.ceil(guess + sd / 2)
 
-    def _is_rough(self, y: Array, probability: float, draws: int) -> Array:
-        """A count stands unless five errors could move the cdf across the probability."""
+    def _is_in_doubt(self, y: Array, probability: float, draws: int) -> Array:
+        """A count stands where strata add little error, or five could not move it."""
         assert self.shares is not None
         clear, shares = np.ones(len(y), dtype=bool), self.shares
-        for counts in (y, y - 1):
-            below = self.distribution.cdf(counts.clip(0), **self.arguments) * (counts >= 0)
-            clear &= (shares @ below - probability) ** 2 > 25 * _added(below, shares)
-        return np.asarray(super()._is_rough(y, probability, draws) & ~clear)
+        for below in (self._each_cdf(y), self._each_cdf(y - 1)):
+            mean, added = shares @ below, _added(below, shares)
+            slight = added < (_ROUGHNESS / 2) ** 2 * (shares @ (below - mean) ** 2) / draws
+            clear &= slight | ((mean - probability) ** 2 > 25 * added)
+        return ~clear
+
+    def _checked(self, y: Array, probability: float) -> tuple[Array, Array]:
+        below = self._each_cdf(y)
+        short, past = -_excess(below, probability), _excess(self._each_cdf(y - 1), probability)
+        return below, np.maximum(short, past) > _ROUGHNESS
+
+    def _each_cdf(self, y: Array) -> Array:
+        return np.asarray(self.distribution.cdf(y.clip(0), **self.arguments) * (y >= 0))
 
     def _least_step(self, near: Array) -> Array:
         return np.ones(len(near))
 
     def _search(self, low: Array, high: Array, probability: float) -> Array:
         return least_count(self._cdf, low, high, probability)
+
+
+def _excess(below: Array, probability: float) -> Array:
+    """Of the columns' means over the probability, in Monte Carlo errors."""
+    least = 1e-6 * min(probability, 1 - probability)
+    error = below.std(axis=0) / len(below) ** 0.5 + least
+    return np.asarray((below.mean(axis=0) - probability) / error)
 
 
 def _added(values: Array, shares: Array) -> Array:

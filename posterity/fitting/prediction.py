@@ -16,6 +16,7 @@ from posterity.fitting import expected, response_scale
 from posterity.fitting.result import Result
 from posterity.fitting.setup import engine_for
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.buffers import keep_freed_memory
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.problems.problem import run_engine
 from posterity.problems.ready_made import ModelProblem
@@ -119,7 +120,8 @@ def by_block(
     problem, _ = result.ready_made("Prediction")
     complete = np.flatnonzero(rows.complete)
     components = _QUADRATURE_NODES if result.posterior.closed_form else result.posterior.size
-    tasks = blocks(len(complete), problem.observations.rows_per_block(components)) or [slice(0)]
+    tasks = blocks(len(complete), problem.rows_per_forecast(components)) or [slice(0)]
+    keep_freed_memory()
     with single_threaded_blas():
         forecaster = _forecaster(result, using)
         results = parallel_map(

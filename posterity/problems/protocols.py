@@ -179,6 +179,12 @@ class HasShortcuts(Protocol):
 
 
 @runtime_checkable
+class HasForecastSize(Protocol):
+    def rows_per_forecast(self, draws: int) -> int | None:
+        """How many rows to predict at once, if that is more than `rows_per_block`."""
+
+
+@runtime_checkable
 class HasBlockSize(Protocol):
     def rows_per_block(self, draws: int) -> int | None:
         """How many rows to predict at once, where a row takes more than one value a draw."""

@@ -42,6 +42,7 @@ from posterity.problems.protocols import (
     HasFindings,
     HasFlatVersion,
     HasForecaster,
+    HasForecastSize,
     HasImpossibleRows,
     HasMarginal,
     HasMarginalMode,
@@ -173,6 +174,11 @@ class ModelProblem(Problem):
         if posterior.closed_form is not None:
             return posterior.closed_form.forecast
         return partial(self.predictive, posterior.draws)
+
+    def rows_per_forecast(self, draws: int) -> int:
+        model = self.model
+        own = model.rows_per_forecast(draws) if isinstance(model, HasForecastSize) else None
+        return own or self.observations.rows_per_block(draws)
 
     def shortcuts(self, posterior: Posterior) -> Mapping[str, Forecaster]:
         model = self.model

@@ -13,6 +13,7 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.from_scipy import from_scipy
+from posterity.distributions.proportions import BetaProportions
 from posterity.models.regression.family import Family, Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.special import HALF_LOG_2PI, stirling
@@ -63,10 +64,8 @@ class Beta(Family, tag="BetaFamily"):
         return pm.Beta, {"alpha": a, "beta": b}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        from scipy import stats  # it is slow to import, and a fit does not need it
-
         a, b = (parameters["precision"] * special.expit(each) for each in (eta, -eta))
-        return from_scipy(stats.beta, a=a, b=b)
+        return from_scipy(BetaProportions(), a=a, b=b)
 
     @staticmethod
     def log_likelihood(

@@ -12,6 +12,7 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
+from posterity.distributions.amounts import GammaAmounts
 from posterity.distributions.from_scipy import from_scipy
 from posterity.models.regression.amounts import not_positive
 from posterity.models.regression.family import Family, Setting
@@ -55,10 +56,8 @@ class Gamma(Family, tag="GammaFamily"):
         return pm.Gamma, {"alpha": shape, "beta": shape * pm.math.exp(-eta)}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        from scipy import stats  # it is slow to import, and a fit does not need it
-
         shape = parameters["shape"]
-        return from_scipy(stats.gamma, a=shape, scale=np.exp(eta) / shape)
+        return from_scipy(GammaAmounts(), shape=shape, scale=np.exp(eta) / shape)
 
     @staticmethod
     def log_likelihood(

@@ -44,7 +44,8 @@ class Fixed(Term):
         return self.prior.pymc()
 
     def value(self, draws: Parameters, rows: Rows) -> Array:
-        return np.asarray(draws["coef"] @ rows.x.T)
+        # Each row's draws lie together in memory, where its summaries are fastest.
+        return np.asarray(rows.x @ draws["coef"].T).T
 
     def steps(self, data: Data, rows: Rows) -> Steps:
         return Steps(_forward, _backward, tiled(rows.x))

@@ -92,7 +92,8 @@ def test_predict_summarises_the_mixture_of_uncensored_values(name):
     found, (each, zeros) = fit.predict(NEW, 0.9), mixture(name, fit)
     means, variance = moments(each, zeros)
     true = [means.mean(axis=0), means.std(axis=0), np.sqrt(variance)]
-    assert_allclose(found[["mean", "mean_sd", "sd"]].T, true, rtol=1e-8)
+    # Poisson moments come from a cubature. 1e-4 is a hundredth of an sd's Monte Carlo error.
+    assert_allclose(found[["mean", "mean_sd", "sd"]].T, true, 1e-4 if name == "poisson" else 1e-8)
     step = hasattr(each.dist, "pmf")
     for end, tail in ((found["lower"].to_numpy(), 0.05), (found["upper"].to_numpy(), 0.95)):
         at, before = (zeros * (y >= 0) + (1 - zeros) * each.cdf(y) for y in (end, end - step))
