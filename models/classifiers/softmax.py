@@ -8,15 +8,17 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
+from posterity.core.posterior import Posterior
+from posterity.core.predictive import Forecaster
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
-from posterity.distributions.classes import ClassPredictive
+from posterity.distributions.classes import ClassPredictive, LinearClassPredictive
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.labels import check_classes, position_of_class, refuse_separation
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.softmax import Softmax
-from posterity.numerics.arrays import Parameters
+from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.ends import End
 
 _MOST_COEFFICIENTS = 5000
@@ -123,10 +125,17 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
         return model
 
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
-        coef = parameters["coef"]
-        if (baseline := self._baseline(data.layout)) is not None:
-            coef = np.insert(coef, baseline, 0.0, axis=-1)
-        return ClassPredictive(rows.x @ coef, data.layout.classes)
+        return ClassPredictive(rows.x @ self._every_coef(data, parameters), data.layout.classes)
+
+    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
+        coef = self._every_coef(data, posterior.draws).transpose(1, 2, 0)
+        by_term = np.subtract(coef[:, :-1], coef[:, -1:], order="C")
+        return lambda rows: LinearClassPredictive(rows.x, by_term, data.layout.classes)
+
+    def _every_coef(self, data: Data, parameters: Parameters) -> Array:
+        """(S, D, K), with the baseline's zeros."""
+        coef, baseline = parameters["coef"], self._baseline(data.layout)
+        return coef if baseline is None else np.insert(coef, baseline, 0.0, axis=-1)
 
     def density(self, data: Data) -> Density:
         return self._softmax(data.layout).density(data, lambda: self.pymc(data))

@@ -11,6 +11,7 @@ from posterity.core.predictive import Predictive
 from posterity.distributions.classes import draw_classes
 from posterity.models.common.gaps import seen_distances
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.softmax import average_softmax
 
 
 class Components:
@@ -46,6 +47,35 @@ class Components:
                 found[:, k] -= distances / 2 + added
         return found
 
+    @cached_property
+    def _polynomials(self) -> tuple[Array, Array, Array]:
+        """`log_joint` as quadratics, each about its component's average mean to keep its digits.
+
+        Those centres (K, D), the pairs of columns that multiply, and the coefficients (K, F, S).
+        """
+        centres, width = self.means.mean(axis=0), self.means.shape[-1]
+        offsets = (self.means - centres) / self.sds
+        if self.whiteners is None:
+            pairs, pulls, squares = np.diag_indices(width), offsets, np.ones(width)
+        else:
+            pairs, precisions = np.triu_indices(width), self.whiteners.mT @ self.whiteners
+            pulls = np.matvec(precisions, offsets)
+            squares = precisions[..., *pairs] * np.where(pairs[0] == pairs[1], 1, 2)
+        constant = self.heights - np.vecdot(offsets, pulls) / 2
+        squares = -squares / (2 * self.sds[..., pairs[0]] * self.sds[..., pairs[1]])
+        terms = np.concatenate([constant[..., None], pulls / self.sds, squares], axis=-1)
+        return centres, np.array(pairs), np.ascontiguousarray(terms.transpose(1, 2, 0))
+
+    def averages(self, x: Array) -> tuple[Array, Array]:
+        """Over the draws, for rows without gaps: responsibilities (R, K) and log densities."""
+        centres, (first, second), terms = self._polynomials
+        gaps = x - centres[:, None]
+        ones = np.ones((*gaps.shape[:2], 1))
+        powers = np.concatenate([ones, gaps, gaps[..., first] * gaps[..., second]], axis=-1)
+        return average_softmax(
+            lambda at: (powers[:, at] @ terms).swapaxes(0, 1), (len(x), *self.weights.shape[::-1])
+        )
+
     def draw(self, draws: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """A component and a row for each entry of `draws`, which are positions among the S."""
         labels = draw_classes(self.weights[draws], rng)
@@ -76,12 +106,25 @@ class MixturePredictive(Predictive):
         return self._shares[0].mT
 
     def table(self, prob: float) -> dict[str, Array]:
-        shares, each = self._shares[0].mean(axis=0), self._shares[1]
-        return {
-            "label": shares.argmax(axis=0),
-            **{f"p[{k}]": column for k, column in enumerate(shares)},
-            "log_density": special.logsumexp(each, axis=0) - math.log(len(each)),
-        }
+        shares, log_density = self._averages
+        columns = {f"p[{k}]": column for k, column in enumerate(shares.T)}
+        return {"label": shares.argmax(axis=1), **columns, "log_density": log_density}
+
+    @cached_property
+    def _averages(self) -> tuple[Array, Array]:
+        draws, count = self.components.weights.shape
+        shares, log_density = np.empty((len(self.x), count)), np.empty(len(self.x))
+        quick = ~np.isnan(self.x).any(axis=1) & (draws > 1)
+        if quick.any():
+            shares[quick], log_density[quick] = self.components.averages(self.x[quick])
+        if not quick.all():
+            each, totals = MixturePredictive(self.components, self.x[~quick])._shares
+            shares[~quick] = each.mean(axis=0).T
+            log_density[~quick] = special.logsumexp(totals, axis=0) - math.log(draws)
+        return shares, log_density
+
+    def log_density(self, y: Array) -> Array:
+        return self._averages[1]
 
     def log_likelihood(self, y: Array) -> Array:
         return self._shares[1]

@@ -56,6 +56,14 @@ class Linked(Family):
         log_cdf = special.log_expit if self.link == "logit" else special.log_ndtr
         return log_cdf(eta), log_cdf(-eta)
 
+    def chance(self, eta: Array, happens: bool = True) -> Array:
+        """F(η), or else 1 − F(η)."""
+        if self.link == "cloglog":
+            with np.errstate(over="ignore"):
+                return np.asarray(-np.expm1(-np.exp(eta)) if happens else np.exp(-np.exp(eta)))
+        cdf = special.expit if self.link == "logit" else special.ndtr
+        return np.asarray(cdf(eta if happens else -eta))
+
     def logits(self, eta: Array) -> Array:
         return eta if self.link == "logit" else np.subtract(*self.logs(eta))
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -9,6 +10,7 @@ from scipy import special
 from posterity.core.layout import Label
 from posterity.core.predictive import Forecast, Predictive
 from posterity.numerics.arrays import Array
+from posterity.numerics.softmax import average_softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +32,18 @@ class ClassForecast(Forecast):
             return np.asarray(np.log(np.clip(chosen, 0, 1)))
 
 
-@dataclass(frozen=True, eq=False)
-class ClassPredictive(Predictive):
+class OverClasses(Predictive):
     """P(y = k) ∝ exp(logits[..., k]), with `logits` of shape (S, R, K)."""
 
     logits: Array
     classes: tuple[Label, ...]
     intervals = ()
     measure = "probability"
+
+    @property
+    def averages(self) -> Array:
+        """(R, K). A subclass may find them without the logits."""
+        return np.asarray(self.expected.mean(axis=0))
 
     @property
     def expected(self) -> Array:
@@ -51,13 +57,38 @@ class ClassPredictive(Predictive):
         return _masses(self.expected, y)
 
     def table(self, prob: float) -> dict[str, Array]:
-        return ClassForecast(self.expected.mean(axis=0), self.classes).table(prob)
+        return ClassForecast(self.averages, self.classes).table(prob)
 
     def log_likelihood(self, y: Array) -> Array:
         return np.asarray(special.log_softmax(self.logits, -1)[:, np.arange(len(y)), y.astype(int)])
 
     def draw(self, rng: np.random.Generator) -> Array:
         return draw_classes(self.expected, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPredictive(OverClasses):
+    logits: Array
+    classes: tuple[Label, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearClassPredictive(OverClasses):
+    """The last class's logit is 0. The others' are x·coef, of shapes (R, D) and (D, K − 1, S)."""
+
+    x: Array
+    coef: Array
+    classes: tuple[Label, ...]
+
+    @cached_property
+    def logits(self) -> Array:  # type: ignore[override]
+        others = np.tensordot(self.x, self.coef, 1)
+        return np.moveaxis(np.pad(others, [(0, 0), (0, 1), (0, 0)]), 2, 0)
+
+    @property
+    def averages(self) -> Array:
+        shape = len(self.x), len(self.classes), self.coef.shape[2]
+        return average_softmax(lambda at: np.tensordot(self.x[at], self.coef, 1), shape)[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -12,11 +13,12 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
+from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.space import Block
-from posterity.distributions.classes import ClassPredictive
+from posterity.distributions.classes import OverClasses
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import DEFAULT_WIDTH, spread
 from posterity.models.common.least_squares import gaussian_update
@@ -142,20 +144,8 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         ways = below[:, 1:] - below[:, :-1], above[:, :-1] - above[:, 1:]
         return pm.Categorical, {"p": pm.math.switch(below[:, :-1] < 0.5, *ways)}
 
-    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> ClassPredictive:
-        below, above = self.logs(parameters["cutpoints"][:, None] - eta[..., None])
-        low = below[..., 1:] < above[..., :-1]
-        larger, smaller = (
-            np.where(low, below[..., 1:], above[..., :-1]),
-            np.where(low, below[..., :-1], above[..., 1:]),
-        )
-        with np.errstate(divide="ignore", invalid="ignore"):
-            middle = np.where(
-                larger == -np.inf, larger, larger + np.log(-np.expm1(smaller - larger))
-            )
-        return ClassPredictive(
-            np.concatenate([below[..., :1], middle, above[..., -1:]], -1), layout.classes
-        )
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        return _Levels(self, eta, parameters["cutpoints"], layout.classes)
 
     def compiled(self, rows: Rows) -> LogLikelihood:
         return _logit if self.link == "logit" else self.log_likelihood
@@ -217,3 +207,41 @@ def _run(eta: Array, weights: Array, low: float, high: float) -> tuple[float, fl
         by_high += up
         eta[n] = down - up
     return count, logs, by_low, by_high
+
+
+@dataclass(frozen=True, eq=False)
+class _Levels(OverClasses):
+    """`eta` is (S, R), and `cutpoints` (S, K − 1)."""
+
+    link: Linked
+    eta: Array
+    cutpoints: Array
+    classes: tuple[Label, ...]
+
+    @cached_property
+    def logits(self) -> Array:  # type: ignore[override]
+        below, above = self.link.logs(self.cutpoints[:, None] - self.eta[..., None])
+        low = below[..., 1:] < above[..., :-1]
+        larger, smaller = (
+            np.where(low, below[..., 1:], above[..., :-1]),
+            np.where(low, below[..., :-1], above[..., 1:]),
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            middle = np.where(
+                larger == -np.inf, larger, larger + np.log(-np.expm1(smaller - larger))
+            )
+        return np.concatenate([below[..., :1], middle, above[..., -1:]], -1)
+
+    @property
+    def averages(self) -> Array:
+        """Differences of the average cdf, each in the nearer tail, where it keeps its digits."""
+        below, above = np.zeros((2, len(self.classes) + 1, self.eta.shape[1]))
+        below[-1] = above[0] = 1
+        for k, cutpoint in enumerate(self.cutpoints.T, 1):
+            gaps = cutpoint - self.eta.T
+            low = gaps.mean(axis=1) < 0
+            for near, far, rows, side in ((below, above, low, True), (above, below, ~low, False)):
+                near[k, rows] = self.link.chance(gaps[rows], side).mean(axis=1)
+                far[k, rows] = 1 - near[k, rows]
+        found = np.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])
+        return np.maximum(found, 0).T
