@@ -44,6 +44,7 @@ from posterity.priors.base import ScalarPrior
 from posterity.problems.offers import Fitted, offered
 
 _PREDICTION_DRAWS = 500  # each costs a factorisation
+_TABLE_DRAWS = 4000  # a few nodes stand for them
 _POINT_DRAWS = 4000
 _ROWS_PER_FACTORISATION = 4096
 
@@ -243,8 +244,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         return gp_answers.predictive(solver, solver.hyper.thetas(parameters), rows.x)
 
     def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
-        solver, thetas = self._thinned(data, posterior)
-        return lambda rows: gp_answers.predictive(solver, thetas, rows.x)
+        from posterity.models.gaussian_process.forecast import forecaster
+
+        solver, few = self._thinned(data, posterior)
+        return forecaster(solver, solver.hyper.thetas(posterior.thinned(_TABLE_DRAWS).draws), few)
 
     def function_sums(
         self, data: Data, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
