@@ -21,7 +21,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.kernel_quadrature import KernelQuadrature, Rule
 from posterity.numerics.threads import blocks
 
-_SIZES = 64, 128, 256, 512
+_FEW_DRAWS, _SIZES = 30, (64, 128, 256, 512)
 _ROUGHNESS = 0.4  # the largest estimated error that is accepted, in Monte Carlo errors
 _NEGLIGIBLE = 1e-6  # of the function's sd. Far from the data, every draw has the prior's mean
 _OF_SCALES, _OF_SHAPES, _LEAST_SD, _MOST_SD = 0.9, 3.0, 0.4, 2.0
@@ -32,7 +32,7 @@ _COLUMNS = "mean", "mean_sd", "sd", "lower", "upper"
 def forecaster(solver: Solver, thetas: Array, few: Array) -> Forecaster:
     """Tables average over `thetas`, and all else over `few` of them."""
     distinct, counts = np.unique(thetas, axis=0, return_counts=True)
-    if len(distinct) < 2 * _SIZES[0]:
+    if len(distinct) <= _FEW_DRAWS:
         return lambda rows: predictive(solver, thetas, rows.x)
     average = _Average(solver, distinct, counts / len(thetas))
     return lambda rows: _Forecast(average, few, rows.x)

@@ -20,7 +20,7 @@ from posterity.numerics.buffers import long_rows
 from posterity.numerics.threads import blocks
 
 _DEGREE, _NODES_PER_AXIS, _LEAST_MASS = 4, 7, 5e-5
-_FEW_DRAWS, _MOST_ARGUMENTS = 150, 3
+_FEW_DRAWS, _MOST_ARGUMENTS = 30, 3
 _ROUGHNESS = 0.5  # the largest bound that is accepted, in Monte Carlo errors
 # Draws with heavier tails, or with a small far mode, lie where the grid says nothing.
 _MOST_KURTOSIS, _FURTHEST_SDS = 6.0, 7.0
@@ -95,18 +95,18 @@ class Cubature:
     def _at(self, cdf: _Function, y: Array, rows: Array) -> tuple[Array, Array]:
         """The cdf at each node, and its average."""
         each = cdf(y, **{name: values[:, rows] for name, values in self.arguments.items()})
-        return each, np.vecdot(self.weights[:, rows], each, axis=0)
+        return each, np.vecdot(self.weights.T[rows], each.T)
 
     def _errors(self, each: Array) -> tuple[Array, Array]:
         """A bound on the error of the average, and what is allowed."""
         masses, left = self.grid.masses, self.grid.residuals @ each
         spread = masses @ (each - masses[None] @ each / masses.sum()) ** 2
-        return np.sqrt(np.vecdot(left, left, axis=-2)), _ROUGHNESS * np.sqrt(spread / self.draws)
+        return np.sqrt(np.vecdot(left.mT, left.mT)), _ROUGHNESS * np.sqrt(spread / self.draws)
 
     def average(self, each: Array) -> Array:
         """Over the draws, of a function that has these values at the nodes."""
         error, allowed = self._errors(each)
-        return np.where(error <= allowed, np.vecdot(self.weights, each, axis=0), np.nan)
+        return np.where(error <= allowed, np.vecdot(self.weights.T, each.T), np.nan)
 
     def quantile(self, cdf: _Function, ppf: _Function, probability: float) -> Array:
         """Secant steps on the probit scale of the middle node, where the cdf is nearly straight."""
@@ -152,7 +152,7 @@ class Cubature:
                 y = np.where(low < 0, np.maximum(high - 2.0**turn, 0), (low + high) // 2)
                 y = np.where(high == np.inf, low + 2.0**turn, y)
             error, allowed = self._errors(each)
-            margin = np.abs(np.vecdot(weights, each, axis=-2) - goal)
+            margin = np.abs(np.vecdot(weights.T, each.mT) - goal)
             sound = (error <= np.maximum(allowed, margin / _CLEAR)).all(axis=0)
         return np.where(sound & (ends[1] - ends[0] == 1), ends[1], np.nan).reshape(len(tails), -1)
 

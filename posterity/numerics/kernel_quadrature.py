@@ -65,7 +65,7 @@ class KernelQuadrature:
             left[np.arange(count), new] += _JITTER
             added = np.linalg.inv(np.linalg.cholesky(left[:, new])) @ left
             factor[done : done + count] = added
-            self._unexplained -= np.vecdot(added, added, axis=0)
+            self._unexplained -= (added**2).sum(axis=0)
             self._nodes = np.append(self._nodes, new)
 
     def _weighed(self) -> Rule:

@@ -244,4 +244,4 @@ class _Levels(OverClasses):
                 near[k, rows] = self.link.chance(gaps[rows], side).mean(axis=1)
                 far[k, rows] = 1 - near[k, rows]
         found = np.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])
-        return np.maximum(found, 0).T
+        return np.asarray(np.maximum(found, 0).T)
