@@ -30,6 +30,7 @@ CASES = {
     "diagonal": (models.GaussianMixture(["u", "v"], components=2, covariance="diagonal"), 40),
     "gp": (models.GaussianProcess("wave ~ time"), 100),
     "small gp": (models.GaussianProcess("wave ~ time", kernel=kernels.Matern32()), 12),
+    "noise alone": (models.GaussianProcess("wave ~ time", kernel=kernels.RBF(1, 1)), 30),
     "idle input": (models.GaussianProcess("wave ~ time + a"), 40),
 }
 
