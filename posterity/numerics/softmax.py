@@ -11,7 +11,7 @@ from posterity.numerics.buffers import long_rows
 from posterity.numerics.threads import blocks
 
 _FEW_DRAWS = 150
-_VALUES_PER_BLOCK, _LEAST_ROWS = 2**17, 16
+_VALUES_PER_BLOCK, _LEAST_ROWS = 2**19, 16
 _LEAST_TOTAL = 1e-15  # beside it, what underflows in single precision counts for nothing
 
 
