@@ -23,6 +23,7 @@ RELEASED = {
     "mixture, 3 components": ("GaussianMixture", [["u", "v"]], 2000),
     "Gaussian process, 200 rows": ("GaussianProcess", ["wave ~ time"], 200),
     "Gaussian process, 2 inputs": ("GaussianProcess", ["hills ~ a + b"], 200),
+    "Gaussian process, 5 inputs": ("GaussianProcess", [f"hills ~ {INPUTS}"], 100),
 }
 LATER = {
     "negative binomial": ("Regression", [f"lumpy ~ {INPUTS}", "negative-binomial"], 1000),

@@ -1,7 +1,7 @@
 """A Gaussian process's table of predictions, from a few of its hyperparameters' draws.
 
 Each draw costs a factorisation. A row gets the shortest quadrature rule whose estimated error is
-well below the Monte Carlo error, and all the draws if there is none.
+well below the Monte Carlo error, or else the longest, or all the draws if even that is poor.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,9 @@ from posterity.numerics.kernel_quadrature import KernelQuadrature, Rule
 from posterity.numerics.threads import blocks
 
 _FEW_DRAWS, _SIZES = 30, (64, 128, 256, 512)
-_ROUGHNESS = 0.4  # the largest estimated error that is accepted, in Monte Carlo errors
+# The largest estimated error that is accepted, in Monte Carlo errors. The longest rule need only
+# match a sample of its own size, since all the draws would cost eight times as much.
+_ROUGHNESS, _LAST_ROUGHNESS = 0.4, 2.8
 _NEGLIGIBLE = 1e-6  # of the function's sd. Far from the data, every draw has the prior's mean
 _OF_SCALES, _OF_SHAPES, _LEAST_SD, _MOST_SD = 0.9, 3.0, 0.4, 2.0
 _MOST_VALUES = 2**21
@@ -114,11 +116,12 @@ class _Average:
                 (special.ndtr((lower - each.mean) / sd) / tail, 1),
                 (special.ndtr((each.mean - upper) / sd) / tail, 1),
             ]
+            roughness = _LAST_ROUGHNESS if len(rule.nodes) > _SIZES[-2] else _ROUGHNESS
             for values, average in averaged:
                 off = values - average
                 own = np.sqrt(np.maximum(rule.weights @ off**2, 0) * (self._shares @ self._shares))
                 error = rule.error(off) + np.abs(rule.weights @ off)
-                found[:, ~(error <= _ROUGHNESS * own + _NEGLIGIBLE)] = np.nan
+                found[:, ~(error <= roughness * own + _NEGLIGIBLE)] = np.nan
         return found
 
 

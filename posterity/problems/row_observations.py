@@ -129,7 +129,11 @@ class RowObservations(Observations):
         seen = (copied if predictive or data.layout.response is None else self)._observed()
         groups, coords = {"observed_data": seen}, {"row": np.arange(copied.count)}
         if log_likelihood:
-            compute = single_threaded_blas()(lambda: copied.log_likelihood(posterior.draws))
+
+            def compute() -> Array:
+                with single_threaded_blas():
+                    return copied.log_likelihood(posterior.draws)
+
             shape = posterior.size, copied.count
             pointwise = {"y": (("row",), OnDemand(shape, compute) if unasked else compute())}
             groups["log_likelihood"] = sampled(posterior, pointwise, coords)
