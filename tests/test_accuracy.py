@@ -47,13 +47,13 @@ def test_a_network_is_calibrated_under_nuts():
 
 
 def test_no_fit_to_a_hard_problem_is_off_while_ok(tmp_path):
-    """Four development seeds of every kind by `auto`, and the first by every method."""
-    options = ["--seeds", "0", "3", "--others-every", "4", "--csv", tmp_path / "fits.csv"]
+    """Eight development seeds of every kind by `auto`, and the first by every method."""
+    options = ["--seeds", "0", "7", "--others-every", "8", "--csv", tmp_path / "fits.csv"]
     command = [sys.executable, "-m", "benchmarks.accuracy", *options]
     done = subprocess.run(
         command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
     fits = pd.read_csv(tmp_path / "fits.csv")
-    assert len(fits) == 25 * (4 + 4)
+    assert len(fits) == 25 * (8 + 4)
     assert fits["ok"][fits["method"] == "auto"].mean() >= 0.95  # a warning on every fit is no pass

@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
     add(
         "--others-every",
         type=int,
-        default=4,
+        default=2,
         metavar="N",
         help="the first method runs on every seed, and the others on one seed in N",
     )
