@@ -166,6 +166,8 @@ def test_a_run_fails_on_a_silent_or_unjudged_fit(change, verdict):
     [
         ("sparse_counts", 94, "nuts"),
         ("unknown_frequency", 3, "auto"),
+        ("rival_lines", 220, "auto"),
+        ("few_groups_of_counts", 205, "advi"),
         ("tiny_groups_of_labels", 25, "importance"),
         ("tiny_groups_of_labels", 26, "importance"),
     ],

@@ -7,6 +7,7 @@ from scipy import linalg
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
+from posterity.core.variables import reported_and_effects, reported_rows
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
@@ -16,7 +17,7 @@ from posterity.inference.helpers.weights import (
     WeightedPoints,
     weighted_moments,
 )
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.problem import Problem
 
 # `verify` calls an approximation off at 0.3 sd or 20%. The gap absorbs Monte Carlo error.
@@ -97,26 +98,28 @@ class CheckedGaussian:
         problem, frame = self._problem, self._frame
         points = frame.place(matched_normals(draws, len(frame.shift), rng))
         values = problem.density.constrain(problem.density.fold(points))
-        reported = problem.reported(values)
         return Posterior(
             method,
             values,
             "independent",
-            (check, self._own.tail_check(), *self._reweighting_checks(reported)),
+            (check, self._own.tail_check(), *self._reweighting_checks(values)),
             evidence if problem.density.proper else None,
-            diagnostics={"ess_bulk": np.full(reported.shape[1], float(draws))},
+            diagnostics={"ess_bulk": np.full(len(reported_rows(problem.variables)), float(draws))},
             records={"unconstrained_mean": frame.shift, "unconstrained_root": frame.axes},
         )
 
-    def _reweighting_checks(self, reported: Array) -> tuple[Check, ...]:
-        pooled = self._problem.reported(self._problem.density.constrain(self._pooled.points))
+    def _reweighting_checks(self, values: Parameters) -> tuple[Check, ...]:
+        drawn, pooled = (
+            np.hstack(reported_and_effects(self._problem.variables, each))
+            for each in (values, self._problem.density.constrain(self._pooled.points))
+        )
         weights = self._pooled.weights
         mean, sd = weighted_moments(pooled, weights)
-        varies = np.ptp(reported, axis=0) != 0
+        varies = np.ptp(drawn, axis=0) != 0
         used = weights > NO_WEIGHT
         error = np.sqrt(weights[used] ** 2 @ (pooled[used] - mean) ** 2)
-        shift = (np.abs(reported.mean(axis=0) - mean) + 2 * error)[varies] / sd[varies]
-        change = np.abs(reported.std(axis=0)[varies] / sd[varies] - 1)
+        shift = (np.abs(drawn.mean(axis=0) - mean) + 2 * error)[varies] / sd[varies]
+        change = np.abs(drawn.std(axis=0)[varies] / sd[varies] - 1)
         advice = "The posterior is not close to this Gaussian. Use method 'auto' or 'nuts'."
         return (
             Check.at_least("ESS of the weights", self._pooled.ess, LEAST_ESS, advice),

@@ -13,6 +13,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
+from posterity.core.variables import reported_and_effects
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
@@ -79,10 +80,7 @@ def _watched_parts(problem: Problem, points: Array, values: Parameters | None) -
     """A positive parameter may have no sd, so its log is used unless its prior promises one."""
     if not problem.density.light_tailed:
         return [points]
-    values = values or problem.density.constrain(points)
-    effects = [v for v in problem.variables if v.is_effect]
-    flat = [values[v.name].reshape(len(points), math.prod(v.shape)) for v in effects]
-    return [problem.reported(values), *flat]
+    return reported_and_effects(problem.variables, values or problem.density.constrain(points))
 
 
 def _beyond(

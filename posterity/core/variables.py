@@ -50,5 +50,15 @@ def reported_draws(variables: Sequence[Variable], draws: Parameters) -> Array:
     return np.hstack([np.empty((count, 0)), *parts])
 
 
+def reported_and_effects(variables: Sequence[Variable], draws: Parameters) -> list[Array]:
+    """The reported draws, then each variable of effects, as matrices with a row for each draw."""
+    effects = [
+        draws[v.name].reshape(len(draws[v.name]), math.prod(v.shape))
+        for v in variables
+        if v.is_effect
+    ]
+    return [reported_draws(variables, draws), *effects]
+
+
 def coordinates(variables: Sequence[Variable]) -> dict[str, list[Label]]:
     return {dim: list(labels) for variable in variables for dim, labels in variable.dims.items()}

@@ -91,3 +91,13 @@ def test_a_plateau_along_one_axis_of_many_is_found():
     model, _ = plateaus(40, 15)
     fit = po.fit(model, method=po.inference.Importance("gaussian"), seed=1)
     assert "sd beyond the draws" in failed_checks(fit)
+
+
+def test_a_student_t_regression_finds_both_of_two_crossing_lines():
+    """The rows are symmetric about a slope of 0, so slopes of 2 and −2 have equal shares."""
+    x = np.linspace(-3, 3, 10)
+    y = 2 * x + np.random.default_rng(0).normal(0, 0.05, 10)
+    table = {"x": np.tile(x, 2), "y": np.append(y, -y)}
+    model = po.models.Regression("y ~ x", po.families.StudentT(noise_sd=0.1, df=2))
+    for method in "auto", "importance":
+        assert_close(po.fit(model, table, method, seed=1).summary().loc["coef[x]"], 0, 2)

@@ -17,6 +17,7 @@ from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression.censoring import Censorable
 from posterity.models.regression.family import Setting, Start
+from posterity.models.regression.rival_fits import RIVAL_DF, rival_fits
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import log_student_cdf, log_student_constant
@@ -51,7 +52,7 @@ class StudentT(Censorable, tag="StudentTFamily"):
         )
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
-        """Least squares, and the fit that discounts its outliers. Each may be a mode."""
+        """Least squares, the fit that discounts its outliers, and rivals. Each may be a mode."""
         plain, rows = super().starts(data, prior, rng), data.rows
         y, coef = self.recorded(rows) - rows.offset, plain[0].coef
         for _ in range(_REWEIGHTINGS):
@@ -59,11 +60,15 @@ class StudentT(Censorable, tag="StudentTFamily"):
             scale = math.sqrt(2 * np.median(squares)) or self.working_sd(data)
             roots = np.sqrt(rows.weighted((_START_DF + 1) / (_START_DF * scale**2 + squares)))
             coef, root = gaussian_update(rows.x * roots[:, None], y * roots, prior.as_gaussian())
-        guesses = {"noise_sd": scale, "df": _START_DF}
-        own = {
-            name: (value, 2 * value / data.statistics.count**0.5) for name, value in guesses.items()
-        }
-        return [Start(coef, root, own), *plain]
+
+        def start(change: Array | float, noise_sd: float, df: float) -> Start:
+            guesses, width = {"noise_sd": noise_sd, "df": df}, 2 / data.statistics.count**0.5
+            own = {name: (value, width * value) for name, value in guesses.items()}
+            return Start(coef + change, root * (noise_sd / scale), own)
+
+        rivals = rival_fits(rows.x @ root, y - rows.x @ coef)
+        others = [start(root @ change, noise_sd, RIVAL_DF) for change, noise_sd in rivals]
+        return [start(0.0, scale, _START_DF), *plain, *others]
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array:
         """The squared scale, since a variance may not exist."""
