@@ -17,7 +17,7 @@ from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
 from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Blend, Proposal, Source
 from posterity.inference.helpers.tails import BEYOND, SD_ERROR, sd_error_check, watched
-from posterity.inference.helpers.weights import NO_WEIGHT, WeightedPoints, resample
+from posterity.inference.helpers.weights import NO_WEIGHT, WeightedPoints, resample, weighted_errors
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
@@ -43,7 +43,7 @@ class Balanced:
     ) -> Self:
         """The best of a few systematic samples, which take the points from the centre outwards."""
         used, weights, z = _standardised(problem, sample)
-        errors = np.sqrt(((weights[:, None] * (z**2 - 1)) ** 2).sum(axis=0)) / 2
+        errors = weighted_errors(z, weights)[1]
         outwards, tries = np.argsort(np.abs(z).max(axis=1, initial=0)), []
         for _ in range(_TRIES):
             chosen = outwards[resample(weights[outwards], draws, rng)]

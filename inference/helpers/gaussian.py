@@ -15,6 +15,7 @@ from posterity.inference.helpers.weights import (
     LEAST_ESS,
     NO_WEIGHT,
     WeightedPoints,
+    weighted_errors,
     weighted_moments,
 )
 from posterity.numerics.arrays import Array, Parameters
@@ -117,9 +118,9 @@ class CheckedGaussian:
         mean, sd = weighted_moments(pooled, weights)
         varies = np.ptp(drawn, axis=0) != 0
         used = weights > NO_WEIGHT
-        error = np.sqrt(weights[used] ** 2 @ (pooled[used] - mean) ** 2)
-        shift = (np.abs(drawn.mean(axis=0) - mean) + 2 * error)[varies] / sd[varies]
-        change = np.abs(drawn.std(axis=0)[varies] / sd[varies] - 1)
+        mean_error, sd_error = weighted_errors((pooled[used] - mean) / sd, weights[used])
+        shift = (np.abs(drawn.mean(axis=0) - mean) / sd + 2 * mean_error)[varies]
+        change = (np.abs(drawn.std(axis=0) / sd - 1) + 2 * sd_error)[varies]
         advice = "The posterior is not close to this Gaussian. Use method 'auto' or 'nuts'."
         return (
             Check.at_least("ESS of the weights", self._pooled.ess, LEAST_ESS, advice),

@@ -90,3 +90,9 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
     values, weights = values[weights > NO_WEIGHT], weights[weights > NO_WEIGHT]
     mean = weights @ values
     return mean, np.sqrt(weights @ (values - mean) ** 2)
+
+
+def weighted_errors(z: Array, weights: Array) -> tuple[Array, Array]:
+    """The Monte Carlo errors of the weighted means and sds of standardised columns."""
+    parts = weights[:, None] * z, weights[:, None] * (z**2 - 1) / 2
+    return np.linalg.norm(parts[0], axis=0), np.linalg.norm(parts[1], axis=0)
