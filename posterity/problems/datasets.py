@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from posterity import __version__
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array
 
@@ -48,7 +48,7 @@ def sampled(
     }
     attributes = {
         "inference_library": "posterity",
-        "inference_library_version": __version__,
+        "inference_library_version": version("posterity"),
         "method": posterior.method,
         "sample_dims": list(_SAMPLE),
     }
