@@ -15,7 +15,7 @@ from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
-from posterity.core.spec import number, whole_number
+from posterity.core.spec import probability, whole_number
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common import spectrum
@@ -316,8 +316,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
         A cell that was given comes back as it was, with an sd of 0.
         """
-        if not 0 < number("prob", prob) < 1:
-            raise InputError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
+        prob = probability("prob", prob)
         x = fitted.rows(frame := fitted.read(new)).x
         distribution = self._distribution(fitted.data, fitted.posterior.draws)
         parts = {"mean": x.copy(), "sd": np.zeros(x.shape), "lower": x.copy(), "upper": x.copy()}

@@ -11,6 +11,7 @@ from posterity.cli import choosing, options, questions, reporting
 from posterity.cli.groups import with_groups
 from posterity.cli.process import tell
 from posterity.cli.streaming import StreamingOptions
+from posterity.core.spec import probability
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -151,13 +152,13 @@ def predict(
     """
     from posterity.cli import output
     from posterity.fitting import prediction
-    from posterity.fitting.front import checked_probability, result_of
+    from posterity.fitting.front import result_of
     from posterity.tables import writing
 
     output.check_out(out, saved, table)
     fitted = po.load(saved)
     new = reading.open(table, False if as_json else stream)
-    asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+    asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
     parts = prediction.in_blocks(result_of(fitted), new, asked)
     if as_json:
         whole = next(parts)

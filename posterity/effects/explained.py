@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.spec import probability
 from posterity.effects.inputs import Inputs
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.numerics.arrays import Array
 from posterity.problems.protocols import HasFunction
 from posterity.tables import Groups
@@ -21,7 +22,7 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
     It is the form of Gelman, Goodrich, Gabry and Vehtari that uses the residuals.
     `groups="none"` leaves out what group effects explain.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     inputs, problem = Inputs(result, "po.r_squared"), result.ready_made("po.r_squared")[0]
     if (frame := inputs.rows) is None:
         raise InputError("R² needs the fitted rows. Give them again: po.load(path, data=table).")

@@ -11,10 +11,11 @@ import pandas as pd
 from scipy import special
 
 from posterity.core.errors import InputError, suggestion
+from posterity.core.spec import probability
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.effects.table import summarised
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.numerics.arrays import Array
 
 _LONGEST = 2000
@@ -53,7 +54,7 @@ def hypothesis(fit: Fit, text: str | Sequence[str], *, prob: float = 0.95) -> pd
     >>> round(po.hypothesis(fit, "coef[x] > 0")["probability"].item(), 1)
     1.0
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     texts: list[Any] = list(text) if isinstance(text, list | tuple) else [text]
     if not texts or not all(isinstance(each, str) and len(each) <= _LONGEST for each in texts):
         raise InputError(f"A hypothesis is text of up to {_LONGEST:,} characters. {_GRAMMAR}")

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.spec import one_of
+from posterity.core.spec import one_of, probability
 from posterity.effects.averages import Averages, refuse_many
 from posterity.effects.differences import Differences
 from posterity.effects.inputs import At, By, Inputs
 from posterity.effects.table import summarised
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.tables import Groups
@@ -44,7 +44,7 @@ def means(
     >>> po.means(fit, "diet")["mean"].round(6).to_dict()
     {'a': 2.0, 'b': 8.0}
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     inputs = Inputs(result, "po.means")
     subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
     shown = _shown(subgroups, fixed)
@@ -71,7 +71,7 @@ def contrasts(
 
     A column of many numbers is compared at its quartiles, unless `at` gives its values.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     one_of("scale", scale, "difference", "ratio", "odds")
     inputs = Inputs(result, "po.contrasts")
     subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
@@ -106,7 +106,7 @@ def slopes(
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response's derivative by `column`, through every term, averaged over rows."""
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     inputs = Inputs(result, "po.slopes")
     differences = Differences(inputs, inputs.checked("column", column))
     subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)

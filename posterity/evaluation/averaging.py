@@ -9,12 +9,12 @@ import pandas as pd
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.layout import Label
 from posterity.core.predictive import Forecast
-from posterity.core.spec import one_of
+from posterity.core.spec import one_of, probability
 from posterity.distributions.classes import ClassForecast
 from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
@@ -63,7 +63,7 @@ class Average:
         self, new: TableSource, prob: float = 0.95, *, groups: Groups = "fitted"
     ) -> pd.DataFrame:
         """The columns of `Fit.predict`. Intervals are the mixture's own."""
-        frame, prob = read_table(new), checked_probability(prob)
+        frame, prob = read_table(new), probability("prob", prob)
         results = [result_of(fit) for fit in self._fits]
         problems, tables = zip(*(each.ready_made("Averaging") for each in results), strict=True)
         inputs = [table.design.rows(frame, groups) for table in tables]

@@ -14,7 +14,7 @@ import pandas as pd
 from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.core.model import Model
 from posterity.core.predictive import Forecast
-from posterity.core.spec import one_of, whole_number
+from posterity.core.spec import one_of, probability, whole_number
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.levels import Levels
@@ -24,7 +24,7 @@ from posterity.evaluation.scales import refuse_unlike, refuse_unlike_censoring
 from posterity.evaluation.scores import OF_SEEN_VALUES, RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed
 from posterity.problems.offers import offers
 from posterity.problems.problem import Engine
@@ -71,7 +71,7 @@ def evaluate(
     methods = {n: method.get(n, "auto") if isinstance(method, Mapping) else method for n in named}
     inner_folds = whole_number("inner_folds", inner_folds, least=2)
     seed, scheme = checked_seed(seed), Scheme(stratify, group, time)
-    trial = _Trial(scheme, inner_folds, prepare, checked_probability(prob), seed)
+    trial = _Trial(scheme, inner_folds, prepare, probability("prob", prob), seed)
 
     everything = list(itertools.chain(*candidates.values()))
     column = _shared_weights(everything)

@@ -164,7 +164,7 @@ class Fit:
 
         `exp` turns the coefficients into odds or rate ratios, draw by draw. Other rows stay.
         """
-        return summary.summarise(self._result, checked_probability(prob), exp)
+        return summary.summarise(self._result, probability("prob", prob), exp)
 
     def gaussian(self, parameters: Names = None) -> Gaussian:
         """The posterior of the coefficients, or of other rows of the summary, as a Gaussian.
@@ -192,7 +192,7 @@ class Fit:
         `mean_interval` adds the interval for the expected response, or for each probability.
         `scale="response"` answers in y's units where the formula has, say, `log(y)`.
         """
-        asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+        asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
         return prediction.table(self._result, new, asked, coords)
 
     def mean_draws(
@@ -215,7 +215,7 @@ class Fit:
 
         A classifier has these for each class, as `p[a]`, `sd[a]`, `lower[a]` and `upper[a]`.
         """
-        return bagging.spread(self._result, new, checked_probability(prob))
+        return bagging.spread(self._result, new, probability("prob", prob))
 
     def write_predictions(
         self,
@@ -231,7 +231,7 @@ class Fit:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
         if isinstance(new, str | os.PathLike) and at_home(new).resolve() == at_home(path).resolve():
             raise InputError("The predictions would overwrite their input. Choose another path.")
-        asked = prediction.Asked(checked_probability(prob), using, groups, mean_interval, scale)
+        asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
         write_table(prediction.in_blocks(self._result, new, asked), path)
 
     def update(
@@ -270,7 +270,3 @@ def result_of(fit: object) -> Result:
     if not isinstance(fit, Fit):
         raise InputError(f"This needs a fit from po.fit or po.load, not {type(fit).__name__}.")
     return fit._result
-
-
-def checked_probability(prob: object) -> float:
-    return probability("prob", prob)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.spec import one_of, whole_number
+from posterity.core.spec import one_of, probability, whole_number
 from posterity.distributions.components import typical_draw, unsettled
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
 from posterity.reporting import canvas
@@ -28,7 +28,7 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
     Faint ellipses are posterior draws. Where components differ between modes, the bold ones are
     one typical draw, not an average. One column gives densities over a histogram instead.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     problem, table = result.ready_made("This plot")
     dims = {variable.name: variable.dims for variable in result.variables}
     if not all("component" in dims.get(name, ()) for name in ("weights", "means", "sds")):

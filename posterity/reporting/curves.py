@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.spec import whole_number
+from posterity.core.spec import probability, whole_number
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
@@ -56,7 +56,7 @@ def curve(
     A group's effects are 0, unless `x`, `by` or `at` names its column.
     `draws` adds so many plausible curves: from the posterior, or from a bagged fit's members.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     draws = whole_number("draws", draws, least=0, most=_MOST_DRAWS)
     seed = result.seed if seed is None else checked_seed(seed)
     columns = Columns(result)

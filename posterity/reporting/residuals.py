@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.spec import one_of
+from posterity.core.spec import one_of, probability
 from posterity.evaluation.residuals import Residuals, quantile_residuals
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
@@ -55,7 +55,7 @@ def qq(fit: Fit, *, prob: float = 0.95, seed: int | None = None) -> Figure:
 
     Under the right model, all of them stay in the band with probability `prob`, or a little more.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     found = _found(result, seed)
     order = np.argsort(found.values)
     values, weights = found.values[order], found.weights[order]

@@ -9,10 +9,10 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.rows import RandomRows, Rows
-from posterity.core.spec import one_of
+from posterity.core.spec import one_of, probability
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
-from posterity.fitting.front import checked_probability, result_of
+from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.reporting import canvas
@@ -47,7 +47,7 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     that column's slope, and is not centred. One in a parameter's formula, such as
     "noise_sd: s(x)", adds to that parameter's log or logit.
     """
-    result, prob = result_of(fit), checked_probability(prob)
+    result, prob = result_of(fit), probability("prob", prob)
     if not (names := smooth_names(result)):
         raise InputError("This fit has no smooth such as s(x). Try curve.")
     if term is not None:
