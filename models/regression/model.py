@@ -3,8 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import reduce
-from operator import add
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -287,7 +285,7 @@ class FamilyRegression(LinearPredictor):
     ) -> Array:
         """(S, R): the linear predictor, or that `of` a parameter with a formula."""
         terms = [term for term in self._terms(layout) if term.parameter == of]
-        return reduce(add, (term.value(parameters, rows) for term in terms))
+        return np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
 
     def _arguments(
         self, layout: Layout, parameters: Parameters, rows: Rows
