@@ -15,7 +15,7 @@ from posterity.fitting.result import Result
 from posterity.inference import Quadrature
 from posterity.problems.problem import Problem
 from posterity.verification import Verification
-from posterity.verification.calls import ENGINES, verify_problem
+from posterity.verification.calls import verify_problem
 
 # Within these, verifying takes seconds rather than minutes.
 _QUICK_PARAMETERS, _QUICK_ROWS, _QUICK_CELLS = 30, 20_000, 50_000
@@ -122,7 +122,7 @@ def _verification(result: Result, verify: object) -> Verification | str:
             return f"It compares posteriors, and this fit is a point. {cure}"
         if not (verify or _is_quick(problem)):
             return f"It could take minutes at this size. {cure}"
-        return verify_problem(problem, ENGINES, _VERIFIED_DRAWS, result.seed)
+        return verify_problem(problem, None, _VERIFIED_DRAWS, result.seed)
     except InputError as error:
         if verify:
             raise

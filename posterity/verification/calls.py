@@ -48,18 +48,19 @@ def verify(
     The result's `ok` means that no engine was wrong while passing its own checks.
     Unless `engines` are named, those that the model is too large for are listed in `not_run`.
     """
-    chosen = {name: engine_for(engine) for name, engine in engines.items()} if engines else ENGINES
+    chosen = {name: engine_for(engine) for name, engine in engines.items()} if engines else None
     seed = checked_seed(seed)
     problem, _ = pose(model, None if data is None else read_table(data))
     return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
 
 
 def verify_problem(
-    problem: Problem, engines: Mapping[str, Engine], draws: int, seed: int
+    problem: Problem, chosen: Mapping[str, Engine] | None, draws: int, seed: int
 ) -> Verification:
-    """Any of the default `ENGINES` may be left out. Others run or raise."""
+    """Engines that are `chosen` run or raise. Any of the default ones may be left out."""
     from posterity.verification.definition import definition_checks
 
+    engines = chosen or ENGINES
     generators = iter(np.random.default_rng(seed).spawn(len(engines) + 2))
     with single_threaded_blas(), np.errstate(all="ignore"):
         reference = best_reference(problem, next(generators))
@@ -68,15 +69,15 @@ def verify_problem(
         rows, not_run = {}, {}
         posteriors = {reference.name: _without_effects(reference.posterior, problem)}
         for (name, engine), rng in zip(engines.items(), generators, strict=True):
-            if engines is ENGINES and name == "gibbs" and problem.assignments is None:
+            if not chosen and name == "gibbs" and problem.assignments is None:
                 continue  # it is for mixtures alone
             start = time.perf_counter()
             try:
-                if engines is ENGINES:
+                if not chosen:
                     refuse_slow(engine, problem)
                 posterior = run_engine(problem, engine, draws, rng)
             except InputError as refusal:
-                if engines is not ENGINES:
+                if chosen:
                     raise
                 not_run[name] = str(refusal)
                 continue
