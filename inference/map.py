@@ -9,6 +9,7 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of
+from posterity.core.variables import effect_count
 from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.frames import DenseFrame
 from posterity.inference.helpers.limits import refuse_past
@@ -42,11 +43,11 @@ class MAP(Engine):
             object.__setattr__(self, "optimiser", OPTIMISERS[self.optimiser]())
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if self.optimiser is not None and effect_count(problem.variables):
+            raise InputError(
+                "A model with group terms or smooths has its own search. Leave out optimiser=."
+            )
         if (found := problem.marginal_mode(priors=True)) is not None:
-            if self.optimiser is not None:
-                raise InputError(
-                    "A model with group terms or smooths has its own search. Leave out optimiser=."
-                )
             return Posterior(self.name, found.parameters, "point", found.checks)
         density = problem.density.without_jacobian()
         if isinstance(self.optimiser, Optimiser):

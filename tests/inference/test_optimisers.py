@@ -12,6 +12,7 @@ from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.setup import pose
 from posterity.inference import ADVI, MAP, SGD, GradientDescent, Newton
 from posterity.inference.helpers.trail import Trail
+from posterity.models.regression.multilevel.route import Multilevel
 
 NAMES = ["gradient-descent", "sgd", "newton", "lbfgs"]
 UNIT = priors.Normal(0, 1)
@@ -95,6 +96,13 @@ def test_stochastic_advi_is_close_to_a_skewed_posterior(table, engine):
 def test_a_gaussian_process_has_no_mini_batches(table):
     with pytest.raises(po.InputError, match="not a product over rows"):
         po.fit(models.GaussianProcess("y ~ a"), table[:20], MAP("sgd"))
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + (1 | g)", "y ~ s(a)"])
+def test_a_multilevel_model_refuses_an_optimiser_before_it_searches(table, formula, monkeypatch):
+    monkeypatch.delattr(Multilevel, "mode")
+    with pytest.raises(po.InputError, match="has its own search"):
+        po.fit(models.Regression(formula), table, MAP("newton"))
 
 
 @pytest.mark.parametrize(
