@@ -43,8 +43,9 @@ def test_laplace_finds_the_peak_of_a_softmax_on_the_digits():
     # The default prior is a ridge penalty on centred and scaled columns.
     x = digits.drop(columns="target")
     x = x.loc[:, x.std() > 0]
-    scaled = ((x - x.mean()) / x.std()).assign(one=1.0)
-    ridge = LogisticRegression(C=2.5**2, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    # The prior's sd goes into the columns, since scikit-learn is renaming its penalty's setting.
+    scaled = 2.5 * ((x - x.mean()) / x.std()).assign(one=1.0)
+    ridge = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
     expected = ridge.fit(scaled, digits["target"]).predict_proba(scaled)
     found = fit.predict(digits, using="mean").filter(like="p[")
     np.testing.assert_allclose(found, expected, atol=2e-3)
