@@ -18,7 +18,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.problems.own import SavedProblem
 from posterity.problems.ready_made import ModelProblem
-from posterity.tables import Design
+from posterity.tables.formulas.saved import design_from_json, design_to_json
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import UNSAVABLE
 
@@ -91,7 +91,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     statistics = {"all": data.every_statistics[0]} | data.known_statistics
     return record | {
         "model": encode(problem.model),
-        "design": table.design.to_json(),
+        "design": design_to_json(table.design),
         "count": data.count,
         "missing_cells": data.missing_cells,
         **asdict(table.tally),
@@ -142,7 +142,7 @@ def from_record(
         return Result(posterior, saved.variables, record["seed"], saved, None, notes)
     _import_tagged_classes()
     model = decode(record["model"])
-    design = replace(Design.from_json(record["design"]), gaps=model.inputs.gaps)
+    design = replace(design_from_json(record["design"]), gaps=model.inputs.gaps)
     rows = record["rows"] and _frame(record["rows"], store)
     statistics = {
         name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
-from posterity.tables.formulas import saved
 from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.formulas.factor import (
     CodedTerm,
@@ -29,7 +28,6 @@ from posterity.tables.formulas.factor import (
 )
 from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
-from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import positions_among
@@ -252,63 +250,6 @@ class Design:
                 cells = factor.cells(source, slice(None))
                 marked |= positions_among(factor.levels, cells.labels)[cells.codes] < 0
         return marked
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the design as dicts, lists, strings and finite numbers."""
-        optional = {
-            "extras": list(self.extras),
-            "groups": list(map(saved.group_to_json, self.groups)),
-            "smooths": list(map(saved.smooth_to_json, self.smooths)),
-            "predictors": {n: list(map(saved.term_to_json, t)) for n, t in self.predictors.items()},
-            "named": {role: saved.factor_to_json(each) for role, each in self.named.items()},
-            "marks": {role: saved.factor_to_json(each) for role, each in self.marks.items()},
-            "ordered": self.ordered,
-        }
-        return {
-            "version": saved.VERSION,
-            "formula": self.formula,
-            "dates": list(self.dates),
-            "response": saved.factor_to_json(self.outcome) if self.outcome else None,
-            **({"weights": saved.factor_to_json(self.weights)} if self.weights else {}),
-            **{key: value for key, value in optional.items() if value},
-            "factors": [saved.factor_to_json(factor) for factor in self.factors],
-            "terms": [saved.term_to_json(term) for term in self.terms],
-        }
-
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Self:
-        """Rebuild a design. Its expressions pass the allow-list again."""
-        try:
-            saved.check_version(record["version"])
-            if record["formula"] is not None:
-                Masked(record["formula"])
-            factors = tuple(map(saved.factor_from_json, record["factors"]))
-            design = cls(
-                record["formula"],
-                factors,
-                tuple(saved.term_from_json(term, len(factors)) for term in record["terms"]),
-                None if record["response"] is None else saved.factor_from_json(record["response"]),
-                tuple(map(str, record["dates"])),
-                saved.factor_from_json(record["weights"]) if record.get("weights") else None,
-                tuple(record.get("extras", ())),
-                tuple(saved.group_from_json(g, len(factors)) for g in record.get("groups", ())),
-                tuple(saved.smooth_from_json(s, len(factors)) for s in record.get("smooths", ())),
-                {
-                    name: tuple(saved.term_from_json(term, len(factors)) for term in terms)
-                    for name, terms in record.get("predictors", {}).items()
-                },
-                {role: saved.factor_from_json(f) for role, f in record.get("named", {}).items()},
-                {role: saved.factor_from_json(f) for role, f in record.get("marks", {}).items()},
-                bool(record.get("ordered")),
-            )
-            limits.check_size(0, len(design.layout.columns))
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
-            raise InputError(
-                f"The saved formula is damaged ({error!r}). Restore the file, or fit again."
-            ) from error
-        return design
 
     def _fill(self, matrices: list[Array], source: Source, rows: Selection) -> dict[str, Array]:
         """Write rows of each fixed design, then of each random term. Return the extras."""

@@ -1,4 +1,4 @@
-"""The saved form of factors and terms. Every later release must read what this one writes."""
+"""The saved form of a design. Every later release must read what this one writes."""
 
 import copy
 from collections.abc import Mapping
@@ -8,18 +8,79 @@ from typing import Any
 import numpy as np
 
 from posterity.core.errors import InputError
+from posterity.tables import limits
 from posterity.tables.bases.transforms import TRANSFORMS
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coding import Use
+from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Call, Column, Expression, Operation
 from posterity.tables.formulas.factor import CodedTerm, Factor
 from posterity.tables.formulas.grouping import Grouping
+from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
 
 VERSION = 1
 
 
-def check_version(version: int) -> None:
+def design_to_json(design: Design) -> dict[str, Any]:
+    """Return the design as dicts, lists, strings and finite numbers."""
+    optional = {
+        "extras": list(design.extras),
+        "groups": list(map(_group_to_json, design.groups)),
+        "smooths": list(map(_smooth_to_json, design.smooths)),
+        "predictors": {n: list(map(_term_to_json, t)) for n, t in design.predictors.items()},
+        "named": {role: _factor_to_json(each) for role, each in design.named.items()},
+        "marks": {role: _factor_to_json(each) for role, each in design.marks.items()},
+        "ordered": design.ordered,
+    }
+    return {
+        "version": VERSION,
+        "formula": design.formula,
+        "dates": list(design.dates),
+        "response": _factor_to_json(design.outcome) if design.outcome else None,
+        **({"weights": _factor_to_json(design.weights)} if design.weights else {}),
+        **{key: value for key, value in optional.items() if value},
+        "factors": [_factor_to_json(factor) for factor in design.factors],
+        "terms": [_term_to_json(term) for term in design.terms],
+    }
+
+
+def design_from_json(record: Mapping[str, Any]) -> Design:
+    """Rebuild a design. Its expressions pass the allow-list again."""
+    try:
+        _check_version(record["version"])
+        if record["formula"] is not None:
+            Masked(record["formula"])
+        factors = tuple(map(_factor_from_json, record["factors"]))
+        design = Design(
+            record["formula"],
+            factors,
+            tuple(_term_from_json(term, len(factors)) for term in record["terms"]),
+            None if record["response"] is None else _factor_from_json(record["response"]),
+            tuple(map(str, record["dates"])),
+            _factor_from_json(record["weights"]) if record.get("weights") else None,
+            tuple(record.get("extras", ())),
+            tuple(_group_from_json(g, len(factors)) for g in record.get("groups", ())),
+            tuple(_smooth_from_json(s, len(factors)) for s in record.get("smooths", ())),
+            {
+                name: tuple(_term_from_json(term, len(factors)) for term in terms)
+                for name, terms in record.get("predictors", {}).items()
+            },
+            {role: _factor_from_json(f) for role, f in record.get("named", {}).items()},
+            {role: _factor_from_json(f) for role, f in record.get("marks", {}).items()},
+            bool(record.get("ordered")),
+        )
+        limits.check_size(0, len(design.layout.columns))
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        raise InputError(
+            f"The saved formula is damaged ({error!r}). Restore the file, or fit again."
+        ) from error
+    return design
+
+
+def _check_version(version: int) -> None:
     if version > VERSION:
         raise InputError(
             f"The saved formula has format version {version}, and this release reads up to "
@@ -27,7 +88,7 @@ def check_version(version: int) -> None:
         )
 
 
-def factor_to_json(factor: Factor) -> dict[str, Any]:
+def _factor_to_json(factor: Factor) -> dict[str, Any]:
     record: dict[str, Any] = {"column" if factor.is_column else "expression": factor.text}
     if factor.levels is not None:
         record |= {"levels": list(factor.levels), "baseline": factor.baseline}
@@ -36,7 +97,7 @@ def factor_to_json(factor: Factor) -> dict[str, Any]:
     return record
 
 
-def factor_from_json(record: Mapping[str, Any]) -> Factor:
+def _factor_from_json(record: Mapping[str, Any]) -> Factor:
     is_column = "column" in record
     text = str(record["column" if is_column else "expression"])
     parsed = Parsed(Column(text)) if is_column else parse_factor(text)
@@ -51,44 +112,44 @@ def factor_from_json(record: Mapping[str, Any]) -> Factor:
     return Factor(text, is_column, parsed, levels, baseline, states)
 
 
-def term_to_json(term: CodedTerm) -> dict[str, Any]:
+def _term_to_json(term: CodedTerm) -> dict[str, Any]:
     return {"label": term.label, "blocks": [[use._asdict() for use in b] for b in term.blocks]}
 
 
-def term_from_json(record: Mapping[str, Any], factor_count: int) -> CodedTerm:
+def _term_from_json(record: Mapping[str, Any], factor_count: int) -> CodedTerm:
     blocks = tuple(tuple(Use(**use) for use in block) for block in record["blocks"])
     if any(use.factor not in range(factor_count) for block in blocks for use in block):
         raise ValueError(f"the factors of {record['label']}")
     return CodedTerm(str(record["label"]), blocks)
 
 
-def group_to_json(group: CodedGroup) -> dict[str, Any]:
+def _group_to_json(group: CodedGroup) -> dict[str, Any]:
     return {
-        "factors": list(map(factor_to_json, group.grouping.factors)),
+        "factors": list(map(_factor_to_json, group.grouping.factors)),
         "combinations": list(map(list, group.grouping.combinations)),
         "parameter": group.parameter,
         "slopes": [
-            vars(each) | {"terms": list(map(term_to_json, each.terms))} for each in group.slopes
+            vars(each) | {"terms": list(map(_term_to_json, each.terms))} for each in group.slopes
         ],
     }
 
 
-def group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup:
-    factors = (replace(factor_from_json(each), in_grouping=True) for each in record["factors"])
+def _group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup:
+    factors = (replace(_factor_from_json(each), in_grouping=True) for each in record["factors"])
     slopes = (
-        Slopes(**each | {"terms": tuple(term_from_json(t, factor_count) for t in each["terms"])})
+        Slopes(**each | {"terms": tuple(_term_from_json(t, factor_count) for t in each["terms"])})
         for each in record["slopes"]
     )
     grouping = Grouping(tuple(factors), tuple(map(tuple, record["combinations"])))
     return CodedGroup(grouping, tuple(slopes), record["parameter"])
 
 
-def smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:
-    return {"term": term_to_json(smooth.term), "by": smooth.by, "parameter": smooth.parameter}
+def _smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:
+    return {"term": _term_to_json(smooth.term), "by": smooth.by, "parameter": smooth.parameter}
 
 
-def smooth_from_json(record: Mapping[str, Any], factor_count: int) -> CodedSmooth:
-    term = term_from_json(record["term"], factor_count)
+def _smooth_from_json(record: Mapping[str, Any], factor_count: int) -> CodedSmooth:
+    term = _term_from_json(record["term"], factor_count)
     return CodedSmooth(term, record["by"], record["parameter"])
 
 

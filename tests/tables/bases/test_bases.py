@@ -10,7 +10,8 @@ from sklearn.preprocessing import PolynomialFeatures
 import posterity as po
 from posterity import models
 from posterity.core.layout import Inputs
-from posterity.tables import Design, learn_design
+from posterity.tables import learn_design
+from posterity.tables.formulas.saved import design_from_json, design_to_json
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["a", "b", "y"])
 LEARNED = ["poly(a, b, 3)", "radial(a, 5)", "radial(a, b, 7)", "sigmoid(a, 4)", "sigmoid(a, b, 6)"]
@@ -53,7 +54,7 @@ def test_a_learned_basis_ignores_units_and_row_order_and_is_stored(term):
     moved = TABLE.assign(a=1e6 * TABLE.a + 1e9, b=TABLE.b / 50)[::-1]
     assert_allclose(basis(term, moved)[::-1], expected, atol=1e-9)
     design, _ = learn_design(Inputs(f"y ~ 0 + {term}"), TABLE)
-    loaded = Design.from_json(json.loads(json.dumps(design.to_json())))
+    loaded = design_from_json(json.loads(json.dumps(design_to_json(design))))
     assert_allclose(loaded.rows(TABLE[5:6]).x, expected[5:6])
 
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.layout import Inputs, Layout
-from posterity.tables import Design, learn_design
+from posterity.tables import learn_design
+from posterity.tables.formulas.saved import design_from_json, design_to_json
 
 NAN = np.nan
 
@@ -150,7 +151,7 @@ def test_day_and_month_are_never_guessed(when):
 )
 def test_classes_come_back_as_given_and_in_order(y, classes):
     design, used = learned("y ~ 1", "label", y=y)
-    design = Design.from_json(json.loads(json.dumps(design.to_json())))
+    design = design_from_json(json.loads(json.dumps(design_to_json(design))))
     assert repr(design.layout.classes) == repr(classes)
     assert design.response(used).tolist() == [1, 0]
     assert_array_equal(design.response(pd.DataFrame({"y": [None, classes[1]]})), [NAN, 1])
@@ -222,15 +223,15 @@ VERSION_1 = {
 
 def test_the_saved_form_is_version_1():
     design, _ = learned(VERSION_1["formula"], y=1, x=[1, 3, 5], g=list("aba"), day="2020-01-01")
-    assert design.to_json() == VERSION_1
+    assert design_to_json(design) == VERSION_1
 
 
 def test_version_1_opens_and_predicts_without_heavy_imports():
     script = f"""
 import sys, pandas
-from posterity.tables import Design
+from posterity.tables.formulas.saved import design_from_json
 new = pandas.DataFrame(dict(x=[7], g="b", day="1970-01-06"))
-assert Design.from_json({VERSION_1}).rows(new).x.tolist() == [[1, 5, 0, 2]]
+assert design_from_json({VERSION_1}).rows(new).x.tolist() == [[1, 5, 0, 2]]
 assert not set(sys.modules) & set(["duckdb", "formulaic", "scipy.stats", "polars"])
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -250,4 +251,4 @@ assert not set(sys.modules) & set(["duckdb", "formulaic", "scipy.stats", "polars
 )
 def test_an_altered_saved_design_is_refused(change, cause):
     with pytest.raises(InputError, match=cause):
-        Design.from_json(VERSION_1 | change)
+        design_from_json(VERSION_1 | change)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.layout import Inputs
-from posterity.tables import Design, learn_design
+from posterity.tables import learn_design
+from posterity.tables.formulas.saved import design_from_json, design_to_json
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -31,7 +32,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=1
 def assert_equals_formulaic(formula):
     expected = formulaic.model_matrix(formula, TABLE)
     learned, used = learn_design(Inputs(formula), TABLE)
-    loaded = Design.from_json(json.loads(json.dumps(learned.to_json(), allow_nan=False)))
+    loaded = design_from_json(json.loads(json.dumps(design_to_json(learned), allow_nan=False)))
     assert learned.layout.columns == tuple(expected.rhs.columns)
     np.testing.assert_allclose(learned.rows(TABLE).x, expected.rhs.to_numpy(float), atol=1e-11)
     np.testing.assert_allclose(learned.response(TABLE), expected.lhs.iloc[:, 0], atol=1e-11)
