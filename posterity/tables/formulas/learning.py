@@ -2,13 +2,13 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Gaps, Inputs, Label
+from posterity.core.layout import Gaps, Inputs
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coder import Coder
@@ -16,17 +16,12 @@ from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Product, Written, parse_formula
-from posterity.tables.formulas.ordering import (
-    declared_levels,
-    ordered_levels,
-    require_order,
-    warn_if_empty,
-)
+from posterity.tables.formulas.levels import with_levels, with_order
 from posterity.tables.formulas.random_checks import with_checked_random_terms
-from posterity.tables.formulas.survey import Survey, no_usable_rows
+from posterity.tables.formulas.survey import Survey
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.blocks import Blocks
-from posterity.tables.reading.categories import categories_of, factorized, in_order, positions_among
+from posterity.tables.reading.categories import factorized
 from posterity.tables.reading.source import Source, quoted
 
 _MANY_LEVELS = 50 * limits.LEVELS
@@ -61,21 +56,12 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
     formula, further = _with_predictors(_requested(inputs, source), inputs, source)
     extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
-    slopes = [term for group in formula.groups for term in group.slopes]
-    curves = [tuple(filter(None, (smooth.basis, smooth.by))) for smooth in formula.smooths]
-    needed = dict.fromkeys(
-        itertools.chain(
-            *formula.terms, *itertools.chain(*further.values()), *slopes, *curves, extras
-        )
-    )
-    positions = {written: position for position, written in enumerate(needed)}
+    positions = _positions(formula, further, extras)
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
-    weights = None if inputs.weights is None else _parsed(Written(inputs.weights, is_column=True))
-    named, marks = (
-        {role: _parsed(Written(name, is_column=True)) for role, name in columns.items()}
-        for columns in (inputs.named, inputs.marks)
-    )
+    weights = None if inputs.weights is None else _column(inputs.weights)
+    named = {role: _column(name) for role, name in inputs.named.items()}
+    marks = {role: _column(name) for role, name in inputs.marks.items()}
     mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
@@ -85,7 +71,59 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         for group in formula.groups
         for written in group.by
     }
-    everything = responses + predictors + [*groupings.values(), *named.values(), *marks.values()]
+    others = [*groupings.values(), *named.values(), *marks.values()]
+    outcome, factors, count = _learned_factors(
+        inputs, survey, responses, predictors, others, weights
+    )
+    coder, ordered = Coder(factors, positions), inputs.order is not None
+    design = Design(
+        inputs.formula,
+        factors,
+        coder.terms(formula.terms, every_level=inputs.features)[ordered:],
+        outcome,
+        tuple(sorted(source.dates)),
+        weights,
+        tuple(positions[written] for written in extras),
+        coder.groups(formula.groups, groupings),
+        coder.smooths(formula.smooths),
+        {name: coder.terms(terms) for name, terms in further.items()},
+        named,
+        marks,
+        ordered,
+        inputs.gaps,
+    )
+    if design.groups or design.smooths:
+        design = with_checked_random_terms(design, source)
+    for layout in (design.layout, *design.layout.predictors.values()):
+        if layout.columns or not (layout.ordered or layout.random):
+            _check_columns(layout.columns, count)
+    return design
+
+
+def _positions(
+    formula: Formula, further: Mapping[str, tuple[Product, ...]], extras: list[Written]
+) -> dict[Written, int]:
+    """Each factor of the design, numbered in the order of first use."""
+    slopes = [term for group in formula.groups for term in group.slopes]
+    curves = [tuple(filter(None, (smooth.basis, smooth.by))) for smooth in formula.smooths]
+    terms = *formula.terms, *itertools.chain(*further.values()), *slopes, *curves
+    needed = dict.fromkeys(itertools.chain(*terms, extras))
+    return {written: position for position, written in enumerate(needed)}
+
+
+def _learned_factors(
+    inputs: Inputs,
+    survey: Survey,
+    responses: list[Factor],
+    predictors: list[Factor],
+    others: list[Factor],
+    weights: Factor | None,
+) -> tuple[Factor | None, tuple[Factor, ...], int]:
+    """The response and predictors with their levels and state, and the count of usable rows.
+
+    A usable row has the `others` too. A table in blocks is not counted, and gives 0.
+    """
+    source, everything = survey.source, responses + predictors + others
     numeric = {name for f in everything for name, as_categories in f.reads if not as_categories}
     source.dates = {name for name in numeric if source.kind(name) == "date"}
     count = 0
@@ -100,35 +138,12 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         if isinstance(leaf, IsLevel):
             mistakes.warn_if_absent(leaf.name, leaf.level, labels[leaf.name])
     if inputs.order is not None:
-        responses = [_with_order(responses[0], labels[0], survey, inputs.order)]
+        responses = [with_order(responses[0], labels[0], survey, inputs.order)]
     learned = [
-        _with_levels(f, labels[i], survey, count, i < len(responses)) if f.levels == () else f
+        with_levels(f, labels[i], survey, count, i < len(responses)) if f.levels == () else f
         for i, f in enumerate(responses + predictors)
     ]
-    factors = tuple(learned[len(responses) :])
-    coder = Coder(factors, positions)
-    design = Design(
-        inputs.formula,
-        factors,
-        coder.terms(formula.terms, every_level=inputs.features)[inputs.order is not None :],
-        learned[0] if responses else None,
-        tuple(sorted(source.dates)),
-        weights,
-        tuple(positions[written] for written in extras),
-        coder.groups(formula.groups, groupings),
-        coder.smooths(formula.smooths),
-        {name: coder.terms(terms) for name, terms in further.items()},
-        named,
-        marks,
-        inputs.order is not None,
-        inputs.gaps,
-    )
-    if design.groups or design.smooths:
-        design = with_checked_random_terms(design, source)
-    for layout in (design.layout, *design.layout.predictors.values()):
-        if layout.columns or not (layout.ordered or layout.random):
-            _check_columns(layout.columns, count)
-    return design
+    return learned[0] if responses else None, tuple(learned[len(responses) :]), count
 
 
 def _requested(inputs: Inputs, source: Source) -> Formula:
@@ -191,6 +206,10 @@ def _parsed(written: Written) -> Factor:
     return Factor(written.text, written.is_column, parsed)
 
 
+def _column(name: str) -> Factor:
+    return _parsed(Written(name, is_column=True))
+
+
 def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
     """Mark a category by giving it levels, as yet none."""
     of_text = categories and factor.is_column and source.kind(factor.text) == "category"
@@ -236,72 +255,6 @@ def _count_usable(factors: list[Factor], weights: Factor | None, source: Source,
         f"No usable rows: each of the {total:,} lacks a value that the model needs "
         f"({counts or 'a weight above 0'}). Fill those in, or leave the emptiest column out."
     )
-
-
-def _with_levels(
-    factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
-) -> Factor:
-    if not levels:
-        raise no_usable_rows()
-    if declared := factor.parsed.levels:
-        present, levels = levels, declared_levels(factor.label, levels, declared)
-        warn_if_empty(factor.label, present, declared)
-    else:
-        levels = _found_levels(factor, levels, survey, count, is_response)
-
-    wanted = factor.parsed.baseline
-    baseline = 0 if wanted is None else int(positions_among(levels, [wanted])[0])
-    if baseline < 0:
-        raise InputError(
-            f"The baseline {wanted!r} of {factor.label} is in no usable row. "
-            f"Choose one of {', '.join(map(repr, levels[:20]))}."
-        )
-    if is_response:
-        levels.insert(0, levels.pop(baseline))
-    return replace(factor, levels=tuple(levels), baseline=0 if is_response else baseline)
-
-
-def _found_levels(
-    factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
-) -> list[Label]:
-    """Those of the rows, sorted or in a Categorical's order."""
-    expression = factor.parsed.expression
-    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
-    levels = in_order(levels)
-    if factor.parsed.contrasts == "poly":
-        require_order(factor.label, levels, dtype)
-    if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
-        mistakes.warn_if_periods(quoted(factor.text), levels)
-    if isinstance(dtype, pd.CategoricalDtype) and (dtype.ordered or not is_response):
-        order = categories_of(factor.label, pd.Series([], dtype=dtype)).labels
-        levels = [levels[i] for i in np.argsort(positions_among(order, levels), kind="stable")]
-    if is_response and len(levels) == 1:
-        levels = _with_other_class(levels[0], dtype)
-    mistakes.warn_about_levels(factor.label, levels, 0 if is_response else count)
-    return levels
-
-
-def _with_order(
-    factor: Factor, present: list[Label], survey: Survey, declared: tuple[Label, ...]
-) -> Factor:
-    if not present:
-        raise no_usable_rows()
-    expression = factor.parsed.expression
-    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
-    if declared and factor.parsed.levels:
-        raise InputError(f"Both {factor.label} and the family give levels=. Give them once.")
-    levels = ordered_levels(factor.label, present, dtype, declared or factor.parsed.levels)
-    return replace(factor, levels=tuple(levels))
-
-
-def _with_other_class(label: Label, dtype: object) -> list[Label]:
-    """Thin data may show only one of two classes, where the coding makes the other plain."""
-    if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) == 2:
-        both: list[Label] = dtype.categories.tolist()
-        return both if dtype.ordered else in_order(both)
-    if isinstance(label, str) or label not in (-1, 0, 1):
-        return [label]
-    return [type(label)(min(label, 0)), type(label)(1)]
 
 
 def _check_columns(columns: tuple[str, ...], rows: int) -> None:
