@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.core.spec import whole_number
 from posterity.core.weights import copies_of
@@ -44,15 +43,9 @@ class WeightedTable:
     def of(cls, frame: pd.DataFrame, column: str | None) -> Self:
         """A missing weight is 0. Without the column, each row counts once."""
         source = Source(frame)
-        if column is None or _folded(column) not in map(_folded, source.names):
+        if column is None or not source.has(column):
             return cls(frame, np.ones(len(frame)))
-        weights = source.numbers(column)
-        if (weights < 0).any():
-            where = source.locate([column], slice(None), weights < 0)
-            raise InputError(
-                f"A weight is negative in {where}. Weights count rows: give 0 or more."
-            )
-        return cls(frame, np.nan_to_num(weights))
+        return cls(frame, np.nan_to_num(source.weights(column)))
 
     def take(self, part: Part) -> Self:
         return type(self)(self.frame.iloc[part.rows], part.weights)

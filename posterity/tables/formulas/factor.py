@@ -134,12 +134,7 @@ def usable_rows(
     """The rows that a fit can use and that have some weight, and their weights."""
     lacking, given = unfittable_rows(factors, source, gaps), None
     if weights is not None:
-        given = source.numbers(weights.text)
-        if (given < 0).any():
-            where = source.locate([weights.text], slice(None), given < 0)
-            raise InputError(
-                f"A weight is negative in {where}. Weights count rows: give 0 or more."
-            )
+        given = source.weights(weights.text)
         lacking |= ~(given > 0)
     rows: Selection = np.flatnonzero(~lacking) if lacking.any() else slice(None)
     return rows, None if given is None else given[rows]
