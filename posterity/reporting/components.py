@@ -11,7 +11,7 @@ from posterity.core.spec import one_of, probability, whole_number
 from posterity.distributions.components import typical_draw, unsettled
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.offers import offers
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
@@ -35,11 +35,7 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
         raise InputError("This plot is for mixtures, and this fit has no Gaussian components.")
     check_finite(result)
     names = list(problem.data.layout.columns)
-    for label, name in (("x", x), ("y", y)):
-        if name is not None:
-            one_of(label, name, *(names if label == "x" else [n for n in names if n != x]))
-    spare = [name for name in names if name not in (x, y)]
-    chosen = [name or spare.pop(0) for name in (x, y) if name or spare]
+    chosen = _chosen_columns(names, x, y)
     at = [names.index(name) for name in chosen]
     draws = result.posterior.draws
     weights, means, sds = draws["weights"], draws["means"][..., at], draws["sds"][..., at]
@@ -59,23 +55,7 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
             parameters = {name: values[some] for name, values in draws.items()}
             labels = problem.predictive(parameters, rows).table(0.95)["label"]
             canvas.dots(axes, points[:, 0], points[:, 1], list(map(colour, labels)), len(shown))
-        covariances = sds[..., :, None] * sds[..., None, :] * np.eye(2)
-        if "correlations" in draws:
-            pair = list(itertools.combinations(range(len(names)), 2)).index((min(at), max(at)))
-            cross = draws["correlations"][..., pair] * sds.prod(axis=-1)
-            covariances[..., 0, 1] = covariances[..., 1, 0] = cross
-        faint = np.unique(np.linspace(0, len(means) - 1, _FAINT_DRAWS).astype(int))
-        for k in range(weights.shape[1]):
-            for draw in faint if len(means) > 1 else ():
-                outline = _outline(means[draw, k], covariances[draw, k], prob)
-                # An empty component's draws follow the prior, and would swamp the axes.
-                axes.plot(*outline, color=colour(k), lw=0.5, alpha=0.25, scalex=False, scaley=False)
-        axes.ignore_existing_data_limits = True
-        axes.update_datalim(points)
-        for k in range(weights.shape[1]):
-            outline = _outline(means[bold, k].mean(axis=0), covariances[bold, k].mean(axis=0), prob)
-            axes.plot(*outline, color=colour(k), linewidth=1.8)
-        axes.margins(0.1)
+        _ellipses(axes, points, means, _covariances(draws, at), bold, prob)
         axes.set(xlabel=short(chosen[0]), ylabel=short(chosen[1], 45))
         note = f"Each ellipse holds {100 * prob:.4g}% of its component."
         note += " Faint ones are posterior draws." if len(means) > 1 else ""
@@ -85,6 +65,45 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
     entries = {f"{k} ({share:.0%})": colour(k) for k, share in enumerate(shares)}
     canvas.legend(figure, entries, "component (weight)")
     return canvas.finished(figure, note, row_note, of=result)
+
+
+def _chosen_columns(names: list[str], x: str | None, y: str | None) -> list[str]:
+    """Those given, filled up to two from the first of the others."""
+    if x is not None:
+        one_of("x", x, *names)
+    if y is not None:
+        one_of("y", y, *(name for name in names if name != x))
+    spare = [name for name in names if name not in (x, y)]
+    return [name or spare.pop(0) for name in (x, y) if name or spare]
+
+
+def _covariances(draws: Parameters, at: list[int]) -> Array:
+    """(draws, components, 2, 2), between the two columns `at` these positions."""
+    sds, width = draws["sds"][..., at], draws["sds"].shape[-1]
+    covariances: Array = sds[..., :, None] * sds[..., None, :] * np.eye(2)
+    if "correlations" in draws:
+        pair = list(itertools.combinations(range(width), 2)).index((min(at), max(at)))
+        cross = draws["correlations"][..., pair] * sds.prod(axis=-1)
+        covariances[..., 0, 1] = covariances[..., 1, 0] = cross
+    return covariances
+
+
+def _ellipses(
+    axes: Any, points: Array, means: Array, covariances: Array, bold: list[int] | slice, prob: float
+) -> None:
+    """A few draws faintly, then the average of the `bold` ones. The axes span it and `points`."""
+    faint = np.unique(np.linspace(0, len(means) - 1, _FAINT_DRAWS).astype(int))
+    for k in range(means.shape[1]):
+        for draw in faint if len(means) > 1 else ():
+            outline = _outline(means[draw, k], covariances[draw, k], prob)
+            # An empty component's draws follow the prior, and would swamp the axes.
+            axes.plot(*outline, color=colour(k), lw=0.5, alpha=0.25, scalex=False, scaley=False)
+    axes.ignore_existing_data_limits = True
+    axes.update_datalim(points)
+    for k in range(means.shape[1]):
+        outline = _outline(means[bold, k].mean(axis=0), covariances[bold, k].mean(axis=0), prob)
+        axes.plot(*outline, color=colour(k), linewidth=1.8)
+    axes.margins(0.1)
 
 
 def _outline(mean: Array, covariance: Array, prob: float) -> Array:
