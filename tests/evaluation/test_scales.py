@@ -125,7 +125,8 @@ def test_no_fit_leads_by_evidence_while_one_has_none():
 @pytest.mark.slow
 def test_no_number_of_components_is_probable_while_one_has_no_evidence(monkeypatch):
     def fit(model, table, *_):
-        return po.fit(model, table, "laplace" if model.components == 1 else "em", seed=1)
+        method, draws = ("laplace", 4000) if model.components == 1 else ("nuts", 16)
+        return po.fit(model, table, method, seed=1, draws=draws)
 
     monkeypatch.setattr(components, "fit", fit)
     with pytest.warns(po.FitWarning, match=r"no evidence for \[2\]"):
