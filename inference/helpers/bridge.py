@@ -26,7 +26,7 @@ def bridge_evidence(
         return None
     # The first halves shape the proposal. Using them again would bias the estimate.
     early = frame.locate(points[:, :half].reshape(-1, density.size))
-    root = np.linalg.cholesky(np.atleast_2d(np.cov(early.T)))
+    root = np.linalg.cholesky(_shrunk_covariance(early))
     proposal = Component(DenseFrame(frame.place(early.mean(axis=0)), frame.dense().axes @ root))
     late = points[:, half:].reshape(-1, density.size)
     fresh = proposal.draw(len(late), rng)
@@ -34,6 +34,19 @@ def bridge_evidence(
     from_proposal = density.folded_values(fresh) - proposal.log_density(fresh)
     found = bridged(from_chains.reshape(chains, -1), from_proposal)
     return found if found.standard_error <= _LARGEST_ERROR else None
+
+
+def _shrunk_covariance(z: Array) -> Array:
+    """Correlations are kept as far as two halves of the draws agree on them.
+
+    In a good frame most are noise, which among hundreds of parameters would spoil the overlap.
+    """
+    sds = z.std(axis=0)
+    halves = np.array_split((z - z.mean(axis=0)) / sds, 2)
+    first, second = ((part.T @ part / len(part)) * (1 - np.eye(len(sds))) for part in halves)
+    whole = (first + second) / 2
+    trust = max(np.vdot(first, second), 0) / (np.vdot(whole, whole) + 1e-300)
+    return np.asarray((np.eye(len(sds)) + trust * whole) * np.outer(sds, sds))
 
 
 def bridged(from_chains: Array, from_proposal: Array) -> Evidence:

@@ -7,6 +7,7 @@ from posterity.densities.frames import DenseFrame, Frame
 from posterity.numerics.arrays import Array
 
 _PAIRS, _FEW = 64, 40
+_LEAST_GAINING = 8  # parameters. With fewer, plain steps are as few, and mix the squares better
 # The gradient's departure from the Gaussian's, whose own is about 1 in each coordinate. Among many
 # coordinates no single one sets the step, so more is harmless.
 _SMALL_RESIDUAL, _FAIR_RESIDUAL, _MANY = 0.3, 0.6, 100
@@ -28,7 +29,11 @@ def is_near_standard(density: Density, frames: list[Frame]) -> bool:
     """Whether NUTS may solve the Gaussian part of its motion exactly, and tune briefly."""
     if density.near_standard:
         return True
-    if len(frames) > 1 or not isinstance(frame := frames[0], DenseFrame):
+    if (
+        density.size < _LEAST_GAINING
+        or len(frames) > 1
+        or not isinstance(frame := frames[0], DenseFrame)
+    ):
         return False
     z, _, gradients = probe(density, frame)
     rays = frame.axes / np.linalg.norm(frame.axes, axis=1, keepdims=True)

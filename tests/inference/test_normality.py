@@ -31,10 +31,10 @@ def test_exact_steps_on_a_gaussian_are_few_and_still_explore_its_tails():
     assert smallest_ess(fit) > 1000
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(3000, True), (4, False)])
+@pytest.mark.parametrize(("rows", "expected"), [(3000, True), (12, False)])
 def test_only_many_counts_make_a_poisson_posterior_gaussian(rows, expected):
     table = X.assign(y=np.arange(len(X)) % 4 == 0).astype(float)[:rows]
-    density, frame = at_mode(models.PoissonRegression("y ~ x0"), table)
+    density, frame = at_mode(models.PoissonRegression("y ~ ."), table)
     assert is_near_standard(density, [frame]) == expected
 
 
