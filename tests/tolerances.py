@@ -52,3 +52,9 @@ def assert_close(fit, mean, sd):
     found = fit.summary() if hasattr(fit, "summary") else fit
     assert np.all(np.abs(found["mean"] - mean) <= CLOSE_MEAN * np.asarray(sd))
     assert np.all(np.abs(found["sd"] / sd - 1) <= CLOSE_SD)
+
+
+def assert_stands_for_all_draws(found, values):
+    """A shortcut to the mean over the draws keeps within half of that mean's own error."""
+    error = np.std(values, axis=0) / np.sqrt(len(values))
+    assert np.all(np.abs(found - np.mean(values, axis=0)) <= error / 2 + 1e-12 * np.abs(found))

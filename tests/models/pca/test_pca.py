@@ -5,7 +5,13 @@ import pandas as pd
 import pytest
 from scipy import linalg, special, stats
 from sklearn import decomposition
-from tolerances import assert_average, assert_within_error, draws_of, smallest_ess
+from tolerances import (
+    assert_average,
+    assert_stands_for_all_draws,
+    assert_within_error,
+    draws_of,
+    smallest_ess,
+)
 
 import posterity as po
 from posterity import priors
@@ -203,8 +209,8 @@ def test_imputation_averages_the_gaussian_conditionals(posterior, table):
         np.testing.assert_allclose(filled[gone], centres.mean(axis=0))
         np.testing.assert_allclose(sd[gone] ** 2, centres.var(axis=0) + variances.mean(axis=0))
         for bound, share in ((lower, 0.1), (upper, 0.9)):
-            below = stats.norm.cdf(bound[gone], centres, np.sqrt(variances)).mean(axis=0)
-            np.testing.assert_allclose(below, share)
+            below = stats.norm.cdf(bound[gone], centres, np.sqrt(variances))
+            assert_stands_for_all_draws(share, below)
         np.testing.assert_array_equal(filled[~gone], row[~gone])
         assert not sd[~gone].any()
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from tolerances import assert_average, assert_within_error, draws_of
+from tolerances import assert_average, assert_stands_for_all_draws, assert_within_error, draws_of
 
 import posterity as po
 from posterity import families as f
@@ -92,8 +92,12 @@ def test_predict_summarises_the_mixture_of_uncensored_values(name):
     found, (each, zeros) = fit.predict(NEW, 0.9), mixture(name, fit)
     means, variance = moments(each, zeros)
     true = [means.mean(axis=0), means.std(axis=0), np.sqrt(variance)]
-    # Poisson moments come from a cubature. 1e-4 is a hundredth of an sd's Monte Carlo error.
-    assert_allclose(found[["mean", "mean_sd", "sd"]].T, true, 1e-4 if name == "poisson" else 1e-8)
+    if name == "poisson":  # its moments come from a cubature
+        assert_stands_for_all_draws(found["mean"], means)
+        assert_stands_for_all_draws(found["mean_sd"] ** 2, (means - true[0]) ** 2)
+        assert_allclose(found["sd"] ** 2, found["mean"] + found["mean_sd"] ** 2)
+    else:
+        assert_allclose(found[["mean", "mean_sd", "sd"]].T, true, rtol=1e-8)
     step = hasattr(each.dist, "pmf")
     for end, tail in ((found["lower"].to_numpy(), 0.05), (found["upper"].to_numpy(), 0.95)):
         at, before = (zeros * (y >= 0) + (1 - zeros) * each.cdf(y) for y in (end, end - step))
