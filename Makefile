@@ -25,7 +25,7 @@ test-notebooks: setup
 	.venv/bin/pytest -n 2 tests/test_notebooks.py $(ARGS)
 
 test-slow: setup
-	.venv/bin/pytest -n 2 -m slow $(ARGS)
+	.venv/bin/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest -n 2 $(QUICK) $(ARGS)
