@@ -112,6 +112,6 @@ def workload(title: str, family: Family, target: float) -> Workload:
             *contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
             contenders.bambi_nutpie(bambi_model, bambi_label, low_rank=True),
         ],
-        best_peers=["NumPyro dense"],
+        best_peers=["NumPyro diagonal", "NumPyro dense"],
         targets=[Target("posterity auto", target)],
     )
