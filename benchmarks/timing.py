@@ -42,6 +42,7 @@ class Timer:
             folder / contender.name.replace(" ", "-"),
             folder / f"{contender.name}.modules",
         )
+        self._modules.touch()  # a cold run that is killed writes none
         self._table = folder / ("table.csv" if isinstance(contender, Program) else "table.pickle")
         if isinstance(contender, Program):
             data.to_csv(self._table, index=False)

@@ -10,6 +10,7 @@ from benchmarks import contenders
 from benchmarks.contenders import Draws
 from benchmarks.linear_reference import PRIOR_WIDTH
 from benchmarks.workload import Target, Workload
+from benchmarks.workloads.softmax import NO_YNN_FUSION
 
 ROWS, WIDTH, K, GAP = 2000, 10, 3, 6.0
 DF = WIDTH + 2
@@ -81,7 +82,7 @@ WORKLOAD = Workload(
     contenders=[
         OWN,
         contenders.released(OWN),
-        contenders.numpyro_nuts(numpyro_model, label, "", dense=False),
+        contenders.numpyro_nuts(numpyro_model, label, NO_YNN_FUSION, dense=False),
     ],
     targets=[Target(OWN.name, 3, against=contenders.RELEASED), Target(OWN.name, None)],
 )
