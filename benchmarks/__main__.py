@@ -21,7 +21,8 @@ def measure(name: str, runs: int, only: list[str], patience: float, quick: bool)
     reference = workload.reference(data)
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
     if quick and workload.best_peers:
-        named = {*workload.best_peers, *(goal.contender for goal in workload.targets)}
+        named = {*workload.best_peers}
+        named.update(*((goal.contender, goal.against) for goal in workload.targets))
         chosen = [each for each in chosen if each.name in named or is_released(each)]
     own_references = {
         each.name: each.reference(data)
