@@ -11,11 +11,12 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.batches import batches
 from posterity.inference.helpers.gaussian import CheckedGaussian, entropy_of, matched_normals
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import Mode, find_modes, with_search_limit
+from posterity.inference.helpers.modes import find_modes, with_search_limit
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import Progress

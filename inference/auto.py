@@ -11,11 +11,12 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
+from posterity.densities.newton import Mode
 from posterity.inference.exact import Exact
 from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.balancing import lacks_only_draws
 from posterity.inference.helpers.marginal import completed
-from posterity.inference.helpers.modes import Mode, find_modes, weighty, with_rivals
+from posterity.inference.helpers.modes import find_modes, weighty, with_rivals
 from posterity.inference.helpers.normality import is_near_standard, may_be_weighed
 from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames, is_sound

@@ -13,6 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.balancing import (
     Balanced,
     is_near_limits,
@@ -23,7 +24,7 @@ from posterity.inference.helpers.balancing import (
 from posterity.inference.helpers.bending import Pool, bent_proposal
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import Mode, find_modes, with_rivals
+from posterity.inference.helpers.modes import find_modes, with_rivals
 from posterity.inference.helpers.proposal import Proposal, Source
 from posterity.inference.helpers.tails import largest_sd_error, sd_error_check, with_tail_checks
 from posterity.inference.helpers.weights import (

@@ -11,10 +11,11 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.core.variables import reported_rows
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.allowance import Allowance
 from posterity.inference.helpers.balancing import resampling_check
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.inference.helpers.modes import find_modes
 from posterity.inference.helpers.proposal import Component
 from posterity.inference.helpers.tails import watched
 from posterity.inference.helpers.weights import weighted_moments

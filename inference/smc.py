@@ -9,10 +9,11 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.core.spec import whole_number
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import Mode, find_modes
+from posterity.inference.helpers.modes import find_modes
 from posterity.inference.helpers.row_by_row import add_rows
 from posterity.inference.helpers.runs import ESS, Runs
 from posterity.inference.helpers.tails import with_tail_checks

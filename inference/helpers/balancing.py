@@ -12,9 +12,9 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import ROUGH_SD, Posterior, varying
 from posterity.core.variables import effect_count
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.bending import bent_proposal
 from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
-from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Blend, Proposal, Source
 from posterity.inference.helpers.tails import BEYOND, SD_ERROR, sd_error_check, watched
 from posterity.inference.helpers.weights import NO_WEIGHT, WeightedPoints, resample, weighted_errors

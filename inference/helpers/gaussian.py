@@ -9,7 +9,7 @@ from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
 from posterity.core.variables import reported_and_effects, reported_rows
 from posterity.densities.frames import DenseFrame
-from posterity.inference.helpers.modes import Mode
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.weights import (
     LEAST_ESS,

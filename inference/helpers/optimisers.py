@@ -12,9 +12,10 @@ from posterity.core.errors import InputError
 from posterity.core.spec import Spec, number, whole_number
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import newton
+from posterity.densities.trail import Trail
 from posterity.inference.helpers.batches import batches
-from posterity.inference.helpers.modes import newton, quasi_newton
-from posterity.inference.helpers.trail import Trail
+from posterity.inference.helpers.modes import quasi_newton
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
 

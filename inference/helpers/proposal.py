@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from posterity.densities.frames import DenseFrame
-from posterity.inference.helpers.modes import Mode
+from posterity.densities.newton import Mode
 from posterity.numerics.arrays import Array
 
 _GUARD_SHARE = 0.1

@@ -16,9 +16,9 @@ from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
 from posterity.core.variables import reported_and_effects
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.gaussian import LARGEST_SD_CHANGE
 from posterity.inference.helpers.limits import with_not_run
-from posterity.inference.helpers.modes import Mode
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.weights import NO_WEIGHT
 from posterity.numerics.arrays import Array, Parameters

@@ -14,8 +14,9 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import Mode
 from posterity.inference.helpers.allowance import Allowance
-from posterity.inference.helpers.modes import NO_FINITE_START, Mode
+from posterity.inference.helpers.modes import NO_FINITE_START
 from posterity.inference.helpers.proposal import Component, Proposal
 from posterity.inference.helpers.runs import Runs, pooled
 from posterity.inference.helpers.weights import WeightedPoints, resample

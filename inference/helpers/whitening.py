@@ -4,7 +4,8 @@ import numpy as np
 
 from posterity.densities.density import Density
 from posterity.densities.frames import DiagonalFrame, Frame
-from posterity.inference.helpers.modes import Mode, weighty
+from posterity.densities.newton import Mode
+from posterity.inference.helpers.modes import weighty
 from posterity.inference.helpers.normality import probe
 
 _FARTHEST_MEAN = 2.0  # in sds: further off, the mode is outside a parameter's 95% interval

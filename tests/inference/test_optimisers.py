@@ -9,9 +9,9 @@ from tolerances import assert_close
 import posterity as po
 from posterity import models, priors
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.densities.trail import Trail
 from posterity.fitting.setup import pose
 from posterity.inference import ADVI, MAP, SGD, GradientDescent, Newton
-from posterity.inference.helpers.trail import Trail
 from posterity.models.regression.multilevel.route import Multilevel
 
 NAMES = ["gradient-descent", "sgd", "newton", "lbfgs"]

@@ -11,8 +11,9 @@ from tolerances import assert_evidence, assert_moments
 import posterity as po
 from posterity import inference, models
 from posterity.densities.frames import DenseFrame
+from posterity.densities.newton import Mode
 from posterity.densities.pymc.density import PyMCDensity
-from posterity.inference.helpers.modes import Mode, weighty
+from posterity.inference.helpers.modes import weighty
 from posterity.numerics import threads
 
 TIMES = np.random.default_rng(0).uniform(0, 20, 40)
