@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
@@ -35,7 +35,7 @@ def not_negative(label: str, value: object) -> float:
 
 
 def check_switch(label: str, value: object) -> None:
-    if not isinstance(value, bool):
+    if not isinstance(value, bool | None):
         raise InputError(f"{label} must be True or False, not {value!r}.")
 
 
@@ -63,7 +63,7 @@ class Slopes:
     w holds the penalised weights. A column that cannot affect the fit has none.
     """
 
-    def __init__(self, data: Data, standardize: bool) -> None:
+    def __init__(self, data: Data, standardize: bool | None) -> None:
         statistics, self.layout, self.count = data.statistics, data.layout, data.count
         rows = statistics.stand_in_rows if self.layout.intercept is None else statistics.root
         self._mean = statistics.mean
@@ -110,7 +110,8 @@ class Penalised(PointModel):
     _: KW_ONLY
     penalty: float | Tuned | None = None
     bound: float | Tuned | None = None
-    standardize: bool = False
+    standardize: bool | None = None
+    """By default true, unless a penalty or a bound is given, which is in the columns' units."""
 
     measure: ClassVar[str]
     """Ω in words."""
@@ -150,9 +151,9 @@ class Penalised(PointModel):
                 f"penalty=0 is least squares, and these {data.count:,} rows cannot tell apart the "
                 f"coefficients of {names}. Give a penalty above 0, or drop a column."
             )
-        if self._setting("penalty") is None and self._setting("bound") is None:
-            return self._chosen(Slopes(data, self.standardize))
-        return self
+        chooses = self._setting("penalty") is None and self._setting("bound") is None
+        model = replace(self, standardize=chooses) if self.standardize is None else self
+        return model._chosen(Slopes(data, model.standardize)) if chooses else model
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         return (Variable("coef", {"term": layout.columns}),)

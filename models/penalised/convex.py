@@ -137,7 +137,7 @@ class Convex(Penalised):
         names = tuple(data.layout.columns[at] for at in slopes.kept)
         weights = slopes.weights(posterior.draws["coef"][0])
         return PenalisedError(
-            names, slopes.x, slopes.y, self.power, float(penalty), weights, self.standardize
+            names, slopes.x, slopes.y, self.power, float(penalty), weights, bool(self.standardize)
         )
 
     @offered

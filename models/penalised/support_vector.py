@@ -15,12 +15,13 @@ from posterity.core.model import PointModel, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecaster
 from posterity.core.rows import Rows
-from posterity.core.spec import number, one_of, whole_number
+from posterity.core.spec import Tuned, number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
 from posterity.models.common.columns import check_formula, spread
 from posterity.models.common.point import PointPredictive
 from posterity.models.penalised.base import check_columns, check_switch, not_negative
+from posterity.models.penalised.ridge import Ridge
 from posterity.models.penalised.tube import Tube, radial_sum
 from posterity.numerics.arrays import Array, Parameters
 from posterity.system.progress import Progress
@@ -49,7 +50,8 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
     kernel: str | RBF | Linear = "linear"
     cost: float | None = None
     epsilon: float | None = None
-    standardize: bool = False
+    standardize: bool | None = None
+    """By default true for the linear kernel, unless a cost is given in the columns' units."""
     rows: int | None = field(default=None, repr=False)
 
     command = "svr"
@@ -77,6 +79,8 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
 
     def resolve(self, data: Data) -> Self:
         radial = isinstance(self.kernel, RBF)
+        if self.standardize is None:
+            return replace(self, standardize=not radial and self.cost is None).resolve(data)
         if radial and data.count > _MOST_KERNEL_ROWS:
             raise InputError(
                 f"{data.count:,} rows are past the limit of {_MOST_KERNEL_ROWS:,} for the rbf "
@@ -90,9 +94,7 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
         scale = float(spreads[-1])
         model = replace(self, epsilon=0.1 * scale if self.epsilon is None else self.epsilon)
         if not isinstance(self.kernel, RBF):
-            # Even the column that varies least may then have its say.
-            sds = (statistics.sd[:-1] / units)[statistics.sd[:-1] > 0]
-            return replace(model, cost=self.cost or scale / float(min(sds, default=1)) ** 2)
+            return replace(model, cost=self.cost or scale / self._mild_penalty(data))
         lengthscale = self.kernel.lengthscale
         if lengthscale is None:
             lengthscale = tuple((spreads[:-1] / units * math.sqrt(len(units) / 2)).tolist())
@@ -102,6 +104,16 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
                 f"{len(units)} inputs: {', '.join(data.layout.columns[:8])}."
             )
         return replace(model, kernel=RBF(lengthscale), cost=self.cost or scale, rows=data.count)
+
+    def _mild_penalty(self, data: Data) -> float:
+        """It lets the column that varies least have its say, and shrinks no more than ridge would.
+
+        Ridge's choice is the smaller where y follows the difference between like columns.
+        """
+        sds = data.statistics.sd[:-1] / self._units(data)
+        ridge = Ridge(self.formula, standardize=self.standardize).resolve(data).penalty
+        assert isinstance(ridge, Tuned)
+        return float(min(min(sds[sds > 0], default=1) ** 2, ridge.value or math.inf))
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
         if not isinstance(self.kernel, RBF):

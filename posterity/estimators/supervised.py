@@ -50,7 +50,7 @@ class _Penalised(BaseRegressor, _Linear):
     _: KW_ONLY
     penalty: float | None = None
     bound: float | None = None
-    standardize: bool = False
+    standardize: bool | None = None
 
 
 @parameters
@@ -146,7 +146,7 @@ class SVR(BaseRegressor, _Named):
     kernel: Kernel | str = "linear"
     cost: float | None = None
     epsilon: float | None = None
-    standardize: bool = False
+    standardize: bool | None = None
     _kind = models.SupportVectorRegression
 
 

@@ -9,6 +9,7 @@ import pytest
 from scipy import optimize
 from sklearn import linear_model, svm
 from sklearn.datasets import load_diabetes
+from tolerances import assert_within_error
 
 import posterity as po
 from posterity import kernels, priors
@@ -244,6 +245,22 @@ def test_the_default_is_shown_and_beats_interpolation_on_a_wide_table(kind):
     errors = [np.mean((y[60:] - predicted(each, x[60:])) ** 2) for each in (fit, loose)]
     assert errors[0] < min(errors[1], y.var())
     assert "chosen by" in str(fit)
+
+
+@pytest.mark.parametrize("kind", [*PENALISED, SupportVectorRegression])
+@pytest.mark.parametrize("design", ["small units", "a difference"])
+def test_a_chosen_penalty_leaves_well_measured_slopes_as_least_squares_has_them(kind, design):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(300, 2))
+    if design == "small units":
+        x, slopes = z * [0.01, 1000], [300, 0.001]
+    else:
+        x, slopes = 100 + z @ [[15, 15], [0, 0.3]], [-10, 10]
+    centred = x - x.mean(axis=0)
+    errors = np.sqrt(np.diag(np.linalg.inv(centred.T @ centred)))
+    assert_within_error(
+        coef(fitted(kind, x, x @ slopes + rng.normal(size=300)))[1:], slopes, errors
+    )
 
 
 @pytest.mark.parametrize("kind", [*PENALISED, SupportVectorRegression])
