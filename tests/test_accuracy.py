@@ -26,7 +26,7 @@ SIMULATIONS = {
     models.PoissonRegression("count ~ a"): 200,
     models.GaussianProcess("y ~ a"): 100,
     models.GaussianMixture(["a"], 2): 60,
-    models.ProbabilisticPCA(["a", "b", "y"], 1): 60,
+    models.ProbabilisticPCA(["a", "b", "y"], 1, standardize=False): 60,
     models.GaussianBayes("two ~ a + b"): 30,
     models.NaiveBayes("two ~ a + three"): 30,
 }

@@ -30,21 +30,18 @@ def loading_dims(layout: Layout, components: int) -> Mapping[str, tuple[Label, .
     return {"column": layout.columns, "component": tuple(range(components))}
 
 
-def column_units(data: Data, standardize: bool) -> Array:
-    """What each column is divided by."""
-    return data.statistics.sd if standardize else np.ones(len(data.layout.columns))
+def column_units(data: Data, standardize: bool | None) -> Array:
+    """What each column is divided by. A constant one is left as it is."""
+    statistics = data.statistics
+    return np.where(statistics.root.any(axis=0) & bool(standardize), statistics.sd, 1.0)
 
 
-def scaled_root(data: Data, standardize: bool, center: bool = True) -> Array:
+def scaled_root(data: Data, standardize: bool | None, center: bool = True) -> Array:
     """A few rows with the cross-products of the whole table."""
     statistics, columns = data.statistics, data.layout.columns
     rows = statistics.root if center else statistics.stand_in_rows
     sizes = np.abs(rows).max(axis=0, initial=0)
-    for name, size, constant in zip(columns, sizes, ~statistics.root.any(axis=0), strict=True):
-        if standardize and constant:
-            raise InputError(
-                f"The column {name!r} is constant, so it cannot be standardised. Drop it."
-            )
+    for name, size in zip(columns, sizes, strict=True):
         if size and not 1 / _LARGEST < size < _LARGEST:
             raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
     return np.asarray(rows / column_units(data, standardize))

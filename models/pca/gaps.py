@@ -64,30 +64,20 @@ def solution(steps: EMSteps, rng: np.random.Generator) -> Solution:
     return Solution(steps.parameters(run.state), (check,))
 
 
-def unlinked_columns(data: Data) -> str | None:
+def unlinked_columns(data: Data) -> tuple[str, ...]:
     """A note, if the columns fall into sets that no row joins."""
     seen = ~np.isnan(data.patterns.stand_ins[0])
     linked = np.arange(seen.shape[1]) == 0
     while ((wider := seen[seen[:, linked].any(axis=1)].any(axis=0)) != linked).any():
         linked = wider
     if linked.all():
-        return None
+        return ()
     first, other = data.layout.columns[0], data.layout.columns[linked.argmin()]
-    return (
+    note = (
         f"No row links {first!r} with {other!r}, even through other columns, so the data cannot "
         "tell how they vary together. Do not impute one from the other."
     )
-
-
-def unlike_units(data: Data, noise_sd: float) -> str | None:
-    """A note, if a few wide columns set a noise that swamps many of the others."""
-    sds = data.statistics.sd[data.statistics.sd > 0]
-    if (swamped := int((sds < noise_sd).sum())) <= len(sds) / 3:
-        return None
-    return (
-        f"noise_sd is above the whole sd of {swamped} of the {len(data.layout.columns)} columns, "
-        "so their cells are imputed poorly. If the columns' units differ, use standardize=True."
-    )
+    return (note,)
 
 
 def pymc_marginals(mean: Any, covariance: Any, x: Array) -> tuple[Any, Any, Array]:

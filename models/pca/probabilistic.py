@@ -48,12 +48,12 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     """x = mean + Wz + σε, with z and ε standard normal. So x ~ N(mean, WWᵀ + σ²I).
 
     `mean` is one Normal prior, or a dict of them by column. `loadings` is the Normal(0, s) of
-    every entry of W (D, K). With `standardize`, W and σ are in sds of each column.
-    Missing cells are integrated out.
+    every entry of W (D, K). With `standardize`, W and σ are in sds of each column. That is the
+    default, unless `loadings` or `noise_sd` is given. Missing cells are integrated out.
 
     >>> import posterity as po
     >>> table = {"a": [-4, 4, 0, 0], "b": [0, 0, -2, 2]}
-    >>> fit = po.fit(ProbabilisticPCA(["a", "b"]), table, "ml")
+    >>> fit = po.fit(ProbabilisticPCA(["a", "b"], standardize=False), table, "ml")
     >>> round(float(fit.summary().loc["noise_sd", "mean"]) ** 2, 6)
     2.0
     """
@@ -64,13 +64,15 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     mean: Normal | Mapping[str, Normal] | None = None
     loadings: Normal | None = None
     noise_sd: ScalarPrior | float | None = None
-    standardize: bool = False
+    standardize: bool | None = None
 
     command = "ppca"
     title = "Probabilistic PCA"
 
     def __post_init__(self) -> None:
         convert_settings(self)
+        if self.standardize is None:  # a given prior or noise level is in the columns' own units
+            self._store(standardize=self.loadings is None and self.noise_sd is None)
         self._store(
             **spectrum.checked_settings(
                 self.columns, self.components, standardize=self.standardize
@@ -169,18 +171,14 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         )
 
     def description(self, data: Data) -> tuple[str, ...]:
-        lines = ["Loadings and noise_sd are in sds of each column."] * self.standardize
+        lines = ["Loadings and noise_sd are in sds of each column."] if self.standardize else []
         if missing := data.missing_cells:
             cells = data.count * len(self.columns)
             lines.insert(0, f"Missing cells: {missing:,} of {cells:,}, integrated out")
         return tuple(lines)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if not data.missing_cells:
-            return ()
-        noise_sd = math.sqrt(np.mean(self._noise.variance(posterior.draws)))
-        units = None if self.standardize else gaps.unlike_units(data, noise_sd)
-        return tuple(filter(None, [gaps.unlinked_columns(data), units]))
+        return gaps.unlinked_columns(data) if data.missing_cells else ()
 
     def _coordinates(self, data: Data) -> PCACoordinates:
         found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)

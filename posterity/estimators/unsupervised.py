@@ -89,6 +89,7 @@ class ProbabilisticPCA(BaseDensity, _Projection):
     mean: Normal | Mapping[str, Normal] | None = None
     loadings: Normal | None = None
     noise_sd: ScalarPrior | float | None = None
+    standardize: bool | None = None  # type: ignore[assignment]
     _kind = models.ProbabilisticPCA
     _least_features = 2
     _takes_gaps = True

@@ -85,7 +85,9 @@ def calibrate(
     engine, seed = engine_for(method, model), checked_seed(seed)
     simulations = whole_number("simulations", simulations, least=20, most=100_000)
     if getattr(model, "standardize", False):
-        raise InputError("With standardize= the prior follows each simulated table. Leave it out.")
+        raise InputError(
+            "Standardising makes the prior follow each simulated table. Give standardize=False."
+        )
     problem, rng = pose(model, data)[0], np.random.default_rng(seed)
     problem = problem.unweighted(simulations, "Calibration", "Fewer simulations= raise the limit. ")
     draws = checked_draws(draws, problem.variables)

@@ -254,7 +254,9 @@ def test_a_linear_autoencoder_spans_the_pca_subspace():
     rng = np.random.default_rng(0)
     turn = np.linalg.qr(rng.standard_normal((6, 6))).Q
     x = 100 + rng.standard_normal((200, 6)) * [5, 3, 1, 1, 0.5, 0.2] @ turn
-    model = Autoencoder(PIXELS[:6], components=2, hidden=(), activation="linear", batch=200)
+    model = Autoencoder(
+        PIXELS[:6], components=2, hidden=(), activation="linear", batch=200, standardize=False
+    )
     fit = po.fit(model, pd.DataFrame(x, columns=PIXELS[:6]), seed=1)
     _, singular, axes = np.linalg.svd(x - x.mean(axis=0))
     spanned = fit.decode(np.eye(2)).to_numpy() - fit.decode([[0, 0]]).to_numpy()
@@ -268,7 +270,9 @@ def test_denoising_beats_its_corrupted_input_and_a_plain_autoencoder_on_held_out
     masked = test * (np.random.default_rng(0).random(test.shape) > 0.3)
     errors = []
     for corruption in (0.3, 0):
-        model = Autoencoder(PIXELS, components=16, corruption=corruption, epochs=40)
+        model = Autoencoder(
+            PIXELS, components=16, corruption=corruption, epochs=40, standardize=False
+        )
         errors.append(
             ((po.fit(model, train, seed=1).reconstruct(masked) - test) ** 2).mean(axis=None)
         )
@@ -277,7 +281,9 @@ def test_denoising_beats_its_corrupted_input_and_a_plain_autoencoder_on_held_out
 
 def test_a_sparse_autoencoder_has_its_sparsity_and_beats_pca_with_as_many_scores(digits):
     train, test = (part[PIXELS] for part in digits)
-    model = Autoencoder(PIXELS, components=60, hidden=(), sparsity=0.05, epochs=40)
+    model = Autoencoder(
+        PIXELS, components=60, hidden=(), sparsity=0.05, epochs=40, standardize=False
+    )
     fit, pca = po.fit(model, train, seed=1), po.fit(po.models.PCA(PIXELS, components=3), train)
     assert ((fit.transform(test) != 0).mean(axis="columns") == 0.05).all()
     ours, theirs = (each.predict(test)["reconstruction_error"].mean() for each in (fit, pca))
@@ -286,7 +292,7 @@ def test_a_sparse_autoencoder_has_its_sparsity_and_beats_pca_with_as_many_scores
 
 def test_decoding_the_scores_is_the_reconstruction_whose_error_is_predicted():
     table = noise(30, 3) * [1, 100, 1e4, 1]
-    fit = solved(Autoencoder(PIXELS[:3], components=2, standardize=True), table)
+    fit = solved(Autoencoder(PIXELS[:3], components=2), table)
     new = table[PIXELS[:3]].set_axis(table.index + 7)
     new.iloc[2, 0] = np.nan
     rebuilt = fit.reconstruct(new)

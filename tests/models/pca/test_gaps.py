@@ -144,15 +144,16 @@ def test_scores_come_from_the_seen_cells(table):
 def test_wine_is_imputed_better_than_by_chained_regressions_and_the_intervals_cover():
     wine = load_wine(as_frame=True).data
     holed = with_gaps(wine, 0.2)
-    found = po.fit(ProbabilisticPCA(list(wine), 3, standardize=True), holed, seed=1)
+    found = po.fit(ProbabilisticPCA(list(wine), 3), holed, seed=1)
     assert (found.ok, found.rows_used, found.notes) == (True, 178, [])
     filled, gone = found.impute(holed), holed.isna().to_numpy()
     errors = ((filled[list(wine)] - wine) / wine.std()).to_numpy()[gone]
     assert np.sqrt(np.mean(errors**2)) < 0.93  # scikit-learn's IterativeImputer
     lower, upper = (filled.filter(like=end).to_numpy() for end in ("lower[", "upper["))
-    assert_average(((lower <= wine) & (wine <= upper)).to_numpy()[gone], 0.95)
-    raw = po.fit(ProbabilisticPCA(list(wine), 2), holed, "em", seed=1)
-    assert "standardize=True" in raw.notes[0]
+    inside = ((lower <= wine) & (wine <= upper)).where(gone).astype(float)
+    assert_average(inside.to_numpy()[gone], 0.95)
+    assert_within_error(inside.mean(), 0.95, np.sqrt(0.95 * 0.05 / inside.count()))
+    assert (upper - lower < 2 * stats.norm.ppf(0.975) * 1.1 * wine.std().to_numpy()).all()
 
 
 def test_merged_patterns_have_each_columns_moments(table):
@@ -238,7 +239,7 @@ def test_the_climb_from_the_filled_table_is_not_the_only_one():
     """With raw units and half the cells, that one ends at a lower maximum than random starts do."""
     cancer = load_breast_cancer(as_frame=True).data
     holed = cancer.mask(np.random.default_rng(2).uniform(size=cancer.shape) < 0.5)
-    model, rng = ProbabilisticPCA(list(cancer), 2), np.random.default_rng(0)
+    model, rng = ProbabilisticPCA(list(cancer), 2, standardize=False), np.random.default_rng(0)
     found = po.fit(model, holed, EM(starts=1, priors=False), seed=1).records["objective"][-1]
     sds = holed.std().to_numpy()
     for loadings in rng.normal(0, sds[:, None], (3, 30, 2)):
@@ -251,7 +252,8 @@ def test_the_climb_from_the_filled_table_is_not_the_only_one():
 def test_the_posterior_covers_two_maxima_of_like_height():
     wine = load_wine(as_frame=True).data
     holed = wine.mask(np.random.default_rng(0).uniform(size=wine.shape) < 0.2)
-    model, sds, maxima = ProbabilisticPCA(list(wine), 3), holed.std().to_numpy(), {}
+    model = ProbabilisticPCA(list(wine), 3, standardize=False)
+    sds, maxima = holed.std().to_numpy(), {}
     for loadings in np.random.default_rng(0).normal(0, sds[:, None], (12, 13, 3)):
         start = {"mean": holed.mean(), "loadings": loadings, "noise_sd": 1}
         end = po.fit(model, holed, EM(start=start, priors=False), seed=1)

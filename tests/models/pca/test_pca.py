@@ -92,7 +92,7 @@ def test_signs_do_not_depend_on_row_order_when_loadings_tie(table):
 def test_eight_points_on_the_axes_have_a_noise_variance_of_two(method):
     half = np.diag([6.0, 4, 2, 2])
     table = pd.DataFrame(np.vstack([half, -half]), columns=list("abcd"))
-    fit = po.fit(ProbabilisticPCA(table.columns), table, method, seed=1)
+    fit = po.fit(ProbabilisticPCA(table.columns, standardize=False), table, method, seed=1)
     np.testing.assert_allclose(point(fit, "noise_sd") ** 2, 2, rtol=1e-5)
     np.testing.assert_allclose(point(fit, "loadings")[:, 0], [7**0.5, 0, 0, 0], atol=1e-4)
 
@@ -101,7 +101,7 @@ def test_eight_points_on_the_axes_have_a_noise_variance_of_two(method):
 @pytest.mark.parametrize("method", ["ml", EM(priors=False, tolerance=1e-10)], ids=str)
 def test_the_maximum_follows_the_eigenvalues(table, method, stretch):
     table = table.assign(a=table["a"] * stretch)
-    fit = po.fit(ProbabilisticPCA(COLUMNS, components=3), table, method, seed=1)
+    fit = po.fit(ProbabilisticPCA(COLUMNS, 3, standardize=False), table, method, seed=1)
     peer = decomposition.PCA(svd_solver="full").fit(table)
     values = peer.singular_values_**2 / len(table)
     loadings = peer.components_[:3].T * np.sqrt(values[:3] - values[3:].mean())
@@ -113,12 +113,12 @@ def test_the_maximum_follows_the_eigenvalues(table, method, stretch):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        {"standardize": False},
         {"mean": priors.Normal(1, 0.3), "loadings": priors.Normal(0, 0.2), "standardize": True},
         {"noise_sd": priors.Gamma(200, 100)},
         {"noise_sd": 2.8},
     ],
-    ids=["default", "firm", "noisy", "a component vanishes"],
+    ids=["default priors", "firm", "noisy", "a component vanishes"],
 )
 def test_em_climbs_the_textbook_density_to_the_mode_that_map_finds(table, settings):
     model = ProbabilisticPCA(COLUMNS, components=2, **settings)
@@ -127,7 +127,7 @@ def test_em_climbs_the_textbook_density_to_the_mode_that_map_finds(table, settin
     assert (np.diff(objective) >= -1e-11 * np.abs(objective[1:])).all()
     mode = po.fit(model, table, "map", seed=1)
     np.testing.assert_allclose(fit.summary()["mean"], mode.summary()["mean"], atol=1e-4)
-    if not settings:
+    if settings == {"standardize": False}:
         own, mean = fit.model, point(fit, "mean")
         expected = stats.multivariate_normal.logpdf(table, mean, covariances(fit)[0]).sum()
         expected += stats.norm.logpdf(point(fit, "loadings"), 0, own.loadings.sd).sum()
@@ -167,7 +167,7 @@ def test_no_rotation_brings_a_draw_nearer_to_the_maximum_likelihood(posterior, t
 
 
 def test_the_density_is_smooth_when_one_column_dwarfs_the_noise(table):
-    model = ProbabilisticPCA(COLUMNS, components=2)
+    model = ProbabilisticPCA(COLUMNS, components=2, standardize=False)
     density = pose(model, table.assign(a=table["a"] * 1e7))[0].density
     frame = density.starts(np.random.default_rng(0))[0]
     slopes = density.value_and_gradient(frame.shift)[1] @ frame.axes
@@ -242,7 +242,6 @@ def test_a_fit_saved_without_rows_gives_the_same_answers(posterior, table, tmp_p
         (lambda t: t, {"components": 0}, "components must be a whole number"),
         (lambda t: t.iloc[[0, 1, 2] * 9], {"components": 3}, "too few distinct rows"),
         (lambda t: t[:1], {}, "too few distinct rows"),
-        (lambda t: t.assign(c=0.1), {"standardize": True}, "'c' is constant"),
         (lambda t: t.assign(c=0.1, d=2), {"components": 4}, "constant: 'c', 'd'"),
         (lambda t: t.assign(c="tall"), {}, "'c'"),
         (lambda t: t.assign(c=t["c"] * 1e200), {}, "'c'"),
@@ -268,9 +267,19 @@ def test_a_prior_that_cannot_be_used_is_refused(settings, message):
 
 
 @pytest.mark.parametrize("kind", [PCA, ProbabilisticPCA])
-def test_a_constant_column_gets_no_loading(table, kind):
-    fit = po.fit(kind(COLUMNS, components=2), table.assign(c=0.1), "solve")
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_constant_column_gets_no_loading(table, kind, standardize):
+    fit = po.fit(kind(COLUMNS, components=2, standardize=standardize), table.assign(c=0.1), "solve")
     np.testing.assert_allclose(point(fit, "loadings")[2], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("given", [{"noise_sd": 3.0}, {"loadings": priors.Normal(0, 3)}], ids=str)
+def test_a_given_prior_is_in_the_columns_own_units(table, given):
+    found, expected = (
+        po.fit(ProbabilisticPCA(COLUMNS, **given, **switch), table, "em", seed=1).summary()
+        for switch in ({}, {"standardize": False})
+    )
+    pd.testing.assert_frame_equal(found, expected)
 
 
 @pytest.mark.slow
