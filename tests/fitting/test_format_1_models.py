@@ -1,6 +1,6 @@
-"""Every release must open the files in format_1/models/. Never write them again.
+"""Every release must open the files in these folders of format_1/. Never write them again.
 
-The first release fitted each to table.csv with 8 draws, and answers.json has what it then said.
+A release fitted each to its folder's table.csv with 8 draws. answers.json has what it then said.
 """
 
 import json
@@ -11,21 +11,24 @@ import pytest
 
 import posterity as po
 
-FOLDER = Path(__file__).with_name("format_1") / "models"
-ANSWERS = json.loads((FOLDER / "answers.json").read_text())
-TABLE = pd.read_csv(FOLDER / "table.csv")
+FOLDERS = [Path(__file__).with_name("format_1") / name for name in ("models", "regressions")]
+CASES = [
+    pytest.param(folder / f"{name}.nc", expected, id=name)
+    for folder in FOLDERS
+    for name, expected in json.loads((folder / "answers.json").read_text()).items()
+]
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_a_fit_from_the_first_release_answers_as_it_did(name):
-    fit, expected = po.load(FOLDER / f"{name}.nc"), ANSWERS[name]
+@pytest.mark.parametrize(("path", "expected"), CASES)
+def test_a_fit_from_an_earlier_release_answers_as_it_did(path, expected):
+    fit, table = po.load(path), pd.read_csv(path.with_name("table.csv"))
     assert fit.ok == expected["ok"]
     assert list(map(str, fit.priors.values())) == expected["priors"]
     assert fit.summary()["mean"].to_dict() == pytest.approx(expected["summary"])
     if expected["model"] is None:
-        assert fit.idata.observed_data["y"].to_numpy().tolist() == TABLE["y"].tolist()
+        assert fit.idata.observed_data["y"].to_numpy().tolist() == table["y"].tolist()
         return
     assert type(fit.model) is getattr(po.models, expected["model"])
-    assert fit.rows_used == fit.idata.observed_data.sizes["row"] == len(TABLE)
+    assert fit.rows_used == fit.idata.observed_data.sizes["row"] == len(table)
     predicted = pd.DataFrame(expected["predict"])
-    pd.testing.assert_frame_equal(fit.predict(TABLE.head(2)), predicted, check_dtype=False)
+    pd.testing.assert_frame_equal(fit.predict(table.head(2)), predicted, check_dtype=False)
