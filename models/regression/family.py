@@ -25,6 +25,7 @@ from posterity.models.common.noise import positive_variable
 from posterity.models.regression.observed import Observed
 from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.normal_averages import Link, marginal_eta, normal_average
 from posterity.numerics.statistics import Statistics
 from posterity.priors import Beta, Flat
 from posterity.priors.base import ScalarPrior, Support, positive_setting, probability_setting
@@ -65,6 +66,8 @@ class Family(Spec, ABC):
     title: ClassVar[str]
     meaning: ClassVar[str] = ""
     """What a coefficient raises, for the printed fit."""
+    mean_link: ClassVar[Link | None] = None
+    """The link whose inverse at η gives the mean, up to a factor and a constant."""
     supports: ClassVar[Mapping[str, Support]] = {}
     """The fields that are parameters. Each is a `Setting`."""
     takes_logs: ClassVar[bool] = False
@@ -203,6 +206,20 @@ class Family(Spec, ABC):
         if layout.classes:
             return f"is always {layout.classes[0 if side < 0 else -1]!r}"
         return "is always 0" if side < 0 else "is always as high as it can be"
+
+    def marginal_mean(
+        self, eta: Array, variance: Array | None, parameters: Parameters, layout: Layout
+    ) -> Array:
+        """The expected response, averaged over any Gaussian noise of this variance in η."""
+
+        def mean(eta: Array) -> Array:
+            return self.predictive(eta, parameters, layout).expected
+
+        if variance is None:
+            return mean(eta)
+        if self.mean_link is None:
+            return normal_average(mean, eta, variance)
+        return mean(marginal_eta(self.mean_link, eta, variance))
 
     def exposures(self, rows: Rows) -> Array | None:
         """Where offsets turn the response into a rate: what it is divided by."""

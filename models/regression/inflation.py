@@ -33,6 +33,7 @@ class Inflatable(Family):
     zero_inflation: Setting = None
 
     meaning = "the log rate"
+    mean_link = "log"
     supports: ClassVar[Mapping[str, Support]] = {ZERO_INFLATION: Support.UNIT}
     counts: ClassVar[Any]
     """As `from_scipy` takes it. Its arguments are `log_mean`, and the family's own parameters."""

@@ -12,6 +12,7 @@ from posterity.core.spec import one_of
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable
+from posterity.numerics.normal_averages import Link
 from posterity.numerics.special import log_normal_cdf
 
 _LINKS = "logit", "probit", "cloglog"
@@ -33,6 +34,10 @@ class Linked(Family):
     @property
     def options(self) -> tuple[float, ...]:
         return (_LINKS.index(self.link),)
+
+    @property
+    def mean_link(self) -> Link:  # type: ignore[override]
+        return self.link
 
     @property
     def scale_name(self) -> str:

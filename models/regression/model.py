@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ from posterity.models.regression.dispersion import HasFixedDispersion, dispersio
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
+from posterity.models.regression.population import population_mean
 from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.random_priors import OneOrEach, RandomPriors, Sd
 from posterity.models.regression.scales import Scales
@@ -40,6 +42,7 @@ from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.models.regression.terms.random import Random
 from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.problems.ends import End
@@ -314,8 +317,17 @@ class FamilyRegression(LinearPredictor):
 
         return forecast
 
-    def mean_is_linear(self, data: Data) -> bool:
-        return not data.layout.random and self._linear(data) is not None
+    def mean_link(self) -> Link | None:
+        return self._family.mean_link
+
+    def population_mean(
+        self, data: Data, parameters: Parameters, rows: Rows, integrated: Sequence[int]
+    ) -> Array:
+        layout, random = data.layout, self._random(data.layout)
+        arguments = partial(self._arguments, layout, parameters)
+        return population_mean(
+            self._family, random, layout, parameters, arguments, rows, integrated
+        )
 
     def rows_per_block(self, draws: int) -> int | None:
         repeats = draws == 1 and may_be_random(

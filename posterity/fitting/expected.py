@@ -1,29 +1,33 @@
 """Draws of the expected response, at single rows or summed over many."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES
-from posterity.core.rows import Rows
+from posterity.core.rows import RandomRows, Rows
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.numerics.normal_averages import Link
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
-from posterity.problems.protocols import HasFunction, HasLinearMean
+from posterity.problems.protocols import HasFunction, HasLink
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Some complete rows, and a sparse (sums, rows) matrix of what each adds to each sum."""
+    """Some complete rows, and a (sums, rows) CSC matrix of what each adds to its one sum."""
 
     rows: Rows
     factors: Any
+    integrated: tuple[int, ...] = ()
+    """The random terms whose levels are averaged over their population."""
 
 
 def with_response(result: Result, purpose: str) -> ModelProblem:
@@ -36,6 +40,10 @@ def with_response(result: Result, purpose: str) -> ModelProblem:
 def is_single_point(result: Result) -> bool:
     """Whether the expected response has no posterior. A Gaussian process's always has one."""
     return result.posterior.kind == "point" and not isinstance(result.problem.model, HasFunction)
+
+
+def mean_link(result: Result) -> Link | None:
+    return model.mean_link() if isinstance(model := result.problem.model, HasLink) else None
 
 
 def at_rows(result: Result, rows: Rows, seed: int) -> Array:
@@ -79,23 +87,48 @@ def summed(result: Result, pieces: Iterable[Terms], seed: int) -> Array:
             xs, factors = zip(*((piece.rows.x, piece.factors) for piece in pieces), strict=True)
             rows, rng = Rows(np.vstack(xs)), np.random.default_rng(seed)
             return model.function_sums(data, posterior, rows, sparse.hstack(factors, "csc"), rng)
-        is_linear = isinstance(model, HasLinearMean) and bool(model.mean_is_linear(data))
-        return np.asarray(sum((_summed(result, each, is_linear) for each in pieces), np.zeros(())))
+        if mean_link(result) == "identity":
+            pieces = map(_merged, pieces)
+        return np.asarray(sum((_summed(result, each) for each in pieces), np.zeros(())))
 
 
-def _summed(result: Result, piece: Terms, is_linear: bool) -> Array:
-    problem, draws = result.ready_made("This")[0], result.posterior.draws
+def _merged(piece: Terms) -> Terms:
+    """Where the mean is linear, the rows of one sum and the same levels add up to one row."""
     rows, factors = piece.rows, piece.factors
-    if is_linear:
-        extras = {name: factors @ values for name, values in rows.extras.items()}
-        return problem.predictive(draws, Rows(factors @ rows.x, extras=extras)).expected
+    keys = factors.indices
+    for each in rows.random:
+        keys = pd.factorize(keys.astype(np.int64) * len(rows) + pd.factorize(each.codes)[0])[0]
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    add = sparse.csc_array((factors.data, places, factors.indptr))
+    merged = replace(
+        rows.take(firsts),
+        x=add @ rows.x,
+        extras={name: add @ values for name, values in rows.extras.items()},
+        random=tuple(RandomRows(each.codes[firsts], add @ each.z) for each in rows.random),
+    )
+    ones = np.ones(len(firsts)), factors.indices[firsts], np.arange(len(firsts) + 1)
+    return Terms(merged, sparse.csc_array(ones, (factors.shape[0], len(firsts))), piece.integrated)
 
-    def work(at: slice) -> Array:
-        each = np.moveaxis(problem.predictive(draws, rows.take(at)).expected, 1, 0)
-        return np.reshape(factors[:, at] @ each.reshape(len(each), -1), (-1, *each.shape[1:]))
 
-    size = result.posterior.size * max(len(problem.data.layout.classes) // 2, 1)
-    tasks, total = blocks(len(rows), problem.observations.rows_per_block(size)), np.zeros(())
+def _summed(result: Result, piece: Terms) -> Array:
+    problem, draws = result.ready_made("This")[0], result.posterior.draws
+    model, rows, factors = problem.model, piece.rows, piece.factors
+
+    def work(at: slice) -> tuple[Array, Array]:
+        """The few sums that these rows add to, and what they add."""
+        if isinstance(model, HasLink):
+            each = model.population_mean(problem.data, draws, rows.take(at), piece.integrated)
+        else:
+            each = problem.predictive(draws, rows.take(at)).expected
+        each, sums = np.moveaxis(each, 1, 0), np.unique(factors.indices[at])
+        added = factors[sums, at] @ each.reshape(len(each), -1)
+        return sums, added.reshape(-1, *each.shape[1:])
+
+    classes = len(problem.data.layout.classes)
+    size = result.posterior.size * max(classes // 2, 1)
+    tasks = blocks(len(rows), problem.observations.rows_per_block(size))
+    total = np.zeros((factors.shape[0], result.posterior.size, *[classes] * bool(classes)))
     for some in tracked("Averaging", blocks(len(tasks), 16), len(tasks) // 16 + 1):
-        total = sum(parallel_map(work, tasks[some]), total)
+        for sums, added in parallel_map(work, tasks[some]):
+            total[sums] += added
     return np.moveaxis(total, 0, 1)

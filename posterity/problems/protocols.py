@@ -3,7 +3,7 @@
 Each method outside `Bayesian` may return None where it does not apply to the model's settings.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,6 +18,7 @@ from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.normal_averages import Link
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
 from posterity.problems.dependence import Dependence
@@ -167,9 +168,14 @@ class HasFunction(Protocol):
 
 
 @runtime_checkable
-class HasLinearMean(Protocol):
-    def mean_is_linear(self, data: Data) -> bool | None:
-        """Whether the expected response is a linear function of the design and the extras."""
+class HasLink(Protocol):
+    def mean_link(self) -> Link | None:
+        """That from the expected response to a linear function of the design and the extras."""
+
+    def population_mean(
+        self, data: Data, parameters: Parameters, rows: Rows, integrated: Sequence[int]
+    ) -> Array:
+        """`Predictive.expected`, averaged over all possible levels of some of the random terms."""
 
 
 @runtime_checkable

@@ -28,6 +28,7 @@ class Beta(Family, tag="BetaFamily"):
     precision: Setting = None
 
     name = "beta"
+    mean_link = "logit"
     title = "Beta regression"
     meaning = "the logit of the mean"
     supports: ClassVar = {"precision": Support.POSITIVE}

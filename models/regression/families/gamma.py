@@ -29,6 +29,7 @@ class Gamma(Family, tag="GammaFamily"):
     shape: Setting = None
 
     name = "gamma"
+    mean_link = "log"
     title = "Gamma regression"
     meaning = "the log of the mean"
     supports: ClassVar = {"shape": Support.POSITIVE}

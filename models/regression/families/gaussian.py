@@ -35,6 +35,7 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     known_sd: str | None = None
 
     name = "gaussian"
+    mean_link = "identity"
     title = "Linear regression"
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "noise_variance": Support.POSITIVE}
 

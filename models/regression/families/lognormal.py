@@ -29,6 +29,7 @@ class LogNormal(Censorable, tag="LogNormalFamily"):
     noise_sd: Setting = None
 
     name = "lognormal"
+    mean_link = "log"
     title = "Log-normal regression"
     meaning = "the mean of the log"
     supports: ClassVar = {"noise_sd": Support.POSITIVE}

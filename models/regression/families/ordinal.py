@@ -26,6 +26,7 @@ from posterity.models.regression.family import LogLikelihood, Start
 from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable, use_widest_vectors
+from posterity.numerics.normal_averages import marginal_chance
 from posterity.numerics.vectorised import exp_negative, log1p_positive
 from posterity.priors import Normal
 from posterity.priors.base import ScalarPrior, Support
@@ -146,6 +147,17 @@ class Ordinal(Linked, tag="OrdinalFamily"):
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
         return _Levels(self, eta, parameters["cutpoints"], layout.classes)
+
+    def marginal_mean(
+        self, eta: Array, variance: Array | None, parameters: Parameters, layout: Layout
+    ) -> Array:
+        gaps = (cutpoint[:, None] - eta for cutpoint in parameters["cutpoints"].T)
+        below = [
+            self.chance(gap) if variance is None else marginal_chance(self.link, gap, variance)
+            for gap in gaps
+        ]
+        chances: Array = np.diff(below, axis=0, prepend=0, append=1).clip(0)
+        return np.moveaxis(chances, 0, -1)
 
     def compiled(self, rows: Rows) -> LogLikelihood:
         return _logit if self.link == "logit" else self.log_likelihood

@@ -36,6 +36,7 @@ class StudentT(Censorable, tag="StudentTFamily"):
     df: Setting = None
 
     name = "student-t"
+    mean_link = "identity"
     title = "Student-t regression"
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "df": Support.POSITIVE}
 

@@ -31,6 +31,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
     shape: Setting = None
 
     name = "weibull"
+    mean_link = "log"
     title = "Weibull regression"
     meaning = "the log of the time"
     supports: ClassVar = {"shape": Support.POSITIVE}
