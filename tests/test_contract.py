@@ -23,6 +23,8 @@ import posterity as po
 from posterity import models
 from posterity.core.model import Model
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.fitting import records
+from posterity.fitting.front import result_of
 from posterity.fitting.setup import pose
 from posterity.verification.definition import difference
 
@@ -241,6 +243,14 @@ def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decade
 def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert_same_answers(po.load(tmp_path / "fit.nc"), fit, table)
+
+
+def test_a_model_whose_estimates_are_rows_says_so(fit, table):
+    result, store = result_of(fit), records.ArrayStore()
+    records.to_record(result, store, keep_data=False)
+    saved = [each.ravel() for each in (*store.arrays, *result.posterior.draws.values())]
+    found = np.isin(table[["a", "b"]], np.concatenate([x for x in saved if x.dtype == float]))
+    assert found.any() == fit.model.memorises_rows
 
 
 def models_that_take_weights():

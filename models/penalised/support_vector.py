@@ -72,6 +72,10 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
     def inputs(self) -> Inputs:
         return Inputs(self.formula, features=isinstance(self.kernel, RBF))
 
+    @property
+    def memorises_rows(self) -> bool:
+        return isinstance(self.kernel, RBF)
+
     def _units(self, data: Data) -> Array:
         """What each column is divided by."""
         spreads = spread(data.statistics.mean, data.statistics.sd)[:-1]

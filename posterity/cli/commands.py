@@ -65,9 +65,11 @@ def fit(
     posterity fit trial.csv "mass ~ dose" --family student-t --set df=4
     """
     from posterity.cli import output, settings
+    from posterity.fitting.records import check_keep_data
 
     output.check_out(out, table)
     model = model_options.build(formula)
+    check_keep_data(model, keep_data)
     engine = settings.build_engine(method)
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
     with streaming.table(table, reading, model.needs != "rows") as data:

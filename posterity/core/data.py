@@ -45,6 +45,10 @@ class Data:
         self.known_statistics = dict(statistics or {})
         """Those computed so far. They are saved with a fit."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """A stream holds its table's path, or all of its columns."""
+        return vars(self) | {"passes": None}
+
     @classmethod
     def of(cls, layout: Layout, rows: Rows) -> "Data":
         return cls(layout, len(rows), rows=rows)

@@ -49,6 +49,11 @@ class Model(Spec, ABC):
         return "rows"
 
     @property
+    def memorises_rows(self) -> bool:
+        """Whether its estimates are training rows, so that no file can leave those out."""
+        return False
+
+    @property
     @abstractmethod
     def inputs(self) -> Inputs:
         """What it needs from a table."""

@@ -30,6 +30,20 @@ class Table:
     rows: pd.DataFrame | None
     tally: Tally
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"rows": self.unlabelled_rows}
+
+    @property
+    def unlabelled_rows(self) -> pd.DataFrame | None:
+        """For files and pickles. An index may name people, so it stays only if it counts rows."""
+        if self.rows is None:
+            return None
+        index = self.rows.index
+        is_rising = index.dtype.kind == "i" and index.is_monotonic_increasing
+        if is_rising and index[0] >= 0 and index[-1] < len(index) + self.dropped:
+            return self.rows.rename_axis(None)
+        return self.rows.reset_index(drop=True)
+
     @property
     def dropped(self) -> int:
         return self.tally.dropped
@@ -112,7 +126,8 @@ def refuse_impossible(
 def data_of(
     design: Design, rows: pd.DataFrame, statistics: Summary | None = None, missing_cells: int = 0
 ) -> Data:
-    later = partial(_arrays, design, rows)  # a closure would stop the fit from pickling
+    # This is pickled with the fit, so it is no closure, and holds no labels of rows.
+    later = partial(_arrays, design, rows.reset_index(drop=True))
     return Data(
         design.layout, len(rows), statistics=statistics, later=later, missing_cells=missing_cells
     )

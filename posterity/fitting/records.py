@@ -9,6 +9,8 @@ import pandas as pd
 
 from posterity import kernels, models, priors
 from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.spec import decode, encode
 from posterity.core.variables import Variable
@@ -20,12 +22,12 @@ from posterity.problems.own import SavedProblem
 from posterity.problems.ready_made import ModelProblem
 from posterity.tables.formulas.saved import design_from_json, design_to_json
 from posterity.tables.formulas.tally import Tally, count_fractional
-from posterity.tables.reading.categories import UNSAVABLE
 
 type Record = dict[str, Any]
 
 _LONGEST_LIST = 1000
 _STORED_LIST = "list in array"
+_RECORDS_BY_ROW = ("out_of_bag_loss",)
 
 
 class ArrayStore:
@@ -66,9 +68,18 @@ class ArrayStore:
         return {key: self.unpacked(item) for key, item in value.items()}
 
 
+def check_keep_data(model: Model | None, keep_data: bool) -> None:
+    if not keep_data and model is not None and model.memorises_rows:
+        raise InputError(
+            f"This {type(model).__name__} is made of training rows, so it cannot be saved without "
+            "them. Leave out keep_data=False (--no-keep-data), or fit a linear model of a basis."
+        )
+
+
 def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     """Everything but the draws and their statistics, which stay where ArviZ expects them."""
     posterior = result.posterior
+    kept = {k: v for k, v in posterior.records.items() if keep_data or k not in _RECORDS_BY_ROW}
     record = {
         "seed": result.seed,
         "variables": encode(result.variables),
@@ -80,7 +91,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
         "evidence": encode(posterior.evidence),
         "closed_form": posterior.closed_form is not None,
         "diagnostics": store.put_all(posterior.diagnostics),
-        "records": store.put_all(posterior.records),
+        "records": store.put_all(kept),
     }
     if whole := posterior.unthinned:
         record["unthinned"] = [store.put_all(whole.draws), store.put_all(whole.stats)]
@@ -89,6 +100,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     problem, table = result.ready_made("Saving")
     data = problem.data
     statistics = {"all": data.every_statistics[0]} | data.known_statistics
+    rows = table.unlabelled_rows if keep_data else None
     return record | {
         "model": encode(problem.model),
         "design": design_to_json(table.design),
@@ -99,7 +111,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
             name: {"count": part.count, "mean": store.put(part.mean), "root": store.put(part.root)}
             for name, part in statistics.items()
         },
-        "rows": _frame_record(table.rows, store) if keep_data and table.rows is not None else None,
+        "rows": None if rows is None else _frame_record(rows, store),
     }
 
 
@@ -166,10 +178,9 @@ def from_record(
 
 
 def _frame_record(frame: pd.DataFrame, store: ArrayStore) -> Record:
-    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
     return {
         "columns": [_column_record(column, store) for _, column in frame.items()],
-        "index": [_column_record(level, store) for level in levels],
+        "index": [_column_record(frame.index, store)],
     }
 
 
@@ -189,12 +200,7 @@ def _column_record(column: pd.Series | pd.Index, store: ArrayStore) -> Record:
             "dtype": str(column.dtype),
         }
     codes, labels = pd.factorize(column)
-    plain = [x if isinstance(x, str | int | float) else str(x) for x in labels.tolist()]
-    # An index may hold characters that Arrow's strings cannot, so those are replaced.
-    plain = [
-        UNSAVABLE.sub("\N{REPLACEMENT CHARACTER}", x) if isinstance(x, str) else x for x in plain
-    ]
-    return {"name": name, "values": store.put(codes), "labels": plain}
+    return {"name": name, "values": store.put(codes), "labels": labels.tolist()}
 
 
 def _column(record: Record, store: ArrayStore) -> pd.Series:

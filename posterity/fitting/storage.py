@@ -24,6 +24,7 @@ _FROM_ROWS = ("observed_data", "log_likelihood")
 
 def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
     check_destination(path)
+    records.check_keep_data(result.problem.model, keep_data)
     # The log-likelihood is saved only where there is no table to compute it from after loading.
     tree = idata.build(result, None if keep_data and result.table is None else False, False)
     if not keep_data:

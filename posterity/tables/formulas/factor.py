@@ -19,8 +19,6 @@ from posterity.tables.reading import mistakes
 from posterity.tables.reading.categories import Categories, categories_of, positions_among
 from posterity.tables.reading.source import Selection, Source
 
-_MOST_CELLS_COPIED = 1_000_000
-
 
 @dataclass(frozen=True)
 class Factor:
@@ -149,22 +147,17 @@ class CodedTerm:
 
 
 def as_read(factors: Sequence[Factor], source: Source, rows: Selection) -> pd.DataFrame:
-    """The columns that the factors use, as numbers, dates and labels."""
+    """A copy of the columns that the factors use, as numbers, dates and labels."""
     reads = [read for factor in factors for read in factor.reads]
     categorical = {name for name, as_categories in reads if as_categories}
-    index = source.frame.index[rows] if isinstance(rows, np.ndarray) else source.frame.index
-    columns, is_large = {}, len(index) * len(reads) > _MOST_CELLS_COPIED
+    columns, index = {}, source.frame.index[rows].copy(deep=True)
     for name in dict(reads):
-        given = source.column(name)
         if name in categorical:
             cells = source.categories(name)
             values = pd.Series(cells.labels).array.take(cells.codes[rows])
             columns[name] = pd.Series(values, index)
         elif name in source.dates:
             columns[name] = pd.Series(source.moments(name)[rows], index, copy=True)
-        elif given.dtype == np.float64 and isinstance(rows, slice) and is_large:
-            # pandas shares the memory, and copies it if either DataFrame is written to.
-            columns[name] = given
         else:
             kind = np.float32 if source.is_single(name) else float
             columns[name] = pd.Series(source.numbers(name)[rows].astype(kind), index, copy=False)

@@ -187,7 +187,7 @@ def test_suspect_levels_warn():
         learned("y ~ g", y=1.0, g=[f"p{i}" for i in range(30)])
 
 
-def test_a_numeric_table_is_copied_only_into_the_matrix():
+def test_a_numeric_table_is_copied_only_for_keeping_and_into_the_matrix():
     table = pd.DataFrame(np.ones((200_000, 11))).add_prefix("x")
     learn_design(Inputs("x0 ~ ."), table[:1])
     tracemalloc.start()
@@ -195,7 +195,7 @@ def test_a_numeric_table_is_copied_only_into_the_matrix():
     matrix = design.rows(used).x
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.15 * matrix.nbytes
+    assert peak < 2.15 * matrix.nbytes
     table.iloc[0, 1] = 7.0
     assert used.iloc[0, 1] == 1
 

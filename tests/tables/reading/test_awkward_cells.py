@@ -4,7 +4,6 @@ import gzip
 import shlex
 import warnings
 
-import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -194,13 +193,6 @@ def test_advice_names_the_cure(model, cure):
 def test_treatment_contrasts_may_be_asked_for_by_name():
     model = models.LinearRegression("y ~ 0 + C(x, Treatment)", coef=priors.Flat(), noise_sd=1)
     assert_allclose(po.fit(model, {"x": [0, 1], "y": [1, 3]}).summary()["mean"], [1, 3])
-
-
-def test_a_fit_does_not_follow_the_array_behind_its_table():
-    cells = np.array([[0.0, 1], [1, 3]])
-    fit = po.fit(LINE, pd.DataFrame(cells, columns=["x", "y"], copy=False))
-    cells[:] = 0
-    assert fit.idata.observed_data["y"].to_numpy().tolist() == [1, 3]
 
 
 def test_a_streamed_fit_does_not_read_a_changed_file(saved):
