@@ -245,6 +245,10 @@ def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
     assert_same_answers(po.load(tmp_path / "fit.nc"), fit, table)
 
 
+def test_a_fit_can_be_printed_to_a_file_on_windows(fit):
+    assert str(fit).encode("cp1252", "replace").decode("cp1252") == str(fit)
+
+
 def test_a_model_whose_estimates_are_rows_says_so(fit, table):
     result, store = result_of(fit), records.ArrayStore()
     records.to_record(result, store, keep_data=False)

@@ -171,12 +171,10 @@ class Penalised(PointModel):
         return tuple(lines)
 
     def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        given = "bound" if self.penalty is None else "penalty"
-        words = {"penalty": "penalty λ", "bound": "bound θ"}
-        line = f"{words.pop(given).capitalize()} = {self._setting(given):.6g}"
+        given, other = ("bound", "penalty") if self.penalty is None else ("penalty", "bound")
+        line = f"{given.capitalize()} = {self._setting(given):.6g}"
         if isinstance(setting := getattr(self, given), Tuned):
             line += f" (chosen by {setting.criterion})"
-        other, word = words.popitem()
         if not math.isnan(value := float(posterior.records.get(other, math.nan))):
-            line += f", the same fit as {word} = {value:.6g}"
+            line += f", the same fit as {other} = {value:.6g}"
         return (line + ".",)

@@ -138,7 +138,7 @@ def test_a_convex_penalty_and_its_bound_give_one_fit(kind, design):
     bounded = fitted(kind, x, y, bound=bound)
     assert bounded.records["penalty"] == pytest.approx(3)
     np.testing.assert_allclose(predicted(bounded, x), predicted(penalised, x), atol=1e-8)
-    assert f"Bound θ = {bound:.6g}, the same fit as penalty λ = 3." in str(bounded)
+    assert f"Bound = {bound:.6g}, the same fit as penalty = 3." in str(bounded)
 
 
 @pytest.mark.parametrize("kind", PENALISED)
