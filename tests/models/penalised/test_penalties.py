@@ -341,7 +341,7 @@ def test_a_bagged_fit_predicts_unseen_rows_and_needs_no_rows_to_do_it(kind, sett
     found = predicted(fit, X[200:])
     assert np.mean((found - Y[200:]) ** 2) < Y[200:].var()
     assert fit.records["out_of_bag_error"] < Y[:200].var()
-    fit.save(tmp_path / "fit.nc", keep_data=False)
+    fit.save(tmp_path / "fit.nc", keep_data=fit.model.memorises_rows)
     loaded = po.load(tmp_path / "fit.nc")
     np.testing.assert_allclose(predicted(loaded, X[200:], using="mean"), found)
     assert str(loaded) == str(fit)
