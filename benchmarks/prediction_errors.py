@@ -37,11 +37,15 @@ def errors(fit: Any, new: pd.DataFrame, prob: float = 0.95) -> pd.DataFrame:
         finite = np.isfinite(noise := each.residual_variance).all(axis=0)
         whole = np.where(finite, squares + noise, 0)
         table["sd"] = of_average(found["sd"].where(finite, 0) ** 2, whole)
-        for name, goal in (("lower", (1 - prob) / 2), ("upper", (1 + prob) / 2)):
+        goals = {"lower": (1 - prob) / 2, "upper": (1 + prob) / 2}
+        for name, goal in (goals | {"median": 0.5} if "median" in found else goals).items():
             # An end is right if the cdf steps over the goal there: at a count, or between floats.
             end = found[name].to_numpy()
             step = (1e-14 * np.abs(end) + 1e-300) * (each.measure == "density")
             below, up_to = each.masses(end - step)[0], each.masses(end + step)[:2].sum(axis=0)
             sides = (below.mean(axis=0) - goal, below), (goal - up_to.mean(axis=0), up_to)
             table[name] = np.maximum(*(in_errors(gap.clip(0), v, 1 - prob) for gap, v in sides))
+    if "median" in found:  # a row has either its moments or its median
+        has_median, median = found["median"].notna(), table.pop("median")
+        table |= {n: np.where(has_median, median, table[n]) for n in ("mean", "mean_sd", "sd")}
     return pd.DataFrame(table)

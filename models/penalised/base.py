@@ -16,7 +16,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.model import PointModel
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
-from posterity.core.spec import Tuned, number
+from posterity.core.spec import Tuned, list_of, number
 from posterity.core.variables import Variable
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.least_squares import dependent_columns
@@ -51,8 +51,10 @@ def check_columns(data: Data) -> None:
 
 
 def checked_penalties(penalties: object) -> list[float]:
-    many = isinstance(penalties, Iterable) and not isinstance(penalties, str)
-    if not (given := list(penalties) if many else []):  # type: ignore[call-overload]
+    given: list[object] = []
+    if isinstance(penalties, Iterable) and not isinstance(penalties, str):
+        given = list_of("The penalties", penalties)
+    if not given:
         raise InputError(f"penalties must be numbers such as [10, 1, 0.1], not {penalties!r}.")
     return [not_negative("Each penalty", each) for each in given]
 

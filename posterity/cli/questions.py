@@ -20,13 +20,19 @@ Data = Annotated[Path | None, typer.Option(help="The fitted rows, if the fit has
 @dataclass(frozen=True, kw_only=True)
 class Question:
     by: Annotated[
-        list[str] | None, typer.Option(help="Average within each value of this column. Repeatable.")
+        list[str] | None, typer.Option(help="Answer at each value of this column. Repeatable.")
+    ] = None
+    within: Annotated[
+        list[str] | None, typer.Option(help="Split the rows by this column. Repeatable.")
     ] = None
     at: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN=VALUES", help="Such as age=30,60 or sex=f. Repeatable."),
     ] = None
-    groups: options.Groups = "fitted"
+    groups: Annotated[
+        Literal["population", "fitted", "new", "none"],
+        typer.Option(help="Average over all levels, the fitted ones, one new one, or use none."),
+    ] = "population"
     prob: options.Prob = 0.95
     data: Data = None
     plot: Annotated[Path | None, typer.Option(help="Draw it too: a .png, .svg or .pdf.")] = None
@@ -41,7 +47,8 @@ class Question:
                 "--plot needs a COLUMN, and a name that ends in .png, .svg or .pdf."
             )
         fitted = po.load(saved, self.data)
-        settings |= {"by": self.by, "at": self._fixed(), "groups": self.groups, "prob": self.prob}
+        settings |= {"by": self.by, "at": self._fixed(), "within": self.within}
+        settings |= {"groups": self.groups, "prob": self.prob}
         found = getattr(po, call)(fitted, column, **settings)
         if self.plot:
             output.save_figure(getattr(po.plots, call)(fitted, column, **settings), self.plot)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from posterity.core.errors import InputError
+from posterity.core.spec import list_of
 
 INTERCEPT = "Intercept"
 
@@ -49,7 +50,7 @@ class Inputs:
     def names(columns: object) -> tuple[str, ...]:
         """A user's list of columns, checked."""
         given = [columns] if isinstance(columns, str) else columns
-        names = tuple(given) if isinstance(given, Iterable) else ()
+        names = tuple(list_of("The columns", given)) if isinstance(given, Iterable) else ()
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(
                 f"columns must be a list of names such as ['a', 'b'], not {columns!r}."

@@ -1,8 +1,9 @@
 """Models, priors and kernels as plain data: checked settings, a readable repr, and JSON."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -94,6 +95,13 @@ def whole_number(label: str, value: object, least: int = 1, most: float = math.i
         bounds = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
         raise InputError(f"{label} must be a whole number {bounds}, not {value!r}.")
     return int(result)
+
+
+def list_of[T](label: str, values: Iterable[T], most: int = 100_000) -> list[T]:
+    """Refuse a range or a generator that is too long, before it fills the memory."""
+    if len(found := list(itertools.islice(values, most + 1))) > most:
+        raise InputError(f"{label} are over {most:,}, which is the limit. Give fewer.")
+    return found
 
 
 def one_of(label: str, value: object, *choices: str) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,89 +11,86 @@ import pandas as pd
 from scipy import sparse
 
 from posterity.core.errors import InputError
-from posterity.core.spec import one_of
-from posterity.effects.inputs import Inputs
+from posterity.effects.inputs import Inputs, refuse_many
+from posterity.effects.levels import Levels, Whose
 from posterity.fitting import expected
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
-from posterity.tables import Groups
 
-MOST_ROWS = 5000
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
 """From some rows to changed copies of them, each with a factor for every row."""
 
 
-class Averages:
-    """One for each subgroup of the rows, and each combination of the `fixed` values.
+@dataclass(frozen=True)
+class Question:
+    """`within` splits the rows. `by` and `at` set columns in every row."""
 
-    `keys` has their labels. The last of the fixed columns varies fastest.
+    within: list[str]
+    by: list[str]
+    at: dict[str, list[Any]]
+    groups: Whose
+
+    @property
+    def shown(self) -> list[str]:
+        """The columns that tell the answer's rows apart."""
+        varied = (name for name, values in self.at.items() if len(values) > 1)
+        return list(dict.fromkeys([*self.within, *self.by, *varied]))
+
+
+class Averages:
+    """One for each subgroup of the rows, and each combination of the values that are set.
+
+    `keys` has their labels. The last column of `at` varies fastest. With `per_unit`, a count is
+    given for one trial or unit of exposure.
     """
 
-    def __init__(
-        self,
-        result: Result,
-        inputs: Inputs,
-        by: list[str],
-        fixed: dict[str, list[Any]],
-        groups: Groups,
-    ) -> None:
-        one_of("groups", groups, "fitted", "new", "none")
-        idle = (inputs.groups - inputs.terms) if groups != "fitted" else set()
-        for name in idle & set(fixed):
-            raise InputError(
-                f'{name!r} names the levels of a group, which groups="{groups}" sets aside. Leave '
-                "out one or the other."
-            )
-        self._result, self._fixed, self._groups = result, fixed, groups
-        by = [name for name in by if name not in fixed]
-        free = [n for n in inputs.names if n not in fixed and (n not in idle or n in by)]
-        self._rows, weights = _distinct(inputs, free)
-        labels, self._members = _subgroups(inputs, self._rows, by)
+    def __init__(self, result: Result, inputs: Inputs, question: Question, per_unit: bool) -> None:
+        self._result, self._units = result, inputs.units
+        self._per_unit = per_unit and inputs.units.name is not None
+        within, at = question.within, question.at
+        by = [name for name in question.by if name not in at]
+        given = [*by, *at]
+        self._levels = Levels(inputs, given, within, question.groups)
+        idle = {*given, *inputs.labels, *(inputs.units.columns if per_unit else ())}
+        idle -= {*within, *self._levels.own_columns}
+        self._rows, weights = _distinct(inputs, [name for name in inputs.names if name not in idle])
+        # The units cancel, so any possible value will do.
+        self._filler = {name: inputs.any_value(name) for name in inputs.units.columns & idle}
+        subgroups, self._members = _combinations(inputs, self._rows, within)
         self._shares = weights / np.bincount(self._members, weights)[self._members]
-        self._cells, self._count = math.prod(map(len, fixed.values())), len(labels)
-        refuse_many(self._count * self._cells)
-        cells = itertools.product(labels, itertools.product(*fixed.values()))
-        self.keys = pd.DataFrame([(*a, *b) for a, b in cells], columns=[*by, *fixed])
+        sides = _combinations(inputs, inputs.rows, by)[0]
+        refuse_many(len(subgroups) * len(sides) * math.prod(map(len, at.values())))
+        cells = [(*side, *values) for side in sides for values in itertools.product(*at.values())]
+        self._cells = pd.DataFrame(cells, columns=given)
+        keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
+        self.keys = pd.DataFrame(keys, columns=[*within, *given])
 
     def draws(self, variants: Variants | None = None) -> Array:
         """(S, averages, outcomes). Two classes count as one outcome, the later label."""
         found = expected.summed(self._result, self._pieces(variants), self._result.seed)
         return found[..., None] if found.ndim == 2 else found[..., int(found.shape[2] == 2) :]
 
-    def trials(self) -> Array | None:
-        """Averaged likewise, if the response counts successes."""
-        observations = self._result.ready_made("This")[0].observations
-        total = np.zeros(len(self.keys))
-        for piece in self._pieces(None):
-            if (trials := observations.trials(piece.rows)) is None:
-                return None
-            total += piece.factors @ trials
-        return total
-
     def _pieces(self, variants: Variants | None) -> Iterator[expected.Terms]:
-        width = len(self._result.ready_made("This")[1].design.layout.columns) + 1
-        count, size = len(self._rows), max(_CELLS_PER_PIECE // width, _LEAST_PER_PIECE)
-        values = pd.DataFrame(itertools.product(*self._fixed.values()), columns=list(self._fixed))
-        for at in blocks(self._cells * count, size):
-            cell, row = np.divmod(np.arange(at.start, at.stop), count)
-            frame = self._rows.iloc[row]
-            frame = frame.assign(**{name: values[name].array.take(cell) for name in self._fixed})
-            places = self._members[row] * self._cells + cell, np.arange(len(row))
+        design, levels = self._result.ready_made("This")[1].design, self._levels
+        size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
+        for at in blocks(len(self._cells) * len(self._rows), size):
+            cell, row = np.divmod(np.arange(at.start, at.stop), len(self._rows))
+            own = self._rows.iloc[row].reset_index(drop=True)
+            values = {name: column.array.take(cell) for name, column in self._cells.items()}
+            frame = own.assign(**self._filler | values)
+            places = self._members[row] * len(self._cells) + cell, np.arange(len(row) + 1)
             for changed, factors in variants(frame) if variants else [(frame, np.ones(len(row)))]:
-                shape = len(self.keys), len(row)
-                matrix = sparse.csc_array((self._shares[row] * factors, places), shape)
-                yield expected.Terms(self._result.rows(changed, self._groups), matrix)
-
-
-def refuse_many(count: int) -> None:
-    if count > MOST_ROWS:
-        raise InputError(
-            f"The answer would have {count:,} rows, and the limit is {MOST_ROWS:,}. Choose some "
-            "values with at=, or use fewer columns in by=."
-        )
+                rows = levels.placed(design.rows(changed, levels.unnamed), own, frame)
+                shares = factors * self._shares[row]
+                if self._per_unit:
+                    rows = self._units.with_one_trial(rows)
+                    shares /= self._units.of(rows)
+                matrix = sparse.csc_array((shares, *places), (len(self.keys), len(row)))
+                self._result.check(rows, changed)
+                yield expected.Terms(rows, matrix, levels.integrated)
 
 
 def _distinct(inputs: Inputs, names: list[str]) -> tuple[pd.DataFrame, Array]:
@@ -105,16 +103,22 @@ def _distinct(inputs: Inputs, names: list[str]) -> tuple[pd.DataFrame, Array]:
             f"Give them again with po.load(path, data=table), or fix {', '.join(names)} in at=."
         )
     codes = inputs.rows.groupby(names, sort=False, dropna=False).ngroup().to_numpy()
-    firsts = np.unique(codes, return_index=True)[1]
-    return inputs.rows[names].iloc[firsts], np.bincount(codes, inputs.weights)
+    firsts, weights = np.unique(codes, return_index=True)[1], np.bincount(codes, inputs.mix)
+    return inputs.rows[names].iloc[firsts[weights > 0]], weights[weights > 0]
 
 
-def _subgroups(inputs: Inputs, rows: pd.DataFrame, by: list[str]) -> tuple[list[Any], Array]:
-    """The combinations of values that occur, in order, and each row's place among them."""
-    if not by:
+def _combinations(
+    inputs: Inputs, rows: pd.DataFrame | None, names: list[str]
+) -> tuple[list[Any], Array]:
+    """Those of the columns' values that occur, in order, and each row's place among them."""
+    if rows is None:
+        each = [inputs.fitted_values(name) for name in names]
+        refuse_many(math.prod(map(len, each)))
+        return list(itertools.product(*each)), np.empty(0, int)
+    if not names:
         return [()], np.zeros(len(rows), int)
-    levels = [pd.Index(inputs.levels(name)) for name in by]
-    codes = [known.get_indexer(rows[name]) for name, known in zip(by, levels, strict=True)]
+    levels = [pd.Index(inputs.levels(name)) for name in names]
+    codes = [known.get_indexer(rows[name]) for name, known in zip(names, levels, strict=True)]
     found, members = np.unique(np.transpose(codes), axis=0, return_inverse=True)
     refuse_many(len(found))
     labels = (known[places] for known, places in zip(levels, found.T, strict=True))

@@ -45,4 +45,4 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
     explained, left = np.maximum(moments[1] - moments[0] ** 2, 0)
     with np.errstate(invalid="ignore"):
         draws = explained / (explained + left)
-    return summarised(result, draws[:, None], pd.Index(["r_squared"]), prob)
+    return summarised(result, draws[:, None], pd.Index(["r_squared"]), prob, bounded=True)

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, suggestion
+from posterity.core.spec import list_of
+from posterity.effects.units import Units
 from posterity.fitting.expected import with_response
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
@@ -17,29 +19,60 @@ from posterity.tables.reading.source import Source
 type At = Mapping[str, Any] | None
 type By = str | Iterable[str] | None
 
-_FEW_VALUES = 10
+_FEW_VALUES, _MOST_ROWS = 10, 5000
+
+
+def refuse_many(count: int) -> None:
+    if count > _MOST_ROWS:
+        raise InputError(
+            f"The answer would have {count:,} rows, and the limit is {_MOST_ROWS:,}. Choose some "
+            "values with at=, or use fewer columns in by=."
+        )
 
 
 class Inputs:
-    """`names` are the columns that the expected response reads. `stepped` ones have only levels."""
+    """`names` are the columns that the expected response reads. `stepped` ones have only levels.
+
+    `groupings` has the columns of each group term, and `labels` are those in no other term.
+    """
 
     def __init__(self, result: Result, purpose: str) -> None:
-        with_response(result, purpose)
+        self._data = with_response(result, purpose).data
         table = result.ready_made(purpose)[1]
-        self.design, self.rows = table.design, table.rows
+        self.design, self.rows, self.units = table.design, table.rows, Units(result)
         design = self.design
         grouping = [factor for group in design.groups for factor in group.grouping.factors]
-        reads = [r for f in (*design.factors, *design.named.values(), *grouping) for r in f.reads]
-        self.names = list(dict.fromkeys(name for name, _ in reads))
-        self.stepped = {name for name, as_categories in reads if as_categories}
-        self.stepped |= {name for factor in grouping for name, _ in factor.reads}
+        reads = [read for f in (*design.factors, *design.named.values()) for read in f.reads]
+        names = [name for name, _ in reads]
+        self.names = list(dict.fromkeys([*names, *(n for f in grouping for n, _ in f.reads)]))
         self.terms = {name for factor in design.factors for name, _ in factor.reads}
-        self.groups = {name for factor in grouping for name, _ in factor.reads}
+        self.groupings = [
+            {name for factor in group.grouping.factors for name, _ in factor.reads}
+            for group in design.groups
+        ]
+        self.labels = set(self.names).difference(names)
+        self.stepped = self.labels | {name for name, as_categories in reads if as_categories}
         self._declared = {
             factor.reads[0][0]: list(factor.levels)
             for factor in (*grouping, *design.factors)
             if factor.levels is not None and len(factor.reads) == 1 and factor.reads[0][1]
+            if factor.reads[0][0] in self.stepped
         }
+        if self.rows is not None:  # in `year + (1 | year)`, they hold the numbers as labels
+            both = set[str]().union(*self.groupings) - self.stepped
+            self.rows = self.rows.assign(**{name: self._numbers(self.rows, name) for name in both})
+
+    def _numbers(self, frame: pd.DataFrame, name: str) -> Array:
+        source = Source(frame, self.design.dates)
+        return (source.moments if name in self.design.dates else source.numbers)(name)
+
+    @property
+    def mix(self) -> Array:
+        """What each row counts for in an average: its weight, times its trials or exposure."""
+        return self.weights * (self.units.of(self._data.rows) if self.units.name else 1)
+
+    def any_value(self, name: str) -> Any:
+        return 1.0 if self.rows is None else self.rows[name].iloc[0]
 
     @property
     def weights(self) -> Array:
@@ -57,9 +90,9 @@ class Inputs:
             )
         return name
 
-    def subgroups(self, by: By) -> list[str]:
-        given = [] if by is None else by if isinstance(by, list | tuple) else [by]
-        return list(dict.fromkeys(self.checked("by", name) for name in given))
+    def listed(self, label: str, names: By) -> list[str]:
+        given = [] if names is None else names if isinstance(names, list | tuple) else [names]
+        return list(dict.fromkeys(self.checked(label, name) for name in given))
 
     def fixed(self, at: At) -> dict[str, list[Any]]:
         """Each column's values, spelled as in the fitted rows."""
@@ -69,22 +102,22 @@ class Inputs:
         for name, given in (at or {}).items():
             self.checked("A column in at", name)
             many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-            values = list(given) if many else [given]
+            values = list_of(f"The values of {name!r} in at", given) if many else [given]
             if not values or not all(map(pd.api.types.is_scalar, values)) or pd.isna(values).any():
                 raise InputError(f"at needs one or more values of {name!r}, not {given!r:.80}.")
             found[name] = list(dict.fromkeys(self._spelled(name, values)))
+            refuse_many(len(found[name]))
         return found
 
     def _spelled(self, name: str, values: list[Any]) -> list[Any]:
-        source = Source(pd.DataFrame({name: values}), self.design.dates)
+        frame = pd.DataFrame({name: values})
         if name not in self.stepped:
-            read = source.moments if name in self.design.dates else source.numbers
             with suppress(InputError):  # whose words are about a table's cells
-                if not pd.isna(numbers := read(name)).any():
+                if not pd.isna(numbers := self._numbers(frame, name)).any():
                     return list(pd.Series(numbers))
             kind = "dates such as 2024-01-31" if name in self.design.dates else "numbers"
             raise InputError(f"at needs {kind} for {name!r}, not {values!r:.80}.")
-        cells, known = source.categories(name), self.levels(name)
+        cells, known = Source(frame, self.design.dates).categories(name), self.levels(name)
         if (cells.codes < 0).any():
             raise InputError(f"at needs a level of {name!r}, not {values!r:.80}.")
         places = positions_among(known, cells.labels)
@@ -97,16 +130,19 @@ class Inputs:
         values = self.rows[name].drop_duplicates()
         return in_order(values.tolist()) if name in self.stepped else list(values.sort_values())
 
+    def fitted_values(self, name: str) -> list[Any]:
+        if not (found := self.levels(name)):
+            raise InputError(f"This fit has no rows, so give the values of {name!r} in at=.")
+        return found
+
     def usual_values(self, name: str, shares: list[float]) -> list[Any]:
         """Every level, or each of a few numbers. Of many numbers, those at these quantiles."""
-        found = self.levels(name)
-        if not found:
-            raise InputError(f"This fit has no rows, so give the values of {name!r} in at=.")
+        found = self.fitted_values(name)
         if name in self.stepped or len(found) <= _FEW_VALUES:
             return found
         assert self.rows is not None
         order = self.rows[name].to_numpy().argsort()
-        ends = np.cumsum(self.weights[order])
+        ends = np.cumsum(self.mix[order])
         places = order[np.searchsorted(ends, np.array(shares) * ends[-1])]
         picked = list(self.rows[name].iloc[places].drop_duplicates())
         return picked if len(picked) > 1 else [found[0], found[-1]]

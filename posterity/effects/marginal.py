@@ -1,6 +1,7 @@
 """`po.means`, `po.contrasts` and `po.slopes`."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,15 +9,16 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of, probability
-from posterity.effects.averages import Averages, refuse_many
+from posterity.effects.averages import Averages, Question
 from posterity.effects.differences import Differences
-from posterity.effects.inputs import At, By, Inputs
+from posterity.effects.inputs import At, By, Inputs, refuse_many
+from posterity.effects.levels import Whose
 from posterity.effects.table import summarised
-from posterity.fitting import Fit
+from posterity.fitting import Fit, expected
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.tables import Groups
+from posterity.problems.protocols import HasFunction
 from posterity.tables.formulas.response import Invertible
 
 type Scale = Literal["difference", "ratio", "odds"]
@@ -30,13 +32,16 @@ def means(
     by: By = None,
     at: At = None,
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response with `column` set to each of its levels, averaged over the fitted rows.
 
-    `by` averages within each of its values. `at` sets other columns to one value or several, and
-    chooses the values of `column`.
+    `by` sets other columns to each of their values too, and `at` to one value or several. `at` also
+    chooses the values of `column`. `within` splits the rows, so that each part keeps its own mix.
+    Group effects are averaged over the population of levels, unless the call names their column.
+    A count is for one trial or unit of exposure, unless the call sets that column.
 
     >>> import posterity as po
     >>> table = {"diet": list("aaabbb"), "mass": [1, 2, 3, 7, 8, 9]}
@@ -46,14 +51,12 @@ def means(
     """
     result, prob = result_of(fit), probability("prob", prob)
     inputs = Inputs(result, "po.means")
-    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
-    shown = _shown(subgroups, fixed)
+    question = posed(inputs, within, by, at, groups)
+    shown = question.shown
     if column is not None:
-        fixed = _with_values(inputs, column, fixed, _SPREAD)
-        if column in subgroups:
-            raise InputError(f"{column!r} cannot be both set and split by. Give it once.")
+        question = _with_values(inputs, column, question, _SPREAD)
         shown = [*(name for name in shown if name != column), column]
-    averages = Averages(result, inputs, subgroups, fixed, groups)
+    averages = Averages(result, inputs, question, is_per_unit(inputs, question, column))
     return _table(result, averages.draws(), averages.keys[shown], prob)
 
 
@@ -64,7 +67,8 @@ def contrasts(
     at: At = None,
     scale: Scale = "difference",
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """Each pair of the `means`, compared draw by draw: "b - a", "b / a", or the ratio of odds.
@@ -74,15 +78,13 @@ def contrasts(
     result, prob = result_of(fit), probability("prob", prob)
     one_of("scale", scale, "difference", "ratio", "odds")
     inputs = Inputs(result, "po.contrasts")
-    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
-    if column in subgroups:
-        raise InputError(f"{column!r} cannot be both compared and split by. Give it once.")
-    fixed = _with_values(inputs, column, fixed, _QUARTILES)
-    if (count := len(values := fixed[column])) < 2:
+    question = _with_values(inputs, column, posed(inputs, within, by, at, groups), _QUARTILES)
+    if (count := len(values := question.at[column])) < 2:
         raise InputError(f"A contrast needs two values of {column!r}. Give them in at=.")
-    averages = Averages(result, inputs, subgroups, fixed, groups)
+    per_unit = scale == "odds" or is_per_unit(inputs, question, column)
+    averages = Averages(result, inputs, question, per_unit)
     refuse_many(len(averages.keys) * (count - 1) // 2)
-    draws = _on_scale(result, averages, scale)
+    draws = _on_scale(result, inputs, averages, scale)
     draws = draws.reshape(len(draws), -1, count, draws.shape[-1])
     first, second = np.transpose(list(itertools.combinations(range(count), 2)))
     compare, sign = (np.subtract, "-") if scale == "difference" else (np.divide, "/")
@@ -90,10 +92,10 @@ def contrasts(
         found = compare(draws[:, :, second], draws[:, :, first])
     texts = _texts(values)
     names = [f"{texts[b]} {sign} {texts[a]}" for a, b in zip(first, second, strict=True)]
-    shown = [name for name in _shown(subgroups, fixed) if name != column]
+    shown = [name for name in question.shown if name != column]
     keys = averages.keys[shown].iloc[np.arange(0, len(averages.keys), count).repeat(len(names))]
     keys.insert(len(shown), "contrast", np.resize(names, len(keys)), allow_duplicates=True)
-    return _table(result, found.reshape(len(found), len(keys), -1), keys, prob)
+    return _table(result, found.reshape(len(found), len(keys), -1), keys, prob, scale)
 
 
 def slopes(
@@ -102,34 +104,53 @@ def slopes(
     by: By = None,
     at: At = None,
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response's derivative by `column`, through every term, averaged over rows."""
     result, prob = result_of(fit), probability("prob", prob)
     inputs = Inputs(result, "po.slopes")
-    differences = Differences(inputs, inputs.checked("column", column))
-    subgroups, fixed = inputs.subgroups(by), inputs.fixed(at)
-    averages = Averages(result, inputs, subgroups, fixed, groups)
-    keys = averages.keys[_shown(subgroups, fixed)]
+    is_kernel = isinstance(fit.model, HasFunction)
+    differences = Differences(inputs, inputs.checked("column", column), is_kernel)
+    question = posed(inputs, within, by, at, groups)
+    averages = Averages(result, inputs, question, is_per_unit(inputs, question, column))
+    keys = averages.keys[question.shown]
     keys = keys if len(keys.columns) else pd.DataFrame({"slope": [column]})
     return _table(result, averages.draws(differences), keys, prob)
 
 
-def _shown(by: list[str], fixed: dict[str, list[Any]]) -> list[str]:
-    """The columns that tell the answer's rows apart."""
-    return [*by, *(name for name, values in fixed.items() if len(values) > 1 and name not in by)]
+def posed(inputs: Inputs, within: By, by: By, at: At, groups: Whose) -> Question:
+    question = Question(
+        inputs.listed("within", within), inputs.listed("by", by), inputs.fixed(at), groups
+    )
+    for name in {*question.by, *question.at}.intersection(question.within):
+        raise InputError(f"{name!r} cannot be both set and split by. Give it once.")
+    return question
 
 
-def _with_values(
-    inputs: Inputs, column: str, fixed: dict[str, list[Any]], shares: list[float]
-) -> dict[str, list[Any]]:
+def is_per_unit(inputs: Inputs, question: Question, column: str | None) -> bool:
+    """A call that sets the trials or the exposure asks for the count out of so many."""
+    columns = inputs.units.columns
+    given = columns & {column, *question.by, *question.at}
+    if given and (others := columns - given):
+        raise InputError(
+            f"The exposure needs {min(others)!r} too. Set it in at=, or leave out "
+            f"{min(given)!r} for the rate."
+        )
+    return not given
+
+
+def _with_values(inputs: Inputs, column: str, question: Question, shares: list[float]) -> Question:
     """With the column last, so that it varies fastest."""
-    values = fixed.get(inputs.checked("column", column)) or inputs.usual_values(column, shares)
-    return {**{name: each for name, each in fixed.items() if name != column}, column: values}
+    if inputs.checked("column", column) in (*question.within, *question.by):
+        raise InputError(f"{column!r} is the call's own column already. Give it once.")
+    values = question.at.get(column) or inputs.usual_values(column, shares)
+    others = {name: each for name, each in question.at.items() if name != column}
+    return replace(question, at={**others, column: values})
 
 
-def _on_scale(result: Result, averages: Averages, scale: Scale) -> Array:
+def _on_scale(result: Result, inputs: Inputs, averages: Averages, scale: Scale) -> Array:
     problem, table = result.ready_made("This")
     back = Invertible.of(outcome := table.design.outcome)
     if scale != "difference" and outcome and back and back.steps:
@@ -139,10 +160,10 @@ def _on_scale(result: Result, averages: Averages, scale: Scale) -> Array:
         )
     draws, data = averages.draws(), problem.data
     if scale == "odds":
-        trials = averages.trials()
-        draws = draws if trials is None else draws / trials[:, None]
         seen = np.append(draws, data.y) if data.has_rows else draws
-        if not (data.layout.classes or trials is not None or 0 <= seen.min() <= seen.max() <= 1):
+        if not (
+            data.layout.classes or inputs.units.are_trials or 0 <= seen.min() <= seen.max() <= 1
+        ):
             raise InputError(
                 'Odds are for a probability or a proportion. Use scale="ratio" for this response.'
             )
@@ -172,7 +193,9 @@ def _whole(values: pd.Series) -> pd.Series:
     return values.astype(int) if is_whole else values
 
 
-def _table(result: Result, draws: Array, keys: pd.DataFrame, prob: float) -> pd.DataFrame:
+def _table(
+    result: Result, draws: Array, keys: pd.DataFrame, prob: float, scale: Scale = "difference"
+) -> pd.DataFrame:
     """From (S, keys, outcomes). With over two classes, each has its rows."""
     layout = result.ready_made("This")[1].design.layout
     keys = keys.apply(_whole)
@@ -184,4 +207,6 @@ def _table(result: Result, draws: Array, keys: pd.DataFrame, prob: float) -> pd.
         index = pd.MultiIndex.from_frame(keys)
     else:
         index = pd.Index(keys.iloc[:, 0] if len(keys.columns) else [layout.response])
-    return summarised(result, draws.reshape(len(draws), -1), index, prob)
+    is_chance = layout.classes or expected.mean_link(result) in ("logit", "probit", "cloglog")
+    bounded = bool(is_chance) and scale == "difference"
+    return summarised(result, draws.reshape(len(draws), -1), index, prob, bounded)

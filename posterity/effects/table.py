@@ -10,10 +10,17 @@ from posterity.core.errors import FitWarning
 from posterity.fitting.expected import is_single_point
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.numerics.pareto import is_set_by_few
 
 
-def summarised(result: Result, draws: Array, index: pd.Index, prob: float) -> pd.DataFrame:
-    """`draws` is (S, rows). A point fit has no intervals."""
+def summarised(
+    result: Result, draws: Array, index: pd.Index, prob: float, bounded: bool = False
+) -> pd.DataFrame:
+    """`draws` is (S, rows). A point fit has no intervals.
+
+    A mean that a few draws set is NaN, and the table then has the `median`. No draw of a
+    `bounded` quantity lies far enough out for that.
+    """
     if not result.posterior.ok:
         message = "Do not trust these figures: the fit failed a check."
         warnings.warn(message, FitWarning, skip_file_prefixes=(str(Path(__file__).parent),))
@@ -23,4 +30,8 @@ def summarised(result: Result, draws: Array, index: pd.Index, prob: float) -> pd
         if len(draws) > 1 and not is_single_point(result):
             columns[1] = draws.std(axis=0, ddof=1)
             columns[2:] = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    return pd.DataFrame(columns.T, index, ["mean", "sd", "lower", "upper"])
+    table = pd.DataFrame(columns.T, index, ["mean", "sd", "lower", "upper"])
+    if not bounded and (unsettled := is_set_by_few(draws)).any():
+        table.loc[unsettled, ["mean", "sd"]] = np.nan
+        table["median"] = np.median(draws, axis=0)
+    return table

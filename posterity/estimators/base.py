@@ -179,14 +179,15 @@ class BaseRegressor(base.RegressorMixin, Supervised):
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The predictive mean. `return_std` adds the sd of a new observation, noise included."""
         found = self._predictions(X)
+        mean = np.array(found["mean"].fillna(found.get("median", np.nan)))
         if not return_std:
-            return np.array(found["mean"])
-        if found["sd"].isna().any():
+            return mean
+        if found["lower"].isna().any():
             raise InputError(
                 f"return_std needs a posterior, and this {self.fit_.method} fit is one point. "
                 "Use a Bayesian model, such as LinearRegression, with method='auto'."
             )
-        return np.array(found["mean"]), np.array(found["sd"])
+        return mean, np.array(found["sd"].fillna(np.inf))
 
 
 class BaseClassifier(base.ClassifierMixin, Supervised):

@@ -15,6 +15,8 @@ from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
+from posterity.fitting.prediction import settled_table
+from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
@@ -81,7 +83,7 @@ class Average:
                 if self._classes:
                     mixed = _mixed_classes(each, self._shares, labels, self._classes).table(prob)
                 else:
-                    mixed = _mixed(each, self._shares, prob)
+                    mixed = _mixed(results, each, self._shares, prob)
                 parts.append(pd.DataFrame(mixed))
         return pd.concat(parts).set_axis(complete).reindex(range(len(frame))).set_axis(frame.index)
 
@@ -113,15 +115,23 @@ def _mixed_classes(
     return ClassForecast(chances, classes)
 
 
-def _mixed(forecasts: Sequence[Forecast], shares: Array, prob: float) -> dict[str, Array]:
-    tables = [forecast.table(prob) for forecast in forecasts]
-    each = {name: np.array([table[name] for table in tables]) for name in tables[0]}
+def _mixed(
+    results: Sequence[Result], forecasts: Sequence[Forecast], shares: Array, prob: float
+) -> dict[str, Array]:
+    tables = [settled_table(*pair, prob) for pair in zip(results, forecasts, strict=True)]
+    names = "mean", "mean_sd", "sd", "lower", "upper"
+    each = {name: np.array([table[name] for table in tables]) for name in names}
     mean = shares @ each["mean"]
     found = {"mean": mean}
     for name in ("mean_sd", "sd"):
         found[name] = np.sqrt(shares @ (each[name] ** 2 + (each["mean"] - mean) ** 2))
-    for name, goal in (("lower", (1 - prob) / 2), ("upper", (1 + prob) / 2)):
-        low, high = each[name].min(axis=0), each[name].max(axis=0)
+    goals = {"lower": (1 - prob) / 2, "upper": (1 + prob) / 2}
+    goals |= {"median": 0.5} if np.isnan(mean).any() else {}
+    for name, goal in goals.items():
+        low, high = (
+            each.get(name, each["lower"]).min(axis=0),
+            each.get(name, each["upper"]).max(axis=0),
+        )
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             short = shares @ [forecast.cdf(middle) for forecast in forecasts] < goal

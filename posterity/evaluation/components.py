@@ -9,6 +9,7 @@ import pandas as pd
 
 from posterity.core.errors import FitWarning, InputError
 from posterity.core.model import Model
+from posterity.core.spec import list_of
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
 from posterity.fitting.front import result_of
@@ -37,8 +38,8 @@ def compare_components(
     """
     if not isinstance(model, Model) or "components" not in [each.name for each in fields(model)]:
         raise InputError("The model must have components, as GaussianMixture does.")
-    counts = list(dict.fromkeys(components)) if isinstance(components, Iterable) else []
-    if not counts:
+    given = list_of("The components", components, 1000) if isinstance(components, Iterable) else []
+    if not (counts := list(dict.fromkeys(given))):
         raise InputError(f"components must be numbers such as range(1, 6), not {components!r}.")
     candidates = [replace(model, components=count) for count in counts]
     frame, seed, rows = read_table(data), checked_seed(seed), []

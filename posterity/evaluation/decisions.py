@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import DataWarning, InputError
-from posterity.core.spec import number, one_of
+from posterity.core.spec import list_of, number, one_of
 from posterity.evaluation.averaging import Average
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
@@ -46,7 +46,7 @@ def decide(
     first = result_of(fit._fits[0] if isinstance(fit, Average) else fit)
     layout = first.ready_made("Deciding")[1].design.layout
     classes = fit._classes if isinstance(fit, Average) else layout.classes
-    choices = None if actions is None else list(actions)
+    choices = None if actions is None else list_of("The actions", actions)
     if layout.response is None:
         raise InputError("A decision is about a response. Use a regression or a classifier.")
     if choices == []:
@@ -66,11 +66,16 @@ def decide(
     forecast = fit.predict(frame, min(max(abs(2 * level - 1), 1e-12), 1 - 1e-12), groups=groups)
     if (forecast["sd"].isna() & forecast["mean"].notna()).any():
         raise InputError("A point fit has no uncertainty to weigh losses by. Fit a posterior.")
+    if loss == "squared" and "median" in forecast:
+        raise InputError(
+            "A few far draws set the mean of some rows, so their squared loss has no settled "
+            'average. Use loss="absolute" or "asymmetric".'
+        )
     if loss == "squared" and choices is None:
         return pd.DataFrame({"action": forecast["mean"], "expected_loss": forecast["sd"] ** 2})
     function = loss if callable(loss) else _named(loss, under or 1.0, over or 1.0)
     quantile = None if callable(loss) else forecast["upper" if level > 0.5 else "lower"].to_numpy()
-    complete, parts, seed = np.flatnonzero(forecast["mean"].notna()), [], checked_seed(seed)
+    complete, parts, seed = np.flatnonzero(forecast["lower"].notna()), [], checked_seed(seed)
     for rows in (complete[at] for at in blocks(len(complete), _ROWS_PER_BLOCK)):
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # predict has warned
             outcomes = fit.predictive_draws(frame.iloc[rows], seed, groups=groups)

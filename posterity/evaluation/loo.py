@@ -19,13 +19,12 @@ from posterity.core.weights import weights_of
 from posterity.fitting.result import Result
 from posterity.inference import Auto
 from posterity.numerics.arrays import Array
-from posterity.numerics.pareto import smoothed
+from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Problem, run_engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
-LARGEST_PARETO_K = 0.7
 _MOST_REFITS, _MOST_SAMPLED = 200, 50
 _REFIT_DRAWS = 4000
 

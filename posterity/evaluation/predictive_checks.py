@@ -133,6 +133,10 @@ def _checked(
     statistics: NamedStatistics | None,
     posterior: Posterior | None = None,
 ) -> PredictiveCheck:
+    if not isinstance(statistics, Mapping | None):
+        raise InputError(
+            f"statistics must be like {{'median': np.median}}, not {statistics!r:.80}."
+        )
     observed, replicated = problem.observations.columns(), problem.observations.by_column(drawn)
     classes, censoring = problem.observations.classes, problem.observations.row_censoring
     rows, censored = {}, None

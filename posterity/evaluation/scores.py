@@ -8,7 +8,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
 from posterity.fitting.intake import refuse_impossible
-from posterity.fitting.prediction import by_block
+from posterity.fitting.prediction import by_block, settled_table
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 
@@ -28,7 +28,7 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
 
     def score(forecast: Forecast, at: Array) -> dict[str, Array]:
         y = np.empty((len(at), 0)) if response is None else response[at]
-        columns, found = forecast.table(prob), dict[str, Array]()
+        columns, found = settled_table(result, forecast, prob), dict[str, Array]()
         record = None if response is None else forecast.record(y)
         found |= dict(
             zip(RECORD, np.zeros((2, len(at))) if record is None else record, strict=True)
@@ -41,7 +41,10 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
             found["brier"] = ((chances - np.eye(len(classes))[y.astype(int)]) ** 2).sum(axis=1)
         elif response is not None:
             found["value"] = y if record is None else record[0]
-            found["squared_error"] = (y - columns["mean"]) ** 2
+            guess = np.where(
+                np.isnan(columns["mean"]), columns.get("median", np.nan), columns["mean"]
+            )
+            found["squared_error"] = (y - guess) ** 2
             if result.posterior.kind != "point" or not forecast.intervals:
                 found["coverage"] = 1.0 * ((columns["lower"] <= y) & (y <= columns["upper"]))
         elif "reconstruction_error" in columns:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
-from posterity.core.predictive import Forecast, Forecaster
+from posterity.core.predictive import Forecast, Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting import expected, response_scale
@@ -17,6 +17,7 @@ from posterity.fitting.result import Result
 from posterity.fitting.setup import engine_for
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.buffers import keep_freed_memory
+from posterity.numerics.pareto import is_set_by_few
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.problems.problem import run_engine
 from posterity.problems.ready_made import ModelProblem
@@ -76,7 +77,7 @@ def table(
         if back is not None:
             found = response_scale.undone(forecast, back, asked.prob, asked.mean_interval)
         else:
-            found = forecast.table(asked.prob)
+            found = settled_table(result, forecast, asked.prob)
             if asked.mean_interval:
                 found |= _mean_interval(result, forecast, rows.take(at), asked.prob)
         unknown = [*forecast.intervals] if blank else []
@@ -85,6 +86,22 @@ def table(
         return found | {name: np.full_like(found[name], np.nan) for name in unknown}
 
     return by_block(result, rows, columns, asked.using).set_axis(frame.index)
+
+
+def settled_table(result: Result, forecast: Forecast, prob: float) -> dict[str, Array]:
+    """Under a log link, a few draws may set a row's moments. It then has a `median` instead."""
+    table = forecast.table(prob)
+    if expected.mean_link(result) != "log" or result.posterior.kind == "point":
+        return table
+    assert isinstance(forecast, Predictive)
+    if not (marks := ~(table["mean_sd"] < table["mean"])).any():
+        return table
+    with np.errstate(over="ignore"):
+        marks[marks] = is_set_by_few(forecast.expected[:, marks])
+    if not marks.any():
+        return table
+    moments = {name: np.where(marks, np.nan, table[name]) for name in ("mean", "mean_sd", "sd")}
+    return table | moments | {"median": np.where(marks, forecast.table(1e-9)["lower"], np.nan)}
 
 
 def _mean_interval(result: Result, forecast: Forecast, rows: Rows, prob: float) -> dict[str, Array]:
@@ -101,10 +118,12 @@ def _mean_interval(result: Result, forecast: Forecast, rows: Rows, prob: float) 
 
 
 def in_blocks(result: Result, new: TableSource, asked: Asked) -> Iterator[pd.DataFrame]:
-    """Labels get a type that holds missing values, so that all blocks have the same."""
+    """All blocks have the same columns and types. Labels get one that holds missing values."""
     source, classes = open_table(new), result.ready_made("Streaming")[0].data.layout.classes
+    columns = None
     for frame in source.each() if isinstance(source, Blocks) else [source]:
-        found = table(result, frame, asked)
+        found = table(result, frame, asked).reindex(columns=columns)
+        columns = found.columns
         if "label" in found:
             found["label"] = found["label"].astype(pd.array(list(classes) or [0]).dtype)
         yield found
@@ -128,7 +147,15 @@ def by_block(
             lambda at: work(forecaster(rows.take(complete[at])), complete[at]), tasks
         )
         parts = list(tracked("Predicting", results, len(tasks)))
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    joined = {
+        name: np.concatenate(
+            [
+                part[name] if name in part else np.full(at.stop - at.start, np.nan)
+                for part, at in zip(parts, tasks, strict=True)
+            ]
+        )
+        for name in max(parts, key=len)
+    }
     return pd.DataFrame(joined, complete).reindex(range(len(rows)))
 
 

@@ -6,6 +6,7 @@ from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast, NormalPredictive
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.numerics.pareto import is_set_by_few
 from posterity.numerics.threads import blocks
 from posterity.tables.formulas.response import Invertible
 
@@ -67,7 +68,10 @@ def _moments(normal: NormalPredictive, at: slice, back: Invertible, prob: float)
         )
     tails = (1 - prob) / 2, (1 + prob) / 2
     ends = np.quantile(each, tails, axis=0, weights=shares, method="inverted_cdf")
-    return np.array([mean, np.sqrt(of_mean), np.sqrt(whole), *ends])
+    moments = np.array([mean, np.sqrt(of_mean), np.sqrt(whole)])
+    if normal.weights is None and not function.any():  # then the components are draws
+        moments[:, is_set_by_few(each)] = np.nan
+    return np.array([*moments, *ends])
 
 
 def _places(components: int) -> tuple[Array, Array]:

@@ -42,11 +42,14 @@ class Result:
 
     def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
         """The inputs of new rows, checked."""
+        rows = self.ready_made("Prediction")[1].design.rows(frame, groups, seed)
+        self.check(rows, frame)
+        return rows
+
+    def check(self, rows: Rows, frame: pd.DataFrame) -> None:
         problem, table = self.ready_made("Prediction")
-        rows = table.design.rows(frame, groups, seed)
         refuse_impossible(problem.model, table.design, rows, frame)
         warn_of_undetermined(problem, table.design, rows, frame)
-        return rows
 
     @property
     def fitted(self) -> Fitted:

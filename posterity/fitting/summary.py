@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, suggestion
+from posterity.core.spec import list_of
 from posterity.core.variables import Variable, reported_draws, reported_rows
 from posterity.distributions.gaussian import Gaussian, Kind, of_moments
 from posterity.fitting.result import Result
+from posterity.numerics.pareto import is_set_by_few
 from posterity.numerics.threads import single_threaded_blas
 
 type Names = str | Sequence[str] | None
@@ -20,6 +22,7 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     posterior = result.posterior.summarised
     tails = (1 - prob) / 2, (1 + prob) / 2
     draws = reported_draws(result.variables, posterior.draws)
+    medians = {}
     with single_threaded_blas(), np.errstate(all="ignore"):
         if (exact := posterior.closed_form) is not None:
             columns = [*exact.moments(), *map(exact.quantile, tails)]
@@ -33,10 +36,14 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
             mean[at], lower[at], upper[at] = ratios.mean(0), np.exp(lower[at]), np.exp(upper[at])
             if posterior.kind != "point":
                 sd[at] = ratios.std(axis=0, ddof=1)
+            if len(unsettled := np.compress(is_set_by_few(ratios), at)):
+                mean[unsettled] = sd[unsettled] = np.nan
+                medians["median"] = np.median(draws, axis=0)
+                medians["median"][at] = np.median(ratios, axis=0)
             columns = [mean, sd, lower, upper]
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
     index = pd.Index(reported_rows(result.variables), name="parameter")
-    return pd.DataFrame({**estimates, **posterior.diagnostics}, index)
+    return pd.DataFrame({**estimates, **medians, **posterior.diagnostics}, index)
 
 
 def _logarithms(result: Result) -> list[int]:
@@ -55,7 +62,7 @@ def picked(variables: Sequence[Variable], parameters: Names) -> list[int]:
     if parameters is None:
         return list(range(len(rows)))
     known = {row: [row] for row in rows} | {v.name: v.rows for v in variables if v.reported}
-    names = list(parameters) if isinstance(parameters, Iterable) else []
+    names = list_of("The parameters", parameters) if isinstance(parameters, Iterable) else []
     names = [parameters] if isinstance(parameters, str) else names
     if not names:
         raise InputError(f"parameters must be names from fit.summary(), not {parameters!r:.80}.")

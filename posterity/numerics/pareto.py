@@ -10,6 +10,9 @@ from scipy import special
 
 from posterity.numerics.arrays import Array
 
+LARGEST_PARETO_K = 0.7
+"""Past this, no practical number of draws settles an average."""
+_FAR = 8  # in mean absolute deviations. The farthest of 4,000 normal draws lies at about 5
 _SHORTEST_TAIL = 5
 _PRIOR_POINTS, _PRIOR_K = 10, 0.5
 
@@ -33,6 +36,21 @@ def smoothed(log_ratios: Array) -> tuple[Array, float | None]:
     quantiles = edge + scale * exponential * special.exprel(k * exponential)
     logs[tail] = np.minimum(np.log(quantiles), 0)
     return special.log_softmax(logs), k
+
+
+def is_set_by_few(draws: Array) -> Array:
+    """Mark the columns whose moments rest on a few far draws, and would change with the seed.
+
+    Their Pareto k is too large, and the farthest 1% of their draws at least double the sd.
+    """
+    with np.errstate(all="ignore"):
+        gaps = np.abs(draws - draws.mean(axis=0))
+        marks = np.asarray(np.isinf(draws).any(axis=0))
+        for at in np.flatnonzero(gaps.max(axis=0) > _FAR * gaps.mean(axis=0)):
+            logs = np.sort(np.log(np.abs(draws[:, at] - np.median(draws[:, at]))))
+            if special.softmax(2 * logs)[-len(logs) // 100 :].sum() > 0.75:
+                marks[at] = (smoothed(logs)[1] or 0) > LARGEST_PARETO_K
+    return marks
 
 
 def _fitted(excess: Array) -> tuple[float, float]:

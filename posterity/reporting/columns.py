@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from posterity.core.errors import InputError
 from posterity.core.rows import RandomRows, Rows
-from posterity.core.spec import number, one_of, whole_number
+from posterity.core.spec import list_of, number, one_of, whole_number
 from posterity.core.weights import weights_of
+from posterity.effects.units import Units
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.reporting.canvas import short
@@ -71,7 +73,7 @@ class Columns:
                 stepped[name] = stepped.get(name, False) or levels
         self.names = list(stepped)
         self.observations = problem.observations
-        self.exposure_names = self._exposure_names()
+        self.units = Units(result)
         self.known = [f.text for f in self.design.named.values() if f.text not in stepped]
         self._groupings = [
             (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
@@ -85,20 +87,6 @@ class Columns:
             read = source.moments if name in self.design.dates else source.numbers
             self.rows = self.rows.assign(**{name: read(name)})
         self.numbers = [n for n in self.names if not (stepped[n] or self._is_a_switch(n))]
-
-    def _exposure_names(self) -> set[str]:
-        """The columns that only the offsets of a rate read."""
-        design = self.design
-        if not design.extras or self.observations.exposures(self.data.rows.take(slice(1))) is None:
-            return set()
-        own = [design.terms, *design.predictors.values()]
-        own += [g.terms for g in design.groups] + [s.terms for s in design.smooths]
-        used = {use.factor for terms in own for t in terms for block in t.blocks for use in block}
-        offsets, others = (
-            {name for position in part for name, _ in design.factors[position].reads}
-            for part in (design.extras, used)
-        )
-        return offsets - others
 
     def _is_a_switch(self, name: str) -> bool:
         values = self.rows[name].to_numpy()
@@ -140,7 +128,7 @@ class Columns:
 
     def held(self, free: list[str], at: Mapping[str, Any] | None) -> tuple[dict[str, Any], str]:
         """A value for each other input, and a note that names them."""
-        if not isinstance(at, Mapping | None) or any(map(np.ndim, (at or {}).values())):
+        if not isinstance(at, Mapping | None) or not all(map(is_scalar, (at or {}).values())):
             raise InputError(f"at must give one value for each column, not {at!r:.80}.")
         given = dict(at or {})
         for name, value in given.items():
@@ -206,7 +194,8 @@ class Columns:
         """Evenly spaced numbers or dates, over the values' range or the user's `span`."""
         kind = values.to_numpy().dtype
         try:
-            ends = np.array([values.min(), values.max()] if span is None else span, dtype=kind)
+            given = [values.min(), values.max()] if span is None else list_of("span", span, 2)
+            ends = np.array(given, dtype=kind)
             usable = ends.shape == (2,) and np.isfinite(ends).all()
         except (TypeError, ValueError):
             usable = False

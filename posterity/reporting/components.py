@@ -1,6 +1,7 @@
 """Rows among a mixture's components, or along a projection's."""
 
 import itertools
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,7 @@ def scores(
     shown, row_note = canvas.sampled(len(frame))
     frame = frame.iloc[shown]
     found = fit.transform(frame).to_numpy()
-    if components is not None and np.shape(components) != (2,):
+    if components is not None and not (isinstance(components, Sized) and len(components) == 2):
         raise InputError(f"components must be a pair such as (0, 1), not {components!r:.80}.")
     wanted = range(min(found.shape[1], 2)) if components is None else components
     chosen = [whole_number("A component", k, 0, found.shape[1] - 1) for k in wanted]

@@ -27,7 +27,8 @@ def section(fit: Fit) -> str:
         inputs = Inputs(result, "This")
     except InputError:
         return ""
-    if inputs.rows is None or not (names := [n for n in inputs.names if n in inputs.terms]):
+    names = [name for name in inputs.names if name in inputs.terms - inputs.units.columns]
+    if inputs.rows is None or not names:
         return ""
     count, classes = len(inputs.rows), max(len(inputs.design.layout.classes), 1)
     is_function = isinstance(fit.model, HasFunction)
@@ -55,17 +56,22 @@ def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
             for key, row in found.iterrows():
                 what, *label = key if isinstance(key, tuple) else (key,)
                 what = "slope" if found.index.names[0] == "slope" else what
-                tables[f"{name}: {', '.join(map(str, [what, *label]))}"] = row
+                title = f"{name}: {', '.join(map(str, [what, *label]))}"
+                if "median" in row and pd.isna(row["mean"]):  # a few draws would set the mean
+                    title, row["mean"] = f"{title} (median)", row["median"]
+                tables[title] = row[["mean", "sd", "lower", "upper"]]
+    outcome, averaged = marginal.described(result_of(fit))
     text = (
-        f"What each input does to {marginal.outcome(result_of(fit))}, averaged over the fitted "
-        "rows, with 95% intervals. A slope is for one unit. The others are differences."
+        f"What each input does to {outcome}, with 95% intervals. {averaged} A slope is for one "
+        "unit. The others are differences."
     )
     if left := [name for name in names if not any(key.startswith(f"{name}: ") for key in tables)]:
         text += f" Left out: {short(', '.join(left), 200)}."
     parts = [tag("p", text)]
     if tables:
         whole = pd.DataFrame(tables).T.dropna(axis="columns", how="all")
-        parts.append(markup.table(description.rounded(whole).rename_axis("effect")))
+        shown = description.rounded(whole).replace("nan", "")
+        parts.append(markup.table(shown.rename_axis("effect")))
     with suppress(InputError):
         mean, _, low, high = effects.r_squared(fit).iloc[0]
         interval = f" ({low:.3f} to {high:.3f})" if low <= high else ""

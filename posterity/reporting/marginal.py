@@ -9,17 +9,23 @@ import pandas as pd
 from posterity import effects
 from posterity.core.errors import InputError
 from posterity.effects.inputs import At, By, Inputs
-from posterity.effects.marginal import Scale
+from posterity.effects.levels import Levels, Whose
+from posterity.effects.marginal import Scale, is_per_unit, posed
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.result import Result
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import dated
-from posterity.tables import Groups
 
 _LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
 _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000
+_OF_GROUPS = {
+    "population": " and the population of {}",
+    "fitted": ", with the fitted effects of {}",
+    "new": ", for one new level of {}",
+    "none": ", with the effects of {} at 0",
+}
 
 
 def means(
@@ -28,13 +34,17 @@ def means(
     by: By = None,
     at: At = None,
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.means`. A column of many numbers gives a curve over its range."""
     result = result_of(fit)
-    table = effects.means(fit, column, by, _along(result, column, at), groups=groups, prob=prob)
-    return _drawn(result, table, column, outcome(result), None, _note(result, by, at, groups, prob))
+    table = effects.means(
+        fit, column, by, _along(result, column, at), within=within, groups=groups, prob=prob
+    )
+    label, note = described(result, column, within, by, at, groups)
+    return _drawn(result, table, column, label, None, note, prob)
 
 
 def contrasts(
@@ -44,18 +54,20 @@ def contrasts(
     at: At = None,
     scale: Scale = "difference",
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.contrasts`, against the line of no difference."""
-    table = effects.contrasts(fit, column, by, at, scale, groups=groups, prob=prob)
+    table = effects.contrasts(fit, column, by, at, scale, within=within, groups=groups, prob=prob)
     result = result_of(fit)
     kind = {"difference": "difference in", "ratio": "ratio of", "odds": "odds ratio of"}[scale]
     varied = [name for name in table.index.names if name in (at or {})]
-    along = next((n for n in varied if _is_range(table.index.get_level_values(n))), "contrast")
-    label, null = f"{kind} {outcome(result)}", float(scale != "difference")
-    note = f"Contrasts of {short(column)}. {_note(result, by, at, groups, prob)}"
-    return _drawn(result, table, along, label, null, note)
+    ranges = (n for n in varied if _is_range(result, n, table.index.get_level_values(n)))
+    along = next(ranges, "contrast")
+    label, note = described(result, column, within, by, at, groups)
+    note, null = f"Contrasts of {short(column)}. {note}", float(scale != "difference")
+    return _drawn(result, table, along, f"{kind} {label}", null, note, prob)
 
 
 def slopes(
@@ -64,7 +76,8 @@ def slopes(
     by: By = None,
     at: At = None,
     *,
-    groups: Groups = "fitted",
+    within: By = None,
+    groups: Whose = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.slopes`, along the column's own range, or along another that `at` varies."""
@@ -72,18 +85,38 @@ def slopes(
     fixed = Inputs(result, "This plot").fixed(at)
     varied = [name for name, values in fixed.items() if len(values) > 1]
     spread = at if varied else _along(result, column, at)
-    table = effects.slopes(fit, column, by, spread, groups=groups, prob=prob)
+    table = effects.slopes(fit, column, by, spread, within=within, groups=groups, prob=prob)
     along = column if column in table.index.names else [table.index.names[0], *varied][-1]
-    label = f"change in {outcome(result)} per {short(column, 20)}"
-    return _drawn(result, table, along, label, 0.0, _note(result, by, at, groups, prob))
+    label, note = described(result, column, within, by, at, groups)
+    label = f"change in {label} per {short(column, 20)}"
+    return _drawn(result, table, along, label, 0.0, note, prob)
 
 
-def outcome(result: Result) -> str:
-    """What the figures are of."""
-    layout = result.ready_made("This plot")[1].design.layout
+def described(
+    result: Result,
+    column: str | None = None,
+    within: By = None,
+    by: By = None,
+    at: At = None,
+    groups: Whose = "population",
+) -> tuple[str, str]:
+    """What the figures are of, and a sentence on what they are averaged over."""
+    inputs = Inputs(result, "This plot")
+    question, layout = posed(inputs, within, by, at, groups), inputs.design.layout
+    label = f"P({short(layout.response, 28)})" if layout.classes else short(layout.response, 32)
     if len(layout.classes) == 2:
-        return f"P({short(layout.response, 20)} = {short(layout.classes[1], 16)})"
-    return f"P({short(layout.response, 28)})" if layout.classes else short(layout.response, 32)
+        label = f"P({short(layout.response, 20)} = {short(layout.classes[1], 16)})"
+    elif inputs.units.name and is_per_unit(inputs, question, column):
+        label = f"{short(layout.response, 22)} / {short(inputs.units.name, 24)}"
+    split = " and ".join(short(name, 24) for name in question.within)
+    note = f"Averaged over the rows of each {split}" if split else "Averaged over the fitted rows"
+    given = [*filter(None, [column]), *question.by, *question.at]
+    named = Levels(inputs, given, question.within, groups).named
+    terms = enumerate(inputs.design.groups)
+    if others := dict.fromkeys(group.grouping.name for t, group in terms if t not in named):
+        note += _OF_GROUPS[groups].format(short(" and ".join(others), 60))
+    held = [f"{short(n, 24)} = {_text(v[0])}" for n, v in question.at.items() if len(v) == 1]
+    return label, f"{note}{', at ' * bool(held)}{', '.join(held)}."
 
 
 def _along(result: Result, column: str, at: At) -> At:
@@ -98,22 +131,6 @@ def _along(result: Result, column: str, at: At) -> At:
     return {**(at or {}), column: [*grid, seen[-1]]}
 
 
-def _note(result: Result, by: By, at: At, groups: Groups, prob: float) -> str:
-    fixed = (inputs := Inputs(result, "This plot")).fixed(at)
-    split = " and ".join(short(name, 24) for name in inputs.subgroups(by) if name not in fixed)
-    rows = f"the rows of each {split}" if split else "the fitted rows"
-    held = [f"{short(n, 24)} = {_text(v[0])}" for n, v in fixed.items() if len(v) == 1]
-    return " ".join(
-        [
-            f"Averaged over {rows}{', at ' * bool(held)}{', '.join(held)}.",
-            {"new": "For new levels of the groups.", "none": "Group effects are 0."}.get(
-                groups, ""
-            ),
-            f"Means and {100 * prob:.4g}% intervals.",
-        ]
-    )
-
-
 def _text(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else short(value, 28)
 
@@ -124,26 +141,37 @@ def _tick(value: object) -> str:
     return ("\n" if len(str(value)) > 28 else " ").join(map(_text, parts))
 
 
-def _is_range(values: pd.Index) -> bool:
-    return values.dtype.kind in "ifM" and values.nunique() >= _LEAST_FOR_CURVE
+def _is_range(result: Result, name: str, values: pd.Index) -> bool:
+    """Levels that are written as numbers are no range."""
+    has_many = values.dtype.kind in "ifM" and values.nunique() >= _LEAST_FOR_CURVE
+    return has_many and name not in Inputs(result, "This plot").stepped
 
 
 def _drawn(
-    result: Result, table: pd.DataFrame, along: str, label: str, null: float | None, note: str
+    result: Result,
+    table: pd.DataFrame,
+    along: str,
+    label: str,
+    null: float | None,
+    note: str,
+    prob: float,
 ) -> Figure:
     """`along` is the level of the index that goes on an axis. The others get colours."""
-    position = list(table.index.names).index(along)
+    position, centre = list(table.index.names).index(along), "mean"
+    if "median" in table:  # a few draws set some of the means
+        table, centre = table.assign(mean=table["median"]), "median"
     keys = [key if isinstance(key, tuple) else (key,) for key in table.index]
     others = np.array([", ".join(map(_text, k[:position] + k[position + 1 :])) for k in keys])
     places, series = table.index.get_level_values(position), list(dict.fromkeys(others))
-    if len(series) > len(COLOURS) or (not _is_range(places) and len(table) > _MOST_DOTS):
+    is_range = _is_range(result, along, places)
+    if len(series) > len(COLOURS) or (not is_range and len(table) > _MOST_DOTS):
         raise InputError(
             f"That is too many to draw: up to {len(COLOURS)} colours and {_MOST_DOTS} intervals. "
             "Choose some values with at=, or read the table."
         )
-    height = 3.6 if _is_range(places) else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
+    height = 3.6 if is_range else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
     figure, (axes,) = canvas.panels(height=height)
-    if _is_range(places):
+    if is_range:
         for k, name in enumerate(series):
             own = table[others == name].set_axis(places[others == name]).sort_index()
             axes.plot(own.index, own["mean"], color=colour(k))
@@ -156,16 +184,16 @@ def _drawn(
         _dots(axes, table, places, pd.Index(series).get_indexer(others))
         axes.set(xlabel=label, ylabel="" if along in ("contrast", "slope") else short(along, 30))
     if null is not None:
-        line = axes.axhline if _is_range(places) else axes.axvline
+        line = axes.axhline if is_range else axes.axvline
         line(null, color=GREY, linewidth=0.8, zorder=0)
     if null == 1 and table["upper"].max() > 4 * table["lower"].min() > 0:
-        _logarithmic(axes, "y" if _is_range(places) else "x")
+        _logarithmic(axes, "y" if is_range else "x")
     if len(keys[0]) > 1:
         title = ", ".join(str(name) for i, name in enumerate(table.index.names) if i != position)
         canvas.legend(figure, {name: colour(k) for k, name in enumerate(series)}, title)
-    if table["sd"].isna().all():
-        note = note.rpartition(" Means and")[0] + " A point fit has no intervals."
-    return canvas.finished(figure, " ".join(note.split()), of=result)
+    shown = f"{centre.title()}s and {100 * prob:.4g}% intervals."
+    shown = "A point fit has no intervals." if table["lower"].isna().all() else shown
+    return canvas.finished(figure, f"{note} {shown}", of=result)
 
 
 def _logarithmic(axes: Any, side: str) -> None:

@@ -1,6 +1,5 @@
 """The response as a plot shows it: shares of trials, rates, and censored values as triangles."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -33,18 +32,11 @@ class Response:
             label = f"P({short(name, 24)} = {short(classes[1], 18)})"
         if censoring := observations.row_censoring:
             y, sides = censoring.values(y), censoring.sides(y)
-        divisor = observations.trials
-        if (
-            x not in columns.exposure_names
-            and (exposure := observations.exposures(data.rows)) is not None
-        ):
-            divisor, y = observations.exposures, y / exposure
-            label = f"{short(name, 22)} / {short(_exposure_name(data.layout.extras), 24)}"
-        if (trials := observations.trials(data.rows)) is not None:
-            column = columns.design.named.get("trials")
-            label = f"{short(name, 22)} / {short(column.text if column else int(trials[0]), 18)}"
-            y = y / np.where(trials, trials, np.nan)
-        return cls(y, sides, label, divisor)
+        units = columns.units
+        if units.name is None or x in units.columns:
+            return cls(y, sides, label, lambda _: None)
+        each, label = units.of(data.rows), f"{short(name, 22)} / {short(units.name, 24)}"
+        return cls(y / np.where(each, each, np.nan), sides, label, units.of)
 
     @property
     def note(self) -> str:
@@ -60,9 +52,3 @@ class Response:
                 hollow = {"facecolors": "none", "linewidths": 0.8, "alpha": 0.8} if side else {}
                 own, look = rows[mine], style | hollow | {"marker": marker}
                 canvas.dots(axes, x[mine], self.values[own], tint, among, areas[own], **look)
-
-
-def _exposure_name(offsets: tuple[str, ...]) -> str:
-    if len(offsets) == 1 and (logged := re.fullmatch(r"(?:np\.)?log\(`?([^()`]*)`?\)", offsets[0])):
-        return logged[1] if logged[1].isidentifier() else f"({logged[1]})"
-    return "exposure"

@@ -48,7 +48,7 @@ class Arrangement:
     ) -> None:
         self.columns, self._at, self._span = columns, at, span
         inputs = list(dict.fromkeys(columns.numbers + columns.names + columns.groups))
-        inputs.sort(key=columns.exposure_names.__contains__)
+        inputs.sort(key=columns.units.columns.__contains__)
         self.x = x = columns.chosen("x", x, inputs)
         self.by = by = _splitter(columns, x, by, at)
         self._held, self.held_note = columns.held([x] if by is None else [x, by], at)

@@ -62,6 +62,8 @@ def test_a_linear_models_effects_are_those_of_least_squares(table):
     check(found, each[[1, 2, 2]] - each[[0, 0, 1]])
     found = po.means(fit, "treat", by="sex")
     assert list(found.index) == list(itertools.product("fm", "abc"))
+    check(found, np.array([row(table.assign(sex=s, treat=t)) for s, t in found.index]))
+    found = po.means(fit, "treat", within="sex")
     check(found, np.array([row(table[table.sex == s].assign(treat=t)) for s, t in found.index]))
     found = po.slopes(fit, "age", at={"age": [30, 60], "treat": "b"})
     ends = [[row(table.assign(treat="b", age=a + h)) for h in (-0.5, 0.5)] for a in found.index]
@@ -135,6 +137,8 @@ def test_groups_are_kept_drawn_anew_or_left_out():
     model = models.LinearRegression("y ~ 1 + (1 | g)", intercept=p.Flat(), group_sd=1, noise_sd=1)
     fit = po.fit(model, rows, seed=1)
     assert_normal(po.means(fit, "g").loc["b"], 16 / 3, 0.645497)
+    assert_normal(po.means(fit), 4, 0.866025)
+    assert_normal(po.means(fit, groups="fitted"), 4, 0.5)
     assert_normal(po.means(fit, groups="none"), 4, 0.866025)
     assert_normal(po.means(fit, groups="new"), 4, 1.322876)
     with pytest.raises(po.InputError, match="sets aside"):
@@ -144,9 +148,45 @@ def test_groups_are_kept_drawn_anew_or_left_out():
 def test_a_slope_goes_through_smooths_group_slopes_and_offsets(table):
     formula = "n ~ s(age, k=5) + (0 + age | g) + offset(log(age))"
     fit = po.fit(models.Regression(formula, "poisson"), table, "map")
-    below, above = (fit.predict(table.assign(age=50 + h))["mean"].mean() for h in (-0.01, 0.01))
-    found = po.slopes(fit, "age", at={"age": 50})["mean"].item()
+    below, above = (
+        np.average(fit.predict(table.assign(age=age))["mean"], weights=table.age) / age
+        for age in (49.99, 50.01)
+    )
+    found = po.slopes(fit, "age", at={"age": 50}, groups="fitted")["mean"].item()
     assert found == pytest.approx((above - below) / 0.02, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("term", "values", "derivative"),
+    [
+        ("log1p(x)", np.log1p, lambda x: 1 / (1 + x)),
+        ("log(x + 0.001)", lambda x: np.log(x + 0.001), lambda x: 1 / (x + 0.001)),
+        ("sqrt(x + 0.5)", lambda x: np.sqrt(x + 0.5), lambda x: 0.5 / np.sqrt(x + 0.5)),
+        ("I(x / (x + 2))", lambda x: x / (x + 2), lambda x: 2 / (x + 2) ** 2),
+        ("I(x ** 2)", np.square, lambda x: 2 * x),
+    ],
+)
+def test_a_slope_is_the_derivative_where_a_term_bends_within_a_tiny_part_of_the_range(
+    term, values, derivative
+):
+    x = np.r_[np.zeros(30), np.random.default_rng(0).lognormal(7, 1.5, 70)]
+    fit = po.fit(models.LeastSquares(f"y ~ {term}"), {"x": x, "y": values(x)})
+    assert po.slopes(fit, "x")["mean"].item() == pytest.approx(derivative(x).mean(), rel=2e-4)
+    found = po.slopes(fit, "x", at={"x": [0, 0.01, 1e6]})["mean"]
+    np.testing.assert_allclose(
+        found, derivative(found.index.to_numpy()), rtol=2e-4, atol=2e-4 * values(x).std() / x.std()
+    )
+
+
+def test_one_huge_value_does_not_coarsen_the_slope_of_the_other_rows(table):
+    wide = table.assign(age=np.r_[1e7, table.age[1:]], ill=np.r_[1, table.ill[1:]])
+    model = models.LogisticRegression(
+        "ill ~ age", coef=p.Normal(0.04, 1e-3), intercept=p.Normal(-2, 1)
+    )
+    fit = po.fit(model, wide, "map")
+    intercept, slope = fit.summary()["mean"]
+    expected = slope * stats.logistic.pdf(intercept + slope * wide.age).mean()
+    assert po.slopes(fit, "age")["mean"].item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("basis", [None, 60])
@@ -188,6 +228,8 @@ def test_a_fit_without_rows_answers_once_every_column_is_fixed(table, tmp_path):
     fit.save(tmp_path / "fit.nc", keep_data=False)
     bare = po.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(*(po.means(f, "treat", at={"age": 40}) for f in (bare, fit)))
+    found = po.means(bare, by="treat", at={"age": 40})
+    pd.testing.assert_frame_equal(found, po.means(fit, "treat", at={"age": 40}))
     with pytest.raises(po.InputError, match="or fix age in at="):
         po.means(bare, "treat")
 
@@ -202,6 +244,14 @@ def test_a_fit_without_rows_answers_once_every_column_is_fixed(table, tmp_path):
         (lambda f: po.means(f, at={"age": []}), "one or more"),
         (lambda f: po.means(f, "treat", by="treat"), "once"),
         (lambda f: po.means(f, "treat", at={"age": range(2000)}), "limit"),
+        (lambda f: po.means(f, at={"age": range(10**12)}), "limit"),
+        (lambda f: po.plots.means(f, "age", at={"age": itertools.count()}), "limit"),
+        (lambda f: po.plots.curve(f, "treat", at={"age": range(10**12)}), "one value"),
+        (lambda f: po.plots.curve(f, span=range(10**12)), "span must be"),
+        (lambda f: po.plots.coefficients(f, range(10**12)), "limit"),
+        (lambda f: f.predict({"age": range(10**12)}), "limit"),
+        (lambda f: po.decide(f, {"age": [1]}, actions=range(10**12)), "limit"),
+        (lambda f: po.means(f, by="treat", within="treat"), "once"),
         (lambda f: po.contrasts(f, "treat", at={"treat": "a"}), "two values"),
         (lambda f: po.contrasts(f, "treat", scale="odds"), "Odds are for"),
         (lambda f: po.slopes(f, "treat"), "po.contrasts"),

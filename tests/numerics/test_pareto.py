@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from posterity.numerics.pareto import smoothed
+from posterity.numerics.pareto import is_set_by_few, smoothed
 
 
 @pytest.mark.parametrize("count", [30, 225, 4000])
@@ -29,3 +29,16 @@ def test_weights_with_no_tail_to_fit_stay_as_they_are(ratios, k):
     found, their_k = smoothed(ratios)
     assert their_k == k
     np.testing.assert_allclose(np.exp(found), np.exp(ratios) / np.exp(ratios).sum())
+
+
+def test_a_few_draws_set_a_mean_only_under_a_heavy_tail_that_outweighs_the_rest():
+    tails = (np.arange(4000) + 0.5) / 4000
+    normal = np.random.default_rng(0).normal(size=4000)
+    light = [normal, tails**-0.5, np.ones(4000), normal + 1e-3 * tails**-0.9]
+    heavy = [
+        tails**-0.9,
+        1e6 - tails**-0.9,
+        np.tan(np.pi * (tails - 0.5)),
+        np.r_[np.inf, tails[1:]],
+    ]
+    assert list(is_set_by_few(np.transpose(light + heavy))) == [False] * 4 + [True] * 4

@@ -15,6 +15,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
+from posterity.core.spec import list_of
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.space import Block
@@ -52,7 +53,10 @@ class Ordinal(Linked, tag="OrdinalFamily"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        levels = tuple(np.array(self.levels, dtype=object, ndmin=1).tolist())
+        given = (
+            list_of("The levels", self.levels) if isinstance(self.levels, range) else self.levels
+        )
+        levels = tuple(np.array(given, dtype=object, ndmin=1).tolist())
         levels = tuple(x.item() if isinstance(x, np.generic) else x for x in levels)
         plain = all(isinstance(x, str) for x in levels) or all(isinstance(x, Real) for x in levels)
         if len(levels) == 1 or not plain or len(set(levels)) < len(levels):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.system.files import at_home
+from posterity.tables.limits import CELLS
 from posterity.tables.reading.arrow import from_arrow, from_polars
 from posterity.tables.reading.blocks import Blocks, DaskBlocks
 from posterity.tables.reading.files import FileBlocks
@@ -116,6 +117,8 @@ def _local(name: str) -> Path:
 
 
 def _from_columns(columns: Mapping[str, Any], dtype: type | None = None) -> pd.DataFrame:
+    if any(isinstance(column, range) and column[CELLS:] for column in columns.values()):
+        raise InputError(f"A range has over {CELLS:,} rows, which is the limit. Give fewer.")
     try:
         return pd.DataFrame(dict(columns), dtype=dtype)
     except (UnicodeError, OverflowError) as error:

@@ -1,0 +1,79 @@
+"""Whose group effects a question is about."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from posterity.core.errors import InputError
+from posterity.core.rows import RandomRows, Rows
+from posterity.core.spec import one_of
+from posterity.effects.inputs import Inputs
+from posterity.tables.reading.source import Source
+
+type Whose = Literal["population", "fitted", "new", "none"]
+
+
+class Levels:
+    """A group term takes the level that the question names. `groups` settles the other terms.
+
+    A question names a level by its labels: the grouping columns that are in no other term. So
+    setting a treatment never moves a row to another plot.
+    """
+
+    def __init__(self, inputs: Inputs, given: list[str], within: list[str], groups: Whose) -> None:
+        one_of("groups", groups, "population", "fitted", "new", "none")
+        self._design, self._given = inputs.design, [n for n in given if n in inputs.stepped]
+        labels = [name for name in (*given, *within) if name in inputs.labels]
+        if groups in ("new", "none"):
+            for name in inputs.labels.intersection(given):
+                raise InputError(
+                    f'{name!r} names the levels of a group, which groups="{groups}" sets aside. '
+                    "Leave out one or the other."
+                )
+            labels = []
+        self._outer = _outer_levels(inputs, labels)
+        known, terms = {*labels, *self._outer}, list(enumerate(inputs.groupings))
+        named = {*known, *self._given, *within}
+        self.named = {t for t, columns in terms if columns & known and columns <= named}
+        # A label such as the `rep` of (1 | arm:rep) has effects only together with other columns.
+        idle = set(labels).difference(*(inputs.groupings[t] for t in self.named))
+        self.named |= {t for t, columns in terms if columns & idle}
+        others = tuple(t for t, _ in terms if t not in self.named)
+        self._kept = others if groups == "fitted" else ()
+        self.integrated = others if groups == "population" else ()
+        self.unnamed: Literal["new", "none"] = "none" if groups == "none" else "new"
+        """How to build the rows that `placed` then gets."""
+        self.own_columns = set[str]().union(
+            *(inputs.groupings[t] for t in self._kept),
+            *(inputs.groupings[t] - {*self._given, *self._outer} for t in self.named),
+        )
+        """Those whose fitted values say which level a row is in."""
+
+    def placed(self, rows: Rows, own: pd.DataFrame, changed: pd.DataFrame) -> Rows:
+        """`own` has the rows as they were fitted, and `changed` has the question's values."""
+        moved = own.assign(**{name: changed[name] for name in self._given})
+        for outer, (inner, values) in self._outer.items():
+            moved[outer] = moved[inner].map(values)
+        random = list(rows.random)
+        for t in (*self.named, *self._kept):
+            source = Source(moved if t in self.named else own, self._design.dates)
+            codes = self._design.groups[t].grouping.codes(
+                source, np.arange(len(rows)), "fitted", None
+            )
+            random[t] = RandomRows(codes, random[t].z)
+        return replace(rows, random=tuple(random))
+
+
+def _outer_levels(inputs: Inputs, labels: list[str]) -> dict[str, tuple[str, pd.Series]]:
+    """The grouping columns that a label is nested in, as a pupil is in a school."""
+    if inputs.rows is None:
+        return {}
+    found = {}
+    for inner in labels:
+        for outer in set[str]().union(*inputs.groupings).difference(labels):
+            pairs = inputs.rows[[inner, outer]].drop_duplicates()
+            if pairs[inner].is_unique:
+                found[outer] = inner, pairs.set_index(inner)[outer]
+    return found
