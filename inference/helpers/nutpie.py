@@ -1,7 +1,6 @@
 """Run nutpie's NUTS on a Density, one sampler for each chain."""
 
 import math
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.densities.density import Compiled, Density
+from posterity.densities.density import STOPPED, Compiled, Density
 from posterity.densities.frames import Frame
 from posterity.inference.helpers.modes import NO_FINITE_START
 from posterity.numerics.arrays import Array
@@ -58,14 +57,15 @@ def sample(
     running: dict[int, Any] = {}  # samplers, by their chain's position
     points = np.empty((len(chains), draws, density.size))
     stats: dict[int, dict[str, Array]] = {}
-    compiled, stopped = [density.compiled(chain.frame) for chain in chains], threading.Event()
+    compiled = [density.compiled(chain.frame) for chain in chains]
+    errors: list[BaseException] = []  # from any thread. The first stops every chain
 
     def launch(position: int) -> Any:
         def report(states: Any) -> None:
             finished[position] = states[0].finished_draws
 
         return nutpie.sample(
-            _model(density, chains[position], compiled[position], stopped),
+            _model(density, chains[position], compiled[position], errors),
             draws=draws,
             tune=tune,
             chains=1,
@@ -90,7 +90,10 @@ def sample(
             for position in islice(waiting, width):
                 running[position] = launch(position)
             while running:
-                if (done := _next_trace(running)) is None:
+                done = _next_trace(running)
+                if errors:
+                    raise errors[0]
+                if done is None:
                     progress.update(sum(finished))
                     continue
                 position, trace = done
@@ -100,13 +103,12 @@ def sample(
                 stats[position] = _read(trace, chains[position].frame, points[position])
                 del done, trace  # it is as large as the chain's points
     except BaseException as error:
-        # nutpie would first finish its trajectory, of up to 1,023 evaluations. Making the density
-        # fail ends that at once, as a divergence.
-        stopped.set()
+        # nutpie would first finish its trajectory, of up to 1,023 evaluations.
+        errors.append(error)
         for each in filter(None, compiled):
             each.stop()
         for sampler in running.values():
-            with suppress(RuntimeError):  # a chain that was still starting now finds no start
+            with suppress(RuntimeError):  # a chain may have found no start
                 sampler.cancel()
         if isinstance(error, RuntimeError) and "initialization points failed" in str(error):
             raise InputError(NO_FINITE_START) from error
@@ -137,7 +139,7 @@ def _read(trace: Any, frame: Frame, points: Array) -> dict[str, Array]:
 
 
 def _model(
-    density: Density, chain: Chain, compiled: Compiled | None, stopped: threading.Event
+    density: Density, chain: Chain, compiled: Compiled | None, errors: list[BaseException]
 ) -> Any:
     from nutpie.compile_pymc import CompiledPyMCModel
     from nutpie.compiled_pyfunc import from_pyfunc
@@ -169,11 +171,14 @@ def _model(
         )
 
     def log_density(z: Array) -> tuple[float, Array]:
-        if stopped.is_set():
-            return -np.inf, np.zeros(size)
-        with np.errstate(all="ignore"):  # this runs in nutpie's thread
-            value, gradient = density.value_and_gradient(frame.place(z))
-            return value, frame.pull_back(gradient)
+        if not errors:
+            try:
+                with np.errstate(all="ignore"):  # this runs in nutpie's thread
+                    value, gradient = density.value_and_gradient(frame.place(z))
+                    return value, frame.pull_back(gradient)
+            except BaseException as error:  # noqa: BLE001  (nutpie would panic; `sample` raises it)
+                errors.append(error)
+        return STOPPED, np.ones(size)
 
     return from_pyfunc(
         size,

@@ -14,6 +14,9 @@ from posterity.numerics.threads import checkpoint
 
 MOST_SEARCHED = 5000
 """The most parameters that a mode search takes. Each of its P × P matrices is then 200 MB."""
+STOPPED = -1e100
+"""The log density for a sampler that must stop, with a gradient of ones. It ends the trajectory as
+a divergence. An error or −∞ at a point that nutpie has already accepted would make it panic."""
 _FAR = 4.0  # sds
 
 
@@ -36,7 +39,7 @@ class Compiled:
     keep_alive: object
 
     def stop(self) -> None:
-        """Make every further call fail at once. The functions watch the header's last entry."""
+        """Make every further call give `STOPPED`. The functions watch the header's last entry."""
         self.header[-1, -1] = 1
 
 

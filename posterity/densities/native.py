@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from numba import types
 
+from posterity.densities.density import STOPPED
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import (
     MATRIX,
@@ -149,9 +150,10 @@ def add_gradients(
 
 def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
-    if header[_SWITCHES, _STOPPED]:
-        return 1
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
+    if header[_SWITCHES, _STOPPED]:
+        value[0], out[:] = STOPPED, 1.0
+        return 0
     shift, axes = vector_at(header, _SHIFT), matrix_at(header, _AXES)
     work = np.empty((3, len(z)))
     u, gradient = work[0], work[1]

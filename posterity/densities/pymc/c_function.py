@@ -20,7 +20,7 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.type import DenseTensorType
 
-from posterity.densities.density import Compiled
+from posterity.densities.density import STOPPED, Compiled
 from posterity.densities.frames import DiagonalFrame, Frame
 from posterity.densities.pymc import calling
 from posterity.densities.pymc.graphs import seconds_each
@@ -36,10 +36,11 @@ _COPY_POINT = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.vo
 _SOURCE = """
 def log_density(size, z_, out_, value_, header_):
     header = carray(header_, ({rows}, {columns}), np.int64)
-    if header[-1, -1]:
-        return {not_finite}
     count = np.int64(size)
     z, out = carray(z_, count), carray(out_, count)
+    if header[-1, -1]:
+        value_[0], out[:] = {stopped}, 1.0
+        return 0
     shift = carray(pointer(header[0, 0]), count, np.float64)
     scales = carray(pointer(header[1, 0]), count, np.float64)
     for i in range(count):
@@ -86,6 +87,7 @@ class CFunction:
             arguments=", ".join(_argument(each, row) for row, each in enumerate(inputs, 2)),
             not_finite=_NOT_FINITE,
             raised=_RAISED,
+            stopped=STOPPED,
         )
         names = {"graph": jitted, "carray": numba.carray, "pointer": _void_pointer, "np": np}
         identity = f"{key} {source} {pytensor.config.numba__fastmath}"

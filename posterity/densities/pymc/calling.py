@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from posterity.densities.density import STOPPED
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import jit, matrix_at, vector_at
 
@@ -46,9 +47,10 @@ def evaluate_many(address: int, header: int, points: Array, values: Array, gradi
 
 def in_dense_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (CALLEE + 1, 3), dtype=np.int64)
-    if header[CALLEE, 2]:
-        return 1
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
+    if header[CALLEE, 2]:
+        value[0], out[:] = STOPPED, 1.0
+        return 0
     shift, axes, count = vector_at(header, SHIFT), matrix_at(header, AXES), len(z)
     work = np.empty(2 * count + 1)  # the point, its gradient and its value
     for i in range(count):

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from pytensor.graph.op import Op
 
 import posterity as po
+from posterity.densities.density import STOPPED
 from posterity.densities.frames import DiagonalFrame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 
@@ -51,7 +52,7 @@ def test_it_equals_the_graph_is_cached_for_other_data_and_can_be_stopped():
     assert compiled.log_density.cache_hits == 1
     assert call(compiled, np.full(len(z), np.nan))[0] > 0
     compiled.stop()
-    assert call(compiled, z)[0] > 0
+    assert call(compiled, z)[:2] == (0, STOPPED)
 
 
 class Faulty(Op):
