@@ -5,11 +5,15 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.densities.density import Density
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
 _POINTS = 4
 _TOLERANCE = 1e-6
-_STEP = 1e-3
+_STEP, _MARGIN = 1e-2, 3
+# An error of 1 matters as much at a log density of 10⁶ as at 10, so errors are relative to at most
+# these. With the tolerance, they allow 10⁻⁴ in a slope for each sd, and 0.01 in a value.
+_SLOPE_UNIT, _VALUE_UNIT, _ROUNDING = 1e2, 1e4, 1e-6
 
 
 def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check, ...]:
@@ -39,11 +43,16 @@ def difference(tuned: Density, textbook: Density, rng: np.random.Generator) -> f
     else:  # PyMC knows no gradient in these coordinates, so one direction is held to the values
         true_value = textbook.values(mapped[0]) + mapped[1]
         step = frame.place(rng.standard_normal(points.shape) / tuned.size**0.5) - frame.shift
-        near, far = (
-            tuned.values(points + length * step) - tuned.values(points - length * step)
-            for length in (_STEP, 2 * _STEP)
-        )
-        gap = np.vecdot(gradient, step) - (8 * near - far) / (12 * _STEP)
-        slope_errors = np.abs(gap) / (1 + np.abs(true_value))
+        slopes, doubt = _slopes(tuned, points, step)
+        gap = np.abs(np.vecdot(gradient, step) - slopes) - doubt
+        slope_errors = gap / np.minimum(1 + np.abs(true_value), _SLOPE_UNIT)
     gaps = np.abs(np.array([value, tuned.values(points)]) - true_value).max(axis=0)
-    return float(np.max([gaps / (1 + np.abs(true_value)), slope_errors]))
+    size = np.minimum(1 + np.abs(true_value), _VALUE_UNIT + _ROUNDING * np.abs(true_value))
+    return float(np.max([gaps / size, slope_errors]))
+
+
+def _slopes(density: Density, points: Array, step: Array) -> tuple[Array, float]:
+    """By differences, with a bound on their error. The fourth differences show the rounding."""
+    values = np.array([density.values(points + turn * _STEP * step) for turn in range(-2, 3)])
+    fourth = np.abs(np.diff(values, 4, axis=0)).max()
+    return np.array([1, -8, 0, 8, -1]) @ values / (12 * _STEP), _MARGIN * fourth / _STEP

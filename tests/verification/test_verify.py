@@ -8,9 +8,13 @@ from scipy import signal, stats
 import posterity as po
 from posterity import inference, models, priors
 from posterity.core.posterior import Posterior
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.fitting.setup import pose
+from posterity.models.regression.multilevel.marginal import MarginalDensity
 from posterity.problems.problem import Engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.verification.comparison import FALSE_ALARM_RATE
+from posterity.verification.definition import difference
 
 MODEL = models.LinearRegression("y ~ x")
 
@@ -152,6 +156,27 @@ def test_a_tuned_density_that_differs_from_the_pymc_model_is_caught():
     assert not result.ok
     assert "unverified" in str(result)
     assert "PyMC density" in str(result)
+
+
+@pytest.mark.parametrize(("value", "slope"), [(0, 0), (0, 1), (1, 0)])
+def test_an_error_of_one_is_caught_at_a_log_density_of_a_million(monkeypatch, value, slope):
+    table = line(60).assign(g=np.arange(60) // 6)
+    problem = pose(models.LinearRegression("y ~ x + (1 | g)"), table)[0]
+    tuned, textbook = problem.marginal.density, PyMCDensity(problem.pymc_model, mode=INTERPRETED)
+    values, both, true = (
+        MarginalDensity.values,
+        MarginalDensity.values_and_gradients,
+        textbook.values,
+    )
+
+    def with_slope(density, points):
+        found, gradients = both(density, points)
+        return found, gradients + slope * np.eye(density.size)[0]
+
+    monkeypatch.setattr(textbook, "values", lambda points: true(points) - 1e6)
+    monkeypatch.setattr(MarginalDensity, "values", lambda *given: values(*given) - 1e6 + value)
+    monkeypatch.setattr(MarginalDensity, "values_and_gradients", with_slope)
+    assert (difference(tuned, textbook, np.random.default_rng(0)) > 1e-6) == bool(value or slope)
 
 
 def flat_line():
