@@ -114,6 +114,18 @@ def test_a_density_in_other_coordinates_agrees_with_pymc(problem, textbook, poin
         assert density.proper == textbook.proper
 
 
+def test_a_tuned_density_takes_any_point_that_a_probe_may_reach(problem):
+    if isinstance(problem.density, PyMCDensity):
+        pytest.skip("it has no tuned density")
+    for density in {problem.density, problem.marginalised.density}:
+        sizes = [0, 0, 0, 30, -30, 1e3, -1e3, 1e200, np.inf, -np.inf, np.nan]
+        steps = np.random.default_rng(0).choice(sizes, (30, density.size))
+        points = density.frame().shift + np.tril(steps)
+        with np.errstate(all="ignore"):
+            assert (density.folded_values(points) < np.inf).all()
+            assert density.values_and_gradients(points)[1].shape == points.shape
+
+
 def test_the_density_has_pymcs_value_and_gradient(problem, textbook, points):
     if problem.density.in_definition(points) is not None:
         pytest.skip("its coordinates are not PyMC's")

@@ -50,7 +50,8 @@ def with_tail_checks(
     sd_checks = sd_checks or [sd_error_check(largest_sd_error(posterior, problem, points))]
     posterior = replace(posterior, checks=(*posterior.checks, *sd_checks))
     # The probes need the draws' covariance, and the integral to weigh their mass against.
-    if total is None or len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]:
+    few = len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]
+    if total is None or few or not np.ptp(points, axis=0).all():
         return with_not_run(posterior, BEYOND)
     beyond = _beyond(problem, posterior, points, total.log_value, modes, rng)
     return replace(posterior, checks=(*posterior.checks, beyond))

@@ -82,6 +82,6 @@ class Solver(ABC):
             checkpoint()
             try:
                 values[row] = self.value(theta)
-            except np.linalg.LinAlgError:
+            except (np.linalg.LinAlgError, ArithmeticError):
                 continue
         return values

@@ -82,7 +82,10 @@ class DenseFrame:
     def locate(self, points: Array) -> Array:
         # Rows may differ in scale by many decades, which would mislead the pivoting.
         scale = np.linalg.norm(self.axes, axis=1)
-        return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
+        try:
+            return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
+        except np.linalg.LinAlgError:  # rounding has flattened the frame, so points lie outside it
+            return np.full(points.shape, np.inf)
 
     def pull_back(self, gradients: Array) -> Array:
         return np.asarray(gradients @ self.axes)

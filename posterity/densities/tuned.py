@@ -61,7 +61,7 @@ class Likelihood:
     """Roughly the number of array cells that one evaluation reads."""
     compiled_form: Callable[[], CompiledLikelihood] | None
     value_and_gradient: Callable[[Array], tuple[float, Array]] | None = None
-    """It may raise `LinAlgError`."""
+    """It may raise `LinAlgError` or `ArithmeticError`."""
     values: Callable[[Array], Array] | None = None
     """The value alone, for each row of a (S, size) array."""
     hessian: Callable[[Array, Array], Array] | None = None
@@ -126,7 +126,7 @@ class TunedDensity(Density):
         checkpoint()
         try:
             return self.likelihood.value_and_gradient(theta)
-        except np.linalg.LinAlgError:
+        except (np.linalg.LinAlgError, ArithmeticError):
             return -np.inf, np.full(self.size, np.nan)
 
     def _in_numpy(self, points: Array) -> tuple[Array, Array]:

@@ -87,7 +87,8 @@ class Elimination:
         schur += self.products.rest
         log_det = np.log(determinants) @ self._counts
         for t, place in self.arrangement.places.items():
-            inverse = np.linalg.inv(_invertible(roots[t]))
+            # An upper triangle needs no pivoting, which could underflow to a singular matrix.
+            inverse = np.linalg.inv(_invertible(roots[t]).mT).mT
             at = np.arange(place.start, place.stop).reshape(-1, inverse.shape[1])
             schur[:, at[:, :, None], at[:, None]] += (inverse.mT @ inverse)[:, None]
             log_det += len(at) * np.log(np.diagonal(roots[t], 0, 1, 2) ** 2).sum(axis=1)

@@ -188,7 +188,7 @@ class PyMCDensity(Density):
     def _in_python(self, point: Array) -> tuple[float, Array]:
         try:
             value, gradient = self._function(np.ascontiguousarray(point, dtype=float))
-        except (np.linalg.LinAlgError, ZeroDivisionError):
+        except (np.linalg.LinAlgError, ArithmeticError):
             return -math.inf, np.full(self.size, np.nan)
         return float(value), np.array(gradient)
 
