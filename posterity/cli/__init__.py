@@ -8,7 +8,7 @@ import traceback
 import warnings
 from typing import Any
 
-from posterity.cli.process import CtrlC, tell
+from posterity.cli.process import CtrlC, discard, is_closed_pipe, tell
 from posterity.core.errors import FitWarning, InputError
 
 _BAD_INPUT, _CRASH, _INTERRUPTED = 2, 3, 130
@@ -45,13 +45,17 @@ def _run() -> int:
     from posterity.cli.commands import app
 
     try:
-        app(prog_name="posterity")
-    except SystemExit as stop:
+        # On Windows, typer would take the ~ and * of a formula for a path's.
+        app(prog_name="posterity", windows_expand_args=False)
+    except (SystemExit, OSError) as stop:
         cause = stop.__context__
-        if isinstance(cause, typer.Exit) or stop.code in (0, _BAD_INPUT):
-            return int(stop.code or 0)
-        if isinstance(cause, BrokenPipeError) and "--help" in sys.argv:
+        if {"--help", "--version"} & {*sys.argv} and any(map(is_closed_pipe, (stop, cause))):
+            discard(sys.stdout)
             return 0
+        if isinstance(stop, SystemExit) and (
+            isinstance(cause, typer.Exit) or stop.code in (0, _BAD_INPUT)
+        ):
+            return int(stop.code or 0)
         raise  # typer and rich exit with 1 after an EOFError, an Abort or a broken pipe
     return 0
 

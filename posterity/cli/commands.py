@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,6 +12,9 @@ from posterity.cli.groups import with_groups
 from posterity.cli.process import tell
 from posterity.cli.streaming import StreamingOptions
 from posterity.core.spec import probability
+
+if TYPE_CHECKING:
+    from posterity.core.model import Model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -64,12 +67,10 @@ def fit(
     posterity fit trial.csv "mass ~ dose" --method "ADVI(rank='diagonal')" --json
     posterity fit trial.csv "mass ~ dose" --family student-t --set df=4
     """
-    from posterity.cli import output, settings
-    from posterity.fitting.records import check_keep_data
+    from posterity.cli import settings
 
-    output.check_out(out, table)
     model = model_options.build(formula)
-    check_keep_data(model, keep_data)
+    _check_saving(out, model, keep_data, table)
     engine = settings.build_engine(method)
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
     with streaming.table(table, reading, model.needs != "rows") as data:
@@ -97,14 +98,25 @@ def update(
     \b
     posterity update mass.nc june.csv --out mass-june.nc
     """
-    from posterity.cli import output, settings
+    from posterity.cli import settings
 
-    output.check_out(out, saved, table, *filter(None, [data]))
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)
     old = po.load(saved, data and reading.read(data))
+    _check_saving(out, old.model, keep_data, saved, table, *filter(None, [data]))
     with streaming.table(table, reading) as new:
         fitted = old.update(new, method and settings.build_engine(method), seed)
     _finish(fitted, out, keep_data, as_json)
+
+
+def _check_saving(out: Path | None, model: "Model | None", keep_data: bool, *inputs: Path) -> None:
+    """Before the work, which a refusal would waste."""
+    if out is not None:
+        from posterity.cli import output
+        from posterity.fitting import records, storage
+
+        output.check_out(out, *inputs)
+        storage.SAVED_FIT.check_destination(out)
+        records.check_keep_data(model, keep_data)
 
 
 def _finish(fitted: "po.Fit", out: Path | None, keep_data: bool, as_json: bool) -> None:
@@ -162,12 +174,11 @@ def predict(
     new = reading.open(table, False if as_json else stream)
     asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
     parts = prediction.in_blocks(result_of(fitted), new, asked)
-    if as_json:
-        whole = next(parts)
-        output.print_json(whole.to_dict(orient="records"))
-        parts = iter([whole] if out else [])
+    whole = list(parts) if as_json else []
     if out is not None:
-        writing.write_table(parts, out)
+        prediction.write(result_of(fitted), whole or parts, out)
+    if as_json:
+        output.print_json(whole[0].to_dict(orient="records"))
     for text in writing.csv_pieces(parts):
         output.show(text)
     output.exit_as(fitted)

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,16 @@ from typing import Any
 import pandas as pd
 import typer
 
-from posterity.cli.process import tell
+from posterity.cli.process import discard, is_closed_pipe, tell
 from posterity.core.errors import InputError
 from posterity.fitting import Fit
-from posterity.system.files import at_home, check_destination, replacing
+from posterity.system.files import replacing
 from posterity.tables import writing
 
 
 def check_out(out: Path | None, *inputs: Path) -> None:
-    if out is not None and check_destination(out) in [at_home(p).resolve() for p in inputs]:
-        raise InputError(f"--out {str(out)!r} would overwrite an input. Choose another name.")
+    if out is not None:
+        writing.refuse_inputs(out, *inputs)
 
 
 def show(text: str) -> None:
@@ -28,9 +27,8 @@ def show(text: str) -> None:
     try:
         print(text, end="", flush=True)
     except OSError as error:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
+        discard(sys.stdout)
+        if not is_closed_pipe(error):
             raise InputError(f"Cannot write the output: {error.strerror}.") from error
 
 

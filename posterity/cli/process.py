@@ -1,13 +1,24 @@
 """Standard error and Ctrl-C, handled so that neither falsifies the exit status."""
 
+import errno
 import os
 import signal
 import sys
 import threading
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 _RETRY_SECONDS = 0.05
+
+
+def is_closed_pipe(error: BaseException | None) -> bool:
+    """Of a failed write. Windows calls it an invalid argument."""
+    return isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EINVAL)
+
+
+def discard(stream: TextIO) -> None:
+    """After a failed write, since Python flushes once more as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def tell(message: str) -> None:
@@ -17,8 +28,7 @@ def tell(message: str) -> None:
     try:
         print(message, file=sys.stderr, flush=True)
     except OSError:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        discard(sys.stderr)
 
 
 class CtrlC:
@@ -48,6 +58,7 @@ class CtrlC:
         if lost.exc_type is not KeyboardInterrupt:
             self._unraisable(lost)
             return
-        timer = threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), signal.SIGINT))
+        # On Windows, os.kill would end the process outright.
+        timer = threading.Timer(_RETRY_SECONDS, signal.raise_signal, [signal.SIGINT])
         self._undo.callback(timer.cancel)
         timer.start()

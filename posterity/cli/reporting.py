@@ -28,10 +28,16 @@ def report(
     """
     from posterity.cli import output
     from posterity.fitting import description
-    from posterity.reporting.page import write
+    from posterity.reporting.page import REPORT, write
+    from posterity.system.files import at_home
 
     fitted = po.load(saved)
-    out = out or saved.with_suffix(".html")
+    if out is None:
+        out = saved.with_suffix(".html")
+        if REPORT.would_lose(at_home(out)):
+            raise po.InputError(
+                f"{str(out)!r} exists, and posterity did not write it. Name the report with --out."
+            )
     output.check_out(out, saved)
     found = write(fitted, out, verify)
     if as_json:

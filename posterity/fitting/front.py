@@ -22,9 +22,8 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.offers import offers
 from posterity.problems.problem import Engine
-from posterity.system.files import at_home
 from posterity.tables import Groups, TableSource
-from posterity.tables.writing import write_table
+from posterity.tables.writing import refuse_inputs
 
 
 class Fit:
@@ -229,10 +228,9 @@ class Fit:
         scale: prediction.Scale = "formula",
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
-        if isinstance(new, str | os.PathLike) and at_home(new).resolve() == at_home(path).resolve():
-            raise InputError("The predictions would overwrite their input. Choose another path.")
+        refuse_inputs(path, new)
         asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
-        write_table(prediction.in_blocks(self._result, new, asked), path)
+        prediction.write(self._result, prediction.in_blocks(self._result, new, asked), path)
 
     def update(
         self,

@@ -1,6 +1,7 @@
 """Predictions for new rows, in blocks so that memory never holds rows × draws."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from posterity.problems.problem import run_engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 from posterity.tables import Blocks, Groups, TableSource, open_table, read_table
+from posterity.tables.writing import write_table
 
 _QUADRATURE_NODES = 64  # roughly how many normals a closed form averages, in place of draws
 _OF_THE_MEAN = "mean_lower", "mean_upper", "p_lower[", "p_upper["
@@ -127,6 +129,10 @@ def in_blocks(result: Result, new: TableSource, asked: Asked) -> Iterator[pd.Dat
         if "label" in found:
             found["label"] = found["label"].astype(pd.array(list(classes) or [0]).dtype)
         yield found
+
+
+def write(result: Result, parts: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+    write_table(parts, path, result.ready_made("Streaming")[1].design.reads)
 
 
 def by_block(

@@ -14,16 +14,17 @@ from posterity.fitting import idata, records
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
-from posterity.system.files import at_home, check_destination, replacing
+from posterity.system.files import FileKind, at_home, replacing
 
 FORMAT_VERSION = 1
 _OWN = "posterity"
 _SEAL = b"posterity crc32 "
 _FROM_ROWS = ("observed_data", "log_likelihood")
+SAVED_FIT = FileKind("saved fit", (".nc",), _SEAL)
 
 
 def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
-    check_destination(path)
+    SAVED_FIT.check_destination(path)
     records.check_keep_data(result.problem.model, keep_data)
     # The log-likelihood is saved only where there is no table to compute it from after loading.
     tree = idata.build(result, None if keep_data and result.table is None else False, False)

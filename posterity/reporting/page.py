@@ -14,9 +14,11 @@ from posterity.problems.problem import Definition
 from posterity.reporting import findings, gallery, runs
 from posterity.reporting.assessment import Assessment
 from posterity.reporting.canvas import short
-from posterity.system.files import at_home, check_destination, replacing
+from posterity.system.files import FileKind, at_home, replacing
 from posterity.verification import Verification
 
+_FOOTER = "<footer>Written by posterity"
+REPORT = FileKind("report", (".html", ".htm"), _FOOTER.encode())
 _MOST_ESTIMATES = 500
 _MOST_PRIORS = 60
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -69,7 +71,7 @@ def report(
 def write(fit: Fit, path: str | os.PathLike[str], verify: bool | Verification | None) -> Assessment:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file name such as 'fit.html', not {path!r:.80}.")
-    if check_destination(path).suffix == ".nc":
+    if REPORT.check_destination(path).suffix == ".nc":
         raise InputError(f"{os.fspath(path)!r} is a name for a saved fit. End it with .html.")
     assessment = Assessment.of(fit, verify)
     content = _page(fit, assessment)
@@ -111,7 +113,7 @@ def _page(fit: Fit, assessment: Assessment) -> str:
 <main>
 {body}
 </main>
-<footer>Written by posterity {version("posterity")}. The checks are of the computation. They do
+{_FOOTER} {version("posterity")}. The checks are of the computation. They do
 not show that the model suits the question.</footer>
 </body>
 </html>

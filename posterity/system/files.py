@@ -1,12 +1,15 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never over someone's data."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from posterity.core.errors import InputError
+
+_CLOSING_BYTES = 512
 
 
 def at_home(path: str | os.PathLike[str]) -> Path:
@@ -31,6 +34,41 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     return target
 
 
+def has_content(path: Path) -> bool:
+    """An empty file, as `mkstemp` makes, is nobody's data."""
+    return path.is_file() and path.stat().st_size > 0
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """Something that posterity writes, with the usual ends of its name and of its content."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    signature: bytes
+
+    def would_lose(self, path: Path) -> bool:
+        """Whether there is a file, and posterity did not write it as one of these."""
+        if not has_content(path):
+            return False
+        try:
+            with path.open("rb") as file:
+                file.seek(max(path.stat().st_size - _CLOSING_BYTES, 0))
+                return self.signature not in file.read()
+        except OSError as error:
+            raise InputError(f"Cannot open {str(path)!r}: {error.strerror}.") from error
+
+    def check_destination(self, path: str | os.PathLike[str]) -> Path:
+        """A table does not say where it was read from, so any file of another kind may be it."""
+        target = check_destination(path)
+        if target.suffix.lower() not in self.suffixes and self.would_lose(target):
+            raise InputError(
+                f"{os.fspath(path)!r} is no {self.name}, so this may overwrite an input. Choose "
+                f"a name that ends in {self.suffixes[0]}."
+            )
+        return target
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path, and move it into place if the block succeeds."""
@@ -46,9 +84,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.chmod(target.stat().st_mode)
         temporary.replace(target)
     except OSError as error:
+        # Windows denies access to a file that is open.
+        is_denied = isinstance(error, PermissionError)
+        cure = "Close it in any program that has it open" if is_denied else "Free some space"
         raise InputError(
             f"Cannot write {os.fspath(path)!r}: {error.strerror or error}. Any earlier file is "
-            "unchanged. Free some space, or choose another place."
+            f"unchanged. {cure}, or choose another place."
         ) from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -51,6 +51,38 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_a_report_replaces_only_a_report_or_a_file_that_is_named(run):
+    run("fit pairs.csv y~g --method map --no-keep-data --out study.nc")
+    Path("study.html").write_text("<p>Someone's own</p>")
+    status, _, err = run("report study.nc --no-verify")
+    assert (status, Path("study.html").read_text()) == (2, "<p>Someone's own</p>")
+    assert "--out" in err
+    assert run("report study.nc --no-verify --out pairs.csv")[0] == 2
+    assert run("report study.nc --no-verify --out study.html")[0] == 0
+    assert run("report study.nc --no-verify")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit parts y~x --out parts/0.parquet",
+        "fit - y~x --out five.csv",
+        "predict fit.nc parts --out parts/0.parquet",
+        "predict fit.nc parts --out parts/1.parquet",
+        "predict fit.nc new.csv --out five.csv --json",
+        "update fit.nc two.csv --out five.csv",
+        "fit five.csv y~x --model svr --kernel rbf --no-keep-data --out fit.nc",
+    ],
+)
+def test_a_refused_out_costs_no_work_and_no_file(run, line):
+    Path("parts").mkdir()
+    pd.read_csv("five.csv").to_parquet("parts/0.parquet")
+    assert run("fit parts y~x --out parts/fit.nc")[0] == run("fit parts y~x --out fit.nc")[0] == 0
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    assert run(line)[:2] == (2, "")
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
 def test_fit_reports_dropped_rows_once(run):
     status, out, err = run("fit five.csv y~x")
     assert (status, err) == (0, "")

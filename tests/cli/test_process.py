@@ -1,6 +1,7 @@
 """What only a real process shows: pipes, terminals and signals."""
 
 import errno
+import io
 import json
 import os
 import pty
@@ -8,6 +9,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import typer
@@ -103,6 +105,51 @@ def test_a_crash_exits_3_with_its_traceback(error, monkeypatch, capsys):
 
     assert status_when_fit_does(crash, monkeypatch) == 3
     assert "in crash" in capsys.readouterr().err
+
+
+def test_windows_leaves_a_formulas_signs_alone(monkeypatch):
+    """There, typer expands each argument as a path unless it is told not to."""
+    given, call = {}, typer.Typer.__call__
+    monkeypatch.setattr(typer.Typer, "__call__", lambda app, **k: given.update(k) or call(app, **k))
+    assert status_when_fit_does(lambda: sys.exit(0), monkeypatch) == 0
+    assert given["windows_expand_args"] is False
+
+
+@pytest.mark.parametrize("arguments", [["fit", "five.csv", "y ~ 1"], ["--help"], ["--version"]])
+def test_a_pipe_that_closes_as_on_windows_changes_no_status(arguments, monkeypatch):
+    class ClosedPipe(io.FileIO):
+        is_broken = True
+
+        def write(self, content):
+            if self.is_broken:
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return len(content)
+
+    with io.TextIOWrapper(pipe := ClosedPipe("out", "w")) as stdout:
+        monkeypatch.setattr(sys, "stdout", stdout)
+        monkeypatch.setattr(sys, "argv", ["posterity", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        pipe.is_broken = False
+    assert stopped.value.code == 0
+
+
+def test_a_ctrl_c_that_python_drops_comes_again_without_killing(monkeypatch):
+    class Finalised:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work():
+        Finalised()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.delattr(os, "kill")  # on Windows it ends the process outright
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert status_when_fit_does(work, monkeypatch) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_missing_library_is_a_crash():

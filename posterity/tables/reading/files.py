@@ -40,6 +40,8 @@ class FileBlocks(Blocks):
 
     options: ReadOptions
     paths: list[Path]
+    source: object
+    """The path or open file that the user gave."""
 
     @property
     @abstractmethod

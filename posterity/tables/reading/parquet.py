@@ -65,7 +65,8 @@ class ParquetFiles(files.FileBlocks):
     """Columns are matched by name. Below a folder, `site=north/` makes a column too."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.options, path = options, path.absolute()
+        self.options = options
+        self.source = path = path.absolute()
         self.paths = _parquet_files(path) if path.is_dir() else [path]
         below = [each.relative_to(path).parts[:-1] for each in self.paths]
         self._files = list(map(_File, self.paths, _partitions(below)))

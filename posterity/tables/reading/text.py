@@ -38,6 +38,8 @@ _GROUPED = r"\s*-?([0-9]{1,3}|[1-9][0-9]{0,2}\.[0-9]{3})\s*"
 class TextFile(files.FileBlocks):
     """CSV or TSV, gzipped or not, as columns of integers, floats and text."""
 
+    source: Path | BinaryIO
+
     def __init__(self, source: Path | BinaryIO, options: ReadOptions) -> None:
         self.source, self.options = source, options
         self.paths = [source] if isinstance(source, Path) else []
