@@ -135,6 +135,10 @@ class ReadingOptions:
     date_format: Annotated[
         str | None, _reading("--date-format", "FORM", "Such as %d/%m/%Y for 31/01/2024.")
     ] = None
+    missing: Annotated[
+        list[str] | None,
+        _reading("--missing", "CELL", "Such as -999, in place of NA, null and so on. Repeatable."),
+    ] = None
 
     def read(self, table: Path) -> "pd.DataFrame":
         return self.open(table, stream=False)

@@ -196,7 +196,7 @@ class BaseClassifier(base.ClassifierMixin, Supervised):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class, and a classifier needs two. Add other rows.")
-        # A table takes a label such as "NA" as missing. Positions then stand in for the labels.
+        # A table takes "2" and "2.0" for one label. Positions then stand in for the labels.
         readable = len(categories_of("y", pd.Series(self.classes_)).labels) == len(self.classes_)
         labels = self.classes_.tolist() if readable else range(len(self.classes_))
         return pd.Categorical.from_codes(codes, labels, ordered=True)

@@ -1,6 +1,7 @@
 """`po.fit`, `po.load`, `po.read_table` and `po.scan_table`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -47,9 +48,12 @@ def read_table(
     skip: int | None = None,
     sheet: str | None = None,
     date_format: str | None = None,
+    missing: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Read a file that needs options. Other files can go straight to `fit` or `predict`."""
-    options = tables.ReadOptions(separator, decimal, thousands, encoding, skip, sheet, date_format)
+    options = tables.ReadOptions(
+        separator, decimal, thousands, encoding, skip, sheet, date_format, missing
+    )
     return tables.read_table(source, options)
 
 
@@ -62,9 +66,12 @@ def scan_table(
     encoding: str | None = None,
     skip: int | None = None,
     date_format: str | None = None,
+    missing: Sequence[str] | None = None,
 ) -> tables.Blocks:
     """Like `read_table`, for a file or a folder of Parquet files that is to be streamed."""
-    options = tables.ReadOptions(separator, decimal, thousands, encoding, skip, None, date_format)
+    options = tables.ReadOptions(
+        separator, decimal, thousands, encoding, skip, None, date_format, missing
+    )
     table = tables.open_table(source, options, stream=True)
     assert isinstance(table, tables.Blocks)
     return table

@@ -417,7 +417,7 @@ def test_a_refused_table_leaves_no_older_fit():
         (lambda: es.Ridge().fit(X, MASS).predict(X, return_std=True), "needs a posterior"),
         (lambda: es.Ridge().fit(X, SEX), "needs numbers"),
         (lambda: es.Ridge().fit(X, ["NA", *MASS[1:].astype(str)]), "needs numbers"),
-        (lambda: es.Ridge().fit(X.assign(g=["a", "NA", "b"] * 37), MASS), "'g'.* row 2"),
+        (lambda: es.Ridge().fit(X.assign(g=["a", None, "b"] * 37), MASS), "'g'.* row 2"),
         (lambda: es.GaussianNB().fit(X, np.ones(len(X))), "one class"),
         (lambda: es.LogisticRegression(label_noise=0.1).fit(X, SPECIES), "two classes"),
         (lambda: es.PCA(2).fit(X).inverse_transform(Z), "Give the 2"),

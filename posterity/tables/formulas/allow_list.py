@@ -188,7 +188,7 @@ class _Translator:
         limits.check_levels(self.text[:200], len(given))
         levels = categories_of("levels", pd.Series(given, dtype=object)).labels
         if len(levels) < len(given):
-            raise self._refusal("levels must name each level once, and no missing value")
+            raise self._refusal("levels must name each level once")
         return levels
 
     def _arguments(

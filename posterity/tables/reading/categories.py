@@ -15,7 +15,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
 from posterity.numerics.arrays import Array
-from posterity.tables.reading.spelling import DURATION, ISO_DATE, MISSING, TRUTHS, NumberStyle
+from posterity.tables.reading.spelling import DURATION, ISO_DATE, TRUTHS, NumberStyle
 
 _PLAIN = NumberStyle()
 UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
@@ -120,7 +120,7 @@ def _label(name: str, value: object) -> Label | None:
                 f"Column {name!r} holds {value[:80]!r}, with a NUL or a broken character. Correct "
                 "the cell, or read its file in the right encoding."
             )
-        return None if value.strip() in MISSING else str(value)
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, dt.timedelta | np.timedelta64):

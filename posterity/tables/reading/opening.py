@@ -92,14 +92,14 @@ def _from_file(source: Any, options: ReadOptions) -> pd.DataFrame | Blocks:
     path = _local(os.fspath(source)) if is_path else Path()
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        return options.applied(read_workbook(path, options))
+        return options.applied(read_workbook(path, options.for_untyped_cells()))
     if options.sheet is not None:
         raise InputError("Only an .xlsx workbook has sheets. Leave out --sheet / sheet=.")
     if suffix in (".xls", ".ods"):
         raise InputError(f"{str(path)!r} is not read. Save it as .xlsx or CSV.")
     if (is_path and path.is_dir()) or suffix in parquet.SUFFIXES:
         return parquet.ParquetFiles(path, options)
-    return TextFile(path if is_path else source, options)
+    return TextFile(path if is_path else source, options.for_untyped_cells())
 
 
 def _local(name: str) -> Path:

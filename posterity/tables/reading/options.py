@@ -1,18 +1,30 @@
 """What a user says about how a table is written."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.tables.reading.numerals import with_numbers
-from posterity.tables.reading.spelling import DATE_ATTRIBUTE, STYLE_ATTRIBUTE, NumberStyle, option
+from posterity.tables.reading.spelling import (
+    DATE_ATTRIBUTE,
+    MISSING,
+    STYLE_ATTRIBUTE,
+    UNSTATED_ATTRIBUTE,
+    NumberStyle,
+    option,
+)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How a file is written. `skip` counts the lines above the header."""
+    """How a file is written. `skip` counts the lines above the header.
+
+    `missing` lists the cells that stand for a missing value, beside empty ones.
+    """
 
     separator: str | None = None
     decimal: str | None = None
@@ -21,8 +33,13 @@ class ReadOptions:
     skip: int | None = None
     sheet: str | None = None
     date_format: str | None = None
+    missing: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        if (given := self.missing) is not None:
+            cells = given if isinstance(given, list | tuple) else [given]
+            marks = dict.fromkeys(["", *(str(cell).strip() for cell in cells)])
+            object.__setattr__(self, "missing", tuple(marks))
         if self.decimal not in (None, ".", ","):
             raise InputError(
                 f"The decimal mark is a point or a comma, not {self.decimal!r}: "
@@ -53,12 +70,35 @@ class ReadOptions:
     def style(self) -> NumberStyle:
         return NumberStyle(self.decimal or ".", self.thousands or "")
 
+    def for_untyped_cells(self) -> Self:
+        """For a CSV file or a workbook, which can only spell a missing value."""
+        return replace(self, missing=self.missing or MISSING)
+
+    def blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With nulls in place of the cells that stand for a missing value."""
+        if not self.missing:
+            return frame
+        numbers = [x for x in map(self.style.number, self.missing) if x is not None]
+        frame = frame.copy(deep=False)
+        for position, dtype in enumerate(frame.dtypes):
+            if dtype.kind in "OU":
+                marked = frame.iloc[:, position].astype(str).str.strip().isin(self.missing)
+            elif dtype.kind in "iuf" and numbers:
+                marked = frame.iloc[:, position].isin(numbers)
+            else:
+                continue
+            if marked.any():
+                frame.isetitem(position, frame.iloc[:, position].mask(marked).array)
+        return frame
+
     def applied(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With numbers read in this style, and a note of the form of its dates."""
-        if self.style != NumberStyle():
+        """With nulls, numbers read in this style, and a note of the form of its dates."""
+        frame = self.blanked(frame.copy(deep=False))
+        if self.decimal or self.thousands:
             frame = with_numbers(frame, self.style)
             frame.attrs[STYLE_ATTRIBUTE] = [self.style.decimal, self.style.thousands]
+        elif any(dtype.kind in "OU" for dtype in frame.dtypes):
+            frame.attrs[UNSTATED_ATTRIBUTE] = True
         if self.date_format:
-            frame = frame.copy(deep=False)
             frame.attrs[DATE_ATTRIBUTE] = self.date_format
         return frame

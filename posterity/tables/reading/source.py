@@ -23,6 +23,8 @@ type Selection = Array | slice
 # Text is meant as numbers (or dates) once this share of its rows or distinct cells looks so.
 _TELLING_SHARE = 0.25
 TELLING_CELLS = 5_000
+# Cells such as 0.2cwt are labels if they are this few, and this share of rows at most has its own.
+_FEW_LABELS, _LONE_SHARE = 12, 0.05
 _DAY = np.timedelta64(1, "D")
 
 
@@ -122,8 +124,8 @@ class Source:
         cells = categories_of(name, pd.Series(distinct[::stride]))
         found: Counter[str] = Counter()
         for code, count in zip(cells.codes, np.bincount(codes + 1)[1::stride], strict=True):
-            if code >= 0:
-                found[str(cells.labels[code]).strip()] += int(count)
+            if code >= 0 and (text := str(cells.labels[code]).strip()) not in spelling.MISSING:
+                found[text] += int(count)
         return found
 
     def kind_by_cells(self, cells: Counter[str]) -> Kind:
@@ -138,18 +140,30 @@ class Source:
         stated = self._date_format and set(np.array(texts)[~np.isnat(self._as_stated(texts))])
         if many(spelling.ANY_DATE.fullmatch) or (stated and many(stated.__contains__)):
             return "date"
+        recur = len(texts) <= _FEW_LABELS and (counts == 1).sum() <= _LONE_SHARE * counts.sum()
+        if recur and not any(map(self._is_a_number_in_some_style, texts)):
+            return "category"
         return "number" if many(self._looks_like_a_number) else "category"
 
     def categories(self, name: str) -> Categories:
         """Read a column as categories. Numbers keep their text, but for a table's own marks."""
         if name not in self._categories:
-            cells = categories_of(name, self.column(name))
+            cells = self._cells(name)
             if cells.labels and isinstance(cells.labels[0], float):
                 self._refuse_infinities(name, np.array([*cells.labels, 0.0])[cells.codes])
             written = self._as_written(name, cells.labels)
             same = tuple(written) == cells.labels
             self._categories[name] = cells if same else cells.relabelled(written)
         return self._categories[name]
+
+    def _cells(self, name: str) -> Categories:
+        cells, errors = categories_of(name, self.column(name)), spelling.SPREADSHEET_ERRORS
+        if not set[Label](errors).isdisjoint(cells.labels):
+            row = _first_row(cells, np.array([label in errors for label in cells.labels]))
+            if row >= 0:
+                cause = errors[str(cells.labels[cells.codes[row]])]
+                raise InputError(f"{self._cell(name, row)}, which is {cause}.")
+        return cells
 
     def _as_written(self, name: str, labels: tuple[Label, ...]) -> Sequence[Label]:
         if labels and isinstance(labels[0], str):
@@ -195,14 +209,16 @@ class Source:
             return _in_utc(column)
         if isinstance(column.dtype, pd.PeriodDtype):
             return _in_utc(column.dt.start_time)
-        cells = categories_of(name, column)
+        cells = self._cells(name)
         texts = [str(label).strip() for label in cells.labels]
         moments = self._as_stated(texts)
         texts = [_first_day(text) if spelling.PERIOD.fullmatch(text) else text for text in texts]
         for pattern, form in ((spelling.ISO_DATE, "ISO8601"), (spelling.PLAIN_DATE, "mixed")):
             at = [i for i in np.flatnonzero(np.isnat(moments)) if pattern.fullmatch(texts[i])]
             moments[at] = _in_utc(pd.Series([texts[i] for i in at], dtype=object), form)
-        if (bad := np.isnat(moments)).any() and (row := _first_row(cells, bad)) >= 0:
+        bad = np.isnat(moments)
+        bad[bad] = [texts[i] not in spelling.MISSING for i in np.flatnonzero(bad)]
+        if bad.any() and (row := _first_row(cells, bad)) >= 0:
             raise InputError(
                 f"{self._cell(name, row)}, which is not a date of the form "
                 f"{self._date_format or '2024-01-31'}. Day and month are never guessed: give the "
@@ -250,7 +266,8 @@ class Source:
             return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
         if column.dtype.kind == "m":
             return np.asarray(column.to_numpy() / _DAY)
-        cells = categories_of(name, column)
+        cells = self._cells(name)
+        self._refuse_pointed_thousands(name, cells)
         numbers = [self._number(label) for label in cells.labels]
         if None in numbers:
             row = _first_row(cells, np.array([number is None for number in numbers]))
@@ -266,10 +283,31 @@ class Source:
     def _number(self, label: Label) -> float | None:
         if not isinstance(label, str):
             return float(label)
+        if label.strip() in spelling.MISSING:
+            return np.nan
         number = self._style.number(label)
         if number is None and spelling.DURATION.fullmatch(label.strip()):
             return float(pd.Timedelta(label).to_timedelta64() / _DAY)
         return spelling.TRUTHS.get(label.strip().lower()) if number is None else number
+
+    def _refuse_pointed_thousands(self, name: str, cells: Categories) -> None:
+        notes = self.frame.attrs
+        if spelling.STYLE_ATTRIBUTE in notes or spelling.UNSTATED_ATTRIBUTE not in notes:
+            return
+        texts = (str(x) for x in cells.labels if str(x).strip() not in spelling.MISSING)
+        if not all(map(spelling.POINTED_THOUSANDS.fullmatch, texts)):
+            return
+        pointed = [isinstance(label, str) and "." in label for label in cells.labels]
+        if any(pointed) and (row := _first_row(cells, np.array(pointed))) >= 0:
+            raise InputError(
+                f"{self._cell(name, row)}, which is ambiguous. If its point marks thousands, read "
+                f"the table with {spelling.option('thousands', '.')} and "
+                f"{spelling.option('decimal', ',')}. If it does not, read it with "
+                f"{spelling.option('decimal', '.')}."
+            )
+
+    def _is_a_number_in_some_style(self, text: str) -> bool:
+        return self._number(text) is not None or bool(spelling.options_that_read(text))
 
     def _looks_like_a_number(self, text: str) -> bool:
         return self._style.number(text) is not None or bool(

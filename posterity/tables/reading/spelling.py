@@ -12,6 +12,19 @@ import numpy as np
 from posterity.numerics.arrays import Array
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+"""In a CSV file or a workbook, which has no nulls, and among numbers or dates in any table."""
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a workbook's formula that has no stored value."""
+SPREADSHEET_ERRORS = {
+    **dict.fromkeys(
+        ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+        "a spreadsheet's error. Correct its formula, or empty the cell if the value is missing",
+    ),
+    UNCALCULATED: (
+        "a formula with no stored value. Open the workbook in a spreadsheet, recalculate it, and "
+        "save it"
+    ),
+}
 TRUTHS = {"true": 1.0, "false": 0.0}
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?\d\d)?)?)?")
@@ -30,6 +43,8 @@ ANY_DATE = re.compile(
 PERIOD = re.compile(r"[12]\d{3}(-0[1-9]|-1[0-2]|Q[1-4])")
 DURATION = re.compile(r"-?\d{1,5} days?(,? \+?[012]?\d:[0-5]\d:[0-5]\d(\.\d+)?)?")
 DECIMAL_COMMA = re.compile(r"[+\-\u2212]?\d+,\d+")
+POINTED_THOUSANDS = re.compile(r"\s*-?([0-9]{1,3}|[1-9][0-9]{0,2}\.[0-9]{3})\s*")
+"""If all cells are like 950 or 1.500, their point may mark thousands."""
 # Separators, a currency, a bound or a unit. "2nd" and "18-25" are left to be categories.
 NEARLY_A_NUMBER = re.compile(
     r"[<>~]?\s?[+\-\u2212]?[$€£¥]?\s?\d([\d.,'\s]*\d)?(\s?[%$€£¥°]\w?|\s[^\W\d][\w/]*)?"
@@ -84,8 +99,10 @@ def matches(texts: Any, pattern: str) -> Array:
     return np.asarray(compute.match_substring_regex(texts.drop_null(), f"^(?:{pattern})$"))
 
 
-# The key in `DataFrame.attrs` under which a table remembers marks other than the usual ones.
+# The key in `DataFrame.attrs` under which a table remembers the marks that were stated.
 STYLE_ATTRIBUTE = "posterity_number_marks"
+UNSTATED_ATTRIBUTE = "posterity_marks_unstated"
+"""For a user's table with text, where the point in 1.500 may have either meaning."""
 DATE_ATTRIBUTE = "posterity_date_format"
 NUMERALS_ATTRIBUTE = "posterity_numerals"
 ROW_LABELS_ATTRIBUTE = "posterity_row_labels"

@@ -7,22 +7,22 @@ import itertools
 import re
 import shutil
 import tempfile
-import warnings
 import zlib
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
-from posterity.core.errors import DataWarning, InputError
+from posterity.core.errors import InputError
 from posterity.tables.reading import files, numerals
 from posterity.tables.reading.headers import named
 from posterity.tables.reading.options import ReadOptions
-from posterity.tables.reading.spelling import MISSING, NumberStyle, matches, option
+from posterity.tables.reading.spelling import POINTED_THOUSANDS, NumberStyle, matches, option
 
 _GZIP_RATIO = 4
 _BYTES_PER_PIECE = 2**26
@@ -32,7 +32,12 @@ _ADVICE = (
     f"or {option('encoding', 'utf-16')}. Otherwise look for an unclosed quote, or set "
     f"{option('separator', ';')} or {option('skip', 'N')}."
 )
-_GROUPED = r"\s*-?([0-9]{1,3}|[1-9][0-9]{0,2}\.[0-9]{3})\s*"
+_BLANK = re.compile(r"[\s,;|]*")
+# Tests in SQL of a cell, which is `@`.
+_IS_CODE = "regexp_matches(@, '[xXbB]')"
+_IS_DECIMAL = f"NOT regexp_full_match(@, '{POINTED_THOUSANDS.pattern}')"
+_IS_WHOLE = "NOT contains(@, '.')"
+_IS_PADDED = "trim(@) LIKE '%.%0'"
 
 
 class TextFile(files.FileBlocks):
@@ -47,7 +52,6 @@ class TextFile(files.FileBlocks):
             source if isinstance(source, Path) else getattr(source, "name", "the file")
         )
         self._zipped = isinstance(source, Path) and source.suffix.lower() == ".gz"
-        self._warned = False
 
     @cached_property
     def is_large(self) -> bool:
@@ -80,8 +84,8 @@ class TextFile(files.FileBlocks):
             raise InputError(
                 "Workers read plain UTF-8 CSV or Parquet. Save the table as one of those."
             )
-        options = replace(self.options, separator=self._separator)
-        read = partial(_piece, self.source.absolute(), options, self._sniffed, self._codes)
+        options = replace(self.options, separator=self._separator, skip=self._top[0])
+        read = partial(_piece, self.source.absolute(), options, self._types, self._codes)
         starts = range(0, self.source.stat().st_size, _BYTES_PER_PIECE)
         return [partial(read, start, start + _BYTES_PER_PIECE) for start in starts]
 
@@ -114,19 +118,35 @@ class TextFile(files.FileBlocks):
             yield wrapper
             wrapper.detach()  # the caller's file stays open
 
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        """Those that DuckDB reads."""
+        try:
+            with (gzip.open if self._is_read_zipped else open)(self._utf8, "rb") as file:
+                yield file
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"Cannot read {self.shown!r}: {error}. {_ADVICE}") from error
+
+    @property
+    def _is_read_zipped(self) -> bool:
+        return self._zipped and self._utf8 is self.source
+
+    @cached_property
+    def _top(self) -> tuple[int, str]:
+        """The count of lines above the header, blank ones included, and the header."""
+        with self._bytes() as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
+            lines = itertools.islice(enumerate(text), self.options.skip, None)
+            top = next((each for each in lines if not _BLANK.fullmatch(each[1])), None)
+        if top is None:
+            raise InputError(f"{self.shown!r} is empty. It needs a header line and rows.")
+        return top
+
     @cached_property
     def _separator(self) -> str | None:
         """From the header where that settles it, since decimal commas mislead DuckDB."""
         if self.options.separator is not None:
             return self.options.separator
-        zipped = self._zipped and self._utf8 is self.source
-        try:
-            with (gzip.open if zipped else open)(self._utf8, "rt", errors="replace") as text:
-                header = next(
-                    filter(str.strip, itertools.islice(text, self.options.skip, None)), ""
-                )
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"Cannot read {self.shown!r}: {error}. {_ADVICE}") from error
+        header = self._top[1]
         marks = [mark for mark in ";\t|," if mark in re.sub(r'"[^"]*"', "", header)]
         if self.options.decimal == "," and marks != [","]:
             return marks[0] if marks else ";"
@@ -134,13 +154,13 @@ class TextFile(files.FileBlocks):
 
     def _query(self, sql: str, **settings: Any) -> tuple[str, dict[str, Any]]:
         """`{rows}` in the SQL stands for the file. Users' text is only ever a bound parameter."""
-        given = {"sep": self._separator, "skip": self.options.skip}
+        given = {"sep": self._separator, "skip": self._top[0] or None}
         settings |= {name: value for name, value in given.items() if value is not None}
-        settings = {"header": True, "nullstr": list(MISSING)} | settings
+        settings = {"header": True, "nullstr": list(self.options.missing or ())} | settings
         settings |= {"quote": '"', "comment": "", "hive_partitioning": False}
         # Padding lets blank lines through. With line breaks in cells it needs one thread.
         settings |= {"null_padding": True, "parallel": False}
-        settings["compression"] = "gzip" if self._zipped and self._utf8 is self.source else "none"
+        settings["compression"] = "gzip" if self._is_read_zipped else "none"
         arguments = ", ".join(f"{name} = ${name}" for name in settings)
         settings["path"] = glob.escape(str(self._utf8.absolute()))
         return sql.replace("{rows}", f"FROM read_csv($path, {arguments})"), settings
@@ -177,46 +197,67 @@ class TextFile(files.FileBlocks):
         return list(found["column_type"])
 
     @cached_property
+    def _first_floats(self) -> dict[int, Any]:
+        """By position, the text in the first rows of each column of floats."""
+        if not (floats := [at for at, kind in enumerate(self._sniffed) if kind == "DOUBLE"]):
+            return {}
+        with self._connection() as connection:
+            sql, settings = self._query(f"{{rows}} LIMIT {_FIRST_ROWS}", types=self._as_text)
+            first = connection.sql(sql, params=settings).to_arrow_table()
+        return {at: first[at] for at in floats}
+
+    @property
+    def _as_text(self) -> list[str]:
+        return ["VARCHAR"] * len(self._sniffed)
+
+    def _having(self, positions: list[int], *tests: str) -> list[set[int]]:
+        """For each test, those of the columns in which some cell passes it. It takes one pass."""
+        if not positions:
+            return [set() for _ in tests]
+        each = (test.replace("@", f"#{at + 1}") for test in tests for at in positions)
+        sums = ", ".join(f"count_if({test})" for test in each)
+        counts = self._fetch(f"SELECT {sums} {{rows}}", types=self._as_text)
+        marks = (counts > 0).to_numpy().reshape(len(tests), -1)
+        return [set(itertools.compress(positions, row)) for row in marks]
+
+    def _mentions_a_base(self) -> bool:
+        """Whether 0x or 0b occurs anywhere. That is ten times quicker to see than in what cell."""
+        with self._bytes() as file:
+            while len(signs := np.frombuffer(file.read(2**18) + file.readline(), np.uint8)):
+                letters = signs[1:] | 0x20  # in lower case
+                is_base = (letters == ord("x")) | (letters == ord("b"))
+                if (is_base & (signs[:-1] == ord("0"))).any():
+                    return True
+        return False
+
+    @cached_property
+    def _misread(self) -> set[int]:
+        """The columns that stay text, since DuckDB would read 0x10 as 16, or 1.500 as 1.5."""
+        integers = [at for at, kind in enumerate(self._sniffed) if kind == "BIGINT"]
+        (codes,) = self._having(integers if integers and self._mentions_a_base() else [], _IS_CODE)
+        floats = self._first_floats if self.options.decimal is None else {}
+        grouped = [at for at in floats if matches(floats[at], POINTED_THOUSANDS.pattern).all()]
+        decimal, whole, padded = self._having(grouped, _IS_DECIMAL, _IS_WHOLE, _IS_PADDED)
+        # Beside 1.500, a writer of decimals puts 950.000. Beside 950, it puts 1.5.
+        mixed = whole & padded if self._separator == "," else whole
+        has_decimals = self._separator in (",", None) or decimal or len(grouped) < len(floats)
+        return codes | ((mixed if has_decimals else set(grouped)) - decimal)
+
+    @cached_property
     def _codes(self) -> list[int]:
         """The columns of floats whose text a category may need, by their first rows."""
-        if not (floats := [at for at, kind in enumerate(self._sniffed) if kind == "DOUBLE"]):
-            return []
-        texts = ["VARCHAR"] * len(self._sniffed)
-        with self._connection() as connection:
-            sql, settings = self._query(f"{{rows}} LIMIT {_FIRST_ROWS}", types=texts)
-            first = connection.sql(sql, params=settings).to_arrow_table()
-        self._warn_of_points((first.field(at).name, first[at]) for at in floats)
-        return [at for at in floats if numerals.may_be_codes(first[at])]
+        floats = self._first_floats.items()
+        return [at for at, x in floats if at not in self._misread and numerals.may_be_codes(x)]
 
     @cached_property
     def _types(self) -> list[str]:
-        codes = set(self._codes)
-        return ["VARCHAR" if at in codes else kind for at, kind in enumerate(self._sniffed)]
-
-    def _warn_of_points(self, columns: Iterable[tuple[str, Any]]) -> None:
-        """Of 1.500 among semicolons, or beside 950, where a writer of decimals puts 950.000."""
-        for name, cells in columns if self.options.decimal is None and not self._warned else ():
-            if not matches(cells, _GROUPED).all():
-                continue
-            texts = [text.strip() for text in cells.unique().drop_null().to_pylist()]
-            pointed = [text for text in texts if "." in text]
-            padded = len(pointed) < len(texts) and any(text.endswith("0") for text in pointed)
-            if pointed and (padded or self._separator == ";"):
-                self._warned = True
-                message = (
-                    f"Column {name!r} holds {pointed[0]}, read with a decimal "
-                    f"point. If the point marks thousands, give {option('thousands', '.')} with "
-                    f"{option('decimal', ',')}. If not, {option('decimal', '.')} says so."
-                )
-                warnings.warn(message, DataWarning, stacklevel=2)
-                return
+        texts = {*self._codes, *self._misread}
+        return ["VARCHAR" if at in texts else kind for at, kind in enumerate(self._sniffed)]
 
     @cached_property
     def _header(self) -> list[str]:
         """DuckDB renames repeated and blank names, which would hide them."""
         header = self._fetch("{rows} LIMIT 1", header=False, all_varchar=True, nullstr=[""])
-        if header.empty:
-            raise InputError(f"{self.shown!r} is empty. It needs a header line and rows.")
         return [name.strip() if isinstance(name, str) else "" for name in header.iloc[0]]
 
     def _finished(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -226,11 +267,6 @@ class TextFile(files.FileBlocks):
         frame = named(frame, list(names), self.shown, self.options.separator)
         if not (codes := [at for at in self._codes if at < frame.shape[1]]):
             return frame
-        if len(frame) > _FIRST_ROWS or frame.index[:1].any():  # rows that are not yet seen
-            import pyarrow
-
-            texts = (frame.iloc[:, at].astype(str) for at in codes)
-            self._warn_of_points((each.name, pyarrow.array(each)) for each in texts)
         return numerals.with_numbers(frame, NumberStyle(), codes)
 
 
@@ -246,7 +282,7 @@ def _database() -> Any:
 def _piece(
     path: Path,
     options: ReadOptions,
-    sniffed: list[str],
+    types: list[str],
     codes: list[int],
     start: int,
     stop: int,
@@ -255,8 +291,6 @@ def _piece(
     """The lines that begin between two bytes of a file, read under its header."""
     with path.open("rb") as file:
         top = [file.readline() for _ in range((options.skip or 0) + 1)]
-        while top[-1].isspace():
-            top.append(file.readline())
         file.seek(max(start, file.tell()) - 1)
         file.readline()
         lines = file.read(max(stop - file.tell(), 0))
@@ -267,5 +301,5 @@ def _piece(
             "quote. Save it as Parquet, or leave out --scheduler."
         )
     part = TextFile(io.BytesIO(b"".join(top) + lines), options)
-    part.shown, part._sniffed, part._codes = str(path), sniffed, codes
+    part.shown, part._types, part._codes = str(path), types, codes
     return part._read("{rows}")

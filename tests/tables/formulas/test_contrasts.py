@@ -87,7 +87,7 @@ def test_levels_order_a_responses_classes(order):
     [
         ("y ~ C(g, levels=['a', 'b'])", "gaussian", "holds 'c', which is not among levels"),
         ("y ~ C(g, levels=['a', 'b', 'c', 'a'])", "gaussian", "each level once"),
-        ("y ~ C(g, levels=['a', 'b', 'c', 'NA'])", "gaussian", "no missing value"),
+        ("y ~ C(g, levels=['a', 'b', 'c', 'c'])", "gaussian", "each level once"),
         ("y ~ C(g, levels='abc')", "gaussian", "must be a list"),
         ("y ~ C(g, levels=[])", "gaussian", "must be a list"),
         ("y ~ C(g, levels=[a, b, c])", "gaussian", "quoted string"),

@@ -3,7 +3,10 @@
 import gzip
 import shlex
 import warnings
+from dataclasses import replace
 
+import dask
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -25,6 +28,12 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture(autouse=True)
+def workers_in_this_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
 
 
 @pytest.fixture
@@ -78,20 +87,99 @@ def test_another_spelling_of_a_fitted_level_is_used_with_a_warning(saved):
         assert fit.predict(saved("g\n0.50\n"))["mean"].item() == pytest.approx(3)
 
 
-@pytest.mark.parametrize("separator", [";", "\t"])
-def test_points_that_may_mark_thousands_are_pointed_out(saved, separator):
-    path = saved("x;y\n0;950\n1;1.500\n2;2.050\n".replace(";", separator))
-    with pytest.warns(po.DataWarning, match=r"'y' holds 1\.500.*--thousands \."):
-        po.fit(LINE, path)
-    with warnings.catch_warnings(action="error", category=po.DataWarning):
-        fit = po.fit(LINE, po.read_table(path, thousands=".", decimal=","))
-        assert po.read_table(path, decimal=".")["y"].tolist() == [950, 1.5, 2.05]
-    assert_allclose(fit.summary()["mean"], [950, 550])
+@pytest.mark.parametrize(
+    ("separator", "rents"),
+    [
+        *((mark, ["950", "1.500", "2.050"]) for mark in ";\t,"),
+        ("\t", ["950", "1.501", "2.052"]),
+        ("\t", ["1.100", "1.500", "1.900"]),
+    ],
+)
+def test_a_point_that_may_mark_thousands_is_refused(saved, separator, rents):
+    table = pd.DataFrame({"x": [0, 1, 2], "y": rents})
+    path = saved(table.to_csv(sep=separator, index=False))
+    for source in (path, po.scan_table(path), po.scan_table(path).on_dask(), table):
+        with pytest.raises(po.InputError, match=r"ambiguous.*--thousands \..*--decimal \."):
+            po.fit(LINE, source)
+    for source in (path, table):
+        thousands = po.read_table(source, thousands=".", decimal=",")
+        assert thousands["y"].tolist() == [int(rent.replace(".", "")) for rent in rents]
+        assert po.read_table(source, decimal=".")["y"].tolist() == list(map(float, rents))
+    assert po.fit(MEANS, po.read_table(path).set_axis(["y", "g"], axis=1)).rows_used == 3
 
 
-@pytest.mark.parametrize("content", ["x,y\n0,1.500\n1,2.250\n", "x;y\n0;0.500\n1;2.250\n"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y\n0,1.500\n1,2.250\n",
+        "x;y\n0;0.500\n1;2.250\n",
+        "x\ty\n0.5\t1.500\n1\t2.250\n",
+        "x;y\n0;950\n1;2.250\n" + "0;1\n" * 9000 + "0;1.5\n",
+    ],
+    ids=["commas", "below 1", "beside decimals", "settled late"],
+)
 def test_plain_decimals_raise_no_doubt(saved, content, quiet):
     assert po.read_table(saved(content))["y"].iloc[1] == 2.25
+
+
+def test_a_fit_has_no_doubt_about_its_own_rows_or_a_value_in_at(saved):
+    path = saved("x,y\n1.000,1\n2.000,3\n4.000,7\n")
+    for formula in ("y ~ x", "y ~ x + I(x == '4.000')"):
+        fit = po.fit(replace(LINE, formula=formula, noise_sd=1e-9), path)
+        assert po.means(fit, at={"x": "2.000"})["mean"].item() == pytest.approx(3)
+
+
+@pytest.mark.parametrize("codes", [("0x10", "16"), ("0b11", "3"), ("0X1F", "31")])
+def test_a_code_is_not_read_in_another_base_however_late_it_comes(saved, codes):
+    path = saved("g,y\n" + f"{codes[1]},1\n" * 9000 + f"{codes[0]},5\n")
+    means = po.fit(MEANS, path).summary()["mean"]
+    assert_allclose(means[[f"coef[C(g)[{code}]]" for code in codes]], [5, 1])
+
+
+@pytest.mark.parametrize("top", ["\n", "\ufeff\r\n \n", ",\n"])
+def test_blank_lines_above_a_header_of_words_are_passed_over(saved, top):
+    path = saved(top + "g,h\na,u\nb,v\n")
+    for table in (po.read_table(path), po.scan_table(path).on_dask().whole()):
+        assert table.to_dict("list") == {"g": ["a", "b"], "h": ["u", "v"]}
+
+
+@pytest.mark.parametrize("labels", [["0.0cwt", "0.2cwt"], ["10 mg", "5 mg"], ["10%", "20%"]])
+def test_a_few_repeated_labels_with_units_are_levels(labels):
+    fit = po.fit(LINE, {"x": labels * 2, "y": [1, 4, 1, 4]})
+    assert_allclose(fit.summary()["mean"][["coef[Intercept]", f"coef[x[T.{labels[1]}]]"]], [1, 3])
+
+
+@pytest.mark.parametrize(
+    "x", [["1,5", "2,5"] * 2, ["2", "2.5 mg"] * 2, ["1 m", "2 m", "3 m", "3 m"]], ids=str
+)
+def test_measurements_in_text_are_no_levels(x):
+    with pytest.raises(po.InputError, match="not a number"):
+        po.fit(LINE, {"x": x, "y": [1, 4, 1, 4]})
+
+
+def test_only_a_null_is_a_missing_level_in_a_typed_table(tmp_path):
+    table = pd.DataFrame({"g": ["EU", "NA", "null", None], "y": [1, 2, 3, 4]})
+    table.to_parquet(tmp_path / "t.parquet")
+    for source in (table, table.astype({"g": "category"}), pl.from_pandas(table), tmp_path):
+        with pytest.warns(po.DataWarning, match="Dropped 1 of"):
+            fit = po.fit(MEANS, source)
+        assert_allclose(fit.predict(table)["mean"], [1, 2, 3, np.nan])
+
+
+def test_text_that_spells_a_gap_among_numbers_or_dates_is_missing():
+    for x in (["0", "NA", "1", " "], ["1970-01-01", "NA", "1970-01-02", ""]):
+        with pytest.warns(po.DataWarning, match="Dropped 2 of"):
+            assert_allclose(po.fit(LINE, {"x": x, "y": [1, 0, 3, 0]}).summary()["mean"], [1, 2])
+
+
+def test_the_cells_that_mean_missing_can_be_named(saved, tmp_path):
+    table = pd.DataFrame({"g": ["NA", " ?", " ", " NA"], "y": [1, 2, 3, -999]})
+    table.to_excel(tmp_path / "t.xlsx", index=False)
+    for path in (saved(table.to_csv(index=False)), tmp_path / "t.xlsx"):
+        assert po.read_table(path)["g"].isna().tolist() == [True, False, True, True]
+    for source in (table, tmp_path / "table.csv", tmp_path / "t.xlsx"):
+        gaps = po.read_table(source, missing=["?", -999]).isna()
+        assert gaps.to_numpy().T.tolist() == [[0, 1, 1, 0], [0, 0, 0, 1]]
 
 
 @pytest.mark.parametrize(
