@@ -162,6 +162,7 @@ class Classifier(_FormulaWrapper, BaseClassifier):
             return super()._column(given, values)
         # Sorted text would pass for an order, so y stays as it came, with any order of its own.
         check_classification_targets(values)
+        _refuse_codes(given, values, self.model)
         self.classes_ = np.unique(values)
         dtype = (
             given.dtypes.iloc[0]
@@ -196,6 +197,18 @@ class Transformer(_Wrapper, BaseTransformer):
         """The model's columns, given their scores."""
         check_is_fitted(self)
         return np.array(self.fit_.decode(check_array(X)))
+
+
+def _refuse_codes(given: Any, values: Array, model: Model) -> None:
+    """scikit-learn hands on labels as an array of their places in the alphabet, counted from 0."""
+    is_coded = isinstance(given, np.ndarray) and given.dtype == np.intp and values.min() == 0
+    if is_coded and 0 not in (model.inputs.order or ()):
+        raise InputError(
+            "y holds the codes 0, 1, …, whose order may be the alphabet's: cross_val_predict and "
+            "scikit-learn's ensembles recode labels so. Number the levels from the lowest "
+            "yourself, as y.cat.codes does, and say so with "
+            f"families.Ordinal(levels={list(range(min(values.max(), 20) + 1))})."
+        )
 
 
 def _settings(spec: Spec, prefix: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
 import posterity as po
 from posterity import families, models
@@ -45,6 +45,16 @@ def test_an_order_is_never_guessed_and_an_unused_level_has_a_column():
     fitted = ordinal(levels=[*LEVELS, "top"]).set_params(method="auto", random_state=1)
     assert fitted.fit(ANY, GRADES).classes_.tolist() == [*LEVELS, "top"]
     assert fitted.predict_proba(ANY).shape == (10, 4)
+
+
+def test_labels_that_scikit_learn_has_recoded_pass_for_no_order():
+    y, X = pd.Series(pd.Categorical([*GRADES] * 2, LEVELS, ordered=True)), np.zeros((20, 1))
+    halves = {"cv": KFold(2), "method": "predict_proba"}
+    for wrapper in (ordinal(), ordinal(levels=LEVELS)):
+        with pytest.raises(po.InputError, match=r"alphabet.*levels=\[0, 1, 2\]"):
+            cross_val_predict(wrapper, X, y, **halves)
+    found = cross_val_predict(ordinal(levels=[0, 1, 2]), X, y.cat.codes, **halves)
+    assert_allclose(found, [[0.2, 0.3, 0.5]] * 20, atol=1e-5)
 
 
 def test_trials_are_a_column_of_x_and_no_predictor():
