@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.core.spec import Spec, one_of
+from posterity.core.spec import Spec
 from posterity.core.variables import Variable
 from posterity.core.weights import weights_of
 from posterity.densities.space import Block
@@ -22,6 +22,7 @@ from posterity.models.common.labels import is_separable
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.noise import positive_variable
+from posterity.models.regression.family_names import unknown_family
 from posterity.models.regression.observed import Observed
 from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
@@ -43,9 +44,8 @@ FAMILIES: dict[str, type["Family"]] = {}
 def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
     """The class, and any settings that the name implies."""
     found = {key: (kind, own) for kind in FAMILIES.values() for key, own in kind.names().items()}
-    if str(name).lower().replace("_", "").startswith(("nbinom", "negbin")):
-        raise InputError(f"There is no family {name!r}. Did you mean 'negative-binomial'?")
-    one_of("family", name, *found)
+    if str(name) not in found:
+        raise unknown_family(name, found)
     return found[str(name)]
 
 

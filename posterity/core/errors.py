@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 _MOST_LISTED = 8
+TYPO = 0.82
+"""The likeness of a slip of the hand. A name that is less alike may well mean something else."""
 
 
 class InputError(ValueError):
@@ -22,10 +24,10 @@ class DataWarning(UserWarning):
     """The table was used, but rows were left out or something in it looks unintended."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" when none is near."""
     by_folded = {option.casefold(): option for option in known}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=likeness)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 

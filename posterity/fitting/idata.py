@@ -13,7 +13,22 @@ from posterity.fitting import expected
 from posterity.fitting.result import Result
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems import prior_datasets
-from posterity.problems.datasets import sampled
+from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
+
+
+class _WithoutLikelihood(xr.DataTree):
+    """Names the cure when `az.loo` looks for the group, where ArviZ would only call it absent."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "log_likelihood" and self.is_root and name not in self.children:
+            raise InputError(
+                "idata has the log-likelihood only for a posterior with its rows, up to "
+                f"{LARGEST_DEFAULT_LOG_LIKELIHOOD:,} draws × rows. Use po.compare, or "
+                "fit.to_idata(log_likelihood=True)."
+            )
+        return super().__getattr__(name)
 
 
 def build(
@@ -53,7 +68,8 @@ def build(
             groups["log_prior"] = prior_datasets.log_prior(problem, posterior)
         if prior:
             groups["prior"] = prior_datasets.prior(problem, posterior, result.seed)
-    return xr.DataTree.from_dict(groups)
+    is_left_out = log_likelihood is None and "log_likelihood" not in groups
+    return (_WithoutLikelihood if is_left_out else xr.DataTree).from_dict(groups)
 
 
 def _with_means(result: Result, draws: Any) -> dict[str, Any]:

@@ -35,6 +35,8 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
             )
         if slashed := [dim for dim in model.coords if "/" in dim]:
             raise InputError(f"ArviZ cannot hold the / in the dim {slashed[0]!r}. Rename it.")
+        if taken := [name for name in ("chain", "draw") if name in model.named_vars]:
+            raise InputError(f"ArviZ keeps {taken[0]!r} for its own axis. Rename that variable.")
         return PyMCProblem(working_copy(model)), None
     if not isinstance(model, Model):
         raise InputError(

@@ -18,6 +18,7 @@ from posterity.core.layout import Label
 from posterity.tables import limits
 from posterity.tables.bases.contrasts import SPELLINGS, Contrasts
 from posterity.tables.bases.transforms import TRANSFORMS
+from posterity.tables.formulas.cures import CONTRASTS_CURE
 from posterity.tables.formulas.expressions import (
     Call,
     Column,
@@ -27,7 +28,7 @@ from posterity.tables.formulas.expressions import (
     Operation,
     leaves,
 )
-from posterity.tables.formulas.masking import CONTRASTS_CURE, Masked
+from posterity.tables.formulas.masking import Masked
 from posterity.tables.reading.categories import categories_of
 
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
@@ -212,6 +213,8 @@ class _Translator:
                 return -self._literal(number)
             case ast.Name(id=name) if name in self.masked.texts:
                 return self.masked.texts[name]
+            case ast.Name(id=name) if self.masked.columns.get(name) in ("TRUE", "FALSE", "T", "F"):
+                raise self._refusal("write True or False")
             case ast.List(items) | ast.Tuple(items):
                 return [self._literal(item) for item in items]
         raise self._refusal(

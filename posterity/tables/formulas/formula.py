@@ -310,6 +310,11 @@ class _Expander:
         self._spend(len(left) * len(right))
         terms = _terms(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
         limits.check_size(0, len(terms))
+        if max(map(len, terms), default=0) > limits.FACTORS_IN_A_TERM:
+            raise InputError(
+                f"A term or a group joins more than the limit of {limits.FACTORS_IN_A_TERM} "
+                "columns with :, * or /. Nest fewer, or compute their product as one column."
+            )
         return terms
 
     def _spend(self, products: int) -> None:

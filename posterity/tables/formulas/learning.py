@@ -159,9 +159,14 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
         )
     if (formula.groups or formula.smooths) and not inputs.random:
+        able = (
+            "models.Regression does for two classes or ordered ones, and no model for others."
+            if inputs.response == "label"
+            else "models.Regression does."
+        )
         raise InputError(
-            "This model takes no group term such as (1 | g), and no s(). Use models.Regression, "
-            "or write C(g) or bs(x, df=5)."
+            f"This model takes no group term such as (1 | g), and no s(). {able} Here, write C(g) "
+            "or bs(x, df=5)."
         )
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))

@@ -5,37 +5,16 @@ Python's parser would reject a column called `yield`, split `Sepal.Length`, and 
 
 import re
 
-from posterity.core.errors import InputError, suggestion
+from posterity.core.errors import TYPO, InputError, suggestion
 from posterity.tables import limits
 from posterity.tables.bases.contrasts import SPELLINGS
 from posterity.tables.bases.transforms import TRANSFORMS
+from posterity.tables.formulas.cures import CURES
 from posterity.tables.reading.source import quoted
 
 _FUNCTIONS = ("I", "C", "offset", *(name for name in TRANSFORMS if "." not in name))
 _CALLABLE = {*_FUNCTIONS, *TRANSFORMS, *SPELLINGS}
 _CONSTANTS = ("True", "False", "np.pi")
-CONTRASTS_CURE = (
-    "The contrasts are C(x), which compares each level with the first; C(x, baseline='b'), with "
-    "the level b; C(x, Sum), with the mean over the levels; and C(x, Poly), for trends. "
-    "levels=['a', 'b'] sets their order, and 0 + C(x) gives each its own coefficient."
-)
-# What users of R, patsy and Bambi type.
-_CURES = {
-    **dict.fromkeys(
-        ("factor", "as.factor", "ordered"),
-        "For categories, write C(x), or C(x, levels=['a', 'b']) to set their order.",
-    ),
-    "c": "For categories, write C(x). A list is written [1, 2].",
-    **dict.fromkeys(("as.numeric", "as.integer"), "Write the column's name alone."),
-    **dict.fromkeys(("Helmert", "Diff", "contr.helmert", "contr.diff"), CONTRASTS_CURE),
-    "cr": "For a natural spline, write ns(x, df=5), or s(x) to infer its smoothness.",
-    **dict.fromkeys(("te", "ti", "t2"), "Smooth each input by itself, as in s(x) + s(z)."),
-    "Surv": 'Write the time alone, and name the events in families.Weibull(event="status").',
-    "cbind": 'Write the successes alone, and name the trials in families.Binomial(trials="n").',
-    "relevel": "To choose the baseline, write C(x, baseline='b').",
-    "ln": "The natural logarithm is log(x).",
-    "Q": "Put a column name with spaces or signs in backticks.",
-}
 
 _LETTER = r"(?:\w|[^\x00-\x7f\s])"
 _TOKEN = re.compile(
@@ -90,13 +69,14 @@ class Masked:
 
     def _mask(self, match: re.Match[str]) -> str:
         word = match["word"]
-        if match["after"] == "(" and word in _CURES:
-            raise InputError(f"A formula may not call {word!r}. {_CURES[word]}")
+        if match["after"] == "(" and word in CURES:
+            raise InputError(f"A formula may not call {word!r}. {CURES[word]}")
         if match["after"] == "(" and word not in _CALLABLE:
+            near = suggestion(word.removeprefix("np."), _FUNCTIONS, TYPO)
             raise InputError(
-                f"A formula may not call {word!r}.{suggestion(word, _FUNCTIONS)} The allowed "
-                f"functions are {', '.join(_FUNCTIONS)}. A column name with brackets or spaces "
-                "goes in backticks."
+                f"A formula may not call {word!r}.{near} "
+                f"The allowed functions are {', '.join(_FUNCTIONS)}. Compute any other as a column "
+                "of the table. A column name with brackets or spaces goes in backticks."
             )
         if match["after"]:
             return word + match["after"]

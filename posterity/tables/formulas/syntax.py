@@ -35,6 +35,8 @@ class Node(NamedTuple):
 
 def parse(code: str) -> tuple[Node | None, Node]:
     """The two sides of `~`. The right one starts with the intercept. May raise `SyntaxError`."""
+    if "::" in code:
+        raise InputError("A formula names no package. Write ns(x, df=4), not splines::ns(x, df=4).")
     # `0` means "without the intercept".
     tokens = [part for token in _tokens(code) for part in (("-", "1") if token == "0" else [token])]
     split = tokens.index("~") if "~" in tokens else -1
@@ -50,6 +52,11 @@ def _with_group_intercepts(tokens: list[str]) -> list[str]:
         if token in BARS:
             if not opened:
                 raise InputError("A group term goes in brackets, as in 'y ~ x + (1 | g)'.")
+            if found[-2:-1] == ["|"]:
+                raise InputError(
+                    "A group term has one bar, as in (1 | g). Its effects cannot be correlated "
+                    "with those of another formula, as by brms's (1 | p | g)."
+                )
             found[opened[-1] : opened[-1]] = "1", "+"
         found.append(token)
         if token in ("(", "["):

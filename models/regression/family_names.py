@@ -1,0 +1,36 @@
+"""What to say to the name of a family from R or Bambi: ours for it, or that there is none."""
+
+import re
+from collections.abc import Collection
+
+from posterity.core.errors import TYPO, InputError, suggestion
+
+# The first pattern that starts the name, in lower case and letters alone.
+_CURES = {
+    "(zero)?trunc|hurdle": "There is no truncation or hurdle. Zero inflation is another model.",
+    "(zero(one)?inflated|zi)(?!p|n)": "Only the Poisson and negative binomial take extra zeros.",
+    "zip$": "Use 'zero-inflated-poisson'.",
+    "zinb$|zeroinflatedneg": "Use 'zero-inflated-negative-binomial'.",
+    "nbinom|negbin|nb$": "Did you mean 'negative-binomial'?",
+    "quasipoisson": "For counts that vary more than a Poisson's, use 'negative-binomial'.",
+    "quasibinomial|betabinomial": (
+        "For successes that vary more than a binomial's, use 'binomial' and add (1 | id), where "
+        "id numbers the rows."
+    ),
+    "normal$": "Use 'gaussian'.",
+    "t$|tfamily|scat$": "Use 'student-t'.",
+    "logistic$|logit$|probit$": "Use 'bernoulli', whose link is a setting.",
+    "cumulative|ocat$|ordered(?!beta)": "Use 'ordinal'.",
+    "categorical|multinom": "Use models.SoftmaxRegression.",
+    "exponential$": "Use families.Weibull(shape=1).",
+    "geometric$": "Use families.NegativeBinomial(shape=1).",
+    "cox": "There is no Cox model. 'weibull' has proportional hazards too.",
+}
+
+
+def unknown_family(name: object, known: Collection[str]) -> InputError:
+    letters = re.sub("[^a-z]", "", str(name).lower())
+    cures = (f" {cure}" for pattern, cure in _CURES.items() if re.match(pattern, letters))
+    hint = next(cures, "") or suggestion(str(name), known, TYPO)
+    listed = ", ".join(map(repr, known))
+    return InputError(f"family must be one of {listed}, not {name!r}.{hint}")
