@@ -31,6 +31,7 @@ from posterity.models.regression.dispersion import HasFixedDispersion, dispersio
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
+from posterity.models.regression.own_effects import without_own_effects
 from posterity.models.regression.population import population_mean
 from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.random_priors import OneOrEach, RandomPriors, Sd
@@ -327,6 +328,16 @@ class FamilyRegression(LinearPredictor):
         arguments = partial(self._arguments, layout, parameters)
         return population_mean(
             self._family, random, layout, parameters, arguments, rows, integrated
+        )
+
+    def without_own_effects(
+        self, data: Data, parameters: Parameters, positions: Array, thorough: bool
+    ) -> Predictive | None:
+        if (random := self._random(data.layout)) is None:
+            return None
+        arguments = partial(self._arguments, data.layout, parameters)
+        return without_own_effects(
+            self._family, random, data, parameters, arguments, positions, thorough
         )
 
     def rows_per_block(self, draws: int) -> int | None:

@@ -13,8 +13,8 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.distributions.censored import Censoring
+from posterity.distributions.survival import KaplanMeier
 from posterity.evaluation.simulation import from_prior
-from posterity.evaluation.survival import KaplanMeier
 from posterity.fitting import Fit
 from posterity.fitting.front import result_of
 from posterity.fitting.setup import checked_seed, pose

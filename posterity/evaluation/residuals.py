@@ -78,21 +78,29 @@ def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
     count = max(_WORK // len(positions), _LEAST_DRAWS)
     if isinstance(problem.model, HasLeftOut):  # each draw goes through all the rows
         count = int(np.clip(_WORK / problem.observations.cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
+    elif data.layout.random:  # a row may take a quadrature under each draw
+        count = min(count, 2 * _LEAST_DRAWS)
     draws = posterior.thinned(count).draws
     amounts = np.minimum(weights_of(data), 1) * (posterior.kind != "point")
     # Shrunken effects would correlate with the residuals. Elsewhere, left-out means would.
     follows_rows = bool(data.layout.random) or isinstance(problem.model, HasLeftOut)
-    for at, each in _predictions(problem, draws, positions):
+
+    def described(each: Predictive, at: Array, scores: Array) -> Array:
         # Dividing by a row's likelihood takes one copy of it out of the posterior.
-        scores = np.nan_to_num(each.log_likelihood(data.y[at]))
-        shares = special.softmax(-amounts[at] * scores, axis=0)
+        shares = special.softmax(-amounts[at] * np.nan_to_num(scores), axis=0)
         means = each.expected
         if means.ndim == 3:
             levels = np.arange(means.shape[2]) + 1
             means = means @ levels if data.layout.ordered else means[..., -1]
         masses = (shares * each.masses(data.y[at])).sum(axis=1)
         fitted = (shares * means).sum(axis=0) if follows_rows else means.mean(axis=0)
-        found.append([*masses, fitted, 1 / (len(shares) * (shares**2).sum(axis=0))])
+        return np.array([*masses, fitted, 1 / (len(shares) * (shares**2).sum(axis=0))])
+
+    for at, each in _predictions(problem, draws, positions):
+        scores = each.log_likelihood(data.y[at])
+        found.append(part := described(each, at, scores))
+        for places, own in problem.observations.without_own_effects(draws, at, scores):
+            part[:, places] = described(own, at[places], scores[:, places])
     return np.hstack(found)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -95,11 +95,10 @@ def settled_table(result: Result, forecast: Forecast, prob: float) -> dict[str, 
     table = forecast.table(prob)
     if expected.mean_link(result) != "log" or result.posterior.kind == "point":
         return table
-    assert isinstance(forecast, Predictive)
     if not (marks := ~(table["mean_sd"] < table["mean"])).any():
         return table
     with np.errstate(over="ignore"):
-        marks[marks] = is_set_by_few(forecast.expected[:, marks])
+        marks[marks] = is_set_by_few(cast(Predictive, forecast).expected[:, marks])
     if not marks.any():
         return table
     moments = {name: np.where(marks, np.nan, table[name]) for name in ("mean", "mean_sd", "sd")}

@@ -209,6 +209,17 @@ class HasLeftOut(Protocol):
 
 
 @runtime_checkable
+class HasOwnEffects(Protocol):
+    def without_own_effects(
+        self, data: Data, parameters: Parameters, positions: Array, thorough: bool
+    ) -> Predictive | None:
+        """These training rows given the others, with the effects that they sway integrated out.
+
+        A `thorough` attempt costs more, and is for the rows that a first one did not settle.
+        """
+
+
+@runtime_checkable
 class HasNoise(Protocol):
     def average_noise(self, data: Data, parameters: Parameters) -> Array:
         """(S,): a faster way to the training rows' average `Predictive.residual_variance`."""

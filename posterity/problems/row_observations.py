@@ -1,6 +1,6 @@
 """A ready-made model's training rows, as its observations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,9 @@ from posterity.core.predictive import Forecast, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.weights import in_copies, weights_of
 from posterity.distributions.censored import Censoring
+from posterity.distributions.survival import follow_ups
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, OnDemand, sampled
 from posterity.problems.observations import Observations
@@ -23,15 +25,20 @@ from posterity.problems.protocols import (
     Bayesian,
     HasBlockSize,
     HasExposures,
+    HasLeftOut,
     HasLikelihoodCost,
     HasLogLikelihood,
     HasNoise,
+    HasOwnEffects,
     HasRecording,
     HasReplicas,
 )
+from posterity.system.progress import tracked
 
 _MOST_LEFT_OUT_CELLS = 100_000_000
 _LEAST_LEFT_OUT_DRAWS = 500
+_DOUBTFUL_K = 0.5
+_OWN_EFFECT_CELLS = 2**15  # draws × rows, each with its nodes and its level's other rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +87,49 @@ class RowObservations(Observations):
         each = self._of_responses(draws)
         return each if self.weights is None else each * self.weights
 
+    def without_own_effects(
+        self, draws: Parameters, positions: Array, scores: Array
+    ) -> Iterator[tuple[Array, Predictive]]:
+        """Distributions to use in place of `predictive`, for rows that sway their own effects.
+
+        `scores` is the (S, R) log-likelihood of one copy of each row at `positions`, and is mended
+        in place. Each distribution comes with its rows' places among those, and overrides any
+        earlier one.
+        """
+        model, data = self.model, self.data
+        if not (isinstance(model, HasOwnEffects) and data.layout.random):
+            return
+        # The draws can miss the tail altogether. A score falls short of its best by about a gamma
+        # variable, whose scale is k too.
+        with np.errstate(invalid="ignore"):
+            sways = scores.var(axis=0) > _DOUBTFUL_K * (scores.max(axis=0) - scores.mean(axis=0))
+        for term in data.rows.random:
+            sways |= np.bincount(term.codes)[term.codes[positions]] == 1
+        sways[~sways] = _has_tail(scores[:, ~sways], _DOUBTFUL_K)
+        swaying = np.flatnonzero(sways & (weights_of(data)[positions] >= 1))
+        for thorough in (False, True):
+            if thorough:
+                swaying = swaying[_has_tail(scores[:, swaying], LARGEST_PARETO_K)]
+            tasks = blocks(len(swaying), _OWN_EFFECT_CELLS // len(scores))
+            for at in tracked("Integrating out the rows' own effects", tasks, len(tasks)):
+                places, rows = swaying[at], positions[swaying[at]]
+                with np.errstate(all="ignore"):
+                    if (each := model.without_own_effects(data, draws, rows, thorough)) is None:
+                        continue
+                    scores[:, places] = each.log_likelihood(data.y[rows])
+                yield places, each
+
+    def _for_leaving_out(self, draws: Parameters) -> Array:
+        """`log_likelihood`, with a row's own effects integrated out where it sways them."""
+        each = self.log_likelihood(draws)
+        if self.data.layout.random:
+            weights = weights_of(self.data)
+            each /= weights
+            for _ in self.without_own_effects(draws, np.arange(self.count), each):
+                pass
+            each *= weights
+        return each
+
     @property
     def cost(self) -> float:
         """The work in one draw's log-likelihood, in rows of a linear regression."""
@@ -102,6 +152,20 @@ class RowObservations(Observations):
         ):
             return own
         return self._joined(draws, lambda each, _: each.draw(rng))
+
+    def _matching_replicas(self, draws: Parameters, rng: np.random.Generator) -> Array:
+        """From the distributions that `_for_leaving_out` scores, as LOO-PIT needs."""
+        model, data, positions = self.model, self.data, np.arange(self.count)
+        if isinstance(model, HasLeftOut):
+            return model.left_out(data, draws, positions).draw(rng)
+        drawn = self._replicas(draws, rng)
+        if data.layout.random:
+            scores = self._of_responses(draws)
+            for places, each in self.without_own_effects(draws, positions, scores):
+                drawn[:, places] = each.draw(rng)
+        if (censoring := self.row_censoring) and censoring.unseen is not None:
+            return np.minimum(drawn, follow_ups(data.y, censoring.unseen, len(drawn), rng))
+        return drawn
 
     def datasets(
         self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
@@ -132,14 +196,14 @@ class RowObservations(Observations):
 
             def compute() -> Array:
                 with single_threaded_blas():
-                    return copied.log_likelihood(posterior.draws)
+                    return copied._for_leaving_out(posterior.draws)
 
             shape = posterior.size, copied.count
             pointwise = {"y": (("row",), OnDemand(shape, compute) if unasked else compute())}
             groups["log_likelihood"] = sampled(posterior, pointwise, coords)
         if predictive:
             with single_threaded_blas():
-                drawn = copied._replicas(posterior.draws, np.random.default_rng([seed, 1]))
+                drawn = copied._matching_replicas(posterior.draws, np.random.default_rng([seed, 1]))
             replicas = {"y": (seen["y"].dims, drawn)}
             groups["posterior_predictive"] = sampled(posterior, replicas, dict(seen.coords))
         return groups
@@ -152,8 +216,16 @@ class RowObservations(Observations):
             columns = {"column": list(data.layout.columns)}
             return xr.Dataset({"y": (("row", "column"), data.x)}, rows | columns)
         # A fit from sufficient statistics has not yet built its rows, which are large.
-        y = data.y if data.built else OnDemand((self.count,), lambda: data.y).reshape(self.count)
+        y = (
+            self._recorded()
+            if data.built
+            else OnDemand((self.count,), self._recorded).reshape(self.count)
+        )
         return xr.Dataset({"y": ("row", y)}, rows)
+
+    def _recorded(self) -> Array:
+        censoring = self.row_censoring
+        return censoring.values(self.data.y) if censoring else self.data.y
 
     def values(self) -> Array:
         data = self.data
@@ -198,7 +270,7 @@ class RowObservations(Observations):
             )
         affordable = max(int(_MOST_LEFT_OUT_CELLS / self.cost), _LEAST_LEFT_OUT_DRAWS)
         draws = posterior.thinned(affordable).draws
-        shares = self.log_likelihood(draws)
+        shares = self._for_leaving_out(draws)
         if self.model.observes_inputs:
             # The whole row is taken out, but only its label is scored, as for any other classifier.
             return shares, self._of_responses(draws)
@@ -213,8 +285,7 @@ class RowObservations(Observations):
 
     def columns(self) -> dict[str, Array]:
         if (response := self.data.layout.response) is not None:
-            censoring, y = self.row_censoring, self.data.y
-            return {response: censoring.values(y) if censoring else y}
+            return {response: self._recorded()}
         pairs = zip(self.data.layout.columns, self.data.x.T, strict=True)
         return {name: values[~np.isnan(values)] for name, values in pairs}
 
@@ -246,3 +317,13 @@ class RowObservations(Observations):
         if not self.data.has_rows:
             return None
         return float(self.cost * len(self.columns()) * weights_of(self.data).mean())
+
+
+def _has_tail(scores: Array, k: float) -> Array:
+    """Mark the columns whose weights for leaving out have a larger Pareto k."""
+    with np.errstate(all="ignore"):
+        sds, lowest = scores.std(axis=0), scores.mean(axis=0) - scores.min(axis=0)
+        marks = np.asarray(~((sds < 0.3) & (lowest <= 10 * sds)))  # the others are too even for one
+        for at in np.flatnonzero(marks):
+            marks[at] = (smoothed(-scores[:, at])[1] or 0) > k
+    return marks

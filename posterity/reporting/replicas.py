@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.evaluation.survival import KaplanMeier
+from posterity.distributions.survival import KaplanMeier
 from posterity.numerics.arrays import Array
 from posterity.reporting import canvas
 from posterity.reporting.canvas import colour

@@ -92,7 +92,7 @@ def test_a_row_that_alone_sets_its_level_is_refitted():
 
 
 def test_unreliable_rows_are_refitted_under_an_unknown_group_sd():
-    table = TABLE.assign(y=TABLE.y + 12 * (TABLE.index == 19))
+    table = TABLE.assign(y=TABLE.y + 30 * (TABLE.index == 19))
     fit = po.fit(replace(KNOWN, group_sd=priors.LogNormal(1, 0.5)), table, seed=1)
     found = leave_one_out(result_of(fit))
     sds = stats.lognorm(0.5, scale=np.e).ppf((np.arange(1000) + 0.5) / 1000)

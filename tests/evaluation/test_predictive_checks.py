@@ -8,7 +8,7 @@ from scipy import stats
 
 import posterity as po
 from posterity import families, models, priors
-from posterity.evaluation.survival import KaplanMeier
+from posterity.distributions.survival import KaplanMeier
 
 
 @pytest.fixture(scope="module")

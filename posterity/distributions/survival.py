@@ -28,3 +28,14 @@ class KaplanMeier:
         """Evenly spaced quantiles. Those past the last recorded time are put there."""
         at = np.searchsorted(1 - self.shares, (np.arange(count) + 0.5) / count)
         return np.asarray(self.times[np.minimum(at, len(self.times) - 1)])
+
+
+def follow_ups(recorded: Array, censored: Array, count: int, rng: np.random.Generator) -> Array:
+    """(count, rows): the times at which each row would have been censored.
+
+    For a row whose event was seen, it is drawn from the later times of censoring, and may be ∞.
+    """
+    curve = KaplanMeier.of(recorded, ~censored)
+    shares = curve.past(recorded) * (1 - rng.uniform(size=(count, len(recorded))))
+    later = np.r_[curve.times, np.inf][np.searchsorted(-curve.shares, -shares, side="right")]
+    return np.where(censored, recorded, later)
