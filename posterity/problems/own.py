@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.variables import Variable
@@ -27,7 +28,7 @@ class PyMCProblem(Problem):
             self._density = PyMCDensity(model)
             self._density.refuse_randomness()
             self._observations = PyMCObservations(model)
-            self._unnormalised = tuple(unnormalised(model))
+            self._unnormalised = tuple(unnormalised(self._density))
         self._density.proper &= all(part.drawable for part in self._unnormalised)
         self.has_evidence = not self._unnormalised
 
@@ -65,7 +66,11 @@ class PyMCProblem(Problem):
         )
 
     def notes(self, posterior: Posterior) -> tuple[str, ...]:
-        return tuple(part.note for part in self._unnormalised)
+        return tuple(part.note for part in self._unnormalised if not part.loses_mass)
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        causes = [part.cause for part in self._unnormalised if part.loses_mass]
+        return tuple(Check.at_most("priors with point masses", 1, 0, cause) for cause in causes)
 
     def simulated_copies(self, examples: Parameters) -> Callable[[Parameters], Problem]:
         import pymc as pm

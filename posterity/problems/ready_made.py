@@ -75,8 +75,13 @@ class ModelProblem(Problem):
 
     @cached_property
     def pymc_model(self) -> Any:
+        if not isinstance(self.model, Bayesian):
+            return None
         with outside_any_model():
-            return self.model.pymc(self.data) if isinstance(self.model, Bayesian) else None
+            model = self.model.pymc(self.data)
+        for variable in model.free_RVs:  # their constants are trusted if the user fits it
+            variable.tag.ready_made = True
+        return model
 
     @cached_property
     def density(self) -> Density:

@@ -41,6 +41,8 @@ _JITTER = 2.0
 _SECONDS_PER_TASK, _PYTHON_SECONDS = 0.02, 1e-4
 _DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
 _CELLS_OF_MATRICES = 2**24
+# A prior is integrated on nodes half a per cent apart, from 10⁻⁴ to 10¹² either side of its start.
+_NODES, _FINEST, _LAST_TURN, _ASIDE = 16_001, 1e-4, 37.5, 0.3
 # Past these sizes, a mode search and a P × P product for each gradient cost more than they save.
 _MOST_WHITENED, _MOST_WHITENED_WITH_FUNNEL = 1000, 300
 _LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Gamma, pm.Beta, pm.Uniform, pm.Dirichlet
@@ -80,16 +82,16 @@ class PyMCDensity(Density):
         self.may_have_funnel = has_group_effects(model, sizes)
         self._point = pt.vector("point", shape=(self.size,), dtype="float64")
         self._slots, self._pieces, start = {}, {}, 0
-        self._untransformed: dict[Any, tuple[slice, tuple[int, ...]]] = {}
+        self._places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
         for variable, value in zip(model.value_vars, initial, strict=True):
             slot = as_tensor(variable).type()
             piece = self._point[start : start + value.size].reshape(value.shape)
             self._slots[variable] = variable.type.filter_variable(slot)
             self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
-            free = model.values_to_rvs[variable]
-            if model.rvs_to_transforms[free] is None:
-                self._untransformed[free] = slice(start, start + value.size), value.shape
+            place = slice(start, start + value.size), value.shape
+            self._places[model.values_to_rvs[variable]] = place
             start += value.size
+        self._untransformed = {v for v in self._places if model.rvs_to_transforms[v] is None}
 
     def _own_precision(self) -> Any:
         """PyMC mixes up types if floatX has changed since the model was built."""
@@ -282,7 +284,7 @@ class PyMCDensity(Density):
             if variable not in self._untransformed:
                 values[variable.name] = next(computed)
                 continue
-            columns, shape = self._untransformed[variable]
+            columns, shape = self._places[variable]
             view = points[:, columns].reshape(len(points), *shape)
             # A variable that makes up most of the points shares their memory.
             values[variable.name] = view if 2 * view.size > points.size else view.copy()
@@ -333,6 +335,22 @@ class PyMCDensity(Density):
         # A joint prior may build a P × P matrix for each point.
         parts = blocks(len(points), max(_CELLS_OF_MATRICES // self.size**2, 1))
         return np.concatenate([self._log_prior(points[rows])[0] for rows in parts])
+
+    def prior_masses(self, variable: Any) -> Array | None:
+        """The integral of each element's prior, by quadrature. None for a joint prior."""
+        log_prior = self._batched([as_tensor(self._logp([variable], sum=False)[0])])
+        # Not at the initial values: a scale often starts at 1, where a missing log σ is 0.
+        (columns, shape), centre = self._places[variable], self._origin + _ASIDE
+        if log_prior(centre[None])[0].shape[1:] != shape:
+            return None
+        turns, step = np.linspace(-_LAST_TURN, _LAST_TURN, _NODES, retstep=True)
+        masses = np.zeros(shape)
+        for rows in blocks(_NODES, _VALUES_PER_BLOCK // self.size):
+            points = np.tile(centre, (len(turns[rows]), 1))
+            points[:, columns] += _FINEST * np.sinh(turns[rows, None])
+            heights = np.nan_to_num(np.exp(log_prior(points)[0]), posinf=0)
+            masses += np.tensordot(_FINEST * step * np.cosh(turns[rows]), heights, 1)
+        return masses
 
 
 def _as_initial_value(start: Any) -> Any:

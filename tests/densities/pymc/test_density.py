@@ -83,6 +83,10 @@ def test_an_ordered_prior_gives_a_posterior_and_says_why_it_has_no_evidence():
     assert "ordered transform of 'a'" in note
 
 
+def lkj(sds):
+    return pm.LKJCholeskyCov("a", n=2, eta=2, sd_dist=sds, compute_corr=False)
+
+
 CUT = {
     "ordered": lambda: pm.Normal("a", shape=3, transform=transforms.ordered),
     "chained": lambda: pm.HalfNormal("a", shape=3, transform=transforms.ordered),
@@ -90,12 +94,19 @@ CUT = {
     "interval": lambda: pm.Normal("a", transform=transforms.Interval(-1, 2)),
     "narrower": lambda: pm.Uniform("a", 0, 2, default_transform=transforms.Interval(0, 1)),
     "censored": lambda: pm.Censored("a", pm.Normal.dist(), 0, None),
+    "hurdle": lambda: pm.HurdleGamma("a", 0.5, 3, 1, default_transform=transforms.log),
+    "clipped": lambda: pm.CustomDist("a", dist=lambda size: pm.Normal.dist(size=size).clip(-1, 1)),
+    "signed sds": lambda: lkj(pm.StudentT.dist(3)),
     "flat start": lambda: pm.GaussianRandomWalk("a", init_dist=pm.Flat.dist(), steps=2),
 }
 
 
 @pytest.mark.parametrize(
-    "prior", [pytest.param(f, id=n, marks=slow if n == "chained" else ()) for n, f in CUT.items()]
+    "prior",
+    [
+        pytest.param(f, id=n, marks=slow if n in ("chained", "signed sds") else ())
+        for n, f in CUT.items()
+    ],
 )
 def test_an_unnormalised_prior_is_never_drawn_from(prior):
     with pm.Model() as model:
@@ -111,14 +122,53 @@ def test_an_unnormalised_prior_is_never_drawn_from(prior):
 
 def test_a_transform_that_covers_the_support_keeps_the_evidence():
     with pm.Model() as model:
-        pm.HalfNormal("a", default_transform=transforms.log_exp_m1)
+        pm.HalfNormal("f", default_transform=transforms.log_exp_m1)
         pm.Uniform("b", 1, 2)
         pm.Uniform("c", 0, 1, default_transform=transforms.logodds)
         pm.TruncatedNormal("d", lower=1)
         pm.ZeroSumNormal("e", shape=3)
+        lkj(pm.HalfStudentT.dist(3))
+        pm.CustomDist("walk", dist=lambda size: pm.Normal.dist(size=size).cumsum(), shape=3)
     problem, _ = pose(model, None)
     assert problem.has_evidence
     assert problem.density.proper
+
+
+@slow
+def test_a_prior_whose_point_mass_is_left_out_fails_a_check():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Censored("a", pm.Normal.dist(), 0, None), observed=Y)
+    with pytest.warns(po.FitWarning, match="'a' has point masses"):
+        assert po.fit(model, seed=1).evidence is None
+
+
+CUSTOM = {
+    "normal": (lambda x, sd: -0.5 * (x / sd) ** 2 - pt.log(sd) - np.log(2 * np.pi) / 2, True),
+    "with a jump": (lambda x, sd: pt.switch(x > -1, -(x + 1) / sd - pt.log(sd), -np.inf), True),
+    "heavy": (lambda x, sd: -1.5 * pt.log1p(x**2) - np.log(2), True),
+    "no constant": (lambda x, sd: -1.5 * pt.log1p(x**2), False),
+    "no log sd": (lambda x, sd: -0.5 * (x / sd) ** 2 - np.log(2 * np.pi) / 2, False),
+    "improper": (lambda x, sd: 0 * x, False),
+}
+
+
+@pytest.mark.parametrize(("logp", "is_normalised"), CUSTOM.values(), ids=CUSTOM)
+def test_a_custom_prior_has_an_evidence_only_if_it_integrates_to_one(logp, is_normalised):
+    with pm.Model() as model:
+        pm.CustomDist("a", pm.HalfNormal("sd"), logp=logp, shape=2)
+    assert pose(model, None)[0].has_evidence == is_normalised
+
+
+def test_a_likelihood_that_is_scaled_up_leaves_no_evidence():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a"), observed=Y, total_size=30)
+    assert not pose(model, None)[0].has_evidence
+
+
+def test_the_joint_prior_of_a_ready_made_model_keeps_its_evidence():
+    model = po.models.GaussianBayes("y ~ a + b")
+    table = {"a": [1, 2, 4, 3, 7, 5], "b": [3, 1, 2, 6, 4, 9], "y": list("pppqqq")}
+    assert pose(po.fit(model, table, seed=1).pymc_model, None)[0].has_evidence
 
 
 def test_a_potential_beside_observations_leaves_no_evidence():
