@@ -29,6 +29,7 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     # The log-likelihood is saved only where there is no table to compute it from after loading.
     tree = idata.build(result, None if keep_data and result.table is None else False, False)
     if not keep_data:
+        _refuse_values_by_row(result, tree)
         tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")
     store = records.ArrayStore()
     record = json.dumps(store.packed(records.to_record(result, store, keep_data)))
@@ -42,6 +43,21 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     content = tree.to_netcdf(engine="h5netcdf", encoding={"/posterior": _compression(tree)})
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines([content, _seal(content)])
+
+
+def _refuse_values_by_row(result: Result, tree: Any) -> None:
+    """In a user's PyMC model, the draws of a + b·x for each row give x away."""
+    model = None if result.table else result.problem.pymc_model
+    if model is None or "observed_data" not in tree.children:
+        return
+    free = {each.name for each in model.free_RVs}
+    counts = {len(each) for each in tree["observed_data"].data_vars.values() if each.size > 1}
+    counts -= {length for each in result.variables if each.name in free for length in each.shape}
+    if by_row := [each.name for each in result.variables if counts & {*each.shape}]:
+        raise InputError(
+            f"{by_row[0]!r} has a value for each training row, from which the rows can be worked "
+            "out. Fit the model without that pm.Deterministic, or leave out keep_data=False."
+        )
 
 
 def _compression(tree: Any) -> dict[str, dict[str, Any]]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 
@@ -70,6 +71,14 @@ def test_support_vectors_cannot_be_left_out(tmp_path):
     with pytest.raises(po.InputError, match="made of training rows"):
         fit.save(tmp_path / "fit.nc", keep_data=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_deterministic_for_each_row_cannot_be_left_out(tmp_path):
+    with pm.Model() as model:
+        mean = pm.Deterministic("mean", pm.Normal("slope") * X)
+        pm.Normal("y", mean, 1, observed=TABLE["y"])
+    with pytest.raises(po.InputError, match="'mean' has a value for each training row"):
+        po.fit(model, method="map").save(tmp_path / "fit.nc", keep_data=False)
 
 
 def test_the_loss_of_each_row_goes_with_the_rows(tmp_path):
