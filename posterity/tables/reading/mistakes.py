@@ -41,17 +41,22 @@ def refuse_totals_row(source: Source) -> None:
 
 
 def warn_about_levels(label: str, levels: Sequence[Label], rows: int) -> None:
-    """Warn of levels that differ only by case or spaces, and of a level for every row."""
-    first_spelling: dict[str, Label] = {}
+    """Refuse two levels that read the same. Warn of near twins, and of a level for every row."""
+    by_look: dict[str, Label] = {}
     for level in levels:
-        visible = filter(str.isprintable, unicodedata.normalize("NFKC", str(level)))
-        text = "".join(visible).replace(" ", "")
+        if (first := by_look.setdefault(_as_seen(str(level)), level)) != level:
+            raise InputError(
+                f"The levels {first!a} and {level!a} of {label} differ only by spaces, invisible "
+                "signs or Unicode form. Spell them alike, or rename one."
+            )
+    first_spelling: dict[str, Label] = {}
+    for seen, level in by_look.items():
+        text = unicodedata.normalize("NFKC", seen).replace(" ", "")
         first = first_spelling.setdefault(text.casefold().removesuffix("."), level)
         if first != level:
             _warn(
                 f"The levels {first!r} and {level!r} of {label} differ only by case or spaces, "
-                "a closing point, invisible signs or Unicode form, and are kept apart. "
-                "Spell them alike if they are the same."
+                "or a closing point, and are kept apart. Spell them alike if they are the same."
             )
             break
     by_value: dict[object, Label] = {}
@@ -94,6 +99,11 @@ def warn_if_absent(name: str, level: str, labels: Sequence[Label]) -> None:
     if positions_among(labels, [level])[0] < 0:
         near = suggestion(level, map(str, labels[: limits.LEVELS]))
         _warn(f"The formula compares {name!r} with {level!r}, which no row holds.{near}")
+
+
+def _as_seen(text: str) -> str:
+    spaced = " ".join(unicodedata.normalize("NFC", text).split())
+    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))
 
 
 def _warn(message: str) -> None:

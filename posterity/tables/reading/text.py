@@ -221,7 +221,7 @@ class TextFile(files.FileBlocks):
         return [set(itertools.compress(positions, row)) for row in marks]
 
     def _mentions_a_base(self) -> bool:
-        """Whether 0x or 0b occurs anywhere. That is ten times quicker to see than in what cell."""
+        """Whether 0x or 0b occurs anywhere, which is far quicker to learn than in which column."""
         with self._bytes() as file:
             while len(signs := np.frombuffer(file.read(2**18) + file.readline(), np.uint8)):
                 letters = signs[1:] | 0x20  # in lower case

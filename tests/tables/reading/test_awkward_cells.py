@@ -62,6 +62,14 @@ def test_spellings_of_one_number_stay_apart_with_a_warning(saved, content, optio
         fit.predict({"g": ["1.100"]})
 
 
+@pytest.mark.parametrize(
+    "twin", [" Le Pré", "Le\xa0Pré", "Le Pre\u0301", "Le Pré\u200b"], ids=ascii
+)
+def test_two_levels_that_look_the_same_are_refused(twin):
+    with pytest.raises(po.InputError, match="Spell them alike"):
+        po.fit(MEANS, {"g": ["Le Pré", twin], "y": [1, 2]})
+
+
 def test_joined_tables_keep_their_spellings(saved):
     parts = [po.read_table(saved(f"g\n{code}\n")) for code in ("1.1", "1.10")]
     with pytest.warns(po.DataWarning, match="kept apart"):
