@@ -1,5 +1,7 @@
 """Predictions in a column's own units, where the response is a function of it."""
 
+from functools import partial
+
 import numpy as np
 
 from posterity.core.errors import InputError
@@ -11,6 +13,7 @@ from posterity.numerics.threads import blocks
 from posterity.tables.formulas.response import Invertible
 
 _NODES, _LEAST_PLACES, _LEAST_COMPONENTS = 24, 12, 6000
+_DRAWS = 4000  # the components stand for so many
 _VALUES_PER_BLOCK = 2**22
 
 
@@ -54,6 +57,12 @@ def _moments(normal: NormalPredictive, at: slice, back: Invertible, prob: float)
         for each in (normal.mean, normal.noise_variance, normal.function_variance)
     )
     shares, weights = normal.shares, weights / weights.sum()
+    if normal.weights is not None:
+        # After a log, noise too wide for any draw to reach would still outweigh the rest.
+        widest = partial(np.quantile, q=1 - 1 / _DRAWS, axis=0, weights=shares)
+        noise, function = (
+            np.minimum(v, widest(v, method="inverted_cdf")) for v in (noise, function)
+        )
     if function.any():  # the function's own doubt becomes further components
         places, masses = _places(len(centres))
         centres = np.vstack(centres + places[..., None] * np.sqrt(function))
@@ -69,8 +78,11 @@ def _moments(normal: NormalPredictive, at: slice, back: Invertible, prob: float)
     tails = (1 - prob) / 2, (1 + prob) / 2
     ends = np.quantile(each, tails, axis=0, weights=shares, method="inverted_cdf")
     moments = np.array([mean, np.sqrt(of_mean), np.sqrt(whole)])
-    if normal.weights is None and not function.any():  # then the components are draws
-        moments[:, is_set_by_few(each)] = np.nan
+    wide = ~(moments[1] < (ends[1] - ends[0]) / 2)  # the mean's sd outruns its interval
+    if wide.any():
+        evenly = np.searchsorted(np.cumsum(shares), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+        wide[wide] = is_set_by_few(each[:, wide][evenly])
+        moments[:, wide] = np.nan
     return np.array([*moments, *ends])
 
 

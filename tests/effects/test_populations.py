@@ -202,3 +202,13 @@ def test_so_do_those_of_a_ratio_and_of_an_undone_log():
     found = fit.predict({"g": [5]}, groups="new", scale="response").iloc[0]
     assert np.isnan(found["mean"])
     assert found["lower"] < found["median"] < found["upper"]
+
+
+def test_a_closed_forms_widest_noise_does_not_set_an_undone_log():
+    logs, model = special.ndtri((np.arange(12) + 0.5) / 12), models.LinearRegression("log(y) ~ 1")
+    few, more = (
+        po.fit(model, {"y": np.exp(each)}).predict({"x": [0]}, scale="response").iloc[0]
+        for each in (2 * logs[::3], logs)
+    )
+    assert np.isnan(few["mean"])
+    assert more["median"] < more["mean"] < more["upper"]
