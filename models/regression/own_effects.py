@@ -38,8 +38,7 @@ def without_own_effects(
     """One copy of each row is left out. None if no row is in a small level.
 
     The effects are those of the row's smallest level. If `thorough`, they are those of all its
-    small levels, on a finer lattice. Below, R counts these rows, P their pairs with other rows, and
-    D the columns of the chosen terms.
+    small levels, on a finer lattice.
     """
     if not (chosen := _small_levels(data, positions, thorough)):
         return None
@@ -50,7 +49,7 @@ def without_own_effects(
 
     def other_scores(shifts: Array) -> Array:
         each = family.distribution(other_eta + shifts, other_parameters, data.layout, others)
-        return each.log_likelihood(others.response)
+        return np.fmax(each.log_likelihood(others.response), -1 / _TINY)  # −∞ × 0 is NaN
 
     roots, parts = random.scales.roots(draws, len(eta)), []
     for t, marks in chosen.items():

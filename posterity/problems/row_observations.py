@@ -97,20 +97,19 @@ class RowObservations(Observations):
         earlier one.
         """
         model, data = self.model, self.data
-        if not (isinstance(model, HasOwnEffects) and data.layout.random):
+        if not (isinstance(model, HasOwnEffects) and data.layout.random and len(scores) > 1):
             return
-        # The draws can miss the tail altogether. A score falls short of its best by about a gamma
-        # variable, whose scale is k too.
-        with np.errstate(invalid="ignore"):
-            sways = scores.var(axis=0) > _DOUBTFUL_K * (scores.max(axis=0) - scores.mean(axis=0))
+        parts = blocks(len(positions), rows_per_block(len(scores)))
+        sways = np.concatenate([_may_have_tail(scores[:, at]) for at in parts])
         for term in data.rows.random:
             sways |= np.bincount(term.codes)[term.codes[positions]] == 1
-        sways[~sways] = _has_tail(scores[:, ~sways], _DOUBTFUL_K)
         swaying = np.flatnonzero(sways & (weights_of(data)[positions] >= 1))
         for thorough in (False, True):
             if thorough:
-                swaying = swaying[_has_tail(scores[:, swaying], LARGEST_PARETO_K)]
-            tasks = blocks(len(swaying), _OWN_EFFECT_CELLS // len(scores))
+                swaying = swaying[[_pareto_k(scores[:, at]) > LARGEST_PARETO_K for at in swaying]]
+            tasks = blocks(
+                len(swaying), _OWN_EFFECT_CELLS // max(len(scores), _LEAST_LEFT_OUT_DRAWS)
+            )
             for at in tracked("Integrating out the rows' own effects", tasks, len(tasks)):
                 places, rows = swaying[at], positions[swaying[at]]
                 with np.errstate(all="ignore"):
@@ -319,11 +318,19 @@ class RowObservations(Observations):
         return float(self.cost * len(self.columns()) * weights_of(self.data).mean())
 
 
-def _has_tail(scores: Array, k: float) -> Array:
-    """Mark the columns whose weights for leaving out have a larger Pareto k."""
-    with np.errstate(all="ignore"):
-        sds, lowest = scores.std(axis=0), scores.mean(axis=0) - scores.min(axis=0)
-        marks = np.asarray(~((sds < 0.3) & (lowest <= 10 * sds)))  # the others are too even for one
-        for at in np.flatnonzero(marks):
-            marks[at] = (smoothed(-scores[:, at])[1] or 0) > k
+def _may_have_tail(scores: Array) -> Array:
+    """Mark the columns whose weights for leaving out may have too large a Pareto k."""
+    with np.errstate(invalid="ignore"):
+        mean, sd = scores.mean(axis=0), scores.std(axis=0)
+        # The draws can miss the tail altogether. But a score falls short of its best by about a
+        # gamma variable, whose scale is k too.
+        marks = np.asarray(sd**2 > _DOUBTFUL_K * (scores.max(axis=0) - mean))
+        is_even = (sd < 0.3) & (mean - scores.min(axis=0) <= 10 * sd)
+    for at in np.flatnonzero(~marks & ~is_even):
+        marks[at] = _pareto_k(scores[:, at]) > _DOUBTFUL_K
     return marks
+
+
+def _pareto_k(scores: Array) -> float:
+    with np.errstate(invalid="ignore"):
+        return smoothed(-scores)[1] or 0.0
