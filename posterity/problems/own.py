@@ -27,6 +27,7 @@ class PyMCProblem(Problem):
         with outside_any_model(), sole_use_of_pytensor():
             self._density = PyMCDensity(model)
             self._density.refuse_randomness()
+            self._density.refuse_bad_indices()
             self._observations = PyMCObservations(model)
             self._unnormalised = tuple(unnormalised(self._density))
         self._density.proper &= all(part.drawable for part in self._unnormalised)

@@ -22,6 +22,7 @@ from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
+from posterity.densities.pymc.indices import refuse_bad_indices
 from posterity.densities.pymc.prior_draws import prior_points
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map, sole_use_of_pytensor
@@ -84,7 +85,7 @@ class PyMCDensity(Density):
         self._slots, self._pieces, start = {}, {}, 0
         self._places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
         for variable, value in zip(model.value_vars, initial, strict=True):
-            slot = as_tensor(variable).type()
+            slot = as_tensor(variable).type(name=model.values_to_rvs[variable].name)
             piece = self._point[start : start + value.size].reshape(value.shape)
             self._slots[variable] = variable.type.filter_variable(slot)
             self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
@@ -115,8 +116,9 @@ class PyMCDensity(Density):
                 initval_strategies=strategies,
                 return_transformed=True,
             )
+        refuse_bad_indices(values := lowered(values), {})
         with np.errstate(all="ignore"):
-            return list(pm.compile([], lowered(values), random_seed=0, mode=INTERPRETED)())
+            return list(pm.compile([], values, random_seed=0, mode=INTERPRETED)())
 
     def _of_point(self, outputs: Sequence[Any], *inputs: Any) -> list[Any]:
         """Functions of the value variables, and of `inputs`, as functions of the flat point."""
@@ -135,6 +137,14 @@ class PyMCDensity(Density):
             raise InputError(_RANDOM) from error
         if is_random(outputs):
             raise InputError(_RANDOM)
+
+    def refuse_bad_indices(self) -> None:
+        graph = lowered(graph_replace([self._joint, *self._constrained], self._slots, strict=False))
+        places = zip(self._pieces, self._places.values(), strict=True)
+        start = {
+            slot: self._origin[at].reshape(shape).astype(slot.dtype) for slot, (at, shape) in places
+        }
+        refuse_bad_indices(graph, start)
 
     @sole_use_of_pytensor()
     def _batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
@@ -160,8 +170,12 @@ class PyMCDensity(Density):
         return evaluate
 
     @cached_property
+    def _joint(self) -> Any:
+        return self._logp()
+
+    @cached_property
     def _value(self) -> Any:
-        return self._of_point([self._logp()])[0]
+        return self._of_point([self._joint])[0]
 
     @sole_use_of_pytensor()
     def _new_function(self) -> Any:

@@ -9,8 +9,6 @@ import pandas as pd
 import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.subtensor import AdvancedSubtensor
-from pytensor.xtensor.indexing import Index
 
 from posterity.core.errors import InputError
 from posterity.densities.pymc.density import INTERPRETED
@@ -49,7 +47,6 @@ def put(model: Any, new: TableSource, coords: Mapping[str, Any] | None) -> NewDa
         old[container] = container.get_value()
         dims = model.named_vars_to_dims.get(container.name, ())
         values[container], missing[container] = _checked(container, dims, raw)
-    _refuse_negative_codes(model, old, values)
     index = None if frame is None else frame.index
     labels = _checked_coords(model, coords)
     changed = _set_dims(model, values, labels)
@@ -110,24 +107,6 @@ def _checked(container: Any, dims: tuple[str, ...], raw: Any) -> tuple[Array, Ar
             "numbers, or fit again with floats in that pm.Data."
         )
     return cast, missing
-
-
-def _refuse_negative_codes(model: Any, old: dict[Any, Array], values: dict[Any, Array]) -> None:
-    """pandas codes an unseen level as −1, which as an index would pick the last level."""
-    nodes = [each.owner for each in ancestors(model.observed_RVs) if each.owner]
-    indices = [
-        i
-        for node in nodes
-        if isinstance(node.op, AdvancedSubtensor | Index)
-        for i in node.inputs[1:]
-    ]
-    direct = {i.owner.inputs[0] if i.owner and len(i.owner.inputs) == 1 else i for i in indices}
-    for container in direct.intersection(values):
-        if values[container].min() < 0 <= old[container].min(initial=0):
-            raise InputError(
-                f"{container.name!r} is an index and has a negative value, as for an unseen "
-                "level. Give only codes that were fitted."
-            )
 
 
 def _checked_coords(model: Any, coords: object) -> dict[str, tuple[Any, ...]]:

@@ -17,9 +17,11 @@ from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.predictive import Forecast
 from posterity.densities.pymc.copying import copied
 from posterity.densities.pymc.graphs import is_random
+from posterity.densities.pymc.indices import refuse_bad_indices
 from posterity.densities.pymc.observed import Observed
 from posterity.fitting.own import new_data as own_data
 from posterity.fitting.own import resizing as own_resizing
+from posterity.fitting.own.row_statistics import FittedGraph
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.datasets import axes_of
@@ -111,9 +113,14 @@ def _predicted(
     if not model.observed_RVs:
         raise InputError("This PyMC model observes nothing, so there is nothing to predict.")
     observed, old = Observed(model), own_resizing.responses(model, posterior.draws)
+    variables, first = [variable for variable, _ in old.values()], posterior.thinned(1).draws
+    fitted = FittedGraph(model, dict(old.values()), first)
     data = own_data.put(model, new, coords)
-    own_resizing.refuse_new_parameters(model, [v for v, _ in old.values()], data, posterior.draws)
-    responses = own_resizing.resized(model, observed, old, data, posterior.thinned(1).draws)
+    own_resizing.refuse_new_parameters(model, variables, data, posterior.draws)
+    fitted.freeze_statistics(data)
+    parameters = {each: first[each.name][0] for each in observed.inputs}
+    refuse_bad_indices(observed.given(variables), parameters, parameters | fitted.data)
+    responses = own_resizing.resized(model, observed, old, data, first)
     cells = sum(math.prod(shape) for _, shape in responses.values())
     if posterior.size * cells > MOST_DRAWN_VALUES:
         raise InputError(

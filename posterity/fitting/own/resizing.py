@@ -20,12 +20,11 @@ from posterity.core.errors import InputError
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.densities.pymc.graphs import as_tensor, lowered, replaced
 from posterity.densities.pymc.observed import Observed
+from posterity.densities.pymc.stepwise import FAILURES
 from posterity.fitting.own.new_data import NewData
 from posterity.numerics.arrays import Parameters
 
 type Shape = tuple[int, ...]
-
-_MISFITS = ValueError, TypeError, IndexError, AssertionError
 
 
 def responses(model: Any, draws: Parameters) -> dict[str, tuple[Any, Shape]]:
@@ -87,7 +86,7 @@ def _shape(parameter: Any) -> Shape | None:
     (shape,) = lowered([as_tensor(parameter).shape])
     try:
         return tuple(pm.compile([], shape, 0, mode=INTERPRETED.including("ShapeOpt"))())
-    except _MISFITS:  # its inputs no longer agree
+    except FAILURES:  # its inputs no longer agree
         return None
 
 
@@ -114,7 +113,7 @@ def resized(
                 raise InputError(
                     f"PyMC cannot draw {name!r}. Give its pm.CustomDist a dist= or a random=."
                 ) from error
-            except _MISFITS as error:
+            except FAILURES as error:
                 problem = error
                 continue
             if not must_change or drawn.shape[1:] != shape:
@@ -168,8 +167,6 @@ def _candidates(
 
 def _misfit(name: str, model: Any, sources: set[Any], new: NewData, error: Exception | None) -> str:
     cause = f"The new data do not fit {name!r} ({str(error).partition('\n')[0]})."
-    if isinstance(error, IndexError):
-        return f"{cause} Give only codes that were fitted."
     resizes = {
         old.shape[:1] for each, old in new.old.items() if old.shape != new.values[each].shape
     }
