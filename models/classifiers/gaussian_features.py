@@ -17,10 +17,11 @@ from posterity.models.classifiers.marginals import Correlation, Deviation, Locat
 from posterity.models.common.columns import spread
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.common.wishart import NormalWishart, normal_log_density
+from posterity.models.common.wishart_scale import compact, narrowed_scale, narrowed_variances
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import NormalInverseWishart
 
-_DEFAULT_STRENGTH = 0.01
+_MOST_STRENGTH = 0.01
 _MOST_CORRELATED_COLUMNS = 500
 _SINGULAR = 1e-7  # on a root of the correlation matrix, so rounding hides its square
 
@@ -41,10 +42,7 @@ def resolved_prior(
             f"{_MOST_CORRELATED_COLUMNS}. Use covariance='diagonal', or fewer columns."
         )
     if prior is None:
-        numeric = np.flatnonzero(np.logical_not(data.layout.categorical))
-        mean, sd = data.statistics.mean[numeric], data.statistics.sd[numeric]
-        scale = spread(mean, sd) ** 2 / len(data.layout.classes) ** (2 / len(names))
-        return NormalInverseWishart(mean, _DEFAULT_STRENGTH, joined + 2, scale)
+        return _default_prior(covariance, data, df=joined + 2)
     scale = prior.arrays(names)[1]
     if prior.df <= joined - 1:
         raise InputError(
@@ -57,6 +55,39 @@ def resolved_prior(
             "be diagonal. Give one number for each column."
         )
     return prior
+
+
+def _default_prior(covariance: str, data: Data, df: int) -> NormalInverseWishart:
+    """Neither its scale nor a class's distance from its mean adds much to that class's scatter."""
+    numeric = _numeric_columns(data.layout)
+    mean, sd = data.statistics.mean[numeric], data.statistics.sd[numeric]
+    counts, means, roots = _class_statistics(data)
+    gaps = (means - mean)[counts > 0]
+    scale = spread(mean, sd) ** 2 / len(counts) ** (2 / len(mean))
+    if covariance == "shared":
+        counts, roots = np.array([counts.sum() - len(gaps) + 1]), np.concatenate(roots)[None]
+    if covariance == "diagonal":
+        scale = narrowed_variances(scale, counts, (roots**2).sum(axis=1))
+        distances = gaps**2 / scale
+    else:
+        scale = narrowed_scale(scale, counts, roots.mT @ roots)
+        distances = (np.linalg.solve(np.linalg.cholesky(scale), gaps.T) ** 2).sum(axis=0)
+        scale = compact(scale)
+    return NormalInverseWishart(mean, 1 / max(2 * distances.max(), 1 / _MOST_STRENGTH), df, scale)
+
+
+def _numeric_columns(layout: Layout) -> Array:
+    return np.flatnonzero(np.logical_not(layout.categorical))
+
+
+def _class_statistics(data: Data) -> tuple[Array, Array, Array]:
+    """Counts (K,), means (K, D) and roots of the scatter (K, M, D), padded with zeros."""
+    parts, numeric = data.class_statistics, _numeric_columns(data.layout)
+    roots = np.zeros((len(parts), max(len(p.root) for p in parts), len(numeric)))
+    for root, part in zip(roots, parts, strict=True):
+        root[: len(part.root)] = part.root[:, numeric]
+    counts = np.array([part.count for part in parts], dtype=float)
+    return counts, np.array([part.mean[numeric] for part in parts]), roots
 
 
 def gaussian_variables(covariance: str, layout: Layout) -> tuple[Variable, ...]:
@@ -88,17 +119,11 @@ class ClassGaussians(Features):
 
     @cached_property
     def _numeric(self) -> Array:
-        return np.flatnonzero(np.logical_not(self.data.layout.categorical))
+        return _numeric_columns(self.data.layout)
 
     @cached_property
     def _statistics(self) -> tuple[Array, Array, Array]:
-        """Counts (K,), means (K, D) and roots of the scatter (K, M, D), padded with zeros."""
-        parts = self.data.class_statistics
-        roots = np.zeros((len(parts), max(len(p.root) for p in parts), len(self._numeric)))
-        for root, part in zip(roots, parts, strict=True):
-            root[: len(part.root)] = part.root[:, self._numeric]
-        counts = np.array([part.count for part in parts], dtype=float)
-        return counts, np.array([part.mean[self._numeric] for part in parts]), roots
+        return _class_statistics(self.data)
 
     @cached_property
     def _conjugates(self) -> tuple[NormalWishart, NormalWishart]:

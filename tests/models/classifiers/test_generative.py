@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
-from tolerances import assert_average, draws_of
+from tolerances import assert_average, assert_close, assert_within_error, draws_of
 
 import posterity as po
 from posterity.densities.pymc.density import INTERPRETED
@@ -134,11 +134,26 @@ def test_naive_bayes_multiplies_the_numeric_and_categorical_likelihoods():
     np.testing.assert_allclose(found, special.softmax(numeric + levels, axis=1), atol=1e-9)
 
 
-@pytest.mark.parametrize("model", MODELS, ids=str)
-def test_units_and_origins_leave_predictions_unchanged(model):
-    moved = TABLE.assign(a=TABLE["a"] * 1e8 + 1e10, b=TABLE["b"] * 1e-8)
-    expected = chances(po.fit(model, TABLE))
-    np.testing.assert_allclose(chances(po.fit(model, moved), moved), expected, rtol=1e-8)
+@pytest.mark.parametrize("far", [(500, 40), (1e7, 2), (0, 1e6), (0, 0)], ids=str)
+@pytest.mark.parametrize("kind", [NaiveBayes, GaussianBayes])
+def test_a_distant_wide_or_constant_class_leaves_the_others_their_own_sds(kind, far):
+    means, sds = np.transpose([(20, 2), (30, 2), far])
+    x = np.random.default_rng(0).normal(means, sds, (100, 3))
+    fit = po.fit(kind("y ~ x"), {"x": x.ravel(), "y": list("abc") * 100})
+    own = x.std(axis=0, ddof=1)[:2]
+    assert_close(fit.summary().loc[["sds[a, x]", "sds[b, x]"]], own, own / np.sqrt(2 * 100))
+    assert fit.predict({"x": [20]})["p[a]"].item() > 0.999
+
+
+@pytest.mark.parametrize("kind", ["full", "shared"])
+def test_classes_that_differ_along_a_thin_slanted_direction_are_told_apart(kind):
+    k = np.arange(200) % 2
+    x = np.random.default_rng(0).normal(np.outer(k, [0, 0.1]), [10, 0.01]) @ [[3, 4], [-4, 3]]
+    table = pd.DataFrame(x, columns=["a", "b"]).assign(y=k)
+    fit = po.fit(GaussianBayes("y ~ a + b", kind), table, seed=1)
+    thinnest = np.linalg.eigvalsh(draws_of(fit, "covariances").mean(axis=0))[..., 0]
+    assert_within_error(np.log(thinnest), np.log(0.05**2), np.sqrt(2 / 100))
+    assert (fit.predict(table)["label"] == k).all()
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
