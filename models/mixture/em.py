@@ -13,7 +13,7 @@ from posterity.distributions.gaussian import covariance_root
 from posterity.models.common.columns import spread
 from posterity.models.mixture.compiled import expect
 from posterity.models.mixture.density import mixture_density
-from posterity.models.mixture.groups import MOST_ROWS, k_means, split_at_gaps, within_variances
+from posterity.models.mixture.groups import beyond_k_means, k_means, some_rows, within_variances
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import tiled
@@ -22,6 +22,7 @@ from posterity.problems.em import EMRun, EMSteps, State, run_em
 
 _COLLAPSED = 1e-7  # of the column's sd
 _LEAST_COUNT = 1e-100
+_TRIAL_STEPS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,28 +51,22 @@ class MixtureSteps(EMSteps):
         return spread(self.data.statistics.mean, self.data.statistics.sd)
 
     @cached_property
-    def _within(self) -> Array:
-        return within_variances(self.data.x, self._sds, self.prior.coordinates.components)
-
-    @cached_property
     def _log_prior(self) -> Density:
         return mixture_density(self.prior, self.data.x[:0]).without_jacobian()
 
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
-        components, x = self.prior.coordinates.components, self.data.x
-        if len(x) > MOST_ROWS:
-            x = x[rng.choice(len(x), MOST_ROWS, replace=False)]
+        components, x = self.prior.coordinates.components, some_rows(self.data.x, rng)
         z = (x - self.data.statistics.mean) / self._sds
         groupings = [k_means(z, components, rng) for _ in range(count if components > 1 else 1)]
-        if len(groupings) > 2:  # k-means cannot see components that differ only in spread
-            groupings[-1] = np.argsort(np.argsort((z**2).sum(axis=1))) * components // len(z)
-            # Nor close clusters beside a distant one, which sets the columns' sds.
-            if (apart := split_at_gaps(z, components)).max() == components - 1:
-                groupings[-2] = apart
-            elif apart.any():
-                groupings[-2] = k_means(z * self._sds / np.sqrt(self._within), components, rng)
+        if len(groupings) > 2:  # the last two give way to the most promising of other shapes
+            others = beyond_k_means(z, components, self.prior.coordinates.correlated, rng)
+            groupings[-2:] = sorted(others, key=lambda labels: -self._promise(x, labels))[:2]
         distinct = {_in_order_seen(labels).tobytes(): labels for labels in groupings}
         return [self._from_labels(x, labels) for labels in distinct.values()]
+
+    def _promise(self, x: Array, labels: Array) -> float:
+        end = run_em(self, self._from_labels(x, labels), _TRIAL_STEPS, 0.5)
+        return end.objective[-1] if end else -math.inf
 
     def rough_fits(self, starts: int) -> list[EMRun]:
         """Best first."""
@@ -86,18 +81,23 @@ class MixtureSteps(EMSteps):
         counts = np.array([len(rows) for rows in groups], dtype=float)
         means = np.array([rows.mean(axis=0) for rows in groups])
         scatter = np.array([(g - m).T @ (g - m) for g, m in zip(groups, means, strict=True)])
-        covariances = self._tied(scatter + np.diag(self._within), counts + 1)
+        # One more row keeps a covariance definite. It has the group's own spread, if that has any.
+        pooled = self._sds**2 * within_variances(x / self._sds, labels)
+        own = np.diagonal(scatter, 0, 1, 2) / counts[:, None]
+        added = np.where(own > _COLLAPSED**2 * pooled, own, pooled)[..., None] * np.eye(len(pooled))
+        covariances = self._tied(scatter + added, counts + 1)
         return {"weights": counts / counts.sum(), "means": means, "covariances": covariances}
 
     def from_user(self, state: State) -> State:
         weights, covariances = state["weights"], state["covariances"]
-        if (weights <= 0).any() or (np.linalg.eigvalsh(covariances) <= 0).any():
+        unitless = covariances / np.outer(self._sds, self._sds)
+        if (weights <= 0).any() or (np.linalg.eigvalsh(unitless) <= 0).any():
             raise InputError("EM's start needs positive weights and definite covariances.")
         tied = self._tied(covariances, np.ones(len(weights)))
         return {"weights": weights / weights.sum(), "means": state["means"], "covariances": tied}
 
     def step(self, state: State) -> tuple[float, State]:
-        value, moments = self._expect(state)
+        value, moments = self.expect(state)
         if not self.uses_prior:
             covariances = self._tied(moments.scatter, moments.counts)
             weights = moments.counts / moments.counts.sum()
@@ -108,7 +108,7 @@ class MixtureSteps(EMSteps):
             return value, self._maximise_numerically(state, moments)
         return value, self._maximise(state, moments)
 
-    def _expect(self, state: State) -> tuple[float, _Moments]:
+    def expect(self, state: State) -> tuple[float, _Moments]:
         means, roots = (
             np.ascontiguousarray(state["means"]),
             np.linalg.cholesky(state["covariances"]),

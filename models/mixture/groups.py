@@ -1,54 +1,92 @@
-"""Rough groups of rows, which give EM its starts and the default prior its scale."""
+"""Rough groups of rows, which give EM its starts."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from posterity.numerics.arrays import Array
 
-MOST_ROWS = 4000
+_MOST_ROWS = 4000
 _LLOYD_STEPS = 3
-_TRIES = 4
+_MOST_CLUMPS, _CLUMP_ROWS, _CLUMP_CENTRES = 2, 8, 300
 _LEAST_GAIN = -0.15  # for each row. Halving a Gaussian gains −0.37, and a uniform 0
-_LEAST_VALUES = 8
-_MOST_INFLATION, _TIE = 0.2, 0.02
-_FINEST = 1e-12  # of a column's variance
+_FINEST = 1e-9  # a smaller step is an error of arithmetic
 
 
-def within_variances(x: Array, sds: Array, count: int) -> Array:
-    """For each column, its variance within `count` rough clusters.
-
-    It is at most a fifth of the scatter of any cluster that stands apart, and at most the column's
-    variance over K^(2/D). Repeated values cannot bring it to zero.
-    """
-    x = x[:: math.ceil(len(x) / MOST_ROWS)]
-    z = (x - x.mean(axis=0)) / sds
-    z = z[np.lexsort(z.T)]
-    floor, apart, rng = _rounding(z), split_at_gaps(z, count), np.random.default_rng(0)
-    groupings = [apart, *(k_means(z, count, rng) for _ in range(_TRIES))]
-    pooled = [sum(map(_scatter, _groups(z, labels))) / len(z) + floor for labels in groupings]
-    best = min(pooled, key=lambda variances: np.log(variances).sum())
-    # The variances of one grouping alone would tilt the prior against equally tight rivals.
-    found = np.mean([each for each in pooled if abs(each.sum() / best.sum() - 1) < _TIE], axis=0)
-    for group in _groups(z, apart):
-        varied = (np.diff(np.sort(group, axis=0), axis=0) > 0).sum(axis=0) >= _LEAST_VALUES
-        found = np.where(varied, np.minimum(found, _MOST_INFLATION * _scatter(group)), found)
-    return np.asarray(sds**2 * np.minimum(np.maximum(found, floor), count ** (-2 / len(sds))))
+def some_rows(x: Array, rng: np.random.Generator) -> Array:
+    return x[rng.choice(len(x), _MOST_ROWS, replace=False)] if len(x) > _MOST_ROWS else x
 
 
-def _groups(z: Array, labels: Array) -> list[Array]:
-    return [z[labels == k] for k in np.unique(labels)]
+def beyond_k_means(
+    z: Array, count: int, correlated: bool, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Labels for the kinds of cluster that k-means cannot see."""
+    # Those that differ only in spread.
+    yield np.argsort(np.argsort((z**2).sum(axis=1))) * count // len(z)
+    # Close ones beside a distant one, which sets the columns' sds.
+    if (apart := split_at_gaps(z, count)).max() == count - 1:
+        yield apart
+    elif apart.any():
+        yield k_means(z / np.sqrt(within_variances(z, apart)), count, rng)
+    # Narrow ones inside wide ones.
+    labels, rest = np.zeros(len(z), int), np.arange(len(z))
+    for others in range(count - 1, max(count - 1 - _MOST_CLUMPS, 0), -1):
+        if (clump := _densest(z[rest], rng)) is None:
+            break
+        labels[rest[clump]], rest = others, rest[~clump]
+        labels[rest] = k_means(z[rest], others, rng)
+        yield labels.copy()
+    # Thin ones that lie side by side.
+    if correlated:
+        for scores in _across_layers(z):
+            yield k_means(scores[:, None], count, rng)
 
 
-def _scatter(rows: Array) -> Array:
-    return np.asarray(len(rows) * rows.var(axis=0))
+def _densest(z: Array, rng: np.random.Generator) -> Array | None:
+    """Marks the tightest clump of distinct rows. None if the rows are too few."""
+    distinct, size = np.unique(z, axis=0), _CLUMP_ROWS + 2 * z.shape[1]
+    if len(distinct) < 3 * size:
+        return None
+    tried = rng.permutation(distinct)[:_CLUMP_CENTRES]
+    radii = np.partition(_squared_distances(tried, distinct), size, axis=1)[:, size]
+    centre = tried[radii.argmin()]
+    # It reaches as far as its rows gain most over the density of the nearer half of all rows.
+    reaches = np.sort(((distinct - centre) ** 2).sum(axis=1))[size : len(distinct) // 2]
+    counts = size + np.arange(len(reaches))
+    log_densities = np.log(counts) - z.shape[1] / 2 * np.log(reaches)
+    gains = counts * (log_densities - log_densities[-1] - 1)
+    return np.asarray(((z - centre) ** 2).sum(axis=1) <= reaches[gains.argmax()])
+
+
+def _across_layers(z: Array) -> list[Array]:
+    """The rows' scores along the axes of least variance and of least kurtosis (Peña and Prieto)."""
+    axes, sizes, _ = np.linalg.svd(z - z.mean(axis=0), full_matrices=False)
+    white = axes[:, sizes >= _FINEST * sizes[0]]
+    fourth_moments = (white.T * (white**2).sum(axis=1)) @ white
+    return [white[:, -1], white @ np.linalg.eigh(fourth_moments)[1][:, 0]]
+
+
+def _squared_distances(centres: Array, z: Array) -> Array:
+    lengths = np.vecdot(z, z) + np.vecdot(centres, centres)[:, None]
+    return np.asarray(np.maximum(lengths - 2 * centres @ z.T, 0))
+
+
+def resolution(z: Array) -> Array:
+    """Each standardised column's smallest step. A constant column gets 1."""
+    steps = np.diff(np.sort(z, axis=0), axis=0)
+    smallest = steps.min(axis=0, where=steps > _FINEST, initial=math.inf)
+    return np.where(smallest < math.inf, smallest, 1)
+
+
+def within_variances(z: Array, labels: Array) -> Array:
+    """Pooled over the groups. With that of rounding, so that none is zero."""
+    groups = (z[labels == k] for k in np.unique(labels))
+    return np.asarray(sum(len(rows) * rows.var(axis=0) for rows in groups) / len(z) + _rounding(z))
 
 
 def _rounding(z: Array) -> Array:
-    """The variance of rounding to each column's smallest step. A constant column gets 1."""
-    steps = np.diff(np.sort(z, axis=0), axis=0)
-    smallest = np.where(steps > 0, steps, math.sqrt(12)).min(axis=0, initial=math.sqrt(12))
-    return np.asarray(np.maximum(smallest**2 / 12, _FINEST))
+    return np.asarray(resolution(z) ** 2 / 12)
 
 
 def split_at_gaps(z: Array, most: int) -> Array:
@@ -87,21 +125,16 @@ def _best_cut(z: Array, floor: Array) -> tuple[float, int, float]:
 
 def k_means(z: Array, count: int, rng: np.random.Generator) -> Array:
     """Labels after greedy k-means++ seeding (Arthur and Vassilvitskii) and a few Lloyd steps."""
-    lengths = (z**2).sum(axis=1)
-
-    def distances(centres: Array) -> Array:
-        return np.asarray(np.maximum(lengths - 2 * centres @ z.T + (centres**2).sum(1)[:, None], 0))
-
     centres = z[rng.integers(len(z), size=1)]
-    nearest = distances(centres)[0]
+    nearest = _squared_distances(centres, z)[0]
     for _ in range(count - 1):
         edges = np.cumsum(nearest)
         tried = z[np.searchsorted(edges, rng.uniform(size=2 + int(math.log(count))) * edges[-1])]
-        each = np.minimum(nearest, distances(tried))
+        each = np.minimum(nearest, _squared_distances(tried, z))
         best = each.sum(axis=1).argmin()
         centres, nearest = np.vstack([centres, tried[best]]), each[best]
     for _ in range(_LLOYD_STEPS):
-        members = distances(centres).argmin(axis=0) == np.arange(count)[:, None]
+        members = _squared_distances(centres, z).argmin(axis=0) == np.arange(count)[:, None]
         sizes = members.sum(axis=1, keepdims=True)
         centres = np.where(sizes > 0, members @ z / np.maximum(sizes, 1), centres)
-    return np.asarray(distances(centres).argmin(axis=0))
+    return np.asarray(_squared_distances(centres, z).argmin(axis=0))

@@ -28,8 +28,8 @@ def lead_over_fewer(prior: MixturePrior, data: Data, best: State) -> float:
     # The chance of an empty component (Nobile). Either mass has K! copies.
     empty = special.betaln(alpha, (components - 1) * alpha + count)
     empty -= special.betaln(alpha, (components - 1) * alpha)
-    rival = _log_mass(fewer, data, settled.state if settled else merged) + empty
-    return float(_log_mass(prior, data, best) - rival)
+    rival = log_mass(fewer, data, settled.state if settled else merged) + empty
+    return float(log_mass(prior, data, best) - rival)
 
 
 def _merged(state: State, pair: list[int]) -> State:
@@ -51,7 +51,7 @@ def _entropy(state: State) -> float:
     )
 
 
-def _log_mass(prior: MixturePrior, data: Data, state: State) -> float:
+def log_mass(prior: MixturePrior, data: Data, state: State) -> float:
     """Laplace's, as if the rows' components were known and the coordinates independent."""
     at = prior.coordinates
     height = mixture_density(prior, data.x).value_and_gradient(at.point(state))[0]

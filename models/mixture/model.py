@@ -25,7 +25,6 @@ from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
 from posterity.models.mixture.coordinates import MixtureCoordinates
-from posterity.models.mixture.groups import within_variances
 from posterity.models.mixture.labels import Relabelling
 from posterity.models.mixture.predictive import Components, MixturePredictive
 from posterity.models.mixture.prior import MixturePrior
@@ -131,33 +130,37 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             )
         model = replace(self, weights=self.weights or Dirichlet(1.0))
         if self.prior is None:
-            default = self._with_default_priors(data)
-            spreads = None if self.sds else self.covariances or default.covariances
-            model = replace(model, means=self._by_column(default), covariances=spreads)
+            spreads = None if self.sds else self.covariances or self._default_covariances(data)
+            model = replace(model, means=self._by_column(data), covariances=spreads)
         model._check_sizes(data)
         return model
 
-    def _with_default_priors(self, data: Data) -> Self:
-        mean, sd = data.statistics.mean, spread(data.statistics.mean, data.statistics.sd)
-        df = 2 + (len(mean) if self._coordinates(data.layout).correlated else 1)
-        each = map(Normal, mean, DEFAULT_WIDTH * sd)
+    def _default_covariances(self, data: Data) -> InverseWishart:
+        from posterity.models.mixture.default_scale import inferred_scale
+
+        df = 2 + (len(self.columns) if self._coordinates(data.layout).correlated else 1)
+        prior = self._with_defaults(data, InverseWishart(df, 1))._numbers_of(data)
+        return InverseWishart(df, inferred_scale(prior, data))
+
+    def _with_defaults(self, data: Data, covariances: InverseWishart) -> Self:
+        """For every other prior."""
         return replace(
             self,
-            means=dict(zip(data.layout.columns, each, strict=True)),
-            covariances=InverseWishart(df, within_variances(data.x, sd, self.components)),
+            means=_default_means(data),
+            covariances=covariances,
             weights=Dirichlet(1.0),
             sds=None,
             prior=None,
         )
 
-    def _by_column(self, default: Self) -> dict[str, ScalarPrior]:
-        assert isinstance(default.means, dict)
+    def _by_column(self, data: Data) -> dict[str, ScalarPrior]:
+        default = _default_means(data)
         if isinstance(self.means, ScalarPrior):
-            return dict.fromkeys(default.means, self.means)
-        for name in set(self.means or ()) - set(default.means):
-            hint = suggestion(str(name), default.means)
+            return dict.fromkeys(default, self.means)
+        for name in set(self.means or ()) - set(default):
+            hint = suggestion(str(name), default)
             raise InputError(f"means has a prior for {name!r}, which is not a column.{hint}")
-        each = default.means | dict(self.means or {})
+        each = default | dict(self.means or {})
         if len(set(map(type, each.values()))) > 1:
             raise InputError(
                 "The priors in means= must be of one family. Give one for each column."
@@ -266,8 +269,9 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         return MixtureSteps(data, self._numbers_of(data), priors)
 
     def _rough_fits(self, data: Data) -> list[EMRun]:
-        """Best first. Under the default priors, which no component can collapse under."""
-        steps = self._with_default_priors(data).em_steps(data, priors=True)
+        """Best first. Under priors that give EM a formula, and that let no component collapse."""
+        model = self._with_defaults(data, self.covariances or self._default_covariances(data))
+        steps = model.em_steps(data, priors=True)
         return steps.rough_fits(4 + 3 * self.components)
 
     def density(self, data: Data) -> Density:
@@ -367,6 +371,11 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         rows = reported_draws(variables, places)[0].astype(int)
         diagnostics = {name: values[rows] for name, values in posterior.diagnostics.items()}
         return replace(posterior, draws=draws, diagnostics=diagnostics)
+
+
+def _default_means(data: Data) -> dict[str, ScalarPrior]:
+    mean, sd = data.statistics.mean, spread(data.statistics.mean, data.statistics.sd)
+    return dict(zip(data.layout.columns, map(Normal, mean, DEFAULT_WIDTH * sd), strict=True))
 
 
 def _check_prior(name: str, prior: object, support: Support, example: str) -> None:

@@ -297,6 +297,57 @@ def test_tight_and_distant_clusters_keep_their_own_sds(centres, sds):
     np.testing.assert_allclose(draws_of(fit, "sds").mean(axis=0), own, rtol=0.15)
 
 
+def layers(rng):
+    """Three parallel clusters on a slant, 10 long, 0.25 thick and 2 apart."""
+    upright = [rng.normal([0, 2 * k], [10, 0.25], (40, 2)) for k in range(3)]
+    return [each @ [[0.8, 0.6], [-0.6, 0.8]] for each in upright]
+
+
+def narrow_in_wide(*narrow):
+    return lambda rng: [rng.normal(m, s, (n, 1)) for m, s, n in [(0, 10, 300), *narrow]]
+
+
+@pytest.mark.parametrize(
+    "simulate",
+    [
+        layers,
+        narrow_in_wide((2, 0.1, 100)),
+        narrow_in_wide((9, 0.001, 40)),
+        narrow_in_wide((-6, 0.1, 60), (5, 0.2, 60)),
+    ],
+    ids=["layers", "narrow", "few and off centre", "two narrow"],
+)
+@pytest.mark.parametrize("method", ["em", pytest.param("auto", marks=pytest.mark.slow)])
+def test_the_default_prior_widens_no_thin_cluster(simulate, method):
+    clusters = simulate(np.random.default_rng(0))
+    table = pd.DataFrame(np.vstack(clusters)).add_prefix("x")
+    fit = po.fit(GaussianMixture(list(table), len(clusters)), table, method, seed=1)
+    spreads = draws_of(fit, "covariances" if table.shape[1] > 1 else "variances").mean(axis=0)
+    own = [fit.predict(pd.DataFrame(rows).add_prefix("x"))["label"].mode()[0] for rows in clusters]
+    assert len(set(own)) == len(clusters)
+    for rows, label in zip(clusters, own, strict=True):
+        found, expected = (
+            np.linalg.eigvalsh(np.atleast_2d(each)) for each in (spreads[label], np.cov(rows.T))
+        )
+        assert_within_error(np.log(found), np.log(expected), np.sqrt(2 / len(rows)))
+
+
+def test_no_component_gains_by_sitting_on_one_value_of_a_rounded_column():
+    table = pd.DataFrame({"a": np.random.default_rng(0).normal(0, 2, 1000).round()})
+    start = {"weights": [0.8, 0.2], "means": [[0], [0]], "covariances": [[[4]], [[1e-4]]]}
+    with warnings.catch_warnings(action="ignore", category=po.FitWarning):  # it climbs for long
+        fit = po.fit(GaussianMixture(["a"]), table, EM(iterations=50, start=start), seed=1)
+    # A spike would make the whole numbers' densities add up to far more than their probability.
+    total = np.exp(fit.predict({"a": np.arange(-12.0, 13)})["log_density"]).sum()
+    assert total == pytest.approx(1, abs=0.02)
+
+
+def test_a_column_that_is_the_sum_of_others_hides_no_cluster():
+    table = clouds([[0, 0], [10, 0]], [50, 50]).eval("c = a + b")
+    fit = po.fit(GaussianMixture(list("abc")), table, "em", seed=1)
+    assert fit.predict(table)["label"].tolist() == [0] * 50 + [1] * 50
+
+
 def test_the_penguins_species_are_recovered():
     penguins = load_penguins().dropna(subset="body_mass_g")
     fit = po.fit(GaussianMixture(list(penguins.columns[2:6]), 3), penguins, seed=1)
