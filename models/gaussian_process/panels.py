@@ -12,7 +12,8 @@ from posterity.numerics.arrays import Array
 
 _POINTS, _PLACES_PER_PANEL = 12, 12
 _TOLERANCE = 1e-5  # of the function's sd, and of its variance
-_GRID = chebyshev.chebpts1(_POINTS)
+# With the ends, which are training inputs. In a wide gap, all other points may see only the prior.
+_GRID = chebyshev.chebpts2(_POINTS)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_GRID, _POINTS - 1)).T
 
 
