@@ -1,5 +1,6 @@
 """A kernel and a noise level, bound to a design's columns and laid out as one vector θ."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior, Support
 
 _LEAST_STEPS = 10  # the default lengthscale reaches down to at least this part of the range
+_WINDOWS, _LEEWAY = 8, 3.0
+_ALIASED = 1e-13
 
 
 def columns_of(leaf: Leaf, layout: Layout) -> list[int]:
@@ -37,11 +40,32 @@ def columns_of(leaf: Leaf, layout: Layout) -> list[int]:
 def extent_of(x: Array, response_sd: float) -> Extent:
     centre = x.mean(axis=0)
     span = spread(centre, np.ptp(x, axis=0))
-    steps = np.array([min(len(np.unique(column)), len(x) ** (1 / x.shape[1])) for column in x.T])
-    spacing = span / np.maximum(steps, _LEAST_STEPS)
-    if x.shape[1] == 1 and len(gaps := np.diff(np.unique(x))):  # clusters are finer than the range
+    distinct = [np.unique(column) for column in x.T]
+    steps = np.minimum(list(map(len, distinct)), len(x) ** (1 / x.shape[1]))
+    filled = np.minimum(span, _LEEWAY * np.array(list(map(_filled_range, distinct))))
+    spacing = filled / np.maximum(steps, _LEAST_STEPS)
+    if x.shape[1] == 1 and len(gaps := np.diff(distinct[0])):  # clusters are finer than the range
         spacing = np.clip(np.median(gaps), spacing / 100, spacing)
-    return Extent(centre, spread(centre, x.std(axis=0)), spacing, span, response_sd)
+    return Extent(centre, _unshared_sds(x), spacing, span, filled, response_sd)
+
+
+def _filled_range(values: Array) -> float:
+    """The range that these sorted values would have without their outliers and wide gaps."""
+    if not (step := len(values) // _WINDOWS):
+        return math.inf
+    return float(np.median(values[step:] - values[:-step]) * len(values) / step)
+
+
+def _unshared_sds(x: Array) -> Array:
+    """The sd of what the other columns leave of each. Exact dependence is ignored."""
+    centre = x.mean(axis=0)
+    sds = spread(centre, x.std(axis=0))
+    if len(x) < 2 * x.shape[1]:  # by chance alone they would leave little
+        return sds
+    z = (x - centre) / sds
+    variances, axes = np.linalg.eigh(z.T @ z / len(x))
+    varied = variances > _ALIASED
+    return np.asarray(sds / np.sqrt(np.maximum(axes[:, varied] ** 2 @ (1 / variances[varied]), 1)))
 
 
 def with_defaults(kernel: Kernel, data: Data, response_sd: float, boxed: bool) -> Kernel:

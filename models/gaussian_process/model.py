@@ -121,14 +121,11 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         numbers = (term for term, c in zip(layout.terms, layout.categorical, strict=True) if not c)
         return binary_response(data, f"smooths such as s({next(numbers, 'x')})")
 
-    @staticmethod
-    def _scale(data: Data, mean: float) -> float:
-        return float(
-            spread(
-                data.statistics.mean[-1],
-                np.hypot(data.statistics.sd[-1], data.statistics.mean[-1] - mean),
-            )
-        )
+    def _scale(self, data: Data, mean: float) -> float:
+        """The response's spread about `mean`. A few rows may agree more than known noise allows."""
+        average, sd = data.statistics.mean[-1], data.statistics.sd[-1]
+        known_sd = self._noise.known_sd if self.noise_sd or self.noise_variance else math.nan
+        return float(spread(average, np.fmax(np.hypot(sd, average - mean), known_sd)))
 
     def _with_box(self, data: Data) -> Self:
         size, kernel = len(data.layout.columns), self.kernel

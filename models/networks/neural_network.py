@@ -118,6 +118,8 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             raise InputError(f"{layout.response} never varies. Give rows in which it differs.")
         # Scaling would make a rare level's indicator huge.
         spreads = np.where([*layout.categorical, False], 1.0, spread(mean, sd)).tolist()
+        if isinstance(self.noise_sd, float):  # a few rows may agree more than the noise allows
+            spreads[-1] = max(spreads[-1], self.noise_sd)
         noise_sd = None if self._classifies else self.noise_sd or Exponential(1 / spreads[-1])
         scaling = ColumnScaling(tuple(mean.tolist()), tuple(spreads))
         return replace(self, scaling=scaling, noise_sd=noise_sd)

@@ -27,8 +27,11 @@ class Extent:
 
     centre: Array
     sd: Array
+    """Of the part of each input that the others do not share, which is what bounds its slope."""
     spacing: Array
     span: Array
+    filled: Array
+    """The span, or less if outliers or wide gaps make up most of it."""
     response_sd: float
     may_switch_off: bool = False
     """Whether only a long lengthscale can say that one of these inputs does not matter."""

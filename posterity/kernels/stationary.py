@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -91,7 +91,7 @@ class Stationary(Leaf):
     def guess(self, setting: str, x: Array, y: Array, extent: Extent, share: float) -> Any:
         if setting != "lengthscale":
             return None
-        spacing, span = self._reach(extent)
+        spacing, span = self._reach(replace(extent, span=extent.filled))
         # Distances add up over the inputs, and far too short a start sees only noise.
         return spacing ** (1 - share) * span**share * math.sqrt(len(span))
 

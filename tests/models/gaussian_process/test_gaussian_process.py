@@ -6,7 +6,13 @@ import pytest
 from scipy import special, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as peer
-from tolerances import assert_average, assert_evidence, assert_moments, assert_within_error
+from tolerances import (
+    CLOSE_MEAN,
+    assert_average,
+    assert_evidence,
+    assert_moments,
+    assert_within_error,
+)
 
 import posterity as po
 from posterity import priors
@@ -173,6 +179,26 @@ def test_maximum_evidence_matches_scikit_learn_and_keeps_its_intervals():
     np.testing.assert_allclose(
         fit.predict(NEW)["sd"], other.predict(NEW[["x"]], True)[1], rtol=1e-3
     )
+
+
+def test_a_distant_row_changes_neither_the_lengthscale_nor_the_other_rows_predictions():
+    table = wave(40)
+    far = pd.concat([table, pd.DataFrame({"x": [1e6], "y": [0.0]})])
+    plain, found = (po.fit(GaussianProcess("y ~ x"), each, seed=1) for each in (table, far))
+    expected = plain.summary().loc["lengthscale"]
+    assert expected["lower"] < found.summary().loc["lengthscale", "mean"] < expected["upper"]
+    ours, theirs = (each.predict(table) for each in (found, plain))
+    assert (abs(ours["mean"] - theirs["mean"]) < theirs["mean_sd"]).all()
+
+
+def test_a_linear_kernel_follows_least_squares_on_raw_powers_of_the_year():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1990, 2020, 60)
+    table = {"x": x, "y": rng.normal(-((x - 2005) ** 2) / 20)}
+    fit = po.fit(GaussianProcess("y ~ x + I(x**2)", kernel=Linear()), table, "map", seed=1)
+    found = fit.predict(table)
+    expected = np.polynomial.Polynomial.fit(x, table["y"], 2)(x)
+    assert (abs(found["mean"] - expected) < CLOSE_MEAN * found["mean_sd"]).all()
 
 
 def test_default_priors_follow_the_datas_units_and_origin():
