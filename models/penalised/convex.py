@@ -23,6 +23,7 @@ from posterity.problems.penalties import PenalisedError
 from posterity.system.progress import tracked
 
 _GRID = 100
+_FURTHEST, _FURTHER_STEPS = 1e-12, 25
 _TOLERANCE = 1e-8
 _ADVICE = "The columns are too nearly dependent. Centre or drop some, or penalise more."
 
@@ -113,6 +114,10 @@ class Convex(Penalised):
 
         grid = path.grid()
         best = min(tracked("Choosing the penalty", grid, len(grid)), key=score)
+        # Nearly dependent columns, such as powers of the year, may need less than the path's end.
+        further = grid[-1] * np.geomspace(1, _FURTHEST, _FURTHER_STEPS)
+        if score(further[-1]) < score(best) - 1 / count:
+            best = min(further.tolist(), key=score)
         return replace(self, penalty=Tuned("the corrected AIC", best), bound=None)
 
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:

@@ -248,14 +248,16 @@ def test_the_default_is_shown_and_beats_interpolation_on_a_wide_table(kind):
 
 
 @pytest.mark.parametrize("kind", [*PENALISED, SupportVectorRegression])
-@pytest.mark.parametrize("design", ["small units", "a difference"])
+@pytest.mark.parametrize("design", ["small units", "a difference", "powers of the year"])
 def test_a_chosen_penalty_leaves_well_measured_slopes_as_least_squares_has_them(kind, design):
     rng = np.random.default_rng(0)
     z = rng.normal(size=(300, 2))
     if design == "small units":
         x, slopes = z * [0.01, 1000], [300, 0.001]
-    else:
+    elif design == "a difference":
         x, slopes = 100 + z @ [[15, 15], [0, 0.3]], [-10, 10]
+    else:
+        x, slopes = (2016 + z[:, :1]) ** [1, 2], [4032, -1]
     centred = x - x.mean(axis=0)
     errors = np.sqrt(np.diag(np.linalg.inv(centred.T @ centred)))
     assert_within_error(
