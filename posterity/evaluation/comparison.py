@@ -163,6 +163,6 @@ def stacking_weights(log_densities: Array, counts: Array | None = None) -> Array
         mixed = weights @ densities + 1e-12
         return rows * weights.sum() - counts @ np.log(mixed), rows - densities @ (counts / mixed)
 
-    start, bounds = np.full(fits, 1 / fits), [(0, None)] * fits
+    start, bounds = np.full(fits, 1 / fits), [(0, 1)] * fits
     best = minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-8})
     return np.asarray(best.x / best.x.sum())
