@@ -224,6 +224,56 @@ def test_a_familys_default_priors_follow_the_responses_unit(family):
     np.testing.assert_allclose(scaled.predict(table)["mean"], expected, rtol=1e-3)
 
 
+# Each keeps its span when a or b is shifted.
+FIXED = ["a", "a * b", "a * g", "g / a + b", "0 + g + a", "a * b * g", "I(b**2) + b + a"]
+FIXED += ["poly(a, 3, raw=True) * g", "a + b + I(a * b)", "bs(a, df=4) + b", "a + b + I(a - 2 * b)"]
+RANDOM = ["", "(1 | h)", "(a | h)", "(a + b | h)", "s(a, k=5)", "s(b, k=4, by=g)"]
+RANDOM += ["s(a, k=4) + s(a, k=4, by=b)", "s(a, k=4, by=h) + (1 | h)"]
+RESPONSES = [*EVERY_FAMILY, po.families.Gaussian("~ a"), po.families.Gaussian(lower=1), "softmax"]
+
+
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")
+@pytest.mark.parametrize(
+    "seed", [*range(14), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(14, 140))]
+)
+def test_no_inputs_unit_or_origin_changes_a_prediction_an_effect_or_the_evidence(seed):
+    rng = np.random.default_rng(seed)
+    family, terms = RESPONSES[seed % len(RESPONSES)], rng.choice(FIXED)
+    if family == "softmax":
+        model = models.SoftmaxRegression(f"y ~ {terms}")
+    else:
+        model = models.Regression(f"y ~ {terms} + {rng.choice(RANDOM) or terms}", family)
+    table = pd.DataFrame({"a": rng.normal(size=150), "b": rng.uniform(-2, 2, 150)})
+    table = table.assign(g=rng.choice(["u", "v"], 150), h=np.resize(list("ABCDEF"), 150))
+    eta = (
+        rng.choice([0.3, 3]) * table["a"]
+        + np.sin(2 * table["a"])
+        + table["b"] * (table["g"] == "u")
+    )
+    eta += (1 + table["a"]) * np.resize(rng.normal(size=6), 150) + rng.logistic(size=150)
+    ranks = eta.rank(pct=True) - 0.001
+    for y in ((5 * ranks).astype(int), ranks):
+        table["y"] = y // 2 if family == "softmax" else y > 2 if "Bernoulli" in str(family) else y
+        with contextlib.suppress(po.InputError):
+            pose(model, table)
+            break
+    units, origins = 10.0 ** rng.uniform(-4, 4, 2), rng.choice([-50, 300], 2)
+    units[1] = units[0] if "2 * b" in terms else units[1]
+    moved = table.assign(**((table[["a", "b"]] + origins) * units))
+
+    def answers(table, unit):
+        fit = po.fit(model, table, "map", seed=1)
+        numbers = fit.predict(table).select_dtypes(float).filter(regex="^mean$|^p")
+        slopes = unit * po.slopes(fit, "a")["mean"]
+        return np.hstack([numbers.to_numpy().ravel(), slopes]), po.fit(
+            model, table, "laplace", 1, 8
+        )
+
+    (first, one), (second, other) = answers(table, 1), answers(moved, units[0])
+    np.testing.assert_allclose(second, first, rtol=1e-3, atol=1e-3)
+    assert other.evidence.log_value == pytest.approx(one.evidence.log_value, abs=1e-3)
+
+
 def test_a_row_with_no_input_is_predicted_as_missing(fit, table):
     holed = table.copy()
     holed.loc[98, list(fit.model.inputs.columns or "abg")] = np.nan

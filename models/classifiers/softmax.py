@@ -1,6 +1,7 @@
 """Bayesian softmax regression."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +16,13 @@ from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassPredictive, LinearClassPredictive
 from posterity.models.common.columns import refuse_unresolvable
+from posterity.models.common.default_prior import is_wide
 from posterity.models.common.labels import check_classes, position_of_class, refuse_separation
 from posterity.models.common.linear_predictor import LinearPredictor
+from posterity.models.common.pilot import LINK_SHARE, Priors, widened
 from posterity.models.common.softmax import Softmax
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.statistics import Statistics
 from posterity.problems.ends import End
 
 _MOST_COEFFICIENTS = 5000
@@ -45,7 +49,7 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
     title = "Softmax regression"
 
     def __post_init__(self) -> None:
-        if self.prior is not None or self.infers_scale:
+        if self._has_joint_prior or self.infers_scale:
             raise InputError("Softmax regression takes its priors from coef= and intercept= alone.")
         if self.weights is not None:
             raise InputError("Softmax regression takes no row weights. Repeat the rows.")
@@ -69,9 +73,21 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
                 "or drop terms."
             )
         refuse_unresolvable(data)
-        model = self.with_default_priors(data, 0.0, 1.0)
-        softmax = model._softmax(layout)
-        model.refuse_unidentified(data)
+        lacking, working = self.lacking(layout), partial(_with_indicators, data)
+        default = self.default_on_link(data, 0.0, 1.0, working) if lacking else None
+        (model := self.with_default_priors(data, default))._refuse_improper(data)
+        if default is None or self.prior_scale or is_wide(data):
+            return model
+
+        def density(priors: Priors, _: float) -> Density:
+            return self.with_default_priors(data, priors["coef"]).density(data)
+
+        found, _ = widened({"coef": replace(default, columns=lacking)}, density, LINK_SHARE)
+        return self.with_default_priors(data, found["coef"])
+
+    def _refuse_improper(self, data: Data) -> None:
+        layout, softmax = data.layout, self._softmax(data.layout)
+        self.refuse_unidentified(data)
         if (coefficients := softmax.prior).flat.any():
             if not coefficients.is_gaussian and self.baseline is None:
                 raise InputError(
@@ -82,7 +98,6 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
             against = basis[y.astype(int), None, None, :] - basis[:, None, :]
             margins = x[:, None, :, None] * against
             refuse_separation(margins.reshape(len(x) * len(basis), -1), layout)
-        return model
 
     def _softmax(self, layout: Layout) -> Softmax:
         return Softmax(self.coefficients(layout), len(layout.classes), self._baseline(layout))
@@ -139,3 +154,8 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
 
     def density(self, data: Data) -> Density:
         return self._softmax(data.layout).density(data, lambda: self.pymc(data))
+
+
+def _with_indicators(data: Data) -> Statistics:
+    """Of the columns, and of an indicator for each class."""
+    return Statistics.of(data.x, 1.0 * (data.y[:, None] == np.arange(len(data.layout.classes))))

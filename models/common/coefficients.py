@@ -1,9 +1,8 @@
 """A prior over a coefficient vector, in the forms that PyMC, closed forms and kernels need."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import linalg
@@ -13,6 +12,7 @@ from posterity.densities.space import Block, GaussianRows
 from posterity.numerics.arrays import Array
 from posterity.priors import CentredNormal, Flat, Normal
 from posterity.priors.base import ScalarPrior
+from posterity.priors.joint import Correlated
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +24,36 @@ class Coefficients:
     joint: GaussianRows | None
 
     @classmethod
-    def separate(cls, priors: Sequence[ScalarPrior | CentredNormal]) -> Self:
-        each = [Flat() if isinstance(prior, CentredNormal) else prior for prior in priors]
-        for i, prior in enumerate(priors):
+    def separate(
+        cls, priors: Sequence[ScalarPrior | CentredNormal], correlated: Correlated | None = None
+    ) -> Self:
+        tied = list(correlated.columns) if correlated else []
+        joined = sorted({*tied, *(i for i, p in enumerate(priors) if isinstance(p, CentredNormal))})
+        each = [*priors]
+        rows, centre = np.zeros((len(joined), len(priors))), np.zeros(len(priors))
+        means, sds = np.empty((2, len(joined)))
+        for k, i in enumerate(joined):
+            prior, each[i], rows[k, i] = priors[i], Flat(), 1
+            assert isinstance(prior, Normal | CentredNormal)
+            means[k], sds[k] = prior.mean, prior.sd
             if isinstance(prior, CentredNormal):
-                assert prior.centre is not None, "the model is not resolved"
-                if len(prior.centre) != len(priors) - 1:
+                if prior.centre is None or len(prior.centre) != len(priors) - 1:
                     raise InputError(
-                        "The intercept's prior was centred for other columns. Leave its centre out."
+                        "CentredNormal is the intercept's prior, and its centre has a value for "
+                        "each other column. Give it in intercept=, and leave its centre out."
                     )
-                row = np.insert(np.array(prior.centre), i, 1.0)[None] / prior.sd
-                centre = np.insert(np.zeros(len(prior.centre)), i, prior.mean)
-                joint = GaussianRows(row, -math.log(prior.sd), centre)
-                return cls(each, np.array([i]), joint)
-        return cls(each, np.array([], dtype=int), None)
+                rows[k] = np.insert(prior.centre, i, 1.0)
+        scalar = cast("list[ScalarPrior]", each)
+        if not joined:
+            return cls(scalar, np.array([], dtype=int), None)
+        centre[joined] = np.linalg.solve(rows[:, joined], means)
+        log_scale = np.linalg.slogdet(rows[:, joined]).logabsdet - np.log(sds).sum()
+        rows /= sds[:, None]
+        if correlated:
+            at, root = np.searchsorted(joined, tied), correlated.cholesky
+            rows[at] = linalg.solve_triangular(root, rows[at], lower=True)
+            log_scale -= np.log(np.diag(root)).sum()
+        return cls(scalar, np.array(joined), GaussianRows(rows, float(log_scale), centre))
 
     @classmethod
     def multivariate(cls, mean: Array, cov: Array) -> Self:
@@ -63,11 +79,17 @@ class Coefficients:
         if (joint := self.joint) is None:
             return GaussianRows(rows, log_scale, centre)
         centre[self.joined] = joint.centre[self.joined]
-        missing = joint.rows @ (joint.centre - centre)
-        centre[self.joined] += linalg.solve_triangular(
-            joint.rows[:, self.joined], missing, lower=True
-        )
+        if (missing := joint.rows @ (joint.centre - centre)).any():
+            centre[self.joined] += np.linalg.solve(joint.rows[:, self.joined], missing)
         return GaussianRows(np.vstack([rows, joint.rows]), log_scale + joint.log_scale, centre)
+
+    def uncorrelated(self) -> tuple[list[ScalarPrior], Array]:
+        """Where each joint row is one `CentredNormal`: the independent priors of T·w, and T."""
+        each, combinations = list(self.each), np.eye(len(self.each))
+        if joint := self.joint:
+            for i, row, target in zip(self.joined, joint.rows, joint.target, strict=True):
+                each[i], combinations[i] = Normal(target / row[i], 1 / row[i]), row / row[i]
+        return each, combinations
 
     @property
     def block(self) -> Block:

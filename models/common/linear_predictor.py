@@ -1,8 +1,9 @@
 """What all models with a linear predictor share: a formula, and priors on its coefficients."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Self, cast
 
 import numpy as np
 
@@ -12,19 +13,21 @@ from posterity.core.layout import Layout
 from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, Tuned, one_of
+from posterity.models.common import default_prior
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.columns import (
-    DEFAULT_WIDTH,
-    check_formula,
-    spread,
-)
-from posterity.models.common.least_squares import dependent_columns
+from posterity.models.common.columns import check_formula
+from posterity.models.common.default_prior import DefaultPrior
+from posterity.models.common.least_squares import column_lengths, dependent_columns
 from posterity.models.common.notes import column_notes, nearly_collinear
-from posterity.numerics.arrays import Array
+from posterity.models.common.orthogonal import Orthogonal
+from posterity.numerics.statistics import Statistics
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
 from posterity.priors.from_preliz import convert_settings
+from posterity.priors.joint import Correlated
 from posterity.problems.dependence import Dependence
+
+type _Slope = ScalarPrior | CentredNormal
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class FormulaPriors(Spec):
 
     formula: str
     _: KW_ONLY
-    coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
+    coef: ScalarPrior | Mapping[str, _Slope] | None = None
     intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
     prior_scale: ScalarPrior | Tuned | float | str | None = None
@@ -46,7 +49,7 @@ class FormulaPriors(Spec):
         convert_settings(self)
         each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
         for name, prior in [*(("coef", prior) for prior in each), ("intercept", self.intercept)]:
-            centred = name == "intercept" and isinstance(prior, CentredNormal)
+            centred = isinstance(prior, CentredNormal) and (name != "coef" or prior.centre)
             if not (prior is None or centred or isinstance(prior, ScalarPrior)):
                 raise InputError(
                     f"{name} must be a prior over one number, such as priors.Normal(0, 1), not "
@@ -54,7 +57,7 @@ class FormulaPriors(Spec):
                 )
         if self.prior_scale is not None:
             self._check_prior_scale(each)
-        if self.prior is None:
+        if not self._has_joint_prior:
             return
         if not isinstance(self.prior, self.joint_priors):
             names = " or ".join(kind.__name__ for kind in self.joint_priors)
@@ -64,7 +67,7 @@ class FormulaPriors(Spec):
 
     def _check_prior_scale(self, slope_priors: Iterable[object]) -> None:
         if self.prior or not all(
-            prior is None or isinstance(prior, Normal) for prior in slope_priors
+            prior is None or isinstance(prior, Normal | CentredNormal) for prior in slope_priors
         ):
             raise InputError(
                 "prior_scale multiplies the sds of Normal priors in coef=, and no others."
@@ -83,6 +86,10 @@ class FormulaPriors(Spec):
         return (MultivariateNormal,)
 
     @property
+    def _has_joint_prior(self) -> bool:
+        return not isinstance(self.prior, Correlated | None)
+
+    @property
     def infers_scale(self) -> bool:
         return isinstance(self.prior_scale, ScalarPrior)
 
@@ -90,10 +97,19 @@ class FormulaPriors(Spec):
         """The resolved model's prior over its coefficient vector."""
         if isinstance(self.prior, MultivariateNormal):
             return Coefficients.multivariate(*self.prior.moments(layout.columns))
-        return Coefficients.separate(list(self._by_column(layout).values()))
+        if layout.columns not in self._coefficients:
+            tied = self.prior if isinstance(self.prior, Correlated) else None
+            each = list(self._by_column(layout).values())
+            self._coefficients[layout.columns] = Coefficients.separate(each, tied)
+        return self._coefficients[layout.columns]
+
+    @cached_property
+    def _coefficients(self) -> dict[tuple[str, ...], Coefficients]:
+        """Each block of a prediction asks for them, and they cost a factorisation."""
+        return {}
 
     def priors(self, layout: Layout) -> dict[str, object]:
-        if self.prior is not None:
+        if self._has_joint_prior:
             return {"coef": self.prior}
         each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
         return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
@@ -114,14 +130,36 @@ class FormulaPriors(Spec):
         for i, column in enumerate(layout.columns):
             if i == layout.intercept and self.intercept:
                 priors[column] = self.intercept
-            elif isinstance(prior := self.coef[column], Normal) and isinstance(factor, float):
-                priors[column] = Normal(prior.mean, prior.sd * factor)
+            elif isinstance(factor, float):
+                prior = cast("Normal | CentredNormal", self.coef[column])
+                priors[column] = replace(prior, sd=prior.sd * factor)
             else:
-                priors[column] = prior
+                priors[column] = self.coef[column]
         return priors
 
-    def with_default_priors(self, data: Data, location: float, scale: float) -> Self:
-        """Give each column a prior. The linear predictor is expected near location ± scale."""
+    def lacking(self, layout: Layout) -> list[int]:
+        """The positions of the columns that have no prior yet."""
+        if self.prior is not None:
+            return []
+        given = self._given_priors(layout)
+        return [
+            i
+            for i in range(len(layout.columns))
+            if not (self.intercept if i == layout.intercept else given.get(i))
+        ]
+
+    def default_on_link(
+        self, data: Data, location: float, unit: float, working: Callable[[], Statistics]
+    ) -> DefaultPrior:
+        """`working` gives the statistics of the columns, and of the rows' own guesses at η."""
+        if self.prior_scale is None and not default_prior.is_wide(data):
+            return default_prior.by_range(data, location, unit)
+        design = Orthogonal.of(data.layout, working())
+        base = default_prior.by_column(design, location, unit)
+        return base if self.prior_scale else default_prior.by_shrinkage(design, base, None)
+
+    def with_default_priors(self, data: Data, default: DefaultPrior | None) -> Self:
+        """Give each column a prior. There is a `default` if any is `lacking`."""
         layout = data.layout
         if not (layout.columns or layout.ordered or layout.random):
             raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
@@ -133,24 +171,27 @@ class FormulaPriors(Spec):
                 if layout.ordered
                 else "intercept= was given, but the formula has none. Leave one of them out."
             )
-        means = data.statistics.mean[: len(layout.columns)]
-        slopes = [i for i in range(len(means)) if i != layout.intercept]
+        slopes = [i for i in range(len(layout.columns)) if i != layout.intercept]
         if self.prior_scale and not slopes:
             raise InputError("prior_scale was given, but the formula has no slopes to scale.")
-        widths = _default_widths(data, location, scale)
-        given = self._given_priors(layout, slopes)
-        coef = {layout.columns[i]: given.get(i) or Normal(0.0, widths[i]) for i in slopes}
-        intercept = self.intercept
-        if intercept is None and layout.intercept is not None:
-            intercept = CentredNormal(location, DEFAULT_WIDTH * scale)
+        given, lacking = self._given_priors(layout), self.lacking(layout)
+        defaults = default.each(lacking, layout.intercept) if default else {}
+        coef = {layout.columns[i]: given.get(i) or defaults[i] for i in slopes}
+        intercept = self.intercept or defaults.get(layout.intercept)
         if isinstance(intercept, CentredNormal) and intercept.centre is None:
-            intercept = replace(intercept, centre=tuple(means[slopes]))
-        return replace(self, coef=coef, intercept=intercept)
+            intercept = replace(intercept, centre=tuple(data.statistics.mean[slopes]))
+        tied = (
+            default.correlated([i for i in lacking if i != layout.intercept]) if default else None
+        )
+        return replace(self, coef=coef, intercept=intercept, prior=tied)
 
-    def _given_priors(self, layout: Layout, slopes: list[int]) -> dict[int, ScalarPrior | None]:
+    def _given_priors(self, layout: Layout) -> Mapping[int, _Slope | None]:
+        slopes = [i for i in range(len(layout.columns)) if i != layout.intercept]
         if not isinstance(self.coef, Mapping):
             return dict.fromkeys(slopes, self.coef)
-        given: dict[int, ScalarPrior | None] = {}
+        if list(self.coef) == [layout.columns[i] for i in slopes]:  # as it is once resolved
+            return dict(zip(slopes, self.coef.values(), strict=True))
+        given: dict[int, _Slope | None] = {}
         unused = set(self.coef)
         for names in (layout.terms, layout.columns):  # a column's own prior beats its term's
             keys: dict[int, str] = {}
@@ -184,7 +225,8 @@ class FormulaPriors(Spec):
         if (joint := coefficients.joint) is not None:
             # A centred intercept follows the slopes freely. Its prior counts as one more row.
             free = np.union1d(free, coefficients.joined)
-            rows = np.vstack([rows, joint.rows / np.abs(joint.rows[:, coefficients.joined]).max()])
+            weights = np.abs(joint.rows / column_lengths(rows))[:, coefficients.joined].max(axis=1)
+            rows = np.vstack([rows, joint.rows / weights[:, None]])
         dependent = free[dependent_columns(rows[:, free])]
         if len(dependent):
             names = ", ".join(data.layout.columns[i] for i in dependent[:8])
@@ -211,20 +253,9 @@ class LinearPredictor(FormulaPriors, Model):
 
     @property
     def _has_known_widths(self) -> bool:
-        return not self.infers_scale and isinstance(self.prior, MultivariateNormal | None)
-
-
-def _default_widths(data: Data, location: float, scale: float) -> Array:
-    """2.5·scale/sd(x). Without an intercept, the columns must also reach the response's level."""
-    layout = data.layout
-    mean, sd = (part[: len(layout.columns)] for part in (data.statistics.mean, data.statistics.sd))
-    spreads = spread(mean, sd)
-    if layout.intercept is not None or layout.ordered:
-        return np.asarray(DEFAULT_WIDTH * scale / spreads)
-    as_intercept = np.array(layout.categorical, dtype=bool) | (spreads != sd)
-    offset = np.linalg.norm((mean / spreads)[~as_intercept])
-    reach = np.hypot(location, scale * np.hypot(1, np.where(as_intercept, offset, 0)))
-    return np.asarray(DEFAULT_WIDTH * reach / spreads)
+        return not self.infers_scale and isinstance(
+            self.prior, MultivariateNormal | Correlated | None
+        )
 
 
 def _factors(name: object) -> list[str]:

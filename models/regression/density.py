@@ -56,10 +56,10 @@ class Parts:
         return TunedDensity(self.space, self._likelihood(), *own)
 
     def derive(self, free: Parameters) -> Parameters:
-        found = dict(self.family.derive(free))
+        found: dict[str, Array] = {}
         for term in self.terms:
             found |= term.derive(self.data, free)
-        return found
+        return {**self.family.derive({**free, **found}), **found}
 
     def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
         data, fixed = self.data, self.fixed

@@ -1,5 +1,6 @@
 """What a response family is: the distribution of y, given the linear predictor η."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,8 +29,14 @@ from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link, marginal_eta, normal_average
 from posterity.numerics.statistics import Statistics
-from posterity.priors import Beta, Flat
-from posterity.priors.base import ScalarPrior, Support, positive_setting, probability_setting
+from posterity.priors import Beta, Exponential, Flat
+from posterity.priors.base import (
+    ScalarPrior,
+    Support,
+    positive_setting,
+    probability_setting,
+    stated_size,
+)
 from posterity.priors.from_preliz import convert_settings
 
 type LogLikelihood = Callable[[Array, Array, Array, Array, Array], float]
@@ -70,6 +77,8 @@ class Family(Spec, ABC):
     """The link whose inverse at η gives the mean, up to a factor and a constant."""
     supports: ClassVar[Mapping[str, Support]] = {}
     """The fields that are parameters. Each is a `Setting`."""
+    dispersions: ClassVar[tuple[str, ...]] = ("noise_sd", "noise_variance")
+    """The parameters that would run off if the terms fitted the working response exactly."""
     takes_logs: ClassVar[bool] = False
     """Whether the compiled functions get log y, and give its density."""
     takes_runs: ClassVar[bool] = False
@@ -153,6 +162,29 @@ class Family(Spec, ABC):
         """Give each parameter that is None a prior."""
         return self
 
+    def spanning(self, data: Data, size: float) -> Self:
+        """With the defaults that must span the response, whose sd on η's scale is `size`."""
+        if self.has_noise and not any("noise" in name for name in (*self.settings, *self.columns)):
+            return replace(self, noise_sd=Exponential(1 / size))
+        return self
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether it adds noise to η, which then has the unit of the working response."""
+        return "noise_sd" in self.supports
+
+    def stated_noise(self, data: Data) -> float:
+        """The sd that the settings give the noise, or 0 if the data may make it as small as any."""
+        if "noise_sd" in self.columns:
+            return float(np.average(data.rows.named["noise_sd"], weights=data.weights))
+        sd, variance = (stated_size(self.settings.get(n)) for n in ("noise_sd", "noise_variance"))
+        return sd or math.sqrt(variance)
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        """Any values of the columns from which its free parameters measure η."""
+        return ()
+
     def compiled(self, rows: Rows) -> LogLikelihood:
         """`log_likelihood`, or a quicker function for these settings and rows."""
         return type(self).log_likelihood
@@ -178,6 +210,14 @@ class Family(Spec, ABC):
         found = Statistics.of(guesses - data.rows.offset, weights=data.weights)
         location, scale = location_and_scale(found)
         return location, scale if np.array_equal(guesses, data.y) else 1.0
+
+    def working_statistics(self, data: Data) -> Statistics:
+        """Of the design columns, then the working response less its offset."""
+        return data.fold(self._working_statistics, Statistics.merge)
+
+    def _working_statistics(self, rows: Rows) -> Statistics:
+        guesses = self.working_response(rows)[0] - rows.offset
+        return Statistics.of(rows.x, guesses, weights=rows.weights)
 
     def _working_rows(self, data: Data) -> tuple[Array, Array]:
         """The working response less its offset, and its precision in η's own unit."""
@@ -275,6 +315,11 @@ class Family(Spec, ABC):
         return {n: own for n in self.supports if (own := getattr(self, n)) is not None}
 
     @property
+    def shown(self) -> Mapping[str, object]:
+        """The settings, as the printed fit lists them."""
+        return self.settings
+
+    @property
     def priors(self) -> dict[str, ScalarPrior]:
         """Of the parameters that are inferred as they are."""
         return {n: each for n, each in self.settings.items() if isinstance(each, ScalarPrior)}
@@ -293,20 +338,14 @@ class Family(Spec, ABC):
 
     def usual_predictor(self, data: Data, name: str) -> float:
         """Where a parameter's formula is expected: about the parameter's own default."""
-        usual = replace(self, **dict.fromkeys(self.predictors)).resolve(data).priors.get(name)
+        plain = replace(self, **dict.fromkeys(self.predictors)).resolve(data)
+        if name == "noise_sd":
+            return math.log(location_and_scale(plain.working_statistics(data))[1])
+        usual = plain.priors.get(name)
         return float(self.supports[name].unconstrain(np.array(usual.typical[0] if usual else 0.25)))
 
-    def resolved(self, data: Data) -> Self:
-        """With default priors in the parameters' formulas too."""
-        formulas = {}
-        for name, formula in self.predictors.items():
-            own = data.of_predictor(name)
-            formulas[name] = formula.with_default_priors(own, self.usual_predictor(data, name), 1.0)
-            formulas[name].refuse_unidentified(own)
-        return replace(self, **formulas).resolve(data)
-
     def derive(self, free: Parameters) -> Parameters:
-        """Any of `variables` that are functions of the parameters."""
+        """Any of `variables` that are functions of the parameters and the coefficients."""
         return {}
 
     def pymc_parameters(self) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def group_lines(
     """A group's variance is that of zᵀb for a new level, averaged over the fitted rows."""
     roots, variances = random.scales.roots(posterior.draws, posterior.size), {}
     for term, root, statistics in zip(
-        data.layout.random, roots, data.random_statistics, strict=True
+        data.layout.random, roots, data.random_statistics, strict=False
     ):
         if not term.is_smooth:
             rows = statistics.stand_in_rows[:, : len(term.columns)]
@@ -98,9 +98,10 @@ def group_notes(
             for column, mean, sd in zip(term.columns, own.mean, own.sd, strict=False)
             if INTERCEPT in term.columns and 0 < _FAR_ORIGIN * sd < abs(mean)
         ]
-        if far and has_priors:
+        if far and t not in random.scales.combinations and (has_priors or not term.margins):
             notes.append(
-                f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data, so "
-                f"the priors can hide how much the slopes vary. Write center({far[0]}) instead."
+                f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data. "
+                "Your priors on them, or ||, can then hide how much the slopes vary. Write "
+                f"center({far[0]}) instead."
             )
     return tuple(notes)

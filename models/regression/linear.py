@@ -151,6 +151,13 @@ class GaussianLinear:
         fitted = least_squares(self.statistics)
         spare_rows = self.statistics.count - fitted.rank
         if not (fitted.residual or self.conjugate) and self.noise.power_at_zero - spare_rows <= -1:
+            if fitted.rank < len(fitted.coef) and spare_rows < fitted.rank:
+                raise DegenerateError(
+                    f"{spare_rows:,.6g} of the {self.statistics.count:,.6g} rows repeat others, "
+                    f"response and all, and {len(fitted.coef):,} columns can fit the rest exactly. "
+                    "The repeats then say that there is no noise. Drop them, as "
+                    "table.drop_duplicates() does, or give noise_sd a number."
+                )
             raise DegenerateError(
                 f"The formula fits {self.data.layout.response} perfectly, so the noise collapses "
                 "to zero and there is no posterior. Give noise_sd a number, or a prior that "

@@ -26,12 +26,14 @@ from posterity.models.common.columns import may_be_random, refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import separation
+from posterity.models.regression.defaults import Defaults
 from posterity.models.regression.density import Parts
 from posterity.models.regression.dispersion import HasFixedDispersion, dispersion_notes
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
 from posterity.models.regression.own_effects import without_own_effects
+from posterity.models.regression.perfect_fit import refuse_perfect_fit
 from posterity.models.regression.population import population_mean
 from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.random_priors import OneOrEach, RandomPriors, Sd
@@ -120,7 +122,12 @@ class FamilyRegression(LinearPredictor):
         return fixed, *others
 
     def _parts(self, data: Data) -> Parts:
+        """The engines see the columns about the origins that the free parameters have."""
         fixed, *others = self._terms(data.layout)
+        if random := self._random(data.layout):
+            data = random.scales.centred(data)
+        if origin := self._family.origin:
+            data = Data.of(data.layout, replace(data.rows, x=data.x - origin))
         return Parts(data, self._family, fixed, tuple(others), self._linear(data))
 
     def _multilevel(self, data: Data) -> "Multilevel | None":
@@ -128,7 +135,8 @@ class FamilyRegression(LinearPredictor):
             return None
         from posterity.models.regression.multilevel.route import Multilevel
 
-        return Multilevel(self._parts(data), random, self._gaussian(data))
+        parts = self._parts(data)
+        return Multilevel(parts, random, self._gaussian(parts.data))
 
     def _gaussian(self, data: Data) -> GaussianLinear | None:
         if not isinstance(family := self._family, HasGaussianNoise) or family.noise is None:
@@ -175,28 +183,51 @@ class FamilyRegression(LinearPredictor):
 
     def resolve(self, data: Data) -> Self:
         refuse_unresolvable(data)
-        family = self._family.resolved(data)
-        location, scale = family.location_and_scale(data)
+        family = self._family.resolve(data)
         if self._conjugate and data.layout.random:
             raise InputError(
                 "NormalInverseGamma gives a closed form only without group terms and smooths. "
                 "Use prior=priors.MultivariateNormal(…), with a prior in noise_sd=."
             )
-        model = self.with_default_priors(data, location, scale)
-        model = replace(model, **vars(self._random_priors.resolved(data, scale)))
-        model = model if self._conjugate else model.with_family(family)
-        model.refuse_unidentified(data)
-        if (prior := model.coefficients(data.layout)).flat.any():
+        defaults = Defaults.of(self, family, data, self._random_priors.stated_sd(data.layout))
+        (model := self._with(defaults, family, data))._refuse_improper(data)
+        if not defaults.needs_pilot or model == self:
+            return model
+        fixed = data.without_random_terms()
+        defaults = defaults.piloted(
+            self, family, data, lambda each: self._with(each, family, data).density(fixed)
+        )
+        return self._with(defaults, family, data)
+
+    def _with(self, defaults: Defaults, family: Family, data: Data) -> Self:
+        formulas = {
+            name: formula.with_default_priors(
+                data.of_predictor(name), defaults.priors.get(f"{name}_coef")
+            )
+            for name, formula in family.predictors.items()
+        }
+        family = replace(family, **formulas).spanning(data, defaults.size)
+        model = self.with_default_priors(data, defaults.priors.get("coef"))
+        model = replace(model, **vars(self._random_priors.resolved(data, defaults.unit)))
+        return model if self._conjugate else model.with_family(family)
+
+    def _refuse_improper(self, data: Data) -> None:
+        family = self._family
+        for name, formula in family.predictors.items():
+            formula.refuse_unidentified(data.of_predictor(name))
+        self.refuse_unidentified(data)
+        if (prior := self.coefficients(data.layout)).flat.any():
             family.refuse_improper(data, prior)
-        if linear := model._linear(data):
+        if linear := self._linear(data):
             linear.refuse_improper_noise()
-        return model
+        if data.layout.random or not linear:
+            refuse_perfect_fit(family, data)
 
     def priors(self, layout: Layout) -> dict[str, object]:
         if self._conjugate:
             return {"coef, noise_variance": self.prior}
         own: dict[str, object] = {}
-        for name, setting in self._family.settings.items():
+        for name, setting in self._family.shown.items():
             if isinstance(setting, Predictor):
                 each = setting.priors(layout.predictors[name])
                 own |= {f"{name}_{label}": prior for label, prior in each.items()}
@@ -216,7 +247,9 @@ class FamilyRegression(LinearPredictor):
             f"The {scales[family.supports[name]]} of {name} follows {each.formula.strip()}."
             for name, each in family.predictors.items()
         )
-        return *family.description(data.layout), *formulas, *super().description(data)
+        smooths = (term for term in data.layout.random if term.is_smooth)
+        knots = (f"Smooth {term.name}: {len(term.columns) + 2} knots" for term in smooths)
+        return *family.description(data.layout), *formulas, *super().description(data), *knots
 
     def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         if (random := self._random(data.layout)) is None:
@@ -245,6 +278,11 @@ class FamilyRegression(LinearPredictor):
                 moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
                 notes += dispersion_notes(data, moments, family.dispersion_cure)
         return tuple(notes)
+
+    def rough_residuals(self, data: Data) -> Array:
+        from posterity.models.regression.rough_fit import rough_residuals
+
+        return rough_residuals(self._family, data)
 
     def ends(self, data: Data) -> tuple[End, ...]:
         return separation.ends(self._family, data) if self._family.has_ends else ()

@@ -2,28 +2,38 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import INTERCEPT, RandomTerm
-from posterity.models.common.columns import DEFAULT_WIDTH, spread
+from posterity.core.layout import INTERCEPT, Layout, RandomTerm
+from posterity.models.common.columns import DEFAULT_WIDTH
+from posterity.models.common.orthogonal import Orthogonal, robust_spreads
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 from posterity.priors import LKJ, Exponential, HalfStudentT
-from posterity.priors.base import ScalarPrior, positive_setting
+from posterity.priors.base import ScalarPrior, positive_setting, stated_size
+from posterity.priors.joint import CentredLKJ
+from posterity.priors.settings import frozen
 
 type Sd = ScalarPrior | float
 type OneOrEach[T] = T | Mapping[str, T] | None
 
 _FARTHEST_ORIGIN = 10_000
+_GROUP_WIDTH, _LKJ_ETA = 1.5, 1
 _SMOOTH_DF = 3  # a curve with many turns needs an sd far above its own size
 
 
 def sd_label(term: RandomTerm, column: int) -> str:
     return term.name if term.is_smooth else f"{term.columns[column]} | {term.name}"
+
+
+def by_level(smooth: RandomTerm) -> list[RandomTerm]:
+    """A smooth for each level of its `by`."""
+    each = [replace(smooth, name=f"{smooth.name}[{level}]", levels=()) for level in smooth.levels]
+    return each or [smooth]
 
 
 @dataclass(frozen=True)
@@ -41,43 +51,69 @@ class RandomPriors:
             _each("smooth_sd", self.smooth_sd, _checked_sd),
         )
 
-    def resolved(self, data: Data, scale: float) -> "RandomPriors":
-        """`scale` is that of η."""
+    def stated_sd(self, layout: Layout) -> float:
+        """The size that the settings give the groups' intercepts together."""
+        groups = [
+            term for term in layout.random if INTERCEPT in term.columns and not term.parameter
+        ]
+        each = (_given(self.group_sd, _keys(t, t.columns.index(INTERCEPT))) for t in groups)
+        return math.hypot(*map(stated_size, each))
+
+    def resolved(self, data: Data, unit: float) -> "RandomPriors":
+        """`unit` is how far the fixed terms may leave η unexplained."""
         sds, correlations, smooths = [], [], []
-        for term, statistics in zip(data.layout.random, data.random_statistics, strict=True):
-            own = 1.0 if term.parameter else scale
+        for t, term in enumerate(data.layout.random):
+            own = 1.0 if term.parameter else unit
             if term.is_smooth:
-                default = HalfStudentT(_SMOOTH_DF, DEFAULT_WIDTH * own / size(term, statistics))
-                smooths.append(((term.name,), default))
+                width = DEFAULT_WIDTH * own / size(term, data.random_statistics[t])
+                named = map(_bare, self.smooth_sd) if isinstance(self.smooth_sd, Mapping) else ()
+                is_shared = _bare(term.name) in named
+                for piece in [term] if is_shared else by_level(term):
+                    keys = tuple(dict.fromkeys([piece.name, term.name]))
+                    smooths.append((keys, HalfStudentT(_SMOOTH_DF, width)))
                 continue
-            for i, mean in enumerate(own * _per_unit(term, statistics)):
-                sds.append(((sd_label(term, i), term.name), Exponential(1 / mean)))
+            widths, correlation = self._of_group(data, t)
+            for i, width in enumerate(own * widths):
+                sds.append((_keys(term, i), Exponential(1 / (_GROUP_WIDTH * width))))
             if len(set(term.sets)) < len(term.sets):
-                correlations.append(((term.name,), LKJ(2)))
+                correlations.append(((term.name,), correlation))
         return RandomPriors(
             _filled("group_sd", self.group_sd, sds, "group term such as (1 | g)"),
             _filled("group_corr", self.group_corr, correlations, "correlated term such as (x | g)"),
             _filled("smooth_sd", self.smooth_sd, smooths, "smooth such as s(x)"),
         )
 
+    def _of_group(self, data: Data, place: int) -> tuple[Array, LKJ]:
+        """The width of each sd for one unit of η, and the prior of the correlations.
+
+        They are set at average predictors, unless the user's own priors are about the origin.
+        """
+        term, design = data.layout.random[place], Orthogonal.of_group(data, place)
+        sizes = data.rows.total(np.abs(data.rows.random[place].z @ design.inverse))
+        widths = 1 / robust_spreads((design.rows**2).sum(axis=0), sizes, design.spreads)
+        moved = {i for margin in term.margins for i in margin.lower}
+        correlation = _given(self.group_corr, (term.name,))
+        given = correlation or any(_given(self.group_sd, _keys(term, i)) for i in moved)
+        if moved and (not given or isinstance(correlation, CentredLKJ)):
+            return widths, CentredLKJ(_LKJ_ETA, frozen(design.combinations))
+        at_origin = np.linalg.norm(design.inverse * widths, axis=1)
+        if (at_origin > _FARTHEST_ORIGIN * widths).any():
+            raise InputError(
+                f"The slopes of {term.name} have their data over {_FARTHEST_ORIGIN:,} sds from 0, "
+                "where the given priors put the intercepts, so rounding would hide them. Write "
+                "center(x) for each slope x, or leave out group_sd= and group_corr=."
+            )
+        return at_origin, LKJ(_LKJ_ETA)
+
+
+def _keys(group: RandomTerm, column: int) -> tuple[str, ...]:
+    return sd_label(group, column), group.name
+
 
 def size(smooth: RandomTerm, statistics: Statistics) -> float:
     """The root mean square of a smooth whose sd is 1. It is 1, unless a number multiplies it."""
     rows = statistics.stand_in_rows[:, : len(smooth.columns)]
     return float(np.linalg.norm(rows)) / math.sqrt(statistics.count) or 1.0
-
-
-def _per_unit(group: RandomTerm, statistics: Statistics) -> Array:
-    """An intercept far from its slopes' data must make up for what they do on the way there."""
-    mean, sd = (part[: len(group.columns)] for part in (statistics.mean, statistics.sd))
-    widths, slopes = 1 / spread(mean, sd), np.array(group.columns) != INTERCEPT
-    if not slopes.all() and (far := np.abs(mean * widths) > _FARTHEST_ORIGIN).any():
-        column = group.columns[far.argmax()]
-        raise InputError(
-            f"{column} lies over {_FARTHEST_ORIGIN:,} of its sds from 0, where the intercepts of "
-            f"{group.name} are, so rounding would hide them. Write center({column}) in its place."
-        )
-    return np.where(slopes, widths, math.hypot(1, *(mean * widths)[slopes]))
 
 
 def _each[T](name: str, given: object, check: Callable[[str, object], T]) -> OneOrEach[T]:
@@ -113,20 +149,21 @@ def _filled[T](
         if given is not None:
             raise InputError(f"{name}= was given, but the formula has no {kind}. Leave it out.")
         return None
-    if not isinstance(given, Mapping):
-        return {keys[0]: default if given is None else given for keys, default in wanted}
     known = list(dict.fromkeys(key for keys, _ in wanted for key in reversed(keys)))
-    by_key = {_bare(key): value for key, value in given.items()}
-    for key in given:
+    for key in given if isinstance(given, Mapping) else ():
         if _bare(key) not in map(_bare, known):
             raise InputError(
                 f"{name} has an entry for {key!r}, which the formula does not have. Its keys can "
                 f"be: {', '.join(map(repr, known))}.{suggestion(str(key), known)}"
             )
-    return {
-        keys[0]: next((by_key[key] for key in map(_bare, keys) if key in by_key), default)
-        for keys, default in wanted
-    }
+    return {keys[0]: _given(given, keys) or default for keys, default in wanted}
+
+
+def _given[T](given: OneOrEach[T], keys: Sequence[str]) -> T | None:
+    if not isinstance(given, Mapping):
+        return given
+    by_key = {_bare(key): value for key, value in given.items()}
+    return next((by_key[key] for key in map(_bare, keys) if key in by_key), None)
 
 
 def _bare(key: object) -> str:

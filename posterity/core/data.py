@@ -97,6 +97,12 @@ class Data:
         rows = self.rows.take(positions)
         return Data.of(self.layout, rows if weights is None else replace(rows, weights=weights))
 
+    def without_random_terms(self) -> "Data":
+        if not self.layout.random:
+            return self
+        layout, rows = replace(self.layout, random=()), replace(self.rows, random=())
+        return Data(layout, self.count, self.known_statistics, rows=rows)
+
     @property
     def statistics(self) -> Statistics:
         """Of the columns of `x`, the extras, then `y`. Its count is the sum of the weights.

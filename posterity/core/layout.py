@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from posterity.core.errors import InputError
 from posterity.core.spec import list_of
@@ -60,6 +60,15 @@ class Inputs:
         return tuple(map(str, names))
 
 
+class Margin(NamedTuple):
+    """Positions of some design columns, and of the lower-order ones that they contain."""
+
+    columns: tuple[int, ...]
+    lower: tuple[int, ...]
+    alike: tuple[int, ...]
+    """Those that have the same unit."""
+
+
 @dataclass(frozen=True)
 class RandomTerm:
     """A group's terms, or a smooth: a coefficient for each level and column, with inferred sds."""
@@ -72,6 +81,8 @@ class RandomTerm:
     """For each column of a group, a key that correlated columns share. Keys sort as the formula."""
     parameter: str | None = None
     """That whose formula it is in, if not the response's."""
+    margins: tuple[Margin, ...] = ()
+    """Among each set of correlated columns."""
 
     @property
     def is_smooth(self) -> bool:
@@ -109,3 +120,10 @@ class Layout:
     """The roles of the request's named columns and marks."""
     ordered: bool = False
     """Whether the classes rise, with cutpoints in place of an intercept."""
+    margins: tuple[Margin, ...] = field(default=(), compare=False)
+    """Lowest order first. They leave out the intercept."""
+
+    @property
+    def has_level(self) -> bool:
+        """Whether an intercept or cutpoints take up any constant in η."""
+        return self.intercept is not None or self.ordered

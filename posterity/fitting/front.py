@@ -14,7 +14,7 @@ from posterity.core.posterior import Evidence
 from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
 from posterity.distributions.gaussian import Gaussian
-from posterity.fitting import bagging, description, markup, prediction, running, summary
+from posterity.fitting import bagging, description, markup, prediction, summary, updating
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.fitting.summary import Names
@@ -239,8 +239,8 @@ class Fit:
         seed: int | None = None,
         draws: int | None = None,
     ) -> "Fit":
-        """The fit to the old and the new rows, under this fit's priors and formula state."""
-        return Fit(running.updated(self._result, new, method, seed, draws))
+        """The fit to the old and the new rows, with defaults, knots and levels learned from all."""
+        return Fit(updating.updated(self._result, new, method, seed, draws))
 
     def predictive_draws(
         self,

@@ -29,6 +29,10 @@ class Table:
     design: Design
     rows: pd.DataFrame | None
     tally: Tally
+    given: Model | None = None
+    """The model before its defaults were filled in. Files of the first release lack it."""
+    patterns: tuple[str, ...] = ()
+    """Notes on what its smooths could not follow."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"rows": self.unlabelled_rows}
@@ -51,18 +55,18 @@ class Table:
     @property
     def notes(self) -> tuple[str, ...]:
         if not (self.tally.fractional_weights and self.design.weights):
-            return ()
+            return self.patterns
         note = (
             f"Some weights in {self.design.weights.text!r} are not whole. A weight counts its row "
             "that many times, so multiplying all weights by a number changes every sd. They are "
             "not the precision weights of R's lm, nor survey weights."
         )
-        return (note,)
+        return note, *self.patterns
 
 
 def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
     """Learn the design, unless it is given."""
-    table, is_update = open_table(source), design is not None
+    table, patterns = open_table(source), tuple[str, ...]()
     if isinstance(table, Blocks) and model.needs == "rows":
         if table is source or not isinstance(table, FileBlocks):
             raise InputError(
@@ -84,27 +88,47 @@ def take_in(model: Model, source: TableSource, design: Design | None = None) -> 
         else:
             mistakes.refuse_totals_row(Source(table))
             rows = design.used(Source(table, design.dates))
-        data, tally = data_of(design, rows), Tally(len(table) - len(rows))
-        if design.weights:
-            whole = Source(table, design.dates)
-            tally = design.tally(whole, design.usable(whole))
-        if model.needs == "rows" and isinstance(model, HasImpossibleRows):
-            # The rows of an update may hold levels that the design is yet to learn.
-            own = design.observed(rows, "none") if is_update else data.rows
-            refuse_impossible(model, design, own, table, usable=True)
-        if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
-            _summarise_into(data, model, design, rows)
+        tally = tally_of(design, table, rows)
+        data, design, patterns = in_memory(model, design, rows, table)
     if not data.count:
         raise no_usable_rows()
+    warn_of_dropped(tally, data.count)
+    return data, Table(design, rows, tally, model, patterns)
+
+
+def in_memory(
+    model: Model, design: Design, rows: pd.DataFrame, whole: pd.DataFrame
+) -> tuple[Data, Design, tuple[str, ...]]:
+    """The data of the usable `rows` of the `whole` table, its final design, and any notes."""
+    data = data_of(design, rows)
+    if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
+        _summarise_into(data, model, design, rows)
+    if model.needs == "rows" and isinstance(model, HasImpossibleRows):
+        refuse_impossible(model, design, data.rows, whole, usable=True)
+    if not design.smooths:
+        return data, design, ()
+    from posterity.fitting.knots import with_enough_knots
+
+    with single_threaded_blas():
+        finer, notes = with_enough_knots(model, design, rows)
+    return data if finer is design else data_of(finer, rows), finer, notes
+
+
+def tally_of(design: Design, table: pd.DataFrame, rows: pd.DataFrame) -> Tally:
+    if not design.weights:
+        return Tally(len(table) - len(rows))
+    return design.tally(whole := Source(table, design.dates), design.usable(whole))
+
+
+def warn_of_dropped(tally: Tally, kept: int) -> None:
     if tally.dropped:
-        total = data.count + tally.dropped
         cause = (
             f": {tally.causes.replace(' dropped', '')}"
             if tally.weightless
             else ", which lack a needed value"
         )
-        warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.", DataWarning, 4)
-    return data, Table(design, rows, tally)
+        total = kept + tally.dropped
+        warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.", DataWarning, 5)
 
 
 def refuse_impossible(

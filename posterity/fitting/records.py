@@ -103,6 +103,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     rows = table.unlabelled_rows if keep_data else None
     return record | {
         "model": encode(problem.model),
+        "given": encode(table.given),
         "design": design_to_json(table.design),
         "count": data.count,
         "missing_cells": data.missing_cells,
@@ -172,7 +173,12 @@ def from_record(
     # Older files hold neither notes nor this count, so it is taken from their rows.
     if "notes" not in record and design.weights and rows is not None:
         fractional = count_fractional(rows[design.weights.text].to_numpy(float))
-    table = Table(design, rows, Tally(record["dropped"], record.get("weightless", 0), fractional))
+    table = Table(
+        design,
+        rows,
+        Tally(record["dropped"], record.get("weightless", 0), fractional),
+        decode(record.get("given")),
+    )
     notes = notes or table.notes
     return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 

@@ -3,19 +3,15 @@
 import warnings
 
 import numpy as np
-import pandas as pd
 
-from posterity.core.data import Data, merged
-from posterity.core.errors import FitWarning, InputError
+from posterity.core.errors import FitWarning
 from posterity.core.posterior import kept_draws
 from posterity.fitting.cells import one_sided_notes
-from posterity.fitting.intake import Table, data_of, take_in
+from posterity.fitting.intake import Table
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_draws, checked_seed, engine_for, resolved
+from posterity.fitting.setup import checked_draws
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
-from posterity.tables import TableSource, read_table
-from posterity.tables.reading.source import Source
 
 DEFAULT_DRAWS = 4000
 
@@ -40,42 +36,3 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
         )
         notes += (thinned,)
     return Result(posterior, problem.variables, seed, problem, table, notes)
-
-
-def updated(
-    result: Result,
-    new: TableSource,
-    method: str | Engine | None,
-    seed: int | None,
-    draws: int | None,
-) -> Result:
-    problem, table = result.ready_made("Updating")
-    model, old, posterior = problem.model, problem.data, result.posterior
-    # These may not suit the new posterior, and auto starts with them.
-    same = "auto" if posterior.method in ("importance", "quadrature") else posterior.method
-    engine = engine_for(method or same, model)
-    seed = result.seed if seed is None else checked_seed(seed)
-    if model.needs != "statistics" and table.rows is None:
-        raise InputError(
-            f"Updating a {type(model).__name__} needs its old rows, and this fit has none. Give "
-            "them back with po.load(path, data=old_rows) (--data)."
-        )
-    if model.needs != "statistics":
-        new = read_table(new)
-    data, added = take_in(model, new, table.design)
-    rows = None if table.rows is None or added.rows is None else pd.concat([table.rows, added.rows])
-    count, statistics = merged(
-        (old.count, old.known_statistics), (data.count, data.known_statistics)
-    )
-    design = table.design
-    if rows is None:
-        joined = Data(old.layout, count, statistics=statistics)
-    else:
-        design = design.with_groups_of(Source(rows, design.dates))
-        joined = data_of(design, rows, statistics)
-    if old.missing_cells or data.missing_cells:
-        joined.summarise_by(old.patterns.merge(data.patterns))
-    whole = Table(design, rows, table.tally + added.tally)
-    if draws is None:
-        draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.summarised.size
-    return run(resolved(model, joined), whole, engine, draws, seed)

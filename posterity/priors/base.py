@@ -164,6 +164,13 @@ def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
     return known
 
 
+def stated_size(setting: object) -> float:
+    """A positive setting's known or typical value, or 0 if it may be as small as any."""
+    if isinstance(setting, ScalarPrior):
+        return setting.typical[0] if setting.power_at_zero > 0 else 0.0
+    return setting if isinstance(setting, float) else 0.0
+
+
 def probability_setting(name: str, value: object) -> ScalarPrior | float | None:
     """Like `positive_setting`, for a probability below 1."""
     if (value := _own(value)) is None:

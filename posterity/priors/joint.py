@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
-from posterity.priors.base import Prior
+from posterity.priors.base import Prior, Support
 from posterity.priors.scalar import Normal
 from posterity.priors.settings import check_positive, definite, finite_array, frozen, sized
 
@@ -15,12 +17,14 @@ class CentredNormal(Prior, tag="CentredNormal"):
     """For an intercept, at average predictors: intercept + centreᵀ·slopes ~ Normal(mean, sd).
 
     `centre` has a value for each design column other than the intercept's. Left out, it becomes
-    their means over the fitted rows.
+    their means over the fitted rows. A term within an interaction has such a default too.
     """
 
     mean: float
     sd: float
     centre: tuple[float, ...] | None = None
+
+    support = Support.REAL
 
     def __post_init__(self) -> None:
         self._numbers("mean")
@@ -31,6 +35,26 @@ class CentredNormal(Prior, tag="CentredNormal"):
 
     def __str__(self) -> str:
         return str(Normal(self.mean, self.sd)) + " at average predictors" * (self.centre != ())
+
+
+@dataclass(frozen=True)
+class Correlated(Prior, tag="Correlated"):
+    """What ties the default priors of some coefficients, given by their positions, together.
+
+    `root` is the lower triangle of the Cholesky factor of their correlation matrix, row by row.
+    """
+
+    columns: tuple[int, ...]
+    root: tuple[float, ...]
+
+    def __str__(self) -> str:
+        return "Correlated(…)"
+
+    @property
+    def cholesky(self) -> Array:
+        lower = np.zeros((len(self.columns), len(self.columns)))
+        lower[np.tril_indices(len(lower))] = self.root
+        return lower
 
 
 @dataclass(frozen=True)
@@ -134,3 +158,16 @@ class LKJ(Prior, tag="LKJ"):
 
     def __post_init__(self) -> None:
         check_positive(self, "eta")
+
+
+@dataclass(frozen=True)
+class CentredLKJ(LKJ, tag="CentredLKJ"):
+    """A group's default. It and the sds' priors are those of `combinations`·effects.
+
+    Those are the effects at average predictors, wherever their origin lies.
+    """
+
+    combinations: tuple[tuple[float, ...], ...]
+
+    def __str__(self) -> str:
+        return f"{LKJ(self.eta)} at average predictors"

@@ -10,7 +10,7 @@ from posterity.core.layout import Layout
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 
-_ROUNDING = 1e-6  # of a column's length. It covers a sum that was stored in single precision
+ROUNDING = 1e-6  # of a column's length. It covers a sum that was stored in single precision
 _PART = 1e-3  # of a direction or a row, below which a column plays no part in it
 
 
@@ -39,7 +39,7 @@ class Dependence:
 
     @classmethod
     def of(
-        cls, data: Data, parameter: str | None = None, tolerance: float = _ROUNDING
+        cls, data: Data, parameter: str | None = None, tolerance: float = ROUNDING
     ) -> Self | None:
         """A combination of unit columns counts as constant if it is shorter than `tolerance`."""
         layout, statistics, size = data.layout, data.statistics, len(data.layout.columns)
@@ -71,7 +71,7 @@ class Dependence:
     @property
     def constant(self) -> Array:
         """(D,): marks those that say nothing even alone."""
-        return np.asarray(np.linalg.norm(self.directions, axis=1) > 1 - _ROUNDING)
+        return np.asarray(np.linalg.norm(self.directions, axis=1) > 1 - ROUNDING)
 
     def _along(self, rows: Rows) -> Array:
         x = rows.x if self.parameter is None else rows.predictors[self.parameter]

@@ -285,3 +285,9 @@ class HasEnds(Protocol):
 class HasExposures(Protocol):
     def exposures(self, rows: Rows) -> Array | None:
         """For each row, what its count is divided by to give a rate."""
+
+
+@runtime_checkable
+class HasRoughResiduals(Protocol):
+    def rough_residuals(self, data: Data) -> Array:
+        """(N,): what a quick fit leaves. The model need not be resolved."""

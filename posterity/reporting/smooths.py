@@ -20,7 +20,7 @@ from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.columns import check_finite, dated
 from posterity.reporting.scales import scale_of
 from posterity.tables.bases import smooths as bases
-from posterity.tables.formulas.coding import ColumnBlock
+from posterity.tables.formulas.coding import ColumnBlock, Use
 from posterity.tables.formulas.expressions import Call, Column
 from posterity.tables.reading.source import Source
 
@@ -108,11 +108,18 @@ class _Smooth:
         return numbers.index(call.arguments[0]), next(iter(by), None), state
 
     def _blocks(self) -> Iterator[tuple[ColumnBlock, slice]]:
-        """Each block of the fixed terms, with its columns."""
+        """Each block of the fixed terms, with its columns. center(x) counts as x."""
         start, factors = 0, self.design.factors
+        own = (factors[self.input].parsed.expression,)
+        centred = {
+            at
+            for at, call in enumerate(factor.parsed.expression for factor in factors)
+            if isinstance(call, Call) and (call.function, call.arguments) == ("center", own)
+        }
         for block in (block for term in self.fixed for block in term.blocks):
             widths = [len(factors[factor].column_labels(reduced)) for factor, reduced in block]
-            yield block, slice(start, start := start + int(np.prod(widths)))
+            uses = (Use(self.input, False) if use.factor in centred else use for use in block)
+            yield tuple(uses), slice(start, start := start + int(np.prod(widths)))
 
     @property
     def interacts(self) -> bool:

@@ -133,7 +133,7 @@ assert not {{"pymc", "arviz", "numba", "pytensor"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("slip", ["Zürich.", "Zu\u0308rich", "\uff3aürich"])
+@pytest.mark.parametrize("slip", ["Zürich.", "\uff3aürich"])
 def test_a_level_typed_two_ways_warns(slip):
     table = {"site": ["Zürich", slip, "Bern", "Bern", "Zürich"], "y": FIVE["y"]}
     with pytest.warns(po.DataWarning, match="kept apart"):

@@ -1,5 +1,7 @@
 """Updating a fit with new rows, and rows that count several times."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 from tolerances import assert_moments
 
 import posterity as po
-from posterity import models, priors
+from posterity import models
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": np.linspace(0, 5, 90), "b": RNG.normal(size=90), "g": list("uvw") * 30})
@@ -42,15 +44,40 @@ def test_statistics_alone_update_a_loaded_fit(model, method, tmp_path):
     first.save(tmp_path / "fit.nc", keep_data=False)
     updated = po.load(tmp_path / "fit.nc").update(NEW[:1]).update(NEW[1:])
     assert (updated.rows_used, first.rows_used) == (90, 30)
-    assert updated.priors == first.priors
-    assert_same(updated, po.fit(first.model, TABLE, method, seed=1))
+    assert_same(updated, po.fit(model, TABLE, method, seed=1))
 
 
-def test_an_update_keeps_the_first_formula_state():
-    flat = {"coef": priors.Flat(), "intercept": priors.Flat()}
-    updated = po.fit(models.LinearRegression("y ~ center(a)", **flat), OLD).update(NEW)
-    slope, level = np.polyfit(TABLE.a - OLD.a.mean(), TABLE.y, 1)
-    assert_allclose(updated.summary()["mean"][:2], [level, slope])
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ s(a) + b", "gaussian"),
+        ("wave ~ s(a)", "gaussian"),
+        ("y ~ ns(a, df=4) + center(b)", "gaussian"),
+        ("jump ~ late + b", "gaussian"),
+        ("y ~ C(a > 2) + C(a // 2, baseline=0) : b + (b | g)", "gaussian"),
+        ("w ~ late * b", "ordinal"),
+    ],
+)
+def test_an_update_learns_defaults_knots_and_levels_again(formula, family, tmp_path):
+    table = TABLE.eval("late = 1.0 * (a > 3)").eval("jump = y + 400 * late")
+    table["wave"] = table.b + 9 * np.sin(14 * table.a)
+    model = models.Regression(formula, family)
+    po.fit(model, table[:30], "map", seed=1).save(tmp_path / "fit.nc")
+    updated, whole = po.load(tmp_path / "fit.nc").update(table[30:]), po.fit(model, table, "map", 1)
+    pd.testing.assert_frame_equal(updated.summary(), whole.summary(), rtol=1e-6)
+    pd.testing.assert_frame_equal(updated.predict(table), whole.predict(table), rtol=1e-6)
+
+
+def test_without_the_old_rows_knots_are_refused_and_a_shift_changes_no_prediction(tmp_path):
+    def updated(formula):
+        po.fit(models.LinearRegression(formula), OLD).save(tmp_path / "fit.nc", keep_data=False)
+        return po.load(tmp_path / "fit.nc").update(NEW)
+
+    with pytest.raises(po.InputError, match=r"ns\(a, df=3\) was learned.*data=old_rows"):
+        updated("y ~ ns(a, df=3)")
+    for formula in ("y ~ poly(a, 2) + scale(b)", "y ~ radial(a, centers=[1, 4], width=2)"):
+        whole = po.fit(models.LinearRegression(formula), TABLE)
+        pd.testing.assert_frame_equal(updated(formula).predict(TABLE), whole.predict(TABLE))
 
 
 @pytest.mark.parametrize(
@@ -58,16 +85,25 @@ def test_an_update_keeps_the_first_formula_state():
 )
 def test_other_models_are_refitted_to_the_kept_rows(model, tmp_path):
     first = po.fit(model, OLD, "map", seed=1)
-    assert_same(first.update(NEW), po.fit(first.model, TABLE, "map", seed=1))
+    assert_same(first.update(NEW), po.fit(model, TABLE, "map", seed=1))
     first.save(tmp_path / "fit.nc", keep_data=False)
     with pytest.raises(po.InputError, match="needs its old rows"):
         po.load(tmp_path / "fit.nc").update(NEW)
     assert po.load(tmp_path / "fit.nc", data=OLD).update(NEW).rows_used == 90
 
 
-def test_a_new_level_in_an_update_is_named():
+def test_a_new_level_is_named_if_the_old_rows_are_gone(tmp_path):
+    po.fit(models.LinearRegression("y ~ g"), OLD).save(tmp_path / "fit.nc", keep_data=False)
     with pytest.raises(po.InputError, match="'new' of g"):
-        po.fit(models.LinearRegression("y ~ g"), OLD).update(NEW.assign(g="new"))
+        po.load(tmp_path / "fit.nc").update(NEW.assign(g="new"))
+
+
+def test_a_file_that_lacks_its_given_priors_refuses_rows_that_outgrow_them():
+    folder = Path(__file__).with_name("format_1") / "regressions"
+    fit, table = po.load(folder / "gamma.nc"), pd.read_csv(folder / "table.csv")
+    assert fit.update(table, "map").rows_used == 2 * len(table)
+    with pytest.raises(po.InputError, match="Fit all the rows at once"):
+        fit.update(table.eval("a = 100 * a"))
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def posterior_mean(table, centre):
     return a - b * centre, b
 
 
-def test_the_centre_is_the_weighted_mean_of_the_first_fits_rows(tmp_path):
+def test_the_centre_is_the_weighted_mean_of_the_fitted_rows(tmp_path):
     model = models.LinearRegression(
         "y ~ x", intercept=CENTRED, coef=priors.Normal(0, 1), noise_sd=1, weights="w"
     )
@@ -31,7 +31,9 @@ def test_the_centre_is_the_weighted_mean_of_the_first_fits_rows(tmp_path):
     assert_allclose(fit.summary()["mean"], posterior_mean(TABLE, centre))
     fit.save(tmp_path / "fit.nc")
     updated = po.load(tmp_path / "fit.nc").update(new)
-    assert_allclose(updated.summary()["mean"], posterior_mean(pd.concat([TABLE, new]), centre))
+    assert_allclose(
+        updated.summary()["mean"], posterior_mean(pd.concat([TABLE, new]), centre + 4.5)
+    )
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Beta(Family, tag="BetaFamily"):
     title = "Beta regression"
     meaning = "the logit of the mean"
     supports: ClassVar = {"precision": Support.POSITIVE}
+    dispersions = ("precision",)
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         y, need = rows.response, "The beta family needs values strictly between 0 and 1."

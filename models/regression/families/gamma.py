@@ -33,6 +33,7 @@ class Gamma(Family, tag="GammaFamily"):
     title = "Gamma regression"
     meaning = "the log of the mean"
     supports: ClassVar = {"shape": Support.POSITIVE}
+    dispersions = ("shape",)
     takes_logs = True
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from posterity.models.regression.family import LogLikelihood, Setting, column_na
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import inlined
 from posterity.numerics.special import log_normal_cdf
-from posterity.priors import Exponential
+from posterity.numerics.statistics import Statistics
 from posterity.priors.base import ScalarPrior, Support
 
 
@@ -83,22 +83,16 @@ class Gaussian(Censorable, tag="GaussianFamily"):
         if self.known_sd:
             yield rows.named["noise_sd"] <= 0, "A known sd must be above 0. Correct the cell."
 
-    def resolve(self, data: Data) -> Self:
-        if self.settings or self.known_sd:
-            return self
-        return replace(self, noise_sd=Exponential(1 / self.location_and_scale(data)[1]))
-
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
-        return rows.response, np.ones(len(rows))
+        """How far a value lies past its limit says nothing."""
+        return self.recorded(rows), np.ones(len(rows))
+
+    def working_statistics(self, data: Data) -> Statistics:
+        return super().working_statistics(data) if self.is_censored else linear.less_offset(data)
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
-        """With known sds, studies that happen to agree must not make the priors narrow."""
-        if self.is_censored:  # how far a value lies past its limit says nothing
-            data = Data.of(data.layout, replace(data.rows, y=self.recorded(data.rows)))
-        location, scale = location_and_scale(linear.less_offset(data))
-        if self.known_sd:
-            scale = max(scale, float(np.average(data.rows.named["noise_sd"], weights=data.weights)))
-        return location, scale
+        location, scale = location_and_scale(self.working_statistics(data))
+        return location, max(scale, self.stated_noise(data))
 
     def working_sd(self, data: Data) -> float:
         known = self._is_plain and (noise := self.noise) and noise.prior is None and noise.known_sd

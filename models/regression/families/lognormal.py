@@ -1,8 +1,8 @@
 """Positive amounts whose logs are Gaussian."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from posterity.models.regression.censoring import Censorable
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Setting
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.statistics import Statistics
-from posterity.priors import Exponential
 from posterity.priors.base import Support
 
 
@@ -40,10 +38,6 @@ class LogNormal(Censorable, tag="LogNormalFamily"):
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         yield from super().impossible(rows)
         yield from not_positive(self.name, self.recorded(rows))
-
-    def resolve(self, data: Data) -> Self:
-        logs = Statistics.of(self._working_rows(data)[0], weights=data.weights)
-        return replace(self, noise_sd=self.noise_sd or Exponential(1 / (logs.sd[0] or 1)))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         return np.log(self.recorded(rows)), np.ones(len(rows))

@@ -21,7 +21,7 @@ from posterity.core.weights import weights_of
 from posterity.densities.space import Block
 from posterity.distributions.classes import OverClasses
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.columns import DEFAULT_WIDTH, spread
+from posterity.models.common.columns import DEFAULT_WIDTH
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression.family import LogLikelihood, Start
 from posterity.models.regression.links import Linked, log_chance
@@ -29,10 +29,11 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable, use_widest_vectors
 from posterity.numerics.normal_averages import marginal_chance
 from posterity.numerics.vectorised import exp_negative, log1p_positive
-from posterity.priors import Normal
+from posterity.priors import CentredNormal, Flat, Normal
 from posterity.priors.base import ScalarPrior, Support
 
 _MOST_LEVELS = 101
+_CENTRED = "centred_cutpoints"
 _FAR = 1e100  # stands for the infinite cutpoints at both ends
 
 
@@ -41,9 +42,10 @@ class Ordinal(Linked, tag="OrdinalFamily"):
     """P(y ≤ level k) = F(cutpointₖ − η). The formula has no intercept.
 
     The cutpoints share one prior, restricted to rising order. `levels` gives the order of text.
+    A `CentredNormal`, which is the default, is their prior at average predictors.
     """
 
-    cutpoints: ScalarPrior | None = None
+    cutpoints: ScalarPrior | CentredNormal | None = None
     levels: Sequence[Label] = ()
 
     name = "ordinal"
@@ -67,22 +69,44 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         return replace(usual, response="label", order=tuple(self.levels))
 
     def resolve(self, data: Data) -> Self:
-        classes, size = data.layout.classes, len(data.layout.columns)
+        classes = data.layout.classes
         if not 2 <= len(classes) <= _MOST_LEVELS:
             raise InputError(
                 f"{data.layout.response} has {len(classes):,} level(s), and the ordinal family "
                 f"takes 2 to {_MOST_LEVELS}. Declare unused ones with levels=, or for a "
                 "measurement use the gaussian family."
             )
-        if self.cutpoints and not self.cutpoints.proper and not self._counts(data).all():
+        if isinstance(self.cutpoints, Flat) and not self._counts(data).all():
             raise InputError(
                 "A level has no rows, so its cutpoints need a proper prior. Or drop it."
             )
-        # The cutpoints must also reach η, which lies far from 0 if the columns do.
-        mean, sd = data.statistics.mean[:size], data.statistics.sd[:size]
-        reach = DEFAULT_WIDTH * math.hypot(1, 1, *(mean / spread(mean, sd)))
+        return replace(self, levels=classes)
+
+    def spanning(self, data: Data, size: float) -> Self:
         offset = float(np.average(data.rows.offset, weights=data.weights))
-        return replace(self, cutpoints=self.cutpoints or Normal(offset, reach), levels=classes)
+        prior = self.cutpoints or CentredNormal(offset, DEFAULT_WIDTH * size)
+        if isinstance(prior, CentredNormal):
+            means = tuple(data.statistics.mean[: len(data.layout.columns)])
+            prior = replace(prior, centre=means if prior.centre is None else prior.centre)
+            if len(prior.centre or ()) != len(means):
+                raise InputError(
+                    "The cutpoints' prior was centred for other columns. Leave its centre out."
+                )
+        return replace(self, cutpoints=prior)
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        return getattr(self.cutpoints, "centre", None) or ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        if isinstance(prior := self.cutpoints, CentredNormal):
+            return {_CENTRED if self.origin else "cutpoints": Normal(prior.mean, prior.sd)}
+        return super().settings
+
+    @property
+    def shown(self) -> Mapping[str, object]:
+        return {"cutpoints": self.cutpoints}
 
     def description(self, layout: Layout) -> tuple[str, ...]:
         order = " < ".join(map(str, layout.classes))
@@ -91,12 +115,24 @@ class Ordinal(Linked, tag="OrdinalFamily"):
     @property
     def variables(self) -> tuple[Variable, ...]:
         names = tuple(f"{low}|{high}" for low, high in itertools.pairwise(self.levels))
-        return (Variable("cutpoints", {"cutpoint": names}),)
+        free = (Variable(_CENTRED, {"cutpoint": names}, reported=False),) * bool(self.origin)
+        return *free, Variable("cutpoints", {"cutpoint": names})
 
     @property
     def blocks(self) -> tuple[Block, ...]:
         count = len(self.levels) - 1
-        return (Block("cutpoints", [self.priors["cutpoints"]] * count, (count,), rising=True),)
+        return tuple(Block(n, [p] * count, (count,), rising=True) for n, p in self.priors.items())
+
+    def derive(self, free: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.origin:
+            return {}
+        return {"cutpoints": free[_CENTRED] + (free["coef"] @ np.array(self.origin))[..., None]}
+
+    def values(self, draws: Parameters) -> Parameters:
+        return {"cutpoints": draws["cutpoints"]}
+
+    def without_priors(self, layout: Layout) -> Self:
+        return replace(self, cutpoints=Flat())
 
     def _counts(self, data: Data) -> Array:
         return np.asarray(np.bincount(data.y.astype(int), data.weights, len(data.layout.classes)))
@@ -131,16 +167,21 @@ class Ordinal(Linked, tag="OrdinalFamily"):
             Start(
                 coef,
                 root,
-                {"cutpoints": (cutpoints, np.full(len(cutpoints), 2 / counts.sum() ** 0.5))},
+                dict.fromkeys(
+                    self.priors, (cutpoints, np.full(len(cutpoints), 2 / counts.sum() ** 0.5))
+                ),
             )
         ]
 
     def pymc_parameters(self) -> dict[str, Any]:
         from posterity.models.common.coefficients_pymc import rising_variable
 
-        return {"cutpoints": rising_variable("cutpoints", "cutpoint", self.blocks[0].priors)}
+        return {b.name: rising_variable(b.name, "cutpoint", b.priors) for b in self.blocks}
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if self.origin:
+            cutpoints = self.derive(pm.modelcontext(None).named_vars)["cutpoints"]
+            parameters = {"cutpoints": pm.Deterministic("cutpoints", cutpoints, dims="cutpoint")}
         gaps = parameters["cutpoints"] - eta[:, None]
         zeros, join = 0 * gaps[:, :1], pm.math.concatenate
         below = join([zeros, self.pymc_probability(pm, gaps), zeros + 1], axis=1)

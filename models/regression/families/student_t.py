@@ -15,6 +15,7 @@ from posterity.distributions.from_scipy import from_scipy
 from posterity.distributions.student import Student
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.regression.censoring import Censorable
 from posterity.models.regression.family import Setting, Start
 from posterity.models.regression.rival_fits import RIVAL_DF, rival_fits
@@ -22,7 +23,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import log_student_cdf, log_student_constant
 from posterity.numerics.vectorised import log1p_positive
-from posterity.priors import Exponential, Gamma
+from posterity.priors import Gamma
 from posterity.priors.base import Support
 
 _REWEIGHTINGS, _START_DF = 10, 3
@@ -41,16 +42,13 @@ class StudentT(Censorable, tag="StudentTFamily"):
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "df": Support.POSITIVE}
 
     def resolve(self, data: Data) -> Self:
-        noise = self.noise_sd or Exponential(1 / self.location_and_scale(data)[1])
-        return replace(self, noise_sd=noise, df=self.df or Gamma(2, 0.1))
+        return replace(self, df=self.df or Gamma(2, 0.1))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         return self.recorded(rows), np.ones(len(rows))
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
-        return super().location_and_scale(
-            Data.of(data.layout, replace(data.rows, y=self.recorded(data.rows)))
-        )
+        return location_and_scale(self.working_statistics(data))
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         """Least squares, the fit that discounts its outliers, and rivals. Each may be a mode."""

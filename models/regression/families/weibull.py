@@ -35,6 +35,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
     title = "Weibull regression"
     meaning = "the log of the time"
     supports: ClassVar = {"shape": Support.POSITIVE}
+    dispersions = ("shape",)
     takes_logs = True
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:

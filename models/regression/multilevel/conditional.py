@@ -15,6 +15,7 @@ from posterity.models.regression.density import Parts
 from posterity.models.regression.multilevel.by_rows import ByRows
 from posterity.models.regression.multilevel.coordinates import Coordinates
 from posterity.models.regression.multilevel.expansion import Joint, at_mode
+from posterity.models.regression.multilevel.scan import working_peak
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.random import Random
 from posterity.numerics.arrays import Array, Parameters
@@ -66,12 +67,16 @@ class ConditionalDensity(TunedDensity):
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
         joint, (placed, volumes) = self.joint, self.placed(points)
-        roots = joint.random.scales.roots(joint.free(placed[:, : joint.space.size]), len(points))
+        roots = joint.random.scales.triangles(
+            joint.free(placed[:, : joint.space.size]), len(points)
+        )
         for at, root in zip(joint.places, roots, strict=True):
             standard = np.linalg.solve(root, placed[:, at].reshape(len(root), -1, root.shape[1]).mT)
             volumes += (standard**2).sum(axis=(1, 2)) / 2 + len(at) / 2 * np.log(2 * np.pi)
             volumes += standard.shape[2] * np.linalg.slogdet(root).logabsdet
-        return placed, volumes
+        effects = joint.random.named([placed[:, at] for at in joint.places]).values()
+        reported = (values.reshape(len(points), -1) for values in effects)
+        return np.hstack([placed[:, : joint.space.size], *reported]), volumes
 
     def log_prior(self, points: Array) -> Array:
         space, (placed, volumes) = self.joint.space, self.placed(points)
@@ -94,7 +99,10 @@ def joint_of(parts: Parts, random: Random) -> tuple[Joint, DenseFrame]:
     data, family = parts.data, parts.family
     pooled = replace(parts, others=parts.others[: -1 - len(random.effects)])
     start, scale = pooled.starts(np.random.default_rng(0))[0], family.location_and_scale(data)[1]
-    scales = Space(*random.scales.blocks).frame(*random.scales.start(data, scale / 2))
+    theta, widths = random.scales.start(data, scale / 2)
+    if any(term.is_smooth for term in data.layout.random):
+        widths, theta = widths * ((peak := working_peak(parts, random, theta)) / theta), peak
+    scales = Space(*random.scales.blocks).frame(theta, widths)
     own, fixed = sum(len(block.priors) for block in family.blocks), len(start.shift)
     order = np.r_[:own, fixed : fixed + len(scales.shift), own:fixed]
     whole = linalg.block_diag(start.axes, scales.axes)[:, order]

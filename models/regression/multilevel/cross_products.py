@@ -14,6 +14,7 @@ from scipy import sparse
 
 from posterity.core.layout import RandomTerm
 from posterity.core.rows import RandomRows
+from posterity.models.regression.scales import Scales
 from posterity.numerics.arrays import Array
 
 type Matrix = Any
@@ -70,7 +71,11 @@ class CrossProducts:
 class Arrangement:
     """Which term leads, and where the others lie in the rest."""
 
-    terms: tuple[RandomTerm, ...]
+    scales: Scales
+
+    @property
+    def terms(self) -> tuple[RandomTerm, ...]:
+        return self.scales.pieces
 
     @cached_property
     def lead(self) -> int | None:
@@ -98,9 +103,12 @@ class Arrangement:
         self, rows: tuple[RandomRows, ...], parameters: Sequence[str | None] = (None,)
     ) -> tuple[Matrix, Matrix]:
         """The lead's Z, and that of the others side by side."""
-        each = [indicators(*pair, parameters) for pair in zip(self.terms, rows, strict=True)]
+        pairs = zip(self.scales.terms, rows, strict=True)
+        each = [indicators(*pair, parameters) for pair in pairs]
         none = sparse.csr_array((each[0].shape[0], 0))
-        rest = sparse.hstack([none, *(each[t] for t in self.places)], format="csr")
+        rest = sparse.hstack(
+            [none, *(z for t, z in enumerate(each) if t != self.lead)], format="csr"
+        )
         return none if self.lead is None else each[self.lead], compact(rest)
 
     def by_term(self, lead: Array, rest: Array) -> list[Array]:

@@ -56,7 +56,7 @@ class Joint:
     @cached_property
     def places(self) -> list[Array]:
         """Of each term's effects, in x and in δ alike."""
-        ends = self.space.size + np.cumsum([0, *(term.size for term in self.data.layout.random)])
+        ends = self.space.size + np.cumsum([0, *(term.size for term in self.random.scales.pieces)])
         return list(map(np.arange, ends[:-1], ends[1:]))
 
     @cached_property
@@ -97,7 +97,7 @@ class Point:
         self.free = joint.free(head)
         self.eta = joint.without_effects(self.free)[0] + joint.z @ x[space.size :]
         total, self.slopes = joint.by_rows.at(self.eta, self.free)
-        roots = joint.random.scales.roots(self.free, 1)
+        roots = joint.random.scales.triangles(self.free, 1)
         inverses = [np.linalg.pinv(root[0], rcond=0) for root in roots]
         self.precisions = [inverse.T @ inverse for inverse in inverses]
         """Σ⁻¹ of each term."""

@@ -38,7 +38,7 @@ class GaussianMultilevel:
 
     @cached_property
     def arrangement(self) -> Arrangement:
-        return Arrangement(self.random.scales.terms)
+        return Arrangement(self.random.scales)
 
     @cached_property
     def rough_sd(self) -> float:
@@ -103,8 +103,13 @@ class GaussianMultilevel:
         rounding = np.finfo(float).eps * self.elimination.products.rest[-1, -1] / sd**2
         return np.where((rounding < _LARGEST_ROUNDING) & (total < np.inf), total, -np.inf)
 
+    def best_sd(self, sd: Array, roots: list[Array]) -> Array:
+        """Of the noise, if the effects' sds keep their ratios to it."""
+        squares = self.factor(sd, roots).residual - self._padding
+        return np.asarray(np.sqrt(squares / self.linear.statistics.count))
+
     def log_likelihoods(self, theta: Parameters, count: int) -> Array:
-        sd, roots = self.noise_sd(theta, count), self.random.scales.roots(theta, count)
+        sd, roots = self.noise_sd(theta, count), self.random.scales.triangles(theta, count)
         size = self.elimination.batch(with_effects=False)
 
         def work(at: slice) -> Array:
@@ -143,7 +148,7 @@ class GaussianMultilevel:
         self, theta: Parameters, count: int, kept: Array, rng: np.random.Generator
     ) -> Parameters:
         """Coefficients for each θ, and effects for those at `kept`. Equal θ share one factor."""
-        sd, roots = self.noise_sd(theta, count), self.random.scales.roots(theta, count)
+        sd, roots = self.noise_sd(theta, count), self.random.scales.triangles(theta, count)
         keys = np.column_stack([sd, *(root.reshape(count, -1) for root in roots)])
         _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         order, places = np.argsort(which, kind="stable"), np.full(count, -1)

@@ -25,7 +25,7 @@ class KnownScales(ClosedForm):
 
     @cached_property
     def _theta(self) -> tuple[Array, list[Array]]:
-        return self.model.noise_sd({}, 1), self.model.random.scales.roots({}, 1)
+        return self.model.noise_sd({}, 1), self.model.random.scales.triangles({}, 1)
 
     @cached_property
     def _factor(self) -> Factor:
@@ -43,7 +43,7 @@ class KnownScales(ClosedForm):
         parts = blocks(len(rows), _CELLS_AT_ONCE // self._factor.lower.shape[1]) or [slice(0)]
         each = [self.model.variances(self._factor, rows.take(at)) for at in parts]
         variance = sd**2 * np.concatenate(each)
-        for own, root in zip(rows.random, roots, strict=True):
+        for own, root in zip(rows.random, roots, strict=False):
             if (new := own.codes < 0).any():
                 variance[new] += ((own.z[new] @ root[0]) ** 2).sum(axis=1)
         return mean + rows.offset, variance
@@ -51,7 +51,7 @@ class KnownScales(ClosedForm):
     def _of_units(self, x: Array, term: int = -1) -> tuple[Array, Array]:
         """The means and sds at rows `x`, which pick out each of one term's effects in turn."""
         random = []
-        for t, each in enumerate(self.model.arrangement.terms):
+        for t, each in enumerate(self.model.random.scales.terms):
             codes, z = np.zeros(len(x), dtype=int), np.zeros((len(x), each.shape[1]))
             if t == term:
                 codes, columns = np.divmod(np.arange(len(x)), each.shape[1])
@@ -71,7 +71,7 @@ class KnownScales(ClosedForm):
         return np.asarray(root.T @ root)
 
     def effect_moments(self, term: int) -> tuple[Array, Array]:
-        shape = self.model.arrangement.terms[term].size, self._means["coef"].shape[1]
+        shape = self.model.random.scales.terms[term].size, self._means["coef"].shape[1]
         return self._of_units(np.broadcast_to(0.0, shape), term)
 
     def quantile(self, probability: float) -> Array:

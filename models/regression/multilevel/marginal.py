@@ -11,12 +11,13 @@ from posterity.densities.density import Density
 from posterity.densities.frames import DenseFrame
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
+from posterity.models.regression.multilevel.scan import peaks
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
 
 _GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
 _COSTLY = 2_000_000
-_START_SHARES = 0.7, 0.05  # of the residual sd, for the random terms
+_START_SHARE = 0.7  # of the residual sd, for the noise and for each random term
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +47,8 @@ class MarginalDensity(Density):
         """The place of a group's sd that the data can hardly tell from the noise."""
         linear, scales = self.model.linear, self.model.random.scales
         for at, entry in enumerate(scales.inferred if linear.noise.prior else (), 1):
-            term = scales.terms[entry.term]
-            is_level = entry.variable == "group_sd" and term.columns[entry.row] == INTERCEPT
+            term = scales.pieces[entry.term]
+            is_level = entry.is_group_sd and term.columns[entry.row] == INTERCEPT
             if is_level and 2 * len(term.levels) > linear.statistics.count:
                 return at
         return None
@@ -123,16 +124,17 @@ class MarginalDensity(Density):
         return [DenseFrame(self._from_space(f.shift[None])[0], f.axes) for f in self.guesses()]
 
     def guesses(self) -> list[DenseFrame]:
-        """In the `space`. A smooth may have a second mode, where noise explains its wiggles."""
-        linear, scales, sd = self.model.linear, self.model.random.scales, self.model.rough_sd
-        level = [(0.7 * sd) ** linear.noise.power] * len(linear.noise.blocks)
-        width = np.multiply(level, linear.noise.power / (2 * linear.statistics.count) ** 0.5)
-        frames = []
-        for share in _START_SHARES[: 1 + any(term.is_smooth for term in scales.terms)]:
-            theta, axes = scales.start(linear.data, share * sd)
-            widths = np.append(width, np.diag(axes))
-            frames.append(self.space.frame(np.append(level, theta), np.diag(widths)))
-        return frames
+        """In the `space`, best first."""
+        linear, scales, noise = self.model.linear, self.model.random.scales, self.model.linear.noise
+        sd = _START_SHARE * self.model.rough_sd
+        theta, axes = scales.start(linear.data, sd)
+        shares = np.append(
+            noise.power / (2 * linear.statistics.count) ** 0.5, np.diag(axes) / theta
+        )
+        found = peaks(self.model, sd if noise.prior else noise.known_sd, theta, not self.costly)
+        points = (np.append(each[0] ** noise.power, each[1:]) for each in found)
+        own = slice(0 if noise.prior else 1, None)
+        return [self.space.frame(each[own], np.diag(shares * each)[own, own]) for each in points]
 
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False)
@@ -147,7 +149,7 @@ class MarginalDensity(Density):
         found, logs = [], []
         for point in self._in_space(points):
             theta = self.space.split(self.space.constrain(point[None]))
-            sd, roots = model.noise_sd(theta, 1), model.random.scales.roots(theta, 1)
+            sd, roots = model.noise_sd(theta, 1), model.random.scales.triangles(theta, 1)
             drawn, log_density = model.draw_one(sd, roots, rng)
             coef, *effects = (values.ravel() for values in drawn.values())
             found.append(np.concatenate([point[:noise], coef, point[noise:], *effects]))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -52,7 +53,7 @@ class Profiled:
     model: GaussianMultilevel
 
     def _theta(self, free: Parameters) -> tuple[Array, list[Array]]:
-        return self.model.noise_sd(free, 1), self.model.random.scales.roots(free, 1)
+        return self.model.noise_sd(free, 1), self.model.random.scales.triangles(free, 1)
 
     def value(self, free: Parameters) -> float:
         return float(self.model.log_likelihood(*self._theta(free), profiled=True)[0])
@@ -65,7 +66,7 @@ class ByLaplace:
     """Each search for the effects' mode starts where the last one ended."""
 
     def __init__(self, joint: Joint) -> None:
-        self._joint, self._arrangement = joint, Arrangement(joint.data.layout.random)
+        self._joint, self._arrangement = joint, Arrangement(joint.random.scales)
         self._effects = [np.zeros((1, term.size)) for term in self._arrangement.terms]
 
     @cached_property
@@ -82,7 +83,7 @@ class ByLaplace:
 
     def value(self, free: Parameters) -> float:
         joint, arrangement, first = self._joint, self._arrangement, np.zeros(1, dtype=int)
-        roots = joint.random.scales.roots(free, 1)
+        roots = joint.random.scales.triangles(free, 1)
         fixed = joint.without_effects({**free, **joint.fixed[0].derive(joint.data, free)})[0]
         inverses = [np.linalg.inv(root[0]) for root in roots]
 
@@ -220,10 +221,10 @@ class Search:
         advice = "The search stopped short of a maximum. Simplify the group terms, or use 'auto'."
         modes = self.likelihood.modes(self.space.split(self._theta(point)))
         free = self.space.split(self._theta(point, floor=0))
-        for root, name in zip(
-            self.scales.roots(free, 1), list(modes)[-len(self.centrings) :], strict=True
-        ):
-            modes[name][...] *= root[0].any(axis=1)
+        roots = self.scales.roots(free, 1)
+        for t, name in enumerate(list(modes)[-len(self.scales.terms) :]):
+            own = compress(roots, np.equal(self.scales.owners, t))
+            modes[name][...] *= [root[0].any(axis=1) for root in own]
         check = Check.at_most("rise left in the log-likelihood", rise, _LARGEST_RISE, advice)
         return Solution({**free, **derive(free), **modes}, (check,))
 
@@ -231,7 +232,7 @@ class Search:
 def centrings(scales: Scales, data: Data) -> list[Array]:
     """An intercept is sought at its slopes' means, where it is hardly correlated with them."""
     found = [np.eye(width) for width in scales.widths()]
-    sds = {(entry.term, entry.row) for entry in scales.inferred if entry.variable == "group_sd"}
+    sds = {(entry.term, entry.row) for entry in scales.inferred if entry.is_group_sd}
     for t, (term, statistics) in enumerate(zip(scales.terms, data.random_statistics, strict=True)):
         if INTERCEPT in term.columns:
             level = term.columns.index(INTERCEPT)

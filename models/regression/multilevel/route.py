@@ -39,7 +39,7 @@ class Multilevel:
 
     @property
     def _rest_size(self) -> int:
-        return Arrangement(self.random.scales.terms).rest_size
+        return Arrangement(self.random.scales).rest_size
 
     def _gaussian(self, most: int) -> GaussianMultilevel | None:
         linear = self.linear

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from posterity.core.layout import Label, RandomTerm
 from posterity.core.rows import NEW_LEVEL, Rows
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
-from posterity.models.regression.scales import DIMS, PARTIAL, Scales
+from posterity.models.regression.scales import DIMS, Scales
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import TILE, accumulate, add_columns, tiled
@@ -40,7 +41,12 @@ class Random(Term):
         return self.scales.derive(free)
 
     def named(self, effects: list[Array]) -> Parameters:
-        """From each term's draws, in any shape with the levels outermost."""
+        """From the engines' draws of each piece, in any shape with the levels outermost."""
+        owners = np.array(self.scales.owners)
+        each = [list(compress(effects, owners == t)) for t in range(len(self.scales.terms))]
+        effects = [own[0] if len(own) == 1 else np.hstack(own) for own in each]
+        for t, inverse in self.scales.inverses.items():
+            effects[t] = effects[t].reshape(len(effects[t]), -1, len(inverse)) @ inverse.T
         pairs = zip((each.variable for each in self.effects), effects, strict=True)
         return {each.name: values.reshape(len(values), *each.shape) for each, values in pairs}
 
@@ -53,9 +59,8 @@ class Random(Term):
             block.name: coefficient_variable(block.name, DIMS[block.name], block.priors)
             for block in self.scales.blocks
         }
-        if PARTIAL in free:
-            correlations = pm.math.stack(self.scales.correlations(free))
-            pm.Deterministic("group_corr", correlations, dims=DIMS[PARTIAL])
+        for name, values in self.scales.derive(free, pm.math.stack).items():
+            pm.Deterministic(name, values, dims=DIMS[name])
         return 0.0
 
     def value(self, draws: Parameters, rows: Rows) -> Array:
@@ -100,15 +105,38 @@ class Effects(Term):
         import pytensor.tensor as pt
 
         term, rows = self._term, data.rows.random[self.place]
-        cells = self.scales.cells(pm.modelcontext(None).named_vars)[self.place]
-        root = pt.stack([pt.stack([pt.as_tensor(c, dtype=float) for c in row]) for row in cells])
+        every = self.scales.cells(pm.modelcontext(None).named_vars)
+        roots = [
+            pt.stack([pt.stack([pt.as_tensor(c, dtype=float) for c in row]) for row in cells])
+            for cells in compress(every, np.equal(self.scales.owners, self.place))
+        ]
         name, dims = self.variable.name, tuple(self.variable.dims)
-        if len(set(term.sets)) < len(term.sets):
-            effects = pm.MvNormal(name, np.zeros(len(cells)), chol=root, dims=dims)
+        if self.place in self.scales.combinations:
+            effects = self._centred_in_pymc(roots[0])
+        elif len(set(term.sets)) < len(term.sets):
+            effects = pm.MvNormal(name, np.zeros(len(term.sets)), chol=roots[0], dims=dims)
         else:
-            sds = root[0, 0] if term.is_smooth else pt.diagonal(root)
-            effects = pm.Normal(name, 0.0, sds, dims=dims)
+            sds = pt.diagonal(roots[0]) if len(roots) == 1 else pt.concatenate(roots)
+            effects = pm.Normal(
+                name, 0.0, sds[0] if term.is_smooth and len(roots) == 1 else sds, dims=dims
+            )
         return (effects.reshape(term.shape)[rows.codes] * rows.z).sum(axis=1)
+
+    def _centred_in_pymc(self, root: Any) -> Any:
+        """At the origin, their covariance may be too nearly singular to factor."""
+        import pymc as pm
+
+        there, back = self.scales.combinations[self.place], self.scales.inverses[self.place]
+        zeros = np.zeros(len(there))
+        return pm.CustomDist(
+            self.variable.name,
+            root,
+            dist=lambda root, size: pm.MvNormal.dist(zeros, chol=root, size=size) @ back.T,
+            logp=lambda value, root: pm.logp(pm.MvNormal.dist(zeros, chol=root), value @ there.T),
+            support_point=lambda own, *_: pm.math.zeros_like(own),
+            signature="(k,k)->(k)",
+            dims=tuple(self.variable.dims),
+        )
 
     def value(self, draws: Parameters, rows: Rows) -> Array:
         effects, own = (

@@ -23,7 +23,7 @@ from posterity.models.regression.term import Steps
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import accumulate, add_columns, tiled
-from posterity.priors import Flat, Normal
+from posterity.priors import Flat
 from posterity.priors.base import ScalarPrior, Support
 
 
@@ -40,24 +40,26 @@ class ScaledFixed(Fixed):
         return np.array([i for i in range(len(self.layout.columns)) if i != self.layout.intercept])
 
     @cached_property
-    def _means_and_sds(self) -> Array:
-        return np.transpose([self.prior.each[i].typical for i in self._slopes])
+    def _uncorrelated(self) -> tuple[list[ScalarPrior], Array, Array]:
+        """The priors of u, which is the slopes and then any level, and the maps from w and back."""
+        each, combinations = self.prior.uncorrelated()
+        order = sorted(range(len(each)), key=lambda i: i == self.layout.intercept)
+        return [each[i] for i in order], combinations[order], np.linalg.inv(combinations)[:, order]
 
     @cached_property
-    def _level(self) -> tuple[ScalarPrior, Array] | None:
-        """Its prior, and the row of the design at which it is η."""
-        if (first := self.layout.intercept) is None:
-            return None
-        if (centred := self.prior.joint) is None:
-            return self.prior.each[first], np.eye(len(self.layout.columns))[first]
-        sd = 1 / centred.rows[0, first]
-        return Normal(centred.centre[first], sd), centred.rows[0] * sd
+    def _means_and_sds(self) -> Array:
+        return np.transpose([each.typical for each in self._uncorrelated[0][: len(self._slopes)]])
+
+    @property
+    def _level(self) -> ScalarPrior | None:
+        return None if self.layout.intercept is None else self._uncorrelated[0][-1]
 
     def _precisions(self, data: Data) -> Array:
         """Of each slope by itself, in units of its prior's sd. Near 0 for dependent columns."""
-        statistics = data.statistics
+        statistics, to_coef = data.statistics, self._uncorrelated[2]
         rows = statistics.root if self._level else statistics.stand_in_rows
-        scaled = rows[:, self._slopes] * self._means_and_sds[1] / self.working_sd(data)
+        rows = rows[:, : len(to_coef)] @ to_coef[:, : len(self._slopes)]
+        scaled = rows * self._means_and_sds[1] / self.working_sd(data)
         lengths = np.maximum(np.linalg.norm(scaled, axis=0), 1e-100)
         correlation = (scaled / lengths).T @ (scaled / lengths) + 1e-10 * np.eye(len(lengths))
         return np.asarray(lengths**2 / np.diag(np.linalg.inv(correlation)))
@@ -75,28 +77,24 @@ class ScaledFixed(Fixed):
         return (
             Block("prior_scale", [self.scale], support=Support.POSITIVE),
             Block("raw_slopes", [Flat()] * count, (count,), scale=widening),
-            *([Block("level", [self._level[0]])] if self._level else []),
+            *([Block("level", [self._level])] if self._level else []),
         )
 
     def derive(self, data: Data, free: Parameters) -> Parameters:
         (mean, sd), tau = self._means_and_sds, free["prior_scale"][:, None]
-        coef = np.zeros((len(tau), len(self.layout.columns)))
-        widening = np.sqrt(1 + tau**2 * self._precisions(data))
-        coef[:, self._slopes] = mean + sd * tau * free["raw_slopes"] / widening
-        if self._level:
-            coef[:, self.layout.intercept] = free["level"] - coef @ self._level[1]
-        return {"coef": coef}
+        u = mean + sd * tau * free["raw_slopes"] / np.sqrt(1 + tau**2 * self._precisions(data))
+        u = np.column_stack([u, free["level"]]) if self._level else u
+        return {"coef": u @ self._uncorrelated[2].T}
 
     def starts(self, data: Data, coef: Array, root: Array) -> list[tuple[Array, Array]]:
         """One at the τ that the slopes suggest, and one at its prior's typical value."""
-        (mean, sd), found = self._means_and_sds, []
-        standard = (coef[self._slopes] - mean) / sd
+        (mean, sd), combinations, found = self._means_and_sds, self._uncorrelated[1], []
+        standard = (combinations[: len(mean)] @ coef - mean) / sd
         for tau in (math.sqrt(np.mean(standard**2)) or 1.0, self.scale.typical[0] or 1.0):
             stretch = np.sqrt(1 / tau**2 + self._precisions(data))
-            theta, axes = standard * stretch, root[self._slopes] * (stretch / sd)[:, None]
-            if self._level:
-                row = self._level[1]
-                theta, axes = np.append(theta, row @ coef), np.vstack([axes, row @ root])
+            theta, axes = combinations @ coef, combinations @ root
+            theta[: len(mean)] = standard * stretch
+            axes[: len(mean)] *= (stretch / sd)[:, None]
             width = tau / math.sqrt(2 * len(standard))
             found.append((np.append(tau, theta), linalg.block_diag(width, axes)))
         return found
@@ -107,22 +105,13 @@ class ScaledFixed(Fixed):
 
         (mean, sd), tau = self._means_and_sds, positive_variable("prior_scale", self.scale)
         widening = pt.sqrt(1 + tau**2 * self._precisions(data))
-        raw = pm.Normal("raw_slopes", 0.0, widening, dims="slope")
-        coef = pt.zeros(len(self.layout.columns))[self._slopes].set(
-            mean + sd * tau * raw / widening
-        )
-        if self._level:
-            prior, row = self._level
-            coef = coef[self.layout.intercept].set(prior.pymc("level") - row @ coef)
-        return pm.Deterministic("coef", coef, dims="term")
+        u = mean + sd * tau * pm.Normal("raw_slopes", 0.0, widening, dims="slope") / widening
+        u = pt.concatenate([u, self._level.pymc("level")[None]]) if self._level else u
+        return pm.Deterministic("coef", u @ self._uncorrelated[2].T, dims="term")
 
     def steps(self, data: Data, rows: Rows) -> Steps:
-        x = rows.x[:, self._slopes]
-        if self._level:
-            ones = rows.x[:, self.layout.intercept, None]
-            x = np.hstack([x - ones * self._level[1][self._slopes], ones])
         settings = np.column_stack([*self._means_and_sds, self._precisions(data)]).ravel()
-        return Steps(_forward, _backward, tiled(x), settings)
+        return Steps(_forward, _backward, tiled(rows.x @ self._uncorrelated[2]), settings)
 
 
 def _forward(

@@ -62,5 +62,6 @@ class Coder:
             by = None if smooth.by is None else self.positions[smooth.by]
             if by is not None and self.factors[by].levels is None:
                 block, by = [*block, Use(by, reduced=False)], None
-            found[key] = CodedSmooth(CodedTerm(smooth.name, (tuple(block),)), by, smooth.parameter)
+            term = CodedTerm(smooth.name, (tuple(block),))
+            found[key] = CodedSmooth(term, by, smooth.parameter, smooth.grows)
         return tuple(found.values())

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Gaps, Layout, RandomTerm
+from posterity.core.layout import INTERCEPT, Gaps, Layout, Margin, RandomTerm
 from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
@@ -28,6 +28,7 @@ from posterity.tables.formulas.factor import (
 )
 from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
+from posterity.tables.formulas.margins import Monomial, margins, monomial
 from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
 from posterity.tables.formulas.tally import Tally, count_fractional
 from posterity.tables.reading.categories import positions_among
@@ -45,6 +46,7 @@ class _Column(NamedTuple):
     name: str
     term: str
     categorical: bool
+    monomial: Monomial
 
 
 @dataclass(frozen=True)
@@ -72,23 +74,26 @@ class Design:
     def layout(self) -> Layout:
         """The meaning of the columns of `rows`, and of `response`."""
         return replace(
-            self._fixed_layout(self.terms),
+            self._fixed_layout(self.terms, self.ordered),
             response=self.outcome.text if self.outcome else None,
             classes=(self.outcome.levels or ()) if self.outcome else (),
             extras=tuple(self.factors[position].text for position in self.extras),
             random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
             predictors={name: self._fixed_layout(own) for name, own in self.predictors.items()},
             named=(*self.named, *self.marks),
-            ordered=self.ordered,
         )
 
-    def _fixed_layout(self, terms: Sequence[CodedTerm]) -> Layout:
+    def _fixed_layout(self, terms: Sequence[CodedTerm], ordered: bool = False) -> Layout:
         columns = self._columns(terms)
+        intercept = next((i for i, each in enumerate(columns) if each.name == INTERCEPT), None)
+        centred = ordered or intercept is not None
         return Layout(
             tuple(column.name for column in columns),
             tuple(column.term for column in columns),
             tuple(column.categorical for column in columns),
-            intercept=next((i for i, each in enumerate(columns) if each.name == INTERCEPT), None),
+            intercept=intercept,
+            ordered=ordered,
+            margins=margins([column.monomial for column in columns], centred=centred),
         )
 
     def _columns(self, terms: Sequence[CodedTerm]) -> list[_Column]:
@@ -98,19 +103,26 @@ class Design:
                 labels = [self.factors[f].column_labels(reduced) for f, reduced in block]
                 limits.check_size(0, len(columns) + math.prod(map(len, labels)))
                 kinds = [self.factors[use.factor].levels is not None for use in block]
-                for names in itertools.product(*reversed(labels)):
-                    name = ":".join(reversed(names)) if block else INTERCEPT
-                    columns.append(_Column(name, term.label, bool(kinds) and all(kinds)))
+                for cell in itertools.product(*map(enumerate, reversed(labels))):
+                    name = ":".join(label for _, label in reversed(cell)) if block else INTERCEPT
+                    parts = zip(block, reversed(cell), strict=True)
+                    own = monomial([(self.factors[use.factor], at) for use, (at, _) in parts])
+                    columns.append(_Column(name, term.label, bool(kinds) and all(kinds), own))
         return columns
 
     def _group_layout(self, group: CodedGroup) -> RandomTerm:
-        columns, sets = [], []
+        columns, sets, contained = list[str](), [], list[Margin]()
         for slopes in group.slopes:
-            for i, column in enumerate(self._columns(slopes.terms)):
-                columns.append(column.name)
-                sets.append((slopes.order, 0 if slopes.correlated else i))
+            own, first = self._columns(slopes.terms), len(columns)
+            columns += [column.name for column in own]
+            sets += [(slopes.order, 0 if slopes.correlated else i) for i in range(len(own))]
+            if slopes.correlated:
+                found = margins([column.monomial for column in own], centred=False)
+                contained += [Margin(*(tuple(first + i for i in at) for at in m)) for m in found]
         name, levels = _qualified(group.grouping.name, group.parameter), group.grouping.levels
-        return RandomTerm(name, levels, tuple(columns), tuple(sets), group.parameter)
+        return RandomTerm(
+            name, levels, tuple(columns), tuple(sets), group.parameter, tuple(contained)
+        )
 
     def _smooth_layout(self, smooth: CodedSmooth) -> RandomTerm:
         levels = () if smooth.by is None else self.factors[smooth.by].levels or ()
@@ -277,6 +289,9 @@ class Design:
             for _, block, place in places:
                 for factor in absent.keys() & {use.factor for use in block}:
                     out[absent[factor], place] = np.nan
+        for smooth, out in zip(reversed(self.smooths), reversed(matrices), strict=False):
+            if smooth.origin:
+                out[:] -= smooth.origin * values[smooth.basis]
         return {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
 
     def _absent(self, source: Source, rows: Selection) -> dict[int, Array]:
@@ -299,6 +314,12 @@ class Design:
         """Those of one of `factors`."""
         cure = _EXPOSURE_CURE if position in self.extras else None
         return self.factors[position].values(source, rows, cure)
+
+    def multiplier(self, smooth: CodedSmooth, source: Source, rows: Selection) -> Array | float:
+        """What the smooth's basis is multiplied by."""
+        if smooth.multiplier is None:
+            return 1.0
+        return self.values(smooth.multiplier, source, rows) - smooth.origin
 
     def _outcomes(self, outcome: Factor, source: Source, rows: Selection) -> Array:
         values = outcome.values(source, rows).astype(float, copy=False)

@@ -46,6 +46,7 @@ class WrittenSmooth(NamedTuple):
     x: Written
     basis: Written
     by: Written | None
+    grows: bool
     parameter: str | None = None
 
 
@@ -136,7 +137,7 @@ def _smooth_in(factor: Written) -> WrittenSmooth | None:
     k = f", k={text(settings['k'])}" if "k" in settings else ""
     name = f"s({text(x)}, by={text(by)})" if by else f"s({text(x)})"
     return WrittenSmooth(
-        name, written(x), Written(f"s({text(x)}{k})", False), written(by) if by else None
+        name, written(x), Written(f"s({text(x)}{k})", False), written(by) if by else None, not k
     )
 
 
@@ -144,8 +145,10 @@ def _straight_part(smooth: WrittenSmooth, groups: Iterable[WrittenGroup]) -> lis
     """A curve's level and slope are not penalised. A group term may give the levels instead."""
     if smooth.by is None:
         return [(smooth.x,)]
-    has_levels = any(group.by == (smooth.by,) and () in group.slopes for group in groups)
-    return [(smooth.by,)] * (not has_levels) + [(smooth.x, smooth.by)]
+    if any(group.by == (smooth.by,) and () in group.slopes for group in groups):
+        x = quoted(smooth.x.text) if smooth.x.is_column else smooth.x.text
+        return [(Written(f"center({x})", is_column=False), smooth.by)]  # wherever its origin lies
+    return [(smooth.by,), (smooth.x, smooth.by)]
 
 
 def _offset_in(factor: Written) -> Written | None:

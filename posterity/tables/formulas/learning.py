@@ -12,6 +12,7 @@ from posterity.core.layout import Gaps, Inputs
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coder import Coder
+from posterity.tables.formulas.coding import full_rank_blocks
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Column, IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
@@ -65,6 +66,8 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
+    if not inputs.features:
+        predictors = _with_boolean_levels(predictors, positions, formula, further, survey)
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
     groupings = {
         written: replace(_parsed(written), levels=(), in_grouping=True)
@@ -105,7 +108,9 @@ def _positions(
 ) -> dict[Written, int]:
     """Each factor of the design, numbered in the order of first use."""
     slopes = [term for group in formula.groups for term in group.slopes]
-    curves = [tuple(filter(None, (smooth.basis, smooth.by))) for smooth in formula.smooths]
+    curves = [
+        tuple(filter(None, (smooth.basis, smooth.by, smooth.x))) for smooth in formula.smooths
+    ]
     terms = *formula.terms, *itertools.chain(*further.values()), *slopes, *curves
     needed = dict.fromkeys(itertools.chain(*terms, extras))
     return {written: position for position, written in enumerate(needed)}
@@ -219,6 +224,30 @@ def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
     """Mark a category by giving it levels, as yet none."""
     of_text = categories and factor.is_column and source.kind(factor.text) == "category"
     return replace(factor, levels=()) if factor.parsed.categorical or of_text else factor
+
+
+def _with_boolean_levels(
+    factors: list[Factor],
+    positions: Mapping[Written, int],
+    formula: Formula,
+    further: Mapping[str, tuple[Product, ...]],
+    survey: Survey,
+) -> list[Factor]:
+    """A boolean is a category. Where only its true rows get a column, that is the number 0 or 1."""
+    booleans = {i for i, f in enumerate(factors) if survey.is_boolean(f.parsed.expression)}
+    if not booleans:
+        return factors
+    categorical = booleans | {i for i, factor in enumerate(factors) if factor.levels is not None}
+    whole = {positions[smooth.by] for smooth in formula.smooths if smooth.by}
+    for terms in (formula.terms, *further.values(), *(group.slopes for group in formula.groups)):
+        products = [tuple(positions[written] for written in term) for term in terms]
+        for block in itertools.chain(*full_rank_blocks(products, categorical)):
+            # A comparison that multiplies a number is a switch, as in a broken stick.
+            is_cell = all(use.factor in categorical for use in block)
+            whole |= {
+                f for f, reduced in block if not reduced and (is_cell or factors[f].is_column)
+            }
+    return [replace(f, levels=()) if i in booleans & whole else f for i, f in enumerate(factors)]
 
 
 def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:

@@ -1,6 +1,7 @@
 """Refuse group terms and smooths that are mistyped or too large."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,20 +9,43 @@ from posterity.core.errors import InputError
 from posterity.core.layout import RandomTerm
 from posterity.tables import limits
 from posterity.tables.formulas.design import Design
-from posterity.tables.formulas.random_terms import CodedGroup
+from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
 from posterity.tables.reading.numerals import MOST_CODES
 from posterity.tables.reading.source import Selection, Source
 
+_FEW_CODES = 10
+
 
 def with_checked_random_terms(design: Design, source: Source) -> Design:
-    """With the levels of its groups."""
+    """With the levels of its groups, and the origins of its smooths."""
     rows = design.usable(source)
     for group in design.groups:
         _refuse_measurement(design, group, source, rows)
-    design = design.with_groups_of(source, rows)
+    smooths = tuple(_with_origin(design, smooth, source, rows) for smooth in design.smooths)
+    design = replace(design.with_groups_of(source, rows), smooths=smooths)
     for term in design.layout.random:
         (_check_smooth if term.is_smooth else _check_group)(term)
     return design
+
+
+def _with_origin(
+    design: Design, smooth: CodedSmooth, source: Source, rows: Selection
+) -> CodedSmooth:
+    """Beside s(x), s(x, by=z) is about the mean of z, so that the origin of z does not matter."""
+    if smooth.multiplier is None:
+        return smooth
+    by, values = design.factors[smooth.multiplier], design.values(smooth.multiplier, source, rows)
+    if by.is_column and not (values % 1).any() and len(np.unique(values)) <= _FEW_CODES:
+        raise InputError(
+            f"In {smooth.term.label}, {by.label} holds a few whole numbers. For a curve at each of "
+            f"them, write by=C({by.label}). For a slope that varies along the curve, write "
+            f"by=I({by.label})."
+        )
+    alone = smooth.term.label.rpartition(", by=")[0] + ")", smooth.parameter
+    if alone not in [(each.term.label, each.parameter) for each in design.smooths]:
+        return smooth
+    weights = design.weights.values(source, rows) if design.weights else None
+    return replace(smooth, origin=float(np.average(values, weights=weights)))
 
 
 def _refuse_measurement(design: Design, group: CodedGroup, source: Source, rows: Selection) -> None:

@@ -37,6 +37,20 @@ class CodedSmooth:
     by: int | None = None
     """The position among the factors of a category whose levels each get a curve."""
     parameter: str | None = None
+    grows: bool = False
+    """Whether the fit chooses its number of knots."""
+    origin: float = 0.0
+    """What is taken from a number given as `by`."""
+
+    @property
+    def basis(self) -> int:
+        """Its position among the factors."""
+        return self.term.blocks[0][0].factor
+
+    @property
+    def multiplier(self) -> int | None:
+        """That of any number given as `by`."""
+        return next((use.factor for use in self.term.blocks[0][1:]), None)
 
     @property
     def terms(self) -> tuple[CodedTerm, ...]:

@@ -145,12 +145,11 @@ def _group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup
 
 
 def _smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:
-    return {"term": _term_to_json(smooth.term), "by": smooth.by, "parameter": smooth.parameter}
+    return vars(smooth) | {"term": _term_to_json(smooth.term)}
 
 
 def _smooth_from_json(record: Mapping[str, Any], factor_count: int) -> CodedSmooth:
-    term = _term_from_json(record["term"], factor_count)
-    return CodedSmooth(term, record["by"], record["parameter"])
+    return CodedSmooth(**{**record, "term": _term_from_json(record["term"], factor_count)})
 
 
 def _check_states(expression: Expression, states: Mapping[str, Any]) -> None:

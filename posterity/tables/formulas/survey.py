@@ -16,12 +16,22 @@ from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.bases.samples import Sample
 from posterity.tables.bases.transforms import TRANSFORMS
-from posterity.tables.formulas.expressions import Call, Evaluator, IsLevel, learning_calls, leaves
+from posterity.tables.formulas.expressions import (
+    Call,
+    Column,
+    Evaluator,
+    Expression,
+    IsLevel,
+    Operation,
+    learning_calls,
+    leaves,
+)
 from posterity.tables.formulas.factor import Factor, usable_rows
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.categories import categories_of
 from posterity.tables.reading.joining import joint_categories
 from posterity.tables.reading.source import TELLING_CELLS, Kind, Source
+from posterity.tables.reading.spelling import TRUTHS
 
 type _Key = int | str
 """A category by its position among the factors, or a column that is compared with a string."""
@@ -30,10 +40,11 @@ type _Key = int | str
 class Survey:
     """`source` has the names and types. For blocks it has no rows, and each question is a pass."""
 
-    def __init__(self, table: pd.DataFrame | Blocks) -> None:
+    def __init__(self, table: pd.DataFrame | Blocks, dates: Iterable[str] = ()) -> None:
+        self._truths: set[str] = set()
         self._blocks = table if isinstance(table, Blocks) else None
         self.in_blocks = self._blocks is not None
-        self.source = Source(table.head if isinstance(table, Blocks) else table)
+        self.source = Source(table.head if isinstance(table, Blocks) else table, set(dates))
 
     def _fold[T](
         self, work: Callable[[Source], T], merge: Callable[[T, T], T], names: Iterable[str]
@@ -52,9 +63,20 @@ class Survey:
 
     def settle_kinds(self, names: Iterable[str]) -> None:
         texts = [name for name in dict.fromkeys(names) if not self.source.kind_by_type(name)]
-        if texts and self._blocks is not None:
+        if texts:
             for name, cells in self._fold(partial(_telling, texts), _more_telling, texts).items():
                 self.source.kinds[name] = self.source.kind_by_cells(cells)
+                if cells and all(text.lower() in TRUTHS for text in cells):
+                    self._truths.add(name)
+
+    def is_boolean(self, expression: Expression) -> bool:
+        """Once the kinds are settled."""
+        if isinstance(expression, Column):
+            is_typed = self.source.column(expression.name).dtype.kind == "b"
+            return is_typed or expression.name in self._truths
+        if isinstance(expression, Operation):
+            return all(signature.endswith(("?", "O")) for signature in expression.function.types)
+        return isinstance(expression, IsLevel)
 
     def learn_states(self, factors: Sequence[Factor], weights: Factor | None) -> None:
         """Fill in each factor's `states`: one pass for each depth of nested transforms."""

@@ -133,7 +133,7 @@ def test_the_cutpoints_prior_is_normalised_over_rising_order():
 )
 def test_ordinal_levels_follow_their_numbers_or_their_declared_order(column, family, names):
     problem = pose(Regression("z ~ x", family), TABLE.assign(z=column))[0]
-    rows = [row for variable in problem.variables for row in variable.rows]
+    rows = [row for each in problem.variables if each.reported for row in each.rows]
     assert rows == ["coef[x]", *(f"cutpoints[{name}]" for name in names)]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, optimize, special, stats
+from scipy import integrate, linalg, optimize, special, stats
 from tolerances import assert_average, draws_of
 
 import posterity as po
@@ -119,10 +119,13 @@ def test_unknown_noise_equals_quadrature(name, prior, twin):
 def test_the_default_priors_are_the_stated_ones():
     to_intercept = np.eye(3)
     to_intercept[0, 1:] = -X[:, 1:].mean(axis=0)
-    scale = Y.std(ddof=1)
-    root = to_intercept * 2.5 * scale / np.array([1, TABLE.a.std(), TABLE.b.std()])
+    scale, (coef, (squares,), *_) = Y.std(ddof=1), np.linalg.lstsq(X, Y)
+    unit = np.sqrt(squares / stats.chi2.ppf(0.05, 9 - 3))
+    own = np.maximum(unit / TABLE[["a", "b"]].std(), np.abs(coef[1:]))
+    slopes = unit**2 * np.linalg.inv(TABLE[["a", "b"]].cov()) + np.diag(own**2)
+    cov = 2.5**2 * to_intercept @ linalg.block_diag(scale**2, slopes) @ to_intercept.T
     mean = np.array([Y.mean(), 0, 0])
-    assert_equals_quadrature(fitted(), stats.expon(0, scale).logpdf, (-5, 6), mean, root @ root.T)
+    assert_equals_quadrature(fitted(), stats.expon(0, scale).logpdf, (-5, 6), mean, cov)
 
 
 def test_both_noise_modes_count_when_prior_and_data_conflict():

@@ -20,7 +20,7 @@ X = np.column_stack([np.ones(20), TABLE.a, TABLE.b])
 OPTIONS = {"random_seed": 1, "compile_kwargs": {"mode": INTERPRETED}}
 WIDTH = 2.5 * TABLE.y.std()
 SLOPES = {
-    "default": (None, [stats.norm(0, WIDTH / TABLE[name].std()) for name in "ab"]),
+    "normal": (priors.Normal(1, 2), [stats.norm(1, 2)] * 2),
     "positive": (priors.HalfNormal(2), [stats.halfnorm(scale=2)] * 2),
     "mixed": (
         {"a": priors.Laplace(1, 2), "b": priors.Beta(2, 3)},
@@ -38,6 +38,13 @@ def case(request):
 def assert_uniform(values):
     for share in (0.1, 0.5, 0.9):
         assert_average(values < share, share)
+
+
+def test_the_default_slopes_have_the_sds_that_are_shown():
+    fit = po.fit(LinearRegression("y ~ a + b"), TABLE.eval("b = a + b / 9"), seed=1)
+    coef = pm.sample_prior_predictive(1000, model=fit.pymc_model, **OPTIONS).prior["coef"][0]
+    sds = [fit.priors[f"coef[{name}]"].sd for name in "ab"]
+    assert_uniform(stats.norm.cdf(coef[:, 1:], 0, sds))
 
 
 def test_prior_draws_come_from_the_stated_prior(case):

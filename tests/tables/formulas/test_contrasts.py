@@ -36,8 +36,8 @@ def test_streamed_saved_and_updated_fits_keep_the_coding(tmp_path):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     po.fit(model, po.scan_table(tmp_path / "t.csv")).save(tmp_path / "fit.nc")
     new = TABLE.head(30).assign(y=1.0)
-    found = po.load(tmp_path / "fit.nc").update(new).predict(TABLE)["mean"]
-    low, a, b, high = np.quantile(TABLE["x"], [0, 1 / 3, 2 / 3, 1])
+    found = po.load(tmp_path / "fit.nc", data=TABLE).update(new).predict(TABLE)["mean"]
+    low, a, b, high = np.quantile([*TABLE["x"], *new["x"]], [0, 1 / 3, 2 / 3, 1])
     spline = f"cr(x, knots=[{a}, {b}], lower_bound={low}, upper_bound={high}, constraints='center')"
     expected = smf.ols(f"y ~ g * dose + {spline}", pd.concat([TABLE, new])).fit().predict(TABLE)
     assert_allclose(found, expected, atol=1e-8)

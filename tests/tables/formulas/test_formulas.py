@@ -77,7 +77,7 @@ def test_labels_and_values_equal_formulaics(formula):
 @given(
     st.sampled_from(["", "0 + "]),
     st.recursive(
-        st.sampled_from(["x", "male", "g", "h", "k", "C(age)", "center(z)", "poly(x, 2)"]),
+        st.sampled_from(["x", "age", "g", "h", "k", "C(age)", "center(z)", "poly(x, 2)"]),
         lambda part: st.builds("({} {} {})".format, part, st.sampled_from("+*:/"), part),
         max_leaves=5,
     ),

@@ -50,8 +50,8 @@ def test_the_summary_names_sds_and_correlations_in_the_formulas_order(terms, sds
         ("y ~ . - c + (1 | a/b)", ("Intercept", "x")),
         ("y ~ s(x)", ("Intercept", "x")),
         ("y ~ s(x, by=c)", ("Intercept", "c[T.v]", "x:c[u]", "x:c[v]")),
-        ("y ~ s(x, by=c) + (1 | c)", ("Intercept", "x:c[u]", "x:c[v]")),
-        ("y ~ s(x, by=b)", ("Intercept", "b", "x:b")),
+        ("y ~ s(x, by=c) + (1 | c)", ("Intercept", "center(x):c[u]", "center(x):c[v]")),
+        ("y ~ s(x, by=I(b))", ("Intercept", "I(b)", "x:I(b)")),
     ],
 )
 def test_the_fixed_columns_leave_out_groups_and_hold_a_smooths_straight_part(formula, columns):
@@ -70,7 +70,8 @@ def test_the_fixed_columns_leave_out_groups_and_hold_a_smooths_straight_part(for
         ("y ~ (1 | a) + (x | a)", {}, r"\(0 \+ x \| a\)"),
         ("y ~ (s(x) | a)", {}, "by=g"),
         ("y ~ (y | a)", {}, "also a predictor"),
-        ("y ~ (I(x + 1e6) | a)", {}, "center"),
+        ("y ~ (I(x + 1e6) | a)", {"group_sd": 1}, "center"),
+        ("y ~ s(x, by=b)", {}, r"by=C\(b\).*by=I\(b\)"),
         ("y ~ s(x, b)", {}, "takes one column"),
         ("y ~ s(x, k=2)", {}, "k must be"),
         ("y ~ s(x) + s(x, k=5)", {}, "twice"),
@@ -96,18 +97,23 @@ def test_a_size_past_a_limit_is_refused(limit, monkeypatch):
 
 
 def test_a_model_without_random_terms_refuses_them():
-    with pytest.raises(po.InputError, match=r"Use models\.Regression"):
+    with pytest.raises(po.InputError, match=r"models\.Regression does"):
         po.fit(models.Ridge("y ~ s(x)"), TABLE)
 
 
-def test_the_default_sds_follow_the_response_and_the_slopes():
-    found = pose(LinearRegression("y ~ (x | a) + (1 | b)", group_sd={"b": 2}), TABLE)[0].priors
-    y, x = TABLE.y.std(), TABLE.x
-    assert found["group_sd[x | a]"].rate == pytest.approx(x.std() / y)
-    assert 1 / found["group_sd[Intercept | a]"].rate == pytest.approx(
-        y * np.hypot(1, x.mean() / x.std())
-    )
-    assert (found["group_sd[Intercept | b]"], found["group_corr[a]"]) == (2, priors.LKJ(2))
+def test_a_groups_defaults_are_at_average_predictors_unless_a_given_prior_is_at_the_origin():
+    def shown(**given):
+        return {
+            k: str(v)
+            for k, v in pose(LinearRegression("y ~ (x | a)", **given), TABLE)[0].priors.items()
+        }
+
+    known_slope = shown(group_sd={"x | a": 2})
+    assert known_slope["group_sd[x | a]"] == "2.0"
+    assert known_slope["group_corr[a]"] == "LKJ(1) at average predictors"
+    assert known_slope["group_sd[Intercept | a]"].endswith("at average predictors")
+    for given in ({"group_corr": priors.LKJ(3)}, {"group_sd": {"Intercept | a": 2}}):
+        assert not any("average" in text for key, text in shown(**given).items() if "group" in key)
 
 
 def test_units_change_the_answer_only_by_those_units():

@@ -1,0 +1,72 @@
+"""Widen default priors to take in the effects that a pilot search measures."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from posterity.densities.density import Density
+from posterity.densities.newton import newton
+from posterity.models.common.default_prior import DefaultPrior
+from posterity.numerics.arrays import Array, Parameters
+
+type Priors = Mapping[str, DefaultPrior]
+"""By the name of their variable."""
+
+LINK_SHARE = 0.7
+"""Estimates on a link's scale overshoot, and a width of this share of one about undoes that."""
+_LOOSE = 1000.0  # priors this many times as wide only keep the peak finite
+_WELL_INSIDE = 0.7  # prior sds
+_STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    peak: Parameters
+    """As one draw."""
+    moved: Parameters
+    """A draw for a short step along each axis of the Gaussian that fits there."""
+
+    @classmethod
+    def of(cls, density: Density) -> Self | None:
+        """None if the search finds no peak."""
+        with np.errstate(all="ignore"):
+            mode = newton(density, density.starts(np.random.default_rng(0))[0], point_only=True)
+            if not mode.definite:
+                return None
+            steps = mode.frame.place(_STEP * np.eye(density.size))
+            return cls(density.constrain(mode.frame.shift[None]), density.constrain(steps))
+
+    @classmethod
+    def loose(cls, priors: Priors, density: Callable[[Priors, float], Density]) -> Self | None:
+        """At the likelihood's own peak."""
+        return cls.of(density({name: each.times(_LOOSE) for name, each in priors.items()}, _LOOSE))
+
+    def coef(self, name: str) -> Array:
+        """(D, K), for K predictors."""
+        return np.asarray(np.atleast_3d(self.peak[name])[0])
+
+    def measured(self, name: str, prior: DefaultPrior) -> Array:
+        moves = np.moveaxis(np.atleast_3d(self.moved[name]) - self.coef(name), 0, -1)
+        return prior.measured(self.coef(name), moves / _STEP)
+
+
+def widened(
+    priors: Priors, density: Callable[[Priors, float], Density], share: float
+) -> tuple[Priors, Parameters]:
+    """The priors, and the estimates of u that they reach.
+
+    `density` is the posterior under some priors, with any other default so many times wider.
+    Under separation the likelihood has no peak, and a prior reaches only as far as its own mode.
+    """
+    if (first := Pilot.of(density(priors, 1.0))) is None:
+        return priors, {}
+    modes = {name: prior.combinations @ first.coef(name) for name, prior in priors.items()}
+    if all(prior.farthest(modes[name]) < _WELL_INSIDE for name, prior in priors.items()):
+        return priors, modes
+    found = {name: prior.reaching(modes[name], 1.0) for name, prior in priors.items()}
+    if (second := Pilot.loose(priors, density)) is None:
+        return found, modes
+    peaks = {name: second.measured(name, prior) for name, prior in priors.items()}
+    return {name: prior.reaching(peaks[name], share) for name, prior in found.items()}, peaks

@@ -1,0 +1,56 @@
+"""Refuse a continuous response that the terms fit exactly, which leaves no noise to infer."""
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.errors import DegenerateError
+from posterity.core.rows import Rows
+from posterity.models.common.least_squares import column_lengths
+from posterity.models.regression.family import Family
+from posterity.models.regression.within import ROUNDING, within_levels
+from posterity.priors.base import ScalarPrior
+
+_FEW_ROWS, _FEW_LEVELS = 300, 30
+
+
+def refuse_perfect_fit(family: Family, data: Data) -> None:
+    """By the fixed terms, alone or with any one group."""
+    name = next((n for n in family.settings if n in family.dispersions), None)
+    if name is None or isinstance(setting := family.settings[name], float):
+        return
+    if isinstance(setting, ScalarPrior):  # a prior that falls fast enough stops it running off
+        terms, vanishes = setting.terms, setting.power_at_zero > data.statistics.count
+        if vanishes if family.has_noise else terms.absolute or terms.square:
+            return
+    rows, layout = data.rows, data.layout
+    groups = [t for t, term in enumerate(layout.random) if not (term.is_smooth or term.parameter)]
+    for t in (None, *groups):
+        few = np.arange(min(len(rows), _FEW_ROWS))
+        if t is not None:
+            codes = rows.random[t].codes
+            few = np.flatnonzero(np.isin(codes, np.argsort(np.bincount(codes))[-_FEW_LEVELS:]))
+        # A few rows nearly always show some noise.
+        if _spare_rows(family, rows.take(few), t) is not None and _spare_rows(family, rows, t):
+            within = "" if t is None else f" within each level of {layout.random[t].name}"
+            group = (
+                "" if t is None else " If it is measured once for each level, fit a row for each."
+            )
+            raise DegenerateError(
+                f"The formula fits {layout.response} perfectly{within}, as when it is constant, so "
+                f"there is no noise to infer and no posterior.{group} Check the response, or give "
+                f"{name} a number."
+            )
+
+
+def _spare_rows(family: Family, rows: Rows, group: int | None) -> float | None:
+    """The uncensored rows that an exact fit does not use up. None if the fit is not exact."""
+    y = family.working_response(rows)[0] - rows.offset
+    columns, used = np.column_stack([rows.x, y]), 0
+    columns /= column_lengths(columns)
+    if group is not None:
+        columns, used = within_levels(columns, rows.random[group])
+    axes, values, _ = np.linalg.svd(columns[:, :-1], full_matrices=False)
+    axes = axes[:, values > ROUNDING]
+    if np.linalg.norm(columns[:, -1] - axes @ (columns[:, -1] @ axes)) > ROUNDING:
+        return None
+    return max(rows.total(family.open_sides(rows) == 0) - used - axes.shape[1], 0)
