@@ -12,7 +12,10 @@ from typing import Any, Self
 import numba
 import numpy as np
 import pytensor
+from llvmlite.binding import Linkage
 from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 from pytensor.graph.basic import Constant
 from pytensor.link.numba.cache import compile_numba_function_src
@@ -97,7 +100,7 @@ class CFunction:
             names | {"__name__": __name__},
             cache_key=hashlib.sha256(identity.encode()).hexdigest(),
         )
-        options = {"cache": True, "fastmath": {"reassoc"}}
+        options = {"cache": True, "fastmath": {"reassoc"}, "pipeline_class": _SelfContained}
         return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs, seconds)
 
     def in_frame(self, frame: Frame) -> Compiled:
@@ -130,6 +133,27 @@ class CFunction:
         callee = self.log_density.address, plain.header.ctypes.data
         raised = calling.evaluate_many(*callee, points, values, gradients) == _RAISED
         return values, gradients, raised
+
+
+class _PrivateLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+
+
+class _SelfContained(Compiler):
+    """Makes the function call its own copy of each operation.
+
+    Otherwise it calls the first copy that the process loaded, which on a cold cache is a less
+    optimised one. That rounds differently, and one seed would give two answers.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _PrivateLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 @cache

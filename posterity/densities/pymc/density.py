@@ -187,7 +187,7 @@ class PyMCDensity(Density):
     @cached_property
     @sole_use_of_pytensor()
     def _function(self) -> Any:
-        with Progress("Compiling the PyMC model"):
+        with Progress("Compiling the PyMC model"), _exact_arithmetic():
             function = self._new_function()
             function.trust_input = True
             first, second = (float(function(self._origin)[0]) for _ in range(2))
@@ -267,9 +267,11 @@ class PyMCDensity(Density):
         value = self._logp([*model.free_RVs, *model.potentials])
         value += sum((each.T * weights).sum() for each in self._pointwise)
         value = pm.pytensorf.rewrite_pregrad(self._of_point([value], weights)[0])
-        with Progress("Compiling the PyMC model"):
+        with Progress("Compiling the PyMC model"), _exact_arithmetic():
             gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
-            return pm.compile([self._point, weights], gradient, mode=self._mode)
+            function = pm.compile([self._point, weights], gradient, mode=self._mode)
+            function(self._origin, np.ones(self.independent_rows or 0))  # numba compiles it now
+        return function
 
     def on_batch(self, points: Array, rows: Array) -> Array:
         count = self.independent_rows or 0
@@ -365,6 +367,11 @@ class PyMCDensity(Density):
             heights = np.nan_to_num(np.exp(log_prior(points)[0]), posinf=0)
             masses += np.tensordot(_FINEST * step * np.cosh(turns[rows]), heights, 1)
         return masses
+
+
+def _exact_arithmetic() -> Any:
+    """For a function that Python calls. Sums that may be reordered depend on numba's cache."""
+    return pytensor.config.change_flags(numba__fastmath=False)
 
 
 def _as_initial_value(start: Any) -> Any:

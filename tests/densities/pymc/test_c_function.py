@@ -1,6 +1,9 @@
 """The C function that nutpie calls for a large PyMC model."""
 
 import ctypes
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pymc as pm
@@ -53,6 +56,26 @@ def test_it_equals_the_graph_is_cached_for_other_data_and_can_be_stopped():
     assert call(compiled, np.full(len(z), np.nan))[0] > 0
     compiled.stop()
     assert call(compiled, z)[:2] == (0, STOPPED)
+
+
+COLD_OR_WARM = """
+import numpy as np, posterity as po, pymc as pm
+y = np.random.default_rng(0).normal(np.resize([-8, 0, 8], 90))
+with pm.Model():
+    mu, sd = pm.Normal("mu", 0, 15, shape=3), pm.HalfNormal("sd", 2, shape=3)
+    pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), mu, sd, observed=y)
+    for method in ("auto", po.inference.MAP(po.inference.SGD(epochs=20))):
+        print(po.fit(method=method, seed=1).summary()["mean"].tolist())
+"""
+
+
+@pytest.mark.slow
+def test_one_seed_gives_one_answer_on_a_cold_and_a_warm_cache(tmp_path):
+    env = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", COLD_OR_WARM], env=env) for _ in range(2)
+    )
+    assert cold == warm
 
 
 class Faulty(Op):
