@@ -16,7 +16,13 @@ from posterity.inference.exact import Exact
 from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.balancing import lacks_only_draws
 from posterity.inference.helpers.marginal import completed
-from posterity.inference.helpers.modes import find_modes, weighty, with_rivals
+from posterity.inference.helpers.modes import (
+    find_modes,
+    is_complete,
+    weighty,
+    with_rivals,
+    with_search_check,
+)
 from posterity.inference.helpers.normality import is_near_standard, may_be_weighed
 from posterity.inference.helpers.weights import LEAST_ESS
 from posterity.inference.helpers.whitening import chain_frames, is_sound
@@ -92,7 +98,7 @@ class _Search:
         if not modes:
             self._goal = self._settings.ess or LEAST_ESS
         for found in self._attempts(problem, modes):
-            if self._keep(problem, found):
+            if self._keep(problem, found) or not is_complete(modes):  # no later one could pass
                 break
             del found  # frees its draws, unless they are the best, before a longer run
         return None
@@ -172,7 +178,8 @@ class _Search:
         smc = SMC(ess=self._settings.ess or LEAST_ESS)
         with suppress(SpentError, InputError):  # too dear, or its prior cannot be drawn from
             smc.refuse_unsuited(problem)
-            yield smc.from_modes(problem, modes, self._draws, self._rng, allowance)
+            found = smc.from_modes(problem, modes, self._draws, self._rng, allowance)
+            yield with_search_check(found, modes)
 
     def _sampled(
         self, problem: Problem, modes: list[Mode], allowance: Allowance

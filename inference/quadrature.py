@@ -15,7 +15,7 @@ from posterity.densities.newton import Mode
 from posterity.inference.helpers.allowance import Allowance
 from posterity.inference.helpers.balancing import resampling_check
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.helpers.modes import find_modes, with_search_check
 from posterity.inference.helpers.proposal import Component
 from posterity.inference.helpers.tails import watched
 from posterity.inference.helpers.weights import weighted_moments
@@ -71,7 +71,7 @@ class Quadrature(Engine):
         points = grid.draw(draws, rng)
         if len(modes) > 1 and grid.error <= _TOLERANCE:
             checks.append(resampling_check(grid.sd_change(points)))
-        return Posterior(
+        found = Posterior(
             self.name,
             density.constrain(density.fold(points)),
             "independent",
@@ -79,6 +79,7 @@ class Quadrature(Engine):
             Evidence(grid.log_total, grid.total_error, "estimate") if density.proper else None,
             diagnostics={"ess_bulk": np.full(len(reported_rows(problem.variables)), float(draws))},
         )
+        return with_search_check(found, modes)
 
 
 def _nodes(size: int, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:

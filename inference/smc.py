@@ -13,7 +13,7 @@ from posterity.densities.newton import Mode
 from posterity.inference.helpers.allowance import Allowance, SpentError
 from posterity.inference.helpers.limits import refuse_past
 from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.helpers.modes import find_modes, with_search_check
 from posterity.inference.helpers.row_by_row import add_rows
 from posterity.inference.helpers.runs import ESS, Runs
 from posterity.inference.helpers.tails import with_tail_checks
@@ -55,7 +55,7 @@ class SMC(Engine):
         self.refuse_unsuited(problem)
         searched = problem.assignments is None and problem.density.suits_search
         modes = find_modes(problem.density, rng) if searched else []
-        return self.from_modes(problem, modes, draws, rng, Allowance())
+        return with_search_check(self.from_modes(problem, modes, draws, rng, Allowance()), modes)
 
     def refuse_unsuited(self, problem: Problem) -> None:
         if problem.assignments is None:

@@ -1,6 +1,7 @@
 """Find a density's modes, and the Gaussian that fits at each."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,7 +28,10 @@ _RIVAL_SHARE = 0.02
 _NO_MASS, _ADDED = 1e-3, 0.1  # a share that few draws would show, and one of the variance
 _MOST_ROUNDS = 8
 _SAME_MODE = 0.5  # in posterior sds
-_NEGLIGIBLE = math.log(1e-6)
+_NEGLIGIBLE = 1e-6
+_REPEATS = 7  # for each mode. About one search in a thousand then ends with a copy missing
+_FEW_CLIMBS, _MOST_CLIMBS = 40, 1000
+_SEARCH_SECONDS, _VALUES_PER_CLIMB = 20.0, 100  # reckoned
 NO_FINITE_START = (
     "The log density is not finite at any starting point. Check that the data lie in "
     "the likelihood's range, and that the priors are on the data's scale."
@@ -46,6 +50,7 @@ def find_modes(
     found: list[Mode] = []
     _climb(density, starts := density.starts(rng), found, by_height)
     funnel = density.may_have_funnel and not any(mode.definite for mode in found)
+    screen = search = None
     if density.unfamiliar and density.size <= MOST_SCREENED and not funnel:
         screen = Screen(density, starts[0], rng)
         for _ in range(_MOST_ROUNDS):
@@ -59,24 +64,66 @@ def find_modes(
     highest = max(found, key=lambda mode: mode.value)
     if by_height or not highest.definite:
         return [highest]
+    if density.unfamiliar and len(_with_share(found, _RIVAL_SHARE)) > 1:
+        search = _search_on(density, screen or Screen(density, starts[0], rng), found)
+    largest, *others = _with_share(found, _NEGLIGIBLE)
+    return [replace(largest, search=search), *others]
+
+
+def _with_share(found: list[Mode], least: float) -> list[Mode]:
+    """The sound modes that have this share of the largest one's mass, largest first."""
     modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > _NEGLIGIBLE]
+    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > math.log(least)]
 
 
-def _climb(density: Density, starts: list[DenseFrame], found: list[Mode], by_height: bool) -> None:
-    """Add to `found` the new modes that these starts lead to."""
+def _search_on(density: Density, screen: Screen, found: list[Mode]) -> Check:
+    """Climb from further draws until they only repeat the modes that matter.
+
+    Copies of a mode, such as a mixture's orders, are equally easy to reach. With m of them known, r
+    climbs in a row end at one of those with probability about e^(−r/m) if a copy is still missing.
+    """
+    rivals = _with_share(found, _RIVAL_SHARE)
+    affordable = int(_SEARCH_SECONDS / (_VALUES_PER_CLIMB * density.seconds_each))
+    most, repeats, successes = min(max(affordable, _FEW_CLIMBS), _MOST_CLIMBS), 0, 0
+    for climb in tracked("Searching for more modes", range(1, most + 1), most):
+        end = _climb(density, screen.starts(None, 1), found, False)
+        known, rivals = rivals, _with_share(found, _RIVAL_SHARE)
+        success = bool(end) and end[0] in rivals
+        successes += success
+        repeats = repeats + success if rivals == known else 0
+        lacking = _REPEATS * len(rivals) - repeats
+        hopeless = climb >= _FEW_CLIMBS and lacking > (most - climb) * successes / climb
+        if lacking <= 0 or hopeless:
+            break
+    advice = (
+        "The search kept finding new modes, so the draws hold only part of the posterior. If they "
+        "are copies, such as the orders of a mixture's components, allow only one of them, as "
+        "transform=pm.distributions.transforms.ordered does."
+    )
+    return Check.at_least("repeats of each mode", repeats / len(rivals), _REPEATS, advice)
+
+
+def _climb(
+    density: Density, starts: list[DenseFrame], found: list[Mode], by_height: bool
+) -> list[Mode]:
+    """Add to `found` the new modes that these starts lead to. Return each that one reached."""
     searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
-    ends = list(tracked("Searching for the mode", searches, len(starts)))
+    ends, reached = list(tracked("Searching for the mode", searches, len(starts))), []
     for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
         point = density.fold(end[None])[0]
         lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
-        if value == -math.inf or (lower and not density.prefers_newton) or _is_known(point, found):
+        if value == -math.inf or (lower and not density.prefers_newton):
+            continue
+        if known := _known(point, found):
+            reached.append(known)
             continue
         mode = newton(density, DenseFrame(point, start.axes), point_only=by_height)
-        if not _is_known(mode.frame.shift, found):
+        if not (known := _known(mode.frame.shift, found)):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
+        reached.append(known or found[-1])
         if density.may_have_funnel and not (by_height or found[0].definite):
             break  # the highest end is down a funnel, and lower ones would only follow it
+    return reached
 
 
 def weighty(modes: list[Mode]) -> list[Mode]:
@@ -99,9 +146,22 @@ def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
     return with_not_run(posterior, MODE_SEARCH) if unscreened or unsearched else posterior
 
 
+def is_complete(modes: Sequence[Mode]) -> bool:
+    """Whether the search ended because it found no more."""
+    return not modes or modes[0].search is None or modes[0].search.passed
+
+
+def with_search_check(posterior: Posterior, modes: Sequence[Mode]) -> Posterior:
+    """With modes missing, an evidence would be too low by far more than its error."""
+    if not modes or (check := modes[0].search) is None:
+        return posterior
+    evidence = posterior.evidence if check.passed else None
+    return replace(posterior, checks=(*posterior.checks, check), evidence=evidence)
+
+
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
     """Check that a model with interchangeable labels has one solution, apart from their order."""
-    posterior = with_search_limit(posterior, density)
+    posterior = with_search_check(with_search_limit(posterior, density), modes)
     if density.symmetry is None or not modes:
         return posterior
     share = 0.0
@@ -127,8 +187,9 @@ def _guess(mode: Mode, start: DenseFrame, keep_point: bool) -> Mode:
     return Mode(DenseFrame(point, start.axes), mode.value, mode.last_step, False)
 
 
-def _is_known(point: Array, modes: list[Mode]) -> bool:
-    return any(m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE for m in modes)
+def _known(point: Array, modes: list[Mode]) -> Mode | None:
+    near = (m for m in modes if m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE)
+    return next(near, None)
 
 
 def _rough(density: Density, frame: DenseFrame) -> tuple[float, Array]:

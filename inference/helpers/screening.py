@@ -14,6 +14,7 @@ _DRAWS, _STRETCHES = 1024, (3.0, 10.0, 30.0)
 _SCANNED, _MOST_ON_A_LINE = 4096, 1024
 _REACH = 1000.0  # sds
 _EACH = 4
+_NEARLY_AS_HIGH = 10.0  # in log density
 
 
 class Screen:
@@ -31,12 +32,18 @@ class Screen:
         points = np.vstack([drawn, middle + stretches * (drawn[: _DRAWS // 2] - middle)])
         self._waiting = points[np.argsort(-density.values(points), kind="stable")]
 
-    def starts(self, best: DenseFrame | None) -> list[DenseFrame]:
-        """The next best draws, and the highest other peaks on the lines through `best`."""
-        points, self._waiting = np.split(self._waiting, [_EACH])
+    def starts(self, best: DenseFrame | None, count: int = _EACH) -> list[DenseFrame]:
+        """The next best draws, any copies of `best`, and the highest peaks on its lines."""
+        points, self._waiting = np.split(self._waiting, [count])
         if best is not None:
-            points = np.vstack([points, self._peaks(best)])
+            points = np.vstack([points, self._copies(best.shift), self._peaks(best)])
         return [DenseFrame(point, np.eye(self._size)) for point in points]
+
+    def _copies(self, mode: Array) -> Array:
+        """Among many components, few draws lead to the best mode, and those may all find one."""
+        points = self._density.swapped(mode)
+        values = self._density.values(np.vstack([mode, points]))
+        return np.asarray(points[values[1:] > values[0] - _NEARLY_AS_HIGH])
 
     def _peaks(self, mode: DenseFrame) -> Array:
         half = min(_SCANNED // self._size, _MOST_ON_A_LINE) // 4 * 2

@@ -127,6 +127,10 @@ class Density(ABC):
     def log_prior(self, points: Array) -> Array:
         """The part of `values` that is not the likelihood. It holds the Jacobian."""
 
+    def swapped(self, point: Array) -> Array:
+        """Points at which a copy of this one may lie, if the model has labels that it ignores."""
+        return np.empty((0, self.size))
+
     def in_definition(self, points: Array) -> tuple[Array, Array] | None:
         """If its coordinates are not the PyMC model's: points there, and what its values add."""
         return None

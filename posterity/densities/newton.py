@@ -30,6 +30,8 @@ class Mode:
     value: float
     last_step: float
     definite: bool
+    search: Check | None = None
+    """On the largest of several modes: whether the search went on until it found no more."""
 
     @property
     def converged(self) -> bool:

@@ -1,5 +1,6 @@
 """Your own models with several modes or far tails, against quadrature."""
 
+import itertools
 import time
 
 import numpy as np
@@ -12,7 +13,7 @@ import posterity as po
 from posterity import inference, models
 from posterity.densities.frames import DenseFrame
 from posterity.densities.newton import Mode
-from posterity.densities.pymc.density import PyMCDensity
+from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.inference.helpers.modes import weighty
 from posterity.numerics import threads
 
@@ -64,6 +65,46 @@ def test_a_hidden_mode_gets_its_share(hidden, method, seed):
     fit = po.fit(model, method=method, seed=seed)
     assert_moments(fit, "x", mean, sd)
     assert_evidence(fit, log_evidence)
+
+
+def unordered_mixture(count, tilt=0.0):
+    """With its log evidence. The clusters are so far apart that each row has one component."""
+    clusters = 12.0 * np.arange(count)[:, None] + np.random.default_rng(0).normal(size=(count, 10))
+    centres, weights = clusters.mean() + tilt * np.arange(count), np.full(count, 1 / count)
+    with pm.Model() as model:
+        pm.NormalMixture("y", weights, pm.Normal("mu", centres, 30), 1, observed=clusters.ravel())
+    each = [stats.multivariate_normal(np.full(10, c), 900 + np.eye(10)) for c in centres]
+    logs = np.array([prior.logpdf(clusters) for prior in each])
+    orders = [logs[range(count), order].sum() for order in itertools.permutations(range(count))]
+    return model, special.logsumexp(orders) - clusters.size * np.log(count)
+
+
+@pytest.mark.parametrize(
+    ("count", "tilt"),
+    [(4, 0), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(3, 0), (4, 3)])],
+)
+def test_every_order_of_a_few_components_is_counted(count, tilt):
+    model, log_evidence = unordered_mixture(count, tilt)
+    for seed in range(2):
+        assert_evidence(po.fit(model, seed=seed), log_evidence)
+
+
+@pytest.mark.parametrize(
+    "method", ["auto", *(pytest.param(m, marks=pytest.mark.slow) for m in ("importance", "nuts"))]
+)
+def test_too_many_orders_fail_a_check_and_leave_no_evidence(method):
+    with pytest.warns(po.FitWarning, match="kept finding new modes"):
+        assert po.fit(unordered_mixture(6)[0], method=method, seed=1).evidence is None
+
+
+def test_swapping_two_components_keeps_a_mixtures_density():
+    with pm.Model() as model:
+        centres = pm.Normal("mu", shape=(2, 5)).sum(axis=0)
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(5)), centres, 1, observed=[0.0, 2.0])
+    density, point = PyMCDensity(model, mode=INTERPRETED), np.random.default_rng(0).normal(size=14)
+    copies = density.swapped(point)
+    assert (copies != point).sum(axis=1).tolist() == [10, 6]
+    np.testing.assert_allclose(density.values(copies), density.values(point[None])[0])
 
 
 @pytest.fixture(scope="module")

@@ -329,6 +329,17 @@ class PyMCDensity(Density):
         axes = np.eye(self.size)
         return [DenseFrame(self._origin + offset, axes) for offset in jitter]
 
+    def swapped(self, point: Array) -> Array:
+        """For each length K, the first two entries trade places along every axis of that length."""
+        found: dict[int, Array] = {}
+        for variable, (columns, shape) in self._places.items():
+            is_simplex = getattr(self.model.rvs_to_transforms[variable], "name", None) == "simplex"
+            for axis in np.flatnonzero(np.greater(shape, 1)):
+                length = shape[axis] + (is_simplex and axis == len(shape) - 1)
+                values = found.setdefault(length, point.copy())[columns].reshape(shape)
+                values.swapaxes(0, axis)[[0, 1]] = values.swapaxes(0, axis)[[1, 0]]
+        return np.reshape(list(found.values()), (-1, self.size))
+
     def without_jacobian(self) -> Density:
         return PyMCDensity(self.model, jacobian=False, mode=self._mode)
 
