@@ -10,7 +10,7 @@ _ROUNDING = 1e-6  # relative. Where all draws agree to six digits, so need the a
 
 def errors(fit: Any, new: pd.DataFrame, prob: float = 0.95) -> pd.DataFrame:
     """A row for each of `new`, and a column for each number that `predict` gives."""
-    from posterity.fitting.front import result_of
+    from posterity.fitting.fit_object import result_of
     from posterity.numerics.threads import single_threaded_blas
 
     found, result = fit.predict(new, prob), result_of(fit)

@@ -29,12 +29,12 @@ FITS = [
 STAGES = {
     "loading compiled code": ["posterity.numerics.jit:_QuickCache.load_overload"],
     "table": ["posterity.fitting.setup:pose"],
-    "mode": ["posterity.inference.helpers.modes:find_modes"],
+    "mode": ["posterity.inference.optimise.modes:find_modes"],
     "draws": ["posterity.problems.problem:run_engine"],
     "checks, notes and `idata`": [
-        "posterity.inference.helpers.mixing:mixing_checks",
-        "posterity.inference.helpers.bridge:bridge_evidence",
-        "posterity.inference.helpers.tails:with_tail_checks",
+        "posterity.inference.diagnostics.rhat_ess:mixing_checks",
+        "posterity.inference.mcmc.bridge_sampling:bridge_evidence",
+        "posterity.inference.diagnostics.tails:with_tail_checks",
     ],
 }
 REST = list(STAGES)[-1]

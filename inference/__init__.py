@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from posterity.inference.em import EM
     from posterity.inference.exact import Exact
     from posterity.inference.gibbs import Gibbs
-    from posterity.inference.helpers.optimisers import LBFGS, SGD, GradientDescent, Newton
     from posterity.inference.importance import Importance
     from posterity.inference.laplace import Laplace
     from posterity.inference.map import MAP
     from posterity.inference.maximum_likelihood import MaximumLikelihood
     from posterity.inference.nuts import NUTS
+    from posterity.inference.optimise.optimisers import LBFGS, SGD, GradientDescent, Newton
     from posterity.inference.quadrature import Quadrature
     from posterity.inference.smc import SMC
     from posterity.inference.solve import Solve
@@ -61,7 +61,7 @@ METHODS = {
     "solve": "Solve",
 }
 _HOMES = (
-    dict.fromkeys(__all__, "helpers.optimisers")
+    dict.fromkeys(__all__, "optimise.optimisers")
     | {kind: name for name, kind in METHODS.items()}
     | {"MaximumLikelihood": "maximum_likelihood"}
 )

@@ -10,13 +10,13 @@ from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
-from posterity.densities.newton import Mode
-from posterity.inference.helpers.batches import batches
-from posterity.inference.helpers.gaussian import CheckedGaussian, entropy_of, matched_normals
-from posterity.inference.helpers.limits import refuse_past
-from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes, with_search_limit
+from posterity.densities.mode import Mode
+from posterity.densities.preconditioners import DenseFrame
+from posterity.inference.collapsing import on_marginal
+from posterity.inference.diagnostics.reweighting import CheckedGaussian, entropy_of, matched_normals
+from posterity.inference.limits.memory import refuse_past
+from posterity.inference.optimise.minibatches import batches
+from posterity.inference.optimise.modes import find_modes, with_search_limit
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import Progress

@@ -11,23 +11,23 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
-from posterity.densities.newton import Mode
+from posterity.densities.mode import Mode
+from posterity.inference.collapsing import completed
+from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
+from posterity.inference.diagnostics.normality import is_near_standard, may_be_weighed
 from posterity.inference.exact import Exact
-from posterity.inference.helpers.allowance import Allowance, SpentError
-from posterity.inference.helpers.balancing import lacks_only_draws
-from posterity.inference.helpers.marginal import completed
-from posterity.inference.helpers.modes import (
+from posterity.inference.importance import Importance
+from posterity.inference.limits.allowance import Allowance, SpentError
+from posterity.inference.mcmc.whitening import chain_frames, is_sound
+from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.optimise.modes import (
     find_modes,
     is_complete,
     weighty,
     with_rivals,
     with_search_check,
 )
-from posterity.inference.helpers.normality import is_near_standard, may_be_weighed
-from posterity.inference.helpers.weights import LEAST_ESS
-from posterity.inference.helpers.whitening import chain_frames, is_sound
-from posterity.inference.importance import Importance
-from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
 from posterity.numerics.threads import OutOfTime, time_limit

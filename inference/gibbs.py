@@ -9,10 +9,10 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
-from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
-from posterity.inference.helpers.mixing import mixing_checks
-from posterity.inference.helpers.runs import LARGEST_ERROR
-from posterity.inference.helpers.sweeps import spacing, sweep, swept_evidence
+from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.inference.limits.memory import refuse_long_chains, with_not_run
+from posterity.inference.mcmc.gibbs_sweeps import spacing, sweep, swept_evidence
+from posterity.inference.particles.runs import LARGEST_ERROR
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
 

@@ -13,27 +13,27 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
-from posterity.densities.newton import Mode
-from posterity.inference.helpers.balancing import (
+from posterity.densities.mode import Mode
+from posterity.inference.collapsing import on_marginal
+from posterity.inference.diagnostics.balanced_resampling import (
     Balanced,
     is_near_limits,
     is_settled,
     sd_error_limit,
     tilted_proposal,
 )
-from posterity.inference.helpers.bending import Pool, bent_proposal
-from posterity.inference.helpers.limits import refuse_past
-from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes, with_rivals
-from posterity.inference.helpers.proposal import Proposal, Source
-from posterity.inference.helpers.tails import largest_sd_error, sd_error_check, with_tail_checks
-from posterity.inference.helpers.weights import (
+from posterity.inference.diagnostics.tails import largest_sd_error, sd_error_check, with_tail_checks
+from posterity.inference.limits.memory import refuse_past
+from posterity.inference.optimise.modes import find_modes, with_rivals
+from posterity.inference.proposals.copula import Pool, bent_proposal
+from posterity.inference.proposals.importance_weights import (
     LARGEST_PARETO_K,
     LEAST_ESS,
     WeightedPoints,
     resample,
     resampled_ess,
 )
+from posterity.inference.proposals.student_t import Proposal, Source
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
-from posterity.inference.helpers.conditional import approximate
-from posterity.inference.helpers.gaussian import CheckedGaussian
-from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes, with_search_limit
+from posterity.inference.collapsing import on_marginal
+from posterity.inference.diagnostics.reweighting import CheckedGaussian
+from posterity.inference.optimise.modes import find_modes, with_search_limit
+from posterity.inference.partial_laplace import approximate
 from posterity.problems.problem import Engine, Problem
 
 

@@ -11,11 +11,11 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of
 from posterity.core.variables import effect_count
 from posterity.densities.density import MOST_SEARCHED, Density
-from posterity.densities.frames import DenseFrame
-from posterity.densities.newton import newton
-from posterity.inference.helpers.limits import refuse_past
-from posterity.inference.helpers.modes import find_modes, with_search_limit
-from posterity.inference.helpers.optimisers import OPTIMISERS, Optimiser
+from posterity.densities.mode import newton
+from posterity.densities.preconditioners import DenseFrame
+from posterity.inference.limits.memory import refuse_past
+from posterity.inference.optimise.modes import find_modes, with_search_limit
+from posterity.inference.optimise.optimisers import OPTIMISERS, Optimiser
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
 

@@ -11,18 +11,18 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
 from posterity.densities.density import Density
-from posterity.densities.frames import Frame
-from posterity.densities.newton import Mode
-from posterity.inference.helpers import nutpie
-from posterity.inference.helpers.allowance import Allowance
-from posterity.inference.helpers.bridge import bridge_evidence
-from posterity.inference.helpers.limits import refuse_long_chains, with_not_run
-from posterity.inference.helpers.marginal import completed
-from posterity.inference.helpers.mixing import mixing_checks
-from posterity.inference.helpers.modes import find_modes, with_rivals
-from posterity.inference.helpers.normality import is_near_standard
-from posterity.inference.helpers.tails import with_tail_checks
-from posterity.inference.helpers.whitening import chain_frames
+from posterity.densities.mode import Mode
+from posterity.densities.preconditioners import Frame
+from posterity.inference.collapsing import completed
+from posterity.inference.diagnostics.normality import is_near_standard
+from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.inference.diagnostics.tails import with_tail_checks
+from posterity.inference.limits.allowance import Allowance
+from posterity.inference.limits.memory import refuse_long_chains, with_not_run
+from posterity.inference.mcmc import nutpie
+from posterity.inference.mcmc.bridge_sampling import bridge_evidence
+from posterity.inference.mcmc.whitening import chain_frames
+from posterity.inference.optimise.modes import find_modes, with_rivals
 from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Engine, Problem
 

@@ -10,15 +10,15 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.core.variables import reported_rows
-from posterity.densities.frames import DenseFrame
-from posterity.densities.newton import Mode
-from posterity.inference.helpers.allowance import Allowance
-from posterity.inference.helpers.balancing import resampling_check
-from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes, with_search_check
-from posterity.inference.helpers.proposal import Component
-from posterity.inference.helpers.tails import watched
-from posterity.inference.helpers.weights import weighted_moments
+from posterity.densities.mode import Mode
+from posterity.densities.preconditioners import DenseFrame
+from posterity.inference.collapsing import on_marginal
+from posterity.inference.diagnostics.balanced_resampling import resampling_check
+from posterity.inference.diagnostics.tails import watched
+from posterity.inference.limits.allowance import Allowance
+from posterity.inference.optimise.modes import find_modes, with_search_check
+from posterity.inference.proposals.importance_weights import weighted_moments
+from posterity.inference.proposals.student_t import Component
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 

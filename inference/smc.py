@@ -9,16 +9,16 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.core.spec import whole_number
-from posterity.densities.newton import Mode
-from posterity.inference.helpers.allowance import Allowance, SpentError
-from posterity.inference.helpers.limits import refuse_past
-from posterity.inference.helpers.marginal import on_marginal
-from posterity.inference.helpers.modes import find_modes, with_search_check
-from posterity.inference.helpers.row_by_row import add_rows
-from posterity.inference.helpers.runs import ESS, Runs
-from posterity.inference.helpers.tails import with_tail_checks
-from posterity.inference.helpers.tempering import temper
-from posterity.inference.helpers.weights import LEAST_ESS
+from posterity.densities.mode import Mode
+from posterity.inference.collapsing import on_marginal
+from posterity.inference.diagnostics.tails import with_tail_checks
+from posterity.inference.limits.allowance import Allowance, SpentError
+from posterity.inference.limits.memory import refuse_past
+from posterity.inference.optimise.modes import find_modes, with_search_check
+from posterity.inference.particles.data_tempering import add_rows
+from posterity.inference.particles.runs import ESS, Runs
+from posterity.inference.particles.tempering import temper
+from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.problems.problem import Engine, Problem
 
 _TEMPERED, _ASSIGNED = 250, 16  # particles in each run

@@ -24,7 +24,7 @@ from posterity import models
 from posterity.core.model import Model
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting import records
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.setup import pose
 from posterity.verification.definition import difference
 

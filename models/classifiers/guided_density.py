@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.newton import newton
+from posterity.densities.mode import newton
 from posterity.models.common.default_prior import DefaultPrior
 from posterity.numerics.arrays import Array, Parameters
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.data import Data
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Space
 from posterity.densities.tuned import TunedDensity
 from posterity.models.common.coefficients import Coefficients

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import Likelihood, TunedDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters

@@ -21,7 +21,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels import RBF
 from posterity.kernels.base import Kernel

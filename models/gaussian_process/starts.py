@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, extent_of
 from posterity.numerics.arrays import Array
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density, Symmetry
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.mixture.compiled import log_density
 from posterity.models.mixture.prior import MixturePrior

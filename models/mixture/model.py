@@ -20,7 +20,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact

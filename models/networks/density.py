@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.density import PyMCDensity
 from posterity.numerics.arrays import Array, Parameters
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.pca.coordinates import PCACoordinates

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from posterity.core.data import Data
 from posterity.core.rows import Rows
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression import in_numpy

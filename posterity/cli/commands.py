@@ -166,7 +166,7 @@ def predict(
     """
     from posterity.cli import output
     from posterity.fitting import prediction
-    from posterity.fitting.front import result_of
+    from posterity.fitting.fit_object import result_of
     from posterity.tables import writing
 
     output.check_out(out, saved, table)

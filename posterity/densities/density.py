@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.densities.frames import DenseFrame, Frame, differences
+from posterity.densities.preconditioners import DenseFrame, Frame, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from posterity.densities.density import Kinks
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import PriorForm, ScalarPrior, Support
 

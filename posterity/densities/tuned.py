@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Compiled, Density
-from posterity.densities.frames import DenseFrame, Frame, differences
+from posterity.densities.preconditioners import DenseFrame, Frame, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, checkpoint, parallel_map

@@ -8,7 +8,7 @@ from posterity.core.spec import probability
 from posterity.effects.inputs import Inputs
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array
 from posterity.problems.protocols import HasFunction
 from posterity.tables import Groups

@@ -15,7 +15,7 @@ from posterity.core.spec import probability
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.effects.table import summarised
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array
 
 _LONGEST = 2000

@@ -15,7 +15,7 @@ from posterity.effects.inputs import At, By, Inputs, refuse_many
 from posterity.effects.levels import Whose
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.problems.protocols import HasFunction

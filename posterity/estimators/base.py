@@ -15,7 +15,7 @@ from posterity import fitting
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT
 from posterity.core.model import Model
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine
 from posterity.tables.reading.categories import categories_of

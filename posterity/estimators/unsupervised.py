@@ -12,7 +12,7 @@ from posterity import models
 from posterity.core.errors import InputError
 from posterity.core.model import Model
 from posterity.estimators.base import BaseDensity, BaseTransformer, Unsupervised, parameters
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.models.common.spectrum import column_units, rank
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics

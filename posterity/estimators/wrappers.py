@@ -20,7 +20,7 @@ from posterity.estimators.base import (
     Estimator,
     parameters,
 )
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.intake import refuse_impossible
 from posterity.fitting.prediction import by_block
 from posterity.models.common.columns import may_be_random

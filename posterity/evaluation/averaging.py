@@ -14,7 +14,7 @@ from posterity.distributions.classes import ClassForecast
 from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.prediction import settled_table
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed

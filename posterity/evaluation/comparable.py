@@ -7,7 +7,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.evaluation.scales import density_against_probability, refuse_unlike_censoring
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.tables.formulas.response import Invertible

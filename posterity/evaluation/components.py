@@ -12,7 +12,7 @@ from posterity.core.model import Model
 from posterity.core.spec import list_of
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.problems.problem import Engine

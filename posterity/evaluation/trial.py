@@ -19,7 +19,7 @@ from posterity.evaluation.scales import refuse_unlike, refuse_unlike_censoring
 from posterity.evaluation.scores import RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.problems.problem import Engine
 from posterity.system.progress import tracked
 from posterity.tables import Design, learn_design

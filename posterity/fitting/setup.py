@@ -60,7 +60,7 @@ def resolved(model: Model, data: Data) -> ModelProblem:
 
 
 def _tuned(model: Model, name: str, criterion: str, data: Data) -> Model:
-    from posterity.inference.helpers.tuning import tune
+    from posterity.inference.empirical_bayes import tune
 
     def at(value: float) -> ModelProblem:
         return ModelProblem(replace(model, **{name: Tuned(criterion, value)}), data)

@@ -10,7 +10,7 @@ from posterity.core.variables import effect_count
 from posterity.densities.tuned import TunedDensity
 from posterity.evaluation.predictive_checks import PredictiveCheck, check_posterior
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.inference import Quadrature
 from posterity.problems.problem import Problem

@@ -12,7 +12,7 @@ from posterity.core.rows import Rows
 from posterity.core.weights import copies_of, weights_of
 from posterity.evaluation.samples import WeightedTable
 from posterity.fitting import Fit, prediction
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.reporting import canvas

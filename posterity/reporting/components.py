@@ -11,7 +11,7 @@ from posterity.core.errors import InputError
 from posterity.core.spec import one_of, probability, whole_number
 from posterity.distributions.components import typical_draw, unsettled
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.offers import offers
 from posterity.reporting import canvas

@@ -10,7 +10,7 @@ from posterity.core.errors import InputError
 from posterity.core.spec import probability, whole_number
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array

@@ -7,12 +7,12 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of
 from posterity.core.variables import reported_rows
-from posterity.densities.frames import DenseFrame, differences
+from posterity.densities.preconditioners import DenseFrame, differences
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.optimise.modes import find_modes
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
 from posterity.reporting import canvas

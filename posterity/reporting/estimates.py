@@ -10,7 +10,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.summary import Names, picked
 from posterity.problems.offers import offers

@@ -10,7 +10,7 @@ from posterity import effects
 from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.effects.inputs import Inputs
 from posterity.fitting import Fit, description, markup
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.markup import tag
 from posterity.problems.protocols import HasFunction
 from posterity.reporting import gallery, marginal

@@ -13,7 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.fitting import Fit, bagging, prediction
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers

@@ -12,7 +12,7 @@ from posterity.effects.inputs import At, By, Inputs
 from posterity.effects.levels import Levels, Whose
 from posterity.effects.marginal import Scale, is_per_unit, posed
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.reporting import canvas
 from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short

@@ -8,7 +8,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.problems.penalties import PenalisedError

@@ -9,7 +9,7 @@ from scipy import special
 from posterity.core.spec import one_of, probability
 from posterity.evaluation.residuals import Residuals, quantile_residuals
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array

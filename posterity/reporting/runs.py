@@ -8,7 +8,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.summary import Names, picked
 from posterity.numerics.arrays import Array
 from posterity.reporting import canvas

@@ -7,7 +7,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.evaluation.calibration import Calibration
 from posterity.evaluation.predictive_checks import PredictiveCheck, are_counts
-from posterity.reporting import canvas, replicas
+from posterity.reporting import canvas, posterior_predictive
 from posterity.reporting.canvas import GREY, Figure, colour, short
 
 _MOST_PANELS = 6
@@ -93,12 +93,12 @@ def predictive(check: PredictiveCheck) -> Figure:
 def _column(axes: Any, check: PredictiveCheck, name: str) -> str:
     observed, replicated = check.observed[name], check.replicated[name]
     if check.classes:
-        return replicas.levels(axes, observed, replicated, check.classes)
+        return posterior_predictive.levels(axes, observed, replicated, check.classes)
     if check.censored is not None:
-        return replicas.survival(axes, observed, replicated, check.censored)
+        return posterior_predictive.survival(axes, observed, replicated, check.censored)
     if are_counts(observed, replicated):
-        return replicas.rootogram(axes, observed, replicated)
-    return replicas.distributions(axes, observed, replicated)
+        return posterior_predictive.rootogram(axes, observed, replicated)
+    return posterior_predictive.distributions(axes, observed, replicated)
 
 
 def _statistic(axes: Any, name: str, row: pd.Series) -> None:

@@ -12,7 +12,7 @@ from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of, probability
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.reporting import canvas

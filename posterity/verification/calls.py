@@ -17,8 +17,8 @@ from posterity.inference import ADVI, NUTS, SMC, Gibbs, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 from posterity.tables import TableSource, read_table
+from posterity.verification.affordable import refuse_slow
 from posterity.verification.comparison import Gap, ReferenceSummary
-from posterity.verification.limits import refuse_slow
 from posterity.verification.outcome import Verification
 from posterity.verification.reference import best_reference
 

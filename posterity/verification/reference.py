@@ -9,7 +9,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.variables import effect_count, reported_rows
 from posterity.inference import NUTS, SMC, Exact, Quadrature
 from posterity.problems.problem import Problem, run_engine
-from posterity.verification.limits import suits_particles
+from posterity.verification.affordable import suits_particles
 
 _DRAWS = 40_000
 _LONG_RUN, _LONGER_RUN = 20_000, 100_000

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 import posterity as po
 from posterity import models, priors
 from posterity.cli import commands, main, output, questions
-from posterity.fitting.front import result_of
-from posterity.inference.helpers.limits import with_not_run
+from posterity.fitting.fit_object import result_of
+from posterity.inference.limits.memory import with_not_run
 from posterity.tables.reading import files
 from posterity.tables.writing import csv_text
 

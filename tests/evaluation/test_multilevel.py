@@ -14,7 +14,7 @@ import posterity as po
 from posterity import models, priors
 from posterity.evaluation.loo import leave_one_out
 from posterity.evaluation.splits import Scheme
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 
 RNG = np.random.default_rng(0)
 LEVELS = np.r_[np.arange(18) // 3, 6, 7]  # the last two have one row each

@@ -12,7 +12,7 @@ import posterity as po
 from posterity import families, kernels, models, priors
 from posterity.evaluation.loo import leave_one_out
 from posterity.evaluation.residuals import quantile_residuals
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 
 ALL = {"log_likelihood": True, "predictive": True}
 

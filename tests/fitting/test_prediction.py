@@ -11,7 +11,7 @@ import posterity as po
 from benchmarks.prediction import generate
 from benchmarks.prediction_errors import errors
 from posterity import kernels, models
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.models.gaussian_process.dense import DenseSolver
 from posterity.numerics.threads import single_threaded_blas
 

@@ -10,10 +10,10 @@ from tolerances import assert_moments
 
 import posterity as po
 from posterity import inference
-from posterity.densities.frames import DenseFrame, DiagonalFrame
+from posterity.densities.preconditioners import DenseFrame, DiagonalFrame
 from posterity.densities.pymc.density import PyMCDensity
-from posterity.inference.helpers.modes import find_modes
-from posterity.inference.helpers.whitening import chain_frames
+from posterity.inference.mcmc.whitening import chain_frames
+from posterity.inference.optimise.modes import find_modes
 
 
 def observations(count, noise):
@@ -92,7 +92,7 @@ def test_the_draws_do_not_depend_on_the_number_of_cores(monkeypatch):
     model, summaries = groups(400, True, 0.5), []
     po.fit(model, seed=1)  # code from the cache may round differently from code just compiled
     for count in 1, 3:
-        for module in "posterity.inference.helpers.nutpie", "posterity.numerics.threads":
+        for module in "posterity.inference.mcmc.nutpie", "posterity.numerics.threads":
             monkeypatch.setattr(f"{module}.cores", lambda count=count: count)
         summaries.append(po.fit(model, seed=1).summary())
     assert summaries[0].equals(summaries[1])

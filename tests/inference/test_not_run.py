@@ -6,7 +6,7 @@ import pytest
 import posterity as po
 from posterity import inference, models
 from posterity.densities import density
-from posterity.inference.helpers.screening import MOST_SCREENED
+from posterity.inference.optimise.screening import MOST_SCREENED
 
 pytestmark = pytest.mark.filterwarnings("ignore::posterity.FitWarning")
 

@@ -10,7 +10,7 @@ from tolerances import assert_evidence, assert_moments, draws_of
 
 import posterity as po
 from posterity import inference
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.optimise.modes import find_modes
 from posterity.problems.own import PyMCProblem
 
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])

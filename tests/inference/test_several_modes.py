@@ -11,10 +11,10 @@ from tolerances import assert_evidence, assert_moments
 
 import posterity as po
 from posterity import inference, models
-from posterity.densities.frames import DenseFrame
-from posterity.densities.newton import Mode
+from posterity.densities.mode import Mode
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
-from posterity.inference.helpers.modes import weighty
+from posterity.inference.optimise.modes import weighty
 from posterity.numerics import threads
 
 TIMES = np.random.default_rng(0).uniform(0, 20, 40)

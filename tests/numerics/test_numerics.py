@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from posterity.core.predictive import mixture_quantile
-from posterity.inference.helpers.weights import WeightedPoints
+from posterity.inference.proposals.importance_weights import WeightedPoints
 from posterity.numerics.statistics import Statistics
 
 

@@ -12,7 +12,7 @@ import posterity as po
 from posterity import inference, models, priors
 from posterity.core import posterior
 from posterity.inference import advi
-from posterity.inference.helpers.limits import with_not_run
+from posterity.inference.limits.memory import with_not_run
 from posterity.verification import limits
 
 KNOWN = models.LinearRegression(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.errors import InputError
-from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity, native_header
 from posterity.models.regression.density import Parts

@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.layout import INTERCEPT
 from posterity.densities.density import Density
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.models.regression.multilevel.scan import peaks

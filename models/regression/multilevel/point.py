@@ -18,7 +18,7 @@ from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.layout import INTERCEPT
 from posterity.core.model import Solution
-from posterity.densities.frames import DenseFrame
+from posterity.densities.preconditioners import DenseFrame
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.cross_products import Arrangement, Matrix
 from posterity.models.regression.multilevel.elimination import Elimination, Factor

@@ -24,7 +24,7 @@ from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.type import DenseTensorType
 
 from posterity.densities.density import STOPPED, Compiled
-from posterity.densities.frames import DiagonalFrame, Frame
+from posterity.densities.preconditioners import DiagonalFrame, Frame
 from posterity.densities.pymc import calling
 from posterity.densities.pymc.graphs import seconds_each
 from posterity.numerics.arrays import Array

@@ -18,7 +18,7 @@ from pytensor.graph.traversal import ancestors
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
 from posterity.densities.density import Compiled, Density
-from posterity.densities.frames import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects

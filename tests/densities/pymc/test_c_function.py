@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 
 import posterity as po
 from posterity.densities.density import STOPPED
-from posterity.densities.frames import DiagonalFrame
+from posterity.densities.preconditioners import DiagonalFrame
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 
 GROUPS, ROWS = 400, 130_000  # numba caches no code that holds a constant of over 1 MB

@@ -24,8 +24,8 @@ import posterity as po
 from posterity import priors as p
 from posterity.fitting.setup import pose
 from posterity.inference import EM, NUTS, Gibbs
-from posterity.inference.helpers.modes import find_modes
-from posterity.inference.helpers.tails import BEYOND, SD_ERROR
+from posterity.inference.diagnostics.tails import BEYOND, SD_ERROR
+from posterity.inference.optimise.modes import find_modes
 from posterity.models import GaussianMixture
 from posterity.models.mixture.prior import MixturePrior
 from posterity.problems.problem import run_engine

@@ -13,8 +13,8 @@ from tolerances import assert_average, assert_close, assert_moments, assert_with
 import posterity as po
 from posterity import priors
 from posterity.fitting.setup import pose
-from posterity.inference.helpers.conditional import _hamiltonian
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.optimise.modes import find_modes
+from posterity.inference.partial_laplace import _hamiltonian
 from posterity.models import Autoencoder, NeuralNetwork
 from posterity.models.networks.graph import Loss
 from posterity.models.networks.layers import Architecture

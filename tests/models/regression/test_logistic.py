@@ -19,7 +19,7 @@ import posterity as po
 from posterity import inference, priors
 from posterity.densities.density import Density
 from posterity.fitting.setup import pose
-from posterity.inference.helpers.modes import find_modes
+from posterity.inference.optimise.modes import find_modes
 from posterity.models import LogisticRegression, SoftmaxRegression
 
 WIDE = priors.Normal(0, 2.5)

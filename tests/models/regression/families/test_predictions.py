@@ -12,7 +12,7 @@ from tolerances import assert_average, assert_stands_for_all_draws, assert_withi
 import posterity as po
 from posterity import families as f
 from posterity import priors as p
-from posterity.fitting.front import result_of
+from posterity.fitting.fit_object import result_of
 from posterity.models import Regression
 
 X = np.linspace(-1, 1, 80)

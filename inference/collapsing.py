@@ -1,0 +1,48 @@
+"""Run an engine on a model's marginal posterior, where it has one, and draw the rest exactly."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+
+import numpy as np
+
+from posterity.core.posterior import Posterior, kept_draws
+from posterity.core.variables import reported_rows
+from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.problems.problem import Problem
+
+type _Run[E] = Callable[[E, Problem, int, np.random.Generator], Posterior]
+
+
+def on_marginal[E](run: _Run[E]) -> _Run[E]:
+    """For an engine's `run`."""
+
+    @wraps(run)
+    def wrapped(engine: E, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.marginal is None:
+            return run(engine, problem, draws, rng)
+        return completed(problem, run(engine, problem.marginalised, draws, rng), rng)
+
+    return wrapped
+
+
+def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Posterior:
+    """From a posterior of `problem.marginalised` to one of all the variables."""
+    assert problem.marginal is not None
+    kept = part.evenly(kept_draws(problem.variables, part.size, part.chains))
+    drawn = {**part.draws, **problem.marginal.draw(part.draws, part.size, kept, rng)}
+    if part.kind == "chains":
+        # Effects that were thinned mix no worse than the parameters that they were drawn from.
+        whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
+        diagnostics, renewed = mixing_checks(whole, drawn, part.chains)
+        by_name = {check.name: check for check in renewed}
+        checks = tuple(by_name.get(check.name, check) for check in part.checks)
+        part = replace(part, checks=checks, diagnostics=diagnostics)
+    else:
+        size = len(reported_rows(problem.variables))
+        least = {
+            name: np.full(size, ess.min(initial=part.size))
+            for name, ess in part.diagnostics.items()
+        }
+        part = replace(part, diagnostics=least)
+    return replace(part, draws=drawn).with_fewer_effects(problem.variables)

@@ -1,0 +1,121 @@
+"""Resampled draws whose sds are those of the weighted points.
+
+A proposal visits far tails and rare modes much more often than the posterior does, so its weights
+may know an sd well that is set by one or two of the draws.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from posterity.core.checks import Check
+from posterity.core.posterior import ROUGH_SD, Posterior, varying
+from posterity.core.variables import effect_count
+from posterity.densities.mode import Mode
+from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
+from posterity.inference.diagnostics.tails import BEYOND, SD_ERROR, sd_error_check, watched
+from posterity.inference.proposals.copula import bent_proposal
+from posterity.inference.proposals.importance_weights import (
+    NO_WEIGHT,
+    WeightedPoints,
+    resample,
+    weighted_errors,
+)
+from posterity.inference.proposals.student_t import Blend, Proposal, Source
+from posterity.numerics.arrays import Array
+from posterity.problems.problem import Problem
+
+RESAMPLING = "sd change on resampling"
+_TRIES, _CLOSE, _NEAR = 16, 0.02, 2 / 3
+_DF, _SHARES = 5, np.array([0.8, 0.2])
+_ERRORS = LARGEST_SD_CHANGE / ROUGH_SD  # so with no change, the two checks are one
+
+
+@dataclass(frozen=True, eq=False)
+class Balanced:
+    """The errors and changes are relative, with one for each sd that is checked."""
+
+    chosen: Array
+    errors: Array
+    """Monte Carlo errors of the weighted sds."""
+    changes: Array
+    """From those to the sds of the chosen points."""
+
+    @classmethod
+    def of(
+        cls, problem: Problem, sample: WeightedPoints, draws: int, rng: np.random.Generator
+    ) -> Self:
+        """The best of a few systematic samples, which take the points from the centre outwards."""
+        used, weights, z = _standardised(problem, sample)
+        errors = weighted_errors(z, weights)[1]
+        outwards, tries = np.argsort(np.abs(z).max(axis=1, initial=0)), []
+        for _ in range(_TRIES):
+            chosen = outwards[resample(weights[outwards], draws, rng)]
+            tries.append(cls(used[chosen], errors, np.abs(z[chosen].std(axis=0) - 1)))
+            if (tries[-1].changes <= _CLOSE).all():
+                break
+        return min(tries, key=lambda each: each._doubt)
+
+    @property
+    def _doubt(self) -> float:
+        return float((self.changes + _ERRORS * self.errors).max(initial=0))
+
+    def checks(self, limit: float) -> tuple[Check, ...]:
+        if not (error := sd_error_check(self.errors.max(initial=0), limit)).passed:
+            return (error,)
+        return error, resampling_check(self._doubt)
+
+
+def resampling_check(change: float) -> Check:
+    advice = (
+        "A far tail or a rare mode sets an sd, and the draws are too few to give it its share. "
+        "Read the intervals, ask for more draws, or give firmer priors."
+    )
+    return Check.at_most(RESAMPLING, change, LARGEST_SD_CHANGE, advice)
+
+
+def sd_error_limit(problem: Problem) -> float:
+    """Halved with group effects, whose weighed sds can be twice as far off as their errors say.
+
+    Their sds are set at the wide end of a funnel, which a proposal seldom visits.
+    """
+    funnel = problem.density.may_have_funnel or effect_count(problem.variables)
+    return ROUGH_SD / 2 if funnel else ROUGH_SD
+
+
+def lacks_only_draws(posterior: Posterior) -> bool:
+    """Whether its weights are sound, but its draws too few to stand for them."""
+    failed = {check.name for check in posterior.checks if not check.passed}
+    error = max((check.value for check in posterior.checks if check.name == SD_ERROR), default=0)
+    return failed - {BEYOND} == {RESAMPLING} and error <= ROUGH_SD / 2
+
+
+def is_settled(posterior: Posterior) -> bool:
+    """Whether more weighted points could not change its verdict for the better."""
+    return posterior.ok or lacks_only_draws(posterior)
+
+
+def is_near_limits(posterior: Posterior) -> bool:
+    """Whether a check of its sds came so near to failing that it may have passed by luck."""
+    limits = {SD_ERROR: ROUGH_SD, BEYOND: LARGEST_SD_CHANGE}
+    return any(c.value > _NEAR * limits[c.name] for c in posterior.checks if c.name in limits)
+
+
+def tilted_proposal(
+    problem: Problem, sample: WeightedPoints, modes: list[Mode], rng: np.random.Generator
+) -> Source:
+    """Half for the mass and half for the variances, which is about the best for estimating them."""
+    used, weights, z = _standardised(problem, sample)
+    far = weights * (z**2).max(axis=1)
+    plain = Proposal.around(modes, _DF)
+    bent = bent_proposal(sample.points[used], (weights + far / far.sum()) / 2, plain, rng)
+    return Blend([bent, plain], _SHARES)
+
+
+def _standardised(problem: Problem, sample: WeightedPoints) -> tuple[Array, Array, Array]:
+    """The positions of the points that have weight, their weights, and their values in sds."""
+    used = np.flatnonzero(sample.weights > NO_WEIGHT)
+    weights, values = sample.weights[used], watched(problem, sample.points[used])
+    z = (values - weights @ values)[:, varying(values)]
+    return used, weights, z / np.sqrt(weights @ z**2)

@@ -1,0 +1,1 @@
+"""What the engines may spend, in memory and in time."""

@@ -1,0 +1,1 @@
+"""What the Markov chain engines are built from."""

@@ -1,0 +1,42 @@
+"""Choose the frames that Markov chains run in."""
+
+import numpy as np
+
+from posterity.densities.density import Density
+from posterity.densities.mode import Mode
+from posterity.densities.preconditioners import DiagonalFrame, Frame
+from posterity.inference.diagnostics.normality import probe
+from posterity.inference.optimise.modes import weighty
+
+_FARTHEST_MEAN = 2.0  # in sds: further off, the mode is outside a parameter's 95% interval
+
+
+def is_sound(density: Density, mode: Mode) -> bool:
+    """Whether the Laplace fit at this mode is a fair picture of the posterior."""
+    return mode.definite and not _is_false(density, mode)
+
+
+def chain_frames(density: Density, modes: list[Mode]) -> list[Frame]:
+    """The Laplace fit at each mode that matters. Without a true mode, the density's own frame."""
+    if not modes:
+        return [density.frame()]
+    modes = weighty(modes)
+    false = [_is_false(density, mode) for mode in modes]
+    if len(modes) > 1 and all(false):  # only chains that start apart can show rival solutions
+        return [DiagonalFrame(mode.frame.shift, np.ones(density.size)) for mode in modes]
+    return [density.frame() if bad else m.frame for m, bad in zip(modes, false, strict=True)]
+
+
+def _is_false(density: Density, mode: Mode) -> bool:
+    """Whether it is the peak of a funnel, far from the mass.
+
+    To first order, the posterior mean lies Σ·E[∇ log p] from the mode, where the expectation is
+    over the Laplace fit and Σ is its covariance.
+    """
+    if not density.may_have_funnel:
+        return False
+    if not mode.definite:
+        return True
+    frame = mode.frame
+    offset = frame.axes @ probe(density, frame)[2].mean(axis=0)
+    return not (np.abs(offset) <= _FARTHEST_MEAN * np.linalg.norm(frame.axes, axis=1)).all()

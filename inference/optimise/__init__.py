@@ -1,0 +1,1 @@
+"""The search for modes, and the optimisers that a user can pick."""

@@ -1,0 +1,226 @@
+"""Find a density's modes, and the Gaussian that fits at each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posterity.core.checks import MODE_SEARCH, Check
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.densities.density import MOST_SEARCHED, Density
+from posterity.densities.mode import Mode, newton
+from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.trail import Trail
+from posterity.inference.limits.memory import refuse_past, with_not_run
+from posterity.inference.optimise.screening import MOST_SCREENED, Screen
+from posterity.numerics.arrays import Array
+from posterity.numerics.threads import checkpoint, parallel_map
+from posterity.system.progress import tracked
+
+_ROUGH_STEPS = 500
+_FAR_LOWER = 50.0  # in log density
+_BARRIER = 10.0  # in log density
+_RIVAL_SHARE = 0.02
+_NO_MASS, _ADDED = 1e-3, 0.1  # a share that few draws would show, and one of the variance
+_MOST_ROUNDS = 8
+_SAME_MODE = 0.5  # in posterior sds
+_NEGLIGIBLE = 1e-6
+_REPEATS = 7  # for each mode. About one search in a thousand then ends with a copy missing
+_FEW_CLIMBS, _MOST_CLIMBS = 40, 1000
+_SEARCH_SECONDS, _VALUES_PER_CLIMB = 20.0, 100  # reckoned
+NO_FINITE_START = (
+    "The log density is not finite at any starting point. Check that the data lie in "
+    "the likelihood's range, and that the priors are on the data's scale."
+)
+
+
+def find_modes(
+    density: Density, rng: np.random.Generator, *, by_height: bool = False
+) -> list[Mode]:
+    """The distinct modes that hold some mass, largest first.
+
+    On an unfamiliar density, it adds starts for as long as they lead to new modes.
+    If the highest point found is no sound mode, it is returned alone.
+    """
+    refuse_past(MOST_SEARCHED, density, "The search for the mode")
+    found: list[Mode] = []
+    _climb(density, starts := density.starts(rng), found, by_height)
+    funnel = density.may_have_funnel and not any(mode.definite for mode in found)
+    screen = search = None
+    if density.unfamiliar and density.size <= MOST_SCREENED and not funnel:
+        screen = Screen(density, starts[0], rng)
+        for _ in range(_MOST_ROUNDS):
+            known = [mode for mode in found if mode.definite]
+            best = max(known, key=lambda mode: mode.value).frame if known else None
+            _climb(density, screen.starts(best), found, by_height)
+            if sum(mode.definite for mode in found) == len(known):
+                break
+    if not found:
+        raise InputError(NO_FINITE_START)
+    highest = max(found, key=lambda mode: mode.value)
+    if by_height or not highest.definite:
+        return [highest]
+    if density.unfamiliar and len(_with_share(found, _RIVAL_SHARE)) > 1:
+        search = _search_on(density, screen or Screen(density, starts[0], rng), found)
+    largest, *others = _with_share(found, _NEGLIGIBLE)
+    return [replace(largest, search=search), *others]
+
+
+def _with_share(found: list[Mode], least: float) -> list[Mode]:
+    """The sound modes that have this share of the largest one's mass, largest first."""
+    modes = sorted((mode for mode in found if mode.definite), key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass - modes[0].log_mass > math.log(least)]
+
+
+def _search_on(density: Density, screen: Screen, found: list[Mode]) -> Check:
+    """Climb from further draws until they only repeat the modes that matter.
+
+    Copies of a mode, such as a mixture's orders, are equally easy to reach. With m of them known, r
+    climbs in a row end at one of those with probability about e^(−r/m) if a copy is still missing.
+    """
+    rivals = _with_share(found, _RIVAL_SHARE)
+    affordable = int(_SEARCH_SECONDS / (_VALUES_PER_CLIMB * density.seconds_each))
+    most, repeats, successes = min(max(affordable, _FEW_CLIMBS), _MOST_CLIMBS), 0, 0
+    for climb in tracked("Searching for more modes", range(1, most + 1), most):
+        end = _climb(density, screen.starts(None, 1), found, False)
+        known, rivals = rivals, _with_share(found, _RIVAL_SHARE)
+        success = bool(end) and end[0] in rivals
+        successes += success
+        repeats = repeats + success if rivals == known else 0
+        lacking = _REPEATS * len(rivals) - repeats
+        hopeless = climb >= _FEW_CLIMBS and lacking > (most - climb) * successes / climb
+        if lacking <= 0 or hopeless:
+            break
+    advice = (
+        "The search kept finding new modes, so the draws hold only part of the posterior. If they "
+        "are copies, such as the orders of a mixture's components, allow only one of them, as "
+        "transform=pm.distributions.transforms.ordered does."
+    )
+    return Check.at_least("repeats of each mode", repeats / len(rivals), _REPEATS, advice)
+
+
+def _climb(
+    density: Density, starts: list[DenseFrame], found: list[Mode], by_height: bool
+) -> list[Mode]:
+    """Add to `found` the new modes that these starts lead to. Return each that one reached."""
+    searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
+    ends, reached = list(tracked("Searching for the mode", searches, len(starts))), []
+    for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
+        point = density.fold(end[None])[0]
+        lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
+        if value == -math.inf or (lower and not density.prefers_newton):
+            continue
+        if known := _known(point, found):
+            reached.append(known)
+            continue
+        mode = newton(density, DenseFrame(point, start.axes), point_only=by_height)
+        if not (known := _known(mode.frame.shift, found)):
+            found.append(mode if mode.definite else _guess(mode, start, by_height))
+        reached.append(known or found[-1])
+        if density.may_have_funnel and not (by_height or found[0].definite):
+            break  # the highest end is down a funnel, and lower ones would only follow it
+    return reached
+
+
+def weighty(modes: list[Mode]) -> list[Mode]:
+    """The largest, and those with mass enough to matter or, at their distance, to move an sd."""
+    if len(modes) < 2:
+        return modes
+    first, kept = modes[0].frame, modes[:1]
+    for mode in modes[1:]:
+        distance = np.abs((mode.frame.shift - first.shift) / np.linalg.norm(first.axes, axis=1))
+        share = math.exp(mode.log_mass - modes[0].log_mass)
+        if share > _RIVAL_SHARE or (share > _NO_MASS and share * distance.max() ** 2 > _ADDED):
+            kept.append(mode)
+    return kept
+
+
+def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
+    """List the search as not run, if a density that may hide a mode was too large for it."""
+    unscreened = density.unfamiliar and density.size > MOST_SCREENED
+    unsearched = density.symmetry is not None and not density.suits_search
+    return with_not_run(posterior, MODE_SEARCH) if unscreened or unsearched else posterior
+
+
+def is_complete(modes: Sequence[Mode]) -> bool:
+    """Whether the search ended because it found no more."""
+    return not modes or modes[0].search is None or modes[0].search.passed
+
+
+def with_search_check(posterior: Posterior, modes: Sequence[Mode]) -> Posterior:
+    """With modes missing, an evidence would be too low by far more than its error."""
+    if not modes or (check := modes[0].search) is None:
+        return posterior
+    evidence = posterior.evidence if check.passed else None
+    return replace(posterior, checks=(*posterior.checks, check), evidence=evidence)
+
+
+def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
+    """Check that a model with interchangeable labels has one solution, apart from their order."""
+    posterior = with_search_check(with_search_limit(posterior, density), modes)
+    if density.symmetry is None or not modes:
+        return posterior
+    share = 0.0
+    if len(modes) > 1:
+        steps = np.linspace(0, 1, 9)[:, None]
+        masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+        for mode, mass in zip(modes[1:], masses[1:] / masses.sum(), strict=True):
+            path = density.values(steps * mode.frame.shift + (1 - steps) * modes[0].frame.shift)
+            if path.min() < min(mode.value, modes[0].value) - _BARRIER:
+                share += mass
+    advice = (
+        "The data support truly different solutions, which this method cannot weigh. Use method "
+        "'smc', or look at the best solution alone with method 'em'."
+    )
+    check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
+    return replace(posterior, checks=(*posterior.checks, check))
+
+
+def _guess(mode: Mode, start: DenseFrame, keep_point: bool) -> Mode:
+    """A failed search may end deep in a funnel, which is no place to sample from."""
+    resolved = (np.diag(mode.frame.axes) > 1e-14 * np.abs(mode.frame.shift)).all()
+    point = mode.frame.shift if (mode.converged and resolved) or keep_point else start.shift
+    return Mode(DenseFrame(point, start.axes), mode.value, mode.last_step, False)
+
+
+def _known(point: Array, modes: list[Mode]) -> Mode | None:
+    near = (m for m in modes if m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE)
+    return next(near, None)
+
+
+def _rough(density: Density, frame: DenseFrame) -> tuple[float, Array]:
+    """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
+    return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
+
+
+def quasi_newton(
+    density: Density, frame: DenseFrame, steps: int, trail: Trail | None = None
+) -> tuple[float, Array]:
+    first = density.value_and_gradient(frame.shift)
+    worst = -first[0]
+    if not math.isfinite(worst):
+        return -math.inf, frame.shift
+    if not steps:
+        return -worst, frame.shift
+    from scipy.optimize import minimize
+
+    def cost(z: Array) -> tuple[float, Array]:
+        checkpoint()
+        value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
+        if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
+            return worst + abs(worst) + 1, np.zeros_like(z)
+        return -value, -frame.pull_back(gradient)
+
+    def note(intermediate_result: Any) -> None:
+        if trail is not None:
+            trail.visit(-intermediate_result.fun, frame.place(intermediate_result.x))
+
+    options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
+    end = minimize(
+        cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
+    )
+    return -float(end.fun), frame.place(end.x)

@@ -1,0 +1,1 @@
+"""Distributions to draw importance samples from, and the samples' weights."""
