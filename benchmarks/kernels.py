@@ -27,7 +27,7 @@ def seconds(call: Callable[[], object]) -> float:
 
 def per_point(model: object, data: object, method: str, count: int = POINTS) -> float:
     density = pose(model, data)[0].density
-    points = find_modes(density, RNG)[0].frame.place(RNG.normal(size=(count, density.size)))
+    points = find_modes(density, RNG)[0].laplace.place(RNG.normal(size=(count, density.size)))
     return seconds(partial(getattr(density, method), points)) / count
 
 

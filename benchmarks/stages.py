@@ -32,7 +32,7 @@ STAGES = {
     "mode": ["posterity.inference.optimise.modes:find_modes"],
     "draws": ["posterity.problems.problem:run_engine"],
     "checks, notes and `idata`": [
-        "posterity.inference.diagnostics.rhat_ess:mixing_checks",
+        "posterity.inference.diagnostics.rhat_ess:rhat_ess_checks",
         "posterity.inference.mcmc.bridge_sampling:bridge_evidence",
         "posterity.inference.diagnostics.tails:with_tail_checks",
     ],

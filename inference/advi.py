@@ -11,7 +11,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import one_of, whole_number
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.diagnostics.reweighting import CheckedGaussian, entropy_of, matched_normals
 from posterity.inference.limits.memory import refuse_past
@@ -93,7 +93,7 @@ class ADVI(Engine):
     def maximise(self, density: Density, rng: np.random.Generator) -> "_Optimum":
         refuse_past(_MOST_PARAMETERS, density, "ADVI")
         modes = find_modes(density, rng)
-        family = _Family.at(modes[0].frame, self.rank == "diagonal")
+        family = _Family.at(modes[0].laplace, self.rank == "diagonal")
         pairs = max(_LEAST_BASE_PAIRS, _BASE_PAIRS_PER_DIMENSION * density.size)
         half = matched_normals(pairs, density.size, rng) * math.sqrt(pairs / (pairs - 1))
         base = np.vstack([half, -half])
@@ -112,7 +112,7 @@ class ADVI(Engine):
 
 @dataclass(frozen=True, eq=False)
 class _Optimum:
-    frame: DenseFrame
+    frame: DensePreconditioner
     modes: list[Mode]
     elbo: float
     """It is a little too high, being measured on the draws that it was optimised on."""
@@ -123,19 +123,19 @@ class _Optimum:
 class _Family:
     """Gaussians near `frame`: its mean moves along `directions`, its axes by a triangle L."""
 
-    frame: DenseFrame
+    frame: DensePreconditioner
     directions: Array
     diagonal: bool
 
     @classmethod
-    def at(cls, laplace: DenseFrame, diagonal: bool) -> "_Family":
+    def at(cls, laplace: DensePreconditioner, diagonal: bool) -> "_Family":
         if not diagonal:
             return cls(laplace, laplace.axes, diagonal)
         # A rotation would change the family, so only the mean's steps are whitened.
         size = len(laplace.shift)
-        whitener = DenseFrame(np.zeros(size), laplace.axes).locate(np.eye(size))
+        whitener = DensePreconditioner(np.zeros(size), laplace.axes).locate(np.eye(size))
         sds = 1 / np.linalg.norm(whitener, axis=1)
-        return cls(DenseFrame(laplace.shift, np.diag(sds)), laplace.axes, diagonal)
+        return cls(DensePreconditioner(laplace.shift, np.diag(sds)), laplace.axes, diagonal)
 
     @property
     def _free(self) -> tuple[Array, ...]:
@@ -146,13 +146,13 @@ class _Family:
     def origin(self) -> Array:
         return np.zeros(len(self.directions) + len(self._free[0]))
 
-    def _unpack(self, settings: Array) -> tuple[DenseFrame, Array]:
+    def _unpack(self, settings: Array) -> tuple[DensePreconditioner, Array]:
         size = len(self.directions)
         triangle = np.zeros((size, size))
         triangle[self._free] = settings[size:]
         np.fill_diagonal(triangle, np.exp(np.diag(triangle)))
         mean = self.frame.shift + self.directions @ settings[:size]
-        return DenseFrame(mean, self.frame.axes @ triangle), np.diag(triangle)
+        return DensePreconditioner(mean, self.frame.axes @ triangle), np.diag(triangle)
 
     def cost(self, settings: Array, density: Density, base: Array) -> tuple[float, Array]:
         """Minus the ELBO, up to a constant, and its gradient."""
@@ -172,7 +172,7 @@ class _Family:
 
         first = self.cost(self.origin, density, base)[0]
         if not math.isfinite(first):  # too wide for the density to be evaluated
-            narrow = DenseFrame(self.frame.shift, self.frame.axes / 10)
+            narrow = DensePreconditioner(self.frame.shift, self.frame.axes / 10)
             return _Family(narrow, self.directions / 10, self.diagonal)
 
         def cost(settings: Array) -> tuple[float, Array]:

@@ -14,11 +14,11 @@ from posterity.core.spec import number, whole_number
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed
 from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
-from posterity.inference.diagnostics.normality import is_near_standard, may_be_weighed
+from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
 from posterity.inference.exact import Exact
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
-from posterity.inference.mcmc.whitening import chain_frames, is_sound
+from posterity.inference.mcmc.whitening import chain_preconditioners, is_sound
 from posterity.inference.nuts import NUTS, reckoned_seconds
 from posterity.inference.optimise.modes import (
     find_modes,
@@ -91,7 +91,7 @@ class _Search:
             part = problem.marginalised
             if marginal.suits_chains:
                 return self.run(part)
-            modes = self._modes(part) if marginal.suits_weighing else []
+            modes = self._modes(part) if marginal.suits_importance else []
             if any(self._keep(part, found) for found in self._weighed(part, modes)):
                 return None
         modes = self._modes(problem) if problem.density.suits_search else []
@@ -161,7 +161,7 @@ class _Search:
             modes and density.size <= Importance.most_parameters and is_sound(density, modes[0])
         ):
             return
-        if may_be_weighed(density, modes[0].frame):
+        if suits_importance(density, modes[0].laplace):
             importance = Importance(ess=self._goal, budget=self._settings.budget)
             found = importance.from_modes(problem, modes, draws, self._rng)
             yield with_rivals(found, density, modes)
@@ -186,11 +186,13 @@ class _Search:
     ) -> Iterator[Posterior]:
         """Ever longer runs, while they may help."""
         density, draws, goal = problem.density, self._ample_draws(problem), self._goal
-        most, frames = self._most_draws(problem), chain_frames(density, modes)
+        most, frames = self._most_draws(problem), chain_preconditioners(density, modes)
         standard = is_near_standard(density, frames)
         while True:
             sampler = NUTS(tune=_SHORT_TUNING) if standard else NUTS()
-            found = sampler.in_frames(problem, frames, draws, self._rng, standard, allowance, modes)
+            found = sampler.run_chains(
+                problem, frames, draws, self._rng, standard, allowance, modes
+            )
             ess, each = _smallest_ess(found), reckoned_seconds(density, found.stats)
             # Longer chains cure neither divergences nor chains that sit in different modes.
             hopeless = found.stats["diverging"].any() or not ess * most / draws > goal / 10
@@ -215,7 +217,7 @@ class _Search:
         """With no finished attempt, there is only a Gaussian at the mode or at the first start."""
         if self._best is None:
             part = self._peak[0] if self._peak else problem.marginalised
-            frame = self._peak[1].frame if self._peak else part.density.frame()
+            frame = self._peak[1].laplace if self._peak else part.density.preconditioner()
             points = frame.place(self._rng.standard_normal((self._draws, part.density.size)))
             guess = part.density.constrain(part.density.fold(points))
             advice = "The time ran out, and these draws are only a guess. Give Auto more seconds."
@@ -244,7 +246,7 @@ def _needs_assignments(problem: Problem, modes: list[Mode]) -> bool:
     if assignments.seconds_each <= _QUICK_SWEEP or not (modes and modes[0].definite):
         return True
     z = np.random.default_rng(0).standard_normal((_LAPLACE_DRAWS, density.size))
-    checks = density.proposal_checks(density.constrain(modes[0].frame.place(z)))
+    checks = density.proposal_checks(density.constrain(modes[0].laplace.place(z)))
     return not all(check.passed for check in checks)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.posterior import Posterior, kept_draws
 from posterity.core.variables import reported_rows
-from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.problems.problem import Problem
 
 type _Run[E] = Callable[[E, Problem, int, np.random.Generator], Posterior]
@@ -34,7 +34,7 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
     if part.kind == "chains":
         # Effects that were thinned mix no worse than the parameters that they were drawn from.
         whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
-        diagnostics, renewed = mixing_checks(whole, drawn, part.chains)
+        diagnostics, renewed = rhat_ess_checks(whole, drawn, part.chains)
         by_name = {check.name: check for check in renewed}
         checks = tuple(by_name.get(check.name, check) for check in part.checks)
         part = replace(part, checks=checks, diagnostics=diagnostics)

@@ -9,7 +9,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
-from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.memory import refuse_long_chains, with_not_run
 from posterity.inference.mcmc.gibbs_sweeps import spacing, sweep, swept_evidence
 from posterity.inference.particles.runs import LARGEST_ERROR
@@ -51,11 +51,11 @@ class Gibbs(Engine):
         swept = sweep(chains, turns, self.thin, spacing(draws), rng)
         points = density.fold(swept.points.reshape(-1, density.size))
         values = density.constrain(points)
-        diagnostics, checks = mixing_checks(problem.variables, values, self.chains)
+        diagnostics, checks = rhat_ess_checks(problem.variables, values, self.chains)
         if density.symmetry is not None:
             identified = density.symmetry.identified(points)
             variable = Variable("identified", {"quantity": tuple(range(identified.shape[1]))})
-            checks = mixing_checks([variable], {variable.name: identified}, self.chains)[1]
+            checks = rhat_ess_checks([variable], {variable.name: identified}, self.chains)[1]
         posterior = Posterior(self.name, values, "chains", checks, None, self.chains, diagnostics)
         if not posterior.ok:
             return posterior

@@ -25,7 +25,7 @@ from posterity.inference.diagnostics.balanced_resampling import (
 from posterity.inference.diagnostics.tails import largest_sd_error, sd_error_check, with_tail_checks
 from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.modes import find_modes, with_rivals
-from posterity.inference.proposals.copula import Pool, bent_proposal
+from posterity.inference.proposals.copula import Pool, copula_proposal
 from posterity.inference.proposals.importance_weights import (
     LARGEST_PARETO_K,
     LEAST_ESS,
@@ -241,7 +241,7 @@ def _bend(
         known = pool.weighed()
         idle = 0 if known.ess > 1.1 * most_ess else idle + 1
         most_ess = max(most_ess, known.ess)
-        bent = bent_proposal(known.points, _tempered(known), plain, rng)
+        bent = copula_proposal(known.points, _tempered(known), plain, rng)
         sampler = _from(bent, density, rng)
         sample = sampler(_PILOT)
         bent_ess = max(bent_ess, sample.ess)

@@ -12,7 +12,7 @@ from posterity.core.spec import one_of
 from posterity.core.variables import effect_count
 from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.mode import newton
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.modes import find_modes, with_search_limit
 from posterity.inference.optimise.optimisers import OPTIMISERS, Optimiser
@@ -54,14 +54,16 @@ class MAP(Engine):
         if isinstance(self.optimiser, Optimiser):
             return self._climb(self.optimiser, density, rng)
         (mode,) = find_modes(density, rng, by_height=True)
-        point = density.constrain(mode.frame.shift[None])
+        point = density.constrain(mode.laplace.shift[None])
         return with_search_limit(Posterior(self.name, point, "point", (mode.check(),)), density)
 
     def _climb(self, optimiser: Optimiser, density: Density, rng: np.random.Generator) -> Posterior:
         refuse_past(MOST_SEARCHED, density, "The check of an optimiser's result")
         # A model's guess may be the answer already, which would leave no path to look at.
         guesses = density.starts(rng)[:_MOST_STARTS]
-        starts = [DenseFrame(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses]
+        starts = [
+            DensePreconditioner(g.place(rng.standard_normal(density.size)), g.axes) for g in guesses
+        ]
         climbs = ((*optimiser.climb(density, start, rng), start) for start in starts)
         ends = list(tracked("Optimising", climbs, len(starts)))
         heights = np.nan_to_num([each.values[-1] for each, *_ in ends], nan=-math.inf)
@@ -73,9 +75,9 @@ class MAP(Engine):
         )
         distance = math.inf
         if diverged.passed:
-            mode = newton(density, DenseFrame(point, start.axes), point_only=True)
+            mode = newton(density, DensePreconditioner(point, start.axes), point_only=True)
             distance = (
-                float(np.linalg.norm(mode.frame.locate(point))) if mode.definite else math.inf
+                float(np.linalg.norm(mode.laplace.locate(point))) if mode.definite else math.inf
             )
         advice = "The optimiser stopped short. Give it more steps, or leave the choice to 'map'."
         checks = diverged, Check.at_most("distance to the mode", distance, _NEAR, advice)

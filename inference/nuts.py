@@ -12,16 +12,16 @@ from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import Frame
+from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.collapsing import completed
 from posterity.inference.diagnostics.normality import is_near_standard
-from posterity.inference.diagnostics.rhat_ess import mixing_checks
+from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.diagnostics.tails import with_tail_checks
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.limits.memory import refuse_long_chains, with_not_run
 from posterity.inference.mcmc import nutpie
 from posterity.inference.mcmc.bridge_sampling import bridge_evidence
-from posterity.inference.mcmc.whitening import chain_frames
+from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes, with_rivals
 from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Engine, Problem
@@ -69,15 +69,15 @@ class NUTS(Engine):
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
-        frames = chain_frames(problem.density, modes)
-        return self.in_frames(
+        frames = chain_preconditioners(problem.density, modes)
+        return self.run_chains(
             problem, frames, draws, rng, is_near_standard(problem.density, frames), modes=modes
         )
 
-    def in_frames(
+    def run_chains(
         self,
         problem: Problem,
-        frames: list[Frame],
+        frames: list[Preconditioner],
         draws: int,
         rng: np.random.Generator,
         near_standard: bool,
@@ -107,7 +107,7 @@ class NUTS(Engine):
                 break
         points = density.fold(points)
         values = density.constrain(points)
-        diagnostics, checks = mixing_checks(problem.variables, values, self.chains)
+        diagnostics, checks = rhat_ess_checks(problem.variables, values, self.chains)
         checks += (Check.at_most("divergences", stats["diverging"].sum(), 0, _STUCK),)
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats

@@ -5,7 +5,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import Frame
+from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.diagnostics.reweighting import matched_normals
 from posterity.inference.optimise.modes import find_modes
 from posterity.numerics.arrays import Array
@@ -24,7 +24,7 @@ def approximate(part: Conditional, method: str, draws: int, rng: np.random.Gener
         values = density(draws, rng)
     else:
         mode = find_modes(density, rng)[0]
-        frame = mode.frame
+        frame = mode.laplace
         points = frame.place(matched_normals(draws, density.size, rng))
         own = frame.place(rng.standard_normal((_COMPARED_DRAWS, density.size)))
         true, accepted = _hamiltonian(density, frame, rng)
@@ -40,7 +40,9 @@ def approximate(part: Conditional, method: str, draws: int, rng: np.random.Gener
     return Posterior(method, part.completed(values), "independent", checks, records=part.records)
 
 
-def _hamiltonian(density: Density, frame: Frame, rng: np.random.Generator) -> tuple[Array, float]:
+def _hamiltonian(
+    density: Density, frame: Preconditioner, rng: np.random.Generator
+) -> tuple[Array, float]:
     """Short exact chains, and their acceptance rate.
 
     Importance weights collapse in hundreds of dimensions, however good the predictions are.

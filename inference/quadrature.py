@@ -11,7 +11,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.core.variables import reported_rows
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.diagnostics.balanced_resampling import resampling_check
 from posterity.inference.diagnostics.tails import watched
@@ -57,7 +57,7 @@ class Quadrature(Engine):
         allowance: Allowance,
     ) -> Posterior:
         """It raises `SpentError` if not even the coarser grid fits the allowance."""
-        density, frames = problem.density, [mode.frame for mode in modes]
+        density, frames = problem.density, [mode.laplace for mode in modes]
         coarse, fine = _NODES[density.size]
         each = len(frames) * density.seconds_each * (1, 1, 0.8, 0.55)[density.size]
         allowance.spend(each * coarse**density.size)
@@ -103,7 +103,11 @@ class _Grid:
     """Each frame's nodes count for that frame's share of the density, so no mass counts twice."""
 
     def __init__(
-        self, problem: Problem, frames: list[DenseFrame], count: int, rng: np.random.Generator
+        self,
+        problem: Problem,
+        frames: list[DensePreconditioner],
+        count: int,
+        rng: np.random.Generator,
     ) -> None:
         density, self._problem = problem.density, problem
         z, log_cells, even, inner = _nodes(density.size, count, rng)
@@ -128,14 +132,16 @@ class _Grid:
         ]
         self.error = float(np.max(np.abs(changes) / moments[1], initial=self.total_error))
 
-    def fitted(self, frames: list[DenseFrame]) -> list[DenseFrame]:
+    def fitted(self, frames: list[DensePreconditioner]) -> list[DensePreconditioner]:
         """The moments' frame, in place of one that was only a guess."""
         if not np.isfinite(self._masses).all():
             return frames
         z = frames[0].locate(self._points)
         mean = self._masses @ z
         spread = ((z - mean).T * self._masses) @ (z - mean) + 1e-4 * np.eye(len(mean))
-        return [DenseFrame(frames[0].place(mean), frames[0].axes @ np.linalg.cholesky(spread))]
+        return [
+            DensePreconditioner(frames[0].place(mean), frames[0].axes @ np.linalg.cholesky(spread))
+        ]
 
     def sd_change(self, points: Array) -> float:
         """The largest, relative to the grid's. A mode may set an sd, yet be too rare for a draw."""

@@ -20,9 +20,9 @@ from benchmarks.accuracy.references.hermite_effects import (
     GroupIntercepts,
     by_nested_quadrature,
 )
+from benchmarks.accuracy.references.importance import by_importance, weighted_moments
 from benchmarks.accuracy.references.moments import UnsureError
 from benchmarks.accuracy.references.target import Target
-from benchmarks.accuracy.references.weighing import by_weighing, weighted_moments
 
 MEMBERS = np.eye(3)[[0, 0, 0, 1, 1, 2]]
 SCALE = {"group_sd": (stats.expon(), (1,))}
@@ -65,15 +65,15 @@ def with_effects_drawn(prior, pointwise):
 
 
 @pytest.mark.parametrize("kind", ["noisy_labels", "sparse_counts", "overlapping_components"])
-def test_weighing_agrees_with_draws_from_the_prior(kind):
+def test_importance_sampling_agrees_with_draws_from_the_prior(kind):
     problem, rng = seeded(kind, 0)
     assert_agree(problem.reference(rng), from_the_prior(problem.target, rng))
 
 
 @pytest.mark.parametrize("kind", ["unknown_frequency", "vague_priors"])
-def test_a_grid_agrees_with_weighing(kind):
+def test_a_grid_agrees_with_importance_sampling(kind):
     problem, rng = seeded(kind, 0)
-    assert_agree(problem.reference(rng), by_weighing(problem.target, rng))
+    assert_agree(problem.reference(rng), by_importance(problem.target, rng))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_nested_quadrature_agrees_with_drawing_the_effects(family, y, pointwise,
     prior, y = {"coef": (stats.norm(), (1,))} | SCALE, np.array(y)
     nested = Target(prior, GroupIntercepts(family, np.ones((6, 1)), y, MEMBERS))
     drawn = with_effects_drawn(prior, lambda eta: pointwise(y, eta))
-    assert_agree(by_nested_quadrature(nested, rng), by_weighing(drawn, rng))
+    assert_agree(by_nested_quadrature(nested, rng), by_importance(drawn, rng))
 
 
 def test_both_closed_forms_agree_with_drawing_the_effects(rng):
@@ -112,9 +112,9 @@ def test_both_closed_forms_agree_with_drawing_the_effects(rng):
     drawn = with_effects_drawn(
         prior, lambda eta, noise_sd: stats.norm.logpdf(y, eta, noise_sd[:, None])
     )
-    expected = by_weighing(drawn, rng)
-    assert_agree(by_weighing(Target(prior, by_groups), rng), expected)
-    assert_agree(by_weighing(Target(scales, whole), rng), expected)
+    expected = by_importance(drawn, rng)
+    assert_agree(by_importance(Target(prior, by_groups), rng), expected)
+    assert_agree(by_importance(Target(scales, whole), rng), expected)
 
 
 def test_chains_find_the_moments_of_log_gamma_variables(rng):

@@ -120,7 +120,7 @@ def test_a_tuned_density_takes_any_point_that_a_probe_may_reach(problem):
     for density in {problem.density, problem.marginalised.density}:
         sizes = [0, 0, 0, 30, -30, 1e3, -1e3, 1e200, np.inf, -np.inf, np.nan]
         steps = np.random.default_rng(0).choice(sizes, (30, density.size))
-        points = density.frame().shift + np.tril(steps)
+        points = density.preconditioner().shift + np.tril(steps)
         with np.errstate(all="ignore"):
             assert (density.folded_values(points) < np.inf).all()
             assert density.values_and_gradients(points)[1].shape == points.shape

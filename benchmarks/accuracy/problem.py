@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import posterity as po
+from benchmarks.accuracy.references.importance import by_importance
 from benchmarks.accuracy.references.moments import Moments
 from benchmarks.accuracy.references.target import Draws, Target
-from benchmarks.accuracy.references.weighing import by_weighing
 
 
 @dataclass(frozen=True)
@@ -26,5 +26,9 @@ class Problem:
         return self.target.compared(draws) if self.target else draws
 
 
-def weighed(model: Any, table: Mapping[str, Any], target: Target, **settings: int) -> Problem:
-    return Problem(partial(po.fit, model, table), partial(by_weighing, target, **settings), target)
+def sampled_problem(
+    model: Any, table: Mapping[str, Any], target: Target, **settings: int
+) -> Problem:
+    return Problem(
+        partial(po.fit, model, table), partial(by_importance, target, **settings), target
+    )

@@ -15,7 +15,7 @@ from posterity.core.variables import effect_count
 from posterity.densities.mode import Mode
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
 from posterity.inference.diagnostics.tails import BEYOND, SD_ERROR, sd_error_check, watched
-from posterity.inference.proposals.copula import bent_proposal
+from posterity.inference.proposals.copula import copula_proposal
 from posterity.inference.proposals.importance_weights import (
     NO_WEIGHT,
     WeightedPoints,
@@ -109,7 +109,7 @@ def tilted_proposal(
     used, weights, z = _standardised(problem, sample)
     far = weights * (z**2).max(axis=1)
     plain = Proposal.around(modes, _DF)
-    bent = bent_proposal(sample.points[used], (weights + far / far.sum()) / 2, plain, rng)
+    bent = copula_proposal(sample.points[used], (weights + far / far.sum()) / 2, plain, rng)
     return Blend([bent, plain], _SHARES)
 
 

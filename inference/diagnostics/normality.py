@@ -3,7 +3,7 @@
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame, Frame
+from posterity.densities.preconditioners import DensePreconditioner, Preconditioner
 from posterity.numerics.arrays import Array
 
 _PAIRS, _FEW = 64, 40
@@ -16,7 +16,7 @@ _SPREAD_BY_SIZE, _HARMLESS_SPREAD = 120, 0.5
 _QUARTILES_PER_SD = 1.349
 
 
-def probe(density: Density, frame: Frame) -> tuple[Array, Array, Array]:
+def probe(density: Density, frame: Preconditioner) -> tuple[Array, Array, Array]:
     """Opposite pairs of z from N(0, I), and the density's values and gradients by z there."""
     # A generator of its own leaves a fit's draws as they would be without a probe.
     z = np.random.default_rng(0).standard_normal((_PAIRS, density.size))
@@ -25,14 +25,14 @@ def probe(density: Density, frame: Frame) -> tuple[Array, Array, Array]:
     return z, values, frame.pull_back(gradients)
 
 
-def is_near_standard(density: Density, frames: list[Frame]) -> bool:
+def is_near_standard(density: Density, frames: list[Preconditioner]) -> bool:
     """Whether NUTS may solve the Gaussian part of its motion exactly, and tune briefly."""
     if density.near_standard:
         return True
     if (
         density.size < _LEAST_GAINING
         or len(frames) > 1
-        or not isinstance(frame := frames[0], DenseFrame)
+        or not isinstance(frame := frames[0], DensePreconditioner)
     ):
         return False
     z, _, gradients = probe(density, frame)
@@ -42,7 +42,7 @@ def is_near_standard(density: Density, frames: list[Frame]) -> bool:
     return bool(small) and density.falls_off(frame.shift, rays @ frame.axes.T)
 
 
-def may_be_weighed(density: Density, frame: Frame) -> bool:
+def suits_importance(density: Density, frame: Preconditioner) -> bool:
     """Whether importance weights could be even enough to save work over NUTS."""
     if density.size <= _FEW or density.cheap_values:
         return True

@@ -9,7 +9,7 @@ from posterity.core.checks import Check
 from posterity.core.posterior import Evidence, Posterior
 from posterity.core.variables import reported_and_effects, reported_rows
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.proposals.importance_weights import (
     LEAST_ESS,
     NO_WEIGHT,
@@ -37,7 +37,7 @@ def matched_normals(count: int, size: int, rng: np.random.Generator) -> Array:
     return np.asarray(linalg.solve_triangular(root, z.T, lower=True).T)
 
 
-def entropy_of(frame: DenseFrame) -> float:
+def entropy_of(frame: DensePreconditioner) -> float:
     """Of the Gaussian that is standard in this frame."""
     return len(frame.shift) / 2 * math.log(2 * math.pi * math.e) + frame.log_volume
 
@@ -46,7 +46,11 @@ class CheckedGaussian:
     """N(frame.shift, frame.axes·frame.axesᵀ), weighed against the density."""
 
     def __init__(
-        self, problem: Problem, frame: DenseFrame, modes: list[Mode], rng: np.random.Generator
+        self,
+        problem: Problem,
+        frame: DensePreconditioner,
+        modes: list[Mode],
+        rng: np.random.Generator,
     ) -> None:
         self._problem, self._frame = problem, frame
         density, gaussian = problem.density, Component(frame)
@@ -56,8 +60,8 @@ class CheckedGaussian:
         # The Gaussian's own draws cannot show mass that it misses, so the reweighted moments
         # also use heavy-tailed draws around it and around every mode.
         df = max(4, density.size / 2)
-        wide = [Component(DenseFrame(frame.shift, 1.2 * frame.axes), df)]
-        wide += [Component(mode.frame, df) for mode in modes if mode.definite]
+        wide = [Component(DensePreconditioner(frame.shift, 1.2 * frame.axes), df)]
+        wide += [Component(mode.laplace, df) for mode in modes if mode.definite]
         shares = np.full(len(wide), 1 / len(wide))
         further = Proposal(wide, shares).draw(_CHECK_DRAWS, rng)
         points = np.vstack([own, further])

@@ -24,7 +24,7 @@ _FIRST_LAGS = 20
 _MANY_ELEMENTS, _SOUND_ESS = 100, 1000
 
 
-def mixing_checks(
+def rhat_ess_checks(
     variables: Sequence[Variable], draws: Parameters, chains: int
 ) -> tuple[dict[str, Array], tuple[Check, ...]]:
     """The reported variables' diagnostics, and checks that cover any effects too."""

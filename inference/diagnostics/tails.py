@@ -16,7 +16,7 @@ from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
 from posterity.core.variables import reported_and_effects
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
 from posterity.inference.limits.memory import with_not_run
 from posterity.inference.proposals.importance_weights import NO_WEIGHT
@@ -96,7 +96,7 @@ def _beyond(
     density = problem.density
     mean = points.mean(axis=0)
     z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
-    z, frame = z * math.sqrt(len(points)), DenseFrame(mean, root.T)
+    z, frame = z * math.sqrt(len(points)), DensePreconditioner(mean, root.T)
     radii, growth = np.linalg.norm(z, axis=1), 0.0
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
@@ -105,14 +105,14 @@ def _beyond(
     # There chains are always probed: they can miss a nearby plateau, and probing adds little time.
     few = density.size <= _FEW_DIMENSIONS
     # No ray meets a narrow mode. Weighed draws have covered the known ones, but others may not.
-    others = [Component(mode.frame, 4) for mode in modes[1:]]
+    others = [Component(mode.laplace, 4) for mode in modes[1:]]
     unweighed = bool(others) and posterior.kind != "resampled" and density.symmetry is None
     others += (plateaus := _along_axes(density, frame, radii.max()))
     if (few and posterior.kind == "chains") or unweighed or plateaus or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
-        wide = [Component(DenseFrame(mean, frame.axes @ shape), 4) for shape in shapes]
+        wide = [Component(DensePreconditioner(mean, frame.axes @ shape), 4) for shape in shapes]
         counts = np.repeat([_PROBES // len(wide), _PROBES_PER_PLACE], [len(wide), len(others)])
         proposal = Proposal([*wide, *others], counts / counts.sum())
         probes = proposal.draw(counts.sum(), rng)
@@ -132,7 +132,7 @@ def _beyond(
     return Check.at_most(BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
 
-def _along_axes(density: Density, frame: DenseFrame, reach: float) -> list[Component]:
+def _along_axes(density: Density, frame: DensePreconditioner, reach: float) -> list[Component]:
     """Proposals for plateaus that lie along one parameter's axis, which other rays pass by."""
     size, inverse = density.size, np.linalg.inv(frame.axes)
     lengths, radii = np.linalg.norm(inverse, axis=0), reach * _AXIS_STRETCHES
@@ -147,10 +147,12 @@ def _along_axes(density: Density, frame: DenseFrame, reach: float) -> list[Compo
         for ray in (inverse / lengths).T[worst]
         for width in reach * _AXIS_WIDTHS
     ]
-    return [Component(DenseFrame(frame.shift, frame.axes @ s), max(4, size)) for s in shapes]
+    return [
+        Component(DensePreconditioner(frame.shift, frame.axes @ s), max(4, size)) for s in shapes
+    ]
 
 
-def _shell_shares(density: Density, frame: DenseFrame, rays: Array, reach: float) -> Array:
+def _shell_shares(density: Density, frame: DensePreconditioner, rays: Array, reach: float) -> Array:
     """For each ray, the log of the variance added if every direction had that ray's density."""
     size, radii = density.size, reach * _STRETCHES[:, None]
     values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))

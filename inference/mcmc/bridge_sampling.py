@@ -7,7 +7,7 @@ from scipy import special
 
 from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame, Frame
+from posterity.densities.preconditioners import DensePreconditioner, Preconditioner
 from posterity.inference.diagnostics.rhat_ess import ess_of_mean
 from posterity.inference.proposals.student_t import Component
 from posterity.numerics.arrays import Array
@@ -18,7 +18,7 @@ _LARGEST_ERROR = 0.3  # beyond this the error estimate is itself unreliable
 
 
 def bridge_evidence(
-    density: Density, frame: Frame, points: Array, values: Array, rng: np.random.Generator
+    density: Density, frame: Preconditioner, points: Array, values: Array, rng: np.random.Generator
 ) -> Evidence | None:
     """From `points` (chains, draws, size) and their log densities. None if it is unreliable."""
     chains, half = len(points), points.shape[1] // 2
@@ -27,7 +27,9 @@ def bridge_evidence(
     # The first halves shape the proposal. Using them again would bias the estimate.
     early = frame.locate(points[:, :half].reshape(-1, density.size))
     root = np.linalg.cholesky(_shrunk_covariance(early))
-    proposal = Component(DenseFrame(frame.place(early.mean(axis=0)), frame.dense().axes @ root))
+    proposal = Component(
+        DensePreconditioner(frame.place(early.mean(axis=0)), frame.dense().axes @ root)
+    )
     late = points[:, half:].reshape(-1, density.size)
     fresh = proposal.draw(len(late), rng)
     from_chains = values[:, half:].ravel() + density.log_copies - proposal.log_density(late)

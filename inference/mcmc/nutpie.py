@@ -11,7 +11,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.densities.density import STOPPED, Compiled, Density
-from posterity.densities.preconditioners import Frame
+from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.optimise.modes import NO_FINITE_START
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, cores
@@ -37,7 +37,7 @@ _STATS = {
 class Chain:
     """One chain's coordinates, and its first point in them."""
 
-    frame: Frame
+    frame: Preconditioner
     start: Array
     seed: int
 
@@ -125,7 +125,7 @@ def _next_trace(running: dict[int, Any]) -> tuple[int, Any] | None:
     return None
 
 
-def _read(trace: Any, frame: Frame, points: Array) -> dict[str, Array]:
+def _read(trace: Any, frame: Preconditioner, points: Array) -> dict[str, Array]:
     """Fill `points` with one chain's draws after tuning, and return their statistics."""
     import pyarrow
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DiagonalFrame, Frame
+from posterity.densities.preconditioners import DiagonalPreconditioner, Preconditioner
 from posterity.inference.diagnostics.normality import probe
 from posterity.inference.optimise.modes import weighty
 
@@ -16,15 +16,17 @@ def is_sound(density: Density, mode: Mode) -> bool:
     return mode.definite and not _is_false(density, mode)
 
 
-def chain_frames(density: Density, modes: list[Mode]) -> list[Frame]:
+def chain_preconditioners(density: Density, modes: list[Mode]) -> list[Preconditioner]:
     """The Laplace fit at each mode that matters. Without a true mode, the density's own frame."""
     if not modes:
-        return [density.frame()]
+        return [density.preconditioner()]
     modes = weighty(modes)
     false = [_is_false(density, mode) for mode in modes]
     if len(modes) > 1 and all(false):  # only chains that start apart can show rival solutions
-        return [DiagonalFrame(mode.frame.shift, np.ones(density.size)) for mode in modes]
-    return [density.frame() if bad else m.frame for m, bad in zip(modes, false, strict=True)]
+        return [DiagonalPreconditioner(mode.laplace.shift, np.ones(density.size)) for mode in modes]
+    return [
+        density.preconditioner() if bad else m.laplace for m, bad in zip(modes, false, strict=True)
+    ]
 
 
 def _is_false(density: Density, mode: Mode) -> bool:
@@ -37,6 +39,6 @@ def _is_false(density: Density, mode: Mode) -> bool:
         return False
     if not mode.definite:
         return True
-    frame = mode.frame
+    frame = mode.laplace
     offset = frame.axes @ probe(density, frame)[2].mean(axis=0)
     return not (np.abs(offset) <= _FARTHEST_MEAN * np.linalg.norm(frame.axes, axis=1)).all()

@@ -13,7 +13,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.mode import Mode, newton
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.inference.limits.memory import refuse_past, with_not_run
 from posterity.inference.optimise.screening import MOST_SCREENED, Screen
@@ -55,7 +55,7 @@ def find_modes(
         screen = Screen(density, starts[0], rng)
         for _ in range(_MOST_ROUNDS):
             known = [mode for mode in found if mode.definite]
-            best = max(known, key=lambda mode: mode.value).frame if known else None
+            best = max(known, key=lambda mode: mode.value).laplace if known else None
             _climb(density, screen.starts(best), found, by_height)
             if sum(mode.definite for mode in found) == len(known):
                 break
@@ -104,7 +104,7 @@ def _search_on(density: Density, screen: Screen, found: list[Mode]) -> Check:
 
 
 def _climb(
-    density: Density, starts: list[DenseFrame], found: list[Mode], by_height: bool
+    density: Density, starts: list[DensePreconditioner], found: list[Mode], by_height: bool
 ) -> list[Mode]:
     """Add to `found` the new modes that these starts lead to. Return each that one reached."""
     searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
@@ -117,8 +117,8 @@ def _climb(
         if known := _known(point, found):
             reached.append(known)
             continue
-        mode = newton(density, DenseFrame(point, start.axes), point_only=by_height)
-        if not (known := _known(mode.frame.shift, found)):
+        mode = newton(density, DensePreconditioner(point, start.axes), point_only=by_height)
+        if not (known := _known(mode.laplace.shift, found)):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
         reached.append(known or found[-1])
         if density.may_have_funnel and not (by_height or found[0].definite):
@@ -130,9 +130,9 @@ def weighty(modes: list[Mode]) -> list[Mode]:
     """The largest, and those with mass enough to matter or, at their distance, to move an sd."""
     if len(modes) < 2:
         return modes
-    first, kept = modes[0].frame, modes[:1]
+    first, kept = modes[0].laplace, modes[:1]
     for mode in modes[1:]:
-        distance = np.abs((mode.frame.shift - first.shift) / np.linalg.norm(first.axes, axis=1))
+        distance = np.abs((mode.laplace.shift - first.shift) / np.linalg.norm(first.axes, axis=1))
         share = math.exp(mode.log_mass - modes[0].log_mass)
         if share > _RIVAL_SHARE or (share > _NO_MASS and share * distance.max() ** 2 > _ADDED):
             kept.append(mode)
@@ -169,7 +169,7 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
         steps = np.linspace(0, 1, 9)[:, None]
         masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
         for mode, mass in zip(modes[1:], masses[1:] / masses.sum(), strict=True):
-            path = density.values(steps * mode.frame.shift + (1 - steps) * modes[0].frame.shift)
+            path = density.values(steps * mode.laplace.shift + (1 - steps) * modes[0].laplace.shift)
             if path.min() < min(mode.value, modes[0].value) - _BARRIER:
                 share += mass
     advice = (
@@ -180,25 +180,25 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
     return replace(posterior, checks=(*posterior.checks, check))
 
 
-def _guess(mode: Mode, start: DenseFrame, keep_point: bool) -> Mode:
+def _guess(mode: Mode, start: DensePreconditioner, keep_point: bool) -> Mode:
     """A failed search may end deep in a funnel, which is no place to sample from."""
-    resolved = (np.diag(mode.frame.axes) > 1e-14 * np.abs(mode.frame.shift)).all()
-    point = mode.frame.shift if (mode.converged and resolved) or keep_point else start.shift
-    return Mode(DenseFrame(point, start.axes), mode.value, mode.last_step, False)
+    resolved = (np.diag(mode.laplace.axes) > 1e-14 * np.abs(mode.laplace.shift)).all()
+    point = mode.laplace.shift if (mode.converged and resolved) or keep_point else start.shift
+    return Mode(DensePreconditioner(point, start.axes), mode.value, mode.last_step, False)
 
 
 def _known(point: Array, modes: list[Mode]) -> Mode | None:
-    near = (m for m in modes if m.definite and np.linalg.norm(m.frame.locate(point)) < _SAME_MODE)
+    near = (m for m in modes if m.definite and np.linalg.norm(m.laplace.locate(point)) < _SAME_MODE)
     return next(near, None)
 
 
-def _rough(density: Density, frame: DenseFrame) -> tuple[float, Array]:
+def _rough(density: Density, frame: DensePreconditioner) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
     return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
 
 
 def quasi_newton(
-    density: Density, frame: DenseFrame, steps: int, trail: Trail | None = None
+    density: Density, frame: DensePreconditioner, steps: int, trail: Trail | None = None
 ) -> tuple[float, Array]:
     first = density.value_and_gradient(frame.shift)
     worst = -first[0]

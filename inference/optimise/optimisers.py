@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.spec import Spec, number, whole_number
 from posterity.densities.density import Density
 from posterity.densities.mode import newton
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.inference.optimise.minibatches import batches
 from posterity.inference.optimise.modes import quasi_newton
@@ -31,7 +31,7 @@ class Optimiser(Spec, ABC):
 
     @abstractmethod
     def climb(
-        self, density: Density, start: DenseFrame, rng: np.random.Generator
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
     ) -> Trajectory: ...
 
 
@@ -51,7 +51,9 @@ class GradientDescent(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
+    def climb(
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
+    ) -> Trajectory:
         axes = start.axes if self.scaled else np.eye(density.size)
         point, rate = start.shift, self.rate or 1.0
         value, gradient = density.value_and_gradient(point)
@@ -91,7 +93,9 @@ class SGD(Optimiser):
     def __post_init__(self) -> None:
         _check(self.rate, batch=self.batch, epochs=self.epochs)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
+    def climb(
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
+    ) -> Trajectory:
         axes = start.axes if self.scaled else np.eye(density.size)
         stream, per_epoch = batches(density, self.batch, rng)
         rate = self.rate or min(0.5, 4 / per_epoch) / _steepest(density, start, axes)
@@ -121,12 +125,14 @@ class Newton(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
+    def climb(
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
+    ) -> Trajectory:
         trail = Trail()
         mode = newton(density, start, point_only=True, trail=trail, steps=self.steps)
         if len(trail.values) == self.steps:
-            trail.visit(mode.value, mode.frame.shift)
-        return trail, mode.frame.shift
+            trail.visit(mode.value, mode.laplace.shift)
+        return trail, mode.laplace.shift
 
 
 @dataclass(frozen=True)
@@ -140,7 +146,9 @@ class LBFGS(Optimiser):
     def __post_init__(self) -> None:
         _check(None, steps=self.steps)
 
-    def climb(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> Trajectory:
+    def climb(
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
+    ) -> Trajectory:
         trail = _trail_from(density, start.shift)
         return trail, quasi_newton(density, start, self.steps, trail)[1]
 
@@ -163,8 +171,8 @@ def _check(rate: object, **counts: object) -> None:
         whole_number(name, count, most=10_000_000)
 
 
-def _steepest(density: Density, start: DenseFrame, axes: Array) -> float:
-    change = DenseFrame(np.zeros(density.size), start.axes).locate(axes.T)
+def _steepest(density: Density, start: DensePreconditioner, axes: Array) -> float:
+    change = DensePreconditioner(np.zeros(density.size), start.axes).locate(axes.T)
     hessian = change @ density.hessian(start) @ change.T
     if not np.isfinite(hessian).all():
         raise InputError("The curvature at the start is not finite. Give SGD a rate.")

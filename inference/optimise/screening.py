@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array
 
 MOST_SCREENED = 200
@@ -20,7 +20,9 @@ _NEARLY_AS_HIGH = 10.0  # in log density
 class Screen:
     """Values at many draws from the prior, and along each parameter's line through a mode."""
 
-    def __init__(self, density: Density, start: DenseFrame, rng: np.random.Generator) -> None:
+    def __init__(
+        self, density: Density, start: DensePreconditioner, rng: np.random.Generator
+    ) -> None:
         self._density, self._size = density, density.size
         drawn = start.place(2 * rng.standard_normal((_DRAWS, density.size)))
         if density.proper:
@@ -32,12 +34,14 @@ class Screen:
         points = np.vstack([drawn, middle + stretches * (drawn[: _DRAWS // 2] - middle)])
         self._waiting = points[np.argsort(-density.values(points), kind="stable")]
 
-    def starts(self, best: DenseFrame | None, count: int = _EACH) -> list[DenseFrame]:
+    def starts(
+        self, best: DensePreconditioner | None, count: int = _EACH
+    ) -> list[DensePreconditioner]:
         """The next best draws, any copies of `best`, and the highest peaks on its lines."""
         points, self._waiting = np.split(self._waiting, [count])
         if best is not None:
             points = np.vstack([points, self._copies(best.shift), self._peaks(best)])
-        return [DenseFrame(point, np.eye(self._size)) for point in points]
+        return [DensePreconditioner(point, np.eye(self._size)) for point in points]
 
     def _copies(self, mode: Array) -> Array:
         """Among many components, few draws lead to the best mode, and those may all find one."""
@@ -45,7 +49,7 @@ class Screen:
         values = self._density.values(np.vstack([mode, points]))
         return np.asarray(points[values[1:] > values[0] - _NEARLY_AS_HIGH])
 
-    def _peaks(self, mode: DenseFrame) -> Array:
+    def _peaks(self, mode: DensePreconditioner) -> Array:
         half = min(_SCANNED // self._size, _MOST_ON_A_LINE) // 4 * 2
         offsets = np.sinh(np.linspace(-1, 1, half + 1) * np.arcsinh(_REACH))[:, None]
         offsets[half // 2] = 0

@@ -14,7 +14,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.optimise.modes import NO_FINITE_START
 from posterity.inference.particles.runs import Runs, pooled
@@ -214,16 +214,16 @@ def _fitted(points: Array, modes: Sequence[Mode], rng: np.random.Generator) -> P
     mean, df = points.mean(axis=0), _df(size)
     gaps = (points - mean) / math.sqrt(len(points))
     floor = np.diag(1e-8 * np.linalg.norm(gaps, axis=0) + 1e-14 * np.abs(mean) + 1e-150)
-    whole = DenseFrame(mean, np.linalg.qr(np.vstack([gaps, floor]), mode="r").T)
+    whole = DensePreconditioner(mean, np.linalg.qr(np.vstack([gaps, floor]), mode="r").T)
     proposal = Proposal([Component(whole, df)], np.ones(1))
     if count > 1:
         seeds = points[_spread_out(whole.locate(points), count, rng)]
-        parts = [Component(DenseFrame(seed, whole.axes / 2), df) for seed in seeds]
+        parts = [Component(DensePreconditioner(seed, whole.axes / 2), df) for seed in seeds]
         proposal = Proposal(parts, np.full(count, 1 / count))
         for _ in range(_EM_STEPS):
             proposal = proposal.refitted(points, np.ones(len(points)), df)
-    wide = Component(DenseFrame(mean, 1.3 * whole.axes), 3)
-    others = [wide, *(Component(mode.frame, df) for mode in modes)]
+    wide = Component(DensePreconditioner(mean, 1.3 * whole.axes), 3)
+    others = [wide, *(Component(mode.laplace, df) for mode in modes)]
     shares = (1 - _MODES_SHARE) * proposal.shares, np.full(len(others), _MODES_SHARE / len(others))
     return Proposal([*proposal.components, *others], np.concatenate(shares))
 

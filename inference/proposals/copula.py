@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.proposals.importance_weights import WeightedPoints, resample
 from posterity.inference.proposals.student_t import Blend, Component, Proposal, Source
 from posterity.numerics.arrays import Array
@@ -85,7 +85,7 @@ class _OneAstray:
     It finds a plateau along one axis. Heavy tails miss that, since they move every coordinate.
     """
 
-    frame: DenseFrame
+    frame: DensePreconditioner
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         points = Component(self.frame).draw(count, rng)
@@ -103,17 +103,19 @@ class _OneAstray:
         return np.asarray(Component(self.frame).log_density(points) + mean)
 
 
-def bent_proposal(points: Array, weights: Array, plain: Source, rng: np.random.Generator) -> Blend:
+def copula_proposal(
+    points: Array, weights: Array, plain: Source, rng: np.random.Generator
+) -> Blend:
     """Some draws come from `plain`, which knows every mode: the bend may pass over a small one."""
     size, ess = points.shape[1], 1 / (weights**2).sum()
     bend, df = Bend.through_quantiles(points, weights), max(_LEAST_DF, 2 * size)
     kept, copies = np.unique(resample(weights, _MOST_POINTS, rng), return_counts=True)
     z, weights = bend.locate(points[kept])[0], copies / _MOST_POINTS
-    whole = Component(DenseFrame(np.zeros(size), np.eye(size))).refitted(z, weights, df)
+    whole = Component(DensePreconditioner(np.zeros(size), np.eye(size))).refitted(z, weights, df)
     mixture, axes = Proposal([whole], np.ones(1)), whole.frame.axes
     if (count := int(min(ess / (_DRAWS_PER_DIMENSION * size), _MOST_COMPONENTS))) > 1:
         centres = rng.choice(z, count, p=weights) / 2
-        components = [Component(DenseFrame(centre, axes), df) for centre in centres]
+        components = [Component(DensePreconditioner(centre, axes), df) for centre in centres]
         mixture = Proposal(components, np.full(count, 1 / count))
         for _ in range(_EM_STEPS):
             mixture = mixture.refitted(z, weights, df, axes)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array
 
 _GUARD_SHARE = 0.1
@@ -29,7 +29,7 @@ class Source(Protocol):
 class Component:
     """A Student-t whose scale matrix is the frame's. An infinite `df` makes it Gaussian."""
 
-    frame: DenseFrame
+    frame: DensePreconditioner
     df: float = math.inf
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -50,7 +50,7 @@ class Component:
 
     def widened(self) -> "Component":
         """A wide copy with heavy tails."""
-        return Component(DenseFrame(self.frame.shift, 1.3 * self.frame.axes), 2)
+        return Component(DensePreconditioner(self.frame.shift, 1.3 * self.frame.axes), 2)
 
     def refitted(self, points: Array, weights: Array, df: float) -> "Component":
         """Move towards the weighted moments, as far as their effective sample size warrants."""
@@ -64,7 +64,7 @@ class Component:
         trust = ess / (ess + _DRAWS_PER_DIMENSION * size)
         spread = trust * ((z - mean).T * weights) @ (z - mean) + (1 - trust) * np.eye(size)
         axes = self.frame.axes @ np.linalg.cholesky(spread)
-        return Component(DenseFrame(self.frame.place(mean * ess / (ess + 1)), axes), df)
+        return Component(DensePreconditioner(self.frame.place(mean * ess / (ess + 1)), axes), df)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +92,16 @@ class Proposal(Blend):
     @classmethod
     def around(cls, modes: Sequence[Mode], df: float) -> Self:
         masses = special.softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else [1.0]
-        return cls([Component(mode.frame, df) for mode in modes], _floored(np.asarray(masses)))
+        return cls([Component(mode.laplace, df) for mode in modes], _floored(np.asarray(masses)))
 
     def spanned(self, modes: Sequence[Mode], df: float) -> Self:
         """With a component across all the modes, for any mass that lies between them."""
         if len(modes) < 2:
             return self
-        shifts = np.array([mode.frame.shift for mode in modes])
-        arms = np.vstack([shifts - shifts.mean(axis=0), *(m.frame.axes.T for m in modes)])
+        shifts = np.array([mode.laplace.shift for mode in modes])
+        arms = np.vstack([shifts - shifts.mean(axis=0), *(m.laplace.axes.T for m in modes)])
         axes = np.linalg.qr(arms / math.sqrt(len(shifts)), mode="r").T
-        across = Component(DenseFrame(shifts.mean(axis=0), axes), df)
+        across = Component(DensePreconditioner(shifts.mean(axis=0), axes), df)
         shares = np.append((1 - _GUARD_SHARE) * self.shares, _GUARD_SHARE)
         return type(self)([*self.components, across], shares)
 
@@ -115,7 +115,7 @@ class Proposal(Blend):
         owned = special.softmax(self._parts(points), axis=0) * weights
         old = self.components
         if axes is not None:
-            old = [Component(DenseFrame(c.frame.shift, axes)) for c in old]
+            old = [Component(DensePreconditioner(c.frame.shift, axes)) for c in old]
         moved = [c.refitted(points, w, df) for c, w in zip(old, owned, strict=True)]
         return type(self)(moved, _floored(owned.sum(axis=1) / owned.sum()))
 

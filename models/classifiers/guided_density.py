@@ -5,7 +5,11 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import (
+    DensePreconditioner,
+    DiagonalPreconditioner,
+    Preconditioner,
+)
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
@@ -20,11 +24,11 @@ class GuidedDensity(PyMCDensity):
         super().__init__(model, jacobian=jacobian)
         self._guesses = guesses
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
-        return [self.frame().dense()]
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
+        return [self.preconditioner().dense()]
 
     @sole_use_of_pytensor()
-    def frame(self) -> Frame:
+    def preconditioner(self) -> Preconditioner:
         parts = []
         for variable in self.model.free_RVs:
             values = self._guesses[variable.name]
@@ -33,7 +37,7 @@ class GuidedDensity(PyMCDensity):
                 values = free.eval(mode=INTERPRETED)
             parts.append(values.reshape(len(values), -1))
         low, middle, high = np.quantile(np.hstack(parts), [0.16, 0.5, 0.84], axis=0)
-        return DiagonalFrame(middle, (high - low) / 2)
+        return DiagonalPreconditioner(middle, (high - low) / 2)
 
     def without_jacobian(self) -> Density:
         return GuidedDensity(self.model, self._guesses, jacobian=False)

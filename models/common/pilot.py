@@ -35,8 +35,8 @@ class Pilot:
             mode = newton(density, density.starts(np.random.default_rng(0))[0], point_only=True)
             if not mode.definite:
                 return None
-            steps = mode.frame.place(_STEP * np.eye(density.size))
-            return cls(density.constrain(mode.frame.shift[None]), density.constrain(steps))
+            steps = mode.laplace.place(_STEP * np.eye(density.size))
+            return cls(density.constrain(mode.laplace.shift[None]), density.constrain(steps))
 
     @classmethod
     def loose(cls, priors: Priors, density: Callable[[Priors, float], Density]) -> Self | None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.data import Data
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import TunedDensity
 from posterity.models.common.coefficients import Coefficients
@@ -65,8 +65,8 @@ class Softmax:
             not self.free.flat.any(),
         )
 
-    def _start(self, data: Data, space: Space) -> DenseFrame:
+    def _start(self, data: Data, space: Space) -> DensePreconditioner:
         """Even odds, with the curvature that the likelihood has there."""
         rows = data.statistics.stand_in_rows[:, :-1]
         design = np.kron(rows, self.basis @ self.basis.T) / math.sqrt(self.classes)
-        return space.frame(*gaussian_update(design, np.zeros(len(design)), self.free.as_gaussian()))
+        return space.start(*gaussian_update(design, np.zeros(len(design)), self.free.as_gaussian()))

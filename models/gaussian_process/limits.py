@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import Likelihood, TunedDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
@@ -46,9 +46,9 @@ class FlatDensity(TunedDensity):
             tanh = np.copysign(np.maximum(np.abs(np.tanh(point)), _NEAREST), point)
             return value, by_log * powers / tanh
 
-        def starts(rng: np.random.Generator) -> list[DenseFrame]:
+        def starts(rng: np.random.Generator) -> list[DensePreconditioner]:
             return [
-                DenseFrame(np.arcsinh((np.exp(f.shift) / units) ** (1 / powers)), f.axes)
+                DensePreconditioner(np.arcsinh((np.exp(f.shift) / units) ** (1 / powers)), f.axes)
                 for f in self.starts(rng)
             ]
 

@@ -21,7 +21,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels import RBF
 from posterity.kernels.base import Kernel
@@ -221,7 +221,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
                 "sample or verify. Use method 'auto', or give a hyperparameter a prior."
             )
 
-        def frames(rng: np.random.Generator) -> list[DenseFrame]:
+        def starts_for(rng: np.random.Generator) -> list[DensePreconditioner]:
             return starts(hyper, data, self._scale(data, solver.mean), self.starts, rng)
 
         kind: Callable[..., Density] = TunedDensity
@@ -230,7 +230,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         return kind(
             hyper.space,
             solver.likelihood(),
-            frames,
+            starts_for,
             hyper.noise.derive,
             lambda: self.pymc(data),
             hyper.proper,

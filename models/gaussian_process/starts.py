@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, extent_of
 from posterity.numerics.arrays import Array
 
@@ -23,7 +23,7 @@ def starts(
     scale: float,
     given: Sequence[Mapping[str, Any]],
     rng: np.random.Generator,
-) -> list[DenseFrame]:
+) -> list[DensePreconditioner]:
     """From a wiggly function with little noise to a smooth one with much, then the priors' own."""
     leaves = len(hyper.leaves)
     plans = [(np.full(leaves, share), noise) for share, noise in _EXPLANATIONS]
@@ -41,7 +41,7 @@ def starts(
     for slot in hyper.slots:
         if slot.setting == "period":
             widths[slot.place] = _PERIOD_WIDTH
-    return [hyper.space.frame(theta, np.diag(theta * widths)) for theta in thetas]
+    return [hyper.space.start(theta, np.diag(theta * widths)) for theta in thetas]
 
 
 def _guess(hyper: Hyperparameters, data: Data, scale: float, shares: Array, noise: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density, Symmetry
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.mixture.compiled import log_density
 from posterity.models.mixture.prior import MixturePrior
@@ -59,7 +59,7 @@ def mixture_density(
     x: Array,
     *,
     responsibilities: Array | None = None,
-    starts: tuple[DenseFrame, ...] = (),
+    starts: tuple[DensePreconditioner, ...] = (),
     symmetry: Symmetry | None = None,
     definition: Callable[[], Any] = lambda: None,
     lead: Callable[[], float] = lambda: math.inf,

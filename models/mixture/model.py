@@ -20,7 +20,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import one_of, whole_number
 from posterity.core.variables import Variable, coordinates, reported_draws
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
@@ -296,11 +296,11 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             points = at.reordered(
                 np.repeat(points, len(orders), 0), np.tile(orders, (len(fits), 1))
             )
-        starts: list[DenseFrame] = []
+        starts: list[DensePreconditioner] = []
         for point in points:
             widths = at.widths(at.state(point), data.count)
             if all(np.abs((point - start.shift) / widths).max() > 1 for start in starts):
-                starts.append(DenseFrame(point, np.diag(widths)))
+                starts.append(DensePreconditioner(point, np.diag(widths)))
         return mixture_density(
             prior,
             data.x,

@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import (
+    DensePreconditioner,
+    DiagonalPreconditioner,
+    Preconditioner,
+)
 from posterity.densities.pymc.density import PyMCDensity
 from posterity.numerics.arrays import Array, Parameters
 
@@ -31,12 +35,14 @@ class NetworkDensity(PyMCDensity):
         point[: sum(map(len, weights))] = np.concatenate(weights)
         return point
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         axes = _WIDTH * np.eye(self.size)
-        return [DenseFrame(self._trained(each), axes) for each in rng.spawn(_STARTS)]
+        return [DensePreconditioner(self._trained(each), axes) for each in rng.spawn(_STARTS)]
 
-    def frame(self) -> Frame:
-        return DiagonalFrame(self._trained(np.random.default_rng(0)), np.full(self.size, _WIDTH))
+    def preconditioner(self) -> Preconditioner:
+        return DiagonalPreconditioner(
+            self._trained(np.random.default_rng(0)), np.full(self.size, _WIDTH)
+        )
 
     def without_jacobian(self) -> Density:
         return NetworkDensity(self.model, self._train, jacobian=False)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.pca.coordinates import PCACoordinates
@@ -189,7 +189,7 @@ def density(
     )
 
 
-def _starts(c: PCACoordinates, space: Space, squared: bool) -> list[DenseFrame]:
+def _starts(c: PCACoordinates, space: Space, squared: bool) -> list[DensePreconditioner]:
     """Each maximum of the likelihood, with roughly its standard errors."""
     variance = c.best_noise_variance
     if c.noise.prior is not None and c.noise.prior.terms.inverse:  # the data may leave no noise
@@ -204,10 +204,10 @@ def _starts(c: PCACoordinates, space: Space, squared: bool) -> list[DenseFrame]:
         theta.append(np.sqrt([variance]))
         steps.append(theta[-1] / math.sqrt(2 * c.count * (len(c.mean) - c.components)))
     axes = linalg.block_diag(c.units[:, None] * c.axes * errors, np.diag(np.concatenate(steps)))
-    frames = [space.frame(np.concatenate(theta), axes)]
+    starts = [space.start(np.concatenate(theta), axes)]
     for mean, loadings, sd in c.rivals:
         at = c.parameters(mean[None], (c.axes.T @ loadings)[None], np.array([sd]))
         held = np.maximum(at["squared_diagonal"][0], widths**2)
         theta = [mean, held if squared else np.sqrt(held), at["below_diagonal"][0]]
-        frames.append(space.frame(np.concatenate([*theta, [sd] * len(c.noise.blocks)]), axes))
-    return frames
+        starts.append(space.start(np.concatenate([*theta, [sd] * len(c.noise.blocks)]), axes))
+    return starts

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from posterity.core.data import Data
 from posterity.core.rows import Rows
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression import in_numpy
@@ -61,18 +61,18 @@ class Parts:
             found |= term.derive(self.data, free)
         return {**self.family.derive({**free, **found}), **found}
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         data, fixed = self.data, self.fixed
         guesses = (
             self.linear.starts() if self.linear else self.family.starts(data, fixed.prior, rng)
         )
         return [
-            self._frame(start, *own)
+            self._start(start, *own)
             for start in guesses
             for own in fixed.starts(data, start.coef, start.root)
         ]
 
-    def _frame(self, start: Start, theta: Array, axes: Array) -> DenseFrame:
+    def _start(self, start: Start, theta: Array, axes: Array) -> DensePreconditioner:
         values, widths = [], []
         for name, prior in self.family.priors.items():
             typical, width = prior.typical
@@ -87,7 +87,7 @@ class Parts:
         ]
         values += [theta, *(coef for coef, _ in further)]
         widths += [axes, *(root for _, root in further)]
-        return self.space.frame(np.hstack(values), linalg.block_diag(*widths))
+        return self.space.start(np.hstack(values), linalg.block_diag(*widths))
 
     def _likelihood(self) -> Likelihood:
         data, family = self.data, self.family

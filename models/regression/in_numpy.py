@@ -1,4 +1,4 @@
-"""The likelihood of Φw + offset in BLAS calls, so that a search or weighing compiles nothing."""
+"""The likelihood of Φw + offset in BLAS calls, so that a search or importance compiles nothing."""
 
 import math
 from collections.abc import Callable

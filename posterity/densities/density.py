@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.densities.preconditioners import DenseFrame, Frame, differences
+from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
 
@@ -100,7 +100,7 @@ class Density(ABC):
         """Whether samplers should search for its modes, and whiten there with a P × P matrix."""
         return self.size <= MOST_SEARCHED
 
-    def frame(self) -> Frame:
+    def preconditioner(self) -> Preconditioner:
         """The coordinates to sample in without a mode. Chains start around their origin."""
         return self.starts(np.random.default_rng(0))[0]
 
@@ -112,7 +112,7 @@ class Density(ABC):
         """The free and derived variables at each row of `points`."""
 
     @abstractmethod
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         """Where to search from, best guess first, each with a guess at the posterior's shape."""
 
     @abstractmethod
@@ -190,17 +190,17 @@ class Density(ABC):
         smooth[..., kinks.index] += kinks.rate * np.sign(points[..., kinks.index] - kinks.location)
         return smooth
 
-    def hessian(self, frame: DenseFrame) -> Array:
+    def hessian(self, frame: DensePreconditioner) -> Array:
         """The Hessian of the smooth part at the frame's origin, in the frame's coordinates."""
         points = frame.stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
         hessian = differences(frame.pull_back(gradients))
         return np.asarray((hessian + hessian.T) / 2)
 
-    def near(self, frames: Sequence[Frame]) -> "Density":
+    def near(self, frames: Sequence[Preconditioner]) -> "Density":
         """The same function, made ready for very many gradients around these frames."""
         return self
 
-    def compiled(self, frame: Frame) -> Compiled | None:
+    def compiled(self, frame: Preconditioner) -> Compiled | None:
         """The density in the frame's coordinates as C functions, if it has them for this frame."""
         return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density, Kinks
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.numerics.arrays import Array
 from posterity.numerics.roots import cholesky_from_root
@@ -24,9 +24,9 @@ _CLOSE = 0.01  # in posterior sds
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """Where a search ended. `frame` is the Laplace fit if `definite`, else only a guess."""
+    """Where a search ended. `laplace` is the Gaussian there if `definite`, else only a guess."""
 
-    frame: DenseFrame
+    laplace: DensePreconditioner
     value: float
     last_step: float
     definite: bool
@@ -40,8 +40,8 @@ class Mode:
     @property
     def log_mass(self) -> float:
         """Laplace's approximation to the integral of the density around the mode."""
-        size = len(self.frame.shift)
-        return self.value + size / 2 * math.log(2 * math.pi) + self.frame.log_volume
+        size = len(self.laplace.shift)
+        return self.value + size / 2 * math.log(2 * math.pi) + self.laplace.log_volume
 
     def check(self) -> Check:
         advice = (
@@ -53,7 +53,7 @@ class Mode:
 
 def newton(
     density: Density,
-    frame: DenseFrame,
+    frame: DensePreconditioner,
     *,
     point_only: bool = False,
     trail: Trail | None = None,
@@ -66,7 +66,7 @@ def newton(
     for _ in range(steps):
         if trail is not None:
             trail.visit(value, point)
-        precision = -density.hessian(DenseFrame(point, axes))
+        precision = -density.hessian(DensePreconditioner(point, axes))
         if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
             break
         root, curvatures = _inverse_root(precision)
@@ -79,19 +79,19 @@ def newton(
             step[0] = math.copysign(max(abs(step[0]), 1.0), step[0])
         target = point + whitened @ step
         if density.kinks is not None:
-            step, target = _proximal_step(DenseFrame(point, whitened), step, density.kinks)
+            step, target = _proximal_step(DensePreconditioner(point, whitened), step, density.kinks)
         length = float(np.linalg.norm(step))
         if length <= CONVERGED_STEP:
             if curvatures[0] > _LEAST_CURVATURE or density.kinks is not None:
                 point, (value, gradient) = target, density.value_and_gradient(target)
             if point_only and curvatures[0] > _LEAST_CURVATURE:
-                return Mode(DenseFrame(point, whitened), value, length, True)
+                return Mode(DensePreconditioner(point, whitened), value, length, True)
             settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
             reframings += 1
             current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
             if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
                 # Triangular axes, so that draws do not depend on the path here.
-                fitted = DenseFrame(point, cholesky_from_root(whitened))
+                fitted = DensePreconditioner(point, cholesky_from_root(whitened))
                 definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
                 return Mode(fitted, value, length, definite)
         else:
@@ -101,7 +101,9 @@ def newton(
             point, value, gradient = moved
         if density.kinks is None:  # kinks hide curvature, so their frame would grow without end
             axes = whitened
-    return Mode(DenseFrame(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False)
+    return Mode(
+        DensePreconditioner(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False
+    )
 
 
 def _inverse_root(precision: Array) -> tuple[Array, Array]:
@@ -113,7 +115,9 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
     return vectors * widths / scale[:, None], curvatures
 
 
-def _proximal_step(frame: DenseFrame, newton_step: Array, kinks: Kinks) -> tuple[Array, Array]:
+def _proximal_step(
+    frame: DensePreconditioner, newton_step: Array, kinks: Kinks
+) -> tuple[Array, Array]:
     """Maximise −½‖z − newton_step‖² − Σ rate·|u − location| through its box-bounded dual."""
     from scipy.optimize import lsq_linear
 
@@ -142,7 +146,7 @@ def _line_search(
     return None
 
 
-def _describes(density: Density, frame: DenseFrame, peak: float) -> bool:
+def _describes(density: Density, frame: DensePreconditioner, peak: float) -> bool:
     """Whether the density falls roughly as the Gaussian does. A flat direction does not.
 
     A peak between steep walls, such as a rare feature's coefficient has, does so only close by.

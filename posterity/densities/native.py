@@ -148,7 +148,7 @@ def add_gradients(
         _call(address, (thetas[row], out[row], x, y, settings))
 
 
-def _in_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
+def _preconditioned(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
     if header[_SWITCHES, _STOPPED]:
@@ -187,4 +187,4 @@ def sampler_callbacks() -> tuple[Any, Any]:
     """The log density and the "expand" step, with the signatures that nutpie calls."""
     log_density = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
     expand = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
-    return c_function(log_density, _in_frame), c_function(expand, _copy_point)
+    return c_function(log_density, _preconditioned), c_function(expand, _copy_point)

@@ -10,7 +10,7 @@ from posterity.numerics.arrays import Array
 _DIFFERENCE_STEP = 1e-4
 
 
-class Frame(Protocol):
+class Preconditioner(Protocol):
     """An affine map from coordinates z, in which the posterior is near N(0, I), to points u.
 
     Each method takes one vector, or a matrix with a vector in each row.
@@ -33,7 +33,7 @@ class Frame(Protocol):
     def pull_back(self, gradients: Array) -> Array:
         """Gradients with respect to z, from those with respect to u."""
 
-    def dense(self) -> "DenseFrame":
+    def dense(self) -> "DensePreconditioner":
         """The same map as a P × P matrix."""
 
     @property
@@ -42,7 +42,7 @@ class Frame(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class DiagonalFrame:
+class DiagonalPreconditioner:
     """Coordinates z with uᵢ = shiftᵢ + scalesᵢ·zᵢ, in time and memory linear in their number."""
 
     shift: Array
@@ -61,8 +61,8 @@ class DiagonalFrame:
     def log_volume(self) -> float:
         return float(np.log(np.abs(self.scales)).sum())
 
-    def dense(self) -> "DenseFrame":
-        return DenseFrame(self.shift, np.diag(self.scales))
+    def dense(self) -> "DensePreconditioner":
+        return DensePreconditioner(self.shift, np.diag(self.scales))
 
     @property
     def packed(self) -> Array:
@@ -70,7 +70,7 @@ class DiagonalFrame:
 
 
 @dataclass(frozen=True, eq=False)
-class DenseFrame:
+class DensePreconditioner:
     """Coordinates z with u = shift + axes·z. Also the Gaussian N(shift, axes·axesᵀ)."""
 
     shift: Array
@@ -90,7 +90,7 @@ class DenseFrame:
     def pull_back(self, gradients: Array) -> Array:
         return np.asarray(gradients @ self.axes)
 
-    def dense(self) -> "DenseFrame":
+    def dense(self) -> "DensePreconditioner":
         return self
 
     @property

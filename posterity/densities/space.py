@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from posterity.densities.density import Kinks
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import PriorForm, ScalarPrior, Support
 
@@ -209,7 +209,7 @@ class Space:
             for block, place in zip(self.blocks, self._places, strict=True)
         }
 
-    def frame(self, theta: Array, axes: Array) -> DenseFrame:
+    def start(self, theta: Array, axes: Array) -> DensePreconditioner:
         """Turn a guess at θ and its spread into one for u. A value out of range is moved in."""
         point, axes = np.array(theta, dtype=float), np.array(axes, dtype=float)
         for i in np.flatnonzero(self._supports):
@@ -221,4 +221,4 @@ class Space:
         for at, _ in self._rising:
             point[at] = math.log(gap := theta[at] - theta[at - 1])
             axes[at] /= max(np.linalg.norm(axes[at]), gap)
-        return DenseFrame(point, axes)
+        return DensePreconditioner(point, axes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.densities.density import Compiled, Density
-from posterity.densities.preconditioners import DenseFrame, Frame, differences
+from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, checkpoint, parallel_map
@@ -83,7 +83,7 @@ class TunedDensity(Density):
 
     space: Space
     likelihood: Likelihood
-    guesses: Callable[[np.random.Generator], list[DenseFrame]]
+    guesses: Callable[[np.random.Generator], list[DensePreconditioner]]
     derive: Callable[[Parameters], Parameters]
     """The PyMC model's deterministic variables, from its free ones."""
     definition: Callable[[], Any] | None
@@ -163,7 +163,7 @@ class TunedDensity(Density):
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
-    def hessian(self, frame: DenseFrame) -> Array:
+    def hessian(self, frame: DensePreconditioner) -> Array:
         if self.likelihood.hessian is None:
             if (
                 self.likelihood.compiled_form and self.likelihood.value_and_gradient
@@ -187,7 +187,7 @@ class TunedDensity(Density):
         hessian += self.likelihood.hessian(theta, differences(thetas).T)
         return np.asarray((hessian + hessian.T) / 2)
 
-    def near(self, frames: Sequence[Frame]) -> Density:
+    def near(self, frames: Sequence[Preconditioner]) -> Density:
         if self.likelihood.near is None:
             return self
         z = _REACH * np.random.default_rng(0).standard_normal((_TYPICAL_POINTS, self.size))
@@ -199,7 +199,7 @@ class TunedDensity(Density):
         free = self.space.split(self.space.constrain(points))
         return {**free, **self.derive(free)}
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         return self.guesses(rng)
 
     def without_jacobian(self) -> Density:
@@ -234,7 +234,7 @@ class TunedDensity(Density):
         by_theta = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
         return self.space.gradients(thetas, by_theta, self.jacobian)
 
-    def compiled(self, frame: Frame) -> Compiled | None:
+    def compiled(self, frame: Preconditioner) -> Compiled | None:
         if self.likelihood.compiled_form is None:
             return None
         from posterity.densities import native
@@ -244,12 +244,18 @@ class TunedDensity(Density):
 
 
 def native_header(
-    space: Space, likelihood: CompiledLikelihood, jacobian: bool, frame: Frame | None = None
+    space: Space,
+    likelihood: CompiledLikelihood,
+    jacobian: bool,
+    frame: Preconditioner | None = None,
 ) -> tuple[Array, object]:
     """What `native` reads, and the memory that it points to."""
     from posterity.densities import native
 
-    (address, data), frame = likelihood.loaded, frame or DenseFrame(np.empty(0), np.empty((0, 0)))
+    (address, data), frame = (
+        likelihood.loaded,
+        frame or DensePreconditioner(np.empty(0), np.empty((0, 0))),
+    )
     own = space.coordinates, space.gaussian, space.scaled, frame.shift, frame.packed
     arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
     return native.header(arrays, address, jacobian), (arrays, likelihood)

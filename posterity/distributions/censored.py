@@ -28,7 +28,7 @@ class Censoring:
 
 @dataclass(frozen=True, eq=False)
 class CensoredPredictive(Predictive):
-    """Scores and replicas are of the record. Summaries are of the uncensored value."""
+    """Scores and replicates are of the record. Summaries are of the uncensored value."""
 
     uncensored: Predictive
     censoring: Censoring

@@ -19,13 +19,13 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.setup import checked_seed, pose
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.observations import NO_REPLICAS
+from posterity.problems.observations import NO_REPLICATES
 from posterity.problems.problem import Problem
 from posterity.tables import TableSource
 
 type NamedStatistics = Mapping[str, Callable[[Array], float]]
 type _Found = dict[str, tuple[float, Array]]
-"""By statistic, its value in the data and in each replica."""
+"""By statistic, its value in the data and in each replicate."""
 
 _EVENT_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_VALUES = 50_000_000
@@ -52,9 +52,9 @@ class PredictiveCheck:
     """By column: the `observed` values (rows,) and the `replicated` ones (draws, rows).
 
     `table` has each statistic's `observed` value, the `lower` and `upper` ends of 95% of the
-    replicas, and a two-sided `p_value`. A classifier's values are positions in `classes`. A row of
+    replicates, and a two-sided `p_value`. Classes are coded by position in `classes`. A row of
     weight k appears k times. A value past a detection limit is put at the limit. Under `event`,
-    `censored` marks the observed times whose event came later, and the replicas have none.
+    `censored` marks the observed times whose event came later, and the replicates have none.
     """
 
     table: pd.DataFrame
@@ -92,14 +92,14 @@ def check_posterior(
     seed: int | None = None,
     draws: int = 1000,
 ) -> PredictiveCheck:
-    """Compare the data with replicas from the fit. `statistics` maps names to functions of y.
+    """Compare the data with replicates from the fit. `statistics` maps names to functions of y.
 
     If some events went unseen, a function gets quantiles of the Kaplan–Meier curve for the data,
-    in rising order. Those and the replicas stop at the last recorded time.
+    in rising order. Those and the replicates stop at the last recorded time.
     """
     result, seed = result_of(fit), checked_seed(seed)
     if result.posterior.kind == "point":
-        raise InputError(NO_REPLICAS)
+        raise InputError(NO_REPLICATES)
     problem = _unweighted(result.problem, draws)
     posterior = result.posterior.thinned(_affordable(problem, draws))
     drawn = problem.observations.replicate(posterior.draws, seed)
@@ -115,7 +115,7 @@ def _affordable(problem: Problem, draws: int) -> int:
     size = sum(map(len, problem.observations.columns().values()))
     if draws * size > _MOST_VALUES:
         raise InputError(
-            f"{draws:,} replicas of {size:,} values are past the limit of {_MOST_VALUES:,}. "
+            f"{draws:,} replicates of {size:,} values are past the limit of {_MOST_VALUES:,}. "
             "Ask for fewer draws=, or check a fit to a subset."
         )
     return draws
@@ -141,18 +141,18 @@ def _checked(
     classes, censoring = problem.observations.classes, problem.observations.row_censoring
     rows, censored = {}, None
     for column, values in observed.items():
-        replicas = replicated[column]
+        replicates = replicated[column]
         if censoring and censoring.unseen is not None:
-            # At the upper limit a row is recorded as its replicas are, seen or not.
+            # At the upper limit a row is recorded as its replicates are, seen or not.
             censored = censoring.unseen & (values < censoring.upper)
             events = values[censoring.sides(values) == 0]
-            found = _of_times(values, replicas, censored, events, statistics)
+            found = _of_times(values, replicates, censored, events, statistics)
         else:
-            wanted = statistics or _defaults(values, replicas, classes, censoring)
-            found = _applied(wanted, values, replicas)
+            wanted = statistics or _defaults(values, replicates, classes, censoring)
+            found = _applied(wanted, values, replicates)
             if posterior and not statistics and _ZEROS in wanted:
                 means = problem.observations.expected(posterior, len(values))
-                found["dispersion"] = _dispersion(values, replicas, means)
+                found["dispersion"] = _dispersion(values, replicates, means)
         for name, (own, each) in found.items():
             beyond = min((each >= own).sum(), (each <= own).sum())
             p_value = min(2 * (beyond + 1) / (len(each) + 1), 1)
@@ -164,7 +164,7 @@ def _checked(
 
 
 def _defaults(
-    values: Array, replicas: Array, classes: tuple[Any, ...], censoring: Censoring | None
+    values: Array, replicates: Array, classes: tuple[Any, ...], censoring: Censoring | None
 ) -> NamedStatistics:
     if classes:
         return {f"share of {c}": partial(_share_at, k) for k, c in enumerate(classes)}
@@ -173,7 +173,7 @@ def _defaults(
         given = {name: at for name, at in limits.items() if np.isfinite(at).any()}
         shares = {f"share at the {n} limit": partial(_share_at, at) for n, at in given.items()}
         return {**_DEFAULTS, **shares}
-    if are_counts(values, replicas):
+    if are_counts(values, replicates):
         return {**_DEFAULTS, _ZEROS: partial(_share_at, 0)}
     return _DEFAULTS
 
@@ -182,37 +182,37 @@ def _share_at(value: Array | float, y: Array) -> float:
     return float(np.mean(y == value))
 
 
-def _dispersion(values: Array, replicas: Array, means: Array) -> tuple[float, Array]:
+def _dispersion(values: Array, replicates: Array, means: Array) -> tuple[float, Array]:
     """The squared distance from each draw's `means`, over what the model expects of it.
 
     A row weighs 1/(variance + 1), so that neither the largest counts nor the rarest decide.
     """
-    if means.shape != replicas.shape:  # a user's own model does not give them
-        means = replicas.mean(axis=0, keepdims=True)
-    squares = (replicas - means) ** 2
+    if means.shape != replicates.shape:  # a user's own model does not give them
+        means = replicates.mean(axis=0, keepdims=True)
+    squares = (replicates - means) ** 2
     variance = squares.mean(axis=0)
     weights = 1 / (variance + 1)
     weights /= variance @ weights or 1
     return float(((values - means) ** 2).mean(axis=0) @ weights), squares @ weights
 
 
-def _applied(statistics: NamedStatistics, values: Array, replicas: Array) -> _Found:
-    return {name: (f(values), np.array(list(map(f, replicas)))) for name, f in statistics.items()}
+def _applied(statistics: NamedStatistics, values: Array, replicates: Array) -> _Found:
+    return {name: (f(values), np.array(list(map(f, replicates)))) for name, f in statistics.items()}
 
 
 def _of_times(
     values: Array,
-    replicas: Array,
+    replicates: Array,
     censored: Array,
     events: Array,
     statistics: NamedStatistics | None,
 ) -> _Found:
-    """The replicas have every event seen, so the data enter by their Kaplan–Meier estimate."""
+    """The replicates have every event seen, so the data enter by their Kaplan–Meier estimate."""
     curve = KaplanMeier.of(values, censored)
     if statistics and censored.any():  # past the last recorded time the data say nothing
-        return _applied(statistics, curve.sample(len(values)), np.minimum(replicas, values.max()))
+        return _applied(statistics, curve.sample(len(values)), np.minimum(replicates, values.max()))
     if statistics:
-        return _applied(statistics, values, replicas)
+        return _applied(statistics, values, replicates)
     times = np.quantile(events if len(events) else values, _EVENT_SHARES)
     spread = np.ptp(times) or abs(times[0]) or 1
     times = np.unique(times.round(2 - math.floor(math.log10(spread))))
@@ -220,7 +220,7 @@ def _of_times(
     return {
         f"survival at {time:.12g}": (
             float(curve.past(time).round(10)),
-            (replicas > time).mean(axis=1).round(10),
+            (replicates > time).mean(axis=1).round(10),
         )
         for time in times
     }

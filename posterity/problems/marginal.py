@@ -18,7 +18,7 @@ class Marginal:
     variables: tuple[Variable, ...]
     draw: Callable[[Parameters, int, Array, np.random.Generator], Parameters]
     """The other variables, given so many draws of these. Effects only at the given positions."""
-    suits_weighing: bool
+    suits_importance: bool
     """Whether importance sampling on it is quicker than NUTS on the whole model."""
     suits_chains: bool
     """Whether NUTS is quicker on it than on the whole model."""

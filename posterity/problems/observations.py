@@ -10,7 +10,7 @@ from posterity.core.posterior import Posterior
 from posterity.distributions.censored import Censoring
 from posterity.numerics.arrays import Array, Parameters
 
-NO_REPLICAS = "This needs a posterior, and for your own PyMC model one not yet saved."
+NO_REPLICATES = "This needs a posterior, and for your own PyMC model one not yet saved."
 
 
 class Observations(ABC):
@@ -88,4 +88,4 @@ class Observations(ABC):
     @property
     @abstractmethod
     def replica_cost(self) -> float | None:
-        """The work in one replica, in rows of a linear regression. None if none can be drawn."""
+        """The work in one replicate, in rows of a linear regression. None if none can be drawn."""

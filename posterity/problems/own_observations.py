@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, OnDemand, labelled, sampled
-from posterity.problems.observations import NO_REPLICAS, Observations
+from posterity.problems.observations import NO_REPLICATES, Observations
 
 NO_GRAPH = "A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC."
 
@@ -79,8 +79,10 @@ class PyMCObservations(_NamedObservations):
             )
             groups["log_likelihood"] = sampled(posterior, *labelled(self._model, pointwise, 1))
         if predictive:
-            replicas = self.replicate(posterior.draws, seed)
-            groups["posterior_predictive"] = sampled(posterior, *labelled(self._model, replicas, 1))
+            replicates = self.replicate(posterior.draws, seed)
+            groups["posterior_predictive"] = sampled(
+                posterior, *labelled(self._model, replicates, 1)
+            )
         return groups
 
     def _on_demand(self, posterior: Posterior) -> dict[str, OnDemand]:
@@ -142,10 +144,10 @@ class SavedObservations(_NamedObservations):
         raise InputError(NO_GRAPH)
 
     def columns(self) -> dict[str, Array]:
-        raise InputError(NO_REPLICAS)
+        raise InputError(NO_REPLICATES)
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
-        raise InputError(NO_REPLICAS)
+        raise InputError(NO_REPLICATES)
 
     @property
     def replica_cost(self) -> None:

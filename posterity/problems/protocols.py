@@ -232,7 +232,7 @@ class HasLikelihoodCost(Protocol):
 
 
 @runtime_checkable
-class HasReplicas(Protocol):
+class HasReplicates(Protocol):
     def replicate(
         self, data: Data, parameters: Parameters, rng: np.random.Generator
     ) -> Array | None:

@@ -31,7 +31,7 @@ from posterity.problems.protocols import (
     HasNoise,
     HasOwnEffects,
     HasRecording,
-    HasReplicas,
+    HasReplicates,
 )
 from posterity.system.progress import tracked
 
@@ -144,20 +144,20 @@ class RowObservations(Observations):
         parts = self._joined(draws, lambda each, at: each.residual_variance @ shares[at, None])
         return np.asarray(parts.sum(axis=1))
 
-    def _replicas(self, draws: Parameters, rng: np.random.Generator) -> Array:
+    def _replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
         if (
-            isinstance(model := self.model, HasReplicas)
+            isinstance(model := self.model, HasReplicates)
             and (own := model.replicate(self.data, draws, rng)) is not None
         ):
             return own
         return self._joined(draws, lambda each, _: each.draw(rng))
 
-    def _matching_replicas(self, draws: Parameters, rng: np.random.Generator) -> Array:
+    def _matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
         """From the distributions that `_for_leaving_out` scores, as LOO-PIT needs."""
         model, data, positions = self.model, self.data, np.arange(self.count)
         if isinstance(model, HasLeftOut):
             return model.left_out(data, draws, positions).draw(rng)
-        drawn = self._replicas(draws, rng)
+        drawn = self._replicates(draws, rng)
         if data.layout.random:
             scores = self._of_responses(draws)
             for places, each in self.without_own_effects(draws, positions, scores):
@@ -188,7 +188,7 @@ class RowObservations(Observations):
                     "copies."
                 )
             copied = replace(self, data=in_copies(data))
-        # The responses are repeated only to stand beside replicas.
+        # The responses are repeated only to stand beside replicates.
         seen = (copied if predictive or data.layout.response is None else self)._observed()
         groups, coords = {"observed_data": seen}, {"row": np.arange(copied.count)}
         if log_likelihood:
@@ -202,9 +202,11 @@ class RowObservations(Observations):
             groups["log_likelihood"] = sampled(posterior, pointwise, coords)
         if predictive:
             with single_threaded_blas():
-                drawn = copied._matching_replicas(posterior.draws, np.random.default_rng([seed, 1]))
-            replicas = {"y": (seen["y"].dims, drawn)}
-            groups["posterior_predictive"] = sampled(posterior, replicas, dict(seen.coords))
+                drawn = copied._matching_replicates(
+                    posterior.draws, np.random.default_rng([seed, 1])
+                )
+            replicates = {"y": (seen["y"].dims, drawn)}
+            groups["posterior_predictive"] = sampled(posterior, replicates, dict(seen.coords))
         return groups
 
     def _observed(self) -> Any:
@@ -302,7 +304,7 @@ class RowObservations(Observations):
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():
-            return {"y": self._replicas(draws, np.random.default_rng(seed))}
+            return {"y": self._replicates(draws, np.random.default_rng(seed))}
 
     def by_column(self, drawn: Parameters) -> dict[str, Array]:
         columns = list(np.moveaxis(drawn["y"].reshape(len(drawn["y"]), self.count, -1), -1, 0))

@@ -29,13 +29,13 @@ class Assessment:
     result: Result
     verification: Verification | str
     """Or why there is none."""
-    replicas: PredictiveCheck | str | None
+    replicates: PredictiveCheck | str | None
     """Or why the check did not run, if it applies."""
 
     @classmethod
     def of(cls, fit: Fit, verify: bool | Verification | None) -> "Assessment":
         result = result_of(fit)
-        return cls(result, _verification(result, verify), _replicas(fit))
+        return cls(result, _verification(result, verify), _replicates(fit))
 
     @property
     def _sound(self) -> bool:
@@ -90,10 +90,10 @@ class Assessment:
                 lines.append(f"These engines gave the right answer: {', '.join(right)}.")
         if posterior.kind == "point":
             lines.append("It is a single point, and says nothing of its own uncertainty.")
-        if isinstance(self.replicas, str):
-            lines.append(f"The predictive check did not run. {self.replicas}")
-        elif self.replicas is not None:
-            table = self.replicas.table
+        if isinstance(self.replicates, str):
+            lines.append(f"The predictive check did not run. {self.replicates}")
+        elif self.replicates is not None:
+            table = self.replicates.table
             if odd := list(table.index[table["p_value"] < _SURPRISING]):
                 named = ", ".join(odd[:4]) + ", …" * (len(odd) > 4)
                 lines.append(
@@ -143,7 +143,7 @@ def _is_quick(problem: Problem) -> bool:
     return density.size <= _QUICK_PARAMETERS and density.likelihood.cost <= _QUICK_CELLS
 
 
-def _replicas(fit: Fit) -> PredictiveCheck | str | None:
+def _replicates(fit: Fit) -> PredictiveCheck | str | None:
     result = result_of(fit)
     if result.posterior.kind == "point":
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.spec import one_of
 from posterity.core.variables import reported_rows
-from posterity.densities.preconditioners import DenseFrame, differences
+from posterity.densities.preconditioners import DensePreconditioner, differences
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
@@ -71,9 +71,9 @@ class _Plane:
         (mode,) = find_modes(self._density, np.random.default_rng(result.seed), by_height=True)
         if not mode.definite:
             raise InputError("This model has no peak to draw level curves around. Try training.")
-        self._frame: DenseFrame = mode.frame
-        self.mode, self._height = mode.frame.shift, mode.value
-        slopes = differences(self.shown(mode.frame.stencil))
+        self._laplace: DensePreconditioner = mode.laplace
+        self.mode, self._height = mode.laplace.shift, mode.value
+        slopes = differences(self.shown(mode.laplace.stencil))
         lengths = np.linalg.norm(slopes, axis=0)
         if not lengths.all() or np.linalg.matrix_rank(slopes / lengths, 1e-6) < 2:
             raise InputError(f"{' and '.join(names)} cannot move apart. Choose others as x and y.")
@@ -85,19 +85,19 @@ class _Plane:
 
     def near(self, path: Array) -> Array:
         """A path up to the step at which it diverges."""
-        distances = np.linalg.norm(self._frame.locate(path), axis=1)
+        distances = np.linalg.norm(self._laplace.locate(path), axis=1)
         if distances[-1] <= distances[0]:
             return path
         return path[: max(np.cumprod(distances <= _FURTHEST * distances[0]).sum(), 1)]
 
     def surface(self, paths: list[Array]) -> tuple[Array, Array]:
         """(2, G, G) places that cover the paths, and the depth below the mode at each."""
-        reached = self._frame.locate(np.vstack([self.mode, *paths])) @ self._slopes
+        reached = self._laplace.locate(np.vstack([self.mode, *paths])) @ self._slopes
         margin = _MARGIN * np.maximum(np.ptp(reached, axis=0), 1)
         count = _COSTLY_GRID if self._density.costly else _GRID
         steps = np.linspace(reached.min(axis=0) - margin, reached.max(axis=0) + margin, count)
         flat = np.reshape(np.meshgrid(*steps.T), (2, -1)).T
-        points = self._frame.place(flat @ np.linalg.pinv(self._slopes))
+        points = self._laplace.place(flat @ np.linalg.pinv(self._slopes))
         depths = np.maximum(self._height - self._density.values(points), 0)
         depths[np.isinf(depths)] = np.nan
         return self.shown(points).T.reshape(2, count, count), depths.reshape(count, count)

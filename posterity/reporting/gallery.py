@@ -45,8 +45,8 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         "Training": lambda: runs.training(fit),
         "Chains": lambda: runs.chains(fit),
     }
-    if isinstance(replicas := assessment.replicas, PredictiveCheck):
-        wanted["Predictive check"] = lambda: simulations.predictive(replicas)
+    if isinstance(replicates := assessment.replicates, PredictiveCheck):
+        wanted["Predictive check"] = lambda: simulations.predictive(replicates)
     drawn = (picture(title, draw) for title, draw in wanted.items())
     return list(filter(None, tracked("Plotting", drawn, len(wanted))))
 

@@ -1,4 +1,4 @@
-"""One column of data among its replicas, in the picture that suits it. Each returns a note."""
+"""One column of data among its replicates, in the picture that suits it. Each returns a note."""
 
 import warnings
 from typing import Any
@@ -19,26 +19,26 @@ _DATA = {"color": "black", "linestyle": "", "marker": "o", "ms": 3.5, "clip_on":
 _REPLICA = {"color": colour(5), "alpha": 0.5}
 
 
-def _finite(replicas: Array, most: int) -> Array:
-    if not len(kept := np.flatnonzero(np.isfinite(replicas).all(axis=1))[:most]):
-        raise InputError("The replicas are not finite, so they cannot be drawn.")
-    return replicas[kept].astype(float)
+def _finite(replicates: Array, most: int) -> Array:
+    if not len(kept := np.flatnonzero(np.isfinite(replicates).all(axis=1))[:most]):
+        raise InputError("The replicates are not finite, so they cannot be drawn.")
+    return replicates[kept].astype(float)
 
 
-def _tree(observed: Array, replicas: Array) -> Any:
+def _tree(observed: Array, replicates: Array) -> Any:
     import xarray as xr
 
     groups = {
-        "posterior_predictive": xr.Dataset({"y": (("chain", "draw", "row"), replicas[None])}),
+        "posterior_predictive": xr.Dataset({"y": (("chain", "draw", "row"), replicates[None])}),
         "observed_data": xr.Dataset({"y": ("row", observed)}),
     }
     return xr.DataTree.from_dict(groups)
 
 
-def levels(axes: Any, observed: Array, replicas: Array, classes: tuple[Any, ...]) -> str:
+def levels(axes: Any, observed: Array, replicates: Array, classes: tuple[Any, ...]) -> str:
     own, *each = (
         np.bincount(values.astype(int), minlength=len(classes))
-        for values in (observed, *_finite(replicas, _MOST_COUNTED // len(observed) + 100))
+        for values in (observed, *_finite(replicates, _MOST_COUNTED // len(observed) + 100))
     )
     kept = np.sort(np.argsort(-own, kind="stable")[:_MOST_LEVELS])
     places, counts = np.arange(len(kept)), np.array(each)[:, kept]
@@ -48,25 +48,25 @@ def levels(axes: Any, observed: Array, replicas: Array, classes: tuple[Any, ...]
     canvas.name_ticks(axes, [classes[k] for k in kept])
     axes.set_ylabel("rows")
     left_out = f" Shows the {len(kept)} commonest of {len(classes):,} levels."
-    note = "A column is the replicas' mean, and its line holds 95% of them."
+    note = "A column is the replicates' mean, and its line holds 95% of them."
     return note + left_out * (len(kept) < len(classes))
 
 
-def rootogram(axes: Any, observed: Array, replicas: Array) -> str:
+def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
     import xarray as xr
     from arviz_plots import plot_ppc_rootogram
 
-    replicas = _finite(replicas, _MOST_COUNTED // len(observed) + 100)
-    # A prior's replicas can be huge, so the data set the range, and the end bins are open.
+    replicates = _finite(replicates, _MOST_COUNTED // len(observed) + 100)
+    # A prior's replicates can be huge, so the data set the range, and the end bins are open.
     low, high = int(observed.min()), int(observed.max())
-    reach, usual = (high - low) // 4 + 3, np.median([replicas.min(1), replicas.max(1)], axis=1)
+    reach, usual = (high - low) // 4 + 3, np.median([replicates.min(1), replicates.max(1)], axis=1)
     low = int(np.clip(usual[0], low - reach, low))
     high = int(np.clip(usual[1], high, high + reach))
     width = (high - low) // _MOST_BINS + 1
     starts = np.arange(low, high + width + 1, width)
     own, each = (
         starts[np.clip((values - low) // width, 0, len(starts) - 1).astype(int)]
-        for values in (observed, replicas)
+        for values in (observed, replicates)
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
@@ -91,22 +91,22 @@ def rootogram(axes: Any, observed: Array, replicas: Array) -> str:
     axes.set(ylabel="rows (square-root scale)", ylim=(0, top))
     axes.locator_params(axis="x", integer=True, nbins=6)
     notes = [
-        "Each count has the replicas' mean and 95% range.",
+        "Each count has the replicates' mean and 95% range.",
         f"Counts are pooled in runs of {width:,}, each drawn at its start." * (width > 1),
-        "The first takes in all smaller counts." * bool(replicas.min() < low),
-        "The last takes in all larger counts." * bool(replicas.max() >= starts[-1] + width),
+        "The first takes in all smaller counts." * bool(replicates.min() < low),
+        "The last takes in all larger counts." * bool(replicates.max() >= starts[-1] + width),
     ]
     return " ".join(filter(None, notes))
 
 
-def survival(axes: Any, observed: Array, replicas: Array, censored: Array) -> str:
-    """ArviZ's rescales each replica to the times in view, and miscounts ties at a limit."""
-    curve, replicas = KaplanMeier.of(observed, censored), _finite(replicas, _CURVES)
+def survival(axes: Any, observed: Array, replicates: Array, censored: Array) -> str:
+    """ArviZ's rescales each replicate to the times in view, and miscounts ties at a limit."""
+    curve, replicates = KaplanMeier.of(observed, censored), _finite(replicates, _CURVES)
     low, high = curve.times[[0, -1]]
     start = 0 if 0 < low < high / 2 else low - 0.03 * ((high - low) or 1)
     shown = canvas.sampled(len(curve.times))[0]
     times = np.union1d(np.linspace(start, high, 300), curve.times[shown])
-    for each in replicas:
+    for each in replicates:
         past = 1 - np.searchsorted(np.sort(each), times, side="right") / len(each)
         axes.step(times, past, where="post", linewidth=0.8, **_REPLICA)
     axes.step(times, curve.past(times), where="post", color="black", linewidth=1.5)
@@ -114,32 +114,34 @@ def survival(axes: Any, observed: Array, replicas: Array, censored: Array) -> st
     axes.plot(marks, curve.past(marks), "|", color="black", markersize=6, markeredgewidth=0.7)
     axes.set(ylabel="share surviving", ylim=(-0.02, 1.02))
     return (
-        "The data's curve is Kaplan–Meier's, with ticks at censored times. The replicas have every "
+        "The data's curve is Kaplan–Meier's, with ticks at censored times. Replicates have every "
         "event seen."
     )
 
 
-def distributions(axes: Any, observed: Array, replicas: Array) -> str:
+def distributions(axes: Any, observed: Array, replicates: Array) -> str:
     import xarray as xr
     from arviz_plots import plot_ppc_dist
 
     shown, note = canvas.sampled(len(observed))
-    observed, replicas = observed[shown].astype(float), _finite(replicas[:, shown], _CURVES)
-    # Densities mislead on ties, as at a limit, and vanish when a prior's replicas are far wider.
-    spreads, own = replicas.std(axis=1), observed.std()
+    observed, replicates = observed[shown].astype(float), _finite(replicates[:, shown], _CURVES)
+    # Densities mislead on ties, as at a limit, and vanish when a prior's replicates are far wider.
+    spreads, own = replicates.std(axis=1), observed.std()
     smooth = (
         len(observed) >= 20
-        and len(np.unique(replicas)) > 0.99 * replicas.size
+        and len(np.unique(replicates)) > 0.99 * replicates.size
         and own / 5 < spreads.min() <= spreads.max() < 5 * own
     )
-    drawn = xr.Dataset({"y": (("sample", "row"), replicas)}, {"sample": np.arange(len(replicas))})
+    drawn = xr.Dataset(
+        {"y": (("sample", "row"), replicates)}, {"sample": np.arange(len(replicates))}
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
         plot_ppc_dist(
-            _tree(observed, replicas),
+            _tree(observed, replicates),
             sample_dims=["chain", "draw"],
             kind="kde" if smooth else "ecdf",
-            num_samples=len(replicas),
+            num_samples=len(replicates),
             plot_collection=canvas.for_arviz(axes, drawn, aes={"overlay_ppc": ["sample"]}),
             visuals={
                 "predictive_dist": {"width": 0.8, **_REPLICA},
@@ -151,7 +153,7 @@ def distributions(axes: Any, observed: Array, replicas: Array) -> str:
     axes.set_ylabel("density" if smooth else "cumulative share")
     axes.set_yticks([] if smooth else [0, 0.5, 1])
     axes.locator_params(axis="x", nbins=5)
-    low, high = np.quantile(replicas, [0.025, 0.975])
+    low, high = np.quantile(replicates, [0.025, 0.975])
     low, high = min(low, observed.min()), max(high, observed.max())
     if high > low:
         axes.set_xlim(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low)

@@ -53,7 +53,7 @@ def ranks(calibration: Calibration) -> Figure:
 
 
 def predictive(check: PredictiveCheck) -> Figure:
-    """The data among replicas from `po.check_prior` or `po.check_posterior`, and the statistics.
+    """The data among replicates from `po.check_prior` or `po.check_posterior`, and the statistics.
 
     Counts get a rootogram, levels get bars, and times with an `event` column get survival curves.
     """
@@ -79,14 +79,14 @@ def predictive(check: PredictiveCheck) -> Figure:
     for axes, name in zip(places, names, strict=False):
         notes.append(_column(axes, check, name))
         axes.set_xlabel(short(name, 60 if len(names) == 1 else 34))
-    notes = [*dict.fromkeys(notes), "Bars hold 95% of the replicas' statistics."]
+    notes = [*dict.fromkeys(notes), "Bars hold 95% of the replicates' statistics."]
     for axes, (name, row) in zip(places[first:], table.iterrows(), strict=False):
         _statistic(axes, name, row)
     if len(table) < len(check.table):
         notes.append(f"Shows the {len(table)} most surprising of {len(check.table)} statistics.")
     if len(check.observed) > _MOST_COLUMNS:
         notes.append(f"Shows the first {_MOST_COLUMNS} of {len(check.observed):,} columns.")
-    canvas.legend(figure, {"data": "black", "replicas": colour(5)})
+    canvas.legend(figure, {"data": "black", "replicates": colour(5)})
     return canvas.finished(figure, *notes)
 
 

@@ -33,16 +33,21 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
 
 def difference(tuned: Density, textbook: Density, rng: np.random.Generator) -> float:
     """The largest relative one, of values and of gradients."""
-    frame = tuned.frame()
-    points = frame.place(rng.standard_normal((_POINTS, tuned.size)))
+    preconditioner = tuned.preconditioner()
+    points = preconditioner.place(rng.standard_normal((_POINTS, tuned.size)))
     value, gradient = tuned.values_and_gradients(points)
     if (mapped := tuned.in_definition(points)) is None:
         true_value, true_gradient = textbook.values_and_gradients(points)
-        gap, size = (frame.pull_back(each) for each in (gradient - true_gradient, true_gradient))
+        gap, size = (
+            preconditioner.pull_back(each) for each in (gradient - true_gradient, true_gradient)
+        )
         slope_errors = np.linalg.norm(gap, axis=1) / (1 + np.linalg.norm(size, axis=1))
     else:  # PyMC knows no gradient in these coordinates, so one direction is held to the values
         true_value = textbook.values(mapped[0]) + mapped[1]
-        step = frame.place(rng.standard_normal(points.shape) / tuned.size**0.5) - frame.shift
+        step = (
+            preconditioner.place(rng.standard_normal(points.shape) / tuned.size**0.5)
+            - preconditioner.shift
+        )
         slopes, doubt = _slopes(tuned, points, step)
         gap = np.abs(np.vecdot(gradient, step) - slopes) - doubt
         slope_errors = gap / np.minimum(1 + np.abs(true_value), _SLOPE_UNIT)

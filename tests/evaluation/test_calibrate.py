@@ -58,7 +58,7 @@ def test_a_flat_prior_and_a_point_are_refused():
         po.calibrate(LINE, TABLE, "ml")
 
 
-def test_prior_replicas_have_the_priors_spread():
+def test_prior_replicates_have_the_priors_spread():
     model = models.LinearRegression("y ~ 1", intercept=priors.Normal(3, 2), noise_sd=1)
     means = po.check_prior(model, TABLE, seed=1).replicated["y"].mean(axis=1)
     assert_average(means, 3)

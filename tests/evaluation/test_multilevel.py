@@ -118,7 +118,7 @@ def test_averages_and_decisions_take_groups():
     assert len(caught) == 1
 
 
-def test_replicas_share_their_level_and_those_of_a_fit_keep_its_effects():
+def test_replicates_share_their_level_and_those_of_a_fit_keep_its_effects():
     before = po.check_prior(KNOWN, TABLE, seed=1).replicated["y"]
     assert_average(before[:, :1] * before[:, :6], covariance(TABLE, 2)[0, :6])
     after = po.check_posterior(po.fit(KNOWN, TABLE, seed=1), seed=2).replicated["y"]

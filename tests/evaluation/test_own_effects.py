@@ -1,4 +1,4 @@
-"""Leaving out rows that set their own effects, and the replicas that LOO-PIT needs."""
+"""Leaving out rows that set their own effects, and the replicates that LOO-PIT needs."""
 
 import arviz as az
 import numpy as np
@@ -94,7 +94,7 @@ def test_a_count_with_its_own_effect_is_left_out_as_by_quadrature(copies):
     assert_within_error(found.log_densities, expected, importance_error(scores, smallest_ess(fit)))
 
 
-def test_a_gaussian_process_has_replicas_of_each_row_given_the_others():
+def test_a_gaussian_process_has_replicates_of_each_row_given_the_others():
     x = np.linspace(0, 10, 25)
     cov = np.exp(-((x[:, None] - x) ** 2) / 2 / 0.4**2) + 0.01 * np.eye(25)
     y = np.linalg.cholesky(cov) @ np.random.default_rng(0).normal(size=25)
@@ -106,7 +106,7 @@ def test_a_gaussian_process_has_replicas_of_each_row_given_the_others():
     )
 
 
-def test_censored_times_have_replicas_of_their_record():
+def test_censored_times_have_replicates_of_their_record():
     rng = np.random.default_rng(0)
     times, ends = rng.weibull(1.5, 300), rng.exponential(1, 300)
     table = pd.DataFrame({"y": np.minimum(times, ends), "seen": 1 * (times < ends)})
@@ -121,5 +121,5 @@ def test_censored_times_have_replicas_of_their_record():
     below = stats.weibull_min.cdf(y, 1.5, scale=np.exp(draws_of(fit, "coef")))
     assert_average(((drawn < y) - below).mean(axis=1), 0)
     assert_average(np.transpose([pit, pit < 0.25, pit > 0.75]), [0.5, 0.25, 0.25])
-    # The replicas are censored as often as the rows were.
+    # The replicates are censored as often as the rows were.
     assert_average(drawn.mean(axis=0) - y, 0)

@@ -33,7 +33,7 @@ def test_the_kaplan_meier_curve_is_scipys_with_ties(times):
     assert_allclose(curve.past(at), scipys(recorded, times["seen"]).evaluate(at))
 
 
-def test_under_event_the_table_holds_survival_against_uncensored_replicas(times, weibull):
+def test_under_event_the_table_holds_survival_against_uncensored_replicates(times, weibull):
     check = po.check_posterior(weibull, seed=1, draws=200)
     at = np.array([float(name.removeprefix("survival at ")) for name in check.table.index])
     assert_allclose(check.table["observed"], scipys(times["t"], times["seen"]).evaluate(at))
@@ -56,7 +56,7 @@ def test_under_event_a_users_statistic_is_of_the_true_times(times, weibull):
     assert times["t"].median() < row["lower"] < 10 * np.log(2) < row["upper"]
 
 
-def test_values_and_replicas_stop_at_each_rows_limits():
+def test_values_and_replicates_stop_at_each_rows_limits():
     y, top = np.random.default_rng(0).standard_normal(200), np.resize([0.5, 1], 200)
     family = families.Gaussian(noise_sd=1, lower=-1, upper="top")
     model = models.Regression("y ~ 1", family, intercept=priors.Normal(0, 0.001))

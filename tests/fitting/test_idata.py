@@ -120,8 +120,8 @@ def test_your_own_model_keeps_its_dims_and_deterministics(own):
     later = own.idata.posterior["mean"].sel(month=pd.Timestamp("2024-02"))
     assert_allclose(own.idata.log_likelihood["y"][..., 3], stats.norm.logpdf(2, later))
     assert az.loo(own.idata).n_data_points == 4
-    replicas = own.to_idata(predictive=True).posterior_predictive["y"]
-    assert_average((replicas.isel(day=3) - later).to_numpy().ravel() ** 2, 1)
+    replicates = own.to_idata(predictive=True).posterior_predictive["y"]
+    assert_average((replicates.isel(day=3) - later).to_numpy().ravel() ** 2, 1)
     with pytest.raises(po.InputError, match=r"no pm\.Data"):
         own.predict({"x": [1]})
 

@@ -10,9 +10,9 @@ from tolerances import assert_moments
 
 import posterity as po
 from posterity import inference
-from posterity.densities.preconditioners import DenseFrame, DiagonalFrame
+from posterity.densities.preconditioners import DensePreconditioner, DiagonalPreconditioner
 from posterity.densities.pymc.density import PyMCDensity
-from posterity.inference.mcmc.whitening import chain_frames
+from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes
 
 
@@ -46,10 +46,10 @@ def assert_right(fit, count, noise):
 @pytest.fixture
 def no_search(monkeypatch):
     def refuse(*_):
-        raise AssertionError("a search or a dense frame")
+        raise AssertionError("a search or a dense preconditioner")
 
     monkeypatch.setattr(PyMCDensity, "starts", refuse)
-    monkeypatch.setattr(DenseFrame, "__init__", refuse)
+    monkeypatch.setattr(DensePreconditioner, "__init__", refuse)
 
 
 @pytest.mark.parametrize(
@@ -104,10 +104,10 @@ def test_engines_that_need_a_square_matrix_refuse_before_they_make_one(no_search
         po.fit(groups(20_000, True, 0.5), method=method)
 
 
-def frames_for(model):
+def preconditioners_for(model):
     density = PyMCDensity(model)
     with np.errstate(all="ignore"):
-        return chain_frames(density, find_modes(density, np.random.default_rng(0)))
+        return chain_preconditioners(density, find_modes(density, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize(
@@ -121,9 +121,9 @@ def frames_for(model):
     ],
 )
 def test_a_funnel_is_not_whitened_at_its_mode(count, centred):
-    (frame,) = frames_for(groups(count, centred, 1.0))
-    assert isinstance(frame, DiagonalFrame)
-    assert frame.shift[0] == pytest.approx(np.log(2))  # PyMC's initial value for τ
+    (found,) = preconditioners_for(groups(count, centred, 1.0))
+    assert isinstance(found, DiagonalPreconditioner)
+    assert found.shift[0] == pytest.approx(np.log(2))  # PyMC's initial value for τ
 
 
 @pytest.mark.slow
@@ -134,8 +134,8 @@ def test_a_few_non_centred_effects_are_right(count):
 
 @pytest.mark.slow
 def test_effects_that_the_data_pin_down_are_still_whitened():
-    (frame,) = frames_for(groups(50, True, 0.1))
-    assert isinstance(frame, DenseFrame)
+    (found,) = preconditioners_for(groups(50, True, 0.1))
+    assert isinstance(found, DensePreconditioner)
 
 
 def test_a_wide_regression_has_no_group_effects():

@@ -110,7 +110,7 @@ def test_a_search_that_runs_down_a_funnel_leaves_no_start_there():
     with np.errstate(all="ignore"):
         for seed in range(8):
             (mode,) = find_modes(density, np.random.default_rng(seed))
-            assert density.constrain(mode.frame.shift[None])["tau"] > 1e-4
+            assert density.constrain(mode.laplace.shift[None])["tau"] > 1e-4
 
 
 def test_two_far_modes_are_both_weighed_and_laplace_says_that_it_has_only_one():

@@ -12,7 +12,7 @@ from tolerances import assert_evidence, assert_moments
 import posterity as po
 from posterity import inference, models
 from posterity.densities.mode import Mode
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.inference.optimise.modes import weighty
 from posterity.numerics import threads
@@ -167,7 +167,7 @@ def test_draws_of_a_hierarchical_prior_are_independent(kind):
 
 def test_only_modes_that_matter_get_a_chain():
     def mode(place, share):
-        return Mode(DenseFrame(np.array([place]), np.eye(1)), np.log(share), 0.0, True)
+        return Mode(DensePreconditioner(np.array([place]), np.eye(1)), np.log(share), 0.0, True)
 
     modes = [mode(0.0, 1), mode(5.0, 0.1), mode(50.0, 0.005), mode(3.0, 0.005), mode(50, 1e-5)]
     assert weighty(modes) == modes[:3]

@@ -112,7 +112,7 @@ def test_a_rootogram_counts_every_row_in_few_bins(table, unit):
     assert_allclose(axes.yaxis.get_transform().transform(np.array([4.0, 9.0])), [2, 3])
 
 
-def test_survival_curves_are_kaplan_meiers_and_the_replicas_own(table):
+def test_survival_curves_are_kaplan_meiers_and_the_replicates_own(table):
     fit = fitted("time ~ x", families.Weibull(event="seen"), table)
     check = po.check_posterior(fit, seed=1, draws=100)
     first, *_, data, _ = plots.predictive(check).axes[0].lines

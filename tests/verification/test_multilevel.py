@@ -13,7 +13,7 @@ from posterity import inference, models, priors
 from posterity.core import posterior
 from posterity.inference import advi
 from posterity.inference.limits.memory import with_not_run
-from posterity.verification import limits
+from posterity.verification import affordable
 
 KNOWN = models.LinearRegression(
     "y ~ 1 + (1 | g)", intercept=priors.Normal(0, 3), group_sd=2, noise_sd=1
@@ -27,7 +27,7 @@ def table(levels):
 
 
 def test_known_sds_have_the_closed_form_and_slow_engines_are_listed(monkeypatch):
-    monkeypatch.setitem(limits._MOST_EFFECTS, "laplace", 7)
+    monkeypatch.setitem(affordable._MOST_EFFECTS, "laplace", 7)
     monkeypatch.setattr(advi, "_MOST_PARAMETERS", 8)
     rows = table(8)
     found = po.verify(KNOWN, rows, seed=1)
@@ -50,9 +50,9 @@ def test_known_sds_have_the_closed_form_and_slow_engines_are_listed(monkeypatch)
 
 def test_unknown_sds_have_quadrature_and_thinned_effects_lose_no_other_draws(monkeypatch):
     monkeypatch.setattr(posterior, "_MOST_EFFECT_VALUES", 30 * 500)
-    found = po.verify(UNKNOWN, table(30), seed=1, engines={"weighed": inference.Importance()})
+    found = po.verify(UNKNOWN, table(30), seed=1, engines={"importance": inference.Importance()})
     assert (found.reference, found.ok) == ("quadrature", True)
-    assert found._posteriors["weighed"].size == 4000
+    assert found._posteriors["importance"].size == 4000
 
 
 def test_the_checks_that_an_engine_skips_are_listed():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.accuracy.problem import Problem, weighed
+from benchmarks.accuracy.problem import Problem, sampled_problem
 from benchmarks.accuracy.references.target import Draws, Target
 from posterity import families, models, priors
 
@@ -46,7 +46,7 @@ def _regression(
     model = models.Regression("y ~ x + treated", family, coef=coef, intercept=coef)
     prior = {"coef": (stats.norm(0, _COEF_SD), (3,))} | {k: (v, ()) for k, v in others.items()}
     table = {"x": x[:, 0], "treated": x[:, 1], **observed}
-    return weighed(model, table, Target(prior, log_likelihood, compared))
+    return sampled_problem(model, table, Target(prior, log_likelihood, compared))
 
 
 def _lognormal(mean: float, sd: float) -> Any:
@@ -97,7 +97,9 @@ def rare_successes(rng: np.random.Generator) -> Problem:
     family, coef = families.Binomial(trials="n", link=link), priors.Normal(0, _COEF_SD)
     model = models.Regression("y ~ x + treated + copy", family, coef=coef, intercept=coef)
     table = {"x": x[:, 0], "treated": x[:, 1], "copy": design[:, 3], "n": trials, "y": y}
-    return weighed(model, table, Target({"coef": (stats.norm(0, _COEF_SD), (4,))}, log_likelihood))
+    return sampled_problem(
+        model, table, Target({"coef": (stats.norm(0, _COEF_SD), (4,))}, log_likelihood)
+    )
 
 
 def excess_zeros(rng: np.random.Generator) -> Problem:
@@ -196,4 +198,4 @@ def sparse_ratings(rng: np.random.Generator) -> Problem:
     model = models.Regression("y ~ x + treated", family, coef=priors.Normal(0, _COEF_SD))
     prior = {"coef": (stats.norm(0, _COEF_SD), (2,)), "cutpoints": (stats.norm(0, 3.5), (3,))}
     table = {"x": x[:, 0], "treated": x[:, 1], "y": y}
-    return weighed(model, table, Target(prior, log_likelihood))
+    return sampled_problem(model, table, Target(prior, log_likelihood))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 import posterity as po
-from benchmarks.accuracy.problem import Problem, weighed
+from benchmarks.accuracy.problem import Problem, sampled_problem
 from benchmarks.accuracy.references import gaussian_effects
 from benchmarks.accuracy.references.hermite_effects import (
     BERNOULLI,
@@ -68,7 +68,7 @@ def few_groups(rng: np.random.Generator) -> Problem:
         return _all_integrated(design, y, group_sd[..., None], noise_sd)
 
     target = Target({"group_sd": (stats.expon(), (1,))} | _NOISE_PRIOR, log_likelihood)
-    return weighed(_model("(1 | g)"), groups.table(y), target, points=_POINTS)
+    return sampled_problem(_model("(1 | g)"), groups.table(y), target, points=_POINTS)
 
 
 def few_slopes(rng: np.random.Generator) -> Problem:
@@ -91,7 +91,7 @@ def few_slopes(rng: np.random.Generator) -> Problem:
         _model("(x | g)", group_corr=priors.LKJ(2)),
         Target(prior | _NOISE_PRIOR, log_likelihood),
     )
-    return weighed(model, groups.table(y), target, points=_POINTS)
+    return sampled_problem(model, groups.table(y), target, points=_POINTS)
 
 
 def tiny_groups(rng: np.random.Generator) -> Problem:
@@ -106,7 +106,7 @@ def tiny_groups(rng: np.random.Generator) -> Problem:
         return gaussian_effects.intercepts(residuals, groups.members, group_sd, noise_sd)
 
     prior = _COEF_PRIOR | {"group_sd": (stats.expon(), (1,))} | _NOISE_PRIOR
-    return weighed(
+    return sampled_problem(
         _model("(1 | g)"), groups.table(y), Target(prior, log_likelihood), points=_POINTS
     )
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.accuracy.problem import Problem, weighed
+from benchmarks.accuracy.problem import Problem, sampled_problem
 from benchmarks.accuracy.references.target import Draws, Target
 from posterity import kernels, models, priors
 
@@ -16,7 +16,7 @@ def _logistic(x: np.ndarray, y: np.ndarray, scale: float, noise: float = 0.0) ->
     prior = priors.Normal(0, scale)
     model = models.LogisticRegression("y ~ x", coef=prior, intercept=prior, label_noise=noise)
     target = Target({"coef": (stats.norm(0, scale), (2,))}, log_likelihood)
-    return weighed(model, {"x": x, "y": y}, target)
+    return sampled_problem(model, {"x": x, "y": y}, target)
 
 
 def ordinary_labels(rng: np.random.Generator) -> Problem:
@@ -51,7 +51,7 @@ def heavy_tailed_line(rng: np.random.Generator) -> Problem:
     noise = priors.Gamma(2, 1)
     model = models.LinearRegression("y ~ x", coef=ours, intercept=ours, noise_sd=noise)
     prior = {"coef": (theirs, (2,)), "noise_sd": (stats.gamma(2), ())}
-    return weighed(model, {"x": x, "y": y}, Target(prior, log_likelihood))
+    return sampled_problem(model, {"x": x, "y": y}, Target(prior, log_likelihood))
 
 
 def sparse_counts(rng: np.random.Generator) -> Problem:
@@ -64,7 +64,7 @@ def sparse_counts(rng: np.random.Generator) -> Problem:
 
     model = models.PoissonRegression("y ~ x", coef=prior, intercept=prior)
     target = Target({"coef": (stats.t(5, 0, 2), (2,))}, log_likelihood)
-    return weighed(model, {"x": x, "y": y}, target)
+    return sampled_problem(model, {"x": x, "y": y}, target)
 
 
 def signal_or_noise(rng: np.random.Generator) -> Problem:
@@ -85,7 +85,7 @@ def signal_or_noise(rng: np.random.Generator) -> Problem:
     }
     kernel = kernels.RBF(priors.LogNormal(0, 0.7), priors.HalfNormal(1))
     model = models.GaussianProcess("y ~ x", kernel=kernel, noise_sd=priors.Exponential(2), mean=0.0)
-    return weighed(model, {"x": x, "y": y}, Target(prior, log_likelihood), points=15_000)
+    return sampled_problem(model, {"x": x, "y": y}, Target(prior, log_likelihood), points=15_000)
 
 
 def overlapping_components(rng: np.random.Generator) -> Problem:
@@ -111,4 +111,4 @@ def overlapping_components(rng: np.random.Generator) -> Problem:
     )
     given = {"means": priors.Normal(0, 2), "sds": priors.LogNormal(0, 0.4)}
     model = models.GaussianMixture(["x"], 2, "diagonal", weights=priors.Dirichlet(2), **given)
-    return weighed(model, {"x": x}, target)
+    return sampled_problem(model, {"x": x}, target)

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from benchmarks.accuracy.references.importance import weigh
 from benchmarks.accuracy.references.moments import Moments
 from benchmarks.accuracy.references.target import Integrated, Target
-from benchmarks.accuracy.references.weighing import weigh
 
 _NODES, _NEWTON_STEPS = 11, 4
 _POINTS, _AUDITED, _LONGEST_STEP = 10_000, 200, 2.0

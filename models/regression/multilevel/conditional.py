@@ -8,7 +8,11 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.errors import InputError
-from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import (
+    DensePreconditioner,
+    DiagonalPreconditioner,
+    Preconditioner,
+)
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity, native_header
 from posterity.models.regression.density import Parts
@@ -43,8 +47,8 @@ class ConditionalDensity(TunedDensity):
     def suits_search(self) -> bool:
         return self.size <= _MOST_SEARCHED and self.joint.space.kinks is None
 
-    def frame(self) -> Frame:
-        return DiagonalFrame(np.zeros(self.size), np.ones(self.size))
+    def preconditioner(self) -> Preconditioner:
+        return DiagonalPreconditioner(np.zeros(self.size), np.ones(self.size))
 
     def placed(self, points: Array) -> tuple[Array, Array]:
         """x, and the log Jacobian plus the effects' log prior."""
@@ -94,7 +98,7 @@ class ConditionalDensity(TunedDensity):
         return None
 
 
-def joint_of(parts: Parts, random: Random) -> tuple[Joint, DenseFrame]:
+def joint_of(parts: Parts, random: Random) -> tuple[Joint, DensePreconditioner]:
     """With a guess at the `Space`, whose axes are those of δ times the outer widths."""
     data, family = parts.data, parts.family
     pooled = replace(parts, others=parts.others[: -1 - len(random.effects)])
@@ -102,7 +106,7 @@ def joint_of(parts: Parts, random: Random) -> tuple[Joint, DenseFrame]:
     theta, widths = random.scales.start(data, scale / 2)
     if any(term.is_smooth for term in data.layout.random):
         widths, theta = widths * ((peak := working_peak(parts, random, theta)) / theta), peak
-    scales = Space(*random.scales.blocks).frame(theta, widths)
+    scales = Space(*random.scales.blocks).start(theta, widths)
     own, fixed = sum(len(block.priors) for block in family.blocks), len(start.shift)
     order = np.r_[:own, fixed : fixed + len(scales.shift), own:fixed]
     whole = linalg.block_diag(start.axes, scales.axes)[:, order]
@@ -110,7 +114,7 @@ def joint_of(parts: Parts, random: Random) -> tuple[Joint, DenseFrame]:
     terms = tuple(term for term in parts.terms if isinstance(term, Fixed))
     by_rows = ByRows(family, data.rows, scale)
     joint = Joint(data, by_rows, terms, random, parts.space, axes[:, order])
-    return joint, DenseFrame(np.append(start.shift, scales.shift), whole)
+    return joint, DensePreconditioner(np.append(start.shift, scales.shift), whole)
 
 
 def conditional_density(
@@ -134,7 +138,7 @@ def conditional_density(
         density = ConditionalDensity(
             flat,
             Likelihood(cost, lambda: compiled),
-            lambda _: [DenseFrame(np.zeros(size), np.eye(size))],
+            lambda _: [DensePreconditioner(np.zeros(size), np.eye(size))],
             parts.derive,
             definition,
             parts.proper,

@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.layout import INTERCEPT
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
 from posterity.models.regression.multilevel.scan import peaks
@@ -102,7 +102,7 @@ class MarginalDensity(Density):
         values, gradients = self.values_and_gradients(point[None])
         return float(values[0]), gradients[0]
 
-    def hessian(self, frame: DenseFrame) -> Array:
+    def hessian(self, frame: DensePreconditioner) -> Array:
         i, j = np.triu_indices(self.size, 1)
         axes = np.eye(self.size)
         steps = _HESSIAN_STEP * np.vstack([axes, axes[i] + axes[j]])
@@ -120,10 +120,12 @@ class MarginalDensity(Density):
             **self.model.random.scales.derive(free),
         }
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
-        return [DenseFrame(self._from_space(f.shift[None])[0], f.axes) for f in self.guesses()]
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
+        return [
+            DensePreconditioner(self._from_space(f.shift[None])[0], f.axes) for f in self.guesses()
+        ]
 
-    def guesses(self) -> list[DenseFrame]:
+    def guesses(self) -> list[DensePreconditioner]:
         """In the `space`, best first."""
         linear, scales, noise = self.model.linear, self.model.random.scales, self.model.linear.noise
         sd = _START_SHARE * self.model.rough_sd
@@ -134,7 +136,7 @@ class MarginalDensity(Density):
         found = peaks(self.model, sd if noise.prior else noise.known_sd, theta, not self.costly)
         points = (np.append(each[0] ** noise.power, each[1:]) for each in found)
         own = slice(0 if noise.prior else 1, None)
-        return [self.space.frame(each[own], np.diag(shares * each)[own, own]) for each in points]
+        return [self.space.start(each[own], np.diag(shares * each)[own, own]) for each in points]
 
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False)

@@ -18,7 +18,7 @@ from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.layout import INTERCEPT
 from posterity.core.model import Solution
-from posterity.densities.preconditioners import DenseFrame
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.cross_products import Arrangement, Matrix
 from posterity.models.regression.multilevel.elimination import Elimination, Factor
@@ -130,7 +130,7 @@ class Search:
     likelihood: Integrated
     space: Space
     scales: Scales
-    start: DenseFrame
+    start: DensePreconditioner
     priors: bool
     centrings: list[Array]
     """For each term, from the effects that the search sees to the model's."""
@@ -144,13 +144,13 @@ class Search:
         return np.array([entry.variable != PARTIAL for entry in self.scales.inferred], dtype=bool)
 
     @cached_property
-    def _frame(self) -> DenseFrame:
+    def _frame(self) -> DensePreconditioner:
         """Over the search's own parameters."""
         shift, axes, first = self.start.shift.copy(), self.start.axes.copy(), self._first
         sds = self.space.constrain(shift[None])[0, first:]
         shift[first:] = np.where(self._is_sd, sds, 0)
         axes[first:] *= np.where(self._is_sd, sds, 0.5)[:, None]
-        return DenseFrame(shift, axes)
+        return DensePreconditioner(shift, axes)
 
     def _theta(self, point: Array, floor: float = _LEAST_SD) -> Array:
         theta, first = self.space.constrain(point[None]), self._first

@@ -24,7 +24,7 @@ from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.type import DenseTensorType
 
 from posterity.densities.density import STOPPED, Compiled
-from posterity.densities.preconditioners import DiagonalFrame, Frame
+from posterity.densities.preconditioners import DiagonalPreconditioner, Preconditioner
 from posterity.densities.pymc import calling
 from posterity.densities.pymc.graphs import seconds_each
 from posterity.numerics.arrays import Array
@@ -103,20 +103,20 @@ class CFunction:
         options = {"cache": True, "fastmath": {"reassoc"}, "pipeline_class": _SelfContained}
         return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs, seconds)
 
-    def in_frame(self, frame: Frame) -> Compiled:
+    def preconditioned(self, frame: Preconditioner) -> Compiled:
         """With the values that the shared variables hold now."""
-        if isinstance(frame, DiagonalFrame):
+        if isinstance(frame, DiagonalPreconditioner):
             return self._scaled(frame)
         plain = self._unscaled(len(frame.shift))
         arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.packed)]
         callee = self.log_density.address, plain.header.ctypes.data, 0
         header = np.array([*addresses(arrays), callee], np.int64)
-        return Compiled(_in_dense_frame(), plain.copy_point, header, (arrays, plain))
+        return Compiled(_densely_preconditioned(), plain.copy_point, header, (arrays, plain))
 
     def _unscaled(self, size: int) -> Compiled:
-        return self._scaled(DiagonalFrame(np.zeros(size), np.ones(size)))
+        return self._scaled(DiagonalPreconditioner(np.zeros(size), np.ones(size)))
 
-    def _scaled(self, frame: DiagonalFrame) -> Compiled:
+    def _scaled(self, frame: DiagonalPreconditioner) -> Compiled:
         values = [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
         arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.scales)]
         arrays += [np.asarray(each, order="C") for each in values]
@@ -162,8 +162,8 @@ def _copier() -> Any:
 
 
 @cache
-def _in_dense_frame() -> Any:
-    return c_function(_LOG_DENSITY, calling.in_dense_frame)
+def _densely_preconditioned() -> Any:
+    return c_function(_LOG_DENSITY, calling.densely_preconditioned)
 
 
 def _constants_to_inputs(graph: Any) -> list[Any]:

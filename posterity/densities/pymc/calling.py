@@ -45,7 +45,7 @@ def evaluate_many(address: int, header: int, points: Array, values: Array, gradi
     return worst
 
 
-def in_dense_frame(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
+def densely_preconditioned(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (CALLEE + 1, 3), dtype=np.int64)
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
     if header[CALLEE, 2]:

@@ -18,7 +18,11 @@ from pytensor.graph.traversal import ancestors
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
 from posterity.densities.density import Compiled, Density
-from posterity.densities.preconditioners import DenseFrame, DiagonalFrame, Frame
+from posterity.densities.preconditioners import (
+    DensePreconditioner,
+    DiagonalPreconditioner,
+    Preconditioner,
+)
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
@@ -225,9 +229,9 @@ class PyMCDensity(Density):
     def suits_search(self) -> bool:
         return self.size <= (_MOST_WHITENED_WITH_FUNNEL if self.may_have_funnel else _MOST_WHITENED)
 
-    def frame(self) -> Frame:
+    def preconditioner(self) -> Preconditioner:
         """The model's own units, around its initial values. NUTS learns the scales as it tunes."""
-        return DiagonalFrame(self._origin, np.ones(self.size))
+        return DiagonalPreconditioner(self._origin, np.ones(self.size))
 
     @cached_property
     @sole_use_of_pytensor()
@@ -242,11 +246,11 @@ class PyMCDensity(Density):
                 self._in_python(self._origin)  # the error itself, unless it only marks a bad point
         return function
 
-    def compiled(self, frame: Frame) -> Compiled | None:
+    def compiled(self, frame: Preconditioner) -> Compiled | None:
         if self._c_function is None:
             self._in_python(frame.shift)  # any error is raised here, not in nutpie's thread
             return None
-        return self._c_function.in_frame(frame)
+        return self._c_function.preconditioned(frame)
 
     @cached_property
     def _pointwise(self) -> list[Any]:
@@ -320,14 +324,14 @@ class PyMCDensity(Density):
             dims[dim or f"{name}_dim_{axis}"] = tuple(map(_label, coords))
         return Variable(name, dims)
 
-    def starts(self, rng: np.random.Generator) -> list[DenseFrame]:
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         jitter = rng.uniform(-_JITTER, _JITTER, (_STARTS, self.size))
         jitter[0] = 0
         if self.proper:  # the prior knows the parameters' scale, which jitter does not
             with suppress(InputError):  # it may have no sampler
                 jitter[_STARTS // 2 :] = self.sample_prior(_STARTS // 2, rng) - self._origin
         axes = np.eye(self.size)
-        return [DenseFrame(self._origin + offset, axes) for offset in jitter]
+        return [DensePreconditioner(self._origin + offset, axes) for offset in jitter]
 
     def swapped(self, point: Array) -> Array:
         """For each length K, the first two entries trade places along every axis of that length."""

@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 
 import posterity as po
 from posterity.densities.density import STOPPED
-from posterity.densities.preconditioners import DiagonalFrame
+from posterity.densities.preconditioners import DiagonalPreconditioner
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 
 GROUPS, ROWS = 400, 130_000  # numba caches no code that holds a constant of over 1 MB
@@ -40,18 +40,18 @@ def call(compiled, z):
 @pytest.mark.slow
 def test_it_equals_the_graph_is_cached_for_other_data_and_can_be_stopped():
     shift, z, log_scales = np.random.default_rng(0).normal(0, 0.3, (3, GROUPS + 3))
-    frame = DiagonalFrame(shift, np.exp(log_scales))
+    preconditioner = DiagonalPreconditioner(shift, np.exp(log_scales))
     for seed in range(2):
         model = counts(seed)
         density = PyMCDensity(model)
-        density.compiled(frame)
+        density.compiled(preconditioner)
         pm.set_data({"sd": 0.7}, model)
-        compiled = density.compiled(frame)
+        compiled = density.compiled(preconditioner)
         code, value, gradient = call(compiled, z)
-        expected = PyMCDensity(model, mode=INTERPRETED).value_and_gradient(frame.place(z))
+        expected = PyMCDensity(model, mode=INTERPRETED).value_and_gradient(preconditioner.place(z))
         assert code == 0
         assert value == pytest.approx(expected[0], rel=1e-10)
-        assert_allclose(gradient, frame.pull_back(expected[1]), rtol=1e-7)
+        assert_allclose(gradient, preconditioner.pull_back(expected[1]), rtol=1e-7)
     assert compiled.log_density.cache_hits == 1
     assert call(compiled, np.full(len(z), np.nan))[0] > 0
     compiled.stop()

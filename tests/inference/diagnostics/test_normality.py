@@ -9,7 +9,7 @@ from tolerances import assert_average, assert_moments, smallest_ess
 import posterity as po
 from posterity import models, priors
 from posterity.fitting.setup import pose
-from posterity.inference.diagnostics.normality import is_near_standard, may_be_weighed
+from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
 from posterity.inference.optimise.modes import find_modes
 
 RNG = np.random.default_rng(0)
@@ -18,7 +18,7 @@ X = pd.DataFrame(RNG.normal(size=(3000, 8))).add_prefix("x")
 
 def at_mode(model, table):
     density = pose(model, table)[0].density
-    return density, find_modes(density, np.random.default_rng(0))[0].frame
+    return density, find_modes(density, np.random.default_rng(0))[0].laplace
 
 
 def test_exact_steps_on_a_gaussian_are_few_and_still_explore_its_tails():
@@ -34,14 +34,14 @@ def test_exact_steps_on_a_gaussian_are_few_and_still_explore_its_tails():
 @pytest.mark.parametrize(("rows", "expected"), [(3000, True), (12, False)])
 def test_only_many_counts_make_a_poisson_posterior_gaussian(rows, expected):
     table = X.assign(y=np.arange(len(X)) % 4 == 0).astype(float)[:rows]
-    density, frame = at_mode(models.PoissonRegression("y ~ ."), table)
-    assert is_near_standard(density, [frame]) == expected
+    density, laplace = at_mode(models.PoissonRegression("y ~ ."), table)
+    assert is_near_standard(density, [laplace]) == expected
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(3000, True), (60, False)])
-def test_many_parameters_are_weighed_only_if_the_rows_pin_them_down(rows, expected):
+def test_many_parameters_suit_importance_sampling_only_if_the_rows_pin_them_down(rows, expected):
     table = X.assign(y=np.arange(len(X)) % 12)[:rows]
-    assert may_be_weighed(*at_mode(models.SoftmaxRegression("y ~ ."), table)) == expected
+    assert suits_importance(*at_mode(models.SoftmaxRegression("y ~ ."), table)) == expected
 
 
 def test_a_wide_mixture_with_clear_components_has_each_groups_own_posterior():

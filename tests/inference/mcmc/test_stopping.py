@@ -18,7 +18,10 @@ TABLE = {"y": np.random.default_rng(0).poisson(3, 60), "g": np.arange(60) // 6}
 def test_an_error_in_a_python_density_reaches_the_caller_from_any_call(monkeypatch, capfd):
     """One of the early calls is at a point that nutpie has accepted, where it expects a value."""
     density = pose(po.models.Regression("y ~ (1 | g)"), TABLE)[0].marginal.density
-    chain, sound = nutpie.Chain(density.frame(), np.ones(2), 1), MarginalDensity.value_and_gradient
+    chain, sound = (
+        nutpie.Chain(density.preconditioner(), np.ones(2), 1),
+        MarginalDensity.value_and_gradient,
+    )
     for last in range(40):
         calls = itertools.count(-last)
 
@@ -35,7 +38,7 @@ def test_an_error_in_a_python_density_reaches_the_caller_from_any_call(monkeypat
 
 def test_a_compiled_density_stops_with_the_same_value_and_no_error_code():
     density = pose(po.models.Regression("y ~ (1 | g)", "poisson"), TABLE)[0].density
-    compiled = density.compiled(density.frame())
+    compiled = density.compiled(density.preconditioner())
     compiled.stop()
     z, gradient, value = arrays = np.zeros(density.size), np.zeros(density.size), np.zeros(1)
     pointers = [each.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for each in arrays]

@@ -4,8 +4,8 @@ from scipy import special, stats
 from tolerances import assert_average, assert_moments
 
 import posterity as po
-from posterity.densities.preconditioners import DenseFrame
-from posterity.inference.proposals.copula import Pool, bent_proposal
+from posterity.densities.preconditioners import DensePreconditioner
+from posterity.inference.proposals.copula import Pool, copula_proposal
 from posterity.inference.proposals.importance_weights import WeightedPoints
 from posterity.inference.proposals.student_t import Component
 
@@ -14,11 +14,11 @@ TARGET = stats.multivariate_normal([0.5, 0, 1], [[1, 0.5, 0], [0.5, 1, 0], [0, 0
 
 def skewed(rng):
     points = rng.gumbel(size=(2000, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 1]]
-    plain = Component(DenseFrame(np.zeros(3), np.eye(3)), 5)
-    return bent_proposal(points, np.full(2000, 1 / 2000), plain, rng), plain
+    plain = Component(DensePreconditioner(np.zeros(3), np.eye(3)), 5)
+    return copula_proposal(points, np.full(2000, 1 / 2000), plain, rng), plain
 
 
-def test_a_bent_proposals_density_is_that_of_its_draws():
+def test_a_copula_proposals_density_is_that_of_its_draws():
     rng = np.random.default_rng(0)
     proposal, _ = skewed(rng)
     points = proposal.draw(50_000, rng)

@@ -140,7 +140,7 @@ def test_chains_that_start_with_opposite_labels_agree(thirty_seventy):
 
     class Opposed(NUTS):
         def run(self, problem, draws, rng):
-            at, frame = problem.density.prior.coordinates, mode.frame
+            at, frame = problem.density.prior.coordinates, mode.laplace
             rows = np.vstack([frame.shift, frame.axes.T])
             swapped = at.reordered(rows, np.tile([1, 0], (len(rows), 1)))
             other = type(mode)(type(frame)(swapped[0], swapped[1:].T), mode.value, 0, True)

@@ -174,7 +174,7 @@ def test_the_checking_chains_match_quadrature_on_a_skewed_posterior():
     table = {"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}
     model = po.models.LogisticRegression("y ~ 0 + x", coef=priors.Normal(0, 5))
     density, rng = pose(model, table)[0].density, np.random.default_rng(0)
-    frame = find_modes(density, rng)[0].frame
+    frame = find_modes(density, rng)[0].laplace
     runs = [_hamiltonian(density, frame, rng)[0].mean() for _ in range(8)]
     grid = np.linspace(-10, 40, 5001)
     mass = np.exp(-(grid**2) / 50) * (special.expit(grid) * special.expit(2 * grid)) ** 2

@@ -135,22 +135,22 @@ def test_a_point_fit_gives_the_mean_and_no_interval(name):
     assert found.drop(columns="mean").isna().all(axis=None)
 
 
-def replicas(fit):
+def replicates(fit):
     result = result_of(fit)
     predictive = result.problem.predictive(result.posterior.draws, result.problem.data.rows)
     return predictive.draw(np.random.default_rng(1))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "limits" in name])
-def test_replicas_are_censored_at_the_limits(name):
-    drawn = replicas(fitted(name))
+def test_replicates_are_censored_at_the_limits(name):
+    drawn = replicates(fitted(name))
     assert (drawn.min(), drawn.max()) == tuple(LIMITS.values())
 
 
-def test_replicas_are_not_censored_by_events():
+def test_replicates_are_not_censored_by_events():
     fit = fitted("weibull-event")
     eta, shape = draws_of(fit, "coef") @ [np.ones(len(X)), X], draws_of(fit, "shape")[:, None]
-    assert_average(stats.weibull_min(shape, 0, np.exp(eta)).cdf(replicas(fit)), 0.5)
+    assert_average(stats.weibull_min(shape, 0, np.exp(eta)).cdf(replicates(fit)), 0.5)
 
 
 @pytest.mark.parametrize(

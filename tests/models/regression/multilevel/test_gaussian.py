@@ -207,6 +207,6 @@ def test_sds_of_crossed_slopes_may_lie_hundreds_of_decades_apart():
     table = dict(zip("aby", rng.normal(size=(3, 80)), strict=True))
     table |= {"g": np.arange(80) // 8, "h": np.arange(80) % 8}
     density = pose(LinearRegression("y ~ (a * b | g) + (a * b | h)"), table)[0].marginal.density
-    peak = density.values(density.frame().shift[None])
+    peak = density.values(density.preconditioner().shift[None])
     with np.errstate(all="ignore"):
         assert (density.values(rng.normal(0, 50, (500, density.size))) < peak).all()

@@ -19,7 +19,7 @@ _MOST_PILOTS, _PILOTS_AT_FULL_POWER, _DOUBLINGS = 40, 2, 6
 _POWERS = 0.7 ** np.arange(60)
 
 
-def by_weighing(target: Target, rng: np.random.Generator, points: int = 40_000) -> Moments:
+def by_importance(target: Target, rng: np.random.Generator, points: int = 40_000) -> Moments:
     """It doubles the `points` until the errors are small enough."""
     return weigh(target, rng, points)[0]
 
