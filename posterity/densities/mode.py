@@ -10,14 +10,13 @@ from posterity.densities.density import Density, Kinks
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.numerics.arrays import Array
+from posterity.numerics.newton import Iterate, Step, ascend
 from posterity.numerics.roots import cholesky_from_root
-from posterity.numerics.threads import checkpoint
 
 _NEWTON_STEPS = 60
-_HALVINGS = 60
 CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
 _LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rounding noise
-_REFRAMINGS = 3
+_HESSIANS_AT_THE_MODE = 4
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
 _CLOSE = 0.01  # in posterior sds
 
@@ -53,57 +52,72 @@ class Mode:
 
 def newton(
     density: Density,
-    frame: DensePreconditioner,
+    start: DensePreconditioner,
     *,
     point_only: bool = False,
     trail: Trail | None = None,
     steps: int = _NEWTON_STEPS,
 ) -> Mode:
-    """Damped Newton ascent. Each Hessian is taken in the frame that the last one whitened."""
-    point, axes = frame.shift, frame.axes
-    value, gradient = density.value_and_gradient(point)
-    length, reframings = math.inf, 0
-    for _ in range(steps):
-        if trail is not None:
-            trail.visit(value, point)
-        precision = -density.hessian(DensePreconditioner(point, axes))
-        if not np.isfinite(precision).all() or not np.isfinite(gradient).all():
+    """Climb to a mode. Unless only the point is wanted, take Hessians there until they agree."""
+
+    def evaluate(point: Array) -> tuple[float, Array]:
+        value, gradient = density.value_and_gradient(point)
+        return value if np.isfinite(gradient).all() else math.nan, gradient
+
+    solver, kinked = _WhitenedSteps(density, start.axes, trail), density.kinks is not None
+    at = Iterate(start.shift, *density.value_and_gradient(start.shift))
+    for repeat in range(_HESSIANS_AT_THE_MODE):
+        at, last = ascend(evaluate, solver.step, at, CONVERGED_STEP, steps - solver.count)
+        if last is None:
             break
-        root, curvatures = _inverse_root(precision)
-        # A flat direction ends at a kink, so it can be narrowed, which limits rounding error.
-        if density.kinks is not None:
-            root[:, np.abs(curvatures) < _LEAST_CURVATURE] /= 100
-        whitened = axes @ root
-        step = density.without_kinks(point, gradient) @ whitened
+        if solver.definite or kinked:
+            at = Iterate(last.target, *density.value_and_gradient(last.target))
+        if point_only and solver.definite:
+            return Mode(DensePreconditioner(at.point, solver.whitened), at.value, last.length, True)
+        at_the_mode = repeat > 0 or last.length < CONVERGED_STEP**2
+        if (at_the_mode and (kinked or solver.settled)) or repeat + 1 == _HESSIANS_AT_THE_MODE:
+            # Triangular axes, so that draws do not depend on the path here.
+            laplace = DensePreconditioner(at.point, cholesky_from_root(solver.whitened))
+            definite = solver.definite and _describes(density, laplace, at.value)
+            return Mode(laplace, at.value, last.length, definite)
+    guess = DensePreconditioner(at.point, start.axes)
+    return Mode(guess, at.value, max(solver.length, 2 * CONVERGED_STEP), False)
+
+
+class _WhitenedSteps:
+    """Newton steps. Each Hessian is taken in coordinates that the last one made standard."""
+
+    def __init__(self, density: Density, axes: Array, trail: Trail | None) -> None:
+        self._density, self._first_axes, self._trail = density, axes, trail
+        self.whitened, self.count, self.length, self.definite = axes, 0, math.inf, False
+
+    @property
+    def settled(self) -> bool:
+        """Whether the last Hessian changed no width by a factor of 10."""
+        return bool(np.abs(np.log(np.linalg.svdvals(self._root))).max() < math.log(10))
+
+    def step(self, at: Iterate[Array]) -> Step:
+        density, point, kinks = self._density, at.point, self._density.kinks
+        self.count += 1
+        if self._trail is not None:
+            self._trail.visit(at.value, point)
+        # Kinks hide curvature, so whitening again and again would widen the axes without end.
+        axes = self.whitened if kinks is None else self._first_axes
+        precision = -density.hessian(DensePreconditioner(point, axes))
+        if not (np.isfinite(precision).all() and np.isfinite(at.state).all()):
+            return Step(point, math.nan)
+        self._root, curvatures = _inverse_root(precision)
+        if kinks is not None:  # a flat direction ends at a kink, and narrowing it limits rounding
+            self._root[:, np.abs(curvatures) < _LEAST_CURVATURE] /= 100
+        self.whitened, self.definite = axes @ self._root, bool(curvatures[0] > _LEAST_CURVATURE)
+        step = density.without_kinks(point, at.state) @ self.whitened
         if curvatures[0] < -math.sqrt(_LEAST_CURVATURE):  # slide off a saddle
             step[0] = math.copysign(max(abs(step[0]), 1.0), step[0])
-        target = point + whitened @ step
-        if density.kinks is not None:
-            step, target = _proximal_step(DensePreconditioner(point, whitened), step, density.kinks)
-        length = float(np.linalg.norm(step))
-        if length <= CONVERGED_STEP:
-            if curvatures[0] > _LEAST_CURVATURE or density.kinks is not None:
-                point, (value, gradient) = target, density.value_and_gradient(target)
-            if point_only and curvatures[0] > _LEAST_CURVATURE:
-                return Mode(DensePreconditioner(point, whitened), value, length, True)
-            settled = np.abs(np.log(np.linalg.svd(root, compute_uv=False))).max() < math.log(10)
-            reframings += 1
-            current = length < CONVERGED_STEP**2 or reframings > 1  # the Hessian is the mode's
-            if (current and (settled or density.kinks is not None)) or reframings > _REFRAMINGS:
-                # Triangular axes, so that draws do not depend on the path here.
-                fitted = DensePreconditioner(point, cholesky_from_root(whitened))
-                definite = curvatures[0] > _LEAST_CURVATURE and _describes(density, fitted, value)
-                return Mode(fitted, value, length, definite)
-        else:
-            moved = _line_search(density, point, target, value)
-            if moved is None:
-                break
-            point, value, gradient = moved
-        if density.kinks is None:  # kinks hide curvature, so their frame would grow without end
-            axes = whitened
-    return Mode(
-        DensePreconditioner(point, frame.axes), value, max(length, 2 * CONVERGED_STEP), False
-    )
+        target = point + self.whitened @ step
+        if kinks is not None:
+            step, target = _proximal_step(DensePreconditioner(point, self.whitened), step, kinks)
+        self.length = float(np.linalg.norm(step))
+        return Step(target, self.length)
 
 
 def _inverse_root(precision: Array) -> tuple[Array, Array]:
@@ -116,37 +130,24 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
 
 
 def _proximal_step(
-    frame: DensePreconditioner, newton_step: Array, kinks: Kinks
+    laplace: DensePreconditioner, newton_step: Array, kinks: Kinks
 ) -> tuple[Array, Array]:
     """Maximise −½‖z − newton_step‖² − Σ rate·|u − location| through its box-bounded dual."""
     from scipy.optimize import lsq_linear
 
-    on_kinks = frame.shift.copy()
+    on_kinks = laplace.shift.copy()
     on_kinks[kinks.index] = kinks.location
-    subgradients = frame.axes[kinks.index].T * kinks.rate
-    wanted, steps = newton_step - frame.locate(on_kinks), 20 * len(kinks.index)
+    subgradients = laplace.axes[kinks.index].T * kinks.rate
+    wanted, steps = newton_step - laplace.locate(on_kinks), 20 * len(kinks.index)
     dual = lsq_linear(subgradients, wanted, (-1, 1), method="bvls", tol=1e-14, max_iter=steps)
     step = newton_step - subgradients @ dual.x
-    target = frame.place(step)
+    target = laplace.place(step)
     held = dual.active_mask == 0
     target[kinks.index[held]] = kinks.location[held]
     return step, target
 
 
-def _line_search(
-    density: Density, point: Array, target: Array, value: float
-) -> tuple[Array, float, Array] | None:
-    rounding = 1e-14 * abs(value)
-    for _ in range(_HALVINGS):
-        checkpoint()
-        found, gradient = density.value_and_gradient(target)
-        if value - rounding < found < math.inf and np.isfinite(gradient).all():
-            return target, found, gradient
-        target = (point + target) / 2
-    return None
-
-
-def _describes(density: Density, frame: DensePreconditioner, peak: float) -> bool:
+def _describes(density: Density, laplace: DensePreconditioner, peak: float) -> bool:
     """Whether the density falls roughly as the Gaussian does. A flat direction does not.
 
     A peak between steep walls, such as a rare feature's coefficient has, does so only close by.
@@ -154,11 +155,11 @@ def _describes(density: Density, frame: DensePreconditioner, peak: float) -> boo
     """
 
     def drops(steps: Array) -> Array:
-        return peak - density.values(frame.shift + np.vstack([steps, -steps])).reshape(2, -1)
+        return peak - density.values(laplace.shift + np.vstack([steps, -steps])).reshape(2, -1)
 
     least, most = _PLAUSIBLE_DROP
-    far = drops(frame.axes.T)
+    far = drops(laplace.axes.T)
     if not (far.max(axis=0) > least).all():
         return False
-    walled = frame.axes.T[far.min(axis=0) >= most]
+    walled = laplace.axes.T[far.min(axis=0) >= most]
     return not len(walled) or bool((drops(_CLOSE * walled).mean(axis=0) < _CLOSE**2).all())
