@@ -116,14 +116,16 @@ class _Search:
 
     def _attempts(self, problem: Problem, modes: list[Mode]) -> Iterator[Posterior]:
         density, settings = problem.density, self._settings
-        limited = density.unfamiliar and settings.ess is None
-        if density.unfamiliar:  # weights cannot show mass far from every mode, and a grid can
+        limited = density.geometry.unknown_modes and settings.ess is None
+        if (
+            density.geometry.unknown_modes
+        ):  # weights cannot show mass far from every mode, and a grid can
             yield from self._gridded(problem, modes)
         if not _needs_sweeps(problem):
             yield from self._weighed(problem, modes)
             if len(modes) > 1 and self._best and lacks_only_draws(self._best[1]):
                 return  # a mode too rare for these draws is too rare for any other sampler's
-        if not density.unfamiliar and density.symmetry is None:
+        if not density.geometry.unknown_modes and density.symmetry is None:
             yield from self._gridded(problem, modes)
         allowance = Allowance(_SPARE_SECONDS if limited else math.inf)
         for_particles = allowance if limited else Allowance(_PARTICLE_SECONDS)
@@ -234,7 +236,7 @@ def _room_for_draws(problem: Problem) -> int:
 
 def _needs_sweeps(problem: Problem) -> bool:
     """Whether its modes may be incomplete, and Gibbs steps could find the rest in seconds."""
-    assignments = problem.assignments if problem.density.rugged else None
+    assignments = problem.assignments if problem.density.geometry.starts_disagree else None
     return assignments is not None and assignments.seconds_each <= _QUICK_SWEEP
 
 

@@ -93,7 +93,9 @@ class Importance(Engine):
 
     def _wanted(self, problem: Problem, draws: int) -> int:
         """The least number of points to weigh."""
-        return math.ceil(_SURPLUS * (min(self.ess, draws / 2) if problem.density.costly else draws))
+        return math.ceil(
+            _SURPLUS * (min(self.ess, draws / 2) if problem.density.geometry.slow_values else draws)
+        )
 
     def _finish(
         self,
@@ -126,7 +128,7 @@ class Importance(Engine):
         density = problem.density
         if self.proposal != "student-t" or density.size > _MOST_TILTED or density.symmetry:
             return found
-        settled = is_settled(found) and (density.costly or not is_near_limits(found))
+        settled = is_settled(found) and (density.geometry.slow_values or not is_near_limits(found))
         while not settled and len(sample) < most:
             proposal = tilted_proposal(problem, sample, modes, rng)
             sample = _from(proposal, density, rng)(min(2 * len(sample), most))

@@ -91,7 +91,7 @@ class NUTS(Engine):
         quick = density.near(frames)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
-        careful = near_standard and density.near_standard
+        careful = near_standard and density.geometry.near_standard
         rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if careful else _ACCEPTANCE
         for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [

@@ -80,7 +80,7 @@ def sd_error_limit(problem: Problem) -> float:
 
     Their sds are set at the wide end of a funnel, which a proposal seldom visits.
     """
-    funnel = problem.density.may_have_funnel or effect_count(problem.variables)
+    funnel = problem.density.geometry.may_have_funnel or effect_count(problem.variables)
     return ROUGH_SD / 2 if funnel else ROUGH_SD
 
 

@@ -27,7 +27,7 @@ def probe(density: Density, frame: Preconditioner) -> tuple[Array, Array, Array]
 
 def is_near_standard(density: Density, frames: list[Preconditioner]) -> bool:
     """Whether NUTS may solve the Gaussian part of its motion exactly, and tune briefly."""
-    if density.near_standard:
+    if density.geometry.near_standard:
         return True
     if (
         density.size < _LEAST_GAINING
@@ -44,7 +44,7 @@ def is_near_standard(density: Density, frames: list[Preconditioner]) -> bool:
 
 def suits_importance(density: Density, frame: Preconditioner) -> bool:
     """Whether importance weights could be even enough to save work over NUTS."""
-    if density.size <= _FEW or density.cheap_values:
+    if density.size <= _FEW or density.geometry.cheap_values:
         return True
     z, values, gradients = probe(density, frame)
     ratios = values + (z**2).sum(axis=1) / 2 - z @ gradients.mean(axis=0)

@@ -79,7 +79,7 @@ def watched(problem: Problem, points: Array, values: Parameters | None = None) -
 
 def _watched_parts(problem: Problem, points: Array, values: Parameters | None) -> list[Array]:
     """A positive parameter may have no sd, so its log is used unless its prior promises one."""
-    if not problem.density.light_tailed:
+    if not problem.density.geometry.light_tailed:
         return [points]
     return reported_and_effects(problem.variables, values or problem.density.constrain(points))
 

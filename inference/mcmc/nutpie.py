@@ -83,7 +83,7 @@ def sample(
         )
 
     # Chains that spend their time in Python would only fight over its lock.
-    width = cores() if density.worth_threads or compiled[0] else 1
+    width = cores() if density.geometry.worth_threads or compiled[0] else 1
     waiting = iter(range(len(chains)))
     try:
         with Progress("Sampling", len(chains) * (draws + tune)) as progress:

@@ -35,7 +35,7 @@ def _is_false(density: Density, mode: Mode) -> bool:
     To first order, the posterior mean lies Σ·E[∇ log p] from the mode, where the expectation is
     over the Laplace fit and Σ is its covariance.
     """
-    if not density.may_have_funnel:
+    if not density.geometry.may_have_funnel:
         return False
     if not mode.definite:
         return True

@@ -49,9 +49,9 @@ def find_modes(
     refuse_past(MOST_SEARCHED, density, "The search for the mode")
     found: list[Mode] = []
     _climb(density, starts := density.starts(rng), found, by_height)
-    funnel = density.may_have_funnel and not any(mode.definite for mode in found)
+    funnel = density.geometry.may_have_funnel and not any(mode.definite for mode in found)
     screen = search = None
-    if density.unfamiliar and density.size <= MOST_SCREENED and not funnel:
+    if density.geometry.unknown_modes and density.size <= MOST_SCREENED and not funnel:
         screen = Screen(density, starts[0], rng)
         for _ in range(_MOST_ROUNDS):
             known = [mode for mode in found if mode.definite]
@@ -64,7 +64,7 @@ def find_modes(
     highest = max(found, key=lambda mode: mode.value)
     if by_height or not highest.definite:
         return [highest]
-    if density.unfamiliar and len(_with_share(found, _RIVAL_SHARE)) > 1:
+    if density.geometry.unknown_modes and len(_with_share(found, _RIVAL_SHARE)) > 1:
         search = _search_on(density, screen or Screen(density, starts[0], rng), found)
     largest, *others = _with_share(found, _NEGLIGIBLE)
     return [replace(largest, search=search), *others]
@@ -107,12 +107,14 @@ def _climb(
     density: Density, starts: list[DensePreconditioner], found: list[Mode], by_height: bool
 ) -> list[Mode]:
     """Add to `found` the new modes that these starts lead to. Return each that one reached."""
-    searches = (parallel_map if density.worth_threads else map)(partial(_rough, density), starts)
+    searches = (parallel_map if density.geometry.worth_threads else map)(
+        partial(_rough, density), starts
+    )
     ends, reached = list(tracked("Searching for the mode", searches, len(starts))), []
     for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
         point = density.fold(end[None])[0]
         lower = any(mode.converged and value < mode.value - _FAR_LOWER for mode in found)
-        if value == -math.inf or (lower and not density.prefers_newton):
+        if value == -math.inf or (lower and not density.geometry.cheap_hessian):
             continue
         if known := _known(point, found):
             reached.append(known)
@@ -121,7 +123,7 @@ def _climb(
         if not (known := _known(mode.laplace.shift, found)):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
         reached.append(known or found[-1])
-        if density.may_have_funnel and not (by_height or found[0].definite):
+        if density.geometry.may_have_funnel and not (by_height or found[0].definite):
             break  # the highest end is down a funnel, and lower ones would only follow it
     return reached
 
@@ -141,7 +143,7 @@ def weighty(modes: list[Mode]) -> list[Mode]:
 
 def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
     """List the search as not run, if a density that may hide a mode was too large for it."""
-    unscreened = density.unfamiliar and density.size > MOST_SCREENED
+    unscreened = density.geometry.unknown_modes and density.size > MOST_SCREENED
     unsearched = density.symmetry is not None and not density.suits_search
     return with_not_run(posterior, MODE_SEARCH) if unscreened or unsearched else posterior
 
@@ -194,7 +196,7 @@ def _known(point: Array, modes: list[Mode]) -> Mode | None:
 
 def _rough(density: Density, frame: DensePreconditioner) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
-    return quasi_newton(density, frame, 0 if density.prefers_newton else _ROUGH_STEPS)
+    return quasi_newton(density, frame, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
 
 
 def quasi_newton(

@@ -1,10 +1,14 @@
 """PyMC's own density, searched from a guess that knows the parameters' scales."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from posterity.densities.density import Density
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import (
     DensePreconditioner,
     DiagonalPreconditioner,
@@ -18,11 +22,13 @@ from posterity.numerics.threads import sole_use_of_pytensor
 class GuidedDensity(PyMCDensity):
     """`guesses` holds rough draws of every free variable. They only say where to start."""
 
-    unfamiliar = False
-
     def __init__(self, model: pm.Model, guesses: Parameters, *, jacobian: bool = True) -> None:
         super().__init__(model, jacobian=jacobian)
         self._guesses = guesses
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return replace(super().geometry, unknown_modes=False)
 
     def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         return [self.preconditioner().dense()]

@@ -9,6 +9,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density, Symmetry
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.mixture.compiled import log_density
@@ -26,7 +27,6 @@ class MixtureDensity(TunedDensity):
     """The kernel holds some of the Jacobian, so it differs with and without."""
     symmetry: Symmetry | None
     count: int
-    rugged: bool = False
     lead: Callable[[], float]
     """Roughly, the log of the best mode's mass over that of one with a component to spare."""
 
@@ -63,7 +63,7 @@ def mixture_density(
     symmetry: Symmetry | None = None,
     definition: Callable[[], Any] = lambda: None,
     lead: Callable[[], float] = lambda: math.inf,
-    rugged: bool = False,
+    starts_disagree: bool = False,
 ) -> MixtureDensity:
     """With `responsibilities` (K, N), it is the function that an M step maximises."""
     tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
@@ -87,5 +87,5 @@ def mixture_density(
         symmetry=symmetry,
         count=len(x),
         lead=lead,
-        rugged=rugged,
+        known=Geometry(starts_disagree=starts_disagree),
     )

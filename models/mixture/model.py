@@ -307,7 +307,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             starts=tuple(starts),
             symmetry=symmetry,
             definition=lambda: self.pymc(data),
-            rugged=bool(np.median(heights) < heights[0] - _SAME_HEIGHT),
+            starts_disagree=bool(np.median(heights) < heights[0] - _SAME_HEIGHT),
             lead=lambda: lead_over_fewer(prior, data, fits[0]),
         )
 

@@ -1,11 +1,14 @@
 """The PyMC density of a whole network, searched from trained weights."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from posterity.densities.density import Density
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import (
     DensePreconditioner,
     DiagonalPreconditioner,
@@ -26,7 +29,11 @@ class NetworkDensity(PyMCDensity):
     ) -> None:
         super().__init__(model, jacobian=jacobian)
         self._train = train
-        self.may_have_funnel = False  # layers multiply each other, but are no group effects
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """Layers multiply each other, but are no group effects."""
+        return replace(super().geometry, may_have_funnel=False)
 
     def _trained(self, rng: np.random.Generator) -> Array:
         trained = self._train(rng)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.checks import Check
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
@@ -65,35 +66,29 @@ class Symmetry(ABC):
 class Density(ABC):
     """log p(u, data), Jacobian included, where u is the flat vector of unconstrained values."""
 
-    size: int
-    proper: bool
-    """Whether the prior is normalised, so that the integral of the density is the evidence."""
-    kinks: Kinks | None = None
     symmetry: Symmetry | None = None
-    prefers_newton: bool = False
-    """Whether a Hessian is so cheap that quasi-Newton steps would waste time."""
-    worth_threads: bool = False
-    """Whether threads may evaluate it at once, and it spends most of its time outside Python."""
-    light_tailed: bool = False
-    """Whether bounded parameters are known to have a fourth moment in their own units."""
-    near_standard: bool = False
-    """Whether its own coordinates were built to make it nearly N(0, I)."""
-    costly: bool = False
-    """Whether each value takes milliseconds, so that weighing should ask for few."""
-    cheap_values: bool = False
-    """Whether values at many points share work, and so cost far less than gradients."""
-    may_have_funnel: bool = False
-    """Whether its mode may lie far from its mass, as that of a hierarchical model does."""
 
-    rugged: bool = False
-    """Whether most of its starts missed the best mode, so that all may have missed another."""
-    unfamiliar: bool = False
-    """Whether nothing is known of its shape, so that its starts may well miss a mode."""
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def proper(self) -> bool:
+        """Whether the prior is normalised, so that the integral of the density is the evidence."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry()
+
+    @property
+    def kinks(self) -> Kinks | None:
+        return None
 
     @property
     def seconds_each(self) -> float:
         """A rough time for one value. It is reckoned from sizes, so one seed gives one answer."""
-        return 1e-3 if self.costly else 1e-5
+        return 1e-3 if self.geometry.slow_values else 1e-5
 
     @property
     def suits_search(self) -> bool:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from posterity.densities.density import Compiled, Density
+from posterity.densities.density import Compiled, Density, Kinks
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
@@ -90,14 +91,27 @@ class TunedDensity(Density):
     """Builds the PyMC model. A density of only part of a model has none."""
     normalised: bool
     jacobian: bool = True
+    known: Geometry = field(default_factory=Geometry)
+    """What the model knows of the shape, beyond what its priors and likelihood show."""
 
-    def __post_init__(self) -> None:
-        vars(self).update(
-            size=self.space.size,
-            proper=self.normalised,
-            kinks=self.space.kinks,
-            light_tailed=self.space.light_tailed,
-            prefers_newton=self.likelihood.hessian is not None,
+    @property
+    def size(self) -> int:
+        return self.space.size
+
+    @property
+    def proper(self) -> bool:
+        return self.normalised
+
+    @cached_property
+    def kinks(self) -> Kinks | None:
+        return self.space.kinks
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return replace(
+            self.known,
+            light_tailed=self.known.light_tailed or self.space.light_tailed,
+            cheap_hessian=self.likelihood.hessian is not None,
             cheap_values=self.likelihood.values is not None,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )

@@ -68,7 +68,7 @@ def leave_one_out(result: Result) -> LeftOut:
 
 def _refits_quickly(problem: Problem) -> bool:
     """One row often sways its own level's effects, but hardly the few marginal parameters."""
-    return problem.marginal is not None and not problem.marginal.density.costly
+    return problem.marginal is not None and not problem.marginal.density.geometry.slow_values
 
 
 def _smoothed(shares: Array, scored: Array) -> LeftOut:

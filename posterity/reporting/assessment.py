@@ -133,7 +133,7 @@ def _is_quick(problem: Problem) -> bool:
     rows = problem.observations.count
     if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
         density = problem.marginal.density
-        return density.size <= _QUICK_PARAMETERS // 3 and not density.costly
+        return density.size <= _QUICK_PARAMETERS // 3 and not density.geometry.slow_values
     effects = effect_count(problem.variables)
     if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False

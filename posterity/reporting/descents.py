@@ -94,7 +94,7 @@ class _Plane:
         """(2, G, G) places that cover the paths, and the depth below the mode at each."""
         reached = self._laplace.locate(np.vstack([self.mode, *paths])) @ self._slopes
         margin = _MARGIN * np.maximum(np.ptp(reached, axis=0), 1)
-        count = _COSTLY_GRID if self._density.costly else _GRID
+        count = _COSTLY_GRID if self._density.geometry.slow_values else _GRID
         steps = np.linspace(reached.min(axis=0) - margin, reached.max(axis=0) + margin, count)
         flat = np.reshape(np.meshgrid(*steps.T), (2, -1)).T
         points = self._laplace.place(flat @ np.linalg.pinv(self._slopes))

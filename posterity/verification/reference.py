@@ -43,7 +43,7 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     run = run_engine(problem, NUTS(tune=1000), draws, rng)
     failed = {check.name for check in run.checks if not check.passed}
     longer = _affordable(_LONGER_RUN, reported + effects)
-    quick = longer == _LONGER_RUN and not problem.marginalised.density.costly
+    quick = longer == _LONGER_RUN and not problem.marginalised.density.geometry.slow_values
     if failed and failed <= _CURED_BY_DRAWS and quick:  # a thin tail that chains seldom visit
         run = run_engine(problem, NUTS(tune=1000), longer, rng)
     if "R-hat" in failed and problem.assignments is None and (found := _by_particles(problem, rng)):

@@ -144,4 +144,4 @@ def test_a_wide_regression_has_no_group_effects():
         pm.Normal("y", 2 * mean, pm.HalfNormal("noise"), observed=np.zeros(3))
     density = PyMCDensity(model)
     assert density.suits_search
-    assert not density.may_have_funnel
+    assert not density.geometry.may_have_funnel

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.errors import InputError
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import (
     DensePreconditioner,
     DiagonalPreconditioner,
@@ -135,7 +136,7 @@ def conditional_density(
 
     def in_coordinates(coordinates: Coordinates) -> ConditionalDensity:
         compiled = standardise.assembled(coordinates, inner)
-        density = ConditionalDensity(
+        return ConditionalDensity(
             flat,
             Likelihood(cost, lambda: compiled),
             lambda _: [DensePreconditioner(np.zeros(size), np.eye(size))],
@@ -144,9 +145,8 @@ def conditional_density(
             parts.proper,
             joint=joint,
             standardised=compiled,
+            known=Geometry(light_tailed=parts.space.light_tailed),
         )
-        vars(density).update(light_tailed=parts.space.light_tailed)
-        return density
 
     x = np.pad(start.shift, (0, size - len(start.shift)))
     root = np.diag(np.linalg.norm(start.axes[:, :outer], axis=0))
@@ -170,8 +170,7 @@ def conditional_density(
             root / np.linalg.norm(root, axis=1, keepdims=True), ((0, 0), (0, size - outer))
         )
         standard = size > _MOST_SEARCHED and density.falls_off(np.zeros(size), rays)
-        vars(density).update(near_standard=standard)
-    return density
+    return replace(density, known=replace(density.known, near_standard=standard))
 
 
 def _sds_of_eta(density: ConditionalDensity, outer: Array) -> Array:

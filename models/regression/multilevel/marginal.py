@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.core.layout import INTERCEPT
 from posterity.densities.density import Density
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
@@ -27,16 +28,18 @@ class MarginalDensity(Density):
     model: GaussianMultilevel
     jacobian: bool = True
 
-    prefers_newton = True
+    @cached_property
+    def size(self) -> int:
+        return self.space.size
 
-    def __post_init__(self) -> None:
-        linear = self.model.linear
-        vars(self).update(
-            size=self.space.size,
-            proper=linear.noise.proper and not linear.prior.flat.any(),
-            light_tailed=self.space.light_tailed,
-            costly=self.model.elimination.cost > _COSTLY,
-        )
+    @cached_property
+    def proper(self) -> bool:
+        return self.model.linear.noise.proper and not self.model.linear.prior.flat.any()
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        slow = self.model.elimination.cost > _COSTLY
+        return Geometry(light_tailed=self.space.light_tailed, cheap_hessian=True, slow_values=slow)
 
     @cached_property
     def space(self) -> Space:
@@ -133,7 +136,9 @@ class MarginalDensity(Density):
         shares = np.append(
             noise.power / (2 * linear.statistics.count) ** 0.5, np.diag(axes) / theta
         )
-        found = peaks(self.model, sd if noise.prior else noise.known_sd, theta, not self.costly)
+        found = peaks(
+            self.model, sd if noise.prior else noise.known_sd, theta, not self.geometry.slow_values
+        )
         points = (np.append(each[0] ** noise.power, each[1:]) for each in found)
         own = slice(0 if noise.prior else 1, None)
         return [self.space.start(each[own], np.diag(shares * each)[own, own]) for each in points]

@@ -18,6 +18,7 @@ from pytensor.graph.traversal import ancestors
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
 from posterity.densities.density import Compiled, Density
+from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import (
     DensePreconditioner,
     DiagonalPreconditioner,
@@ -61,8 +62,6 @@ _RANDOM = (
 class PyMCDensity(Density):
     """Flattens the model's value variables in their own order."""
 
-    unfamiliar = True
-
     def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
         if model.discrete_value_vars:
             names = ", ".join(repr(variable.name) for variable in model.discrete_value_vars)
@@ -77,14 +76,6 @@ class PyMCDensity(Density):
         origin = np.concatenate([np.ravel(value) for value in initial]).astype(float)
         # PyMC may start on the edge of the support, as for a Student-t truncated at its centre.
         self._origin = np.where(np.isfinite(origin), origin, 0.0)
-        self.size = len(self._origin)
-        self.proper = not any(_is_flat(variable, model) for variable in model.free_RVs)
-        self.light_tailed = not model.deterministics and all(
-            transform is None or isinstance(variable.owner.op, _LIGHT_TAILED)
-            for variable, transform in ((v, model.rvs_to_transforms[v]) for v in model.free_RVs)
-        )
-        sizes = {v: value.size for v, value in zip(model.free_RVs, initial, strict=True)}
-        self.may_have_funnel = has_group_effects(model, sizes)
         self._point = pt.vector("point", shape=(self.size,), dtype="float64")
         self._slots, self._pieces, start = {}, {}, 0
         self._places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
@@ -97,6 +88,25 @@ class PyMCDensity(Density):
             self._places[model.values_to_rvs[variable]] = place
             start += value.size
         self._untransformed = {v for v in self._places if model.rvs_to_transforms[v] is None}
+
+    @property
+    def size(self) -> int:
+        return len(self._origin)
+
+    @cached_property
+    def proper(self) -> bool:
+        return not any(_is_flat(variable, self.model) for variable in self.model.free_RVs)
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        model = self.model
+        light_tailed = not model.deterministics and all(
+            model.rvs_to_transforms[each] is None or isinstance(each.owner.op, _LIGHT_TAILED)
+            for each in model.free_RVs
+        )
+        sizes = {each: math.prod(shape) for each, (_, shape) in self._places.items()}
+        funnel = has_group_effects(model, sizes)
+        return Geometry(unknown_modes=True, may_have_funnel=funnel, light_tailed=light_tailed)
 
     def _own_precision(self) -> Any:
         """PyMC mixes up types if floatX has changed since the model was built."""
@@ -227,7 +237,8 @@ class PyMCDensity(Density):
 
     @property
     def suits_search(self) -> bool:
-        return self.size <= (_MOST_WHITENED_WITH_FUNNEL if self.may_have_funnel else _MOST_WHITENED)
+        funnel = self.geometry.may_have_funnel
+        return self.size <= (_MOST_WHITENED_WITH_FUNNEL if funnel else _MOST_WHITENED)
 
     def preconditioner(self) -> Preconditioner:
         """The model's own units, around its initial values. NUTS learns the scales as it tunes."""
