@@ -141,8 +141,11 @@ class Source:
         if many(spelling.ANY_DATE.fullmatch) or (stated and many(stated.__contains__)):
             return "date"
         recur = len(texts) <= _FEW_LABELS and (counts == 1).sum() <= _LONE_SHARE * counts.sum()
-        if recur and not any(map(self._is_a_number_in_some_style, texts)):
-            return "category"
+        if recur:
+            numbers = np.array(list(map(self._is_a_number_in_some_style, texts)))
+            # One number is no scale. Beside other repeated labels, as in 4, f and r, it is a code.
+            if not numbers.any() or numbers.sum() == 1 < (counts[~numbers] > 1).sum():
+                return "category"
         return "number" if many(self._looks_like_a_number) else "category"
 
     def categories(self, name: str) -> Categories:

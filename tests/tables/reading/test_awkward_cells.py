@@ -157,6 +157,19 @@ def test_a_few_repeated_labels_with_units_are_levels(labels):
     assert_allclose(fit.summary()["mean"][["coef[Intercept]", f"coef[x[T.{labels[1]}]]"]], [1, 3])
 
 
+@pytest.mark.parametrize("labels", [["4", "f", "r"], ["0", "1-5", ">5"], ["25-29", "<25", ">35"]])
+def test_one_number_among_a_few_repeated_labels_is_a_level(labels, tmp_path):
+    pd.DataFrame({"x": labels * 2, "y": [1, 4, 2] * 2}).to_csv(tmp_path / "t.csv")
+    for table in (tmp_path / "t.csv", po.scan_table(tmp_path / "t.csv")):
+        assert_allclose(po.fit(LINE, table).predict({"x": labels})["mean"], [1, 4, 2])
+
+
+@pytest.mark.parametrize("x", [[*"5" * 59, "?"], [*"5" * 58, "?", "x"], [*"01?x" * 15]])
+def test_bad_cells_among_a_few_numbers_are_no_levels(x):
+    with pytest.raises(po.InputError, match="not a number"):
+        po.fit(LINE, {"x": x, "y": range(60)})
+
+
 @pytest.mark.parametrize(
     "x", [["1,5", "2,5"] * 2, ["2", "2.5 mg"] * 2, ["1 m", "2 m", "3 m", "3 m"]], ids=str
 )
