@@ -12,7 +12,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
-from posterity.core.weights import copies_of, weights_of
+from posterity.core.weights import copies_of, is_survey, weights_of
 from posterity.inference.em import EM
 from posterity.inference.map import MAP
 from posterity.numerics.arrays import Array
@@ -30,7 +30,7 @@ class Bootstrap(Engine):
 
     `engine` makes each fit: by default the model's own solver, else EM, else the mode. Default
     priors and formula state are those of the whole table. The records are `out_of_bag_error`
-    and, for each row, `out_of_bag_loss`. The copies of a weighted row are drawn one by one.
+    and, for each row, `out_of_bag_loss`. The copies of a counted row are drawn one by one.
     """
 
     resamples: int = 100
@@ -106,7 +106,7 @@ def _groups(data: Data) -> list[Array]:
 
 def _resample(data: Data, groups: list[Array], rng: np.random.Generator) -> tuple[Data, Array]:
     """A resample, and the share of each row's copies that it is expected to lack."""
-    if data.weights is None:
+    if data.weights is None or is_survey(data):
         rows = _drawn_rows(data.count, groups, rng)
         return data.take(rows), 1.0 * (np.bincount(rows, minlength=data.count) == 0)
     copies = copies_of(data.weights)

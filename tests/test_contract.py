@@ -319,21 +319,22 @@ def test_a_model_whose_estimates_are_rows_says_so(fit, table):
     assert found.any() == fit.model.memorises_rows
 
 
-def models_that_take_weights():
-    """Each with its defaults, then the variants that have weights."""
+def models_that_take_counts():
+    """Each with its defaults, then the variants that have counts as weights."""
     given = list(every_model())
     for model in given[: len(models.__all__)]:
         with contextlib.suppress(TypeError, po.InputError):
-            yield dataclasses.replace(model, weights="w")
-    yield from (model for model in given if isinstance(model, Model) and model.inputs.weights)
+            yield dataclasses.replace(model, weights="w", weights_are="counts")
+    yield from (m for m in given if isinstance(m, Model) and m.inputs.weights_are == "counts")
 
 
-@pytest.fixture(scope="module", params=list(models_that_take_weights()), ids=str)
+@pytest.fixture(scope="module", params=list(models_that_take_counts()), ids=str)
 def twins(request):
     """A model and a table with whole weights, then the same with the rows repeated."""
     table = table_for(request.param).assign(w=np.resize([1, 4, 2, 1, 3], ROWS))
     repeated = table.loc[table.index.repeat(table["w"])]
-    return (request.param, table), (dataclasses.replace(request.param, weights=None), repeated)
+    plain = dataclasses.replace(request.param, weights=None, weights_are=None)
+    return (request.param, table), (plain, repeated)
 
 
 @pytest.fixture(scope="module")

@@ -32,11 +32,16 @@ _LARGEST_CONDITION = 1e11  # leaves about five correct digits
 _LARGEST_INTEGRAL_ERROR = 1e-6
 
 
-def linear_posterior(statistics: Statistics, prior: Coefficients, noise: Noise) -> ClosedForm:
-    """The last column of `statistics` is the response, and each prior is Gaussian or flat."""
+def linear_posterior(
+    statistics: Statistics, prior: Coefficients, noise: Noise, constant: float = 0.0
+) -> ClosedForm:
+    """The last column of `statistics` is the response, and each prior is Gaussian or flat.
+
+    `constant` is what the log-likelihood has beyond that of the statistics.
+    """
     scale = location_and_scale(statistics)[1] if noise.prior else noise.known_sd
-    given, proper = GivenNoise(statistics, prior.as_gaussian(), scale), not prior.flat.any()
-    finite = finite_moments(statistics, prior, noise)
+    given = GivenNoise(statistics, prior.as_gaussian(), scale, constant)
+    finite, proper = finite_moments(statistics, prior, noise), not prior.flat.any()
     return IntegratedPosterior(given, noise, scale, finite, proper and noise.proper)
 
 
@@ -63,7 +68,9 @@ class GivenNoise:
     form is ‖s·a‖², with c² + s² = 1. A flat direction has s = 0, one the data miss has c = 0.
     """
 
-    def __init__(self, statistics: Statistics, prior: GaussianRows, scale: float) -> None:
+    def __init__(
+        self, statistics: Statistics, prior: GaussianRows, scale: float, constant: float = 0.0
+    ) -> None:
         rows, fitted = statistics.stand_in_rows, least_squares(statistics)
         size = rows.shape[1] - 1
         # Rows outside the span of the columns hold only the residual.
@@ -94,6 +101,7 @@ class GivenNoise:
         left[:, :sharp] = of_data @ vectors[:sharp].T / c[:sharp]
         self._g = np.pad((rows[:, -1] - x @ self.origin) / scale @ left, (0, size - fitted.rank))
         self._log_volume = prior.log_scale - np.log(np.abs(np.diag(triangle)) * lengths).sum()
+        self._log_volume += constant
         self._triangle = triangle
 
     @property
@@ -201,15 +209,16 @@ class IntegratedPosterior(ClosedForm):
 
     def forecast(self, rows: Rows) -> Forecast:
         means, variances, unbounded = self._projected(rows.x)
-        mixture = means + rows.offset, self._sds[:, None] ** 2, variances, self._weights
+        noise = (self._sds[:, None] * rows.noise_scales) ** 2
+        mixture = means + rows.offset, noise, variances, self._weights
         return (
             NormalPredictive(*mixture) if self._finite == 2 else _HeavyTailed(*mixture, unbounded)
         )
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
-        x, y = rows.x, rows.response - rows.offset
-        parts = blocks(len(x), 4096)
-        return np.concatenate([self._left_out(x[at], y[at], amounts[at]) for at in parts])
+        x, y = _with_even_noise(rows)
+        each = [self._left_out(x[at], y[at], amounts[at]) for at in blocks(len(x), 4096)]
+        return np.asarray(np.concatenate(each) - np.log(rows.noise_scales))
 
     def _left_out(self, x: Array, y: Array, amounts: Array) -> Array:
         """Given σ, the leverage h undoes a row's own influence. Then p(σ | y) is reweighted."""
@@ -246,6 +255,12 @@ class IntegratedPosterior(ClosedForm):
         )
 
 
+def _with_even_noise(rows: Rows) -> tuple[Array, Array]:
+    """The design and the response less its offset, scaled so that every row's precision is 1."""
+    x, y, scales = rows.x, rows.response - rows.offset, rows.noise_scales
+    return (x, y) if rows.precisions is None else ((x.T / scales).T, y / scales)
+
+
 def _unexplained(leverage: Array) -> Array:
     """1 − h, or NaN where rounding has taken its digits."""
     return np.where(leverage < 1 - 1e-8, 1 - leverage, np.nan)
@@ -268,9 +283,14 @@ class ConjugatePosterior(ClosedForm):
     """σ² | y ~ InverseGamma(shape, scale), and w | σ², y ~ N(mean, σ²·root·rootᵀ)."""
 
     def __init__(
-        self, statistics: Statistics, prior: GaussianRows, shape: float, scale: float
+        self,
+        statistics: Statistics,
+        prior: GaussianRows,
+        shape: float,
+        scale: float,
+        constant: float = 0.0,
     ) -> None:
-        self._given, one = GivenNoise(statistics, prior, 1.0), np.ones(1)
+        self._given, one = GivenNoise(statistics, prior, 1.0, constant), np.ones(1)
         means, variances = self._given.at(one)
         self._mean = self._given.origin + self._given.basis @ means[0]
         self._root = self._given.basis * np.sqrt(variances)
@@ -314,19 +334,19 @@ class ConjugatePosterior(ClosedForm):
 
     def forecast(self, rows: Rows) -> Forecast:
         function = self._squared_scales(rows.x @ self._root)
-        return StudentForecast(
-            2 * self._shape, rows.x @ self._mean + rows.offset, function, self._scale / self._shape
-        )
+        noise = self._scale / self._shape * rows.noise_scales**2
+        return StudentForecast(2 * self._shape, rows.x @ self._mean + rows.offset, function, noise)
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
-        x, y = rows.x, rows.response - rows.offset
+        x, y = _with_even_noise(rows)
         leverage = ((x @ self._root) ** 2).sum(axis=1)
         free = _unexplained(amounts * leverage)
         errors = (y - x @ self._mean) / free
         shape, scale = self._shape - amounts / 2, self._scale - amounts * free * errors**2 / 2
         scale = np.where(scale > 1e-8 * self._scale, scale, np.nan)
         squared_scale = scale / shape * (1 + leverage / free)
-        return student_log_density(errors, 2 * shape, np.zeros(len(y)), squared_scale)
+        found = student_log_density(errors, 2 * shape, np.zeros(len(y)), squared_scale)
+        return np.asarray(found - np.log(rows.noise_scales))
 
     @property
     def log_evidence(self) -> float:

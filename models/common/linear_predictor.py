@@ -120,8 +120,7 @@ class FormulaPriors(Spec):
 
     def description(self, data: Data) -> tuple[str, ...]:
         scaled = "The slopes' prior sds are multiplied by prior_scale."
-        weighted = f"Weighted by {self.weights}, they count as {data.statistics.count:,.6g} rows."
-        return (weighted,) * bool(self.weights) + (scaled,) * self.infers_scale
+        return (scaled,) * self.infers_scale
 
     def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
         assert isinstance(self.coef, Mapping), "the model is not resolved"

@@ -102,6 +102,10 @@ class Defaults:
         size = max(self.size, math.hypot(explained, unit))
         return replace(self, priors=priors, unit=unit, size=size)
 
+    def times(self, factor: float) -> Self:
+        priors = {name: prior.times(factor) for name, prior in self.priors.items()}
+        return replace(self, priors=priors, size=factor * self.size)
+
 
 def _sd_of_eta(data: Data, prior: default_prior.DefaultPrior, u: Array) -> float:
     statistics, coef = data.statistics, np.linalg.solve(prior.combinations, u)
@@ -112,5 +116,7 @@ def _noise(pilot: Pilot, family: Family, data: Data) -> float:
     """Its sd at the average row, or 0 if that was not inferred."""
     if "noise_sd" in family.predictors:
         average = data.of_predictor("noise_sd").statistics.mean[:-1]
-        return math.exp(average @ pilot.peak["noise_sd_coef"][0])
-    return float(pilot.peak["noise_sd"][0]) if "noise_sd" in pilot.peak else 0.0
+        sd = math.exp(average @ pilot.peak["noise_sd_coef"][0])
+    else:
+        sd = float(pilot.peak["noise_sd"][0]) if "noise_sd" in pilot.peak else 0.0
+    return sd * family.typical_factor(data, "noise_sd")

@@ -77,6 +77,8 @@ class Parts:
         for name, prior in self.family.priors.items():
             typical, width = prior.typical
             narrowed = min(width, max(typical, 1) * self.data.statistics.count**-0.5)
+            if not prior.proper and (unit := self.family.typical_factor(self.data, name)) != 1:
+                typical = narrowed = narrowed / unit  # a flat prior says nothing of its size
             value, width = start.parameters.get(name, (typical, narrowed))
             values.append(value)
             widths.append(np.diag(np.atleast_1d(width)))

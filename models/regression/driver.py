@@ -62,6 +62,7 @@ class CompiledFamily:
             self.constant -= float(rows.total(y * (sides == 0)))
         plan = row_by_row.plan(family, rows, names)
         further = [sides, *(rows.named[name] for name in family.columns)] if plan else []
+        further += row_by_row.factors(family, rows).values()
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan or [], dtype=np.int64).view(float)
         function = (row_by_row.wrapper, WRAPPER) if plan else (family.compiled(rows), FAMILY)

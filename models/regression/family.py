@@ -15,7 +15,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.core.variables import Variable
-from posterity.core.weights import weights_of
+from posterity.core.weights import least_squares_weights
 from posterity.densities.space import Block
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
@@ -79,6 +79,8 @@ class Family(Spec, ABC):
     """The fields that are parameters. Each is a `Setting`."""
     dispersions: ClassVar[tuple[str, ...]] = ("noise_sd", "noise_variance")
     """The parameters that would run off if the terms fitted the working response exactly."""
+    precision_powers: ClassVar[Mapping[str, float]] = {}
+    """A row's precision weight, raised to these powers, multiplies these parameters."""
     takes_logs: ClassVar[bool] = False
     """Whether the compiled functions get log y, and give its density."""
     takes_runs: ClassVar[bool] = False
@@ -165,8 +167,17 @@ class Family(Spec, ABC):
     def spanning(self, data: Data, size: float) -> Self:
         """With the defaults that must span the response, whose sd on η's scale is `size`."""
         if self.has_noise and not any("noise" in name for name in (*self.settings, *self.columns)):
-            return replace(self, noise_sd=Exponential(1 / size))
+            return replace(self, noise_sd=Exponential(self.typical_factor(data, "noise_sd") / size))
         return self
+
+    def at_precision(self, parameters: Mapping[str, Any], precision: Any) -> dict[str, Any]:
+        """The parameters of rows with such weights, or with none."""
+        powers = {} if precision is None else self.precision_powers
+        return {n: v * precision ** powers[n] if n in powers else v for n, v in parameters.items()}
+
+    def typical_factor(self, data: Data, name: str) -> float:
+        """What a typical row's precision weight multiplies a parameter by."""
+        return float(data.typical_precision ** self.precision_powers.get(name, 0))
 
     @property
     def has_noise(self) -> bool:
@@ -178,7 +189,7 @@ class Family(Spec, ABC):
         if "noise_sd" in self.columns:
             return float(np.average(data.rows.named["noise_sd"], weights=data.weights))
         sd, variance = (stated_size(self.settings.get(n)) for n in ("noise_sd", "noise_variance"))
-        return sd or math.sqrt(variance)
+        return (sd or math.sqrt(variance)) * self.typical_factor(data, "noise_sd")
 
     @property
     def origin(self) -> tuple[float, ...]:
@@ -281,7 +292,7 @@ class Family(Spec, ABC):
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         """Least squares on the working response. A heavy-tailed prior may have a mode too."""
         guesses, precisions = self._working_rows(data)
-        roots, gaussian = np.sqrt(precisions * weights_of(data)), prior.as_gaussian()
+        roots, gaussian = np.sqrt(precisions * least_squares_weights(data)), prior.as_gaussian()
         coef, root = gaussian_update(data.x * roots[:, None], guesses * roots, gaussian)
         others = [] if prior.is_gaussian else [np.where(prior.flat, coef, gaussian.centre)]
         return [Start(point, root) for point in (coef, *others)]
@@ -340,7 +351,8 @@ class Family(Spec, ABC):
         """Where a parameter's formula is expected: about the parameter's own default."""
         plain = replace(self, **dict.fromkeys(self.predictors)).resolve(data)
         if name == "noise_sd":
-            return math.log(location_and_scale(plain.working_statistics(data))[1])
+            scale = location_and_scale(plain.working_statistics(data))[1]
+            return math.log(scale / self.typical_factor(data, name))
         usual = plain.priors.get(name)
         return float(self.supports[name].unconstrain(np.array(usual.typical[0] if usual else 0.25)))
 

@@ -37,9 +37,9 @@ class HasGaussianNoise(Protocol):
         """None if its settings make it otherwise."""
 
 
-def less_offset(data: Data) -> Statistics:
+def less_offset(data: Data, statistics: Statistics | None = None) -> Statistics:
     """Of the design columns, then the response minus its offset."""
-    statistics, size = data.statistics, len(data.layout.columns)
+    statistics, size = statistics or data.statistics, len(data.layout.columns)
     if not data.layout.extras:
         return statistics
     mixing = np.eye(len(statistics.mean), size + 1)
@@ -65,26 +65,39 @@ class GaussianLinear:
 
     @cached_property
     def statistics(self) -> Statistics:
-        return less_offset(self.data)
+        """Under precision weights, of rows that are each scaled to a precision of 1."""
+        data = self.data
+        if data.layout.weights_are != "precision":
+            return less_offset(data)
+        found = less_offset(data, data.by_precision)
+        return Statistics(data.count, found.mean * math.sqrt(found.count / data.count), found.root)
+
+    @property
+    def _log_jacobian(self) -> float:
+        """Of that scaling."""
+        return self.data.count * math.log(self.data.typical_precision) / 2
 
     def closed_form(self) -> ClosedForm | None:
         if not self.prior.is_gaussian:
             return None
         if (conjugate := self.conjugate) is None:
-            return linear_posterior(self.statistics, self.prior, self.noise)
+            return linear_posterior(self.statistics, self.prior, self.noise, self._log_jacobian)
         prior = self.prior.as_gaussian()
-        return ConjugatePosterior(self.statistics, prior, conjugate.shape, conjugate.scale)
+        return ConjugatePosterior(
+            self.statistics, prior, conjugate.shape, conjugate.scale, self._log_jacobian
+        )
 
     def equivalent_rows(self) -> tuple[Rows, float]:
         """A few weighted rows and a constant that give the log-likelihood of the whole table.
 
         A conjugate prior scales with σ as the rows do, so it is among them.
         """
-        rows, count, constant = self.statistics.stand_in_rows, self.statistics.count, 0.0
+        rows, count = self.statistics.stand_in_rows, self.statistics.count
+        constant = self._log_jacobian
         if self.conjugate:
             prior = self.prior.as_gaussian()
             rows = np.vstack([rows, np.column_stack([prior.rows, prior.target])])
-            count, constant = count + len(prior.rows), prior.log_scale
+            count, constant = count + len(prior.rows), constant + prior.log_scale
         weight = count / len(rows)
         rows = rows / math.sqrt(weight)
         return Rows(rows[:, :-1], rows[:, -1], np.full(len(rows), weight)), constant

@@ -12,20 +12,21 @@ import pandas as pd
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
+from posterity.core.layout import Inputs, Layout, WeightsAre
 from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
+from posterity.core.weights import is_survey
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import may_be_random, refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.notes import binary_response
-from posterity.models.regression import separation
+from posterity.models.regression import separation, weighting
 from posterity.models.regression.defaults import Defaults
 from posterity.models.regression.density import Parts
 from posterity.models.regression.dispersion import HasFixedDispersion, dispersion_notes
@@ -63,6 +64,7 @@ class FamilyRegression(LinearPredictor):
     """All that `Regression` and its presets do. They differ only in how they hold the family."""
 
     _: KW_ONLY
+    weights_are: WeightsAre | None = None
     group_sd: OneOrEach[Sd] = None
     group_corr: OneOrEach[LKJ] = None
     smooth_sd: OneOrEach[Sd] = None
@@ -78,6 +80,7 @@ class FamilyRegression(LinearPredictor):
         family = self.given_family
         super().__post_init__()
         self._store(**vars(self._random_priors.checked()))
+        weighting.check(self, family, self.weights_are)
         if self._conjugate and family != Gaussian():
             raise InputError(
                 "NormalInverseGamma covers the noise, so leave out noise_sd= and any censoring."
@@ -154,13 +157,16 @@ class FamilyRegression(LinearPredictor):
     @property
     def needs(self) -> Literal["statistics", "passes", "rows"]:
         needs = self._family.needs
+        if needs == "statistics" and self.weights_are == "sampling":  # its scores take a pass
+            needs = "passes"
         if may_be_random(self.formula) or (self.infers_scale and needs == "passes"):
             return "rows"
         return needs
 
     @property
     def inputs(self) -> Inputs:
-        usual = Inputs(self.formula, weights=self.weights, offsets=True, random=True)
+        usual = Inputs(self.formula, offsets=True, random=True)
+        usual = replace(usual, weights=self.weights, weights_are=self.weights_are)
         return self._family.inputs(usual)
 
     def impossible(self, layout: Layout, rows: Rows) -> Iterator[tuple[Array, str]]:
@@ -191,13 +197,15 @@ class FamilyRegression(LinearPredictor):
             )
         defaults = Defaults.of(self, family, data, self._random_priors.stated_sd(data.layout))
         (model := self._with(defaults, family, data))._refuse_improper(data)
-        if not defaults.needs_pilot or model == self:
-            return model
-        fixed = data.without_random_terms()
-        defaults = defaults.piloted(
-            self, family, data, lambda each: self._with(each, family, data).density(fixed)
-        )
-        return self._with(defaults, family, data)
+        if defaults.needs_pilot and model != self:
+            fixed = data.without_random_terms()
+            piloted = defaults.piloted(
+                self, family, data, lambda each: self._with(each, family, data).density(fixed)
+            )
+            defaults, model = piloted, self._with(piloted, family, data)
+        if widening := weighting.prior_widening(self, data):
+            return self._with(defaults.times(widening), family, data)
+        return model
 
     def _with(self, defaults: Defaults, family: Family, data: Data) -> Self:
         formulas = {
@@ -249,7 +257,8 @@ class FamilyRegression(LinearPredictor):
         )
         smooths = (term for term in data.layout.random if term.is_smooth)
         knots = (f"Smooth {term.name}: {len(term.columns) + 2} knots" for term in smooths)
-        return *family.description(data.layout), *formulas, *super().description(data), *knots
+        others = *weighting.description(self.weights, family, data), *super().description(data)
+        return *family.description(data.layout), *formulas, *others, *knots
 
     def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         if (random := self._random(data.layout)) is None:
@@ -257,8 +266,10 @@ class FamilyRegression(LinearPredictor):
         from posterity.models.regression.group_summaries import group_lines
 
         family = self._family
-        shared = None if family.predictors else family.values(posterior.draws)
-        noise = None if shared is None else family.residual_variance(data, shared)
+        noise = None
+        if not family.predictors:
+            typical = family.at_precision(family.values(posterior.draws), data.typical_precision)
+            noise = family.residual_variance(data, typical)
         return group_lines(random, data, posterior, noise)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
@@ -272,7 +283,8 @@ class FamilyRegression(LinearPredictor):
         with np.errstate(all="ignore"):  # a failed fit may have run off
             if family.has_ends:
                 notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
-            if isinstance(family, HasFixedDispersion):
+            # A survey's intervals allow for any dispersion.
+            if isinstance(family, HasFixedDispersion) and not is_survey(data):
                 point = {k: v.mean(axis=0, keepdims=True) for k, v in posterior.draws.items()}
                 eta, own = self._arguments(data.layout, point, data.rows)
                 moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
@@ -296,6 +308,8 @@ class FamilyRegression(LinearPredictor):
         from posterity.models.regression.group_summaries import group_notes
 
         infers_noise = any("noise" in name for name in self._family.priors)
+        # Precision weights tell the noise from the effect of a level with one row.
+        infers_noise &= self.weights_are != "precision"
         return group_notes(random, data, infers_noise, has_priors=posterior.method != "ml")
 
     @offered
@@ -319,6 +333,7 @@ class FamilyRegression(LinearPredictor):
                 is_unit = family.supports[name] is Support.UNIT
                 parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
             parameters |= {name: data.rows.named[name] for name in family.columns}
+            parameters = family.at_precision(parameters, data.rows.precisions)
             family.observed(pm, etas[None], parameters, data.rows).add(pm, data.rows)
         return model
 
@@ -337,7 +352,8 @@ class FamilyRegression(LinearPredictor):
         etas = _summed(self._terms(layout), lambda term: term.value(parameters, rows))
         own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
         own |= {name: rows.named[name][None] for name in family.columns}
-        return etas[None], {**family.values(parameters), **own}
+        every = {**family.values(parameters), **own}
+        return etas[None], family.at_precision(every, rows.precisions)
 
     def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
         eta, own = self._arguments(data.layout, parameters, rows)
@@ -436,7 +452,8 @@ class Regression(FamilyRegression, tag="Regression"):
 
     `family` is one from `posterity.families`, or its name. `coef` is one prior for every slope,
     or a dict from term to prior. What is left out is scaled to the data. `group_sd`, `group_corr`
-    and `smooth_sd` are the priors of terms such as `(1 + x | g)` and `s(x)`.
+    and `smooth_sd` are the priors of terms such as `(1 + x | g)` and `s(x)`. `weights` names a
+    column, and `weights_are` says if it holds "counts", "precision" or "sampling" weights.
 
     >>> import posterity as po
     >>> table = {"faults": [2, 6, 4], "hours": [1, 3, 2]}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import linalg
 
 from posterity.core.data import Data
-from posterity.core.weights import weights_of
+from posterity.core.weights import least_squares_weights
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.family import Family
 from posterity.models.regression.multilevel.cross_products import compact, indicators
@@ -17,7 +17,7 @@ _STEPS = 100
 
 def rough_residuals(family: Family, data: Data) -> Array:
     """By least squares. A group's effects are shrunk by one row, so that none fits a row away."""
-    rows, roots = data.rows, np.sqrt(weights_of(data))
+    rows, roots = data.rows, np.sqrt(weights := least_squares_weights(data))
     design = Orthogonal.of(data.layout, data.statistics)
     level = np.full((len(rows), 1), data.layout.has_level * data.statistics.count**-0.5)
     fixed = np.hstack([level, design.whitened(rows.x)])
@@ -46,7 +46,7 @@ def rough_residuals(family: Family, data: Data) -> Array:
         return np.concatenate([part.T @ residuals for part in parts])
 
     y = family.working_response(rows)[0] - rows.offset
-    y = roots * (y - data.layout.has_level * np.average(y, weights=data.weights))
+    y = roots * (y - data.layout.has_level * np.average(y, weights=weights))
     system = linalg.LinearOperator((len(penalty), len(penalty)), normal, dtype=float)
     residuals = y - fitted(linalg.cg(system, pulled(y), rtol=1e-8, maxiter=_STEPS)[0])
     return np.asarray(residuals / roots)

@@ -26,7 +26,16 @@ call_family, _call_tail = caller(FAMILY), caller(_TAIL)
 # A plan is these integers, then for each parameter that varies: its place, its kind, its source.
 _FAMILY, _TAIL_ADDRESS, _ZERO, _VARYING = range(4)
 _COLUMN, _POSITIVE = int(Support.REAL), int(Support.POSITIVE)
+_FACTOR = -1  # a kind that multiplies the parameter, whatever else sets it
 _SIDES, _FIRST_COLUMN = 2, 3  # among the rows of `x`, after the response and the weights
+
+
+def factors(family: Family, rows: Rows) -> dict[str, Array]:
+    """By parameter, what the rows' precision weights multiply it by."""
+    if rows.precisions is None:
+        return {}
+    powers = family.precision_powers
+    return {name: rows.precisions ** powers[name] for name in family.settings if name in powers}
 
 
 def plan(family: Family, rows: Rows, names: list[str]) -> list[int] | None:
@@ -35,6 +44,8 @@ def plan(family: Family, rows: Rows, names: list[str]) -> list[int] | None:
         (names.index(name), family.supports[name], i) for i, name in enumerate(family.predictors, 1)
     ]
     varying += [(names.index(n), _COLUMN, i) for i, n in enumerate(family.columns, _FIRST_COLUMN)]  # type: ignore[misc]
+    scaled = enumerate(factors(family, rows), _FIRST_COLUMN + len(family.columns))
+    varying += [(names.index(name), _FACTOR, i) for i, name in scaled]  # type: ignore[misc]
     zero = names.index(ZERO_INFLATION) if ZERO_INFLATION in names else -1
     tail = family.compiled_tail
     if not (varying or tail or zero >= 0):
@@ -65,12 +76,14 @@ def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradie
     work = borrowed(memory)
     parameters, slopes = work[:count], work[count : 2 * count + 1]
     own_eta, y, one = work[-3:-2], work[-2:-1], work[-1:]
-    for i in range(count):
-        parameters[i] = shared[i]
     for n in range(min(TILE, x.shape[1] - first)):
+        for i in range(count):
+            parameters[i] = shared[i]
         for at in range(_VARYING, len(steps), 3):
             if steps[at + 1] == _COLUMN:
                 parameters[steps[at]] = x[steps[at + 2], first + n]
+            elif steps[at + 1] == _FACTOR:
+                parameters[steps[at]] *= x[steps[at + 2], first + n]
             elif steps[at + 1] == _POSITIVE:
                 parameters[steps[at]] = math.exp(eta[steps[at + 2] * TILE + n])
             else:
@@ -89,11 +102,13 @@ def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradie
         weight = x[1, first + n]
         total += weight * value
         eta[n] = weight * slopes[count]
-        for i in range(count):
-            gradient[i] += weight * slopes[i]
         for at in range(_VARYING, len(steps), 3):
-            if steps[at + 1] != _COLUMN:
+            if steps[at + 1] == _FACTOR:
+                slopes[steps[at]] *= x[steps[at + 2], first + n]
+            elif steps[at + 1] != _COLUMN:
                 own = parameters[steps[at]]
                 change = own if steps[at + 1] == _POSITIVE else own * (1 - own)
                 eta[steps[at + 2] * TILE + n] = weight * slopes[steps[at]] * change
+        for i in range(count):
+            gradient[i] += weight * slopes[i]
     return float(total + 0 * memory[-1])  # so that numba frees it only now

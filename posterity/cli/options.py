@@ -90,8 +90,14 @@ class ModelOptions:
         str | None,
         _model("--kernel", "KERNEL", 'For gp or svr, such as "rbf + periodic(period=1) * rbf".'),
     ] = None
-    weights: Annotated[
-        str | None, _model("--weights", "COLUMN", "How many times each row counts.")
+    weights: Annotated[str | None, _model("--weights", "COLUMN", "Each row's weight.")] = None
+    weights_are: Annotated[
+        str | None,
+        _model(
+            "--weights-are",
+            "KIND",
+            "counts (the default if whole), precision (as in R's lm) or sampling (a survey's).",
+        ),
     ] = None
     others: Annotated[
         list[str] | None,
@@ -111,6 +117,7 @@ class ModelOptions:
             for name in ("intercept", "noise_sd", "prior", "kernel", "family")
         }
         named["weights"] = self.weights and repr(self.weights)
+        named["weights_are"] = self.weights_are and repr(self.weights_are)
         return build_model(self.model, formula, self.coef or [], named, self.others or [])
 
 

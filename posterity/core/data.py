@@ -1,5 +1,6 @@
 """The numbers that a model sees."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -112,9 +113,40 @@ class Data:
         if "all" not in self.known_statistics and self.layout.response is None:
             self.summarise_by(Patterns.of(self.x, self.weights))
         if "all" not in self.known_statistics:
-            parts = self.x, *(self.rows.extras[name] for name in self.layout.extras), self.y
-            self.known_statistics["all"] = Statistics.of(*parts, weights=self.weights)
+            self.known_statistics["all"] = self._of_all_columns(self.weights)
         return self.known_statistics["all"]
+
+    def _of_all_columns(self, weights: Array | None) -> Statistics:
+        extras = (self.rows.extras[name] for name in self.layout.extras)
+        return Statistics.of(self.x, *extras, self.y, weights=weights)
+
+    @property
+    def by_precision(self) -> Statistics:
+        """`statistics`, with each row weighted by its precision."""
+        if "by precision" not in self.known_statistics:
+            self.known_statistics["by precision"] = self._of_all_columns(self.rows.precisions)
+        return self.known_statistics["by precision"]
+
+    @property
+    def log_weights(self) -> Statistics:
+        """Of the logs of precision or sampling weights."""
+        if "log weights" not in self.known_statistics:
+            rows = self.rows
+            weights = rows.weighted(np.ones(len(rows)) / rows.noise_scales**2)
+            self.known_statistics["log weights"] = Statistics.of(np.log(weights))
+        return self.known_statistics["log weights"]
+
+    @property
+    def typical_precision(self) -> float:
+        """The geometric mean of any precision weights. Default priors and starts refer to it."""
+        return math.exp(self.log_weights.mean[0]) if self.layout.weights_are == "precision" else 1.0
+
+    @property
+    def weight_statistics(self) -> list[Statistics]:
+        """What weights that are no counts add to `statistics`."""
+        kind = self.layout.weights_are
+        found = [] if kind == "counts" else [self.log_weights]
+        return [*found, self.by_precision] if kind == "precision" else found
 
     @property
     def missing_cells(self) -> int:
@@ -160,7 +192,7 @@ class Data:
     @property
     def every_statistics(self) -> list[Statistics]:
         """Together they cover every number that a regression reads."""
-        found = [self.statistics, *self.random_statistics]
+        found = [self.statistics, *self.weight_statistics, *self.random_statistics]
         found += [self.of_predictor(name).statistics for name in self.layout.predictors]
         if roles := self.layout.named:
             found.append(
@@ -181,7 +213,7 @@ class Data:
 def summarise(layout: Layout, by_class: bool, rows: Rows) -> tuple[int, Summary]:
     """The number of rows, and their statistics."""
     data = Data.of(layout, rows)
-    _ = data.statistics, by_class and data.class_statistics
+    _ = data.statistics, data.weight_statistics, by_class and data.class_statistics
     return data.count, data.known_statistics
 
 

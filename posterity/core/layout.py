@@ -12,6 +12,7 @@ INTERCEPT = "Intercept"
 
 type Label = str | int | float | bool
 type Gaps = Literal["never", "predicting", "always"]
+type WeightsAre = Literal["counts", "precision", "sampling"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Inputs:
     response: Literal["number", "label"] = "number"
     features: bool = False
     weights: str | None = None
-    """A column that says how many times each row counts."""
+    """A column. `posterity.core.weights` says what each kind means."""
+    weights_are: WeightsAre | None = None
     extras: tuple[str, ...] = ()
     """Expressions, such as an offset, that every row needs but that are no terms of the formula."""
     offsets: bool = False
@@ -122,6 +124,8 @@ class Layout:
     """Whether the classes rise, with cutpoints in place of an intercept."""
     margins: tuple[Margin, ...] = field(default=(), compare=False)
     """Lowest order first. They leave out the intercept."""
+    weights_are: WeightsAre = "counts"
+    """Rows without weights count once."""
 
     @property
     def has_level(self) -> bool:

@@ -81,7 +81,7 @@ class ClosedForm(ABC):
         return ()
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array | None:
-        """log p(yₙ | the rest), with `amounts` (at most 1) of each row's weight taken out in turn.
+        """log p(yₙ | the rest), with `amounts` of each row's weight taken out in turn.
 
         `rows` are all the training rows. NaN where it would be inexact, and None with no formula.
         """

@@ -200,7 +200,7 @@ class StudentForecast(Forecast):
     df: float
     mean: Array
     function_variance: Array
-    noise_variance: float
+    noise_variance: Array | float
 
     def table(self, prob: float) -> dict[str, Array]:
         total = self.function_variance + self.noise_variance

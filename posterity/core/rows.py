@@ -24,7 +24,7 @@ class RandomRows:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """N rows of a design. Rows to predict have no response and no weights.
+    """N rows of a design. Rows to predict have no response and no `weights`.
 
     >>> rows = Rows(np.ones((3, 1)), extras={"log(days)": np.arange(3.0)})
     >>> rows.take(slice(1, None)).extras
@@ -36,7 +36,7 @@ class Rows:
     y: Array | None = None
     """(N,): numbers, or positions in `Layout.classes`."""
     weights: Array | None = None
-    """(N,): how many times each row counts."""
+    """(N,): how many times each row counts. Sampling weights have a mean of 1."""
     extras: Mapping[str, Array] = field(default_factory=dict)
     """An (N,) array for each name in `Layout.extras`."""
     lacking: Array | None = None
@@ -47,6 +47,8 @@ class Rows:
     """An (N, D) array for each of `Layout.predictors`."""
     named: Mapping[str, Array] = field(default_factory=dict)
     """An (N,) array for each of `Layout.named`. Marks come only with the response."""
+    precisions: Array | None = None
+    """(N,): what each row's noise variance is divided by."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -66,6 +68,11 @@ class Rows:
         """(N,): the sum of the extras, each of which is a regression's offset or log exposure."""
         return sum(self.extras.values(), np.zeros(len(self)))
 
+    @property
+    def noise_scales(self) -> Array | float:
+        """Each row's noise sd, in units of that at a precision of 1."""
+        return 1.0 if self.precisions is None else self.precisions**-0.5
+
     def weighted(self, values: Array) -> Array:
         """(N,) values, each times its row's weight."""
         return values if self.weights is None else self.weights * values
@@ -76,13 +83,15 @@ class Rows:
 
     def take(self, positions: Array | slice) -> "Rows":
         """The rows at `positions`, which may repeat. A slice copies nothing."""
-        y, weights, lacking = (
+        y, weights, lacking, precisions = (
             None if part is None else part[positions]
-            for part in (self.y, self.weights, self.lacking)
+            for part in (self.y, self.weights, self.lacking, self.precisions)
         )
         extras, predictors, named = (
             {name: values[positions] for name, values in part.items()}
             for part in (self.extras, self.predictors, self.named)
         )
         random = tuple(RandomRows(each.codes[positions], each.z[positions]) for each in self.random)
-        return Rows(self.x[positions], y, weights, extras, lacking, random, predictors, named)
+        return Rows(
+            self.x[positions], y, weights, extras, lacking, random, predictors, named, precisions
+        )

@@ -1,4 +1,9 @@
-"""A row of weight k is k copies of that row."""
+"""What the three kinds of row weights mean to the calls that use a fit.
+
+Under "counts", a row of weight k is k copies of that row. A "sampling" weight multiplies the row's
+log-likelihood too, but the row is one observation, which is never split. A "precision" weight is
+part of the row's distribution, so its rows have no `weights`, and each counts once.
+"""
 
 import math
 from dataclasses import replace
@@ -18,8 +23,36 @@ def weights_of(data: Data) -> Array:
     return np.ones(len(data.x)) if data.weights is None else data.weights
 
 
-def copies_of(weights: Array) -> Array:
+def is_survey(data: Data) -> bool:
+    return data.layout.weights_are == "sampling"
+
+
+def least_squares_weights(data: Data) -> Array:
+    """Those of any kind, with a typical row's precision as 1."""
+    return np.asarray(weights_of(data) / data.rows.noise_scales**2 / data.typical_precision)
+
+
+def of_one_observation(data: Data) -> Array:
+    """The weight that each row loses when one observation is left out."""
+    return weights_of(data) if is_survey(data) else np.minimum(weights_of(data), 1)
+
+
+def refuse_survey(data: Data, purpose: str, cure: str) -> None:
+    if is_survey(data):
+        raise InputError(f"{purpose} would take a survey's rows for a simple sample. {cure}")
+
+
+def simple_sample(weights: Array) -> Array:
+    """Positions of a survey's rows, thinned so that all of the population had one chance."""
+    # Its own stream, since users often simulate their data from a small seed.
+    chances = np.random.default_rng([0, 4]).random(len(weights))
+    return np.flatnonzero(chances * weights.max() < weights)
+
+
+def copies_of(weights: Array, *, survey: bool = False) -> Array:
     """How many equal parts each row splits into: its weight, rounded up."""
+    if survey:
+        return np.ones(len(weights), dtype=np.int64)
     if weights.sum() > _MOST_COUNTED:
         raise InputError(
             f"The weights add up to {weights.sum():.3g} rows, which are too many to count one by "
@@ -33,7 +66,7 @@ def repeated_positions(weights: Array, most: int, purpose: str, cure: str = "") 
     if len(broken := weights[weights % 1 != 0]):
         raise InputError(
             f"{purpose} needs each copy of a row, and a weight of {broken[0]:g} is no whole number "
-            "of copies. Weights are counts: round them, or leave out weights=."
+            "of copies. Round the counts, or if they are none, change weights_are=."
         )
     if weights.sum() > max(most, len(weights)):
         raise InputError(
@@ -48,12 +81,16 @@ def repeated(data: Data, values_per_row: int, purpose: str, cure: str = "") -> D
     """The same data with no weights, for work that holds `values_per_row` for every copy."""
     if data.weights is None:
         return data
+    rows = replace(data.rows, weights=None)
+    if is_survey(data):
+        layout = replace(data.layout, weights_are="counts")
+        return Data.of(layout, rows.take(simple_sample(data.weights)))
     inputs = len(data.layout.columns) + len(data.layout.extras)
     inputs += sum(len(term.columns) + 1 for term in data.layout.random)
     inputs += sum(len(each.columns) for each in data.layout.predictors.values())
     most = MOST_REPEATED_CELLS // max(values_per_row, inputs)
     positions = repeated_positions(data.weights, most, purpose, cure)
-    return Data.of(data.layout, replace(data.rows, weights=None).take(positions))
+    return Data.of(data.layout, rows.take(positions))
 
 
 def in_copies(data: Data) -> Data:

@@ -77,9 +77,8 @@ class Inputs:
     @property
     def weights(self) -> Array:
         assert self.rows is not None
-        if self.design.weights is None:
-            return np.ones(len(self.rows))
-        return self.design.weights.values(Source(self.rows), slice(None))
+        counts = self.design.counts(Source(self.rows), slice(None))
+        return np.ones(len(self.rows)) if counts is None else counts
 
     def checked(self, label: str, name: object) -> str:
         if not isinstance(name, str) or name not in self.names:

@@ -27,6 +27,7 @@ from posterity.models.common.columns import may_be_random
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
 from posterity.tables import Groups
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Source
 
@@ -99,9 +100,9 @@ class _FormulaWrapper(_Wrapper):
         return X
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """As in scikit-learn. By default, rows count by the model's column of weights."""
-        if sample_weight is None and (column := self.model.inputs.weights) is not None:
-            sample_weight = self._table(X)[column].to_numpy(dtype=float)
+        """As in scikit-learn. By default, rows have any counts or sampling weights."""
+        if sample_weight is None and (weights := Weights.of(self.model.inputs)):
+            sample_weight = weights.counts(Source(self._table(X)), slice(None))
         return self._score(X, y, sample_weight)
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:

@@ -72,8 +72,10 @@ def _in_a_term(design: Design, position: int) -> bool:
 def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
     if (classes := len(design.layout.classes)) and not design.ordered:
         # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
-        kind = models.LogisticRegression if classes == 2 else models.SoftmaxRegression
-        return kind(formula, weights=model.inputs.weights), "map"
+        if classes > 2:
+            return models.SoftmaxRegression(formula), "map"
+        weights, kind = model.inputs.weights, model.inputs.weights_are
+        return models.LogisticRegression(formula, weights=weights, weights_are=kind), "map"
     own = model.baseline_model(formula) if isinstance(model, HasBaseline) else None
     return own or models.LinearRegression(formula), "auto"
 

@@ -89,6 +89,11 @@ def calibrate(
             "Standardising makes the prior follow each simulated table. Give standardize=False."
         )
     problem, rng = pose(model, data)[0], np.random.default_rng(seed)
+    if problem.observations.are_a_survey:
+        raise InputError(
+            "Calibration simulates from the model, which does not say how a survey chose its rows. "
+            "Use po.verify, or leave out the sampling weights."
+        )
     problem = problem.unweighted(simulations, "Calibration", "Fewer simulations= raise the limit. ")
     draws = checked_draws(draws, problem.variables)
     truths, observed = from_prior(problem, simulations, rng)

@@ -137,7 +137,10 @@ def _difference(one: Result, other: Result, a: Array, b: Array, undone: bool) ->
         return f"they have {len(a):,} and {len(b):,} observations. {same_rows}"
     if not np.array_equal(a, b):
         return f"their responses differ in value or in order. {same_rows}"
-    if not np.array_equal(row_weights(one, len(a)), row_weights(other, len(b))):
+    is_alike = one.problem.observations.are_a_survey == other.problem.observations.are_a_survey
+    if not (
+        is_alike and np.allclose(row_weights(one, len(a)), row_weights(other, len(b)), 1e-12, 0)
+    ):
         return "their rows have different weights. Give both the same."
     if one.table and other.table and one.table.rows is not None and other.table.rows is not None:
         mine, theirs = one.table.rows, other.table.rows

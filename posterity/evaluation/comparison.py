@@ -40,18 +40,21 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
         )
     each = np.array([p.log_densities + j for p, j in zip(left_out, jacobians, strict=True)])
     each[np.isnan(each)] = -math.inf
-    weights = row_weights(next(iter(results.values())), each.shape[1])
+    first = next(iter(results.values()))
+    weights, is_survey = row_weights(first, each.shape[1]), first.problem.observations.are_a_survey
+    units = np.arange(len(weights)) if is_survey else None
+    counts = np.ones(len(weights)) if is_survey else weights
     with np.errstate(invalid="ignore"):
         elpd = (each * weights).sum(axis=1)
         gaps = each - each[elpd.argmax()]
         columns = {
             "elpd": elpd,
-            "elpd_se": [weights.sum() * error_of_mean(values, weights) for values in each],
+            "elpd_se": [weights.sum() * error_of_mean(row, weights, units) for row in each],
             "elpd_diff": (gaps * weights).sum(axis=1),
-            "elpd_diff_se": [weights.sum() * error_of_mean(values, weights) for values in gaps],
+            "elpd_diff_se": [weights.sum() * error_of_mean(row, weights, units) for row in gaps],
             "weight": stacking_weights(each, weights),
             "pareto_k": [np.fmax.reduce(part.pareto_k) for part in left_out],
-            "unreliable_rows": [math.ceil(weights[part.unreliable].sum()) for part in left_out],
+            "unreliable_rows": [math.ceil(counts[part.unreliable].sum()) for part in left_out],
         }
     table = pd.DataFrame(columns, pd.Index(list(results), name="name", tupleize_cols=False))
     shifts = np.array([(weights * jacobian).sum() for jacobian in jacobians])
@@ -123,8 +126,8 @@ def evidence_columns(
     if required and None in found:
         raise InputError(
             f"{list(results)[found.index(None)]!r} has no evidence: a prior is flat or "
-            "unnormalised, or the fit failed a check. Give proper priors, or use "
-            "leave-one-out or stacking."
+            "unnormalised, the fit failed a check, or it has sampling weights. Give proper priors, "
+            "or use leave-one-out or stacking."
         )
     unknown = math.nan, math.nan
     pairs = [(each.log_value, each.standard_error) if each and alike else unknown for each in found]

@@ -22,6 +22,7 @@ from posterity.evaluation.trial import Method, Run, Trial, as_rows, held_out
 from posterity.fitting.setup import checked_seed
 from posterity.problems.offers import offers
 from posterity.tables import TableSource, joined, read_table
+from posterity.tables.formulas.weights import Weights
 
 _MOST_CANDIDATES = 1000
 
@@ -47,7 +48,7 @@ def evaluate(
 
     A list of models, or a `grid` of settings, is one procedure: inner folds choose from it.
     `prepare`, such as a PCA, is fitted inside each fold, and its scores become further columns.
-    The copies of a weighted row are shared among the folds, as repeated rows would be.
+    The copies of a counted row are shared among the folds, as repeated rows would be.
     A level of a group term that the fitted rows lack is predicted as a new one.
     """
     candidates = _named_candidates(models, grid or {})
@@ -59,8 +60,8 @@ def evaluate(
     trial = Trial(scheme, inner_folds, prepare, probability("prob", prob), seed)
 
     everything = list(itertools.chain(*candidates.values()))
-    column = _shared_weights(everything)
-    designs, sample = trial.usable(everything, WeightedTable.of(read_table(data), column))
+    weights = _shared_weights(everything)
+    designs, sample = trial.usable(everything, WeightedTable.of(read_table(data), weights))
     if (outcome := designs[0].outcome) and outcome.levels and outcome.is_column:
         trial = replace(trial, scheme=scheme.for_classes(outcome.text))
     if baselines:
@@ -71,7 +72,7 @@ def evaluate(
     if test is None:
         cuts = sample.cuts(trial.scheme, folds, seed)
     else:
-        held = trial.usable(everything, sample, WeightedTable.of(read_table(test), column))[1]
+        held = trial.usable(everything, sample, WeightedTable.of(read_table(test), weights))[1]
         others.append(held.frame)
         sample, cuts = _with_test_rows(sample, held)
     for model, design in zip(everything, designs, strict=True):
@@ -83,7 +84,7 @@ def evaluate(
         for category in (FitWarning, DataWarning):
             warnings.simplefilter("ignore", category)
         runs = trial.run(candidates, methods, numbered, cuts)
-    return _gathered(runs, sample.frame, cuts, trial)
+    return _gathered(runs, sample, cuts, trial)
 
 
 def _named_candidates(models: object, grid: Mapping[str, Iterable[Any]]) -> dict[str, list[Model]]:
@@ -104,19 +105,26 @@ def _methods(method: Method | Mapping[str, Method], names: list[str]) -> dict[st
 def _with_test_rows(train: WeightedTable, test: WeightedTable) -> tuple[WeightedTable, list[Cut]]:
     """Both tables as one, and the single cut that parts them again."""
     fitted, scored = np.arange(len(train.frame)), np.arange(len(test.frame))
-    both = WeightedTable(joined([train.frame, test.frame]), np.r_[train.weights, test.weights])
+    frame, weights = joined([train.frame, test.frame]), np.r_[train.weights, test.weights]
+    both = replace(train, frame=frame, weights=weights)
     return both, [(Part(fitted, train.weights), Part(len(fitted) + scored, test.weights))]
 
 
-def _shared_weights(models: Sequence[Model]) -> str | None:
-    columns = {model.inputs.weights for model in models}
-    if len(columns) > 1:
+def _shared_weights(models: Sequence[Model]) -> Weights | None:
+    """Those that say what a row counts for. Precision weights are each model's own."""
+    shared: dict[str, Weights | None] = {}
+    for weights in (Weights.of(model.inputs) for model in models):
+        if weights is None or weights.are == "precision":
+            shared["None"] = None
+        else:
+            shared[f"{weights.column!r} as {weights.are or 'counts'}"] = weights
+    if len(shared) > 1:
         raise InputError(
-            f"The models have different weights ({', '.join(sorted(map(repr, columns)))}), so "
+            f"The models have different weights ({', '.join(sorted(shared))}), so "
             "they would be scored on different rows. Give them all the same weights=. For a model "
             "that takes none, repeat the rows: table.loc[table.index.repeat(table[weights])]."
         )
-    return columns.pop()
+    return shared.popitem()[1]
 
 
 def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]:
@@ -136,9 +144,10 @@ def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]
 
 
 def _gathered(
-    runs: Mapping[str, Run], frame: pd.DataFrame, cuts: list[Cut], trial: Trial
+    runs: Mapping[str, Run], sample: WeightedTable, cuts: list[Cut], trial: Trial
 ) -> Evaluation:
     held, tables = held_out(cuts), {name: pd.concat(run.scores) for name, run in runs.items()}
+    frame, counts = sample.frame, sample.observations(held.weights)
     order = np.argsort(held.rows, kind="stable")
     by_all = np.all([np.isin(order, table.index) for table in tables.values()], axis=0)
     scored = order[by_all]
@@ -147,16 +156,16 @@ def _gathered(
             "Every held-out row has a level that the fitted rows lack. Leave the group or "
             "identifier out of the formula, or use it only in group terms such as (1 | g)."
         )
-    heading = f"Scores on {as_rows(held.weights[scored].sum())} held-out rows"
+    heading = f"Scores on {as_rows(counts[scored].sum())} held-out rows"
     heading += f", in {len(cuts)} folds." if len(cuts) > 1 else "."
-    if unseen := held.weights[order[~by_all]].sum():
+    if unseen := counts[order[~by_all]].sum():
         note = (
             f"{as_rows(unseen)} row(s) are not scored: the fitted rows lacked their level or class."
         )
         heading += f" {note}"
         warnings.warn(note, DataWarning, stacklevel=3)
     unfit = RECORD
-    if censored := held.weights[scored] @ (next(iter(tables.values())).loc[scored, "side"] != 0):
+    if censored := counts[scored] @ (next(iter(tables.values())).loc[scored, "side"] != 0):
         # The seen rows are picked by their outcome, so means over them alone would mislead too.
         unfit = RECORD + OF_SEEN_VALUES
         heading += f" {as_rows(censored)} are censored, so there is no squared error or coverage."
@@ -165,12 +174,13 @@ def _gathered(
         message = f"In some folds {failed} failed a check. Fit the whole table once to see why."
         warnings.warn(message, FitWarning, stacklevel=3)
     rows = held.rows[scored]
+    units = rows if sample.is_survey else None
     return Evaluation(
         {name: table.loc[scored].set_axis(frame.index[rows]) for name, table in tables.items()},
         {name: tuple(run.chosen) for name, run in runs.items()},
         trial.seed,
         {name: run.failed for name, run in runs.items()},
-        trial.scheme.units(frame)[rows] if trial.scheme.group else None,
+        trial.scheme.units(frame)[rows] if trial.scheme.group else units,
         heading,
         pd.Series(held.weights[scored], frame.index[rows], name="weight"),
     )

@@ -1,6 +1,6 @@
 """Each training row's predictive density given all the other rows.
 
-Of a row of weight k, min(k, 1) is left out: one copy, while the others stay in.
+Of a row that counts k times, one copy is left out, while the others stay in.
 """
 
 import math
@@ -15,13 +15,13 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecaster
-from posterity.core.weights import weights_of
+from posterity.core.weights import of_one_observation, weights_of
 from posterity.fitting.result import Result
 from posterity.inference import Auto
 from posterity.numerics.arrays import Array
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.problem import Problem, run_engine
+from posterity.problems.problem import run_engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
@@ -45,11 +45,12 @@ class LeftOut:
 
 def leave_one_out(result: Result) -> LeftOut:
     """Exact where a formula exists, else by ArviZ's Pareto-smoothed importance sampling."""
-    posterior, observations = result.posterior, result.problem.observations
+    observations = result.problem.observations
     with single_threaded_blas(), np.errstate(all="ignore"):
+        posterior = result.problem.of_density(result.posterior)
         if (form := posterior.closed_form) is None:
             found = _smoothed(*observations.left_out_terms(posterior))
-            if posterior.ok and found.unreliable.any() and _refits_quickly(result.problem):
+            if posterior.ok and found.unreliable.any() and _refits_quickly(result):
                 problem, refit = (
                     result.ready_made("Refitting")[0],
                     partial(_by_sampling, result.seed),
@@ -57,7 +58,7 @@ def leave_one_out(result: Result) -> LeftOut:
                 _refit_unreliable(found, problem, _log_evidence(posterior), refit, _MOST_SAMPLED)
             return found
         problem, _ = result.ready_made("A closed form")
-        exact = form.leave_out(problem.data.rows, np.minimum(weights_of(problem.data), 1))
+        exact = form.leave_out(problem.data.rows, of_one_observation(problem.data))
         if exact is None:
             found = _smoothed(*observations.left_out_terms(posterior))
         else:
@@ -66,8 +67,14 @@ def leave_one_out(result: Result) -> LeftOut:
         return found
 
 
-def _refits_quickly(problem: Problem) -> bool:
-    """One row often sways its own level's effects, but hardly the few marginal parameters."""
+def _refits_quickly(result: Result) -> bool:
+    """One row often sways its own level's effects, but hardly the few marginal parameters.
+
+    A survey's heaviest rows often sway the whole fit.
+    """
+    problem = result.problem
+    if problem.observations.are_a_survey:
+        return result.posterior.kind != "chains"
     return problem.marginal is not None and not problem.marginal.density.geometry.slow_values
 
 
@@ -110,11 +117,11 @@ def _refit_unreliable(
 ) -> None:
     """Fit again without each such row, if they are at most so many. `whole` is the evidence."""
     data, rows = problem.data, np.flatnonzero(found.unreliable)
-    weights = weights_of(data)
+    weights, amounts = weights_of(data), of_one_observation(data)
     if len(rows) > most or weights.sum() <= 1:
         return
     for row in tracked("Refitting without each unreliable row", rows, len(rows)):
-        others = _without_one_copy(data, int(row))
+        others = _without(data, int(row), amounts[row])
         try:
             again = refit(ModelProblem(problem.model.resolve(others), others))
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
@@ -123,7 +130,7 @@ def _refit_unreliable(
         if again is None:
             continue
         forecast, evidence = again
-        one_response = weights[row] >= 1 and not problem.model.observes_inputs
+        one_response = amounts[row] == 1 and not problem.model.observes_inputs
         if whole is None or evidence is None or not one_response:
             at = slice(row, row + 1)
             found.log_densities[row] = forecast(data.rows.take(at)).log_density(data.y[at])[0]
@@ -132,8 +139,8 @@ def _refit_unreliable(
         found.pareto_k[row] = math.nan
 
 
-def _without_one_copy(data: Data, row: int) -> Data:
-    if data.weights is None or data.weights[row] <= 1:
+def _without(data: Data, row: int, amount: float) -> Data:
+    if data.weights is None or data.weights[row] <= amount:
         return data.take(np.delete(np.arange(data.count), row))
-    weights = data.weights - (np.arange(data.count) == row)
+    weights = data.weights - amount * (np.arange(data.count) == row)
     return Data.of(data.layout, replace(data.rows, weights=weights))

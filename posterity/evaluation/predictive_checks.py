@@ -52,9 +52,10 @@ class PredictiveCheck:
     """By column: the `observed` values (rows,) and the `replicated` ones (draws, rows).
 
     `table` has each statistic's `observed` value, the `lower` and `upper` ends of 95% of the
-    replicates, and a two-sided `p_value`. Classes are coded by position in `classes`. A row of
-    weight k appears k times. A value past a detection limit is put at the limit. Under `event`,
-    `censored` marks the observed times whose event came later, and the replicates have none.
+    replicates, and a two-sided `p_value`. Classes are coded by position in `classes`. A row
+    that counts k times appears k times, and a survey's rows are thinned to a simple sample. A value
+    past a detection limit is put at the limit. Under `event`, `censored` marks the observed times
+    whose event came later, and the replicates have none.
     """
 
     table: pd.DataFrame

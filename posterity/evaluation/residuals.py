@@ -11,7 +11,7 @@ from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.core.predictive import Predictive
-from posterity.core.weights import copies_of, weights_of
+from posterity.core.weights import copies_of, is_survey, of_one_observation, weights_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, single_threaded_blas
@@ -33,7 +33,7 @@ class Residuals:
     rows: Array
     """Positions among the training rows."""
     weights: Array
-    """1, except where a row's weight is not whole."""
+    """1, except for a sampling weight, or a count that is not whole."""
     fitted: Array
     """The mean, the mean level from 1, or the last class's probability."""
     is_random: Array
@@ -57,7 +57,7 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
         )
     # Its own stream, since users often simulate their data from the fit's seed.
     rng, weights = np.random.default_rng([seed, 3]), weights_of(problem.data)
-    copies = copies_of(weights)
+    copies = copies_of(weights, survey=is_survey(problem.data))
     total = int(copies.sum())
     chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
     rows = np.searchsorted(np.cumsum(copies), chosen, side="right")
@@ -74,14 +74,14 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
 
 def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
     """(5, R): the three masses, the fitted value, and the effective share of the draws."""
-    data, posterior, found = problem.data, result.posterior, []
+    data, posterior, found = problem.data, problem.of_density(result.posterior), []
     count = max(_WORK // len(positions), _LEAST_DRAWS)
     if isinstance(problem.model, HasLeftOut):  # each draw goes through all the rows
         count = int(np.clip(_WORK / problem.observations.cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
     elif data.layout.random:  # a row may take a quadrature under each draw
         count = min(count, 2 * _LEAST_DRAWS)
     draws = posterior.thinned(count).draws
-    amounts = np.minimum(weights_of(data), 1) * (posterior.kind != "point")
+    amounts = of_one_observation(data) * (posterior.kind != "point")
     # Shrunken effects would correlate with the residuals. Elsewhere, left-out means would.
     follows_rows = bool(data.layout.random) or isinstance(problem.model, HasLeftOut)
 

@@ -12,6 +12,7 @@ from posterity.core.weights import copies_of
 from posterity.evaluation.splits import Scheme
 from posterity.numerics.arrays import Array
 from posterity.tables import learn_design
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.source import Source, quoted
 
 MOST_SHUFFLED_COPIES = 1_000_000
@@ -38,21 +39,27 @@ type Cut = tuple[Part, Part]
 class WeightedTable:
     frame: pd.DataFrame
     weights: Array
+    is_survey: bool = False
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, column: str | None) -> Self:
+    def of(cls, frame: pd.DataFrame, weights: Weights | None) -> Self:
         """A missing weight is 0. Without the column, each row counts once."""
-        source = Source(frame)
-        if column is None or not source.has(column):
-            return cls(frame, np.ones(len(frame)))
-        return cls(frame, np.nan_to_num(source.weights(column)))
+        source, is_survey = Source(frame), weights is not None and weights.are == "sampling"
+        if weights is None or not source.has(weights.column):
+            return cls(frame, np.ones(len(frame)), is_survey)
+        given = np.nan_to_num(weights.read(source))
+        return cls(frame, np.sign(given) if weights.are == "precision" else given, is_survey)
 
     def take(self, part: Part) -> Self:
-        return type(self)(self.frame.iloc[part.rows], part.weights)
+        return replace(self, frame=self.frame.iloc[part.rows], weights=part.weights)
+
+    def observations(self, weights: Array) -> Array:
+        """How many observations these weights of its rows stand for."""
+        return np.sign(weights) if self.is_survey else weights
 
     def cuts(self, scheme: Scheme, count: int, seed: int) -> list[Cut]:
         """The folds of the repeated table, which is never built."""
-        copies = copies_of(self.weights)
+        copies = copies_of(self.weights, survey=self.is_survey)
         excess = copies.sum() / max(MOST_SHUFFLED_COPIES, len(copies))
         if scheme.time:
             copies = np.ones_like(copies)
@@ -85,9 +92,9 @@ class WeightedTable:
 
     def posed(self, model: Model) -> tuple[Model, pd.DataFrame]:
         """What to pass to `fit`, so that the model counts the rows by these weights."""
-        if (column := model.inputs.weights) is None:
-            return model, self.frame
-        frame, source = self.frame.rename(columns=str), Source(self.frame)
+        if (weights := Weights.of(model.inputs)) is None or not weights.are_counts:
+            return model, self.frame  # its rows are whole
+        frame, source, column = self.frame.rename(columns=str), Source(self.frame), weights.column
         design, position = learn_design(model.inputs, frame)[0], source.position(column)
         if list(map(source.position, design.reads)).count(position) == 1:
             return model, frame.assign(**{source.names[position]: self.weights})

@@ -60,11 +60,10 @@ class Trial:
         designs = list(learned.values())
         _refuse_mixed_responses(designs, learned_from)
         lacking = np.any([design.lacking(frame) for design in designs], axis=0)
-        causes = {
-            "lack a needed value": lacking,
-            "have a weight of 0": ~lacking & (sample.weights == 0),
-        }
-        kept = Part.holding(sample.weights * ~lacking)
+        each = [WeightedTable.of(frame, design.weights).weights for design in designs]
+        weightless = np.min(each, axis=0) == 0
+        causes = {"lack a needed value": lacking, "have a weight of 0": ~lacking & weightless}
+        kept = Part.holding(sample.weights * ~(lacking | weightless))
         if not len(kept.rows):
             raise InputError("No row has every value that the models need. Fill some in.")
         for cause, dropped in causes.items():
@@ -114,7 +113,7 @@ class Trial:
         try:
             return fit(*sample.posed(model), method, self.seed)
         except InputError as error:
-            size = as_rows(sample.weights.sum())
+            size = as_rows(sample.observations(sample.weights).sum())
             raise InputError(f"Fitting {model} to a fold of {size} rows: {error}") from error
 
     def _choose(
@@ -141,7 +140,8 @@ class Trial:
         if self.prepare is None:
             return train, test
         most = MOST_REPEATED_CELLS // train.frame.shape[1]
-        rows = repeated_positions(train.weights, most, "prepare=, which takes no weights,")
+        counts = train.observations(train.weights)
+        rows = repeated_positions(counts, most, "prepare=, which takes no weights,")
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             repeated = WeightedTable.of(train.frame.iloc[rows], None)
             transform = self._fit(self.prepare, repeated, "auto").transform

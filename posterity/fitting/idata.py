@@ -7,7 +7,7 @@ import xarray as xr
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES
-from posterity.core.weights import repeated_positions
+from posterity.core.weights import refuse_survey, repeated_positions
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import expected
 from posterity.fitting.result import Result
@@ -25,8 +25,8 @@ class _WithoutLikelihood(xr.DataTree):
         if name == "log_likelihood" and self.is_root and name not in self.children:
             raise InputError(
                 "idata has the log-likelihood only for a posterior with its rows, up to "
-                f"{LARGEST_DEFAULT_LOG_LIKELIHOOD:,} draws × rows. Use po.compare, or "
-                "fit.to_idata(log_likelihood=True)."
+                f"{LARGEST_DEFAULT_LOG_LIKELIHOOD:,} draws × rows, and without sampling weights. "
+                "Use po.compare, or fit.to_idata(log_likelihood=True)."
             )
         return super().__getattr__(name)
 
@@ -84,6 +84,7 @@ def _with_means(result: Result, draws: Any) -> dict[str, Any]:
         return {"posterior": draws.assign(means)}
     problem = expected.with_response(result, "mean=True")
     data, classes = problem.data, problem.data.layout.classes
+    refuse_survey(data, "With mean=True, ArviZ", "Use po.r_squared or po.means.")
     copies: Any = slice(None)
     if data.weights is not None:
         most = MOST_DRAWN_VALUES // (posterior.size * max(len(classes), 1))

@@ -1,7 +1,7 @@
 """From a user's table to the `Data` that a model sees, in memory or streamed."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
@@ -51,17 +51,6 @@ class Table:
     @property
     def dropped(self) -> int:
         return self.tally.dropped
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        if not (self.tally.fractional_weights and self.design.weights):
-            return self.patterns
-        note = (
-            f"Some weights in {self.design.weights.text!r} are not whole. A weight counts its row "
-            "that many times, so multiplying all weights by a number changes every sd. They are "
-            "not the precision weights of R's lm, nor survey weights."
-        )
-        return note, *self.patterns
 
 
 def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
@@ -151,15 +140,10 @@ def data_of(
     design: Design, rows: pd.DataFrame, statistics: Summary | None = None, missing_cells: int = 0
 ) -> Data:
     # This is pickled with the fit, so it is no closure, and holds no labels of rows.
-    later = partial(_arrays, design, rows.reset_index(drop=True))
+    later = partial(design.fitted, rows.reset_index(drop=True))
     return Data(
         design.layout, len(rows), statistics=statistics, later=later, missing_cells=missing_cells
     )
-
-
-def _arrays(design: Design, rows: pd.DataFrame) -> Rows:
-    weights = design.weights.values(Source(rows), slice(None)) if design.weights else None
-    return replace(design.observed(rows), weights=weights)
 
 
 def _summarise_into(

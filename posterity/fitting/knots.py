@@ -1,13 +1,11 @@
 """Give a smooth more knots while the residuals keep a pattern along its input."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.model import Model
-from posterity.core.weights import weights_of
+from posterity.core.weights import least_squares_weights
 from posterity.numerics.arrays import Array
 from posterity.problems.protocols import HasRoughResiduals
 from posterity.tables import Design, limits
@@ -27,13 +25,13 @@ def with_enough_knots(
     if not growing or not isinstance(model, HasRoughResiduals):
         return design, ()
     source = Source(rows, design.dates)
-    weights = design.weights.values(source, slice(None)) if design.weights else None
     inputs = {
         i: np.unique(knots.inputs(design, i, source), return_inverse=True)[1] for i in growing
     }
     while True:
-        data = Data.of(design.layout, replace(design.observed(rows), weights=weights))
-        residuals, finer, notes = model.rough_residuals(data) * weights_of(data), design, []
+        data = Data.of(design.layout, design.fitted(rows))
+        residuals = model.rough_residuals(data) * least_squares_weights(data)
+        finer, notes = design, []
         for i, ranks in inputs.items():
             smooth, own = design.smooths[i], data.rows.random[len(design.groups) + i]
             slopes = residuals * design.multiplier(smooth, source, slice(None))

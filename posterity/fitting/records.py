@@ -21,7 +21,7 @@ from posterity.numerics.statistics import Statistics
 from posterity.problems.own import SavedProblem
 from posterity.problems.ready_made import ModelProblem
 from posterity.tables.formulas.saved import design_from_json, design_to_json
-from posterity.tables.formulas.tally import Tally, count_fractional
+from posterity.tables.formulas.tally import Tally
 
 type Record = dict[str, Any]
 
@@ -169,17 +169,8 @@ def from_record(
     problem = ModelProblem(model, data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
-    fractional = record.get("fractional_weights", 0)
-    # Older files hold neither notes nor this count, so it is taken from their rows.
-    if "notes" not in record and design.weights and rows is not None:
-        fractional = count_fractional(rows[design.weights.text].to_numpy(float))
-    table = Table(
-        design,
-        rows,
-        Tally(record["dropped"], record.get("weightless", 0), fractional),
-        decode(record.get("given")),
-    )
-    notes = notes or table.notes
+    tally = Tally(record["dropped"], record.get("weightless", 0))
+    table = Table(design, rows, tally, decode(record.get("given")))
     return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 
 

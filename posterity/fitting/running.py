@@ -26,7 +26,7 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
         notes = problem.notes(posterior)
         if table:
             levels = one_sided_notes(problem.as_ready_made("A table needs a model."), table.design)
-            notes = table.notes + notes + levels
+            notes = table.patterns + notes + levels
     if (seconds := posterior.records.get("cut_short_after")) is not None:
         notes += (f"The fit was cut short at its limit of {float(seconds):g} seconds.",)
     if (kept := kept_draws(problem.variables, draws, posterior.chains)) == posterior.size < draws:

@@ -88,7 +88,10 @@ def _by_statistics(
     joined = Data(old.layout, count, statistics=statistics)
     if old.missing_cells or data.missing_cells:
         joined.summarise_by(old.patterns.merge(data.patterns))
-    return joined, replace(table, rows=None, tally=table.tally + added.tally)
+    design = table.design
+    if design.weights:
+        design = replace(design, weights=replace(design.weights, typical=joined.typical_precision))
+    return joined, replace(table, design=design, rows=None, tally=table.tally + added.tally)
 
 
 def _refuse_outgrown_priors(old: Data, data: Data) -> None:

@@ -26,6 +26,11 @@ class Observations(ABC):
         return None
 
     @property
+    def are_a_survey(self) -> bool:
+        """Whether the `weights` are sampling weights, and not counts."""
+        return False
+
+    @property
     @abstractmethod
     def count(self) -> int: ...
 

@@ -113,6 +113,14 @@ class Problem(ABC):
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         return ()
 
+    def finished(self, posterior: Posterior) -> Posterior:
+        """The answer, where that is not the posterior of the `density` as an engine gives it."""
+        return posterior
+
+    def of_density(self, posterior: Posterior) -> Posterior:
+        """Undo `finished`."""
+        return posterior
+
     def reported(self, draws: Parameters) -> Array:
         """(S, P): the summary's quantities, which are also those that checks watch."""
         return reported_draws(self.variables, draws)
@@ -153,7 +161,7 @@ class Problem(ABC):
     # What simulation and verification ask
 
     def unweighted(self, values_per_row: int, purpose: str, cure: str) -> "Problem":
-        """With a row for each copy of a weighted row, so that each can be simulated."""
+        """With rows that each count once, so that each can be simulated."""
         return self
 
     @abstractmethod
@@ -198,4 +206,5 @@ def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Gene
         posterior = posterior.with_fewer_effects(problem.variables)
         if not problem.has_evidence:
             posterior = replace(posterior, evidence=None)
-        return replace(posterior, checks=posterior.checks + problem.checks(posterior))
+        checks = posterior.checks + problem.checks(posterior)
+        return problem.finished(replace(posterior, checks=checks))

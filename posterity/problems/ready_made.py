@@ -16,10 +16,11 @@ from posterity.core.predictive import Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import encode
 from posterity.core.variables import Variable, reported_draws, reported_rows
-from posterity.core.weights import repeated
+from posterity.core.weights import is_survey, repeated
 from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems import sampling_weights
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
 from posterity.problems.dependence import Dependence
@@ -64,7 +65,8 @@ class ModelProblem(Problem):
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data, self.row_count = model, data, data.count
-        self.is_bayesian, self.has_evidence = isinstance(model, Bayesian), model.has_evidence
+        self.is_bayesian = isinstance(model, Bayesian)
+        self.has_evidence = model.has_evidence and not is_survey(data)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Model, Data]]:
         """scikit-learn copies fits. What is cached holds closures and addresses, and is rebuilt."""
@@ -162,6 +164,17 @@ class ModelProblem(Problem):
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         model = self.model
         return (isinstance(model, HasChecks) and model.checks(self.data, posterior)) or ()
+
+    def finished(self, posterior: Posterior) -> Posterior:
+        if posterior.kind == "point" or not is_survey(self.data):
+            return posterior
+        return sampling_weights.rescaled(self.model, self.data, self.density, posterior)
+
+    def of_density(self, posterior: Posterior) -> Posterior:
+        if posterior.kind == "point" or not is_survey(self.data):
+            return posterior
+        form = self.closed_form if posterior.method == "exact" else None
+        return replace(sampling_weights.unscaled(self.density, posterior), closed_form=form)
 
     def aligned(self, points: Parameters) -> Parameters:
         model = self.model

@@ -13,7 +13,13 @@ from posterity.core.model import Model
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.core.predictive import Forecast, Predictive, rows_per_block
 from posterity.core.rows import Rows
-from posterity.core.weights import in_copies, weights_of
+from posterity.core.weights import (
+    in_copies,
+    is_survey,
+    of_one_observation,
+    refuse_survey,
+    weights_of,
+)
 from posterity.distributions.censored import Censoring
 from posterity.distributions.survival import follow_ups
 from posterity.numerics.arrays import Array, Parameters
@@ -55,6 +61,10 @@ class RowObservations(Observations):
     @property
     def weights(self) -> Array | None:
         return self.data.weights
+
+    @property
+    def are_a_survey(self) -> bool:
+        return is_survey(self.data)
 
     @property
     def count(self) -> int:
@@ -174,6 +184,10 @@ class RowObservations(Observations):
             return {}
         if (log_likelihood or predictive) and not isinstance(self.model, Bayesian):
             raise InputError("A point model has no likelihood to evaluate or to draw from.")
+        if log_likelihood or predictive:
+            refuse_survey(data, "ArviZ", "Use po.compare or po.check_posterior.")
+        if self.are_a_survey:
+            return {"observed_data": self._observed()}
         # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
         weights = data.weights if self.model.inputs.weights else None  # which builds the design
         copies = 1.0 if weights is None else np.ceil(weights).mean()
@@ -277,7 +291,8 @@ class RowObservations(Observations):
             return shares, self._of_responses(draws)
         if self.weights is None:
             return shares, shares
-        return shares / np.maximum(self.weights, 1), shares / self.weights
+        scores = shares / self.weights
+        return scores * of_one_observation(self.data), scores
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))

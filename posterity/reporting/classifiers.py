@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
-from posterity.core.weights import copies_of, weights_of
+from posterity.core.weights import copies_of, is_survey, simple_sample, weights_of
 from posterity.evaluation.samples import WeightedTable
 from posterity.fitting import Fit, prediction
 from posterity.fitting.fit_object import result_of
@@ -79,9 +79,11 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         frame, weights = training_rows(result), weights_of(problem.data)
     else:
         frame = read_table(data)
-        weights = WeightedTable.of(frame, problem.model.inputs.weights).weights * ~design.lacking(
-            frame
-        )
+        weights = WeightedTable.of(frame, design.weights).weights * ~design.lacking(frame)
+    thinning = ""
+    if is_survey(problem.data):
+        weights = np.bincount(kept := simple_sample(weights), minlength=len(weights))
+        thinning = f"The survey is thinned by its weights to a simple sample of {len(kept):,} rows."
     shown, row_note = _sampled_copies(weights)
     # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
     rng = np.random.default_rng(0)
@@ -117,7 +119,7 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         "These are the training rows, which flatter it." if data is None else "",
         f"Shows {len(drawn)} of {len(classes)} classes." if len(classes) > _MOST_PANELS else "",
     ]
-    return canvas.finished(figure, *notes, row_note, of=result)
+    return canvas.finished(figure, *notes, thinning, row_note, of=result)
 
 
 def _sampled_copies(weights: Array) -> tuple[Array, str]:

@@ -75,6 +75,8 @@ class Columns:
         self.observations = problem.observations
         self.units = Units(result)
         self.known = [f.text for f in self.design.named.values() if f.text not in stepped]
+        if (weights := self.design.weights) and weights.are == "precision":
+            self.known += [weights.column] * (weights.column not in stepped)
         self._groupings = [
             (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
             for group in self.design.groups
@@ -135,10 +137,10 @@ class Columns:
             one_of("A column in at", name, *self.names, *self.groups, *self.known)
             if name in free or pd.isna(value):
                 raise InputError(f"at cannot hold {name!r} at {value!r} here. Leave it out.")
-        for role, factor in self.design.named.items():
-            if factor.text in given:
-                check = whole_number if role == "trials" else partial(number, positive=True)
-                check(f"{factor.text!r} in at", given[factor.text])
+        roles = {factor.text: role for role, factor in self.design.named.items()}
+        for name in given.keys() & {*roles, *self.known}:
+            check = whole_number if roles.get(name) == "trials" else partial(number, positive=True)
+            check(f"{name!r} in at", given[name])
         others = [
             name for name in self.names + self.known if name not in free and name not in given
         ]

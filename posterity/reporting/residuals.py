@@ -153,12 +153,13 @@ def _dots(axes: Any, x: Array, found: Residuals, kept: Array) -> str:
 
 def _notes(result: Result, found: Residuals) -> list[str]:
     rough = len(np.unique(found.rows[found.is_rough]))
-    is_weighted = result.problem.observations.weights is not None
+    observations = result.problem.observations
+    has_copies = observations.weights is not None and not observations.are_a_survey
     return [
         "A count, a class or a censored value has a range of residuals, and one is drawn."
         * bool(found.is_random.any()),
         f"{rough:,} row(s) sway the fit so much that their residuals may be too small."
         * bool(rough),
-        f"Shows {len(found.rows):,} of {found.total:,} {'copies of ' * is_weighted}rows."
+        f"Shows {len(found.rows):,} of {found.total:,} {'copies of ' * has_copies}rows."
         * (len(found.rows) < found.total),
     ]

@@ -118,7 +118,8 @@ def _wanted(columns: Columns, levels: list[tuple[str | None, list[Any]]]) -> Arr
 
 def _dotted(columns: Columns, wanted: Array) -> tuple[Array, Array, str]:
     """As `sampled_by_weight`, among the wanted rows."""
-    weights = columns.data.weights
+    rows = columns.data.rows
+    weights = rows.precisions if rows.weights is None else rows.weights
     among, areas = np.flatnonzero(wanted), np.ones(len(columns.rows))
     if not len(among):
         return among, areas, ""

@@ -315,6 +315,14 @@ def test_weights_are_a_column_and_the_table_may_come_on_standard_input(run, monk
     assert_allclose([row["mean"], row["sd"]], [2, 0.5])
 
 
+def test_weights_that_are_not_whole_need_their_kind(run):
+    Path("w.csv").write_text("y,w\n1,1.5\n5,0.5\n")
+    command = "fit w.csv y~1 --weights w --intercept flat --noise-sd 1 --json"
+    assert run(command)[0] == 2
+    row = json.loads(run(f"{command} --weights-are precision")[1])["summary"]["coef[Intercept]"]
+    assert_allclose([row["mean"], row["sd"]], [2, 0.5**0.5])
+
+
 def test_a_level_may_be_a_number_in_one_file_and_text_in_the_other(run):
     Path("sites.csv").write_text("site,y\n01,1\n01,3\nB,7\nB,9\nC,0\nD,0\nE,0\nF,0\nG,0\n")
     Path("one.csv").write_text("site\n1\n")

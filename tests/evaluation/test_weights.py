@@ -22,8 +22,8 @@ TABLE["y"] = 1 + TABLE.x + RNG.normal(size=24)
 TABLE["w"], TABLE["site"] = RNG.integers(1, 7, 24), np.arange(24) // 3
 TABLE["up"] = TABLE.y > 1
 COUNTS = pd.DataFrame({"g": list("aabb"), "k": [0, 1, 0, 1], "w": [70, 30, 40, 60]})
-FIXED = {"coef": priors.Normal(0, 2), "intercept": priors.Normal(0, 10), "weights": "w"}
-LINE = models.LinearRegression("y ~ x", weights="w")
+FIXED = {"coef": priors.Normal(0, 2), "intercept": priors.Normal(0, 10)}
+LINE = models.LinearRegression("y ~ x", weights="w", weights_are="counts")
 
 
 def repeated(table):
@@ -38,9 +38,9 @@ def on_counts(table):
 @pytest.mark.parametrize(
     "model",
     [
-        models.LinearRegression("y ~ x", **FIXED, noise_sd=0.5),
-        models.LinearRegression("y ~ x", **FIXED, noise_sd=priors.HalfCauchy(1)),
-        models.LinearRegression("y ~ x", prior=priors.NormalInverseGamma(0, 9, 2, 1), weights="w"),
+        replace(LINE, **FIXED, noise_sd=0.5),
+        replace(LINE, **FIXED, noise_sd=priors.HalfCauchy(1)),
+        replace(LINE, prior=priors.NormalInverseGamma(0, 9, 2, 1)),
     ],
     ids=str,
 )
@@ -100,7 +100,7 @@ def test_every_way_to_evaluate_gives_the_result_of_the_repeated_table(options):
     if "test" in options:
         options = {"test": repeated(options["test"])}
     expected = po.evaluate(
-        replace(model, weights=None), repeated(TABLE), folds=3, seed=1, **options
+        replace(model, weights=None, weights_are=None), repeated(TABLE), folds=3, seed=1, **options
     )
     assert_frame_equal(found.table, expected.table)
     assert str(found) == str(expected)
@@ -153,7 +153,9 @@ def test_models_with_different_weights_are_not_evaluated_together():
 @pytest.mark.parametrize("times", [1, 1_000_000])
 def test_the_bootstrap_draws_copies(times):
     table, y = TABLE.assign(w=TABLE.w * times), repeated(TABLE).y
-    model = models.LinearRegression("y ~ 1", intercept=priors.Flat(), noise_sd=1, weights="w")
+    model = models.LinearRegression(
+        "y ~ 1", intercept=priors.Flat(), noise_sd=1, weights="w", weights_are="counts"
+    )
     fit = po.fit(model, table, Bootstrap(150), seed=1)
     means = draws_of(fit, "coef")[:, 0]
     assert_average((means - y.mean()) ** 2, y.var(ddof=0) / table.w.sum())
@@ -168,7 +170,7 @@ def test_the_bootstrap_draws_copies(times):
 def test_an_estimator_is_scored_by_its_weights():
     rows = repeated(TABLE)
     found = Regressor(LINE).fit(TABLE[["x", "w"]], TABLE.y).score(TABLE[["x", "w"]], TABLE.y)
-    plain = Regressor(replace(LINE, weights=None)).fit(rows[["x"]], rows.y)
+    plain = Regressor(replace(LINE, weights=None, weights_are=None)).fit(rows[["x"]], rows.y)
     assert_allclose(found, plain.score(rows[["x"]], rows.y))
 
 

@@ -32,3 +32,9 @@ def test_a_fit_from_an_earlier_release_answers_as_it_did(path, expected):
     assert fit.rows_used == fit.idata.observed_data.sizes["row"] == len(table)
     predicted = pd.DataFrame(expected["predict"])
     pd.testing.assert_frame_equal(fit.predict(table.head(2)), predicted, check_dtype=False)
+
+
+def test_the_weights_of_an_earlier_release_stay_counts_whole_or_not():
+    fit, table = po.load(FOLDERS[0] / "linear.nc"), pd.read_csv(FOLDERS[0] / "table.csv")
+    updated = fit.update(table.assign(w=0.25))
+    assert f"count as {table['w'].sum() + len(table) / 4:g} rows" in str(updated)

@@ -164,7 +164,9 @@ def test_a_fit_that_lacks_what_a_group_needs_names_the_cure(keyword, own, tmp_pa
 
 
 def test_flat_priors_have_no_draws_and_broken_weights_no_copies():
-    model = models.LinearRegression("y ~ x", coef=Flat(), noise_sd=1, weights="w")
+    model = models.LinearRegression(
+        "y ~ x", coef=Flat(), noise_sd=1, weights="w", weights_are="counts"
+    )
     with pytest.raises(po.InputError, match="proper priors"):
         po.fit(model, TABLE, seed=1).to_idata(prior=True)
     for weight, words in ((0.5, "whole number"), (1e9, "po.r_squared")):

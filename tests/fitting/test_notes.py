@@ -12,8 +12,7 @@ from posterity import models
 
 MODEL = models.LinearRegression("y ~ x", weights="w")
 TABLE = pd.DataFrame({"x": [1, 2, 3, 4.0], "y": [1, 3, 2, 5.0], "w": [1, 2, 3, 1.0]})
-# They sum to a whole number, as normalised weights do.
-FRACTIONS = TABLE.assign(w=[0.5, 1.5, 3, 1])
+BINARY = TABLE.assign(y=[0, 1, 0, 1])
 
 
 @pytest.fixture(params=["memory", "stream"])
@@ -25,31 +24,22 @@ def given(request, tmp_path):
     return source
 
 
-def test_only_weights_that_are_not_whole_are_noted(given):
-    assert po.fit(MODEL, given(TABLE)).notes == []
-    fit = po.fit(MODEL, given(FRACTIONS))
-    (note,) = fit.notes
-    assert "'w' are not whole" in note
-    assert fit.ok
-    assert f"can be trusted.\nNote: {note}\n" in str(fit)
-
-
 def test_a_note_is_saved_and_survives_an_update(tmp_path):
-    fit = po.fit(MODEL, FRACTIONS)
+    fit = po.fit(MODEL, BINARY)
     fit.save(tmp_path / "fit.nc", keep_data=False)
     loaded = po.load(tmp_path / "fit.nc")
     assert len(fit.notes) == 1
-    assert loaded.notes == loaded.update(TABLE).notes == fit.notes
-    assert po.fit(MODEL, TABLE).update(FRACTIONS).notes == fit.notes
+    assert loaded.notes == loaded.update(BINARY).notes == fit.notes
+    assert f"can be trusted.\nNote: {fit.notes[0]}\n" in str(loaded)
 
 
 def test_a_note_is_shown_in_a_notebook_the_report_and_json(tmp_path):
-    fit = po.fit(MODEL, FRACTIONS)
+    fit = po.fit(MODEL, BINARY)
     page = po.report(fit, tmp_path / "fit.html", verify=False).read_text(encoding="utf-8")
-    assert "are not whole" in page.partition("</header>")[0]
-    assert "are not whole" in fit._repr_html_()
+    assert "only ever 0 or 1" in page.partition("</header>")[0]
+    assert "only ever 0 or 1" in fit._repr_html_()
     command = [sys.executable, "-m", "posterity", "fit", "-", "y ~ x", "--weights", "w", "--json"]
-    record = subprocess.check_output(command, input=FRACTIONS.to_csv(), text=True)
+    record = subprocess.check_output(command, input=BINARY.to_csv(), text=True)
     assert json.loads(record)["notes"] == fit.notes
 
 

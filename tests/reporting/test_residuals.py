@@ -159,7 +159,7 @@ def test_outliers_on_both_sides_keep_their_size(family):
 
 def test_each_copy_of_a_weighted_row_has_its_own_residual():
     counts = pd.DataFrame({"g": ["a", "a", "b", "b"], "y": [0, 1, 0, 1], "w": [900, 100, 30, 70]})
-    model = models.LogisticRegression("y ~ g", weights="w")
+    model = models.LogisticRegression("y ~ g", weights="w", weights_are="counts")
     weighted = po.fit(model, counts, "ml", seed=1)
     long = po.fit(
         models.LogisticRegression("y ~ g"),
@@ -177,7 +177,7 @@ def test_each_copy_of_a_weighted_row_has_its_own_residual():
 
 
 def test_weights_that_are_not_whole_set_the_normal_quantiles():
-    model = models.LinearRegression("y ~ 1", weights="w", noise_sd=1)
+    model = models.LinearRegression("y ~ 1", weights="w", weights_are="counts", noise_sd=1)
     fit = po.fit(model, {"y": [3, 1, 2], "w": [0.1, 0.3, 0.6]}, "ml")
     expected, found = plots.qq(fit).axes[0].collections[1].get_offsets().T
     assert_allclose(expected, special.ndtri([0.15, 0.6, 0.95]))

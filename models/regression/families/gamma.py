@@ -34,13 +34,15 @@ class Gamma(Family, tag="GammaFamily"):
     meaning = "the log of the mean"
     supports: ClassVar = {"shape": Support.POSITIVE}
     dispersions = ("shape",)
+    precision_powers: ClassVar = {"shape": 1}
     takes_logs = True
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         return not_positive(self.name, rows.response)
 
     def resolve(self, data: Data) -> Self:
-        return replace(self, shape=self.shape or LogNormal(2, 3))
+        default = LogNormal(2 - math.log(self.typical_factor(data, "shape")), 3)
+        return replace(self, shape=self.shape or default)
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         return np.log(rows.response), np.ones(len(rows))

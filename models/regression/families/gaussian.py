@@ -38,6 +38,7 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     mean_link = "identity"
     title = "Linear regression"
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "noise_variance": Support.POSITIVE}
+    precision_powers: ClassVar = {"noise_sd": -0.5, "noise_variance": -1}
 
     def __post_init__(self) -> None:
         given = [n for n in (*self.supports, "known_sd") if getattr(self, n) is not None]
@@ -96,7 +97,7 @@ class Gaussian(Censorable, tag="GaussianFamily"):
 
     def working_sd(self, data: Data) -> float:
         known = self._is_plain and (noise := self.noise) and noise.prior is None and noise.known_sd
-        return known or linear.residual_sd(linear.less_offset(data))
+        return self.stated_noise(data) if known else linear.residual_sd(linear.less_offset(data))
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array | None:
         return parameters["noise_sd"] ** 2 if "noise_sd" in parameters else None

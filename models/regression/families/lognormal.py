@@ -31,6 +31,7 @@ class LogNormal(Censorable, tag="LogNormalFamily"):
     title = "Log-normal regression"
     meaning = "the mean of the log"
     supports: ClassVar = {"noise_sd": Support.POSITIVE}
+    precision_powers: ClassVar = {"noise_sd": -0.5}
     takes_logs = True
     log_likelihood = staticmethod(Gaussian.log_likelihood)
     log_tail = staticmethod(Gaussian.log_tail)

@@ -40,6 +40,7 @@ class StudentT(Censorable, tag="StudentTFamily"):
     mean_link = "identity"
     title = "Student-t regression"
     supports: ClassVar = {"noise_sd": Support.POSITIVE, "df": Support.POSITIVE}
+    precision_powers: ClassVar = {"noise_sd": -0.5}
 
     def resolve(self, data: Data) -> Self:
         return replace(self, df=self.df or Gamma(2, 0.1))
@@ -54,18 +55,19 @@ class StudentT(Censorable, tag="StudentTFamily"):
         """Least squares, the fit that discounts its outliers, and rivals. Each may be a mode."""
         plain, rows = super().starts(data, prior, rng), data.rows
         y, coef = self.recorded(rows) - rows.offset, plain[0].coef
+        x, y = (rows.x.T / rows.noise_scales).T, y / rows.noise_scales
         for _ in range(_REWEIGHTINGS):
-            squares = (y - rows.x @ coef) ** 2
+            squares = (y - x @ coef) ** 2
             scale = math.sqrt(2 * np.median(squares)) or self.working_sd(data)
             roots = np.sqrt(rows.weighted((_START_DF + 1) / (_START_DF * scale**2 + squares)))
-            coef, root = gaussian_update(rows.x * roots[:, None], y * roots, prior.as_gaussian())
+            coef, root = gaussian_update(x * roots[:, None], y * roots, prior.as_gaussian())
 
         def start(change: Array | float, noise_sd: float, df: float) -> Start:
             guesses, width = {"noise_sd": noise_sd, "df": df}, 2 / data.statistics.count**0.5
             own = {name: (value, width * value) for name, value in guesses.items()}
             return Start(coef + change, root * (noise_sd / scale), own)
 
-        rivals = rival_fits(rows.x @ root, y - rows.x @ coef)
+        rivals = rival_fits(x @ root, y - x @ coef)
         others = [start(root @ change, noise_sd, RIVAL_DF) for change, noise_sd in rivals]
         return [start(0.0, scale, _START_DF), *plain, *others]
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import gaussian_update
-from posterity.models.regression.linear import GaussianLinear, residual_sd
+from posterity.models.regression.linear import GaussianLinear, less_offset, residual_sd
 from posterity.models.regression.multilevel.cross_products import Arrangement, as_dense
 from posterity.models.regression.multilevel.elimination import Elimination, Factor
 from posterity.models.regression.terms.random import Random
@@ -26,7 +26,7 @@ _COPIES_AT_ONCE = 8
 
 def known_sds(rows: Rows) -> Array:
     """What each row's noise is, in units of σ."""
-    return rows.named["noise_sd"] if "noise_sd" in rows.named else np.ones(len(rows))
+    return rows.named.get("noise_sd", np.ones(len(rows))) * rows.noise_scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +43,20 @@ class GaussianMultilevel:
     @cached_property
     def rough_sd(self) -> float:
         """Of the residuals, if the random terms are ignored."""
-        rows = self.linear.data.rows
+        data = self.linear.data
         return max(
-            residual_sd(self.linear.statistics), rows.named.get("noise_sd", np.zeros(1)).min()
+            residual_sd(less_offset(data)), data.rows.named.get("noise_sd", np.zeros(1)).min()
         )
+
+    @property
+    def noise_unit(self) -> float:
+        """σ, for each unit of a typical row's noise sd."""
+        return math.sqrt(self.linear.data.typical_precision)
 
     @cached_property
     def _pooled(self) -> tuple[Array, Array]:
         """w = centre + axes·v. In v, cross products lose no digits to a column's origin."""
-        rows = self.linear.statistics.stand_in_rows / self.rough_sd
+        rows = self.linear.statistics.stand_in_rows / (self.rough_sd * self.noise_unit)
         return gaussian_update(rows[:, :-1], rows[:, -1], self.linear.prior.as_gaussian())
 
     @cached_property

@@ -1,6 +1,7 @@
 """The posterior of a Gaussian multilevel model's noise and scales alone."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -69,14 +70,14 @@ class MarginalDensity(Density):
             return points
         found, power = points.copy(), self.model.linear.noise.power
         found[:, 0] -= power * np.logaddexp(0, 2 * points[:, at]) / 2
-        found[:, at] += found[:, 0] / power
+        found[:, at] += found[:, 0] / power - math.log(self.model.noise_unit)
         return found
 
     def _from_space(self, points: Array) -> Array:
         if (at := self._rival) is None:
             return points
         found, power = points.copy(), self.model.linear.noise.power
-        found[:, at] -= points[:, 0] / power
+        found[:, at] -= points[:, 0] / power - math.log(self.model.noise_unit)
         found[:, 0] += power * np.logaddexp(0, 2 * found[:, at]) / 2
         return found
 
@@ -136,9 +137,8 @@ class MarginalDensity(Density):
         shares = np.append(
             noise.power / (2 * linear.statistics.count) ** 0.5, np.diag(axes) / theta
         )
-        found = peaks(
-            self.model, sd if noise.prior else noise.known_sd, theta, not self.geometry.slow_values
-        )
+        sd = sd * self.model.noise_unit if noise.prior else noise.known_sd
+        found = peaks(self.model, sd, theta, not self.geometry.slow_values)
         points = (np.append(each[0] ** noise.power, each[1:]) for each in found)
         own = slice(0 if noise.prior else 1, None)
         return [self.space.start(each[own], np.diag(shares * each)[own, own]) for each in points]

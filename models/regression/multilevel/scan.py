@@ -77,7 +77,7 @@ def working_peak(parts: Parts, random: Random, theta: Array) -> Array:
     rows = replace(data.rows, y=guesses, random=own, named={"noise_sd": precisions**-0.5})
     linear = GaussianLinear(Data.of(data.layout, rows), parts.fixed.prior, Noise(Flat(), 1), None)
     model = GaussianMultilevel(linear, Random(replace(scales, terms=terms)))
-    found = peaks(model, model.rough_sd, theta, groups=False)[0][1:]
+    found = peaks(model, model.rough_sd * model.noise_unit, theta, groups=False)[0][1:]
     is_scanned = [
         e.variable == "smooth_sd" and not scales.pieces[e.term].parameter for e in scales.inferred
     ]

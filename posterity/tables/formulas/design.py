@@ -30,7 +30,8 @@ from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.margins import Monomial, margins, monomial
 from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
-from posterity.tables.formulas.tally import Tally, count_fractional
+from posterity.tables.formulas.tally import Tally
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Selection, Source
 
@@ -58,7 +59,7 @@ class Design:
     terms: tuple[CodedTerm, ...]
     outcome: Factor | None
     dates: tuple[str, ...]
-    weights: Factor | None = None
+    weights: Weights | None = None
     extras: tuple[int, ...] = ()
     """Positions in `factors`."""
     groups: tuple[CodedGroup, ...] = ()
@@ -81,6 +82,7 @@ class Design:
             random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
             predictors={name: self._fixed_layout(own) for name, own in self.predictors.items()},
             named=(*self.named, *self.marks),
+            weights_are=(self.weights.are if self.weights else None) or "counts",
         )
 
     def _fixed_layout(self, terms: Sequence[CodedTerm], ordered: bool = False) -> Layout:
@@ -167,9 +169,9 @@ class Design:
             matrix[lacking] = np.nan
         random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs))
         named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
-        return Rows(
-            x, None, None, extras, lacking if lacking.any() else None, random, predictors, named
-        )
+        gaps = lacking if lacking.any() else None
+        precisions = self.weights.precisions(source, slice(None)) if self.weights else None
+        return Rows(x, None, None, extras, gaps, random, predictors, named, precisions)
 
     def _blank(self, source: Source) -> Array:
         blocks = (block for term in self.terms for block in term.blocks)
@@ -180,6 +182,13 @@ class Design:
         rows, source = self.rows(frame, groups), Source(frame, self.dates)
         marks = {role: source.numbers(factor.text) for role, factor in self.marks.items()}
         return replace(rows, y=self.response(frame), named={**rows.named, **marks})
+
+    def fitted(self, frame: pd.DataFrame) -> Rows:
+        """`observed`, with what each of these usable rows counts for."""
+        return replace(self.observed(frame), weights=self.counts(Source(frame), slice(None)))
+
+    def counts(self, source: Source, rows: Selection) -> Array | None:
+        return self.weights.counts(source, rows) if self.weights else None
 
     def _codes(self, source: Source, lacking: Array, groups: Groups, seed: int | None) -> Array:
         """(random terms, N)"""
@@ -224,9 +233,14 @@ class Design:
         return [*filter(None, [self.outcome]), *self.factors, *self._groupings, *named]
 
     @property
+    def _reads(self) -> list[tuple[str, bool]]:
+        found = [read for factor in self._needed for read in factor.reads]
+        return [*found, (self.weights.column, False)] if self.weights else found
+
+    @property
     def reads(self) -> list[str]:
         """The columns that a fit needs."""
-        return [name for f in (*self._needed, self.weights) if f for name, _ in f.reads]
+        return [name for name, _ in self._reads]
 
     def lacking(self, frame: pd.DataFrame) -> Array:
         """Mark the rows without an input or the response that a fit needs."""
@@ -234,15 +248,15 @@ class Design:
 
     def used(self, source: Source) -> pd.DataFrame:
         """The rows that a fit can use, in the columns that it needs."""
-        return as_read([*self._needed, *filter(None, [self.weights])], source, self.usable(source))
+        return as_read(self._reads, source, self.usable(source))
 
     def arrays(self, source: Source, rows: Selection, order: Literal["C", "F"] = "C") -> Rows:
         """For rows that are usable, of a design with only fixed terms and extras."""
         x = np.empty((source.count(rows), len(self.layout.columns)), order=order)
         extras = self._fill([x], source, rows)
         y = self._outcomes(self.outcome, source, rows) if self.outcome else None
-        weights = self.weights.values(source, rows) if self.weights else None
-        return Rows(x, y, weights, extras)
+        precisions = self.weights.precisions(source, rows) if self.weights else None
+        return Rows(x, y, self.counts(source, rows), extras, precisions=precisions)
 
     def usable(self, source: Source) -> Selection:
         return usable_rows(self._needed, self.weights, source, self.gaps)[0]
@@ -251,8 +265,7 @@ class Design:
         dropped = len(source.frame) - len(usable) if isinstance(usable, np.ndarray) else 0
         if self.weights is None:
             return Tally(dropped)
-        weights = source.numbers(self.weights.text)
-        return Tally(dropped, int((weights == 0).sum()), count_fractional(weights[usable]))
+        return Tally(dropped, int((source.numbers(self.weights.column) == 0).sum()))
 
     def unseen(self, frame: pd.DataFrame) -> Array:
         """Mark the rows, all complete, with a level or a class that was not in the fitted data."""

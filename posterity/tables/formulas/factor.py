@@ -15,6 +15,7 @@ from posterity.tables.bases.transforms import Learned
 from posterity.tables.formulas.allow_list import Parsed
 from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.formulas.expressions import Column, Evaluator, IsLevel, leaves
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.categories import Categories, categories_of, positions_among
 from posterity.tables.reading.source import Selection, Source
@@ -127,12 +128,12 @@ def unfittable_rows(factors: Sequence[Factor], source: Source, gaps: Gaps) -> Ar
 
 
 def usable_rows(
-    factors: Sequence[Factor], weights: Factor | None, source: Source, gaps: Gaps = "never"
+    factors: Sequence[Factor], weights: Weights | None, source: Source, gaps: Gaps = "never"
 ) -> tuple[Selection, Array | None]:
     """The rows that a fit can use and that have some weight, and their weights."""
     lacking, given = unfittable_rows(factors, source, gaps), None
     if weights is not None:
-        given = source.weights(weights.text)
+        given = weights.read(source)
         lacking |= ~(given > 0)
     rows: Selection = np.flatnonzero(~lacking) if lacking.any() else slice(None)
     return rows, None if given is None else given[rows]
@@ -146,9 +147,8 @@ class CodedTerm:
     blocks: tuple[ColumnBlock, ...]
 
 
-def as_read(factors: Sequence[Factor], source: Source, rows: Selection) -> pd.DataFrame:
-    """A copy of the columns that the factors use, as numbers, dates and labels."""
-    reads = [read for factor in factors for read in factor.reads]
+def as_read(reads: Sequence[tuple[str, bool]], source: Source, rows: Selection) -> pd.DataFrame:
+    """A copy of the columns in some factors' `reads`, as numbers, dates and labels."""
     categorical = {name for name, as_categories in reads if as_categories}
     columns, index = {}, source.frame.index[rows].copy(deep=True)
     for name in dict(reads):

@@ -20,6 +20,7 @@ from posterity.tables.formulas.formula import Formula, Product, Written, parse_f
 from posterity.tables.formulas.levels import with_levels, with_order
 from posterity.tables.formulas.random_checks import with_checked_random_terms
 from posterity.tables.formulas.survey import Survey
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.categories import factorized
@@ -60,7 +61,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     positions = _positions(formula, further, extras)
     predictors = [_parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
-    weights = None if inputs.weights is None else _column(inputs.weights)
+    weights = Weights.of(inputs)
     named = {role: _column(name) for role, name in inputs.named.items()}
     marks = {role: _column(name) for role, name in inputs.marks.items()}
     mistakes.refuse_totals_row(source)
@@ -85,7 +86,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         coder.terms(formula.terms, every_level=inputs.features)[ordered:],
         outcome,
         tuple(sorted(source.dates)),
-        weights,
+        survey.learned_weights([*responses, *predictors, *others], weights),
         tuple(positions[written] for written in extras),
         coder.groups(formula.groups, groupings),
         coder.smooths(formula.smooths),
@@ -122,7 +123,7 @@ def _learned_factors(
     responses: list[Factor],
     predictors: list[Factor],
     others: list[Factor],
-    weights: Factor | None,
+    weights: Weights | None,
 ) -> tuple[Factor | None, tuple[Factor, ...], int]:
     """The response and predictors with their levels and state, and the count of usable rows.
 
@@ -276,7 +277,9 @@ def _refuse_identifiers(factors: list[Factor], source: Source) -> None:
                 limits.check_levels(factor.label, count if count > _MANY_LEVELS else 0)
 
 
-def _count_usable(factors: list[Factor], weights: Factor | None, source: Source, gaps: Gaps) -> int:
+def _count_usable(
+    factors: list[Factor], weights: Weights | None, source: Source, gaps: Gaps
+) -> int:
     total = len(source.frame)
     if not total:
         raise InputError("The table has no rows. Give at least one.")

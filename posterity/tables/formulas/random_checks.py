@@ -44,8 +44,7 @@ def _with_origin(
     alone = smooth.term.label.rpartition(", by=")[0] + ")", smooth.parameter
     if alone not in [(each.term.label, each.parameter) for each in design.smooths]:
         return smooth
-    weights = design.weights.values(source, rows) if design.weights else None
-    return replace(smooth, origin=float(np.average(values, weights=weights)))
+    return replace(smooth, origin=float(np.average(values, weights=design.counts(source, rows))))
 
 
 def _refuse_measurement(design: Design, group: CodedGroup, source: Source, rows: Selection) -> None:

@@ -28,7 +28,8 @@ def relearned(design: Design, rows: pd.DataFrame) -> Design:
     labels = survey.labels(factors, design.weights)
     factors = [_with_levels(f, labels[i]) if f.levels else f for i, f in enumerate(factors)]
     outcome = factors.pop() if design.outcome else None
-    design = replace(design, factors=tuple(factors), outcome=outcome)
+    weights = survey.learned_weights([], design.weights)
+    design = replace(design, factors=tuple(factors), outcome=outcome, weights=weights)
     for i, smooth in enumerate(design.smooths):
         if smooth.grows and knots.count(design, i) != KNOTS:
             design = knots.with_count(design, i, KNOTS, rows)

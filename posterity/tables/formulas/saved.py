@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from posterity.tables.formulas.factor import CodedTerm, Factor
 from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
+from posterity.tables.formulas.weights import Weights
 
 VERSION = 1
 
@@ -38,7 +39,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "formula": design.formula,
         "dates": list(design.dates),
         "response": _factor_to_json(design.outcome) if design.outcome else None,
-        **({"weights": _factor_to_json(design.weights)} if design.weights else {}),
+        **({"weights": asdict(design.weights)} if design.weights else {}),
         **{key: value for key, value in optional.items() if value},
         "factors": [_factor_to_json(factor) for factor in design.factors],
         "terms": [_term_to_json(term) for term in design.terms],
@@ -58,7 +59,7 @@ def design_from_json(record: Mapping[str, Any]) -> Design:
             tuple(_term_from_json(term, len(factors)) for term in record["terms"]),
             None if record["response"] is None else _factor_from_json(record["response"]),
             tuple(map(str, record["dates"])),
-            _factor_from_json(record["weights"]) if record.get("weights") else None,
+            Weights(**{"are": "counts", **record["weights"]}) if record.get("weights") else None,
             tuple(record.get("extras", ())),
             tuple(_group_from_json(g, len(factors)) for g in record.get("groups", ())),
             tuple(_smooth_from_json(s, len(factors)) for s in record.get("smooths", ())),

@@ -1,5 +1,6 @@
 """What a design must know about all the rows of a table, be it one frame or many blocks."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from posterity.tables.formulas.expressions import (
     leaves,
 )
 from posterity.tables.formulas.factor import Factor, usable_rows
+from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.blocks import Blocks
 from posterity.tables.reading.categories import categories_of
 from posterity.tables.reading.joining import joint_categories
@@ -78,7 +80,7 @@ class Survey:
             return all(signature.endswith(("?", "O")) for signature in expression.function.types)
         return isinstance(expression, IsLevel)
 
-    def learn_states(self, factors: Sequence[Factor], weights: Factor | None) -> None:
+    def learn_states(self, factors: Sequence[Factor], weights: Weights | None) -> None:
         """Fill in each factor's `states`: one pass for each depth of nested transforms."""
         reader = _Reader(tuple(factors), weights, self.in_blocks)
         while calls := reader.ready_calls():
@@ -93,7 +95,17 @@ class Survey:
                 if not all(np.isfinite(value).all() for value in state.values()):
                     raise InputError(f"The values in {call.text} are too large. Use a larger unit.")
 
-    def labels(self, factors: Sequence[Factor], weights: Factor | None) -> dict[_Key, list[Label]]:
+    def learned_weights(self, factors: Sequence[Factor], weights: Weights | None) -> Weights | None:
+        """With the typical one, unless they are counts."""
+        if weights is None or weights.are_counts:
+            return weights
+        reader = _Reader(tuple(factors), weights, self.in_blocks)
+        sums: Array = self._fold(reader.weight_sums, operator.add, reader.names)
+        if not sums[0]:
+            raise no_usable_rows()
+        return weights.learned(sums)
+
+    def labels(self, factors: Sequence[Factor], weights: Weights | None) -> dict[_Key, list[Label]]:
         """Those that occur in the usable rows."""
         reader = _Reader(tuple(factors), weights, self.in_blocks)
         if not any(as_labels for factor in factors for _, as_labels in factor.reads) and all(
@@ -113,12 +125,18 @@ def no_usable_rows() -> InputError:
 @dataclass(frozen=True)
 class _Reader:
     factors: tuple[Factor, ...]
-    weights: Factor | None
+    weights: Weights | None
     in_blocks: bool
 
     @property
     def names(self) -> list[str]:
-        return [name for f in (*self.factors, self.weights) if f for name, _ in f.reads]
+        found = [name for factor in self.factors for name, _ in factor.reads]
+        return [*found, self.weights.column] if self.weights else found
+
+    def weight_sums(self, source: Source) -> Array:
+        _, given = usable_rows(self.factors, self.weights, source)
+        assert given is not None
+        return Weights.sums(given)
 
     def ready_calls(self) -> list[tuple[Factor, Call]]:
         """Those not yet learned whose inner transforms are."""
@@ -131,6 +149,8 @@ class _Reader:
 
     def samples(self, source: Source) -> list[Sample]:
         rows, weights = usable_rows(self.factors, self.weights, source)
+        if self.weights and not self.weights.are_counts:  # a basis is then that of R's lm
+            weights = None
         found = []
         for factor, call in self.ready_calls():
             evaluate = Evaluator(factor.label, source, rows, factor.states)

@@ -3,20 +3,12 @@
 from dataclasses import astuple, dataclass
 from typing import Self
 
-import numpy as np
-
-from posterity.numerics.arrays import Array
-
-_ROUNDING = 1e-9
-
 
 @dataclass(frozen=True)
 class Tally:
     dropped: int = 0
     weightless: int = 0
     """Those of the dropped rows that have a weight of 0."""
-    fractional_weights: int = 0
-    """Used rows whose weight is not a whole number."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -30,7 +22,3 @@ class Tally:
         }
         parts = [f"{count:,} for {cause}" for cause, count in counts.items() if count]
         return ", ".join(parts).replace(" for ", " dropped for ", 1)
-
-
-def count_fractional(weights: Array) -> int:
-    return int(np.count_nonzero(np.abs(weights - np.round(weights)) > _ROUNDING * weights))

@@ -195,16 +195,6 @@ class Source:
             self._numbers[name] = values
         return self._numbers[name]
 
-    def weights(self, name: str) -> Array:
-        """Read a column as numbers, none of them negative."""
-        values = self.numbers(name)
-        if (values < 0).any():
-            where = self.locate([name], slice(None), values < 0)
-            raise InputError(
-                f"A weight is negative in {where}. Weights count rows: give 0 or more."
-            )
-        return values
-
     def moments(self, name: str) -> Array:
         """Read a column as datetime64 in UTC."""
         column = self.column(name)

@@ -331,7 +331,8 @@ def test_the_series_gives_the_likelihood_wherever_it_gives_anything(width):
     x = rng.standard_t(5, (6000, 2)) @ [[1, 1], [0, 0.01]] + 1e4
     table = {"a": x[:, 0], "b": x[:, 1], "y": x[:, 0] + rng.logistic(size=6000) > 1e4}
     table["w"] = rng.uniform(0.5, 2, 6000)
-    density = pose(LogisticRegression("y ~ a + b", weights="w"), table)[0].density
+    model = LogisticRegression("y ~ a + b", weights="w", weights_are="counts")
+    density = pose(model, table)[0].density
     frame = find_modes(density, rng)[0].laplace
     points = frame.place(rng.standard_normal((600, 3)) * np.resize([width] + [1] * 59, (600, 1)))
     logits = (points[:, :1] + points[:, 1:] @ x.T) * np.where(table["y"], 1, -1)

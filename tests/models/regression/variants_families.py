@@ -7,14 +7,23 @@ from posterity import priors as p
 from posterity.models import LinearRegression, Regression
 
 SPREAD = f.Predictor("~ b", coef=p.Normal(0, 0.2))
+PRECISE = {"weights": "w", "weights_are": "precision"}
 VARIANTS = [
-    *(Regression("y ~ a + offset(b / 9)", each, weights="w") for each in EVERY_FAMILY),
+    Regression("y ~ a + (1 | g)", **PRECISE),
+    Regression("y ~ a", f.Gamma(SPREAD), **PRECISE),
+    LinearRegression("y ~ a + offset(b)", prior=p.NormalInverseGamma(0, 4, 3, 2), **PRECISE),
+    *(
+        Regression("y ~ a + offset(b / 9)", each, weights="w", weights_are="counts")
+        for each in EVERY_FAMILY
+    ),
     *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[:3]),
     Regression("y ~ a", f.Gaussian("~ s(b, k=4) + (1 | g)", lower=0, event="seen")),
     Regression("y ~ a + (1 | g)", f.Gaussian(known_sd="w")),
     Regression("y ~ a", f.StudentT(SPREAD, lower=0, upper="n")),
     Regression("y ~ a", f.Weibull(lower=1.5, event="seen")),
-    Regression("y ~ a", f.NegativeBinomial(zero_inflation=SPREAD), weights="w"),
+    Regression(
+        "y ~ a", f.NegativeBinomial(zero_inflation=SPREAD), weights="w", weights_are="counts"
+    ),
     Regression("y ~ a", f.Binomial("n", link="cloglog")),
     Regression("y ~ a", f.Bernoulli(p.Beta(1, 9), link="probit")),
     Regression("y ~ 1 + (1 | g)", f.Ordinal(p.StudentT(4, 0, 2), link="probit")),
@@ -22,7 +31,11 @@ VARIANTS = [
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfCauchy(1), noise_variance=p.Gamma(2, 1)),
 ]
 SLOW_VARIANTS = [
-    Regression("y ~ a", f.Gaussian("~ b", event="seen"), weights="w"),
+    Regression("y ~ a", f.StudentT(lower=0), **PRECISE),
+    Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, upper=6), **PRECISE),
+    Regression("y ~ a + (1 | g)", f.Gaussian(noise_variance=p.Gamma(2, 1)), **PRECISE),
+    Regression("y ~ a", "negative-binomial", weights="w", weights_are="sampling"),
+    Regression("y ~ a", f.Gaussian("~ b", event="seen"), weights="w", weights_are="counts"),
     *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[3:]),
     Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, lower=1.5, upper=6)),
     Regression("y ~ s(a, k=4)", "zero-inflated-poisson"),

@@ -35,7 +35,7 @@ VARIANTS = [
         coef={"a": p.Gamma(3, 2), "b": p.Beta(2, 3), "g": p.Laplace(1, 2)},
         noise_variance=p.InverseGamma(3, 2),
     ),
-    LinearRegression("y ~ a", weights="w"),
+    LinearRegression("y ~ a", weights="w", weights_are="counts"),
 ]
 SLOW_VARIANTS = [
     *(LinearRegression(FORMULA, coef=f, intercept=f, noise_variance=2) for f in FAMILIES),

@@ -6,8 +6,8 @@ from posterity.models import LogisticRegression, SoftmaxRegression
 VARIANTS = [
     LogisticRegression("y ~ a * g", label_noise=p.Beta(1, 9), coef=p.StudentT(4, 0, 1)),
     LogisticRegression("y ~ a", label_noise=0.1, prior=p.MultivariateNormal(0, [4, 1])),
-    LogisticRegression("y ~ a", weights="w"),
-    LogisticRegression("y ~ a", weights="w", label_noise=0.1),
+    LogisticRegression("y ~ a", weights="w", weights_are="counts"),
+    LogisticRegression("y ~ a", weights="w", weights_are="counts", label_noise=0.1),
     SoftmaxRegression("g ~ a + b", coef=p.Normal(1, 2), intercept=p.Flat()),
     SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
     SoftmaxRegression("g ~ a + b", baseline="v", intercept=p.CentredNormal(1, 2)),

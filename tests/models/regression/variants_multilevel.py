@@ -7,7 +7,11 @@ from posterity.models import LinearRegression, LogisticRegression, PoissonRegres
 
 VARIANTS = [
     *(Regression("y ~ a + (1 + b | g)", each) for each in EVERY_FAMILY),
-    LinearRegression("y ~ b + s(a, k=5) + offset(b) + (a || g) + (1 | C(b > 0):g)", weights="w"),
+    LinearRegression(
+        "y ~ b + s(a, k=5) + offset(b) + (a || g) + (1 | C(b > 0):g)",
+        weights="w",
+        weights_are="counts",
+    ),
     LinearRegression("y ~ a + (b || g)", group_sd=0.7, noise_sd=1.5),
     LogisticRegression("y ~ s(a, k=4, by=g) + b", prior_scale=p.HalfNormal(1)),
     PoissonRegression(

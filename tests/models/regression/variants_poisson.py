@@ -5,5 +5,5 @@ from posterity.models import PoissonRegression
 
 VARIANTS = [
     PoissonRegression("y ~ a + g", exposure="w", coef=p.StudentT(4, 0, 1)),
-    PoissonRegression("y ~ a", exposure="w", weights="w"),
+    PoissonRegression("y ~ a", exposure="w", weights="w", weights_are="counts"),
 ]
