@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
@@ -137,7 +137,7 @@ class _Search:
             if tried and problem.assignments is not None and problem.assignments.nearly_exact:
                 return  # chains that cannot split or merge components would only seem to agree
         for found in self._sampled(problem, modes, allowance):
-            apart = any(c.name == "R-hat" and c.value > _APART for c in found.checks)
+            apart = found.measured(CheckKind.R_HAT) > _APART
             yield found
             del found
             if apart and not tried:

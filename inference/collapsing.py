@@ -35,8 +35,8 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
         # Effects that were thinned mix no worse than the parameters that they were drawn from.
         whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
         diagnostics, renewed = rhat_ess_checks(whole, drawn, part.chains)
-        by_name = {check.name: check for check in renewed}
-        checks = tuple(by_name.get(check.name, check) for check in part.checks)
+        by_kind = {check.kind: check for check in renewed}
+        checks = tuple(by_kind.get(check.kind, check) for check in part.checks)
         part = replace(part, checks=checks, diagnostics=diagnostics)
     else:
         size = len(reported_rows(problem.variables))

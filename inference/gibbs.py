@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
-from posterity.inference.limits.memory import refuse_long_chains, with_not_run
+from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc.gibbs_sweeps import spacing, sweep, swept_evidence
 from posterity.inference.particles.runs import LARGEST_ERROR
 from posterity.problems.problem import Engine, Problem
@@ -63,5 +64,5 @@ class Gibbs(Engine):
         halves = [[state.take(part) for state in swept.states] for part in parts]
         evidence = swept_evidence(density, assignments, swept.points, halves, rng)
         if evidence is None or not evidence.standard_error <= LARGEST_ERROR:
-            return with_not_run(posterior, "evidence")
+            return posterior.with_not_run(CheckKind.EVIDENCE)
         return replace(posterior, evidence=evidence)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -89,7 +89,7 @@ class Importance(Engine):
         else:
             sampler, sample = _adapt(problem.density, modes, self._wanted(problem, draws), rng)
         found = self._finish(problem, sampler, sample, modes, draws, rng)
-        return replace(found, checks=found.checks + problem.density.proposal_checks(found.draws))
+        return found.with_checks(*problem.density.proposal_checks(found.draws))
 
     def _wanted(self, problem: Problem, draws: int) -> int:
         """The least number of points to weigh."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
@@ -18,7 +18,7 @@ from posterity.inference.diagnostics.normality import is_near_standard
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.diagnostics.tails import with_tail_checks
 from posterity.inference.limits.allowance import Allowance
-from posterity.inference.limits.memory import refuse_long_chains, with_not_run
+from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc import nutpie
 from posterity.inference.mcmc.bridge_sampling import bridge_evidence
 from posterity.inference.mcmc.whitening import chain_preconditioners
@@ -108,7 +108,7 @@ class NUTS(Engine):
         points = density.fold(points)
         values = density.constrain(points)
         diagnostics, checks = rhat_ess_checks(problem.variables, values, self.chains)
-        checks += (Check.at_most("divergences", stats["diverging"].sum(), 0, _STUCK),)
+        checks += (Check.at_most(CheckKind.DIVERGENCES, stats["diverging"].sum(), 0, _STUCK),)
         posterior = Posterior(
             self.name, values, "chains", checks, None, self.chains, diagnostics, stats
         )
@@ -118,7 +118,7 @@ class NUTS(Engine):
         total = bridge_evidence(density, frames[0], *by_chain, rng)
         posterior = replace(posterior, evidence=total if density.proper else None)
         if total is None and density.proper and problem.has_evidence:
-            posterior = with_not_run(posterior, "evidence")
+            posterior = posterior.with_not_run(CheckKind.EVIDENCE)
         return with_tail_checks(posterior, problem, points, total, rng, modes)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.core.spec import whole_number
@@ -16,7 +17,7 @@ from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.modes import find_modes, with_search_check
 from posterity.inference.particles.data_tempering import add_rows
-from posterity.inference.particles.runs import ESS, Runs
+from posterity.inference.particles.runs import Runs
 from posterity.inference.particles.tempering import temper
 from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.problems.problem import Engine, Problem
@@ -93,7 +94,7 @@ class SMC(Engine):
         return with_tail_checks(posterior, problem, points, posterior.evidence, rng, modes)
 
     def _is_enough(self, posterior: Posterior) -> bool:
-        (ess,) = (check.value for check in posterior.checks if check.name == ESS)
+        ess = posterior.measured(CheckKind.RUNS_ESS)
         return posterior.ok and ess >= min(self.ess, posterior.size / 2)
 
     def _attempts(

@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import ROUGH_SD, Posterior, varying
 from posterity.core.variables import effect_count
 from posterity.densities.mode import Mode
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
-from posterity.inference.diagnostics.tails import BEYOND, SD_ERROR, sd_error_check, watched
+from posterity.inference.diagnostics.tails import sd_error_check, watched
 from posterity.inference.proposals.copula import copula_proposal
 from posterity.inference.proposals.importance_weights import (
     NO_WEIGHT,
@@ -26,7 +26,6 @@ from posterity.inference.proposals.student_t import Blend, Proposal, Source
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
-RESAMPLING = "sd change on resampling"
 _TRIES, _CLOSE, _NEAR = 16, 0.02, 2 / 3
 _DF, _SHARES = 5, np.array([0.8, 0.2])
 _ERRORS = LARGEST_SD_CHANGE / ROUGH_SD  # so with no change, the two checks are one
@@ -72,7 +71,7 @@ def resampling_check(change: float) -> Check:
         "A far tail or a rare mode sets an sd, and the draws are too few to give it its share. "
         "Read the intervals, ask for more draws, or give firmer priors."
     )
-    return Check.at_most(RESAMPLING, change, LARGEST_SD_CHANGE, advice)
+    return Check.at_most(CheckKind.SD_RESAMPLING, change, LARGEST_SD_CHANGE, advice)
 
 
 def sd_error_limit(problem: Problem) -> float:
@@ -86,9 +85,8 @@ def sd_error_limit(problem: Problem) -> float:
 
 def lacks_only_draws(posterior: Posterior) -> bool:
     """Whether its weights are sound, but its draws too few to stand for them."""
-    failed = {check.name for check in posterior.checks if not check.passed}
-    error = max((check.value for check in posterior.checks if check.name == SD_ERROR), default=0)
-    return failed - {BEYOND} == {RESAMPLING} and error <= ROUGH_SD / 2
+    only_resampling = posterior.failed - {CheckKind.SD_BEYOND} == {CheckKind.SD_RESAMPLING}
+    return only_resampling and posterior.measured(CheckKind.SD_ERROR) <= ROUGH_SD / 2
 
 
 def is_settled(posterior: Posterior) -> bool:
@@ -98,8 +96,8 @@ def is_settled(posterior: Posterior) -> bool:
 
 def is_near_limits(posterior: Posterior) -> bool:
     """Whether a check of its sds came so near to failing that it may have passed by luck."""
-    limits = {SD_ERROR: ROUGH_SD, BEYOND: LARGEST_SD_CHANGE}
-    return any(c.value > _NEAR * limits[c.name] for c in posterior.checks if c.name in limits)
+    limits = {CheckKind.SD_ERROR: ROUGH_SD, CheckKind.SD_BEYOND: LARGEST_SD_CHANGE}
+    return any(posterior.measured(kind) > _NEAR * limit for kind, limit in limits.items())
 
 
 def tilted_proposal(

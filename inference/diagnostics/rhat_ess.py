@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.variables import Variable
 from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.numerics.arrays import Array, Parameters
@@ -39,9 +39,9 @@ def rhat_ess_checks(
     r_hat = found["r_hat"]
     worst = np.where(np.isnan(r_hat), -np.inf, r_hat - limits).argmax()
     checks = (
-        Check.at_most("R-hat", r_hat[worst], limits[worst], disagree),
-        Check.at_least("bulk ESS", np.fmin.reduce(found["ess_bulk"]), LEAST_ESS, too_few),
-        Check.at_least("tail ESS", np.fmin.reduce(found["ess_tail"]), LEAST_ESS, too_few),
+        Check.at_most(CheckKind.R_HAT, r_hat[worst], limits[worst], disagree),
+        Check.at_least(CheckKind.BULK_ESS, np.fmin.reduce(found["ess_bulk"]), LEAST_ESS, too_few),
+        Check.at_least(CheckKind.TAIL_ESS, np.fmin.reduce(found["ess_tail"]), LEAST_ESS, too_few),
     )
     reported = np.repeat([variable.reported for variable in watched], sizes)
     return {name: values[reported] for name, values in found.items()}, checks

@@ -7,18 +7,16 @@ there, they alone set the sd.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import ROUGH_SD, Evidence, Posterior, varying
 from posterity.core.variables import reported_and_effects
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
-from posterity.inference.limits.memory import with_not_run
 from posterity.inference.proposals.importance_weights import NO_WEIGHT
 from posterity.inference.proposals.student_t import Component, Proposal
 from posterity.numerics.arrays import Array, Parameters
@@ -31,7 +29,6 @@ _SUSPICIOUS, _SUSPICIOUS_AXIS = math.log(1e-3), math.log(0.01)
 _PROBES, _PROBES_PER_PLACE, _WIDTHS = 4000, 200, (3, 10, 30)
 _DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
 _VALUES_PER_TASK = 2**18
-SD_ERROR, BEYOND = "Monte Carlo error of the sds", "sd beyond the draws"
 
 
 def with_tail_checks(
@@ -48,13 +45,13 @@ def with_tail_checks(
     `modes` are the known ones. `sd_checks` are given by a sampler that has judged its own sds.
     """
     sd_checks = sd_checks or [sd_error_check(largest_sd_error(posterior, problem, points))]
-    posterior = replace(posterior, checks=(*posterior.checks, *sd_checks))
+    posterior = posterior.with_checks(*sd_checks)
     # The probes need the draws' covariance, and the integral to weigh their mass against.
     few = len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]
     if total is None or few or not np.ptp(points, axis=0).all():
-        return with_not_run(posterior, BEYOND)
+        return posterior.with_not_run(CheckKind.SD_BEYOND)
     beyond = _beyond(problem, posterior, points, total.log_value, modes, rng)
-    return replace(posterior, checks=(*posterior.checks, beyond))
+    return posterior.with_checks(beyond)
 
 
 def largest_sd_error(posterior: Posterior, problem: Problem, points: Array) -> float:
@@ -69,7 +66,7 @@ def largest_sd_error(posterior: Posterior, problem: Problem, points: Array) -> f
 
 def sd_error_check(error: float, limit: float = ROUGH_SD) -> Check:
     advice = "A few far draws set an sd. Ask for more draws, or give firmer priors."
-    return Check.at_most(SD_ERROR, error, limit, advice)
+    return Check.at_most(CheckKind.SD_ERROR, error, limit, advice)
 
 
 def watched(problem: Problem, points: Array, values: Parameters | None = None) -> Array:
@@ -129,7 +126,7 @@ def _beyond(
         "The posterior has a far tail or mode that the draws missed, so its sds are too small. "
         "Ask NUTS for more draws, or give firmer priors."
     )
-    return Check.at_most(BEYOND, growth, LARGEST_SD_CHANGE, advice)
+    return Check.at_most(CheckKind.SD_BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
 
 def _along_axes(density: Density, frame: DensePreconditioner, reach: float) -> list[Component]:

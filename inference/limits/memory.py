@@ -1,11 +1,7 @@
-"""What the engines refuse at a model's size, and the checks that they cannot run at it."""
-
-from dataclasses import replace
-
-import numpy as np
+"""What the engines refuse at a model's size, before they fill the memory."""
 
 from posterity.core.errors import InputError
-from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.densities.density import Density
 
 
@@ -25,9 +21,3 @@ def refuse_long_chains(density: Density, draws: int) -> None:
             f"the limit of {MOST_DRAWN_VALUES:,} values. Use method 'nuts' with at most "
             f"{MOST_DRAWN_VALUES // density.size // 4 * 4:,} draws."
         )
-
-
-def with_not_run(posterior: Posterior, name: str) -> Posterior:
-    """Add a name to the record `not_run`, so that no check is skipped in silence."""
-    names = np.array([*posterior.records.get("not_run", ()), name])
-    return replace(posterior, records={**posterior.records, "not_run": names})

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.checks import MODE_SEARCH, Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density
 from posterity.densities.mode import Mode, newton
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
-from posterity.inference.limits.memory import refuse_past, with_not_run
+from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.screening import MOST_SCREENED, Screen
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint, parallel_map
@@ -100,7 +100,7 @@ def _search_on(density: Density, screen: Screen, found: list[Mode]) -> Check:
         "are copies, such as the orders of a mixture's components, allow only one of them, as "
         "transform=pm.distributions.transforms.ordered does."
     )
-    return Check.at_least("repeats of each mode", repeats / len(rivals), _REPEATS, advice)
+    return Check.at_least(CheckKind.MODE_REPEATS, repeats / len(rivals), _REPEATS, advice)
 
 
 def _climb(
@@ -145,7 +145,7 @@ def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
     """List the search as not run, if a density that may hide a mode was too large for it."""
     unscreened = density.geometry.unknown_modes and density.size > MOST_SCREENED
     unsearched = density.symmetry is not None and not density.suits_search
-    return with_not_run(posterior, MODE_SEARCH) if unscreened or unsearched else posterior
+    return posterior.with_not_run(CheckKind.MODE_SEARCH) if unscreened or unsearched else posterior
 
 
 def is_complete(modes: Sequence[Mode]) -> bool:
@@ -179,7 +179,7 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
         "'smc', or look at the best solution alone with method 'em'."
     )
     check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
-    return replace(posterior, checks=(*posterior.checks, check))
+    return posterior.with_checks(check)
 
 
 def _guess(mode: Mode, start: DensePreconditioner, keep_point: bool) -> Mode:

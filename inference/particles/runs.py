@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.inference.proposals.importance_weights import LEAST_ESS, resample
 from posterity.numerics.arrays import Array
@@ -14,7 +14,6 @@ from posterity.numerics.threads import blocks
 from posterity.problems.problem import Problem
 
 LARGEST_ERROR = 0.2
-ESS = "ESS over the runs"
 _VALUES_PER_BLOCK = 2**20
 
 
@@ -50,7 +49,9 @@ class Runs:
             judged = _ess(found, density.symmetry.identified(points))
         advice = "Independent runs disagree. Give SMC a larger budget, or give firmer priors."
         checks = (
-            Check.at_least(ESS, np.fmin.reduce(judged, initial=draws), LEAST_ESS, advice),
+            Check.at_least(
+                CheckKind.RUNS_ESS, np.fmin.reduce(judged, initial=draws), LEAST_ESS, advice
+            ),
             Check.at_most("error of the log evidence", self.disagreement, LARGEST_ERROR, advice),
         )
         return replace(found, checks=checks, diagnostics={"ess_bulk": ess}), points

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import Evidence
 from posterity.numerics.arrays import Array
 from posterity.numerics.pareto import smoothed
@@ -70,7 +70,7 @@ class WeightedPoints:
 
     def tail_check(self) -> Check:
         advice = "The posterior reaches where the approximation does not. Use method 'nuts'."
-        return Check.at_most("Pareto k", self.pareto_k, LARGEST_PARETO_K, advice)
+        return Check.at_most(CheckKind.PARETO_K, self.pareto_k, LARGEST_PARETO_K, advice)
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:

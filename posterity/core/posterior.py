@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from posterity.core.checks import Check
+from posterity.core.checks import Check, CheckKind
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
@@ -128,6 +128,22 @@ class Posterior:
     @property
     def ok(self) -> bool:
         return all(check.passed for check in self.checks)
+
+    @property
+    def failed(self) -> set[CheckKind | None]:
+        return {check.kind for check in self.checks if not check.passed}
+
+    def measured(self, kind: CheckKind) -> float:
+        """The value of its check of this kind, or NaN if it has none."""
+        return next((check.value for check in self.checks if check.kind is kind), np.nan)
+
+    def with_checks(self, *checks: Check) -> Self:
+        return replace(self, checks=(*self.checks, *checks))
+
+    def with_not_run(self, kind: CheckKind) -> Self:
+        """Add to the record `not_run`, so that no check is skipped in silence."""
+        names = np.array([*self.records.get("not_run", ()), kind.value])
+        return replace(self, records={**self.records, "not_run": names})
 
     @property
     def size(self) -> int:

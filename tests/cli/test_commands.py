@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 import posterity as po
 from posterity import models, priors
 from posterity.cli import commands, main, output, questions
+from posterity.core.checks import CheckKind
 from posterity.fitting.fit_object import result_of
-from posterity.inference.limits.memory import with_not_run
 from posterity.tables.reading import files
 from posterity.tables.writing import csv_text
 
@@ -269,7 +269,7 @@ def test_the_priors_of_groups_and_smooths_are_used_as_typed(run):
 def test_json_lists_the_checks_that_did_not_run():
     fit = po.fit(models.LinearRegression("y ~ 1"), {"y": [1, 2, 4]})
     result = result_of(fit)
-    fit = po.Fit(replace(result, posterior=with_not_run(result.posterior, "evidence")))
+    fit = po.Fit(replace(result, posterior=result.posterior.with_not_run(CheckKind.EVIDENCE)))
     assert json.dumps(output.fit_record(fit, 0.95)["not_run"]) == '["evidence"]'
 
 

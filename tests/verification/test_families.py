@@ -1,7 +1,5 @@
 """No false alarm for any family, even where a parameter has no mean."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +9,7 @@ from tolerances import CLOSE_MEAN, CLOSE_SD
 import posterity as po
 from posterity import families, models
 from posterity.core.checks import Check
+from posterity.core.posterior import Posterior
 from posterity.fitting.setup import pose
 from posterity.verification import reference
 
@@ -39,7 +38,7 @@ def test_the_reference_runs_longer_only_for_a_thin_tail(monkeypatch, failure, ru
 
     def run_engine(problem, engine, draws, rng):
         asked.append((engine.name, draws))
-        return SimpleNamespace(checks=[Check.at_most(failure, 2, 1, "")], ok=False)
+        return Posterior(engine.name, {}, "chains", (Check.at_most(failure, 2, 1, ""),))
 
     monkeypatch.setattr(reference, "run_engine", run_engine)
     model = models.Regression("dist ~ speed", family="student-t")

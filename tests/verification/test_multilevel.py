@@ -11,8 +11,8 @@ from scipy import stats
 import posterity as po
 from posterity import inference, models, priors
 from posterity.core import posterior
+from posterity.core.checks import CheckKind
 from posterity.inference import advi
-from posterity.inference.limits.memory import with_not_run
 from posterity.verification import affordable
 
 KNOWN = models.LinearRegression(
@@ -58,7 +58,7 @@ def test_unknown_sds_have_quadrature_and_thinned_effects_lose_no_other_draws(mon
 def test_the_checks_that_an_engine_skips_are_listed():
     class Skipping(inference.Exact):
         def run(self, problem, draws, rng):
-            return with_not_run(super().run(problem, draws, rng), "evidence")
+            return super().run(problem, draws, rng).with_not_run(CheckKind.EVIDENCE)
 
     found = po.verify(KNOWN, table(8), seed=1, engines={"own": Skipping()})
     assert "Not run: evidence (own)." in str(found)

@@ -22,9 +22,9 @@ from tolerances import (
 
 import posterity as po
 from posterity import priors as p
+from posterity.core.checks import CheckKind
 from posterity.fitting.setup import pose
 from posterity.inference import EM, NUTS, Gibbs
-from posterity.inference.diagnostics.tails import BEYOND, SD_ERROR
 from posterity.inference.optimise.modes import find_modes
 from posterity.models import GaussianMixture
 from posterity.models.mixture.prior import MixturePrior
@@ -217,8 +217,8 @@ def test_sampled_evidence_is_the_sum_over_assignments(gap, method, draws):
     # With so few rows a proposal misses the thin tails where a component is empty, and says so.
     # Chains need many draws there. Where the clouds overlap, those tails set an sd, and one run in
     # ten still doubts it.
-    doubts = {SD_ERROR, BEYOND} if (method, gap) == ("nuts", 0) else set()
-    assert all(check.passed or check.name in doubts for check in fit.checks) == (method == "nuts")
+    doubts = {CheckKind.SD_ERROR, CheckKind.SD_BEYOND} if (method, gap) == ("nuts", 0) else set()
+    assert all(check.passed or check.kind in doubts for check in fit.checks) == (method == "nuts")
     assert_evidence(fit, summed_evidence(table.to_numpy(), "full"))
 
 
