@@ -10,7 +10,7 @@ from scipy import linalg
 import posterity as po
 from benchmarks.markdown import table
 from benchmarks.workloads import gp, linear, linear_large, logistic, mixture, own_poisson, softmax
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference.optimise.modes import find_modes
 from posterity.numerics import threads
 from posterity.numerics.lapack import cholesky_in_place, invert_in_place

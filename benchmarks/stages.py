@@ -28,7 +28,7 @@ FITS = [
 ]
 STAGES = {
     "loading compiled code": ["posterity.numerics.jit:_QuickCache.load_overload"],
-    "table": ["posterity.fitting.setup:pose"],
+    "table": ["posterity.fitting.arguments:pose"],
     "mode": ["posterity.inference.optimise.modes:find_modes"],
     "draws": ["posterity.problems.problem:run_engine"],
     "checks, notes and `idata`": [

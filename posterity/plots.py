@@ -7,18 +7,18 @@
 'dose'
 """
 
-from posterity.reporting.classifiers import probabilities, reliability
-from posterity.reporting.components import ellipses, scores
-from posterity.reporting.curves import curve, function_draws
-from posterity.reporting.descents import optimisers
-from posterity.reporting.effects import group_effects
-from posterity.reporting.estimates import coefficients, path
-from posterity.reporting.marginal import contrasts, means, slopes
-from posterity.reporting.penalties import constraint, curvature
-from posterity.reporting.residuals import qq, residuals
-from posterity.reporting.runs import chains, engines, training
-from posterity.reporting.simulations import predictive, ranks
-from posterity.reporting.smooths import smooths
+from posterity.reporting.plots.classifiers import probabilities, reliability
+from posterity.reporting.plots.convergence import chains, engines, training
+from posterity.reporting.plots.curves import curve, function_draws
+from posterity.reporting.plots.estimates import coefficients, path
+from posterity.reporting.plots.group_effects import group_effects
+from posterity.reporting.plots.latent_components import ellipses, scores
+from posterity.reporting.plots.marginal_effects import contrasts, means, slopes
+from posterity.reporting.plots.optimiser_paths import optimisers
+from posterity.reporting.plots.penalty_geometry import constraint, curvature
+from posterity.reporting.plots.residuals import qq, residuals
+from posterity.reporting.plots.simulations import predictive, ranks
+from posterity.reporting.plots.smooths import smooths
 
 __all__ = [
     "chains",

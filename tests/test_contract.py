@@ -24,8 +24,8 @@ from posterity import models
 from posterity.core.model import Model
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting import records
+from posterity.fitting.arguments import pose
 from posterity.fitting.fit_object import result_of
-from posterity.fitting.setup import pose
 from posterity.verification.definition import difference
 
 FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}

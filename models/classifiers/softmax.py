@@ -21,9 +21,9 @@ from posterity.models.common.labels import check_classes, position_of_class, ref
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.pilot import LINK_SHARE, Priors, widened
 from posterity.models.common.softmax import Softmax
+from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
-from posterity.problems.ends import End
 
 _MOST_COEFFICIENTS = 5000
 

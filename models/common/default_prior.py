@@ -21,12 +21,12 @@ from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.models.common.columns import DEFAULT_WIDTH
 from posterity.models.common.orthogonal import Orthogonal, robust_spreads
+from posterity.notes.dependence import ROUNDING
 from posterity.numerics.arrays import Array
 from posterity.numerics.roots import cholesky_from_root
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.priors import CentredNormal, Normal
 from posterity.priors.joint import Correlated
-from posterity.problems.dependence import ROUNDING
 
 # On a link's scale these give an indicator an sd of about 3.5, and a number one of 1.5 for each sd.
 _OWN_WIDTH, _SHARED_WIDTH = 1.5, 1.0

@@ -20,12 +20,12 @@ from posterity.models.common.default_prior import DefaultPrior
 from posterity.models.common.least_squares import column_lengths, dependent_columns
 from posterity.models.common.notes import column_notes, nearly_collinear
 from posterity.models.common.orthogonal import Orthogonal
+from posterity.notes.dependence import Dependence
 from posterity.numerics.statistics import Statistics
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior, positive_setting
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.joint import Correlated
-from posterity.problems.dependence import Dependence
 
 type _Slope = ScalarPrior | CentredNormal
 

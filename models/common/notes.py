@@ -8,8 +8,8 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import listed
 from posterity.models.common.coefficients import Coefficients
+from posterity.notes.dependence import Dependence
 from posterity.numerics.arrays import Array
-from posterity.problems.dependence import Dependence
 
 _NEARLY_CONSTANT = 0.1  # about a variance inflation factor of 100
 _MOSTLY = 0.5  # of the prior's variance

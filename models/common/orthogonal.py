@@ -14,9 +14,9 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.layout import Layout, Margin
 from posterity.models.common.columns import spread
+from posterity.notes.dependence import ROUNDING
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
-from posterity.problems.dependence import ROUNDING
 
 _VANISHED = 1e-13  # of a column's size
 

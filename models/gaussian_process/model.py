@@ -32,8 +32,8 @@ from posterity.models.common.notes import binary_response
 from posterity.models.gaussian_process import dense as gp_dense
 from posterity.models.gaussian_process import predictions as gp_answers
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
+from posterity.models.gaussian_process.flat_density import FlatDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, with_defaults
-from posterity.models.gaussian_process.limits import FlatDensity
 from posterity.models.gaussian_process.one_kernel import OneKernelSolver
 from posterity.models.gaussian_process.solver import Solver
 from posterity.models.gaussian_process.starts import starts

@@ -14,9 +14,14 @@ from posterity.core.rows import Rows
 from posterity.models.common.columns import spread
 from posterity.models.common.wishart_scale import compact, narrowed_scale, narrowed_variances
 from posterity.models.mixture.em import MixtureSteps
-from posterity.models.mixture.groups import resolution, some_rows, split_at_gaps, within_variances
 from posterity.models.mixture.merging import log_mass
 from posterity.models.mixture.prior import MixturePrior
+from posterity.models.mixture.start_clusters import (
+    resolution,
+    some_rows,
+    split_at_gaps,
+    within_variances,
+)
 from posterity.numerics.arrays import Array
 from posterity.problems.em import State, run_em
 

@@ -13,8 +13,13 @@ from posterity.distributions.gaussian import covariance_root
 from posterity.models.common.columns import spread
 from posterity.models.mixture.compiled import expect
 from posterity.models.mixture.density import mixture_density
-from posterity.models.mixture.groups import beyond_k_means, k_means, some_rows, within_variances
 from posterity.models.mixture.prior import MixturePrior
+from posterity.models.mixture.start_clusters import (
+    beyond_k_means,
+    k_means,
+    some_rows,
+    within_variances,
+)
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.vectorised import tiled
 from posterity.priors import Normal

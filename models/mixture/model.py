@@ -25,9 +25,9 @@ from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
 from posterity.models.mixture import exact as mixture_exact
 from posterity.models.mixture.coordinates import MixtureCoordinates
-from posterity.models.mixture.labels import Relabelling
 from posterity.models.mixture.predictive import Components, MixturePredictive
 from posterity.models.mixture.prior import MixturePrior
+from posterity.models.mixture.relabelling import Relabelling
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior, Support

@@ -15,7 +15,7 @@ from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.columns import refuse_unresolvable, spread
-from posterity.models.common.point import PointPredictive
+from posterity.models.common.point_predictive import PointPredictive
 from posterity.models.common.spectrum import by_component, checked_settings
 from posterity.models.networks.layers import Architecture, ColumnScaling, refuse_extreme_units
 from posterity.models.networks.training import Examples, Trainable, share

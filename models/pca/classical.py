@@ -15,7 +15,7 @@ from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common import spectrum
-from posterity.models.common.point import PointPredictive
+from posterity.models.common.point_predictive import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.offers import Fitted, offered
 

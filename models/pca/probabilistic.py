@@ -20,7 +20,7 @@ from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.models.common import spectrum
 from posterity.models.common.noise import Noise
-from posterity.models.pca import gaps
+from posterity.models.pca import missing_cells
 from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.density import complete_likelihood, density, diagonal_priors
 from posterity.models.pca.em import PCASteps
@@ -127,7 +127,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
     def resolve(self, data: Data) -> Self:
         if data.missing_cells:
-            gaps.refuse_empty_columns(data)
+            missing_cells.refuse_empty_columns(data)
         root = spectrum.scaled_root(data, self.standardize)
         if not root.any():
             raise spectrum.too_few_directions(data, self.components, 0, "Give rows that differ.")
@@ -147,7 +147,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def _require_noise(self, data: Data) -> None:
         """The likelihood grows without end as σ → 0 if the components can explain everything."""
         if data.missing_cells and self._noise.prior is not None:
-            gaps.require_spare_cells(data, self.components)
+            missing_cells.require_spare_cells(data, self.components)
             self._coordinates(data)  # refuses cells that are fitted exactly, though they are many
         rank = spectrum.rank(data.statistics.root)
         if self._noise.prior is not None and rank <= self.components:
@@ -178,7 +178,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         return tuple(lines)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        return gaps.unlinked_columns(data) if data.missing_cells else ()
+        return missing_cells.unlinked_columns(data) if data.missing_cells else ()
 
     def _coordinates(self, data: Data) -> PCACoordinates:
         found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)
@@ -191,7 +191,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
             self.components,
             self._noise,
         )
-        return gaps.refined(basis, data) if data.missing_cells else basis
+        return missing_cells.refined(basis, data) if data.missing_cells else basis
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm
@@ -210,7 +210,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
             covariance *= np.outer(basis.units, basis.units)
             x = data.x
             if data.missing_cells:
-                mean, covariance, x = gaps.pymc_marginals(mean, covariance, x)
+                mean, covariance, x = missing_cells.pymc_marginals(mean, covariance, x)
             pm.MvNormal("y", mean, cov=covariance, observed=x, dims=("row", "column"))
         return model
 
@@ -255,7 +255,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def solve(self, data: Data, rng: np.random.Generator) -> Solution:
         if (found := self.maximum_likelihood(data)) is not None:
             return Solution(found)
-        return gaps.solution(self.em_steps(data, priors=False), rng)
+        return missing_cells.solution(self.em_steps(data, priors=False), rng)
 
     def simulated(self, data: Data, observed: Parameters) -> Data:
         drawn = np.where(np.isnan(data.x), np.nan, np.reshape(observed["y"], data.x.shape))

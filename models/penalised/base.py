@@ -20,7 +20,7 @@ from posterity.core.spec import Tuned, list_of, number
 from posterity.core.variables import Variable
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.least_squares import dependent_columns
-from posterity.models.common.point import PointPredictive
+from posterity.models.common.point_predictive import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
 
 DEPENDENT = 1e-11

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg
 
 from posterity.models.penalised.base import DEPENDENT, Slopes
+from posterity.models.penalised.convergence_warnings import quiet
 from posterity.models.penalised.convex import PenaltyPath
-from posterity.models.penalised.quiet import quiet
 from posterity.numerics.arrays import Array
 
 _ROUNDING = 1e-13

@@ -15,7 +15,7 @@ from posterity.core.variables import Variable
 from posterity.models.common.columns import check_formula, refuse_unresolvable
 from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import column_lengths, dependent_columns, least_squares
-from posterity.models.common.point import PointPredictive, ScorePredictive
+from posterity.models.common.point_predictive import PointPredictive, ScorePredictive
 from posterity.numerics.arrays import Array, Parameters
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.models.penalised.axes import decomposed
 from posterity.models.penalised.base import Slopes
 from posterity.models.penalised.convex import Convex, PenaltyPath
+from posterity.models.penalised.scaled_svd import decomposed
 from posterity.numerics.arrays import Array
 
 

@@ -19,10 +19,10 @@ from posterity.core.spec import Tuned, number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
 from posterity.models.common.columns import check_formula, spread
-from posterity.models.common.point import PointPredictive
+from posterity.models.common.point_predictive import PointPredictive
 from posterity.models.penalised.base import check_columns, check_switch, not_negative
 from posterity.models.penalised.ridge import Ridge
-from posterity.models.penalised.tube import Tube, radial_sum
+from posterity.models.penalised.svr_solver import Tube, radial_sum
 from posterity.numerics.arrays import Array, Parameters
 from posterity.system.progress import Progress
 

@@ -45,11 +45,11 @@ from posterity.models.regression.terms.offset import Offset
 from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.models.regression.terms.random import Random
 from posterity.models.regression.terms.scaled import ScaledFixed
+from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
-from posterity.problems.ends import End
 from posterity.problems.marginal import Marginal
 from posterity.problems.offers import Fitted, offered
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.models.regression.family import Family
+from posterity.notes.ends import End
 from posterity.numerics.arrays import Array
-from posterity.problems.ends import End
 
 _FIRST_ROWS = 256
 

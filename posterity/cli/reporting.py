@@ -28,7 +28,7 @@ def report(
     """
     from posterity.cli import output
     from posterity.fitting import description
-    from posterity.reporting.page import REPORT, write
+    from posterity.reporting.html.page import REPORT, write
     from posterity.system.files import at_home
 
     fitted = po.load(saved)

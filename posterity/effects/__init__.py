@@ -2,6 +2,6 @@
 
 from posterity.effects.explained import r_squared
 from posterity.effects.hypotheses import hypothesis
-from posterity.effects.marginal import contrasts, means, slopes
+from posterity.effects.marginal_effects import contrasts, means, slopes
 
 __all__ = ["contrasts", "hypothesis", "means", "r_squared", "slopes"]

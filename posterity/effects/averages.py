@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from posterity.core.errors import InputError
+from posterity.effects.group_levels import Levels, Whose
 from posterity.effects.inputs import Inputs, refuse_many
-from posterity.effects.levels import Levels, Whose
 from posterity.fitting import expected
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array

@@ -3,7 +3,7 @@
 from posterity.evaluation.averaging import average
 from posterity.evaluation.calibration import calibrate
 from posterity.evaluation.comparison import compare
-from posterity.evaluation.components import compare_components
+from posterity.evaluation.component_counts import compare_components
 from posterity.evaluation.cross_validation import evaluate
 from posterity.evaluation.decisions import decide
 from posterity.evaluation.predictive_checks import check_posterior, check_prior

@@ -14,10 +14,10 @@ from posterity.distributions.classes import ClassForecast
 from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.prediction import settled_table
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.tables import Groups, TableSource, read_table

@@ -11,7 +11,7 @@ from scipy import special
 from posterity.core.errors import InputError
 from posterity.core.spec import whole_number
 from posterity.evaluation.simulation import from_prior
-from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.fitting.arguments import checked_draws, checked_seed, engine_for, pose
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.evaluation.scales import density_against_probability, refuse_unlike_censoring
+from posterity.evaluation.score_scales import density_against_probability, refuse_unlike_censoring
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result

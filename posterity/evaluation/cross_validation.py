@@ -13,13 +13,13 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.core.model import Model
 from posterity.core.spec import one_of, probability, whole_number
 from posterity.evaluation.baselines import baselines as baseline_models
-from posterity.evaluation.levels import Levels
-from posterity.evaluation.outcome import Evaluation
-from posterity.evaluation.samples import Cut, Part, WeightedTable
+from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
+from posterity.evaluation.fold_fits import Method, Run, Trial, as_rows, held_out
+from posterity.evaluation.ordinal_levels import Levels
+from posterity.evaluation.score_table import Evaluation
 from posterity.evaluation.scores import OF_SEEN_VALUES, RECORD
 from posterity.evaluation.splits import Scheme
-from posterity.evaluation.trial import Method, Run, Trial, as_rows, held_out
-from posterity.fitting.setup import checked_seed
+from posterity.fitting.arguments import checked_seed
 from posterity.problems.offers import offers
 from posterity.tables import TableSource, joined, read_table
 from posterity.tables.formulas.weights import Weights

@@ -11,8 +11,8 @@ from posterity.core.errors import DataWarning, InputError
 from posterity.core.spec import list_of, number, one_of
 from posterity.evaluation.averaging import Average
 from posterity.fitting import Fit
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
-from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 from posterity.tables import Groups, TableSource, read_table

@@ -16,8 +16,8 @@ from posterity.distributions.censored import Censoring
 from posterity.distributions.survival import KaplanMeier
 from posterity.evaluation.simulation import from_prior
 from posterity.fitting import Fit
+from posterity.fitting.arguments import checked_seed, pose
 from posterity.fitting.fit_object import result_of
-from posterity.fitting.setup import checked_seed, pose
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.observations import NO_REPLICATES
 from posterity.problems.problem import Problem

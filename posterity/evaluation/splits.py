@@ -9,7 +9,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import number, whole_number
-from posterity.fitting.setup import checked_seed
+from posterity.fitting.arguments import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.tables import TableSource, read_table
 from posterity.tables.reading.source import Source

@@ -15,8 +15,8 @@ from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
 from posterity.distributions.gaussian import Gaussian
 from posterity.fitting import bagging, description, markup, prediction, summary, updating
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_seed
 from posterity.fitting.summary import Names
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
@@ -151,7 +151,7 @@ class Fit:
         `predictive` is for `az.loo_pit`, `log_prior` for `az.psense_summary`, and `prior` for
         `az.bayes_factor`. `mean` adds `y_mean` and `y_sd` to the posterior, for `az.bayesian_r2`.
         """
-        from posterity.fitting.idata import build
+        from posterity.fitting.idata.tree import build
 
         result = self._result if data is None else self._result.with_rows(data)
         return build(

@@ -14,8 +14,8 @@ from posterity.core.predictive import Forecast, Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.fitting import expected, response_scale
+from posterity.fitting.arguments import engine_for
 from posterity.fitting.result import Result
-from posterity.fitting.setup import engine_for
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.buffers import keep_freed_memory
 from posterity.numerics.pareto import is_set_by_few

@@ -10,9 +10,9 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
-from posterity.fitting.cells import warn_of_undetermined
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.intake import Table, data_of, refuse_impossible
-from posterity.fitting.setup import checked_seed
+from posterity.fitting.level_notes import warn_of_undetermined
 from posterity.numerics.statistics import Statistics
 from posterity.problems.offers import Fitted
 from posterity.problems.problem import Problem

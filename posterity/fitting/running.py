@@ -6,10 +6,10 @@ import numpy as np
 
 from posterity.core.errors import FitWarning
 from posterity.core.posterior import kept_draws
-from posterity.fitting.cells import one_sided_notes
+from posterity.fitting.arguments import checked_draws
 from posterity.fitting.intake import Table
+from posterity.fitting.level_notes import one_sided_notes
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_draws
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine
 

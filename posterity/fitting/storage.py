@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from posterity.core.errors import InputError
-from posterity.fitting import idata, records
+from posterity.fitting import records
+from posterity.fitting.idata.tree import build
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
@@ -27,7 +28,7 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     SAVED_FIT.check_destination(path)
     records.check_keep_data(result.problem.model, keep_data)
     # The log-likelihood is saved only where there is no table to compute it from after loading.
-    tree = idata.build(result, None if keep_data and result.table is None else False, False)
+    tree = build(result, None if keep_data and result.table is None else False, False)
     if not keep_data:
         _refuse_values_by_row(result, tree)
         tree = tree.drop_nodes(_FROM_ROWS, errors="ignore")

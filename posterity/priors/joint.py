@@ -7,9 +7,9 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
+from posterity.priors.arguments import check_positive, definite, finite_array, frozen, sized
 from posterity.priors.base import Prior, Support
 from posterity.priors.scalar import Normal
-from posterity.priors.settings import check_positive, definite, finite_array, frozen, sized
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 from scipy import special
 
 from posterity.core.errors import InputError
+from posterity.priors.arguments import LARGEST, check_positive
 from posterity.priors.base import PriorForm, ScalarPrior, Support
-from posterity.priors.settings import LARGEST, check_positive
 
 type _Distribution = tuple[Any, dict[str, float]]
 

@@ -17,13 +17,13 @@ from posterity.core.predictive import Forecaster, Predictive
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
+from posterity.notes.dependence import Dependence
+from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
-from posterity.problems.dependence import Dependence
 from posterity.problems.em import EMSteps
-from posterity.problems.ends import End
 from posterity.problems.marginal import Marginal
 from posterity.problems.penalties import PenalisedError
 

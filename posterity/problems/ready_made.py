@@ -19,11 +19,11 @@ from posterity.core.variables import Variable, reported_draws, reported_rows
 from posterity.core.weights import is_survey, repeated
 from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
+from posterity.notes.dependence import Dependence
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems import sampling_weights
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
-from posterity.problems.dependence import Dependence
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
 from posterity.problems.problem import Definition, Problem

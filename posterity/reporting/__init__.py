@@ -1,5 +1,5 @@
 """Plots, and the HTML report."""
 
-from posterity.reporting.page import report
+from posterity.reporting.html.page import report
 
 __all__ = ["report"]

@@ -12,7 +12,7 @@ import pandas as pd
 from posterity.core.checks import why_not_run
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.fitting.setup import checked_draws, checked_seed, engine_for, pose
+from posterity.fitting.arguments import checked_draws, checked_seed, engine_for, pose
 from posterity.inference import ADVI, NUTS, SMC, Gibbs, Importance, Laplace
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.problem import Engine, Problem, run_engine

@@ -11,7 +11,7 @@ from scipy import stats
 
 import posterity as po
 from posterity import models, priors
-from posterity.evaluation import components
+from posterity.evaluation import component_counts
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": RNG.normal(size=60), "z": 50 * RNG.normal(size=60)})
@@ -128,7 +128,7 @@ def test_no_number_of_components_is_probable_while_one_has_no_evidence(monkeypat
         method, draws = ("laplace", 4000) if model.components == 1 else ("nuts", 16)
         return po.fit(model, table, method, seed=1, draws=draws)
 
-    monkeypatch.setattr(components, "fit", fit)
+    monkeypatch.setattr(component_counts, "fit", fit)
     with pytest.warns(po.FitWarning, match=r"no evidence for \[2\]"):
         table = po.compare_components(models.GaussianMixture(["x"]), TABLE, [1, 2])
     assert table["log_evidence"].notna().tolist() == [True, False]

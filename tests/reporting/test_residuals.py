@@ -10,7 +10,7 @@ from tolerances import MONTE_CARLO_ERRORS, assert_average, assert_within_error
 
 import posterity as po
 from posterity import families, models, plots, priors
-from posterity.reporting.residuals import normal_band
+from posterity.reporting.plots.residuals import normal_band
 
 ROWS = 1500
 RARE = 2 * stats.norm.sf(MONTE_CARLO_ERRORS)  # the p-value that matches our other tolerances

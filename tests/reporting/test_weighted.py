@@ -8,7 +8,7 @@ from tolerances import assert_within_error
 
 import posterity as po
 from posterity import models, plots
-from posterity.reporting import canvas
+from posterity.reporting.plots import canvas
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": RNG.normal(size=30), "b": np.arange(30.0), "g": ["u"] * 24 + ["v"] * 6})

@@ -10,7 +10,7 @@ import posterity as po
 from posterity import families, models
 from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.verification import reference
 
 

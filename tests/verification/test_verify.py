@@ -9,7 +9,7 @@ import posterity as po
 from posterity import inference, models, priors
 from posterity.core.posterior import Posterior
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.models.regression.multilevel.marginal import MarginalDensity
 from posterity.problems.problem import Engine
 from posterity.problems.ready_made import ModelProblem

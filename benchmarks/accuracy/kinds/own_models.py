@@ -12,8 +12,8 @@ from benchmarks.accuracy.problem import Problem
 from benchmarks.accuracy.references import gaussian_effects
 from benchmarks.accuracy.references.grid import on_grid
 from benchmarks.accuracy.references.target import Integrated, Target
+from posterity.fitting.arguments import engine_for, pose
 from posterity.fitting.running import DEFAULT_DRAWS, run
-from posterity.fitting.setup import engine_for, pose
 
 _TIMES, _HIGHEST_FREQUENCY = 16, 6.0
 _ROWS, _VAGUE = 7, 100.0

@@ -12,7 +12,7 @@ from tolerances import assert_evidence, assert_moments
 
 import posterity as po
 from posterity import inference
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 
 Y = np.array([-1.0, 0.0, 1.0])
 slow = pytest.mark.slow

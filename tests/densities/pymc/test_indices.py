@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 
 import posterity as po
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 
 CODES = np.array([1, 2, 3, 3, 1])
 

@@ -8,7 +8,7 @@ from tolerances import assert_average, assert_moments, smallest_ess
 
 import posterity as po
 from posterity import models, priors
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
 from posterity.inference.optimise.modes import find_modes
 

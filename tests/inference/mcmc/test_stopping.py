@@ -8,7 +8,7 @@ import pytest
 
 import posterity as po
 from posterity.densities.density import STOPPED
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference.mcmc import nutpie
 from posterity.models.regression.multilevel.marginal import MarginalDensity
 

@@ -10,7 +10,7 @@ import posterity as po
 from posterity import models, priors
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.densities.trail import Trail
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference import ADVI, MAP, SGD, GradientDescent, Newton
 from posterity.models.regression.multilevel.route import Multilevel
 

@@ -18,7 +18,7 @@ import posterity as po
 from posterity import priors
 from posterity.cli.settings import build_model
 from posterity.densities.pymc.density import INTERPRETED
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.kernels import RBF, Linear, Matern32, Matern52, Periodic
 from posterity.models import GaussianProcess, LinearRegression
 from posterity.numerics.jit import jit

@@ -6,7 +6,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as peer
 
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.kernels import RBF, Matern32
 from posterity.models import GaussianProcess
 from posterity.models.gaussian_process import low_rank

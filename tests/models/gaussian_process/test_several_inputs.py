@@ -7,7 +7,7 @@ from sklearn.gaussian_process import kernels as peer
 
 import posterity as po
 from posterity.cli.settings import build_model
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.kernels import RBF, Matern32, Matern52, RationalQuadratic
 from posterity.models import GaussianProcess, SupportVectorRegression
 

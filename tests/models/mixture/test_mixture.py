@@ -23,7 +23,7 @@ from tolerances import (
 import posterity as po
 from posterity import priors as p
 from posterity.core.checks import CheckKind
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference import EM, NUTS, Gibbs
 from posterity.inference.optimise.modes import find_modes
 from posterity.models import GaussianMixture

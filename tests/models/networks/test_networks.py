@@ -12,7 +12,7 @@ from tolerances import assert_average, assert_close, assert_moments, assert_with
 
 import posterity as po
 from posterity import priors
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference.optimise.modes import find_modes
 from posterity.inference.partial_laplace import _hamiltonian
 from posterity.models import Autoencoder, NeuralNetwork

@@ -9,7 +9,7 @@ from tolerances import assert_average, assert_within_error, draws_of
 
 import posterity as po
 from posterity import priors
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference import EM
 from posterity.models import ProbabilisticPCA
 from posterity.numerics.patterns import Patterns

@@ -15,7 +15,7 @@ from tolerances import (
 
 import posterity as po
 from posterity import priors
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference import EM
 from posterity.models import PCA, ProbabilisticPCA
 

@@ -17,7 +17,7 @@ from posterity.inference import Bootstrap
 from posterity.models import BestSubset, Lasso, LinearRegression, Ridge, SupportVectorRegression
 from posterity.models.penalised import best_subset
 from posterity.models.penalised import lasso_solver as penalty_lasso
-from posterity.models.penalised import tube as penalty_tube
+from posterity.models.penalised import svr_solver as penalty_tube
 
 X, Y = load_diabetes(return_X_y=True, scaled=False)
 PENALISED = [Ridge, Lasso, BestSubset]

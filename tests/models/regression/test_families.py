@@ -14,7 +14,7 @@ from tolerances import assert_average, assert_evidence, draws_of, smallest_ess
 import posterity as po
 from posterity import families as f
 from posterity import priors
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression, Regression
 
 RNG = np.random.default_rng(0)

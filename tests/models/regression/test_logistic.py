@@ -18,7 +18,7 @@ from tolerances import (
 import posterity as po
 from posterity import inference, priors
 from posterity.densities.density import Density
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.inference.optimise.modes import find_modes
 from posterity.models import LogisticRegression, SoftmaxRegression
 

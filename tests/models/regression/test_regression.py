@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import posterity as po
 from posterity import families, models, priors
 from posterity.densities.tuned import TunedDensity
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tolerances import assert_average, assert_evidence, draws_of, smallest_ess
 import posterity as po
 from posterity import priors
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression, LogisticRegression, PoissonRegression
 from posterity.verification.definition import difference
 

@@ -10,7 +10,7 @@ from tolerances import assert_average, assert_evidence, assert_moments, draws_of
 import posterity as po
 from posterity import priors
 from posterity.core import posterior
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression
 from posterity.models.regression.multilevel import elimination
 

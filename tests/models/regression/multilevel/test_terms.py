@@ -10,7 +10,7 @@ from tolerances import assert_average
 import posterity as po
 from posterity import models, priors
 from posterity.core.layout import Inputs
-from posterity.fitting.setup import pose
+from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression
 from posterity.tables import learn_design, limits
 

@@ -10,10 +10,10 @@ from posterity.core.spec import one_of
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.reporting import canvas
-from posterity.reporting.canvas import GREY, Figure, colour, short
-from posterity.reporting.columns import check_finite
-from posterity.reporting.scales import scale_of
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import GREY, Figure, colour, short
+from posterity.reporting.plots.input_columns import check_finite
+from posterity.reporting.plots.term_scale import scale_of
 
 _MOST_PANELS = 6
 _MOST_NAMED = 40

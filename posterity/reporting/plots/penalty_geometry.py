@@ -13,8 +13,8 @@ from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.problems.penalties import PenalisedError
 from posterity.problems.protocols import HasPenalty
-from posterity.reporting import canvas
-from posterity.reporting.canvas import GREY, Figure, colour, short
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import GREY, Figure, colour, short
 
 _ANGLES = np.linspace(0, 2 * np.pi, 361)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])

@@ -16,7 +16,7 @@ from posterity.core.weights import weights_of
 from posterity.effects.units import Units
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.reporting.canvas import short
+from posterity.reporting.plots.canvas import short
 from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Source
 

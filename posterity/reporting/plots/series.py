@@ -9,9 +9,9 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, short
-from posterity.reporting.columns import Columns, Slice
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, short
+from posterity.reporting.plots.input_columns import Columns, Slice
 
 STEPS = 600  # enough for forty years of a yearly cycle
 FEW_LEVELS = 4

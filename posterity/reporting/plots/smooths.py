@@ -15,10 +15,10 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
-from posterity.reporting.columns import check_finite, dated
-from posterity.reporting.scales import scale_of
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots.input_columns import check_finite, dated
+from posterity.reporting.plots.term_scale import scale_of
 from posterity.tables.bases import smooths as bases
 from posterity.tables.formulas.coding import ColumnBlock, Use
 from posterity.tables.formulas.expressions import Call, Column

@@ -13,8 +13,9 @@ from posterity.fitting import Fit, description, markup
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.markup import tag
 from posterity.problems.protocols import HasFunction
-from posterity.reporting import gallery, marginal
-from posterity.reporting.canvas import short
+from posterity.reporting.html import gallery
+from posterity.reporting.plots import marginal_effects
+from posterity.reporting.plots.canvas import short
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_PLOTTED = 12, 8, 2
 _MOST_CELLS, _MOST_FUNCTION_ROWS = 2e7, 300  # rows × draws × classes
@@ -60,7 +61,7 @@ def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
                 if "median" in row and pd.isna(row["mean"]):  # a few draws would set the mean
                     title, row["mean"] = f"{title} (median)", row["median"]
                 tables[title] = row[["mean", "sd", "lower", "upper"]]
-    outcome, averaged = marginal.described(result_of(fit))
+    outcome, averaged = marginal_effects.described(result_of(fit))
     text = (
         f"What each input does to {outcome}, with 95% intervals. {averaged} A slope is for one "
         "unit. The others are differences."
@@ -77,7 +78,7 @@ def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
         interval = f" ({low:.3f} to {high:.3f})" if low <= high else ""
         parts.append(tag("p", f"R²: {mean:.3f}{interval}."))
     parts += [
-        gallery.picture(f"The mean at each {name}", partial(marginal.means, fit, name))
+        gallery.picture(f"The mean at each {name}", partial(marginal_effects.means, fit, name))
         for name in plotted[:_MOST_PLOTTED]
     ]
     return "\n".join(parts)

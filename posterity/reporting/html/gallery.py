@@ -10,24 +10,27 @@ from html import escape
 from posterity.core.errors import FitWarning, InputError
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
-from posterity.reporting import (
+from posterity.reporting.html.assessment import Assessment
+from posterity.reporting.plots import (
     classifiers,
-    components,
+    convergence,
     curves,
-    effects,
     estimates,
+    group_effects,
+    latent_components,
     residuals,
-    runs,
     simulations,
     smooths,
 )
-from posterity.reporting.assessment import Assessment
-from posterity.reporting.canvas import Figure
+from posterity.reporting.plots.canvas import Figure
 from posterity.system.progress import tracked
 
 
 def plots(fit: Fit, assessment: Assessment) -> list[str]:
-    groups, curved = effects.group_names(assessment.result), smooths.smooth_names(assessment.result)
+    groups, curved = (
+        group_effects.group_names(assessment.result),
+        smooths.smooth_names(assessment.result),
+    )
     scaled = len(estimates.slope_units(assessment.result)) > 1
     wanted: dict[str, Callable[[], Figure]] = {
         "The data and the fitted curve": lambda: curves.curve(fit),
@@ -35,15 +38,18 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         "Functions that fit the data": lambda: curves.function_draws(fit),
         "Class probabilities": lambda: classifiers.probabilities(fit),
         "Calibration of the probabilities": lambda: classifiers.reliability(fit),
-        "The components": lambda: components.ellipses(fit),
-        "Scores": lambda: components.scores(fit),
+        "The components": lambda: latent_components.ellipses(fit),
+        "Scores": lambda: latent_components.scores(fit),
         "The estimates": lambda: estimates.coefficients(fit, scaled=scaled),
-        **{f"The effects of {name}": partial(effects.group_effects, fit, name) for name in groups},
+        **{
+            f"The effects of {name}": partial(group_effects.group_effects, fit, name)
+            for name in groups
+        },
         "Residuals": lambda: residuals.residuals(fit),
         "Residuals against normal quantiles": lambda: residuals.qq(fit),
         "Regularisation path": lambda: estimates.path(fit, scaled=scaled or None),
-        "Training": lambda: runs.training(fit),
-        "Chains": lambda: runs.chains(fit),
+        "Training": lambda: convergence.training(fit),
+        "Chains": lambda: convergence.chains(fit),
     }
     if isinstance(replicates := assessment.replicates, PredictiveCheck):
         wanted["Predictive check"] = lambda: simulations.predictive(replicates)

@@ -11,8 +11,8 @@ from posterity.core.errors import InputError
 from posterity.core.spec import one_of, probability
 from posterity.effects.averages import Averages, Question
 from posterity.effects.differences import Differences
+from posterity.effects.group_levels import Whose
 from posterity.effects.inputs import At, By, Inputs, refuse_many
-from posterity.effects.levels import Whose
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of

@@ -15,8 +15,8 @@ from posterity.fitting.result import Result
 from posterity.inference.optimise.modes import find_modes
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 
 _GRID, _COSTLY_GRID = 70, 30
 _LEVELS = 9

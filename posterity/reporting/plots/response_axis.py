@@ -8,9 +8,9 @@ import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import short
-from posterity.reporting.columns import Columns
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import short
+from posterity.reporting.plots.input_columns import Columns
 
 
 @dataclass(frozen=True, eq=False)

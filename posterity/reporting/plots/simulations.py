@@ -7,8 +7,8 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.evaluation.calibration import Calibration
 from posterity.evaluation.predictive_checks import PredictiveCheck, are_counts
-from posterity.reporting import canvas, posterior_predictive
-from posterity.reporting.canvas import GREY, Figure, colour, short
+from posterity.reporting.plots import canvas, posterior_predictive
+from posterity.reporting.plots.canvas import GREY, Figure, colour, short
 
 _MOST_PANELS = 6
 _MOST_COLUMNS = 4

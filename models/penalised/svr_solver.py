@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from posterity.models.penalised.axes import decomposed
-from posterity.models.penalised.quiet import quiet
+from posterity.models.penalised.convergence_warnings import quiet
+from posterity.models.penalised.scaled_svd import decomposed
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 

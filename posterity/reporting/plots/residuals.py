@@ -9,14 +9,14 @@ from scipy import special
 from posterity.core.spec import one_of, probability
 from posterity.evaluation.residuals import Residuals, quantile_residuals
 from posterity.fitting import Fit
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import GREY, MOST_POINTS, Figure, colour, short
-from posterity.reporting.columns import Columns, check_finite, dated
-from posterity.reporting.response import Response
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import GREY, MOST_POINTS, Figure, colour, short
+from posterity.reporting.plots.input_columns import Columns, check_finite, dated
+from posterity.reporting.plots.response_axis import Response
 
 _LABEL = "quantile residual"
 _QUARTILES = np.array([0.25, 0.5, 0.75])

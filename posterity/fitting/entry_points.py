@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from posterity import tables
+from posterity.fitting.arguments import checked_seed, engine_for, pose
 from posterity.fitting.fit_object import Fit
 from posterity.fitting.running import run
-from posterity.fitting.setup import checked_seed, engine_for, pose
 from posterity.problems.problem import Engine
 
 

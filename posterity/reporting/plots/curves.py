@@ -10,17 +10,17 @@ from posterity.core.errors import InputError
 from posterity.core.spec import probability, whole_number
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_seed
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
-from posterity.reporting.columns import Columns, dated
-from posterity.reporting.lines import class_lines, plausible, response_line
-from posterity.reporting.response import Response
-from posterity.reporting.series import FEW_LEVELS, STEPS, Arrangement, dodge
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots.input_columns import Columns, dated
+from posterity.reporting.plots.lines import class_lines, plausible, response_line
+from posterity.reporting.plots.response_axis import Response
+from posterity.reporting.plots.series import FEW_LEVELS, STEPS, Arrangement, dodge
 
 _MOST_ORDERED = 12
 _MOST_DRAWS = 200

@@ -17,8 +17,8 @@ from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
-from posterity.reporting.columns import Slice
-from posterity.reporting.series import Series
+from posterity.reporting.plots.input_columns import Slice
+from posterity.reporting.plots.series import Series
 
 _CLASS_DRAWS = 1000
 

@@ -14,9 +14,9 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.offers import offers
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
-from posterity.reporting.columns import check_finite, training_rows
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots.input_columns import check_finite, training_rows
 from posterity.tables import TableSource, read_table
 
 _FAINT_DRAWS, _LABELLING_DRAWS, _AVERAGED_DRAWS = 20, 100, 500

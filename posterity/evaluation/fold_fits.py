@@ -13,9 +13,9 @@ from posterity.core.errors import DataWarning, InputError
 from posterity.core.model import Model
 from posterity.core.predictive import Forecast
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
-from posterity.evaluation.levels import Levels
-from posterity.evaluation.samples import Cut, Part, WeightedTable
-from posterity.evaluation.scales import refuse_unlike, refuse_unlike_censoring
+from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
+from posterity.evaluation.ordinal_levels import Levels
+from posterity.evaluation.score_scales import refuse_unlike, refuse_unlike_censoring
 from posterity.evaluation.scores import RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit

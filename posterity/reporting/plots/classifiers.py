@@ -10,14 +10,14 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.core.weights import copies_of, is_survey, simple_sample, weights_of
-from posterity.evaluation.samples import WeightedTable
+from posterity.evaluation.counted_rows import WeightedTable
 from posterity.fitting import Fit, prediction
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import Figure, colour, short
-from posterity.reporting.columns import Columns, check_finite, dated, training_rows
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import Figure, colour, short
+from posterity.reporting.plots.input_columns import Columns, check_finite, dated, training_rows
 from posterity.tables import TableSource, read_table
 
 _STEPS = 80

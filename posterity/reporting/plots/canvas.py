@@ -42,7 +42,7 @@ def panels(
     count: int = 1, columns: int = 1, height: float | Sequence[float] = 3.6
 ) -> tuple[Figure, list[Any]]:
     """A figure and its axes. `height` is in inches, for every row or for each."""
-    from posterity.reporting import figure as own
+    from posterity.reporting.plots import figure as own
 
     columns = min(columns, count)
     heights = np.broadcast_to(height, math.ceil(count / columns))

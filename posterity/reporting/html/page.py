@@ -11,9 +11,10 @@ from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
 from posterity.problems.problem import Definition
-from posterity.reporting import findings, gallery, runs
-from posterity.reporting.assessment import Assessment
-from posterity.reporting.canvas import short
+from posterity.reporting.html import findings, gallery
+from posterity.reporting.html.assessment import Assessment
+from posterity.reporting.plots import convergence
+from posterity.reporting.plots.canvas import short
 from posterity.system.files import FileKind, at_home, replacing
 from posterity.verification import Verification
 
@@ -155,4 +156,6 @@ def _verification(verification: Verification | str) -> str:
     if isinstance(verification, str):
         return tag("p", f"Not verified. {verification}")
     title = "Each engine's posterior over the reference"
-    return verification._repr_html_() + gallery.picture(title, lambda: runs.engines(verification))
+    return verification._repr_html_() + gallery.picture(
+        title, lambda: convergence.engines(verification)
+    )

@@ -8,8 +8,8 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.distributions.survival import KaplanMeier
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import colour
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import colour
 
 _CURVES = 30
 _MOST_BINS = 40

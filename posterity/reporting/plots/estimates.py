@@ -14,8 +14,8 @@ from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.summary import Names, picked
 from posterity.problems.offers import offers
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 
 _MOST_ROWS = 30
 _MOST_PANELS = 8

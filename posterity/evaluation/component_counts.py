@@ -12,9 +12,9 @@ from posterity.core.model import Model
 from posterity.core.spec import list_of
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
+from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.fitting.setup import checked_seed
 from posterity.problems.problem import Engine
 from posterity.problems.protocols import HasParameterCount
 from posterity.system.progress import tracked

@@ -11,8 +11,8 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.summary import Names, picked
 from posterity.numerics.arrays import Array
-from posterity.reporting import canvas
-from posterity.reporting.canvas import GREY, Figure, colour, short
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import GREY, Figure, colour, short
 from posterity.verification import Verification
 
 _MOST_PANELS = 6

@@ -10,9 +10,9 @@ from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.weights import refuse_survey, repeated_positions
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import expected
+from posterity.fitting.idata import prior_groups
 from posterity.fitting.result import Result
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems import prior_datasets
 from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
 
 
@@ -65,9 +65,9 @@ def build(
         if mean:
             groups |= _with_means(result, groups["posterior"])
         if log_prior:
-            groups["log_prior"] = prior_datasets.log_prior(problem, posterior)
+            groups["log_prior"] = prior_groups.log_prior(problem, posterior)
         if prior:
-            groups["prior"] = prior_datasets.prior(problem, posterior, result.seed)
+            groups["prior"] = prior_groups.prior(problem, posterior, result.seed)
     is_left_out = log_likelihood is None and "log_likelihood" not in groups
     return (_WithoutLikelihood if is_left_out else xr.DataTree).from_dict(groups)
 

@@ -8,15 +8,15 @@ import pandas as pd
 
 from posterity import effects
 from posterity.core.errors import InputError
+from posterity.effects.group_levels import Levels, Whose
 from posterity.effects.inputs import At, By, Inputs
-from posterity.effects.levels import Levels, Whose
-from posterity.effects.marginal import Scale, is_per_unit, posed
+from posterity.effects.marginal_effects import Scale, is_per_unit, posed
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.reporting import canvas
-from posterity.reporting.canvas import COLOURS, GREY, Figure, colour, short
-from posterity.reporting.columns import dated
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots.input_columns import dated
 
 _LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
 _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000

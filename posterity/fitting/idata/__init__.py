@@ -1,0 +1,1 @@
+"""A fit as ArviZ's groups. Start with `tree`."""

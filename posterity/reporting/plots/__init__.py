@@ -1,0 +1,1 @@
+"""The plots behind `posterity.plots`, and what they share."""
