@@ -45,8 +45,8 @@ class Bootstrap(Engine):
             raise InputError(f"engine must be one such as inference.MAP(), not {self.engine!r}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        problem = problem.as_ready_made(
-            "The bootstrap resamples rows, so it needs one of posterity's models."
+        problem = ModelProblem.of(
+            problem, "The bootstrap resamples rows, so it needs one of posterity's models."
         )
         model, data = problem.model, problem.data
         if data.layout.random:

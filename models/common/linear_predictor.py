@@ -23,9 +23,10 @@ from posterity.models.common.orthogonal import Orthogonal
 from posterity.notes.dependence import Dependence
 from posterity.numerics.statistics import Statistics
 from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
-from posterity.priors.base import Prior, ScalarPrior, positive_setting
+from posterity.priors.base import Prior, ScalarPrior
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.joint import Correlated
+from posterity.priors.settings import positive_setting
 
 type _Slope = ScalarPrior | CentredNormal
 

@@ -10,7 +10,8 @@ from posterity.core.errors import InputError
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.numerics.arrays import Array, Parameters
-from posterity.priors.base import ScalarPrior, Support, positive_setting
+from posterity.priors.base import ScalarPrior, Support
+from posterity.priors.settings import positive_setting
 
 type Setting = ScalarPrior | float
 

@@ -8,18 +8,15 @@ z's moments. The sum over the orders is then a permanent.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posterity.models.mixture.collapsed import COUNT
 from posterity.models.mixture.density import mixture_density
+from posterity.models.mixture.given_assignment import GivenAssignment
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import jit
 from posterity.numerics.threads import blocks, parallel_map
-
-if TYPE_CHECKING:
-    from posterity.models.mixture.assignments import MixtureAssignments
 
 MOST_COMPONENTS = 10  # a permanent takes K·2^K steps
 _CELLS_PER_TASK = 2**19
@@ -27,8 +24,8 @@ _NEGLIGIBLE = 14.0
 
 
 @dataclass(frozen=True, eq=False)
-class GivenAssignments:
-    model: "MixtureAssignments"
+class AssignmentProposal:
+    model: GivenAssignment
     tables: Array
     labels: Array
 

@@ -31,7 +31,7 @@ from posterity.models.networks.layers import (
 from posterity.models.networks.training import BIAS_SD, Examples, Trainable
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat, Normal
-from posterity.priors.base import positive_setting
+from posterity.priors.settings import positive_setting
 from posterity.problems.conditional import Conditional, Sampler
 
 _PROBES = 5

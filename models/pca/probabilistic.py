@@ -31,8 +31,9 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.patterns import by_pattern
 from posterity.numerics.threads import blocks
 from posterity.priors import Flat, HalfNormal, Normal
-from posterity.priors.base import ScalarPrior, positive_setting
+from posterity.priors.base import ScalarPrior
 from posterity.priors.from_preliz import convert_settings
+from posterity.priors.settings import positive_setting
 from posterity.problems.em import EMSteps
 from posterity.problems.offers import Fitted, offered
 

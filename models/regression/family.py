@@ -30,14 +30,9 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link, marginal_eta, normal_average
 from posterity.numerics.statistics import Statistics
 from posterity.priors import Beta, Exponential, Flat
-from posterity.priors.base import (
-    ScalarPrior,
-    Support,
-    positive_setting,
-    probability_setting,
-    stated_size,
-)
+from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
+from posterity.priors.settings import positive_setting, probability_setting, stated_size
 
 type LogLikelihood = Callable[[Array, Array, Array, Array, Array], float]
 type LogTail = Callable[[float, float, float, Array, Array], float]

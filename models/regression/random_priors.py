@@ -15,8 +15,9 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 from posterity.priors import LKJ, Exponential, HalfStudentT
 from posterity.priors.arguments import frozen
-from posterity.priors.base import ScalarPrior, positive_setting, stated_size
+from posterity.priors.base import ScalarPrior
 from posterity.priors.joint import CentredLKJ
+from posterity.priors.settings import positive_setting, stated_size
 
 type Sd = ScalarPrior | float
 type OneOrEach[T] = T | Mapping[str, T] | None

@@ -44,9 +44,10 @@ class Residuals:
 
 
 def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
-    problem = result.problem.as_ready_made(
+    problem = ModelProblem.of(
+        result.problem,
         "Quantile residuals need one of posterity's models. For your own PyMC model, use "
-        "az.plot_loo_pit(fit.to_idata(log_likelihood=True, predictive=True))."
+        "az.plot_loo_pit(fit.to_idata(log_likelihood=True, predictive=True)).",
     )
     if problem.data.layout.response is None:
         raise InputError("This model has no response, and so no residuals. Try ellipses or scores.")

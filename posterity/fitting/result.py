@@ -33,9 +33,10 @@ class Result:
     notes: tuple[str, ...] = ()
 
     def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:
-        problem = self.problem.as_ready_made(
+        problem = ModelProblem.of(
+            self.problem,
             f"{purpose} needs one of posterity's models. With your own PyMC model, use "
-            "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions."
+            "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions.",
         )
         assert self.table is not None, "a ready-made model is fitted to a table"
         return problem, self.table

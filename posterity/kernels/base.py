@@ -2,23 +2,27 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.spec import Spec
-from posterity.kernels import direct
-from posterity.kernels.pairs import Pairs, Terms, Triangle
+from posterity.core.spec import Spec, whole_number
+from posterity.distributions.gaussian import covariance_root
+from posterity.kernels.inputs import Names, columns_of, read
+from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
 from posterity.numerics.arrays import Array
-from posterity.priors.base import ScalarPrior, positive_setting
+from posterity.numerics.threads import sole_use_of_pytensor
+from posterity.priors.base import ScalarPrior
+from posterity.priors.settings import positive_setting
 
 type Values = Mapping[str, Any]
 """A kernel's settings by name: a number, or a vector for one that is per input."""
 
 _MOST_TERMS = 64
+_MOST_DRAWN_ROWS, _MOST_CELLS = 5000, 250_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +60,50 @@ class Kernel(Spec, ABC):
 
         Every setting must be a number, but an amplitude that is left out is 1.
         """
-        return direct.matrix(self, x, other)
+
+        def refuse(prior: ScalarPrior) -> Array:
+            raise InputError(
+                f"A kernel's matrix needs numbers, and {self} has the prior {prior}. Give a number "
+                "in its place, or draw functions with .draws(x)."
+            )
+
+        a, names = read(x)
+        b = a if other is None else read(other, names)[0]
+        if a.shape[1] != b.shape[1]:
+            raise InputError(
+                f"The two sets of rows have {a.shape[1]} and {b.shape[1]} inputs. Give both the "
+                "same."
+            )
+        if len(a) * len(b) > _MOST_CELLS:
+            raise InputError(
+                f"A {len(a):,} × {len(b):,} matrix is past the limit of 2 GB. Ask for it in pieces."
+            )
+        return _Evaluated(self, names, a.shape[1], refuse).matrix(0, a, b)
 
     def draws(self, x: Any, draws: int = 20, seed: int | None = None) -> Array:
         """(draws, rows): functions from GP(0, kernel) at `x`. Priors are drawn anew for each."""
-        return direct.draws(self, x, draws, seed)
+        count = whole_number("draws", draws, most=10_000)
+        rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, least=0))
+        a, names = read(x)
+        if len(a) > _MOST_DRAWN_ROWS:
+            raise InputError(
+                f"Joint draws take up to {_MOST_DRAWN_ROWS:,} rows. Use a coarser grid."
+            )
+
+        def drawn(prior: ScalarPrior) -> Array:
+            if not prior.proper:
+                raise InputError("A flat prior cannot be drawn from. Give proper priors.")
+            import pymc as pm
+
+            with sole_use_of_pytensor():
+                return np.asarray(pm.draw(prior.pymc(shape=count), 1, rng, mode="FAST_COMPILE"))
+
+        kernel = _Evaluated(self, names, a.shape[1], drawn)
+        varies = any(len(values) > 1 for own in kernel.settings for values in own.values())
+        functions = rng.standard_normal((count, len(a)))
+        for draw, some in enumerate(functions[:, None] if varies else [functions]):
+            some[:] = some @ covariance_root(kernel.matrix(draw, a, a)).T
+        return functions
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return KernelSum(self, other)
@@ -195,3 +238,40 @@ class Leaf(Kernel):
     def guess(self, setting: str, x: Array, y: Array, extent: Extent, share: float) -> Any:
         """A starting value, or None for the default prior's. `share` runs from short to long."""
         return None
+
+
+class _Evaluated:
+    """A kernel with numbers for its settings: one for a known setting, and draws for a prior."""
+
+    def __init__(
+        self, kernel: Kernel, names: Names, size: int, from_prior: Callable[[ScalarPrior], Array]
+    ) -> None:
+        def numbers(leaf: Leaf, name: str, given: object) -> Array:
+            if given is None and name != "amplitude":
+                raise InputError(
+                    f"{type(leaf).__name__}'s {name} has no default without data. Give it a "
+                    f"number, as in {type(leaf).__name__}({name}=1)."
+                )
+            if isinstance(given, ScalarPrior):
+                return from_prior(given)
+            return np.array([1.0 if given is None else given])
+
+        def setting(leaf: Leaf, name: str, inputs: int) -> Array:
+            if name not in leaf.per_input:
+                return numbers(leaf, name, getattr(leaf, name))
+            each = leaf.each(name, getattr(leaf, name), inputs)
+            return np.column_stack([numbers(leaf, name, given) for given in each])
+
+        self.kernel = kernel
+        self.columns = [columns_of(leaf.inputs, names, size) for leaf in kernel.leaves]
+        self.settings = [
+            {name: setting(leaf, name, len(at)) for name in leaf.settings}
+            for leaf, at in zip(kernel.leaves, self.columns, strict=True)
+        ]
+
+    def matrix(self, draw: int, a: Array, b: Array) -> Array:
+        parts = [
+            leaf.matrix(Pairs(a[:, at], b[:, at]), {k: v[draw % len(v)] for k, v in own.items()})
+            for leaf, at, own in zip(self.kernel.leaves, self.columns, self.settings, strict=True)
+        ]
+        return np.asarray(combine(parts, self.kernel.terms))

@@ -8,11 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from posterity.core.errors import InputError
-from posterity.core.spec import Spec, number
+from posterity.core.spec import Spec
 from posterity.numerics.arrays import Array
-
-_LARGEST = 1e100  # leaves room to square the data divided by it
 
 
 class Support(IntEnum):
@@ -136,55 +133,3 @@ class ScalarPrior(Prior, ABC):
         if t.square or t.absolute or t.log_square or self.support is Support.UNIT:
             return math.inf
         return 2 * t.student - t.log
-
-
-def _own(value: object) -> object:
-    from posterity.priors.from_preliz import converted  # it imports this module
-
-    return converted(value)
-
-
-def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
-    """Check a setting that is a number above 0 if known, and a prior on such numbers if not."""
-    if (value := _own(value)) is None:
-        return value
-    if isinstance(value, ScalarPrior):
-        if value.proper and value.support is Support.REAL:
-            raise InputError(
-                f"{name} is positive, but {value} allows negative values. Use a prior such as "
-                "HalfNormal, Exponential or LogNormal."
-            )
-        return value
-    known = number(f"{name}, unless it is a prior,", value, positive=True)
-    if not 1 / _LARGEST <= known <= _LARGEST:
-        raise InputError(
-            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g}, not {known:g}. "
-            "Change the data's units, or use a milder value."
-        )
-    return known
-
-
-def stated_size(setting: object) -> float:
-    """A positive setting's known or typical value, or 0 if it may be as small as any."""
-    if isinstance(setting, ScalarPrior):
-        return setting.typical[0] if setting.power_at_zero > 0 else 0.0
-    return setting if isinstance(setting, float) else 0.0
-
-
-def probability_setting(name: str, value: object) -> ScalarPrior | float | None:
-    """Like `positive_setting`, for a probability below 1."""
-    if (value := _own(value)) is None:
-        return value
-    if isinstance(value, ScalarPrior):
-        if not value.proper:
-            from posterity.priors.scalar import Beta
-
-            return Beta(1, 1)
-        if value.support is Support.UNIT:
-            return value
-    elif 0 <= (known := number(f"{name}, unless it is a prior,", value)) < 1:
-        return known
-    raise InputError(
-        f"{name} is a probability below 1, which {value} is not. Give a number such as 0.05, or a "
-        "prior such as priors.Beta(1, 9)."
-    )

@@ -3,12 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.errors import InputError
 from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
@@ -21,9 +20,6 @@ from posterity.problems.conditional import Conditional
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
 from posterity.problems.observations import Observations
-
-if TYPE_CHECKING:
-    from posterity.problems.ready_made import ModelProblem
 
 
 @dataclass(frozen=True)
@@ -64,10 +60,6 @@ class Problem(ABC):
     @property
     @abstractmethod
     def observations(self) -> Observations: ...
-
-    def as_ready_made(self, refusal: str) -> "ModelProblem":
-        """For work that needs a design's rows. Any other problem refuses with these words."""
-        raise InputError(refusal)
 
     # What engines ask
 

@@ -72,8 +72,12 @@ class ModelProblem(Problem):
         """scikit-learn copies fits. What is cached holds closures and addresses, and is rebuilt."""
         return type(self), (self.model, self.data)
 
-    def as_ready_made(self, refusal: str) -> Self:
-        return self
+    @classmethod
+    def of(cls, problem: Problem, refusal: str) -> Self:
+        """For work that needs a design's rows. A user's own model is refused with these words."""
+        if not isinstance(problem, cls):
+            raise InputError(refusal)
+        return problem
 
     @cached_property
     def pymc_model(self) -> Any:
