@@ -1,7 +1,6 @@
 """What a problem observed, and what posterior draws say about it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
@@ -33,16 +32,6 @@ class Observations(ABC):
     @property
     @abstractmethod
     def count(self) -> int: ...
-
-    @abstractmethod
-    def datasets(
-        self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
-    ) -> dict[str, Any]:
-        """ArviZ's groups by name. With `log_likelihood=None` it is included if it is small."""
-
-    def own_means(self, posterior: Posterior) -> Any:
-        """For a fit with no table: a dataset of each observed variable's mean under each draw."""
-        raise NotImplementedError
 
     # For comparing fits
 

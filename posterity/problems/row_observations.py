@@ -1,8 +1,7 @@
 """A ready-made model's training rows, as its observations."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,14 +9,12 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
 from posterity.core.model import Model
-from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.weights import (
-    in_copies,
     is_survey,
     of_one_observation,
-    refuse_survey,
     weights_of,
 )
 from posterity.distributions.censored import Censoring
@@ -25,10 +22,8 @@ from posterity.distributions.survival import follow_ups
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import blocks, single_threaded_blas
-from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, OnDemand, sampled
 from posterity.problems.observations import Observations
 from posterity.problems.protocols import (
-    Bayesian,
     HasBlockSize,
     HasExposures,
     HasLeftOut,
@@ -128,7 +123,7 @@ class RowObservations(Observations):
                     scores[:, places] = each.log_likelihood(data.y[rows])
                 yield places, each
 
-    def _for_leaving_out(self, draws: Parameters) -> Array:
+    def for_leaving_out(self, draws: Parameters) -> Array:
         """`log_likelihood`, with a row's own effects integrated out where it sways them."""
         each = self.log_likelihood(draws)
         if self.data.layout.random:
@@ -162,8 +157,8 @@ class RowObservations(Observations):
             return own
         return self._joined(draws, lambda each, _: each.draw(rng))
 
-    def _matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
-        """From the distributions that `_for_leaving_out` scores, as LOO-PIT needs."""
+    def matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
+        """From the distributions that `for_leaving_out` scores, as LOO-PIT needs."""
         model, data, positions = self.model, self.data, np.arange(self.count)
         if isinstance(model, HasLeftOut):
             return model.left_out(data, draws, positions).draw(rng)
@@ -176,69 +171,8 @@ class RowObservations(Observations):
             return np.minimum(drawn, follow_ups(data.y, censoring.unseen, len(drawn), rng))
         return drawn
 
-    def datasets(
-        self, posterior: Posterior, seed: int, log_likelihood: bool | None, predictive: bool
-    ) -> dict[str, Any]:
-        data, copied = self.data, self
-        if not (data.has_rows or log_likelihood or predictive):
-            return {}
-        if (log_likelihood or predictive) and not isinstance(self.model, Bayesian):
-            raise InputError("A point model has no likelihood to evaluate or to draw from.")
-        if log_likelihood or predictive:
-            refuse_survey(data, "ArviZ", "Use po.compare or po.check_posterior.")
-        if self.are_a_survey:
-            return {"observed_data": self._observed()}
-        # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
-        weights = data.weights if self.model.inputs.weights else None  # which builds the design
-        copies = 1.0 if weights is None else np.ceil(weights).mean()
-        cells = posterior.size * self.cost * copies
-        if unasked := log_likelihood is None:
-            log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
-        if copies > 1 and (log_likelihood or predictive):
-            if cells > MOST_DRAWN_VALUES:
-                raise InputError(
-                    f"ArviZ needs a row for each copy, and the weights make {cells:,.0f} values, "
-                    f"past the limit of {MOST_DRAWN_VALUES:,}. Use po.compare, which needs no "
-                    "copies."
-                )
-            copied = replace(self, data=in_copies(data))
-        # The responses are repeated only to stand beside replicates.
-        seen = (copied if predictive or data.layout.response is None else self)._observed()
-        groups, coords = {"observed_data": seen}, {"row": np.arange(copied.count)}
-        if log_likelihood:
-
-            def compute() -> Array:
-                with single_threaded_blas():
-                    return copied._for_leaving_out(posterior.draws)
-
-            shape = posterior.size, copied.count
-            pointwise = {"y": (("row",), OnDemand(shape, compute) if unasked else compute())}
-            groups["log_likelihood"] = sampled(posterior, pointwise, coords)
-        if predictive:
-            with single_threaded_blas():
-                drawn = copied._matching_replicates(
-                    posterior.draws, np.random.default_rng([seed, 1])
-                )
-            replicates = {"y": (seen["y"].dims, drawn)}
-            groups["posterior_predictive"] = sampled(posterior, replicates, dict(seen.coords))
-        return groups
-
-    def _observed(self) -> Any:
-        import xarray as xr
-
-        data, rows = self.data, {"row": np.arange(self.count)}
-        if data.layout.response is None:
-            columns = {"column": list(data.layout.columns)}
-            return xr.Dataset({"y": (("row", "column"), data.x)}, rows | columns)
-        # A fit from sufficient statistics has not yet built its rows, which are large.
-        y = (
-            self._recorded()
-            if data.built
-            else OnDemand((self.count,), self._recorded).reshape(self.count)
-        )
-        return xr.Dataset({"y": ("row", y)}, rows)
-
-    def _recorded(self) -> Array:
+    def recorded(self) -> Array:
+        """The responses, with one that is past a censoring limit put at the limit."""
         censoring = self.row_censoring
         return censoring.values(self.data.y) if censoring else self.data.y
 
@@ -285,7 +219,7 @@ class RowObservations(Observations):
             )
         affordable = max(int(_MOST_LEFT_OUT_CELLS / self.cost), _LEAST_LEFT_OUT_DRAWS)
         draws = posterior.thinned(affordable).draws
-        shares = self._for_leaving_out(draws)
+        shares = self.for_leaving_out(draws)
         if self.model.observes_inputs:
             # The whole row is taken out, but only its label is scored, as for any other classifier.
             return shares, self._of_responses(draws)
@@ -301,7 +235,7 @@ class RowObservations(Observations):
 
     def columns(self) -> dict[str, Array]:
         if (response := self.data.layout.response) is not None:
-            return {response: self._recorded()}
+            return {response: self.recorded()}
         pairs = zip(self.data.layout.columns, self.data.x.T, strict=True)
         return {name: values[~np.isnan(values)] for name, values in pairs}
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
+from posterity.fitting.idata.datasets import labelled, sampled
 from posterity.numerics.threads import sole_use_of_pytensor
-from posterity.problems.datasets import labelled, sampled
 from posterity.problems.own_observations import NO_GRAPH
 from posterity.problems.problem import Problem
 

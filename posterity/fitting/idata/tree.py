@@ -11,9 +11,14 @@ from posterity.core.weights import refuse_survey, repeated_positions
 from posterity.densities.pymc.context import outside_any_model
 from posterity.fitting import expected
 from posterity.fitting.idata import prior_groups
+from posterity.fitting.idata.datasets import sampled
+from posterity.fitting.idata.observed_groups import (
+    LARGEST_DEFAULT_LOG_LIKELIHOOD,
+    observed_groups,
+    own_means,
+)
 from posterity.fitting.result import Result
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.datasets import LARGEST_DEFAULT_LOG_LIKELIHOOD, sampled
 
 
 class _WithoutLikelihood(xr.DataTree):
@@ -60,7 +65,7 @@ def build(
     if posterior.stats:
         stats = {name: ((), values) for name, values in posterior.stats.items()}
         groups["sample_stats"] = sampled(posterior, stats, {})
-    groups |= problem.observations.datasets(posterior, result.seed, log_likelihood, predictive)
+    groups |= observed_groups(result, log_likelihood, predictive)
     with single_threaded_blas(), outside_any_model():
         if mean:
             groups |= _with_means(result, groups["posterior"])
@@ -76,7 +81,7 @@ def _with_means(result: Result, draws: Any) -> dict[str, Any]:
     """The groups that change. ArviZ knows no weights, so each copy of a row has its own mean."""
     posterior = result.posterior
     if result.table is None:
-        means = result.problem.observations.own_means(posterior)
+        means = own_means(result)
         if taken := [name for name in means.data_vars if name in draws]:
             raise InputError(
                 f"The model already has {taken[0]!r}. Use it, and leave out mean=True."

@@ -19,12 +19,12 @@ from posterity.densities.pymc.copying import copied
 from posterity.densities.pymc.graphs import is_random
 from posterity.densities.pymc.indices import refuse_bad_indices
 from posterity.densities.pymc.observed import Observed
+from posterity.fitting.idata.datasets import axes_of
 from posterity.fitting.own import new_data as own_data
 from posterity.fitting.own import resizing as own_resizing
 from posterity.fitting.own.row_statistics import FittedGraph
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.datasets import axes_of
 from posterity.tables import TableSource
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from posterity.core.posterior import Posterior
+from posterity.fitting.idata.deferred import deferred
 from posterity.numerics.arrays import Array
 
-LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
 _NOMINAL_CHAINS = 4
 _SAMPLE = ("chain", "draw")
 
@@ -24,8 +25,6 @@ class OnDemand:
     compute: Callable[[], Array]
 
     def reshape(self, *shape: int) -> Any:
-        from posterity.problems.deferred import deferred
-
         return deferred(shape, self.compute)
 
 
@@ -35,8 +34,6 @@ def sampled(
     coords: dict[str, Any],
 ) -> Any:
     """Each array comes with its dims, and its first axis is cut into chains and draws."""
-    import xarray as xr
-
     # ArviZ's diagnostics want several chains, and independent draws can be cut anywhere.
     chains = posterior.chains
     if posterior.kind != "chains" and posterior.size % _NOMINAL_CHAINS == 0:
