@@ -148,11 +148,6 @@ def with_search_limit(posterior: Posterior, density: Density) -> Posterior:
     return posterior.with_not_run(CheckKind.MODE_SEARCH) if unscreened or unsearched else posterior
 
 
-def is_complete(modes: Sequence[Mode]) -> bool:
-    """Whether the search ended because it found no more."""
-    return not modes or modes[0].search is None or modes[0].search.passed
-
-
 def with_search_check(posterior: Posterior, modes: Sequence[Mode]) -> Posterior:
     """With modes missing, an evidence would be too low by far more than its error."""
     if not modes or (check := modes[0].search) is None:

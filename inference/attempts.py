@@ -1,0 +1,121 @@
+"""What the stages of `auto` share: the problem, the goal, and the best attempt so far."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from posterity.core.checks import Check, CheckKind
+from posterity.core.posterior import Posterior
+from posterity.densities.geometry import Geometry
+from posterity.densities.mode import Mode
+from posterity.inference.collapsing import completed
+from posterity.inference.limits.allowance import Allowance
+from posterity.inference.optimise.modes import find_modes
+from posterity.problems.problem import Problem
+
+_USUAL_ESS, _DRAWS_PER_ESS = 1000, 4
+_MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
+_SPARE_SECONDS = 4.0  # on a user's own model, beyond twice the work of `pm.sample`
+
+
+@dataclass
+class _Best:
+    """Each is kept with its problem, which is the whole one or its marginal."""
+
+    attempt: tuple[Problem, Posterior] | None = None
+    mode: tuple[Problem, Mode] | None = None
+
+
+@dataclass
+class Search:
+    """One run of `Auto`. Nothing is built or searched until a stage asks for it."""
+
+    problem: Problem
+    draws: int
+    rng: np.random.Generator
+    ess: int | None
+    budget: int
+    is_timed: bool
+    chains_disagree: bool = False
+    ran_smc: bool = False
+    _best: _Best = field(default_factory=_Best)
+
+    def __post_init__(self) -> None:
+        self.goal = self.ess or _USUAL_ESS
+        self.draws = max(self.draws, 2 * self.goal)
+
+    def on_marginal(self) -> Self:
+        """The same search, whose attempts are now posteriors of the marginal's variables."""
+        return replace(self, problem=self.problem.marginalised)
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.problem.density.geometry
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        """Largest first. There are none if the density is too large to search."""
+        if not self.problem.density.suits_search:
+            return []
+        modes = find_modes(self.problem.density, self.rng)
+        self._best.mode = self.problem, modes[0]
+        return modes
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether it gives up at about twice the work of `pm.sample`."""
+        return self.geometry.unknown_modes and self.ess is None
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        return Allowance(_SPARE_SECONDS if self.is_limited else math.inf)
+
+    @property
+    def ample_draws(self) -> int:
+        """With fewer, weights and chains fail their checks by chance, and starting over is dear."""
+        return max(self.draws, min(_DRAWS_PER_ESS * min(self.goal, _USUAL_ESS), self._room))
+
+    @property
+    def most_draws(self) -> int:
+        return min(self.budget * self.ample_draws, self._room)
+
+    @property
+    def _room(self) -> int:
+        return _MOST_VALUES // sum(math.prod(variable.shape) for variable in self.problem.variables)
+
+    def offer(self, found: Posterior) -> bool:
+        """Keep an attempt, unless it fails where one has passed. Return whether to stop."""
+        if found.ok or self._best.attempt is None or not self._best.attempt[1].ok:
+            self._best.attempt = self.problem, found
+        if not found.ok:
+            return CheckKind.MODE_REPEATS in found.failed  # every method would fail that check
+        return found.kind == "runs" or smallest_ess(found) >= self.goal  # SMC has its own goal
+
+    def forget_failure(self) -> None:
+        """Free its memory before a longer run, unless that run may be cut short."""
+        if self._best.attempt and not self._best.attempt[1].ok and not self.is_timed:
+            self._best.attempt = None
+
+    def result(self) -> Posterior:
+        """The best attempt, as a posterior of all the variables."""
+        part, found = self._best.attempt or self._guess()
+        return found if part is self.problem else completed(self.problem, found, self.rng)
+
+    def _guess(self) -> tuple[Problem, Posterior]:
+        """If the time ran out before any attempt: a Gaussian at the mode, or at the first start."""
+        part, mode = self._best.mode or (self.problem.marginalised, None)
+        density = part.density
+        gaussian = mode.laplace if mode else density.preconditioner()
+        points = gaussian.place(self.rng.standard_normal((self.draws, density.size)))
+        advice = "The time ran out, and these draws are only a guess. Give Auto more seconds."
+        unfinished = Check.at_least("methods finished", 0, 1, advice)
+        draws = density.constrain(density.fold(points))
+        return part, Posterior("laplace", draws, "independent", (unfinished,))
+
+
+def smallest_ess(posterior: Posterior) -> float:
+    columns = [values for name, values in posterior.diagnostics.items() if name.startswith("ess")]
+    return float(np.fmin.reduce(np.concatenate(columns), initial=math.inf))

@@ -1,0 +1,164 @@
+"""The methods that `auto` tries, in order.
+
+A stage offers its attempts to the `Search`, and returns True to end it. It returns False at once
+where its method does not suit. To add a method, write a stage and list it in `STAGES`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from posterity.core.checks import CheckKind
+from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
+from posterity.inference.attempts import Search, smallest_ess
+from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
+from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
+from posterity.inference.importance import Importance
+from posterity.inference.limits.allowance import Allowance, SpentError
+from posterity.inference.mcmc.whitening import chain_preconditioners, is_sound
+from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.optimise.modes import weighty, with_rivals, with_search_check
+from posterity.inference.proposals.importance_weights import LEAST_ESS
+from posterity.inference.quadrature import Quadrature
+from posterity.inference.smc import SMC
+
+_GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 2e-3
+_SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
+_CHAINS_DISAGREE = 1.05  # an R-hat that more draws seldom cure
+
+
+def _importance_on_the_marginal(search: Search) -> bool:
+    """The model integrates out all but a few parameters, such as its group sds."""
+    marginal = search.problem.marginal
+    return marginal is not None and marginal.suits_importance and _importance(search.on_marginal())
+
+
+def _quadrature_for_unknown_modes(search: Search) -> bool:
+    """A grid can show mass far from every mode, and importance weights cannot."""
+    return search.geometry.unknown_modes and _quadrature(search)
+
+
+def _importance(search: Search) -> bool:
+    problem, modes, density = search.problem, search.modes, search.problem.density
+    if not modes or density.size > Importance.most_parameters:
+        return False
+    if search.geometry.starts_disagree and _has_quick_sweeps(search):
+        return False  # modes may be missing, and Gibbs steps would find them in seconds
+    if not (is_sound(density, modes[0]) and suits_importance(density, modes[0].laplace)):
+        return False
+    engine = Importance(ess=search.goal, budget=search.budget)
+    found = engine.from_modes(problem, modes, search.ample_draws, search.rng)
+    if search.offer(with_rivals(found, density, modes)):
+        return True
+    if lacks_only_draws(found) and search.most_draws > search.ample_draws:
+        found = replace(engine, budget=2).from_modes(problem, modes, search.most_draws, search.rng)
+        if search.offer(with_rivals(found, density, modes)):
+            return True
+    # A mode that is too rare for these draws is too rare for any other sampler's.
+    return len(modes) > 1 and lacks_only_draws(found)
+
+
+def _quadrature_for_known_modes(search: Search) -> bool:
+    unsuited = search.geometry.unknown_modes or search.problem.density.symmetry is not None
+    return not unsuited and _quadrature(search)
+
+
+def _smc_for_several_modes(search: Search) -> bool:
+    if len(weighty(search.modes)) < 2 and not _needs_gibbs_steps(search):
+        return False
+    if (found := _smc(search)) is None:
+        return False
+    # Chains that cannot split or merge a mixture's components would only seem to agree.
+    assignments = search.problem.assignments
+    return search.offer(found) or (assignments is not None and assignments.nearly_exact)
+
+
+def _nuts(search: Search) -> bool:
+    """Ever longer runs, while they may help."""
+    problem, modes, density = search.problem, search.modes, search.problem.density
+    if not modes:  # it is too large for a search, so draws are dear
+        search.goal = search.ess or LEAST_ESS
+    draws, most, goal = search.ample_draws, search.most_draws, search.goal
+    preconditioners = chain_preconditioners(density, modes)
+    standard = is_near_standard(density, preconditioners)
+    while True:
+        found = (NUTS(tune=_SHORT_TUNING) if standard else NUTS()).run_chains(
+            problem, preconditioners, draws, search.rng, standard, search.allowance, modes
+        )
+        if search.offer(with_rivals(found, density, modes)):
+            return True
+        ess, seconds_each = smallest_ess(found), reckoned_seconds(density, found.stats)
+        search.chains_disagree |= found.measured(CheckKind.R_HAT) > _CHAINS_DISAGREE
+        # Longer chains cure neither divergences nor chains that sit in different modes.
+        hopeless = CheckKind.DIVERGENCES in found.failed or not ess * most / draws > goal / 10
+        del found  # its draws may fill much of the memory
+        if not standard:
+            if hopeless or draws >= most:
+                return False
+            draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
+        standard = False  # a further run assumes nothing of the shape
+        if not search.allowance.covers(seconds_each * (draws + NUTS.chains * NUTS.tune)):
+            return False
+        search.forget_failure()
+
+
+def _smc_where_chains_disagree(search: Search) -> bool:
+    """They may have found modes that the search missed. If SMC fails too, their checks say more."""
+    found = _smc(search) if search.chains_disagree and not search.ran_smc else None
+    return found is not None and found.ok and search.offer(found)
+
+
+STAGES: tuple[Callable[[Search], bool], ...] = (
+    _importance_on_the_marginal,
+    _quadrature_for_unknown_modes,
+    _importance,
+    _quadrature_for_known_modes,
+    _smc_for_several_modes,
+    _nuts,
+    _smc_where_chains_disagree,
+)
+
+
+def _quadrature(search: Search) -> bool:
+    problem, modes = search.problem, search.modes
+    if not (modes and modes[0].converged and problem.density.size <= Quadrature.most_parameters):
+        return False
+    try:
+        allowance = Allowance(_GRID_SECONDS)
+        found = Quadrature().from_modes(problem, modes, search.draws, search.rng, allowance)
+    except SpentError:
+        return False
+    return search.offer(found)
+
+
+def _smc(search: Search) -> Posterior | None:
+    """None if it would be too dear, or the prior cannot be drawn from."""
+    engine = SMC(ess=search.ess or LEAST_ESS)
+    allowance = search.allowance if search.is_limited else Allowance(_PARTICLE_SECONDS)
+    try:
+        engine.refuse_unsuited(search.problem)
+        found = engine.from_modes(search.problem, search.modes, search.draws, search.rng, allowance)
+    except (SpentError, InputError):
+        return None
+    search.ran_smc = True
+    return with_search_check(found, search.modes)
+
+
+def _has_quick_sweeps(search: Search) -> bool:
+    assignments = search.problem.assignments
+    return assignments is not None and assignments.seconds_each <= _QUICK_SWEEP_SECONDS
+
+
+def _needs_gibbs_steps(search: Search) -> bool:
+    """For a mixture. NUTS serves only where they are slow, and every component is distinct."""
+    modes, density = search.modes, search.problem.density
+    if search.problem.assignments is None:
+        return False
+    if _has_quick_sweeps(search) or not (modes and modes[0].definite):
+        return True
+    z = np.random.default_rng(0).standard_normal((_LAPLACE_DRAWS, density.size))
+    checks = density.proposal_checks(density.constrain(modes[0].laplace.place(z)))
+    return not all(check.passed for check in checks)
