@@ -146,6 +146,6 @@ class Pool:
             np.append(self._log_sums, earlier), newest + math.log(len(sample))
         )
 
-    def weighed(self) -> WeightedPoints:
+    def sample(self) -> WeightedPoints:
         log_mixture = self._log_sums - math.log(len(self._values))
         return WeightedPoints(self._points(), self._values - log_mixture)

@@ -73,6 +73,11 @@ class WeightedPoints:
         return Check.at_most(CheckKind.PARETO_K, self.pareto_k, LARGEST_PARETO_K, advice)
 
 
+def is_hopeless(ess: float, growth: float, goal: float = LEAST_ESS) -> bool:
+    """Whether `growth` times the work would still leave the ESS under half of what it needs."""
+    return not ess * growth >= min(goal, LEAST_ESS) / 2
+
+
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
     """Positions by systematic resampling, which repeats as few as it can, in random order."""
     marks = (rng.uniform() + np.arange(count)) / count

@@ -36,7 +36,7 @@ def test_a_pool_weighs_each_point_against_the_mixture_of_its_proposals():
         pool.add(
             proposal, WeightedPoints(points, TARGET.logpdf(points) - proposal.log_density(points))
         )
-    found = pool.weighed()
+    found = pool.sample()
     each = [proposal.log_density(found.points) for proposal in (first, second)]
     mixture = special.logsumexp(each, axis=0, b=[[0.75], [0.25]])
     np.testing.assert_allclose(found.log_ratios, TARGET.logpdf(found.points) - mixture)
