@@ -12,7 +12,7 @@ from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.memory import refuse_long_chains
-from posterity.inference.mcmc.gibbs_sweeps import spacing, sweep, swept_evidence
+from posterity.inference.mcmc.gibbs_sweeps import run_gibbs, spacing, swept_evidence
 from posterity.inference.particles.runs import LARGEST_ERROR
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
@@ -49,7 +49,7 @@ class Gibbs(Engine):
         for _ in range(assignments.rows):
             chains.add_row()
         turns = tracked("Sampling", range(-self.tune, each), self.tune + each)
-        swept = sweep(chains, turns, self.thin, spacing(draws), rng)
+        swept = run_gibbs(chains, turns, self.thin, spacing(draws), rng)
         points = density.fold(swept.points.reshape(-1, density.size))
         values = density.constrain(points)
         diagnostics, checks = rhat_ess_checks(problem.variables, values, self.chains)

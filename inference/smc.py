@@ -19,7 +19,7 @@ from posterity.inference.optimise.modes import find_modes, with_search_check
 from posterity.inference.particles.data_tempering import add_rows
 from posterity.inference.particles.runs import Runs
 from posterity.inference.particles.tempering import temper
-from posterity.inference.proposals.importance_weights import LEAST_ESS
+from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.problems.problem import Engine, Problem
 
 _TEMPERED, _ASSIGNED = 250, 16  # particles in each run
@@ -85,17 +85,18 @@ class SMC(Engine):
                 "Use fewer particles, or method 'auto'."
             )
         attempts = self._attempts(problem, modes, count, draws, rng, allowance)
-        posterior, points = next(attempts).posterior(problem, self.name, draws, rng)
+        runs = next(attempts)
         with suppress(SpentError, StopIteration):
-            while draws > LEAST_ESS and not self._is_enough(posterior):
-                posterior, points = next(attempts).posterior(problem, self.name, draws, rng)
+            while True:
+                posterior, points = runs.posterior(problem, self.name, draws, rng)
+                ess = posterior.measured(CheckKind.RUNS_ESS)
+                enough = posterior.ok and ess >= min(self.ess, draws / 2)
+                if enough or draws <= LEAST_ESS or is_hopeless(ess, runs.growth_left):
+                    break
+                runs = next(attempts)
         if not posterior.ok or problem.density.symmetry is not None:
             return posterior
         return with_tail_checks(posterior, problem, points, posterior.evidence, rng, modes)
-
-    def _is_enough(self, posterior: Posterior) -> bool:
-        ess = posterior.measured(CheckKind.RUNS_ESS)
-        return posterior.ok and ess >= min(self.ess, posterior.size / 2)
 
     def _attempts(
         self,

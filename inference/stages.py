@@ -21,7 +21,7 @@ from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_sound
 from posterity.inference.nuts import NUTS, reckoned_seconds
 from posterity.inference.optimise.modes import weighty, with_rivals, with_search_check
-from posterity.inference.proposals.importance_weights import LEAST_ESS
+from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
 
@@ -93,7 +93,7 @@ def _nuts(search: Search) -> bool:
         ess, seconds_each = smallest_ess(found), reckoned_seconds(density, found.stats)
         search.chains_disagree |= found.measured(CheckKind.R_HAT) > _CHAINS_DISAGREE
         # Longer chains cure neither divergences nor chains that sit in different modes.
-        hopeless = CheckKind.DIVERGENCES in found.failed or not ess * most / draws > goal / 10
+        hopeless = CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / draws)
         del found  # its draws may fill much of the memory
         if not standard:
             if hopeless or draws >= most:

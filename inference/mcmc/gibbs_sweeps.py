@@ -23,15 +23,20 @@ class Sweeps:
     """Some of the chains' states, evenly spaced."""
 
 
-def sweep(
-    chains: Particles, turns: Iterable[int], thin: int, keep_every: int, rng: np.random.Generator
+def run_gibbs(
+    chains: Particles,
+    turns: Iterable[int],
+    thin: int,
+    keep_every: int,
+    rng: np.random.Generator,
+    sweeps: int = 1,
 ) -> Sweeps:
     """Each turn gives a draw from `thin` moves. Those numbered below 0 are discarded."""
     (points, ratios), kept, states = chains.draw(rng), [], []
     for turn in turns:
         before = chains.take(np.arange(len(points)))
         for _ in range(thin):
-            chains.move()
+            chains.move(sweeps)
         # The moves are exact for a slightly different prior. A Metropolis step corrects that.
         tried, tried_ratios = chains.draw(rng)
         stay = ~(np.log(rng.random(len(points))) < tried_ratios - ratios)
@@ -47,7 +52,7 @@ def sweep(
 
 
 def spacing(draws: int) -> int:
-    """How often `sweep` should keep a state, for so many draws in all."""
+    """How often `run_gibbs` should keep a state, for so many draws in all."""
     return max(draws // (2 * _MOST_BRIDGED), 1)
 
 

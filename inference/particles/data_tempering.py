@@ -7,6 +7,7 @@ run's particles go on as Markov chains (Dau and Chopin), which give the draws an
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -14,7 +15,7 @@ from scipy import special
 from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.inference.limits.allowance import Allowance
-from posterity.inference.mcmc.gibbs_sweeps import Sweeps, spacing, sweep, swept_evidence
+from posterity.inference.mcmc.gibbs_sweeps import Sweeps, run_gibbs, spacing, swept_evidence
 from posterity.inference.particles.runs import Runs, pooled
 from posterity.inference.proposals.importance_weights import resample
 from posterity.numerics.threads import checkpoint, parallel_map
@@ -25,6 +26,8 @@ _GROWTH = 1.15  # particles move whenever their rows have grown by this factor
 _KEPT_SHARE = 0.6
 _CHAINS, _SETTLING, _DISCARDED = 4, 40, 3
 _THIN = 2
+# Chains that need a second round are mostly slow to grow or shrink a component, row by row.
+_LATER_SWEEPS, _LATER_COST = 7, 2
 
 
 def add_rows(
@@ -47,9 +50,8 @@ def add_rows(
         return log_total, _settled(particles.take(rng.choice(count, _CHAINS, replace=False)))
 
     def swept(run: int) -> Sweeps:
-        return sweep(
-            chains[run], range(-_DISCARDED, length), _THIN, spacing(draws), generators[run]
-        )
+        turns, sweeps = range(-_DISCARDED, length), _LATER_SWEEPS if rounds else 1
+        return run_gibbs(chains[run], turns, _THIN, spacing(draws), generators[run], sweeps)
 
     ends = tracked("Adding rows", parallel_map(started, generators), runs)
     log_totals, chains = zip(*ends, strict=True)
@@ -59,10 +61,11 @@ def add_rows(
     while True:
         more = range(max(len(rounds) // 2, 1))
         rounds += [list(tracked("Sampling", parallel_map(swept, range(runs)), runs)) for _ in more]
-        yield _joined(density, assignments, rounds, pooled(np.array(log_totals)), rng)
+        joined = _joined(density, assignments, rounds, pooled(np.array(log_totals)), rng)
+        yield replace(joined, growth_left=budget / len(rounds))
         if len(rounds) >= budget:
             return
-        allowance.spend(max(len(rounds) // 2, 1) * each_round)
+        allowance.spend(max(len(rounds) // 2, 1) * _LATER_COST * each_round)
 
 
 def _settled(chains: Particles) -> Particles:

@@ -81,10 +81,10 @@ class MixtureParticles(Particles):
         self.seen += 1
         return found - math.log(self.model.prior.concentration.sum() + self.seen - 1)
 
-    def move(self) -> None:
+    def move(self, sweeps: int = 1) -> None:
         for some in blocks(len(self.tables), int(_SECONDS_PER_CALL / self.model.seconds_each)):
             particles = self.tables[some], self.labels[some]
-            moves.move(self.numbers, self.guides, *particles, self.seen, self.state)
+            moves.move(self.numbers, self.guides, *particles, self.seen, sweeps, self.state)
 
     def take(self, positions: Array) -> Self:
         return replace(self, tables=self.tables[positions], labels=self.labels[positions])

@@ -15,7 +15,7 @@ from posterity.numerics.arrays import Array
 from posterity.problems.em import EMRun, run_em
 
 _STARTS, _FEWER = 6, 5
-_FIRST, _FURTHER = 2, 4  # guides for each number of components, and from the chains
+_FIRST = 2  # guides for each number of components
 
 
 def first_guides(prior: MixturePrior, data: Data) -> list[Array]:
@@ -30,11 +30,14 @@ def first_guides(prior: MixturePrior, data: Data) -> list[Array]:
 def further_guides(
     known: list[Array], prior: MixturePrior, data: Data, points: Iterable[Array]
 ) -> list[Array]:
-    """With the best new solutions that EM reaches from these points of the density."""
+    """With every new solution that EM reaches from these points of the density.
+
+    A low, broad peak may hold more mass than the high ones of components on a few outliers.
+    """
     at, steps = prior.coordinates, MixtureSteps(data, prior, uses_prior=True)
     ends = filter(None, (run_em(steps, at.state(point), 25, 0.5) for point in points))
     ranked = sorted(ends, key=lambda end: -end.objective[-1])
-    return known + _distinct(ranked, data, at.components, known)[:_FURTHER]
+    return known + _distinct(ranked, data, at.components, known)
 
 
 def _distinct(

@@ -206,8 +206,10 @@ def _guide(guides: Array, none: Array, share: float, state: Array) -> Any:
 
 
 @jit
-def move(given: Any, guides: Array, tables: Array, labels: Array, rows: int, state: Array) -> None:
-    """A sweep between two mirrored sets of reallocations and jumps, which keeps it reversible."""
+def move(
+    given: Any, guides: Array, tables: Array, labels: Array, rows: int, sweeps: int, state: Array
+) -> None:
+    """Sweeps between two mirrored sets of reallocations and jumps, which keeps it reversible."""
     model, components = unpacked(given), tables.shape[1]
     logs, among = np.empty(components), np.empty(components, np.int64)
     for k in range(components):
@@ -221,7 +223,8 @@ def move(given: Any, guides: Array, tables: Array, labels: Array, rows: int, sta
         table = uncounted(tables[p])
         for turn in range(2 * each_side + 1):
             if turn == each_side:
-                sweep(model, table, labels[p], rows, logs, state)
+                for _ in range(sweeps):
+                    sweep(model, table, labels[p], rows, logs, state)
                 continue
             # The way back has a guide of its own, or no guide would let a rival solution go.
             jumps = abs(turn - each_side) > components

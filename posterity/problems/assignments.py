@@ -20,8 +20,8 @@ class Particles(ABC):
         """Assign the next row in each particle, and return its log density given the others."""
 
     @abstractmethod
-    def move(self) -> None:
-        """One reversible Markov step for each particle."""
+    def move(self, sweeps: int = 1) -> None:
+        """One reversible Markov step for each particle: splits, merges and Gibbs sweeps."""
 
     @abstractmethod
     def take(self, positions: Array) -> Self:
