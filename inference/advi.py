@@ -58,10 +58,10 @@ class ADVI(Engine):
         best = self.maximise(problem.density, rng)
         advice = "The ELBO was still rising. Raise ADVI's iterations, or use method 'nuts'."
         check = Check.at_most("ELBO gradient", best.gradient, self._converged, advice)
-        gaussian = CheckedGaussian(problem, best.frame, best.modes, rng)
-        found = gaussian.posterior(self.name, check, gaussian.elbo, draws, rng)
+        checked = CheckedGaussian(problem, best.gaussian, best.modes, rng)
+        found = checked.posterior(self.name, check, checked.elbo, draws, rng)
         found = with_search_limit(found, problem.density)
-        return replace(found, records={**found.records, "elbo_terms": gaussian.elbo_terms()})
+        return replace(found, records={**found.records, "elbo_terms": checked.elbo_terms()})
 
     @property
     def _converged(self) -> float:
@@ -72,13 +72,15 @@ class ADVI(Engine):
     ) -> "_Family":
         """Gradient steps at a falling rate, with the second half averaged."""
         stream, per_epoch = batches(density, self.batch, rng) if self.batch else (None, 1)
-        half = math.ceil(5 * self.iterations / per_epoch) * per_epoch  # whole epochs cancel noise
+        half = (
+            math.ceil(5 * self.iterations / per_epoch) * per_epoch
+        )  # whole epochs, for less noise
         rate = min(0.1, 1 / per_epoch, 2 / density.size)
         settings, total = family.origin, family.origin
         for step in range(2 * half):
             base = rng.standard_normal((_NOISY_PAIRS, density.size))
             base = np.vstack([base, -base])
-            points = family.at_settings(settings).frame.place(base)
+            points = family.at_settings(settings).gaussian.place(base)
             if stream is None:
                 gradients = density.values_and_gradients(points)[1]
             else:
@@ -106,24 +108,24 @@ class ADVI(Engine):
                 cost, gradient = family.cost(family.origin, density, base)
                 if np.abs(gradient).max() <= self._converged:
                     break
-        elbo = entropy_of(family.frame) - cost
-        return _Optimum(family.frame, modes, elbo, float(np.abs(gradient).max()))
+        elbo = entropy_of(family.gaussian) - cost
+        return _Optimum(family.gaussian, modes, elbo, float(np.abs(gradient).max()))
 
 
 @dataclass(frozen=True, eq=False)
 class _Optimum:
-    frame: DensePreconditioner
+    gaussian: DensePreconditioner
     modes: list[Mode]
     elbo: float
-    """It is a little too high, being measured on the draws that it was optimised on."""
+    """A little too high, since it is measured on the draws that it was optimised on."""
     gradient: float
 
 
 @dataclass(frozen=True, eq=False)
 class _Family:
-    """Gaussians near `frame`: its mean moves along `directions`, its axes by a triangle L."""
+    """Gaussians near one: the mean moves along `directions`, and the axes by a triangle L."""
 
-    frame: DensePreconditioner
+    gaussian: DensePreconditioner
     directions: Array
     diagonal: bool
 
@@ -151,19 +153,19 @@ class _Family:
         triangle = np.zeros((size, size))
         triangle[self._free] = settings[size:]
         np.fill_diagonal(triangle, np.exp(np.diag(triangle)))
-        mean = self.frame.shift + self.directions @ settings[:size]
-        return DensePreconditioner(mean, self.frame.axes @ triangle), np.diag(triangle)
+        mean = self.gaussian.shift + self.directions @ settings[:size]
+        return DensePreconditioner(mean, self.gaussian.axes @ triangle), np.diag(triangle)
 
     def cost(self, settings: Array, density: Density, base: Array) -> tuple[float, Array]:
         """Minus the ELBO, up to a constant, and its gradient."""
-        frame, diagonal = self._unpack(settings)
-        values, gradients = density.values_and_gradients(frame.place(base))
+        gaussian, diagonal = self._unpack(settings)
+        values, gradients = density.values_and_gradients(gaussian.place(base))
         elbo = float(values.mean() + np.log(diagonal).sum())
         return -elbo, -self.slopes(settings, base, gradients)
 
     def slopes(self, settings: Array, base: Array, gradients: Array) -> Array:
         """The gradient of the ELBO, given the density's gradients where the base draws land."""
-        by_triangle = self.frame.pull_back(gradients).T @ base / len(base)
+        by_triangle = self.gaussian.pull_back(gradients).T @ base / len(base)
         np.fill_diagonal(by_triangle, np.diag(by_triangle) * self._unpack(settings)[1] + 1)
         return np.concatenate([gradients.mean(axis=0) @ self.directions, by_triangle[self._free]])
 
@@ -172,7 +174,7 @@ class _Family:
 
         first = self.cost(self.origin, density, base)[0]
         if not math.isfinite(first):  # too wide for the density to be evaluated
-            narrow = DensePreconditioner(self.frame.shift, self.frame.axes / 10)
+            narrow = DensePreconditioner(self.gaussian.shift, self.gaussian.axes / 10)
             return _Family(narrow, self.directions / 10, self.diagonal)
 
         def cost(settings: Array) -> tuple[float, Array]:
@@ -186,5 +188,5 @@ class _Family:
         return self.at_settings(found.x)
 
     def at_settings(self, settings: Array) -> "_Family":
-        frame = self._unpack(settings)[0]
-        return _Family(frame, self.directions if self.diagonal else frame.axes, self.diagonal)
+        gaussian = self._unpack(settings)[0]
+        return _Family(gaussian, self.directions if self.diagonal else gaussian.axes, self.diagonal)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from posterity.core.checks import Check, CheckKind
-from posterity.core.posterior import Posterior
+from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.densities.geometry import Geometry
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed
@@ -17,7 +17,6 @@ from posterity.inference.optimise.modes import find_modes
 from posterity.problems.problem import Problem
 
 _USUAL_ESS, _DRAWS_PER_ESS = 1000, 4
-_MOST_VALUES = 250_000_000  # draws × quantities in a longer run: 2 GB
 _SPARE_SECONDS = 4.0  # on a user's own model, beyond twice the work of `pm.sample`
 
 
@@ -75,7 +74,7 @@ class Search:
 
     @property
     def ample_draws(self) -> int:
-        """With fewer, weights and chains fail their checks by chance, and starting over is dear."""
+        """With fewer, a sound sampler often fails a check by chance, and must start over."""
         return max(self.draws, min(_DRAWS_PER_ESS * min(self.goal, _USUAL_ESS), self._room))
 
     @property
@@ -84,7 +83,7 @@ class Search:
 
     @property
     def _room(self) -> int:
-        return _MOST_VALUES // sum(math.prod(variable.shape) for variable in self.problem.variables)
+        return MOST_DRAWN_VALUES // sum(math.prod(each.shape) for each in self.problem.variables)
 
     def offer(self, found: Posterior) -> bool:
         """Keep an attempt, unless it fails where one has passed. Return whether to stop."""

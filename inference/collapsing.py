@@ -32,7 +32,7 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
     kept = part.evenly(kept_draws(problem.variables, part.size, part.chains))
     drawn = {**part.draws, **problem.marginal.draw(part.draws, part.size, kept, rng)}
     if part.kind == "chains":
-        # Effects that were thinned mix no worse than the parameters that they were drawn from.
+        # Thinned effects need no check: they mix no worse than the sds that they were drawn from.
         whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
         diagnostics, renewed = rhat_ess_checks(whole, drawn, part.chains)
         by_kind = {check.kind: check for check in renewed}

@@ -12,7 +12,7 @@ from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.memory import refuse_long_chains
-from posterity.inference.mcmc.gibbs_sweeps import run_gibbs, spacing, swept_evidence
+from posterity.inference.mcmc.gibbs_sweeps import gibbs_evidence, run_gibbs, spacing
 from posterity.inference.particles.runs import LARGEST_ERROR
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
@@ -62,7 +62,7 @@ class Gibbs(Engine):
             return posterior
         parts = np.array_split(np.arange(self.chains), 2)
         halves = [[state.take(part) for state in swept.states] for part in parts]
-        evidence = swept_evidence(density, assignments, swept.points, halves, rng)
+        evidence = gibbs_evidence(density, assignments, swept.points, halves, rng)
         if evidence is None or not evidence.standard_error <= LARGEST_ERROR:
             return posterior.with_not_run(CheckKind.EVIDENCE)
         return replace(posterior, evidence=evidence)

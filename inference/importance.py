@@ -19,7 +19,7 @@ from posterity.inference.diagnostics.balanced_resampling import (
     is_near_limits,
     is_settled,
     sd_error_limit,
-    tilted_proposal,
+    tail_proposal,
 )
 from posterity.inference.diagnostics.tails import largest_sd_error, sd_error_check, with_tail_checks
 from posterity.inference.limits.memory import refuse_past
@@ -39,12 +39,12 @@ from posterity.inference.proposals.importance_weights import (
     resample,
     resampled_ess,
 )
-from posterity.inference.proposals.student_t import Proposal
+from posterity.inference.proposals.student_t import StudentMixture
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
 _SURPLUS = 1.25  # with some points to spare, resampling repeats few
-_MOST_CONFIRMED = 12  # parameters. With more, a second sample to confirm a narrow pass is too dear
+_MOST_CONFIRMED = 12  # parameters. With more, confirming a narrow pass costs too much
 _CURED_BY_REFITTING = {
     CheckKind.PARETO_K,
     CheckKind.SD_ERROR,
@@ -89,7 +89,7 @@ class Importance(Engine):
     ) -> Posterior:
         density, run = problem.density, _Run(self, problem, modes, draws, rng)
         if self.proposal == "gaussian":
-            sampler = sampler_of(Proposal.around(modes, math.inf), density, rng)
+            sampler = sampler_of(StudentMixture.around(modes, math.inf), density, rng)
             found = run.finish(sampler, sampler(PILOT))
         else:
             found = run.finish(*adapt(density, modes, run.least_points, rng))
@@ -143,7 +143,7 @@ class _Run:
         if is_settled(first) and not (confirms and is_near_limits(first)):
             return first
         while found.failed <= _CURED_BY_REFITTING and len(sample) < self._most_points:
-            proposal = tilted_proposal(self._problem, sample, self._modes, self._rng)
+            proposal = tail_proposal(self._problem, sample, self._modes, self._rng)
             count = min(2 * len(sample), self._most_points)
             sample = sampler_of(proposal, density, self._rng)(count)
             if is_settled(found := self._balanced(sample)):

@@ -29,6 +29,6 @@ class Laplace(Engine):
         advice = "The posterior has no peak that a Gaussian describes. Use method 'nuts'."
         check = Check.at_least("Hessian definite", mode.definite, True, advice)
         evidence = Evidence(mode.log_mass + problem.density.log_copies, 0.0, "approximation")
-        gaussian = CheckedGaussian(problem, mode.laplace, modes, rng)
-        found = gaussian.posterior(self.name, check, evidence, draws, rng)
+        checked = CheckedGaussian(problem, mode.laplace, modes, rng)
+        found = checked.posterior(self.name, check, evidence, draws, rng)
         return with_search_limit(found, problem.density)

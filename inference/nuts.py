@@ -41,9 +41,9 @@ _STUCK = (
 class NUTS(Engine):
     """nutpie's sampler, in coordinates whitened by the Laplace fit where that is sound.
 
-    Chains are spread over the modes found. Where a search does not suit the density, they run in
-    its own frame. Unless `target_accept` is given, a run with a few divergences is repeated with
-    smaller steps.
+    Chains are spread over the modes found. Where a search does not suit the density, they take
+    its own preconditioner. Unless `target_accept` is given, a run with a few divergences is
+    repeated with smaller steps.
     """
 
     chains: int = 4
@@ -84,7 +84,7 @@ class NUTS(Engine):
         allowance: Allowance | None = None,
         modes: Sequence[Mode] = (),
     ) -> Posterior:
-        """The chains take the frames in turn."""
+        """The chains take the preconditioners in turn."""
         density, allowance = problem.density, allowance or Allowance()
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)

@@ -18,16 +18,16 @@ _COMPARED_DRAWS = 1000
 
 
 def approximate(part: Conditional, method: str, draws: int, rng: np.random.Generator) -> Posterior:
-    """The evidence of a part is not the model's, so there is none."""
+    """It has no evidence, since that of one part is not the model's."""
     checks = part.checks
     if not isinstance(density := part.posterior, Density):
         values = density(draws, rng)
     else:
         mode = find_modes(density, rng)[0]
-        frame = mode.laplace
-        points = frame.place(matched_normals(draws, density.size, rng))
-        own = frame.place(rng.standard_normal((_COMPARED_DRAWS, density.size)))
-        true, accepted = _hamiltonian(density, frame, rng)
+        laplace = mode.laplace
+        points = laplace.place(matched_normals(draws, density.size, rng))
+        own = laplace.place(rng.standard_normal((_COMPARED_DRAWS, density.size)))
+        true, accepted = _hamiltonian(density, laplace, rng)
         advice = "The posterior is far from this Gaussian. Give firmer priors."
         checks += (
             Check.at_least("Hessian definite", mode.definite, True, advice),
@@ -41,7 +41,7 @@ def approximate(part: Conditional, method: str, draws: int, rng: np.random.Gener
 
 
 def _hamiltonian(
-    density: Density, frame: Preconditioner, rng: np.random.Generator
+    density: Density, laplace: Preconditioner, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """Short exact chains, and their acceptance rate.
 
@@ -49,8 +49,8 @@ def _hamiltonian(
     """
 
     def at(z: Array) -> tuple[Array, Array]:
-        values, gradients = density.values_and_gradients(frame.place(z))
-        return values, frame.pull_back(gradients)
+        values, gradients = density.values_and_gradients(laplace.place(z))
+        return values, laplace.pull_back(gradients)
 
     z = rng.standard_normal((_CHAINS, density.size))
     value, slope = at(z)
@@ -74,4 +74,4 @@ def _hamiltonian(
         else:
             kept.append(z)
             rates.append(moved.mean())
-    return frame.place(np.vstack(kept)), float(np.mean(rates))
+    return laplace.place(np.vstack(kept)), float(np.mean(rates))

@@ -14,11 +14,11 @@ from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.diagnostics.balanced_resampling import resampling_check
-from posterity.inference.diagnostics.tails import watched
+from posterity.inference.diagnostics.tails import checked_quantities
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.optimise.modes import find_modes, with_search_check
 from posterity.inference.proposals.importance_weights import weighted_moments
-from posterity.inference.proposals.student_t import Component
+from posterity.inference.proposals.student_t import Student
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
@@ -57,15 +57,17 @@ class Quadrature(Engine):
         allowance: Allowance,
     ) -> Posterior:
         """It raises `SpentError` if not even the coarser grid fits the allowance."""
-        density, frames = problem.density, [mode.laplace for mode in modes]
+        density, gaussians = problem.density, [mode.laplace for mode in modes]
         coarse, fine = _NODES[density.size]
-        each = len(frames) * density.seconds_each * (1, 1, 0.8, 0.55)[density.size]
+        each = len(gaussians) * density.seconds_each * (1, 1, 0.8, 0.55)[density.size]
         allowance.spend(each * coarse**density.size)
-        grid, nodes = _Grid(problem, frames, coarse, rng), fine**density.size
-        affordable = allowance.covers(each * nodes) and len(frames) * nodes <= _MOST_NODES
+        grid, nodes = _Grid(problem, gaussians, coarse, rng), fine**density.size
+        affordable = allowance.covers(each * nodes) and len(gaussians) * nodes <= _MOST_NODES
         if not grid.error <= _TOLERANCE / 4 and affordable:
             allowance.spend(each * nodes)
-            grid = _Grid(problem, frames if modes[0].definite else grid.fitted(frames), fine, rng)
+            grid = _Grid(
+                problem, gaussians if modes[0].definite else grid.fitted(gaussians), fine, rng
+            )
         advice = "The grid did not resolve the posterior. Use method 'nuts'."
         checks = [modes[0].check(), Check.at_most("grid error", grid.error, _TOLERANCE, advice)]
         points = grid.draw(draws, rng)
@@ -100,22 +102,22 @@ def _nodes(size: int, count: int, rng: np.random.Generator) -> tuple[Array, Arra
 
 
 class _Grid:
-    """Each frame's nodes count for that frame's share of the density, so no mass counts twice."""
+    """A grid for each mode. A partition of unity shares out the density, so none counts twice."""
 
     def __init__(
         self,
         problem: Problem,
-        frames: list[DensePreconditioner],
+        gaussians: list[DensePreconditioner],
         count: int,
         rng: np.random.Generator,
     ) -> None:
         density, self._problem = problem.density, problem
         z, log_cells, even, inner = _nodes(density.size, count, rng)
-        points, parts = np.array([frame.place(z) for frame in frames]), []
-        for frame, own in zip(frames, points, strict=True):
-            parts.append(density.folded_values(own) + log_cells + frame.log_volume)
-            if len(frames) > 1:
-                claims = [Component(other, 4).log_density(own) for other in frames]
+        points, parts = np.array([gaussian.place(z) for gaussian in gaussians]), []
+        for gaussian, own in zip(gaussians, points, strict=True):
+            parts.append(density.folded_values(own) + log_cells + gaussian.log_volume)
+            if len(gaussians) > 1:
+                claims = [Student(other, 4).log_density(own) for other in gaussians]
                 parts[-1] += claims[len(parts) - 1] - np.logaddexp.reduce(claims)
         self.log_total = float(special.logsumexp(parts))
         masses = np.exp(np.ravel(parts) - self.log_total)
@@ -123,7 +125,7 @@ class _Grid:
         self._points, self._masses = points.reshape(-1, density.size)[kept], masses[kept]
 
         # The error is what changes on dropping every other node, or the outer ones.
-        even, inner = (np.tile(marks, len(frames))[kept] for marks in (even, inner))
+        even, inner = (np.tile(marks, len(gaussians))[kept] for marks in (even, inner))
         self.total_error = float(abs(np.log(2 * self._masses[even].sum())))
         moments = weighted_moments(self._points, self._masses)
         changes = [
@@ -132,22 +134,24 @@ class _Grid:
         ]
         self.error = float(np.max(np.abs(changes) / moments[1], initial=self.total_error))
 
-    def fitted(self, frames: list[DensePreconditioner]) -> list[DensePreconditioner]:
-        """The moments' frame, in place of one that was only a guess."""
+    def fitted(self, gaussians: list[DensePreconditioner]) -> list[DensePreconditioner]:
+        """The Gaussian with the grid's moments, in place of one that was only a guess."""
         if not np.isfinite(self._masses).all():
-            return frames
-        z = frames[0].locate(self._points)
+            return gaussians
+        z = gaussians[0].locate(self._points)
         mean = self._masses @ z
         spread = ((z - mean).T * self._masses) @ (z - mean) + 1e-4 * np.eye(len(mean))
         return [
-            DensePreconditioner(frames[0].place(mean), frames[0].axes @ np.linalg.cholesky(spread))
+            DensePreconditioner(
+                gaussians[0].place(mean), gaussians[0].axes @ np.linalg.cholesky(spread)
+            )
         ]
 
     def sd_change(self, points: Array) -> float:
-        """The largest, relative to the grid's. A mode may set an sd, yet be too rare for a draw."""
-        nodes = watched(self._problem, self._points)
+        """The largest relative error of a drawn sd. A mode may set one, yet get no draw."""
+        nodes = checked_quantities(self._problem, self._points)
         sds, varies = weighted_moments(nodes, self._masses)[1], varying(nodes)
-        drawn = watched(self._problem, points).std(axis=0)
+        drawn = checked_quantities(self._problem, points).std(axis=0)
         return float(np.abs(drawn[varies] / sds[varies] - 1).max(initial=0))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:

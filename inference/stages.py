@@ -18,9 +18,9 @@ from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
 from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
-from posterity.inference.mcmc.whitening import chain_preconditioners, is_sound
+from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
 from posterity.inference.nuts import NUTS, reckoned_seconds
-from posterity.inference.optimise.modes import weighty, with_rivals, with_search_check
+from posterity.inference.optimise.modes import significant_modes, with_rivals, with_search_check
 from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
@@ -47,7 +47,7 @@ def _importance(search: Search) -> bool:
         return False
     if search.geometry.starts_disagree and _has_quick_sweeps(search):
         return False  # modes may be missing, and Gibbs steps would find them in seconds
-    if not (is_sound(density, modes[0]) and suits_importance(density, modes[0].laplace)):
+    if not (is_true_mode(density, modes[0]) and suits_importance(density, modes[0].laplace)):
         return False
     engine = Importance(ess=search.goal, budget=search.budget)
     found = engine.from_modes(problem, modes, search.ample_draws, search.rng)
@@ -67,7 +67,7 @@ def _quadrature_for_known_modes(search: Search) -> bool:
 
 
 def _smc_for_several_modes(search: Search) -> bool:
-    if len(weighty(search.modes)) < 2 and not _needs_gibbs_steps(search):
+    if len(significant_modes(search.modes)) < 2 and not _needs_gibbs_steps(search):
         return False
     if (found := _smc(search)) is None:
         return False
@@ -79,7 +79,7 @@ def _smc_for_several_modes(search: Search) -> bool:
 def _nuts(search: Search) -> bool:
     """Ever longer runs, while they may help."""
     problem, modes, density = search.problem, search.modes, search.problem.density
-    if not modes:  # it is too large for a search, so draws are dear
+    if not modes:  # it is too large for a search, so settle for passing the checks
         search.goal = search.ess or LEAST_ESS
     draws, most, goal = search.ample_draws, search.most_draws, search.goal
     preconditioners = chain_preconditioners(density, modes)
@@ -135,7 +135,7 @@ def _quadrature(search: Search) -> bool:
 
 
 def _smc(search: Search) -> Posterior | None:
-    """None if it would be too dear, or the prior cannot be drawn from."""
+    """None if it would take too long, or the prior cannot be drawn from."""
     engine = SMC(ess=search.ess or LEAST_ESS)
     allowance = search.allowance if search.is_limited else Allowance(_PARTICLE_SECONDS)
     try:

@@ -1,7 +1,7 @@
 """Resampled draws whose sds are those of the weighted points.
 
-A proposal visits far tails and rare modes much more often than the posterior does, so its weights
-may know an sd well that is set by one or two of the draws.
+A proposal visits far tails and rare modes much more often than the posterior does. So the weighted
+points may give an sd precisely, even where one or two of the resampled draws would decide it.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from posterity.core.posterior import ROUGH_SD, Posterior, varying
 from posterity.core.variables import effect_count
 from posterity.densities.mode import Mode
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
-from posterity.inference.diagnostics.tails import sd_error_check, watched
+from posterity.inference.diagnostics.tails import checked_quantities, sd_error_check
 from posterity.inference.proposals.copula import copula_proposal
 from posterity.inference.proposals.importance_weights import (
     NO_WEIGHT,
@@ -22,30 +22,32 @@ from posterity.inference.proposals.importance_weights import (
     resample,
     weighted_errors,
 )
-from posterity.inference.proposals.student_t import Blend, Proposal, Source
+from posterity.inference.proposals.student_t import Mixture, Proposal, StudentMixture
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
 _TRIES, _CLOSE, _NEAR = 16, 0.02, 2 / 3
 _DF, _SHARES = 5, np.array([0.8, 0.2])
-_ERRORS = LARGEST_SD_CHANGE / ROUGH_SD  # so with no change, the two checks are one
+# The resampling check adds this many Monte Carlo errors. If resampling changes no sd, it then fails
+# exactly where the check of those errors does.
+_ERRORS = LARGEST_SD_CHANGE / ROUGH_SD
 
 
 @dataclass(frozen=True, eq=False)
 class Balanced:
-    """The errors and changes are relative, with one for each sd that is checked."""
+    """A resample. Its errors and changes are relative, with one for each sd that is checked."""
 
     chosen: Array
     errors: Array
     """Monte Carlo errors of the weighted sds."""
     changes: Array
-    """From those to the sds of the chosen points."""
+    """The differences between the weighted sds and those of the chosen points."""
 
     @classmethod
     def of(
         cls, problem: Problem, sample: WeightedPoints, draws: int, rng: np.random.Generator
     ) -> Self:
-        """The best of a few systematic samples, which take the points from the centre outwards."""
+        """The best of a few systematic samples, stratified by distance from the centre."""
         used, weights, z = _standardised(problem, sample)
         errors = weighted_errors(z, weights)[1]
         outwards, tries = np.argsort(np.abs(z).max(axis=1, initial=0)), []
@@ -75,22 +77,22 @@ def resampling_check(change: float) -> Check:
 
 
 def sd_error_limit(problem: Problem) -> float:
-    """Halved with group effects, whose weighed sds can be twice as far off as their errors say.
+    """Halved with group effects, where a weighted sd can be twice as far off as its error says.
 
-    Their sds are set at the wide end of a funnel, which a proposal seldom visits.
+    Those sds are set at the wide end of a funnel, which a proposal seldom visits.
     """
     funnel = problem.density.geometry.may_have_funnel or effect_count(problem.variables)
     return ROUGH_SD / 2 if funnel else ROUGH_SD
 
 
 def lacks_only_draws(posterior: Posterior) -> bool:
-    """Whether its weights are sound, but its draws too few to stand for them."""
+    """Whether its weights are sound, but its draws are too few to reproduce their sds."""
     only_resampling = posterior.failed - {CheckKind.SD_BEYOND} == {CheckKind.SD_RESAMPLING}
     return only_resampling and posterior.measured(CheckKind.SD_ERROR) <= ROUGH_SD / 2
 
 
 def is_settled(posterior: Posterior) -> bool:
-    """Whether more weighted points could not change its verdict for the better."""
+    """Whether its verdict is the best that a larger importance sample could give."""
     return posterior.ok or lacks_only_draws(posterior)
 
 
@@ -100,20 +102,20 @@ def is_near_limits(posterior: Posterior) -> bool:
     return any(posterior.measured(kind) > _NEAR * limit for kind, limit in limits.items())
 
 
-def tilted_proposal(
+def tail_proposal(
     problem: Problem, sample: WeightedPoints, modes: list[Mode], rng: np.random.Generator
-) -> Source:
-    """Half for the mass and half for the variances, which is about the best for estimating them."""
+) -> Proposal:
+    """Fitted half to p(u) and half to p(u)·z², which is about the best for estimating variances."""
     used, weights, z = _standardised(problem, sample)
     far = weights * (z**2).max(axis=1)
-    plain = Proposal.around(modes, _DF)
-    bent = copula_proposal(sample.points[used], (weights + far / far.sum()) / 2, plain, rng)
-    return Blend([bent, plain], _SHARES)
+    plain = StudentMixture.around(modes, _DF)
+    copula = copula_proposal(sample.points[used], (weights + far / far.sum()) / 2, plain, rng)
+    return Mixture([copula, plain], _SHARES)
 
 
 def _standardised(problem: Problem, sample: WeightedPoints) -> tuple[Array, Array, Array]:
     """The positions of the points that have weight, their weights, and their values in sds."""
     used = np.flatnonzero(sample.weights > NO_WEIGHT)
-    weights, values = sample.weights[used], watched(problem, sample.points[used])
+    weights, values = sample.weights[used], checked_quantities(problem, sample.points[used])
     z = (values - weights @ values)[:, varying(values)]
     return used, weights, z / np.sqrt(weights @ z**2)

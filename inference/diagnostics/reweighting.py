@@ -1,4 +1,4 @@
-"""Draw from a Gaussian approximation, and check it against the density it stands for."""
+"""Draw from a Gaussian approximation, and check it against the true density."""
 
 import math
 
@@ -17,7 +17,7 @@ from posterity.inference.proposals.importance_weights import (
     weighted_errors,
     weighted_moments,
 )
-from posterity.inference.proposals.student_t import Component, Proposal
+from posterity.inference.proposals.student_t import Student, StudentMixture
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.problem import Problem
 
@@ -37,35 +37,34 @@ def matched_normals(count: int, size: int, rng: np.random.Generator) -> Array:
     return np.asarray(linalg.solve_triangular(root, z.T, lower=True).T)
 
 
-def entropy_of(frame: DensePreconditioner) -> float:
-    """Of the Gaussian that is standard in this frame."""
-    return len(frame.shift) / 2 * math.log(2 * math.pi * math.e) + frame.log_volume
+def entropy_of(gaussian: DensePreconditioner) -> float:
+    return len(gaussian.shift) / 2 * math.log(2 * math.pi * math.e) + gaussian.log_volume
 
 
 class CheckedGaussian:
-    """N(frame.shift, frame.axes·frame.axesᵀ), weighed against the density."""
+    """A Gaussian approximation, checked by importance sampling from it."""
 
     def __init__(
         self,
         problem: Problem,
-        frame: DensePreconditioner,
+        gaussian: DensePreconditioner,
         modes: list[Mode],
         rng: np.random.Generator,
     ) -> None:
-        self._problem, self._frame = problem, frame
-        density, gaussian = problem.density, Component(frame)
-        own = gaussian.draw(_CHECK_DRAWS, rng)
+        self._problem, self._gaussian = problem, gaussian
+        density, normal = problem.density, Student(gaussian)
+        own = normal.draw(_CHECK_DRAWS, rng)
         values = density.folded_values(own)
-        self._own = WeightedPoints(own, values - gaussian.log_density(own))
+        self._own = WeightedPoints(own, values - normal.log_density(own))
         # The Gaussian's own draws cannot show mass that it misses, so the reweighted moments
         # also use heavy-tailed draws around it and around every mode.
         df = max(4, density.size / 2)
-        wide = [Component(DensePreconditioner(frame.shift, 1.2 * frame.axes), df)]
-        wide += [Component(mode.laplace, df) for mode in modes if mode.definite]
+        wide = [Student(DensePreconditioner(gaussian.shift, 1.2 * gaussian.axes), df)]
+        wide += [Student(mode.laplace, df) for mode in modes if mode.definite]
         shares = np.full(len(wide), 1 / len(wide))
-        further = Proposal(wide, shares).draw(_CHECK_DRAWS, rng)
+        further = StudentMixture(wide, shares).draw(_CHECK_DRAWS, rng)
         points = np.vstack([own, further])
-        both = Proposal([gaussian, *wide], np.append(1.0, shares) / 2)
+        both = StudentMixture([normal, *wide], np.append(1.0, shares) / 2)
         values = np.concatenate([values, density.folded_values(further)])
         self._pooled = WeightedPoints(points, values - both.log_density(points))
 
@@ -82,11 +81,11 @@ class CheckedGaussian:
     def elbo_terms(self) -> Array:
         """E log p(data | u), E log p(u) and the entropy, which add up to `elbo`."""
         density, points = self._problem.density, self._own.points
-        entropy = entropy_of(self._frame)
+        entropy = entropy_of(self._gaussian)
         if symmetry := density.symmetry:  # the Gaussian is cut to one copy, and put in each
             inside = symmetry.is_folded(points)
             points = points[inside]
-            entropy = -Component(self._frame).log_density(points).mean()
+            entropy = -Student(self._gaussian).log_density(points).mean()
             entropy += np.log(inside.mean()) + symmetry.log_copies
         prior = density.log_prior(points).mean()
         # Most of the likelihood's noise cancels in the ELBO, so the difference is the steadier.
@@ -100,8 +99,8 @@ class CheckedGaussian:
         draws: int,
         rng: np.random.Generator,
     ) -> Posterior:
-        problem, frame = self._problem, self._frame
-        points = frame.place(matched_normals(draws, len(frame.shift), rng))
+        problem, gaussian = self._problem, self._gaussian
+        points = gaussian.place(matched_normals(draws, len(gaussian.shift), rng))
         values = problem.density.constrain(problem.density.fold(points))
         return Posterior(
             method,
@@ -110,7 +109,7 @@ class CheckedGaussian:
             (check, self._own.tail_check(), *self._reweighting_checks(values)),
             evidence if problem.density.proper else None,
             diagnostics={"ess_bulk": np.full(len(reported_rows(problem.variables)), float(draws))},
-            records={"unconstrained_mean": frame.shift, "unconstrained_root": frame.axes},
+            records={"unconstrained_mean": gaussian.shift, "unconstrained_root": gaussian.axes},
         )
 
     def _reweighting_checks(self, values: Parameters) -> tuple[Check, ...]:

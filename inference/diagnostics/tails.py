@@ -1,4 +1,4 @@
-"""Whether a sampler's draws do justice to the posterior's tails.
+"""Whether a sampler's draws reach far enough into the posterior's tails.
 
 A narrow peak may stand on a low, wide plateau. Neither R-hat nor Pareto k sees a plateau that no
 draw has visited, yet a thousandth of the mass out there can double an sd. If a few draws do get
@@ -18,7 +18,7 @@ from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.diagnostics.reweighting import LARGEST_SD_CHANGE
 from posterity.inference.proposals.importance_weights import NO_WEIGHT
-from posterity.inference.proposals.student_t import Component, Proposal
+from posterity.inference.proposals.student_t import Student, StudentMixture
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.problems.problem import Problem
@@ -46,7 +46,7 @@ def with_tail_checks(
     """
     sd_checks = sd_checks or [sd_error_check(largest_sd_error(posterior, problem, points))]
     posterior = posterior.with_checks(*sd_checks)
-    # The probes need the draws' covariance, and the integral to weigh their mass against.
+    # The probes need the draws' covariance, and the total mass to compare theirs with.
     few = len(np.unique(points[:, 0])) < _DRAWS_PER_DIMENSION * points.shape[1]
     if total is None or few or not np.ptp(points, axis=0).all():
         return posterior.with_not_run(CheckKind.SD_BEYOND)
@@ -58,7 +58,7 @@ def largest_sd_error(posterior: Posterior, problem: Problem, points: Array) -> f
     """The relative Monte Carlo error, from the draws alone."""
     tasks = [
         part[:, some]
-        for part in _watched_parts(problem, points, posterior.draws)
+        for part in _checked_parts(problem, points, posterior.draws)
         for some in blocks(part.shape[1], _VALUES_PER_TASK // len(part))
     ]
     return float(np.fmax.reduce(np.concatenate([[0.0], *parallel_map(posterior.sd_errors, tasks)])))
@@ -69,12 +69,12 @@ def sd_error_check(error: float, limit: float = ROUGH_SD) -> Check:
     return Check.at_most(CheckKind.SD_ERROR, error, limit, advice)
 
 
-def watched(problem: Problem, points: Array, values: Parameters | None = None) -> Array:
+def checked_quantities(problem: Problem, points: Array, values: Parameters | None = None) -> Array:
     """The quantities whose sds are checked. `values` are the constrained points, if known."""
-    return np.hstack(_watched_parts(problem, points, values))
+    return np.hstack(_checked_parts(problem, points, values))
 
 
-def _watched_parts(problem: Problem, points: Array, values: Parameters | None) -> list[Array]:
+def _checked_parts(problem: Problem, points: Array, values: Parameters | None) -> list[Array]:
     """A positive parameter may have no sd, so its log is used unless its prior promises one."""
     if not problem.density.geometry.light_tailed:
         return [points]
@@ -93,31 +93,34 @@ def _beyond(
     density = problem.density
     mean = points.mean(axis=0)
     z, root = np.linalg.qr((points - mean) / math.sqrt(len(points)))
-    z, frame = z * math.sqrt(len(points)), DensePreconditioner(mean, root.T)
+    z, gaussian = z * math.sqrt(len(points)), DensePreconditioner(mean, root.T)
     radii, growth = np.linalg.norm(z, axis=1), 0.0
     outermost = z[np.unique(radii, return_index=True)[1][-_RAYS:]]
     rays = outermost / np.linalg.norm(outermost, axis=1, keepdims=True)
-    shares = _shell_shares(density, frame, rays, radii.max()) - log_total
+    shares = _shell_shares(density, gaussian, rays, radii.max()) - log_total
     # In a few dimensions, the probes lie close enough together to replace the outermost draws.
     # There chains are always probed: they can miss a nearby plateau, and probing adds little time.
     few = density.size <= _FEW_DIMENSIONS
-    # No ray meets a narrow mode. Weighed draws have covered the known ones, but others may not.
-    others = [Component(mode.laplace, 4) for mode in modes[1:]]
-    unweighed = bool(others) and posterior.kind != "resampled" and density.symmetry is None
-    others += (plateaus := _along_axes(density, frame, radii.max()))
-    if (few and posterior.kind == "chains") or unweighed or plateaus or shares.max() > _SUSPICIOUS:
+    # Rays miss a narrow mode. Importance sampling covers every known mode, but chains may not.
+    others = [Student(mode.laplace, 4) for mode in modes[1:]]
+    uncovered = bool(others) and posterior.kind != "resampled" and density.symmetry is None
+    others += (plateaus := _along_axes(density, gaussian, radii.max()))
+    if (few and posterior.kind == "chains") or uncovered or plateaus or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)
         shapes = [width * np.eye(density.size) for width in _WIDTHS]
         shapes += [1.5 * np.eye(density.size) + width * np.outer(ray, ray) for width in _WIDTHS]
-        wide = [Component(DensePreconditioner(mean, frame.axes @ shape), 4) for shape in shapes]
+        wide = [Student(DensePreconditioner(mean, gaussian.axes @ shape), 4) for shape in shapes]
         counts = np.repeat([_PROBES // len(wide), _PROBES_PER_PLACE], [len(wide), len(others)])
-        proposal = Proposal([*wide, *others], counts / counts.sum())
+        proposal = StudentMixture([*wide, *others], counts / counts.sum())
         probes = proposal.draw(counts.sum(), rng)
-        probes = probes[np.linalg.norm(frame.locate(probes), axis=1) > edge]
+        probes = probes[np.linalg.norm(gaussian.locate(probes), axis=1) > edge]
         ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
         weights = np.exp(ratios) / counts.sum()
         used = weights > NO_WEIGHT
-        probed, drawn = watched(problem, probes[used]), watched(problem, points, posterior.draws)
+        probed, drawn = (
+            checked_quantities(problem, probes[used]),
+            checked_quantities(problem, points, posterior.draws),
+        )
         centre, varies = drawn.mean(axis=0), varying(drawn)
         seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
         unseen = weights[used] @ (probed - centre) ** 2 - seen
@@ -129,12 +132,12 @@ def _beyond(
     return Check.at_most(CheckKind.SD_BEYOND, growth, LARGEST_SD_CHANGE, advice)
 
 
-def _along_axes(density: Density, frame: DensePreconditioner, reach: float) -> list[Component]:
+def _along_axes(density: Density, gaussian: DensePreconditioner, reach: float) -> list[Student]:
     """Proposals for plateaus that lie along one parameter's axis, which other rays pass by."""
-    size, inverse = density.size, np.linalg.inv(frame.axes)
+    size, inverse = density.size, np.linalg.inv(gaussian.axes)
     lengths, radii = np.linalg.norm(inverse, axis=0), reach * _AXIS_STRETCHES
     steps = np.vstack([np.zeros((1, size)), *(np.diag(radius / lengths) for radius in radii)])
-    values = density.folded_values(frame.shift + steps)
+    values = density.folded_values(gaussian.shift + steps)
     # The log of the variance that a plateau at each point would add along its line.
     added = (values[1:] - values[0]).reshape(-1, size) + 3 * np.log(np.abs(radii))[:, None]
     added = np.nan_to_num(added, nan=-np.inf).max(axis=0)
@@ -145,14 +148,17 @@ def _along_axes(density: Density, frame: DensePreconditioner, reach: float) -> l
         for width in reach * _AXIS_WIDTHS
     ]
     return [
-        Component(DensePreconditioner(frame.shift, frame.axes @ s), max(4, size)) for s in shapes
+        Student(DensePreconditioner(gaussian.shift, gaussian.axes @ s), max(4, size))
+        for s in shapes
     ]
 
 
-def _shell_shares(density: Density, frame: DensePreconditioner, rays: Array, reach: float) -> Array:
+def _shell_shares(
+    density: Density, gaussian: DensePreconditioner, rays: Array, reach: float
+) -> Array:
     """For each ray, the log of the variance added if every direction had that ray's density."""
     size, radii = density.size, reach * _STRETCHES[:, None]
-    values = density.folded_values(frame.place(np.vstack(radii[..., None] * rays)))
+    values = density.folded_values(gaussian.place(np.vstack(radii[..., None] * rays)))
     sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)
-    shells = frame.log_volume + sphere + (size + 2) * np.log(radii) - math.log(size)
+    shells = gaussian.log_volume + sphere + (size + 2) * np.log(radii) - math.log(size)
     return np.asarray((values.reshape(len(radii), -1) + shells).max(axis=0))

@@ -1,4 +1,4 @@
-"""How much more work `auto` may do. It is reckoned from sizes, so one seed gives one answer."""
+"""How much more work `auto` may do. It is estimated from sizes, so one seed gives one answer."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class SpentError(Exception):
 
 @dataclass
 class Allowance:
-    """So many reckoned `seconds`, and nearly twice a `plain_run` of `pm.sample`, once known."""
+    """`seconds`, plus nearly twice the time of a `plain_run` of `pm.sample` once that is known."""
 
     seconds: float = math.inf
     plain_run: float = 0.0

@@ -9,7 +9,7 @@ from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner
 from posterity.inference.diagnostics.rhat_ess import ess_of_mean
-from posterity.inference.proposals.student_t import Component
+from posterity.inference.proposals.student_t import Student
 from posterity.numerics.arrays import Array
 
 _ITERATIONS = 200
@@ -18,17 +18,23 @@ _LARGEST_ERROR = 0.3  # beyond this the error estimate is itself unreliable
 
 
 def bridge_evidence(
-    density: Density, frame: Preconditioner, points: Array, values: Array, rng: np.random.Generator
+    density: Density,
+    preconditioner: Preconditioner,
+    points: Array,
+    values: Array,
+    rng: np.random.Generator,
 ) -> Evidence | None:
     """From `points` (chains, draws, size) and their log densities. None if it is unreliable."""
     chains, half = len(points), points.shape[1] // 2
     if chains * half < _DRAWS_PER_DIMENSION * density.size:
         return None
     # The first halves shape the proposal. Using them again would bias the estimate.
-    early = frame.locate(points[:, :half].reshape(-1, density.size))
+    early = preconditioner.locate(points[:, :half].reshape(-1, density.size))
     root = np.linalg.cholesky(_shrunk_covariance(early))
-    proposal = Component(
-        DensePreconditioner(frame.place(early.mean(axis=0)), frame.dense().axes @ root)
+    proposal = Student(
+        DensePreconditioner(
+            preconditioner.place(early.mean(axis=0)), preconditioner.dense().axes @ root
+        )
     )
     late = points[:, half:].reshape(-1, density.size)
     fresh = proposal.draw(len(late), rng)
@@ -41,7 +47,7 @@ def bridge_evidence(
 def _shrunk_covariance(z: Array) -> Array:
     """Correlations are kept as far as two halves of the draws agree on them.
 
-    In a good frame most are noise, which among hundreds of parameters would spoil the overlap.
+    Once whitened, most are noise, which among hundreds of parameters would spoil the overlap.
     """
     sds = z.std(axis=0)
     halves = np.array_split((z - z.mean(axis=0)) / sds, 2)

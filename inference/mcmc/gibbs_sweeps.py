@@ -56,7 +56,7 @@ def spacing(draws: int) -> int:
     return max(draws // (2 * _MOST_BRIDGED), 1)
 
 
-def swept_evidence(
+def gibbs_evidence(
     density: Density,
     assignments: Assignments,
     points: Array,
@@ -65,30 +65,20 @@ def swept_evidence(
 ) -> Evidence | None:
     """By bridge sampling, from `points` (runs, draws, size) and the states of each half of them.
 
-    Each half's points meet the other's proposal, since their own would flatter them.
+    Each half's points are bridged to a proposal from the other half. Their own would bias it.
     """
     points = points[:, :: spacing(points[..., 0].size)]
     for step in (_FIRST_THINNING, 1):
-        found = _bridge(density, assignments, points[:, ::step], [h[::step] for h in halves], rng)
-        if found is None or found.standard_error <= _GOOD_ERROR:
+        from_runs, from_proposal = [], []
+        for own, states in zip(np.array_split(points[:, ::step], 2), halves[::-1], strict=True):
+            if (proposal := assignments.proposal(states[::step])) is None:
+                return None
+            drawn = own.reshape(-1, density.size)
+            both = np.vstack([drawn, proposal.draw(len(drawn), rng)])
+            ratios = np.split(density.values(both) - proposal.log_density(both), 2)
+            from_runs.append(ratios[0].reshape(own.shape[:2]))
+            from_proposal.append(np.where(np.isnan(ratios[1]), -np.inf, ratios[1]))
+        found = bridged(np.vstack(from_runs), np.concatenate(from_proposal))
+        if found.standard_error <= _GOOD_ERROR:
             break
     return found
-
-
-def _bridge(
-    density: Density,
-    assignments: Assignments,
-    points: Array,
-    halves: Sequence[Sequence[Particles]],
-    rng: np.random.Generator,
-) -> Evidence | None:
-    from_runs, from_proposal = [], []
-    for own, states in zip(np.array_split(points, 2), halves[::-1], strict=True):
-        if (proposal := assignments.proposal(states)) is None:
-            return None
-        drawn = own.reshape(-1, density.size)
-        both = np.vstack([drawn, proposal.draw(len(drawn), rng)])
-        ratios = np.split(density.values(both) - proposal.log_density(both), 2)
-        from_runs.append(ratios[0].reshape(own.shape[:2]))
-        from_proposal.append(np.where(np.isnan(ratios[1]), -np.inf, ratios[1]))
-    return bridged(np.vstack(from_runs), np.concatenate(from_proposal))

@@ -37,7 +37,7 @@ _STATS = {
 class Chain:
     """One chain's coordinates, and its first point in them."""
 
-    frame: Preconditioner
+    preconditioner: Preconditioner
     start: Array
     seed: int
 
@@ -57,7 +57,7 @@ def sample(
     running: dict[int, Any] = {}  # samplers, by their chain's position
     points = np.empty((len(chains), draws, density.size))
     stats: dict[int, dict[str, Array]] = {}
-    compiled = [density.compiled(chain.frame) for chain in chains]
+    compiled = [density.compiled(chain.preconditioner) for chain in chains]
     errors: list[BaseException] = []  # from any thread. The first stops every chain
 
     def launch(position: int) -> Any:
@@ -100,7 +100,7 @@ def sample(
                 del running[position]
                 if (following := next(waiting, None)) is not None:
                     running[following] = launch(following)
-                stats[position] = _read(trace, chains[position].frame, points[position])
+                stats[position] = _read(trace, chains[position].preconditioner, points[position])
                 del done, trace  # it is as large as the chain's points
     except BaseException as error:
         # nutpie would first finish its trajectory, of up to 1,023 evaluations.
@@ -125,7 +125,7 @@ def _next_trace(running: dict[int, Any]) -> tuple[int, Any] | None:
     return None
 
 
-def _read(trace: Any, frame: Preconditioner, points: Array) -> dict[str, Array]:
+def _read(trace: Any, preconditioner: Preconditioner, points: Array) -> dict[str, Array]:
     """Fill `points` with one chain's draws after tuning, and return their statistics."""
     import pyarrow
 
@@ -133,7 +133,7 @@ def _read(trace: Any, frame: Preconditioner, points: Array) -> dict[str, Array]:
     count, size = points.shape
     z = pyarrow.array(draws.column("z")).flatten().to_numpy().reshape(-1, size)[-count:]
     for rows in blocks(count, _VALUES_PER_BLOCK // size):
-        points[rows] = frame.place(z[rows])
+        points[rows] = preconditioner.place(z[rows])
     columns = {ours: pyarrow.array(stats.column(theirs)) for ours, theirs in _STATS.items()}
     return {name: each.to_numpy(zero_copy_only=False)[-count:] for name, each in columns.items()}
 
@@ -144,7 +144,7 @@ def _model(
     from nutpie.compile_pymc import CompiledPyMCModel
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    size, frame = density.size, chain.frame
+    size, preconditioner = density.size, chain.preconditioner
     attempts = iter(range(10_000))
 
     def start(seed: int) -> Array:
@@ -174,8 +174,8 @@ def _model(
         if not errors:
             try:
                 with np.errstate(all="ignore"):  # this runs in nutpie's thread
-                    value, gradient = density.value_and_gradient(frame.place(z))
-                    return value, frame.pull_back(gradient)
+                    value, gradient = density.value_and_gradient(preconditioner.place(z))
+                    return value, preconditioner.pull_back(gradient)
             except BaseException as error:  # noqa: BLE001  (nutpie would panic; `sample` raises it)
                 errors.append(error)
         return STOPPED, np.ones(size)

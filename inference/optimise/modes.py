@@ -25,13 +25,14 @@ _ROUGH_STEPS = 500
 _FAR_LOWER = 50.0  # in log density
 _BARRIER = 10.0  # in log density
 _RIVAL_SHARE = 0.02
-_NO_MASS, _ADDED = 1e-3, 0.1  # a share that few draws would show, and one of the variance
+_NO_MASS = 1e-3  # a share that few draws would show
+_ADDED_VARIANCE = 0.1
 _MOST_ROUNDS = 8
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = 1e-6
 _REPEATS = 7  # for each mode. About one search in a thousand then ends with a copy missing
 _FEW_CLIMBS, _MOST_CLIMBS = 40, 1000
-_SEARCH_SECONDS, _VALUES_PER_CLIMB = 20.0, 100  # reckoned
+_SEARCH_SECONDS, _VALUES_PER_CLIMB = 20.0, 100  # estimated from sizes
 NO_FINITE_START = (
     "The log density is not finite at any starting point. Check that the data lie in "
     "the likelihood's range, and that the priors are on the data's scale."
@@ -43,7 +44,7 @@ def find_modes(
 ) -> list[Mode]:
     """The distinct modes that hold some mass, largest first.
 
-    On an unfamiliar density, it adds starts for as long as they lead to new modes.
+    Where the modes are unknown, it adds starts for as long as they lead to new modes.
     If the highest point found is no sound mode, it is returned alone.
     """
     refuse_past(MOST_SEARCHED, density, "The search for the mode")
@@ -65,7 +66,7 @@ def find_modes(
     if by_height or not highest.definite:
         return [highest]
     if density.geometry.unknown_modes and len(_with_share(found, _RIVAL_SHARE)) > 1:
-        search = _search_on(density, screen or Screen(density, starts[0], rng), found)
+        search = _search_further(density, screen or Screen(density, starts[0], rng), found)
     largest, *others = _with_share(found, _NEGLIGIBLE)
     return [replace(largest, search=search), *others]
 
@@ -76,8 +77,8 @@ def _with_share(found: list[Mode], least: float) -> list[Mode]:
     return [mode for mode in modes if mode.log_mass - modes[0].log_mass > math.log(least)]
 
 
-def _search_on(density: Density, screen: Screen, found: list[Mode]) -> Check:
-    """Climb from further draws until they only repeat the modes that matter.
+def _search_further(density: Density, screen: Screen, found: list[Mode]) -> Check:
+    """Climb from further draws until they only find again the modes that matter.
 
     Copies of a mode, such as a mixture's orders, are equally easy to reach. With m of them known, r
     climbs in a row end at one of those with probability about e^(−r/m) if a copy is still missing.
@@ -108,7 +109,7 @@ def _climb(
 ) -> list[Mode]:
     """Add to `found` the new modes that these starts lead to. Return each that one reached."""
     searches = (parallel_map if density.geometry.worth_threads else map)(
-        partial(_rough, density), starts
+        partial(_rough_ascent, density), starts
     )
     ends, reached = list(tracked("Searching for the mode", searches, len(starts))), []
     for (value, end), start in sorted(zip(ends, starts, strict=True), key=lambda end: -end[0][0]):
@@ -128,15 +129,17 @@ def _climb(
     return reached
 
 
-def weighty(modes: list[Mode]) -> list[Mode]:
-    """The largest, and those with mass enough to matter or, at their distance, to move an sd."""
+def significant_modes(modes: list[Mode]) -> list[Mode]:
+    """The largest, those with 2% of its mass, and smaller ones far enough away to change an sd."""
     if len(modes) < 2:
         return modes
     first, kept = modes[0].laplace, modes[:1]
     for mode in modes[1:]:
         distance = np.abs((mode.laplace.shift - first.shift) / np.linalg.norm(first.axes, axis=1))
         share = math.exp(mode.log_mass - modes[0].log_mass)
-        if share > _RIVAL_SHARE or (share > _NO_MASS and share * distance.max() ** 2 > _ADDED):
+        if share > _RIVAL_SHARE or (
+            share > _NO_MASS and share * distance.max() ** 2 > _ADDED_VARIANCE
+        ):
             kept.append(mode)
     return kept
 
@@ -157,7 +160,7 @@ def with_search_check(posterior: Posterior, modes: Sequence[Mode]) -> Posterior:
 
 
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
-    """Check that a model with interchangeable labels has one solution, apart from their order."""
+    """Add the search's verdict, and check that a mixture has one solution up to relabelling."""
     posterior = with_search_check(with_search_limit(posterior, density), modes)
     if density.symmetry is None or not modes:
         return posterior
@@ -189,35 +192,35 @@ def _known(point: Array, modes: list[Mode]) -> Mode | None:
     return next(near, None)
 
 
-def _rough(density: Density, frame: DensePreconditioner) -> tuple[float, Array]:
+def _rough_ascent(density: Density, start: DensePreconditioner) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
-    return quasi_newton(density, frame, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
+    return quasi_newton(density, start, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
 
 
 def quasi_newton(
-    density: Density, frame: DensePreconditioner, steps: int, trail: Trail | None = None
+    density: Density, start: DensePreconditioner, steps: int, trail: Trail | None = None
 ) -> tuple[float, Array]:
-    first = density.value_and_gradient(frame.shift)
+    first = density.value_and_gradient(start.shift)
     worst = -first[0]
     if not math.isfinite(worst):
-        return -math.inf, frame.shift
+        return -math.inf, start.shift
     if not steps:
-        return -worst, frame.shift
+        return -worst, start.shift
     from scipy.optimize import minimize
 
     def cost(z: Array) -> tuple[float, Array]:
         checkpoint()
-        value, gradient = density.value_and_gradient(frame.place(z)) if z.any() else first
+        value, gradient = density.value_and_gradient(start.place(z)) if z.any() else first
         if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
             return worst + abs(worst) + 1, np.zeros_like(z)
-        return -value, -frame.pull_back(gradient)
+        return -value, -start.pull_back(gradient)
 
     def note(intermediate_result: Any) -> None:
         if trail is not None:
-            trail.visit(-intermediate_result.fun, frame.place(intermediate_result.x))
+            trail.visit(-intermediate_result.fun, start.place(intermediate_result.x))
 
     options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
     end = minimize(
         cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
     )
-    return -float(end.fun), frame.place(end.x)
+    return -float(end.fun), start.place(end.x)

@@ -22,7 +22,7 @@ from posterity.numerics.threads import checkpoint
 type Trajectory = tuple[Trail, Array]
 """The steps taken, and the answer."""
 
-_FLAT = 1e-5  # the length of a gradient in the start's frame
+_FLAT = 1e-5  # the length of a gradient in the start's coordinates
 _AVERAGED_SHARE = 0.25
 
 

@@ -44,7 +44,7 @@ class Screen:
         return [DensePreconditioner(point, np.eye(self._size)) for point in points]
 
     def _copies(self, mode: Array) -> Array:
-        """Among many components, few draws lead to the best mode, and those may all find one."""
+        """The mode with labels swapped. Few draws lead to it, and they may all find one copy."""
         points = self._density.swapped(mode)
         values = self._density.values(np.vstack([mode, points]))
         return np.asarray(points[values[1:] > values[0] - _NEARLY_AS_HIGH])

@@ -15,7 +15,7 @@ from scipy import special
 from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.inference.limits.allowance import Allowance
-from posterity.inference.mcmc.gibbs_sweeps import Sweeps, run_gibbs, spacing, swept_evidence
+from posterity.inference.mcmc.gibbs_sweeps import Sweeps, gibbs_evidence, run_gibbs, spacing
 from posterity.inference.particles.runs import Runs, pooled
 from posterity.inference.proposals.importance_weights import resample
 from posterity.numerics.threads import checkpoint, parallel_map
@@ -81,14 +81,14 @@ def _joined(
     filtered: Evidence,
     rng: np.random.Generator,
 ) -> Runs:
-    """Thinned to the size of one round."""
+    """The draws of all rounds, thinned to the size of one."""
     runs, step = list(zip(*rounds, strict=True)), len(rounds)
     by_chain = [np.concatenate([each.points for each in run], axis=1)[:, ::step] for run in runs]
     points = np.reshape(by_chain, (len(runs), -1, density.size))
     states = [[state for each in run for state in each.states][::step] for run in runs]
     middle = math.ceil(len(runs) / 2)
     halves = [list(itertools.chain(*half)) for half in (states[:middle], states[middle:])]
-    evidence = swept_evidence(density, assignments, points, halves, rng) or filtered
+    evidence = gibbs_evidence(density, assignments, points, halves, rng) or filtered
     return Runs(points, np.zeros(len(runs)), evidence, evidence.standard_error)
 
 

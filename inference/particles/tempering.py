@@ -19,13 +19,13 @@ from posterity.inference.limits.allowance import Allowance
 from posterity.inference.optimise.modes import NO_FINITE_START
 from posterity.inference.particles.runs import Runs, pooled
 from posterity.inference.proposals.importance_weights import WeightedPoints, resample
-from posterity.inference.proposals.student_t import Component, Proposal
+from posterity.inference.proposals.student_t import Student, StudentMixture
 from posterity.numerics.arrays import Array
 from posterity.system.progress import Progress
 
 _KEPT_SHARE = 0.6  # of the ESS, at each rise of β
 _MOST_STAGES, _MOST_MOVES = 500, 100
-_RENEWAL = 2.0  # moves go on until a particle's memory of its place has fallen by about e^−this
+_RENEWAL = 2.0  # moves go on until a particle's autocorrelation is about e^−this
 _ACCEPTANCE = 0.3
 _MOST_COMPONENTS, _MOST_FITTED, _EM_STEPS = 6, 2000, 6
 _MODES_SHARE, _LAST_JUMPS = 0.1, 10
@@ -42,42 +42,42 @@ def temper(
     rng: np.random.Generator,
 ) -> Runs:
     """`shape` is the runs and the particles in each."""
-    cloud, log_totals = _Cloud(density, modes, shape, allowance, rng), np.zeros(shape[0])
+    particles, log_totals = _Particles(density, modes, shape, allowance, rng), np.zeros(shape[0])
     with Progress("Tempering", 100) as progress:
         for stage in range(_MOST_STAGES + 1):
-            rise = 1 - cloud.power if stage == _MOST_STAGES else cloud.next_rise()
-            log_totals += cloud.resample(rise)
-            cloud.refit()
-            cloud.renew()
-            progress.update(int(100 * cloud.power))
-            if cloud.power == 1:
+            rise = 1 - particles.power if stage == _MOST_STAGES else particles.next_rise()
+            log_totals += particles.resample(rise)
+            particles.refit()
+            particles.renew()
+            progress.update(int(100 * particles.power))
+            if particles.power == 1:
                 break
-    cloud.admit_modes()
-    points = [cloud.points.copy()]
-    while len(points) * len(cloud.points) < draws:
-        cloud.renew()
-        points.append(cloud.points.copy())
+    particles.admit_modes()
+    points = [particles.points.copy()]
+    while len(points) * len(particles.points) < draws:
+        particles.renew()
+        points.append(particles.points.copy())
     by_run = np.concatenate([each.reshape(*shape, -1) for each in points], axis=1)
-    fresh = (proposal := cloud.proposals[0]).draw(2 * len(cloud.points), rng)
-    weighed = WeightedPoints(fresh, density.folded_values(fresh) - proposal.log_density(fresh))
-    return Runs(by_run, log_totals, *_reconciled(pooled(log_totals), weighed))
+    fresh = (proposal := particles.proposals[0]).draw(2 * len(particles.points), rng)
+    direct = WeightedPoints(fresh, density.folded_values(fresh) - proposal.log_density(fresh))
+    return Runs(by_run, log_totals, *_reconciled(pooled(log_totals), direct))
 
 
 def _reconciled(tempered: Evidence, sample: WeightedPoints) -> tuple[Evidence, float]:
-    """The better estimate and its doubt, given importance draws from the last proposal.
+    """The better evidence and its error, given importance draws from the last proposal.
 
     Either can miss mass, and neither is likely to find too much. So a clearly higher one wins.
     """
-    weighed, error = sample.evidence, tempered.standard_error
-    lead = weighed.log_value - tempered.log_value
-    margin = _CLEAR * math.hypot(error, weighed.standard_error)
+    direct, error = sample.evidence, tempered.standard_error
+    lead = direct.log_value - tempered.log_value
+    margin = _CLEAR * math.hypot(error, direct.standard_error)
     if not sample.pareto_k < _LIGHT_TAIL:
         return tempered, max(error, lead) if lead > margin else error
-    better = lead > margin or (lead > -margin and weighed.standard_error < error)
-    return weighed if better else tempered, error
+    better = lead > margin or (lead > -margin and direct.standard_error < error)
+    return direct if better else tempered, error
 
 
-class _Cloud:
+class _Particles:
     """The particles of all runs, end to end. With a symmetry, they stay in one copy."""
 
     def __init__(
@@ -97,7 +97,7 @@ class _Cloud:
         middle = shape[0] // 2 * shape[1]
         self._halves = slice(0, middle), slice(middle, None)
         self.power, self._step = 0.0, 1.0
-        self.proposals: list[Proposal] = []
+        self.proposals: list[StudentMixture] = []
 
     def _evaluate(self, points: Array) -> tuple[Array, Array]:
         density = self._density
@@ -127,7 +127,7 @@ class _Cloud:
         self.power = 1.0 if rise == 1 - self.power else self.power + rise
         log_weights, count = (rise * self._likelihoods).reshape(self._shape), self._shape[1]
         totals = special.logsumexp(log_weights, axis=1)
-        # A run with no possible particle counts for nothing, and only needs somewhere to stand.
+        # A run with no possible particle counts for nothing, and copies the best run.
         sources = np.where(totals > -np.inf, np.arange(len(totals)), totals.argmax())
         weights = np.exp(log_weights[sources] - totals[sources, None])
         chosen = np.array([resample(each, count, self._rng) for each in weights])
@@ -142,12 +142,12 @@ class _Cloud:
         ]
 
     def admit_modes(self) -> None:
-        """A mode far from the prior gains its mass as β nears 1, before particles get there."""
+        """A mode far from the prior gains its mass as β nears 1, too late for particles."""
         if not self._modes:
             return
-        at_modes = Proposal.around(self._modes, _df(self._density.size))
+        at_modes = StudentMixture.around(self._modes, _df(self._density.size))
         self.proposals = [
-            Proposal(
+            StudentMixture(
                 [*p.components, *at_modes.components], np.append(p.shares, at_modes.shares) / 2
             )
             for p in self.proposals
@@ -158,7 +158,7 @@ class _Cloud:
         self.renew()
 
     def renew(self) -> None:
-        """Metropolis steps: jumps anywhere while those are the better buy, and else nearby ones."""
+        """Metropolis steps: independent jumps while those renew more, and else local steps."""
         renewed, by_jump, by_step = 0.0, 1.0, 0.0
         for turn in range(_MOST_MOVES):
             if turn != 1 and (by_jump > by_step or turn % 10 == 0):
@@ -174,7 +174,7 @@ class _Cloud:
                 return
 
     def _move(self, steps: Array | None) -> Array:
-        """Both kinds of proposal leave q as it is, so a move is judged by the density over q."""
+        """Both kinds of move leave the proposal q invariant, so the Metropolis ratio is of p/q."""
         rng, tried, gains = self._rng, np.empty(self.points.shape), np.empty(len(self.points))
         for half, proposal in zip(self._halves, self.proposals, strict=True):
             points = self.points[half]
@@ -191,22 +191,24 @@ class _Cloud:
         return np.asarray(moved)
 
 
-def _nearby(proposal: Proposal, points: Array, steps: Array, rng: np.random.Generator) -> Array:
+def _nearby(
+    proposal: StudentMixture, points: Array, steps: Array, rng: np.random.Generator
+) -> Array:
     """Crank–Nicolson steps (Cotter et al.), each within a component that its point may be from."""
     logs = [each.log_density(points) for each in proposal.components]
     noise = rng.gumbel(size=(len(logs), len(points)))
     owners, found = (np.log(proposal.shares)[:, None] + logs + noise).argmax(0), points.copy()
     for k, component in enumerate(proposal.components):
-        z, step = component.frame.locate(points[owners == k]), steps[owners == k]
+        z, step = component.gaussian.locate(points[owners == k]), steps[owners == k]
         # A Student-t is a Gaussian of random scale, which is drawn here given the point.
         squares = component.df + (z**2).sum(axis=1)
         scales = np.sqrt(squares / rng.chisquare(component.df + z.shape[1], len(z)))
         z = np.sqrt(1 - step**2)[:, None] * z + (step * scales)[:, None] * rng.normal(size=z.shape)
-        found[owners == k] = component.frame.place(z)
+        found[owners == k] = component.gaussian.place(z)
     return found
 
 
-def _fitted(points: Array, modes: Sequence[Mode], rng: np.random.Generator) -> Proposal:
+def _fitted(points: Array, modes: Sequence[Mode], rng: np.random.Generator) -> StudentMixture:
     """A mixture for these points, with a share for each known mode in case they have none there."""
     size = points.shape[1]
     points = rng.permutation(points)[: max(_MOST_FITTED, 50 * size)]
@@ -215,17 +217,17 @@ def _fitted(points: Array, modes: Sequence[Mode], rng: np.random.Generator) -> P
     gaps = (points - mean) / math.sqrt(len(points))
     floor = np.diag(1e-8 * np.linalg.norm(gaps, axis=0) + 1e-14 * np.abs(mean) + 1e-150)
     whole = DensePreconditioner(mean, np.linalg.qr(np.vstack([gaps, floor]), mode="r").T)
-    proposal = Proposal([Component(whole, df)], np.ones(1))
+    proposal = StudentMixture([Student(whole, df)], np.ones(1))
     if count > 1:
         seeds = points[_spread_out(whole.locate(points), count, rng)]
-        parts = [Component(DensePreconditioner(seed, whole.axes / 2), df) for seed in seeds]
-        proposal = Proposal(parts, np.full(count, 1 / count))
+        parts = [Student(DensePreconditioner(seed, whole.axes / 2), df) for seed in seeds]
+        proposal = StudentMixture(parts, np.full(count, 1 / count))
         for _ in range(_EM_STEPS):
             proposal = proposal.refitted(points, np.ones(len(points)), df)
-    wide = Component(DensePreconditioner(mean, 1.3 * whole.axes), 3)
-    others = [wide, *(Component(mode.laplace, df) for mode in modes)]
+    wide = Student(DensePreconditioner(mean, 1.3 * whole.axes), 3)
+    others = [wide, *(Student(mode.laplace, df) for mode in modes)]
     shares = (1 - _MODES_SHARE) * proposal.shares, np.full(len(others), _MODES_SHARE / len(others))
-    return Proposal([*proposal.components, *others], np.concatenate(shares))
+    return StudentMixture([*proposal.components, *others], np.concatenate(shares))
 
 
 def _df(size: int) -> float:

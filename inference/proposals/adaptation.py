@@ -9,7 +9,7 @@ from posterity.densities.density import Density
 from posterity.densities.mode import Mode
 from posterity.inference.proposals.copula import Pool, copula_proposal
 from posterity.inference.proposals.importance_weights import LARGEST_PARETO_K, WeightedPoints
-from posterity.inference.proposals.student_t import Proposal, Source
+from posterity.inference.proposals.student_t import Proposal, StudentMixture
 from posterity.numerics.arrays import Array
 
 PILOT = 1000
@@ -23,7 +23,7 @@ _LEAST_DF = 5
 type Sampler = Callable[[int], WeightedPoints]
 
 
-def sampler_of(proposal: Source, density: Density, rng: np.random.Generator) -> Sampler:
+def sampler_of(proposal: Proposal, density: Density, rng: np.random.Generator) -> Sampler:
     def sample(count: int) -> WeightedPoints:
         points = proposal.draw(count, rng)
         return WeightedPoints(points, density.folded_values(points) - proposal.log_density(points))
@@ -41,7 +41,7 @@ def adapt(
     """Refit Student-ts at the modes while that helps. Return the best, and a sample from it."""
     # A Student-t loses efficiency against a Gaussian as size/df grows.
     df = max(_LEAST_DF, 2 * density.size)
-    proposal = Proposal.around(modes, df).spanned(modes, df)
+    proposal = StudentMixture.around(modes, df).spanned(modes, df)
     count = max(PILOT, 20 * density.size)
     # A copula follows neither a funnel nor the edge of a folded density.
     suits_copula = density.size <= LARGEST_COPULA and modes[0].definite and not density.symmetry
@@ -66,7 +66,7 @@ def adapt(
 
 def _adapt_copula(
     density: Density,
-    student: Proposal,
+    student: StudentMixture,
     student_ess: float,
     pool: Pool,
     wanted: int,

@@ -1,7 +1,7 @@
-"""A proposal for a skewed or bent posterior, learnt from all the points weighed so far.
+"""A proposal for a skewed or curved posterior, learnt from all the weighted points so far.
 
-Each coordinate is bent until its marginal is normal, and a small mixture takes up the dependence
-that is left: a copula. A parameter that the data bound on one side only needs it, such as the
+It is a copula: each coordinate is transformed to a normal marginal, and a small mixture models the
+dependence. That suits a parameter that the data bound on one side only, such as a log sd, or the
 lengthscale of an input that does not matter.
 """
 
@@ -14,7 +14,7 @@ from scipy import special
 
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.proposals.importance_weights import WeightedPoints, resample
-from posterity.inference.proposals.student_t import Blend, Component, Proposal, Source
+from posterity.inference.proposals.student_t import Mixture, Proposal, Student, StudentMixture
 from posterity.numerics.arrays import Array
 
 _SCORES = np.array([-2.2, -1.6, -1.05, -0.5, 0.0, 0.5, 1.05, 1.6, 2.2])
@@ -24,13 +24,13 @@ _DRAWS_PER_DIMENSION = 15  # effective ones, for each component
 _EM_STEPS = 12
 _MOST_POINTS = 3000
 _LEAST_DF = 5
-_SHARES = np.array([0.7, 0.1, 0.2])  # of the mixture and its two guards
+_SHARES = np.array([0.7, 0.1, 0.2])  # the mixture, a wide Student-t, and long single steps
 _PLAIN_SHARE = 0.03
 _STEP_SDS = np.array([3.0, 10.0])
 
 
 @dataclass(frozen=True, eq=False)
-class Bend:
+class Marginals:
     """For each coordinate, the piecewise linear map that takes `_SCORES` to its row of `knots`."""
 
     knots: Array
@@ -64,70 +64,70 @@ def _broken_line(x: Array, xs: Array, ys: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Bent:
-    """A distribution that is given in the coordinates z of a bend."""
+class _Copula:
+    """A distribution that is given in the normal scores z of its marginals."""
 
-    bend: Bend
-    inner: Source
+    marginals: Marginals
+    inner: Proposal
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.bend.place(self.inner.draw(count, rng))
+        return self.marginals.place(self.inner.draw(count, rng))
 
     def log_density(self, points: Array) -> Array:
-        z, log_slope = self.bend.locate(points)
+        z, log_slope = self.marginals.locate(points)
         return np.asarray(self.inner.log_density(z) + log_slope)
 
 
 @dataclass(frozen=True, eq=False)
-class _OneAstray:
+class _OneLongStep:
     """A Gaussian, plus a long step in one coordinate chosen at random.
 
     It finds a plateau along one axis. Heavy tails miss that, since they move every coordinate.
     """
 
-    frame: DensePreconditioner
+    gaussian: DensePreconditioner
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        points = Component(self.frame).draw(count, rng)
+        points = Student(self.gaussian).draw(count, rng)
         steps = rng.choice(_STEP_SDS, count) * rng.standard_normal(count)
         points[np.arange(count), rng.integers(points.shape[1], size=count)] += steps
         return points
 
     def log_density(self, points: Array) -> Array:
         """Each choice changes the covariance by rank one, which Sherman and Morrison invert."""
-        inverse, variances = np.linalg.inv(self.frame.axes), _STEP_SDS[:, None, None] ** 2
-        slopes = self.frame.locate(points) @ inverse
+        inverse, variances = np.linalg.inv(self.gaussian.axes), _STEP_SDS[:, None, None] ** 2
+        slopes = self.gaussian.locate(points) @ inverse
         growth = 1 + variances * (inverse**2).sum(axis=0)
         log_ratios = (variances / growth * slopes**2 - np.log(growth)) / 2
         mean = special.logsumexp(log_ratios, axis=(0, 2)) - math.log(growth.size)
-        return np.asarray(Component(self.frame).log_density(points) + mean)
+        return np.asarray(Student(self.gaussian).log_density(points) + mean)
 
 
 def copula_proposal(
-    points: Array, weights: Array, plain: Source, rng: np.random.Generator
-) -> Blend:
-    """Some draws come from `plain`, which knows every mode: the bend may pass over a small one."""
+    points: Array, weights: Array, plain: Proposal, rng: np.random.Generator
+) -> Mixture:
+    """Some draws come from `plain`, which covers every mode: the copula may miss a small one."""
     size, ess = points.shape[1], 1 / (weights**2).sum()
-    bend, df = Bend.through_quantiles(points, weights), max(_LEAST_DF, 2 * size)
+    marginals, df = Marginals.through_quantiles(points, weights), max(_LEAST_DF, 2 * size)
     kept, copies = np.unique(resample(weights, _MOST_POINTS, rng), return_counts=True)
-    z, weights = bend.locate(points[kept])[0], copies / _MOST_POINTS
-    whole = Component(DensePreconditioner(np.zeros(size), np.eye(size))).refitted(z, weights, df)
-    mixture, axes = Proposal([whole], np.ones(1)), whole.frame.axes
+    z, weights = marginals.locate(points[kept])[0], copies / _MOST_POINTS
+    whole = Student(DensePreconditioner(np.zeros(size), np.eye(size))).refitted(z, weights, df)
+    mixture, axes = StudentMixture([whole], np.ones(1)), whole.gaussian.axes
     if (count := int(min(ess / (_DRAWS_PER_DIMENSION * size), _MOST_COMPONENTS))) > 1:
         centres = rng.choice(z, count, p=weights) / 2
-        components = [Component(DensePreconditioner(centre, axes), df) for centre in centres]
-        mixture = Proposal(components, np.full(count, 1 / count))
+        components = [Student(DensePreconditioner(centre, axes), df) for centre in centres]
+        mixture = StudentMixture(components, np.full(count, 1 / count))
         for _ in range(_EM_STEPS):
             mixture = mixture.refitted(z, weights, df, axes)
-    guarded = Blend([mixture, whole.widened(), _OneAstray(whole.frame)], _SHARES)
-    return Blend([_Bent(bend, guarded), plain], np.array([1 - _PLAIN_SHARE, _PLAIN_SHARE]))
+    guarded = Mixture([mixture, whole.widened(), _OneLongStep(whole.gaussian)], _SHARES)
+    return Mixture([_Copula(marginals, guarded), plain], np.array([1 - _PLAIN_SHARE, _PLAIN_SHARE]))
 
 
 class Pool:
-    """Samples from several proposals, weighed as one sample from their mixture."""
+    """Samples from several proposals, weighted as one sample from their mixture."""
 
     def __init__(self) -> None:
-        self._samples: list[tuple[Source, WeightedPoints]] = []
+        self._samples: list[tuple[Proposal, WeightedPoints]] = []
         self._values = np.empty(0)
         self._log_sums = np.empty(0)
         """At each point, the log of Σ sample size × proposal density."""
@@ -135,7 +135,7 @@ class Pool:
     def _points(self) -> Array:
         return np.vstack([sample.points for _, sample in self._samples])
 
-    def add(self, proposal: Source, sample: WeightedPoints) -> None:
+    def add(self, proposal: Proposal, sample: WeightedPoints) -> None:
         earlier = np.full(len(sample), -np.inf)
         for other, own in self._samples:
             earlier = np.logaddexp(earlier, other.log_density(sample.points) + math.log(len(own)))

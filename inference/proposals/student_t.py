@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.05
 _DRAWS_PER_DIMENSION = 4  # the weight of the old shape, when a new one is estimated
 
 
-class Source(Protocol):
+class Proposal(Protocol):
     """A normalised distribution that can be drawn from."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Array: ...
@@ -26,52 +26,50 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
-    """A Student-t whose scale matrix is the frame's. An infinite `df` makes it Gaussian."""
+class Student:
+    """A Student-t with a Gaussian's centre and scale matrix. At infinite `df`, that Gaussian."""
 
-    frame: DensePreconditioner
+    gaussian: DensePreconditioner
     df: float = math.inf
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        z = rng.standard_normal((count, len(self.frame.shift)))
+        z = rng.standard_normal((count, len(self.gaussian.shift)))
         if self.df < math.inf:
             z *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
-        return self.frame.place(z)
+        return self.gaussian.place(z)
 
     def log_density(self, points: Array) -> Array:
-        size, df = len(self.frame.shift), self.df
-        distance = (self.frame.locate(points) ** 2).sum(axis=1)
+        size, df = len(self.gaussian.shift), self.df
+        distance = (self.gaussian.locate(points) ** 2).sum(axis=1)
         if df == math.inf:
             kernel = -0.5 * distance - size / 2 * math.log(2 * math.pi)
         else:
             kernel = -(df + size) / 2 * np.log1p(distance / df) - size / 2 * math.log(df * math.pi)
             kernel += math.lgamma((df + size) / 2) - math.lgamma(df / 2)
-        return np.asarray(kernel - self.frame.log_volume)
+        return np.asarray(kernel - self.gaussian.log_volume)
 
-    def widened(self) -> "Component":
+    def widened(self) -> "Student":
         """A wide copy with heavy tails."""
-        return Component(DensePreconditioner(self.frame.shift, 1.3 * self.frame.axes), 2)
+        return Student(DensePreconditioner(self.gaussian.shift, 1.3 * self.gaussian.axes), 2)
 
-    def refitted(self, points: Array, weights: Array, df: float) -> "Component":
+    def refitted(self, points: Array, weights: Array, df: float) -> "Student":
         """Move towards the weighted moments, as far as their effective sample size warrants."""
-        size = len(self.frame.shift)
+        size = len(self.gaussian.shift)
         if not weights.sum() > 1e-100:
             return self
         weights = weights / weights.sum()
         ess = 1 / (weights**2).sum()
-        z = self.frame.locate(points)
+        z = self.gaussian.locate(points)
         mean = weights @ z
         trust = ess / (ess + _DRAWS_PER_DIMENSION * size)
         spread = trust * ((z - mean).T * weights) @ (z - mean) + (1 - trust) * np.eye(size)
-        axes = self.frame.axes @ np.linalg.cholesky(spread)
-        return Component(DensePreconditioner(self.frame.place(mean * ess / (ess + 1)), axes), df)
+        axes = self.gaussian.axes @ np.linalg.cholesky(spread)
+        return Student(DensePreconditioner(self.gaussian.place(mean * ess / (ess + 1)), axes), df)
 
 
 @dataclass(frozen=True, eq=False)
-class Blend:
-    """A mixture of any sources."""
-
-    components: Sequence[Source]
+class Mixture:
+    components: Sequence[Proposal]
     shares: Array
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -86,13 +84,13 @@ class Blend:
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal(Blend):
-    components: Sequence[Component]
+class StudentMixture(Mixture):
+    components: Sequence[Student]
 
     @classmethod
     def around(cls, modes: Sequence[Mode], df: float) -> Self:
         masses = special.softmax([mode.log_mass for mode in modes]) if len(modes) > 1 else [1.0]
-        return cls([Component(mode.laplace, df) for mode in modes], _floored(np.asarray(masses)))
+        return cls([Student(mode.laplace, df) for mode in modes], _floored(np.asarray(masses)))
 
     def spanned(self, modes: Sequence[Mode], df: float) -> Self:
         """With a component across all the modes, for any mass that lies between them."""
@@ -101,7 +99,7 @@ class Proposal(Blend):
         shifts = np.array([mode.laplace.shift for mode in modes])
         arms = np.vstack([shifts - shifts.mean(axis=0), *(m.laplace.axes.T for m in modes)])
         axes = np.linalg.qr(arms / math.sqrt(len(shifts)), mode="r").T
-        across = Component(DensePreconditioner(shifts.mean(axis=0), axes), df)
+        across = Student(DensePreconditioner(shifts.mean(axis=0), axes), df)
         shares = np.append((1 - _GUARD_SHARE) * self.shares, _GUARD_SHARE)
         return type(self)([*self.components, across], shares)
 
@@ -115,7 +113,7 @@ class Proposal(Blend):
         owned = special.softmax(self._parts(points), axis=0) * weights
         old = self.components
         if axes is not None:
-            old = [Component(DensePreconditioner(c.frame.shift, axes)) for c in old]
+            old = [Student(DensePreconditioner(c.gaussian.shift, axes)) for c in old]
         moved = [c.refitted(points, w, df) for c, w in zip(old, owned, strict=True)]
         return type(self)(moved, _floored(owned.sum(axis=1) / owned.sum()))
 

@@ -87,7 +87,7 @@ class Density(ABC):
 
     @property
     def seconds_each(self) -> float:
-        """A rough time for one value. It is reckoned from sizes, so one seed gives one answer."""
+        """A rough time for one value. It is estimated from sizes, so one seed gives one answer."""
         return 1e-3 if self.geometry.slow_values else 1e-5
 
     @property
@@ -127,7 +127,7 @@ class Density(ABC):
         return np.empty((0, self.size))
 
     def in_definition(self, points: Array) -> tuple[Array, Array] | None:
-        """If its coordinates are not the PyMC model's: points there, and what its values add."""
+        """If its coordinates are not the PyMC model's: the points there, and the log Jacobian."""
         return None
 
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
@@ -174,7 +174,7 @@ class Density(ABC):
         return None
 
     def on_batch(self, points: Array, rows: Array) -> Array:
-        """Gradients, with the likelihood of these rows scaled up to stand for all of them."""
+        """Gradients, with the likelihood of these rows scaled up to the whole table."""
         raise NotImplementedError
 
     def without_kinks(self, points: Array, gradients: Array) -> Array:
@@ -186,7 +186,7 @@ class Density(ABC):
         return smooth
 
     def hessian(self, frame: DensePreconditioner) -> Array:
-        """The Hessian of the smooth part at the frame's origin, in the frame's coordinates."""
+        """The Hessian of the smooth part at z = 0, by the preconditioned coordinates z."""
         points = frame.stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
         hessian = differences(frame.pull_back(gradients))
@@ -196,6 +196,6 @@ class Density(ABC):
         """The same function, made ready for very many gradients around these frames."""
         return self
 
-    def compiled(self, frame: Preconditioner) -> Compiled | None:
-        """The density in the frame's coordinates as C functions, if it has them for this frame."""
+    def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
+        """The preconditioned density as C functions, if it has them."""
         return None

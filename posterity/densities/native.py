@@ -1,4 +1,4 @@
-"""The compiled half of a tuned density: frame, transforms, Jacobians and priors.
+"""The compiled half of a tuned density: preconditioner, transforms, Jacobians and priors.
 
 It calls a model's likelihood through an address, so numba compiles and caches each once,
 whatever the data. Everything it reads is reached through one integer `header`, which is the
@@ -157,7 +157,7 @@ def _preconditioned(size: int, z_: Any, gradient_: Any, value: Any, header_: Any
     shift, axes = vector_at(header, _SHIFT), matrix_at(header, _AXES)
     work = np.empty((3, len(z)))
     u, gradient = work[0], work[1]
-    dense = len(z) * (len(axes) == len(z))  # a diagonal frame has one row
+    dense = len(z) * (len(axes) == len(z))  # a diagonal matrix has one row
     for i in range(len(z)):
         offset = 0.0 if dense else axes[0, i] * z[i]
         for j in range(dense):
@@ -183,8 +183,14 @@ def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> in
 
 
 @cache
+def copier() -> Any:
+    """nutpie's "expand" step, which here keeps each point as it is."""
+    signature = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
+    return c_function(signature, _copy_point)
+
+
+@cache
 def sampler_callbacks() -> tuple[Any, Any]:
     """The log density and the "expand" step, with the signatures that nutpie calls."""
     log_density = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
-    expand = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
-    return c_function(log_density, _preconditioned), c_function(expand, _copy_point)
+    return c_function(log_density, _preconditioned), copier()

@@ -84,7 +84,7 @@ class DensePreconditioner:
         scale = np.linalg.norm(self.axes, axis=1)
         try:
             return np.linalg.solve(self.axes / scale[:, None], ((points - self.shift) / scale).T).T
-        except np.linalg.LinAlgError:  # rounding has flattened the frame, so points lie outside it
+        except np.linalg.LinAlgError:  # rounding has made the axes singular
             return np.full(points.shape, np.inf)
 
     def pull_back(self, gradients: Array) -> Array:
@@ -109,6 +109,6 @@ class DensePreconditioner:
 
 
 def differences(on_stencil: Array) -> Array:
-    """Derivatives along each axis of a frame, from a function's values on its stencil."""
+    """Derivatives along each axis, from a function's values on the `stencil`."""
     up, down = np.split(on_stencil, 2)
     return np.asarray((up - down) / (2 * _DIFFERENCE_STEP))

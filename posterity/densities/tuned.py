@@ -248,12 +248,12 @@ class TunedDensity(Density):
         by_theta = self.likelihood.on_rows(thetas, rows) * (self.likelihood.rows / len(rows))
         return self.space.gradients(thetas, by_theta, self.jacobian)
 
-    def compiled(self, frame: Preconditioner) -> Compiled | None:
+    def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
         if self.likelihood.compiled_form is None:
             return None
         from posterity.densities import native
 
-        header = native_header(self.space, self._compiled_likelihood, self.jacobian, frame)
+        header = native_header(self.space, self._compiled_likelihood, self.jacobian, preconditioner)
         return Compiled(*native.sampler_callbacks(), *header)
 
 
@@ -261,15 +261,21 @@ def native_header(
     space: Space,
     likelihood: CompiledLikelihood,
     jacobian: bool,
-    frame: Preconditioner | None = None,
+    preconditioner: Preconditioner | None = None,
 ) -> tuple[Array, object]:
     """What `native` reads, and the memory that it points to."""
     from posterity.densities import native
 
-    (address, data), frame = (
+    (address, data), preconditioner = (
         likelihood.loaded,
-        frame or DensePreconditioner(np.empty(0), np.empty((0, 0))),
+        preconditioner or DensePreconditioner(np.empty(0), np.empty((0, 0))),
     )
-    own = space.coordinates, space.gaussian, space.scaled, frame.shift, frame.packed
+    own = (
+        space.coordinates,
+        space.gaussian,
+        space.scaled,
+        preconditioner.shift,
+        preconditioner.packed,
+    )
     arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
     return native.header(arrays, address, jacobian), (arrays, likelihood)

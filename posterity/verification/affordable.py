@@ -32,4 +32,4 @@ def refuse_slow(engine: Engine, problem: Problem) -> None:
     if engine.name in ("smc", "gibbs") and not suits_particles(part):
         raise InputError(f"It could take minutes with so many rows or parameters. {cure}")
     if engine.name == "advi" and part.density.geometry.slow_values:
-        raise InputError(f"It could take minutes, as each value of this density is dear. {cure}")
+        raise InputError(f"It could take minutes, as each value of this density is slow. {cure}")

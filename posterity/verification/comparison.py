@@ -147,8 +147,6 @@ def _error(
     own = posterior.monte_carlo_error(found)
     # A run that misses a tail underrates its own error. So the error is at least the reference's
     # sd over the root of the run's effective sample size, which allows for repeated draws.
-    # With the number of draws in its place the floor is too low for chains and resampled points:
-    # it called 18 of 300 exact autoregressive chains wrong, where 1 in 1,000 is promised.
     copies = np.bincount(posterior.groups) if posterior.kind == "resampled" else 1
     repeats = np.mean(copies**2) / np.mean(copies)
     per_sd = np.maximum(

@@ -14,7 +14,7 @@ from posterity import inference, models
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
-from posterity.inference.optimise.modes import weighty
+from posterity.inference.optimise.modes import significant_modes
 from posterity.numerics import threads
 
 TIMES = np.random.default_rng(0).uniform(0, 20, 40)
@@ -170,7 +170,7 @@ def test_only_modes_that_matter_get_a_chain():
         return Mode(DensePreconditioner(np.array([place]), np.eye(1)), np.log(share), 0.0, True)
 
     modes = [mode(0.0, 1), mode(5.0, 0.1), mode(50.0, 0.005), mode(3.0, 0.005), mode(50, 1e-5)]
-    assert weighty(modes) == modes[:3]
+    assert significant_modes(modes) == modes[:3]
 
 
 def test_a_fit_that_runs_out_of_time_says_so(five_rows, monkeypatch, tmp_path):

@@ -24,6 +24,7 @@ from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.type import DenseTensorType
 
 from posterity.densities.density import STOPPED, Compiled
+from posterity.densities.native import copier
 from posterity.densities.preconditioners import DiagonalPreconditioner, Preconditioner
 from posterity.densities.pymc import calling
 from posterity.densities.pymc.graphs import seconds_each
@@ -33,7 +34,6 @@ from posterity.numerics.jit import POINTER, addresses, c_function
 _LEAST_PASSED = 256  # smaller constants, such as shapes, stay in the code
 _NOT_FINITE, _RAISED = 1, 2  # nutpie takes any positive code as a divergence
 _LOG_DENSITY = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
-_COPY_POINT = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
 
 # The number and the types of a graph's inputs vary, so the function is written for each graph.
 _SOURCE = """
@@ -103,12 +103,15 @@ class CFunction:
         options = {"cache": True, "fastmath": {"reassoc"}, "pipeline_class": _SelfContained}
         return cls(numba.cfunc(_LOG_DENSITY, **options)(written), inputs, seconds)
 
-    def preconditioned(self, frame: Preconditioner) -> Compiled:
+    def preconditioned(self, preconditioner: Preconditioner) -> Compiled:
         """With the values that the shared variables hold now."""
-        if isinstance(frame, DiagonalPreconditioner):
-            return self._scaled(frame)
-        plain = self._unscaled(len(frame.shift))
-        arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.packed)]
+        if isinstance(preconditioner, DiagonalPreconditioner):
+            return self._scaled(preconditioner)
+        plain = self._unscaled(len(preconditioner.shift))
+        arrays = [
+            np.asarray(each, float, order="C")
+            for each in (preconditioner.shift, preconditioner.packed)
+        ]
         callee = self.log_density.address, plain.header.ctypes.data, 0
         header = np.array([*addresses(arrays), callee], np.int64)
         return Compiled(_densely_preconditioned(), plain.copy_point, header, (arrays, plain))
@@ -116,15 +119,18 @@ class CFunction:
     def _unscaled(self, size: int) -> Compiled:
         return self._scaled(DiagonalPreconditioner(np.zeros(size), np.ones(size)))
 
-    def _scaled(self, frame: DiagonalPreconditioner) -> Compiled:
+    def _scaled(self, preconditioner: DiagonalPreconditioner) -> Compiled:
         values = [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
-        arrays = [np.asarray(each, float, order="C") for each in (frame.shift, frame.scales)]
+        arrays = [
+            np.asarray(each, float, order="C")
+            for each in (preconditioner.shift, preconditioner.scales)
+        ]
         arrays += [np.asarray(each, order="C") for each in values]
         # Each row holds an address and a shape. The last row holds the switch that stops it.
         header = np.zeros((len(arrays) + 1, _columns(self.inputs)), np.int64)
         for row, array in enumerate(arrays):
             header[row, : 1 + array.ndim] = array.ctypes.data, *array.shape
-        return Compiled(self.log_density, _copier(), header, arrays)
+        return Compiled(self.log_density, copier(), header, arrays)
 
     def evaluate(self, points: Array) -> tuple[Array, Array, bool]:
         """Values, gradients, and whether it raised an error. C cannot pass on the message."""
@@ -154,11 +160,6 @@ class _SelfContained(Compiler):
         self.state.library = _PrivateLibrary(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
-
-
-@cache
-def _copier() -> Any:
-    return c_function(_COPY_POINT, _copy_point)
 
 
 @cache
@@ -199,9 +200,3 @@ def _void_pointer(_context: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.voidptr(address), generate
-
-
-def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> int:
-    for i in range(size):
-        out[i] = z[i]
-    return 0

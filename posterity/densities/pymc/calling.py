@@ -1,4 +1,4 @@
-"""Call a model's C function on many points, or in a dense frame.
+"""Call a model's C function on many points, or through a dense preconditioner.
 
 Both reach it by its address, so they are compiled once for all models.
 """
@@ -17,7 +17,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.jit import jit, matrix_at, vector_at
 
 SHIFT, AXES, CALLEE = range(3)
-"""The rows of a dense frame's header. The last holds two addresses and the switch to stop."""
+"""The rows of the preconditioner's header. The last holds two addresses and the switch to stop."""
 
 
 @intrinsic

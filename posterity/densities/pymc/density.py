@@ -257,11 +257,13 @@ class PyMCDensity(Density):
                 self._in_python(self._origin)  # the error itself, unless it only marks a bad point
         return function
 
-    def compiled(self, frame: Preconditioner) -> Compiled | None:
+    def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
         if self._c_function is None:
-            self._in_python(frame.shift)  # any error is raised here, not in nutpie's thread
+            self._in_python(
+                preconditioner.shift
+            )  # any error is raised here, not in nutpie's thread
             return None
-        return self._c_function.preconditioned(frame)
+        return self._c_function.preconditioned(preconditioner)
 
     @cached_property
     def _pointwise(self) -> list[Any]:

@@ -7,14 +7,14 @@ import posterity as po
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.proposals.copula import Pool, copula_proposal
 from posterity.inference.proposals.importance_weights import WeightedPoints
-from posterity.inference.proposals.student_t import Component
+from posterity.inference.proposals.student_t import Student
 
 TARGET = stats.multivariate_normal([0.5, 0, 1], [[1, 0.5, 0], [0.5, 1, 0], [0, 0, 0.3]])
 
 
 def skewed(rng):
     points = rng.gumbel(size=(2000, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 1]]
-    plain = Component(DensePreconditioner(np.zeros(3), np.eye(3)), 5)
+    plain = Student(DensePreconditioner(np.zeros(3), np.eye(3)), 5)
     return copula_proposal(points, np.full(2000, 1 / 2000), plain, rng), plain
 
 
