@@ -1,0 +1,1 @@
+"""Published mixed models and GAMs under default priors, beside R's point estimates."""

@@ -1,0 +1,100 @@
+"""Each model as posterity and R write it. The tables are those of the R packages named."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Case:
+    table: str
+    """package::name"""
+    formula: str
+    r: str
+    """The fastest of the usual calls, on the table `d`."""
+    family: str = "Gaussian"
+    settings: dict[str, Any] = field(default_factory=dict)
+    rows: str | None = None
+
+
+def lmer(table: str, formula: str) -> Case:
+    return Case(table, formula, f"lmer({formula}, d, control = lmerControl(calc.derivs = FALSE))")
+
+
+def tmb(table: str, formula: str, family: str, zeros: str = "", **settings: Any) -> Case:
+    theirs = {"Bernoulli": "binomial", "Poisson": "poisson", "NegativeBinomial": "nbinom2"}[family]
+    call = f"glmmTMB({formula.replace('C(', 'factor(')}, d, {theirs}, ziformula = ~ {zeros or 0})"
+    return Case(
+        table, formula, call, family, settings | ({"zero_inflation": f"~ {zeros}"} if zeros else {})
+    )
+
+
+def gam(table: str, formula: str, family: str = "Gaussian", rows: str | None = None) -> Case:
+    theirs = {"Gaussian": "gaussian", "Bernoulli": "binomial", "Poisson": "poisson"}[family]
+    smooths = formula.replace(")", ', bs = "cr", k = 20)')
+    return Case(table, formula, f'gam({smooths}, {theirs}, d, method = "REML")', family, rows=rows)
+
+
+CASES = {
+    "sleepstudy": lmer("lme4::sleepstudy", "Reaction ~ Days + (Days | Subject)"),
+    "Penicillin": lmer("lme4::Penicillin", "diameter ~ 1 + (1 | plate) + (1 | sample)"),
+    "Exam": lmer("mlmRev::Exam", "normexam ~ standLRT + sex + schgend + (standLRT | school)"),
+    "egsingle": lmer("mlmRev::egsingle", "math ~ year + (year | childid) + (year | schoolid)"),
+    "Chem97": lmer("mlmRev::Chem97", "score ~ gcsecnt + (1 | school) + (1 | lea)"),
+    "ScotsSec": lmer("mlmRev::ScotsSec", "attain ~ verbal * sex + (1 | primary) + (1 | second)"),
+    "InstEval": lmer("lme4::InstEval", "y ~ service + (1 | s) + (1 | d) + (1 | dept)"),
+    "cbpp": Case(
+        "lme4::cbpp",
+        "incidence ~ C(period) + (1 | herd)",
+        "glmer(cbind(incidence, size - incidence) ~ factor(period) + (1 | herd), d, binomial)",
+        "Binomial",
+        {"trials": "size"},
+    ),
+    "epil": tmb("MASS::epil", "y ~ lbase * trt + lage + V4 + (1 | subject)", "NegativeBinomial"),
+    "Contraception": tmb(
+        "mlmRev::Contraception",
+        "use ~ age + I(age**2) + urban + livch + (urban | district)",
+        "Bernoulli",
+    ),
+    "guImmun": tmb(
+        "mlmRev::guImmun",
+        "immun ~ kid2p + mom25p + ord + ethn + momEd + rural + pcInd81 + (1 | comm/mom)",
+        "Bernoulli",
+    ),
+    "VerbAgg": tmb(
+        "lme4::VerbAgg",
+        "r2 ~ Anger + Gender + btype + situ + mode + (1 + mode | id) + (1 + Gender | item)",
+        "Bernoulli",
+    ),
+    "grouseticks": tmb(
+        "lme4::grouseticks",
+        "TICKS ~ C(YEAR) + cHEIGHT + (1 | LOCATION/BROOD)",
+        "NegativeBinomial",
+        "1",
+    ),
+    "Owls": tmb(
+        "glmmTMB::Owls",
+        "SiblingNegotiation ~ FoodTreatment * SexParent + ArrivalTime + offset(log(BroodSize)) + (1 | Nest)",
+        "NegativeBinomial",
+        "FoodTreatment + (1 | Nest)",
+    ),
+    "Salamanders": tmb(
+        "glmmTMB::Salamanders",
+        "count ~ spp * mined + (1 | site)",
+        "NegativeBinomial",
+        "spp * mined",
+    ),
+    "wine": Case(
+        "ordinal::wine",
+        "rating ~ temp + contact + (1 | judge)",
+        "clmm(factor(rating) ~ temp + contact + (1 | judge), data = transform(d, judge = factor(judge)))",
+        "Ordinal",
+    ),
+    "mcycle": gam("MASS::mcycle", "accel ~ s(times)"),
+    "Weather": gam(
+        "mosaicData::Weather",
+        "avg_temp ~ s(avg_dewpt) + s(avg_humidity) + s(avg_hg) + s(avg_wind)",
+        rows="city == 'Chicago'",
+    ),
+    "Wage": gam("ISLR::Wage", "logwage ~ s(age) + year + education"),
+    "Pima": gam("MASS::Pima.te", "type ~ s(glu) + s(bmi) + s(age)", "Bernoulli"),
+}
