@@ -64,8 +64,8 @@ class CompiledFamily:
         further = [sides, *(rows.named[name] for name in family.columns)] if plan else []
         further += row_by_row.factors(family, rows).values()
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
-        self.plan = np.array(plan or [], dtype=np.int64).view(float)
-        function = (row_by_row.wrapper, WRAPPER) if plan else (family.compiled(rows), FAMILY)
+        self.plan = np.array(plan[1] if plan else [], dtype=np.int64).view(float)
+        function = (plan[0], WRAPPER) if plan else (family.compiled(rows), FAMILY)
         first = compiled(*function).address, 1 + len(family.predictors), 0
         self.table = [first, *addresses([self.plan])]
 

@@ -38,6 +38,9 @@ class Inflatable(Family):
     counts: ClassVar[Any]
     """As `from_scipy` takes it. Its arguments are `log_mean`, and the family's own parameters."""
 
+    log_zeros: ClassVar[Any] = None
+    """`log_zeros(eta, parameters, out)` fills in log p(0), compiled. It only saves time."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._store(zero_inflation=self.zero_inflation or None)

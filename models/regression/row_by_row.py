@@ -4,6 +4,7 @@ It hands the family one row at a time, so no family needs to know of any of them
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -13,9 +14,9 @@ from posterity.densities.native import compiled
 from posterity.models.regression.family import Family
 from posterity.models.regression.inflation import ZERO_INFLATION
 from posterity.numerics.arrays import Array
-from posterity.numerics.inlining import jitable
+from posterity.numerics.inlining import jitable, use_widest_vectors
 from posterity.numerics.jit import MATRIX, VECTOR, borrowed, caller
-from posterity.numerics.vectorised import TILE
+from posterity.numerics.vectorised import TILE, softplus
 from posterity.priors.base import Support
 
 FAMILY = types.float64(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
@@ -25,6 +26,8 @@ call_family, _call_tail = caller(FAMILY), caller(_TAIL)
 
 # A plan is these integers, then for each parameter that varies: its place, its kind, its source.
 _FAMILY, _TAIL_ADDRESS, _ZERO, _VARYING = range(4)
+_ZEROS = types.float64(VECTOR, VECTOR, VECTOR)
+_call_zeros = caller(_ZEROS)
 _COLUMN, _POSITIVE = int(Support.REAL), int(Support.POSITIVE)
 _FACTOR = -1  # a kind that multiplies the parameter, whatever else sets it
 _SIDES, _FIRST_COLUMN = 2, 3  # among the rows of `x`, after the response and the weights
@@ -38,8 +41,8 @@ def factors(family: Family, rows: Rows) -> dict[str, Array]:
     return {name: rows.precisions ** powers[name] for name in family.settings if name in powers}
 
 
-def plan(family: Family, rows: Rows, names: list[str]) -> list[int] | None:
-    """For parameters with these `names`. None if the family can take whole tiles as they are."""
+def plan(family: Family, rows: Rows, names: list[str]) -> tuple[Any, list[int]] | None:
+    """A wrapper and its plan, for parameters with these `names`. None if the family needs none."""
     varying = [
         (names.index(name), family.supports[name], i) for i, name in enumerate(family.predictors, 1)
     ]
@@ -51,7 +54,36 @@ def plan(family: Family, rows: Rows, names: list[str]) -> list[int] | None:
     if not (varying or tail or zero >= 0):
         return None
     own = compiled(family.compiled(rows), FAMILY).address
-    return [own, compiled(tail, _TAIL).address if tail else 0, zero, *np.ravel(varying).tolist()]
+    log_zeros = getattr(family, "log_zeros", None)
+    if log_zeros and all(place == zero for place, _, _ in varying):
+        return _by_tiles, [own, compiled(log_zeros, _ZEROS).address, zero, len(varying)]
+    steps = [own, compiled(tail, _TAIL).address if tail else 0, zero]
+    return _by_rows, steps + np.ravel(varying).tolist()
+
+
+def _by_tiles(
+    bits: Array, eta: Array, x: Array, first: int, shared: Array, gradient: Array
+) -> float:
+    """For extra zeros alone. A zero's weight is split by the chance that it is an extra one."""
+    use_widest_vectors()
+    steps, count, total, by_logit = bits.view(np.int64), min(TILE, x.shape[1] - first), 0.0, 0.0
+    memory, share = np.empty(2 * TILE), shared[steps[_ZERO]]
+    work, y = borrowed(memory), x[0, first : first + count]
+    weights, logits = work[:count], eta[TILE:] if steps[_VARYING] else work[TILE:]
+    for n in range(0 if steps[_VARYING] else count):
+        logits[n] = math.log(share / (1 - share))
+    _call_zeros(steps[_TAIL_ADDRESS], (eta[:count], shared, weights))
+    for n in range(count):
+        log_zero, is_zero, weight = max(weights[n], -1e10), y[n] == 0, x[1, first + n]
+        (unless, chance), (either, counted) = softplus(logits[n]), softplus(log_zero - logits[n])
+        total += weight * (is_zero * (logits[n] + either - counted * log_zero) - unless)
+        weights[n] = weight * (1 - is_zero + is_zero * counted)
+        logits[n] = weight * (is_zero * (1 - counted) - chance)
+        by_logit += logits[n]
+    total += call_family(steps[_FAMILY], (eta[:count], y, weights, shared, gradient))
+    if not steps[_VARYING]:
+        gradient[steps[_ZERO]] += by_logit / (share * (1 - share))
+    return float(total + 0 * memory[0])  # so that numba frees it only now
 
 
 @jitable
@@ -69,7 +101,9 @@ def _inflated(value: float, y: float, share: float, place: int, slopes: Array) -
     return either
 
 
-def wrapper(bits: Array, eta: Array, x: Array, first: int, shared: Array, gradient: Array) -> float:
+def _by_rows(
+    bits: Array, eta: Array, x: Array, first: int, shared: Array, gradient: Array
+) -> float:
     """As a family's function, for the tile at `first`. `eta` has a tile for each predictor."""
     steps, count, total = bits.view(np.int64), len(shared), 0.0
     memory = np.empty(2 * count + 4)

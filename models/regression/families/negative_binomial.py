@@ -75,3 +75,11 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
                 run = 0.0
         gradient[0] += by_shape
         return total if total < math.inf else math.nan  # y/shape overflowed
+
+    @staticmethod
+    def log_zeros(eta: Array, parameters: Array, out: Array) -> float:
+        use_widest_vectors()
+        shape, log_shape = parameters[0], math.log(parameters[0])
+        for n in range(len(eta)):
+            out[n] = -shape * softplus(eta[n] - log_shape)[0]
+        return 0.0

@@ -71,6 +71,12 @@ class Poisson(Inflatable, tag="PoissonFamily"):
             eta[n] = weights[n] * (y[n] - rate)
         return total
 
+    @staticmethod
+    def log_zeros(eta: Array, parameters: Array, out: Array) -> float:
+        for n in range(len(eta)):
+            out[n] = -math.exp(eta[n])
+        return 0.0
+
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array, Array]:
         rates = np.exp(eta)
         return y * eta - rates, y - rates, rates
