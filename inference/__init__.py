@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from posterity.inference.map import MAP
     from posterity.inference.maximum_likelihood import MaximumLikelihood
     from posterity.inference.nuts import NUTS
+    from posterity.inference.one_block import OneBlock
     from posterity.inference.optimise.optimisers import LBFGS, SGD, GradientDescent, Newton
     from posterity.inference.quadrature import Quadrature
     from posterity.inference.smc import SMC
@@ -40,6 +41,7 @@ __all__ = [
     "Laplace",
     "MaximumLikelihood",
     "Newton",
+    "OneBlock",
     "Quadrature",
     "Solve",
 ]
@@ -56,6 +58,7 @@ METHODS = {
     "map": "MAP",
     "ml": "MaximumLikelihood",
     "nuts": "NUTS",
+    "one-block": "OneBlock",
     "quadrature": "Quadrature",
     "smc": "SMC",
     "solve": "Solve",
@@ -63,7 +66,7 @@ METHODS = {
 _HOMES = (
     dict.fromkeys(__all__, "optimise.optimisers")
     | {kind: name for name, kind in METHODS.items()}
-    | {"MaximumLikelihood": "maximum_likelihood"}
+    | {"MaximumLikelihood": "maximum_likelihood", "OneBlock": "one_block"}
 )
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
@@ -15,12 +14,10 @@ from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.collapsing import completed
 from posterity.inference.diagnostics.normality import is_near_standard
-from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
-from posterity.inference.diagnostics.tails import with_tail_checks
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc import nutpie
-from posterity.inference.mcmc.bridge_sampling import bridge_evidence
+from posterity.inference.mcmc.chains import from_chains
 from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes, with_rivals
 from posterity.numerics.arrays import Parameters
@@ -28,13 +25,9 @@ from posterity.problems.problem import Engine, Problem
 
 _LEAST_DRAWS_PER_CHAIN = 4
 _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not the step's
-_ACCEPTANCE, _NEAR_STANDARD = (0.8, 0.95, 0.99), 0.9
+_ACCEPTANCE, _AMONG_EFFECTS = (0.8, 0.95, 0.99), 0.9
 _DEARER = 1.5  # each next acceptance rate takes about this many times the steps
 _PLAIN_TUNING = 1000  # `pm.sample`'s
-_STUCK = (
-    "The sampler could not follow the posterior's shape. Give firmer priors, or write "
-    "hierarchical scales in non-centred form."
-)
 
 
 @dataclass(frozen=True)
@@ -91,8 +84,8 @@ class NUTS(Engine):
         quick = density.near(frames)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
-        careful = near_standard and density.geometry.near_standard
-        rates = (_NEAR_STANDARD, *_ACCEPTANCE[1:]) if careful else _ACCEPTANCE
+        careful = density.blocked is not None
+        rates = (_AMONG_EFFECTS, *_ACCEPTANCE[1:]) if careful else _ACCEPTANCE
         for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [
                 nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
@@ -105,21 +98,7 @@ class NUTS(Engine):
             curable = 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES
             if not (curable and allowance.covers(_DEARER * seconds)):
                 break
-        points = density.fold(points)
-        values = density.constrain(points)
-        diagnostics, checks = rhat_ess_checks(problem.variables, values, self.chains)
-        checks += (Check.at_most(CheckKind.DIVERGENCES, stats["diverging"].sum(), 0, _STUCK),)
-        posterior = Posterior(
-            self.name, values, "chains", checks, None, self.chains, diagnostics, stats
-        )
-        if not posterior.ok:
-            return posterior
-        by_chain = points.reshape(self.chains, each, -1), stats["lp"].reshape(self.chains, each)
-        total = bridge_evidence(density, frames[0], *by_chain, rng)
-        posterior = replace(posterior, evidence=total if density.proper else None)
-        if total is None and density.proper and problem.has_evidence:
-            posterior = posterior.with_not_run(CheckKind.EVIDENCE)
-        return with_tail_checks(posterior, problem, points, total, rng, modes)
+        return from_chains(problem, self.name, points, stats, self.chains, frames[0], rng, modes)
 
 
 def reckoned_seconds(density: Density, stats: Parameters) -> float:

@@ -20,6 +20,7 @@ from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
 from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.one_block import OneBlock
 from posterity.inference.optimise.modes import significant_modes, with_rivals, with_search_check
 from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.inference.quadrature import Quadrature
@@ -34,6 +35,26 @@ def _importance_on_the_marginal(search: Search) -> bool:
     """The model integrates out all but a few parameters, such as its group sds."""
     marginal = search.problem.marginal
     return marginal is not None and marginal.suits_importance and _importance(search.on_marginal())
+
+
+def _one_block(search: Search) -> bool:
+    """For Gaussian terms. A near miss goes on with the same chains."""
+    problem, most = search.problem, search.most_draws
+    if problem.density.blocked is None:
+        return False
+    if not problem.density.suits_search:  # it is large, so draws are dear
+        search.goal = search.ess or LEAST_ESS
+    runs = OneBlock().runs(problem, search.ample_draws, search.rng)
+    found = next(runs)
+    while not search.offer(found):
+        ess, size = smallest_ess(found), found.size
+        if CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / size) or size >= most:
+            return found.ok
+        growth = max(1.3 * search.goal / ess, 1.25 if found.ok else 2)
+        del found  # its draws may fill much of the memory
+        search.forget_failure()
+        found = runs.send(min(most, math.ceil(size * growth)))
+    return True
 
 
 def _quadrature_for_unknown_modes(search: Search) -> bool:
@@ -113,6 +134,7 @@ def _smc_where_chains_disagree(search: Search) -> bool:
 
 STAGES: tuple[Callable[[Search], bool], ...] = (
     _importance_on_the_marginal,
+    _one_block,
     _quadrature_for_unknown_modes,
     _importance,
     _quadrature_for_known_modes,

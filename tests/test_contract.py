@@ -350,7 +350,7 @@ def test_weights_give_the_density_of_repeated_rows(twins):
     points = np.random.default_rng(1).normal(size=(5, first.size))
     same, added = first.in_definition(points) or (points, 0)
     if same is not points:  # each density has coordinates of its own
-        second = PyMCDensity(second.definition(), mode=INTERPRETED)
+        second = PyMCDensity(pose(*twins[1])[0].pymc_model, mode=INTERPRETED)
     np.testing.assert_allclose(first.values(points), second.values(same) + added, rtol=1e-8)
 
 

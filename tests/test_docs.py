@@ -9,7 +9,7 @@ import pytest
 from manual import PAGES, ROOT
 from numpy.testing import assert_allclose
 from palmerpenguins import load_penguins
-from tolerances import CLOSE_MEAN
+from tolerances import CLOSE_MEAN, assert_within_error
 
 import posterity as po
 
@@ -83,6 +83,18 @@ def the_worked_family_is_verified_and_recovers_its_truth(names):
     assert ((summary["lower"] < [1, 0.5, 20]) & (summary["upper"] > [1, 0.5, 20])).all()
     new = fit.predict({"x": [2]}).iloc[0]
     assert new["lower"] < np.exp(2) < new["upper"]
+    the_worked_term_is_verified_and_recovers_its_truth(rng)
+
+
+def the_worked_term_is_verified_and_recovers_its_truth(rng):
+    month, town = np.divmod(np.arange(360) % 36, 3)
+    truth = np.exp(2 + np.sin(month * np.pi / 6 + town))
+    table = {"month": month, "town": town, "y": rng.poisson(truth)}
+    model = po.models.Regression("y ~ cycle(month | town, period=12)", "poisson")
+    assert po.verify(model, table, seed=1, engines={"one-block": "one-block"}).ok
+    po.fit(model, table, seed=1).save("cycle.nc")
+    found = po.load("cycle.nc").predict(table)
+    assert_within_error(found["mean"], truth, found["mean_sd"])
 
 
 @pytest.mark.slow

@@ -74,9 +74,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.one:
         return timed_fit(*options.one)
-    print(
-        "| table | rows | family | method | `ok` | least ESS | median s | worst s | R, s | worst / R |"
-    )
+    print("| table | rows | family | method | `ok` | least ESS |", end=" ")
+    print("median s | worst s | R, s | worst / R |")
     print("|---" * 10 + "|")
     for name in options.cases or CASES:
         with tempfile.TemporaryDirectory() as folder:

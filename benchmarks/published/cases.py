@@ -52,12 +52,12 @@ CASES = {
     "epil": tmb("MASS::epil", "y ~ lbase * trt + lage + V4 + (1 | subject)", "NegativeBinomial"),
     "Contraception": tmb(
         "mlmRev::Contraception",
-        "use ~ age + I(age**2) + urban + livch + (urban | district)",
+        "use ~ age + I(age**2) + urban + C(livch) + (urban | district)",
         "Bernoulli",
     ),
     "guImmun": tmb(
         "mlmRev::guImmun",
-        "immun ~ kid2p + mom25p + ord + ethn + momEd + rural + pcInd81 + (1 | comm/mom)",
+        "immun ~ kid2p + mom25p + C(ord) + ethn + momEd + rural + pcInd81 + (1 | comm/mom)",
         "Bernoulli",
     ),
     "VerbAgg": tmb(
@@ -73,7 +73,8 @@ CASES = {
     ),
     "Owls": tmb(
         "glmmTMB::Owls",
-        "SiblingNegotiation ~ FoodTreatment * SexParent + ArrivalTime + offset(log(BroodSize)) + (1 | Nest)",
+        "SiblingNegotiation ~ FoodTreatment * SexParent + ArrivalTime"
+        " + offset(log(BroodSize)) + (1 | Nest)",
         "NegativeBinomial",
         "FoodTreatment + (1 | Nest)",
     ),
@@ -86,7 +87,8 @@ CASES = {
     "wine": Case(
         "ordinal::wine",
         "rating ~ temp + contact + (1 | judge)",
-        "clmm(factor(rating) ~ temp + contact + (1 | judge), data = transform(d, judge = factor(judge)))",
+        "clmm(factor(rating) ~ temp + contact + (1 | judge),"
+        " data = transform(d, judge = factor(judge)))",
         "Ordinal",
     ),
     "mcycle": gam("MASS::mcycle", "accel ~ s(times)"),

@@ -1,7 +1,6 @@
 """What models require of a formula and of their columns' sizes."""
 
 import math
-import re
 
 import numpy as np
 
@@ -18,19 +17,6 @@ _LEAST_SIZE = 1e-160
 def check_formula(formula: object) -> None:
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
-
-
-def may_be_random(formula: str) -> bool:
-    """Whether it has a bar or an s() outside names, strings and calls. There a bar means "or"."""
-    in_call = [False]
-    for sign in re.findall(r"""`[^`]*`|'[^']*'|"[^"]*"|[\w.]*\s*\(|[){}|]""", formula):
-        if not in_call[-1] and (sign == "|" or sign[:-1].strip() + sign[-1] == "s("):
-            return True
-        if sign[-1] in "({":
-            in_call.append(in_call[-1] or sign.strip() != "(")
-        elif sign in ")}" and len(in_call) > 1:
-            in_call.pop()
-    return False
 
 
 def refuse_unresolvable(data: Data) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import linalg
@@ -16,23 +16,27 @@ from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensi
 from posterity.models.regression import in_numpy
 from posterity.models.regression.family import Family, HasShortcut, InNumPy, Start
 from posterity.models.regression.linear import GaussianLinear
-from posterity.models.regression.term import Term
+from posterity.models.regression.term import Steps, Term
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.numerics.arrays import Array, Parameters
+
+if TYPE_CHECKING:
+    from posterity.models.regression.latent import Latent
 
 _FAMILY_CELLS = 10  # roughly what a row's logarithms and exponentials cost
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """θ holds the family's parameters, then each term's."""
+    """θ holds the family's parameters, each term's, the hyperparameters, then the effects."""
 
     data: Data
     family: Family
     fixed: Fixed
     others: tuple[Term, ...]
     linear: GaussianLinear | None
+    latent: "Latent | None" = None
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -41,7 +45,12 @@ class Parts:
     @cached_property
     def space(self) -> Space:
         own = (block for term in self.terms for block in term.blocks(self.data))
-        return Space(*self.family.blocks, *own)
+        return Space(*self.family.blocks, *own, *(self.latent.blocks if self.latent else ()))
+
+    @property
+    def pooled(self) -> Self:
+        """Without the Gaussian terms."""
+        return replace(self, latent=None)
 
     @property
     def proper(self) -> bool:
@@ -51,12 +60,12 @@ class Parts:
         )
 
     def density(self, definition: Callable[[], Any]) -> TunedDensity:
-        """Of a model without random terms."""
+        """Of a model without Gaussian terms."""
         own = self.starts, self.derive, definition, self.proper
         return TunedDensity(self.space, self._likelihood(), *own)
 
     def derive(self, free: Parameters) -> Parameters:
-        found: dict[str, Array] = {}
+        found = dict(self.latent.derive(free) if self.latent else {})
         for term in self.terms:
             found |= term.derive(self.data, free)
         return {**self.family.derive({**free, **found}), **found}
@@ -122,10 +131,18 @@ class Parts:
 
         if self.family.takes_runs:
             rows = rows.take(np.argsort(rows.response, kind="stable"))
+        elif self.latent:  # neighbours often share a level, and would wait for each other's sums
+            rows = rows.take(np.argsort(np.arange(len(rows)) % (len(rows) // 8 + 1), kind="stable"))
         terms = [
             (term.steps(self.data, rows), term.size(self.data), term.parameter)
             for term in self.terms
         ]
+        if self.latent:
+            terms.append((Steps(None, None, np.empty((0, 0))), len(self.latent.inferred), None))
+            terms += [
+                (e.steps(self.data, rows), e.size(self.data), e.parameter)
+                for e in self.latent.effects
+            ]
         return driver.assembled(self.family, terms, rows, constant)
 
     def _on_rows(self, thetas: Array, positions: Array) -> Array:

@@ -10,8 +10,8 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT
 from posterity.core.posterior import Posterior
+from posterity.models.regression.latent import Latent
 from posterity.models.regression.multilevel.known_scales import KnownScales
-from posterity.models.regression.terms.random import Random
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 
@@ -20,11 +20,10 @@ _FAR_ORIGIN = 10  # in sds of a slope's column
 
 
 def group_effects(
-    random: Random | None, posterior: Posterior, group: str | None, prob: float
+    latent: Latent | None, posterior: Posterior, group: str | None, prob: float
 ) -> pd.DataFrame:
-    terms = random.scales.terms if random else ()
-    names = [term.name for term in terms if not term.is_smooth]
-    if random is None or not names:
+    groups = {t.spec.name: t for t in (latent.terms if latent else ()) if t.spec.is_group}
+    if not (names := list(groups)):
         raise InputError("The formula has no group term such as (1 | g), so it has no effects.")
     wanted = names[0] if group is None and len(names) == 1 else str(group).replace("`", "")
     if wanted not in names:
@@ -32,31 +31,30 @@ def group_effects(
             f"Name one of the formula's groups: {', '.join(map(repr, names))}."
             + suggestion(wanted, names)
         )
-    term = terms[t := names.index(wanted)]
-    draws = posterior.draws[random.effects[t].variable.name].reshape(posterior.size, -1)
-    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.size), np.nan)
+    term = groups[wanted]
+    draws = posterior.draws[term.variable.name].reshape(posterior.size, -1)
+    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.count), np.nan)
     if isinstance(exact := posterior.closed_form, KnownScales):
-        found[:2] = exact.effect_moments(t)
+        found[:2] = exact.effect_moments(term)
         found[2:] = found[0] + special.ndtri(tails)[:, None] * found[1]
     elif posterior.kind == "point":
         found[0] = draws.mean(axis=0)
     else:
-        for at in blocks(term.size, _VALUES_AT_ONCE // posterior.size):
+        for at in blocks(term.count, _VALUES_AT_ONCE // posterior.size):
             own = np.ascontiguousarray(draws[:, at].T)
             found[:, at] = own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, tails, 1)
-    index = pd.MultiIndex.from_product([term.levels, term.columns], names=["level", "term"])
+    index = pd.MultiIndex.from_product([term.spec.levels, term.labels], names=["level", "term"])
     return pd.DataFrame(found.T, index, ["mean", "sd", "lower", "upper"])
 
 
 def group_lines(
-    random: Random, data: Data, posterior: Posterior, noise_variance: Array | float | None
+    latent: Latent, data: Data, posterior: Posterior, noise_variance: Array | float | None
 ) -> tuple[str, ...]:
     """A group's variance is that of zᵀb for a new level, averaged over the fitted rows."""
-    roots, variances = random.scales.roots(posterior.draws, posterior.size), {}
-    for term, root, statistics in zip(
-        data.layout.random, roots, data.random_statistics, strict=False
-    ):
-        if not term.is_smooth:
+    variances = {}
+    for effects, statistics in zip(latent.effects, data.random_statistics, strict=True):
+        if (term := effects.term.spec).is_group:
+            root = effects.root(posterior.draws, posterior.size)
             rows = statistics.stand_in_rows[:, : len(term.columns)]
             variances[term] = ((rows @ root) ** 2).sum(axis=(1, 2)) / statistics.count
     lines = []
@@ -70,13 +68,13 @@ def group_lines(
 
 
 def group_notes(
-    random: Random, data: Data, infers_noise: bool, *, has_priors: bool
+    latent: Latent, data: Data, infers_noise: bool, *, has_priors: bool
 ) -> tuple[str, ...]:
     notes, layout = [], data.layout
     categories = set(itertools.compress(layout.terms, layout.categorical))
-    inferred = {entry.term for entry in random.scales.inferred}
+    inferred = {latent.owners[i].place for i in latent.inferred}
     for t, (term, own) in enumerate(zip(data.layout.random, data.random_statistics, strict=True)):
-        if term.is_smooth or t not in inferred:
+        if not term.is_group or t not in inferred:
             continue
         if (
             infers_noise
@@ -98,7 +96,7 @@ def group_notes(
             for column, mean, sd in zip(term.columns, own.mean, own.sd, strict=False)
             if INTERCEPT in term.columns and 0 < _FAR_ORIGIN * sd < abs(mean)
         ]
-        if far and t not in random.scales.combinations and (has_priors or not term.margins):
+        if far and latent.terms[t].combinations is None and (has_priors or not term.margins):
             notes.append(
                 f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data. "
                 "Your priors on them, or ||, can then hide how much the slopes vary. Write "

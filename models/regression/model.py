@@ -1,7 +1,7 @@
 """Regression: y ~ family(η), where η is a sum of terms."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -23,27 +23,25 @@ from posterity.core.weights import is_survey
 from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.columns import may_be_random, refuse_unresolvable
+from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.notes import binary_response
-from posterity.models.regression import separation, weighting
+from posterity.models.regression import separation, term_settings, weighting
 from posterity.models.regression.defaults import Defaults
 from posterity.models.regression.density import Parts
 from posterity.models.regression.dispersion import HasFixedDispersion, dispersion_notes
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
-from posterity.models.regression.own_effects import without_own_effects
 from posterity.models.regression.perfect_fit import refuse_perfect_fit
 from posterity.models.regression.population import population_mean
 from posterity.models.regression.predictor import Predictor
-from posterity.models.regression.random_priors import OneOrEach, RandomPriors, Sd
-from posterity.models.regression.scales import Scales
 from posterity.models.regression.term import Term
+from posterity.models.regression.term_kinds import calls, may_be_random
+from posterity.models.regression.term_settings import OneOrEach, Sd
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
 from posterity.models.regression.terms.offset import Offset
 from posterity.models.regression.terms.parameter import ParameterFixed
-from posterity.models.regression.terms.random import Random
 from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
@@ -54,6 +52,7 @@ from posterity.problems.marginal import Marginal
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
+    from posterity.models.regression.latent import Latent
     from posterity.models.regression.multilevel.route import Multilevel
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
@@ -68,6 +67,7 @@ class FamilyRegression(LinearPredictor):
     group_sd: OneOrEach[Sd] = None
     group_corr: OneOrEach[LKJ] = None
     smooth_sd: OneOrEach[Sd] = None
+    term_priors: Mapping[str, Any] | None = None
 
     @property
     @abstractmethod
@@ -79,7 +79,8 @@ class FamilyRegression(LinearPredictor):
     def __post_init__(self) -> None:
         family = self.given_family
         super().__post_init__()
-        self._store(**vars(self._random_priors.checked()))
+        each = self._term_settings.items()
+        self._store(**term_settings.as_fields({n: term_settings.checked(n, v) for n, v in each}))
         weighting.check(self, family, self.weights_are)
         if self._conjugate and family != Gaussian():
             raise InputError(
@@ -102,11 +103,22 @@ class FamilyRegression(LinearPredictor):
         return self.given_family
 
     @property
-    def _random_priors(self) -> RandomPriors:
-        return RandomPriors(self.group_sd, self.group_corr, self.smooth_sd)
+    def _term_settings(self) -> dict[str, Any]:
+        if not isinstance(others := self.term_priors or {}, Mapping):
+            raise InputError(
+                "term_priors must be a dict from a hyperparameter's name to its prior."
+            )
+        return {**others, **{name: getattr(self, name) for name in term_settings.FIELDS}}
 
-    def _random(self, layout: Layout) -> Random | None:
-        return Random(Scales(layout.random, self._random_priors)) if layout.random else None
+    def _latent(self, layout: Layout) -> "Latent | None":
+        if not layout.random:
+            return None
+        from posterity.models.regression.latent import Latent
+
+        return Latent.of(layout, self._term_settings)
+
+    def _effects(self, layout: Layout) -> Sequence[Term]:
+        return latent.effects if (latent := self._latent(layout)) else ()
 
     def _terms(self, layout: Layout) -> tuple[Fixed, *tuple[Term, ...]]:
         prior = self.coefficients(layout)
@@ -120,26 +132,23 @@ class FamilyRegression(LinearPredictor):
         for name, formula in self._family.predictors.items():
             own = layout.predictors[name]
             others.append(ParameterFixed(own, formula.coefficients(own), name))
-        if random := self._random(layout):
-            others += random, *random.effects
         return fixed, *others
 
     def _parts(self, data: Data) -> Parts:
         """The engines see the columns about the origins that the free parameters have."""
         fixed, *others = self._terms(data.layout)
-        if random := self._random(data.layout):
-            data = random.scales.centred(data)
         if origin := self._family.origin:
             data = Data.of(data.layout, replace(data.rows, x=data.x - origin))
-        return Parts(data, self._family, fixed, tuple(others), self._linear(data))
+        latent = self._latent(data.layout)
+        return Parts(data, self._family, fixed, tuple(others), self._linear(data), latent)
 
     def _multilevel(self, data: Data) -> "Multilevel | None":
-        if (random := self._random(data.layout)) is None:
+        if not data.layout.random:
             return None
         from posterity.models.regression.multilevel.route import Multilevel
 
         parts = self._parts(data)
-        return Multilevel(parts, random, self._gaussian(parts.data))
+        return Multilevel(parts, self._gaussian(parts.data))
 
     def _gaussian(self, data: Data) -> GaussianLinear | None:
         if not isinstance(family := self._family, HasGaussianNoise) or family.noise is None:
@@ -165,7 +174,7 @@ class FamilyRegression(LinearPredictor):
 
     @property
     def inputs(self) -> Inputs:
-        usual = Inputs(self.formula, offsets=True, random=True)
+        usual = Inputs(self.formula, offsets=True, random=True, calls=calls())
         usual = replace(usual, weights=self.weights, weights_are=self.weights_are)
         return self._family.inputs(usual)
 
@@ -195,7 +204,8 @@ class FamilyRegression(LinearPredictor):
                 "NormalInverseGamma gives a closed form only without group terms and smooths. "
                 "Use prior=priors.MultivariateNormal(…), with a prior in noise_sd=."
             )
-        defaults = Defaults.of(self, family, data, self._random_priors.stated_sd(data.layout))
+        latent = self._latent(data.layout)
+        defaults = Defaults.of(self, family, data, latent.stated_sd if latent else 0.0)
         (model := self._with(defaults, family, data))._refuse_improper(data)
         if defaults.needs_pilot and model != self:
             fixed = data.without_random_terms()
@@ -216,7 +226,11 @@ class FamilyRegression(LinearPredictor):
         }
         family = replace(family, **formulas).spanning(data, defaults.size)
         model = self.with_default_priors(data, defaults.priors.get("coef"))
-        model = replace(model, **vars(self._random_priors.resolved(data, defaults.unit)))
+        wanted = (
+            latent.defaults(data, defaults.unit) if (latent := self._latent(data.layout)) else ()
+        )
+        settings = term_settings.filled(self._term_settings, wanted)
+        model = replace(model, **term_settings.as_fields(settings))
         return model if self._conjugate else model.with_family(family)
 
     def _refuse_improper(self, data: Data) -> None:
@@ -241,11 +255,13 @@ class FamilyRegression(LinearPredictor):
                 own |= {f"{name}_{label}": prior for label, prior in each.items()}
             elif setting:
                 own[name] = setting
-        random = self._random(layout)
-        return {**super().priors(layout), **(random.scales.shown if random else {}), **own}
+        latent = self._latent(layout)
+        return {**super().priors(layout), **(latent.shown if latent else {}), **own}
 
     def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        own = (variable for term in self._terms(layout) for variable in term.variables)
+        own = [variable for term in self._terms(layout) for variable in term.variables]
+        if latent := self._latent(layout):
+            own += *latent.variables, *(term.variable for term in latent.terms)
         return *own, *self._family.variables
 
     def description(self, data: Data) -> tuple[str, ...]:
@@ -255,13 +271,17 @@ class FamilyRegression(LinearPredictor):
             f"The {scales[family.supports[name]]} of {name} follows {each.formula.strip()}."
             for name, each in family.predictors.items()
         )
-        smooths = (term for term in data.layout.random if term.is_smooth)
-        knots = (f"Smooth {term.name}: {len(term.columns) + 2} knots" for term in smooths)
+        terms = latent.terms if (latent := self._latent(data.layout)) else ()
         others = *weighting.description(self.weights, family, data), *super().description(data)
-        return *family.description(data.layout), *formulas, *others, *knots
+        return (
+            *family.description(data.layout),
+            *formulas,
+            *others,
+            *(line for term in terms for line in term.description()),
+        )
 
     def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if (random := self._random(data.layout)) is None:
+        if (latent := self._latent(data.layout)) is None:
             return ()
         from posterity.models.regression.group_summaries import group_lines
 
@@ -270,7 +290,7 @@ class FamilyRegression(LinearPredictor):
         if not family.predictors:
             typical = family.at_precision(family.values(posterior.draws), data.typical_precision)
             noise = family.residual_variance(data, typical)
-        return group_lines(random, data, posterior, noise)
+        return group_lines(latent, data, posterior, noise)
 
     def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
         of_response = self._response_notes(data, posterior)
@@ -294,7 +314,9 @@ class FamilyRegression(LinearPredictor):
     def rough_residuals(self, data: Data) -> Array:
         from posterity.models.regression.rough_fit import rough_residuals
 
-        return rough_residuals(self._family, data)
+        latent = self._latent(data.layout)
+        assert latent is not None
+        return rough_residuals(self._family, latent, data)
 
     def ends(self, data: Data) -> tuple[End, ...]:
         return separation.ends(self._family, data) if self._family.has_ends else ()
@@ -303,14 +325,14 @@ class FamilyRegression(LinearPredictor):
         return self._family.exposures(rows)
 
     def _group_notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if (random := self._random(data.layout)) is None:
+        if (latent := self._latent(data.layout)) is None:
             return ()
         from posterity.models.regression.group_summaries import group_notes
 
         infers_noise = any("noise" in name for name in self._family.priors)
         # Precision weights tell the noise from the effect of a level with one row.
         infers_noise &= self.weights_are != "precision"
-        return group_notes(random, data, infers_noise, has_priors=posterior.method != "ml")
+        return group_notes(latent, data, infers_noise, has_priors=posterior.method != "ml")
 
     @offered
     def group_effects(
@@ -319,8 +341,8 @@ class FamilyRegression(LinearPredictor):
         """By level and term: the `mean`, `sd`, `lower` and `upper` of one group's effects."""
         from posterity.models.regression.group_summaries import group_effects
 
-        random = self._random(fitted.data.layout)
-        return group_effects(random, fitted.posterior, group, probability("prob", prob))
+        latent = self._latent(fitted.data.layout)
+        return group_effects(latent, fitted.posterior, group, probability("prob", prob))
 
     def pymc(self, data: Data) -> Any:
         import pymc as pm
@@ -329,6 +351,9 @@ class FamilyRegression(LinearPredictor):
         with pm.Model(coords={**coords, "row": range(data.count)}) as model:
             parameters = family.pymc_parameters()
             etas = _summed(self._terms(data.layout), lambda term: term.pymc(data, parameters))
+            if latent := self._latent(data.layout):
+                latent.pymc(pm)
+                etas = _summed(latent.effects, lambda term: term.pymc(data, parameters), etas)
             for name in family.predictors:
                 is_unit = family.supports[name] is Support.UNIT
                 parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
@@ -341,7 +366,7 @@ class FamilyRegression(LinearPredictor):
         self, layout: Layout, parameters: Parameters, rows: Rows, of: str | None = None
     ) -> Array:
         """(S, R): the linear predictor, or that `of` a parameter with a formula."""
-        terms = [term for term in self._terms(layout) if term.parameter == of]
+        terms = [t for t in (*self._terms(layout), *self._effects(layout)) if t.parameter == of]
         return np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
 
     def _arguments(
@@ -349,7 +374,8 @@ class FamilyRegression(LinearPredictor):
     ) -> tuple[Array, Parameters]:
         """η, and the family's parameters at each row."""
         family = self._family
-        etas = _summed(self._terms(layout), lambda term: term.value(parameters, rows))
+        terms = *self._terms(layout), *self._effects(layout)
+        etas = _summed(terms, lambda term: term.value(parameters, rows))
         own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
         own |= {name: rows.named[name][None] for name in family.columns}
         every = {**family.values(parameters), **own}
@@ -361,13 +387,14 @@ class FamilyRegression(LinearPredictor):
 
     def forecaster(self, data: Data, posterior: Posterior) -> Forecaster | None:
         """A single point is repeated, so that new levels are still averaged over."""
-        if posterior.size > 1 or not data.layout.random:
+        if posterior.size > 1 or (latent := self._latent(data.layout)) is None:
             return None
         point = posterior.draws
         copies = {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
 
         def forecast(rows: Rows) -> Predictive:
-            has_new = any((each.codes < 0).any() for each in rows.random)
+            each = zip(latent.terms, rows.random, strict=True)
+            has_new = any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each)
             return self.predictive(data, copies if has_new else point, rows)
 
         return forecast
@@ -378,20 +405,21 @@ class FamilyRegression(LinearPredictor):
     def population_mean(
         self, data: Data, parameters: Parameters, rows: Rows, integrated: Sequence[int]
     ) -> Array:
-        layout, random = data.layout, self._random(data.layout)
+        layout, latent = data.layout, self._latent(data.layout)
         arguments = partial(self._arguments, layout, parameters)
-        return population_mean(
-            self._family, random, layout, parameters, arguments, rows, integrated
-        )
+        averaged = [latent.effects[t] for t in integrated] if latent else []
+        return population_mean(self._family, layout, parameters, arguments, rows, averaged)
 
     def without_own_effects(
         self, data: Data, parameters: Parameters, positions: Array, thorough: bool
     ) -> Predictive | None:
-        if (random := self._random(data.layout)) is None:
+        if (latent := self._latent(data.layout)) is None:
             return None
+        from posterity.models.regression.own_effects import without_own_effects
+
         arguments = partial(self._arguments, data.layout, parameters)
         return without_own_effects(
-            self._family, random, data, parameters, arguments, positions, thorough
+            self._family, latent, data, parameters, arguments, positions, thorough
         )
 
     def rows_per_block(self, draws: int) -> int | None:
@@ -410,7 +438,9 @@ class FamilyRegression(LinearPredictor):
         return Data.of(data.layout, self._family.with_response(rows, observed["y"].astype(float)))
 
     def density(self, data: Data) -> Density:
-        return (self._multilevel(data) or self._parts(data)).density(lambda: self.pymc(data))
+        if multilevel := self._multilevel(data):
+            return multilevel.density()
+        return self._parts(data).density(lambda: self.pymc(data))
 
     def marginal(self, data: Data) -> Marginal | None:
         return multilevel.marginal() if (multilevel := self._multilevel(data)) else None
@@ -436,7 +466,7 @@ class FamilyRegression(LinearPredictor):
 
     def baseline_model(self, formula: str) -> Self:
         plain = dict.fromkeys(
-            ["coef", "intercept", "prior", "prior_scale", *vars(self._random_priors)]
+            ["coef", "intercept", "prior", "prior_scale", *term_settings.as_fields({})]
         )
         model = replace(self, formula=formula, **plain)  # type: ignore[arg-type]
         return model.with_family(self.given_family.with_defaults())
@@ -481,9 +511,11 @@ class Regression(FamilyRegression, tag="Regression"):
         return replace(self, family=family)
 
 
-def _summed(terms: Sequence[Term], value: Callable[[Term], Any]) -> dict[str | None, Any]:
+def _summed(
+    terms: Sequence[Term], value: Callable[[Term], Any], start: Any = ()
+) -> dict[str | None, Any]:
     """By parameter, with None for η."""
-    found: dict[str | None, Any] = {}
+    found: dict[str | None, Any] = dict(start)
     for term in terms:
         own = value(term)
         found[term.parameter] = found[term.parameter] + own if term.parameter in found else own

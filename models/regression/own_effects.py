@@ -16,8 +16,8 @@ from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.distributions.nodes import OverNodes
 from posterity.models.regression.family import Family
+from posterity.models.regression.latent import Latent
 from posterity.models.regression.population import Arguments
-from posterity.models.regression.terms.random import Random
 from posterity.numerics.arrays import Array, Parameters
 
 _LARGEST_LEVEL = 50  # in a larger one, a row does not set the effects
@@ -28,7 +28,7 @@ _TINY = 1e-100  # a row with no such effects then gets nodes that all lie at its
 
 def without_own_effects(
     family: Family,
-    random: Random,
+    latent: Latent,
     data: Data,
     draws: Parameters,
     arguments: Arguments,
@@ -51,14 +51,14 @@ def without_own_effects(
         each = family.distribution(other_eta + shifts, other_parameters, data.layout, others)
         return np.fmax(each.log_likelihood(others.response), -1 / _TINY)  # −∞ × 0 is NaN
 
-    roots, parts = random.scales.roots(draws, len(eta)), []
+    roots, parts = [latent.effects[t].root(draws, len(eta)) for t in chosen], []
     for t, marks in chosen.items():
         own, theirs = rows.random[t], others.random[t]
-        effects = draws[random.effects[t].variable.name].reshape(-1, *data.layout.random[t].shape)
+        effects = latent.effects[t].of(draws)
         shared = (theirs.codes == own.codes[owner]) & marks[owner]
         parts.append((effects[:, own.codes], own.z * marks[:, None], theirs.z * shared[:, None]))
     b, z, other_z = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    cov = _block_diagonal([roots[t] @ roots[t].mT for t in chosen])[:, None]
+    cov = _block_diagonal([root @ root.mT for root in roots])[:, None]
 
     # Given the other rows, whose precision is H, the row pulls b along Σg, with g = (I + HΣ)⁻¹z.
     steps = other_eta.std(axis=0) + _TINY
@@ -83,7 +83,7 @@ def _small_levels(data: Data, positions: Array, every: bool) -> dict[int, Array]
     sizes = {
         t: np.bincount(each.codes)[each.codes[positions]]
         for t, (term, each) in enumerate(terms)
-        if not term.is_smooth and term.parameter is None
+        if term.is_group and term.parameter is None
     }
     most = np.full(len(positions), _LARGEST_LEVEL)
     most = most if every else np.min([most, *sizes.values()], axis=0)

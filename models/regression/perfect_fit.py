@@ -23,7 +23,7 @@ def refuse_perfect_fit(family: Family, data: Data) -> None:
         if vanishes if family.has_noise else terms.absolute or terms.square:
             return
     rows, layout = data.rows, data.layout
-    groups = [t for t, term in enumerate(layout.random) if not (term.is_smooth or term.parameter)]
+    groups = [t for t, term in enumerate(layout.random) if term.is_group and not term.parameter]
     for t in (None, *groups):
         few = np.arange(min(len(rows), _FEW_ROWS))
         if t is not None:

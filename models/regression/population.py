@@ -5,18 +5,21 @@ The effects are Gaussian, so together they add N(0, variance) to each row's pred
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
-from posterity.core.rows import RandomRows, Rows
+from posterity.core.rows import Rows
 from posterity.models.regression.family import Family
-from posterity.models.regression.terms.random import Random
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import marginal_eta
 from posterity.priors.base import Support
+
+if TYPE_CHECKING:
+    from posterity.models.regression.terms.effects import Effects
 
 type Arguments = Callable[[Rows], tuple[Array, Parameters]]
 """From rows to η and the family's parameters, under each draw."""
@@ -24,23 +27,21 @@ type Arguments = Callable[[Rows], tuple[Array, Parameters]]
 
 def population_mean(
     family: Family,
-    random: Random | None,
     layout: Layout,
     draws: Parameters,
     arguments: Arguments,
     rows: Rows,
-    integrated: Sequence[int],
+    averaged: Sequence["Effects"],
 ) -> Array:
-    """(S, R) or (S, R, classes). `integrated` are positions among the random terms."""
+    """(S, R) or (S, R, classes)."""
     typical = list(rows.random)
-    for t in integrated:
-        typical[t] = RandomRows(np.zeros(len(rows), int), np.zeros_like(typical[t].z))
+    for each in averaged:
+        typical[each.term.place] = typical[each.term.place].without_effect()
     eta, parameters = arguments(replace(rows, random=tuple(typical)))
-    roots = random.scales.roots(draws, len(eta)) if random and integrated else []
     variances: dict[str | None, Array] = {}
-    for t in integrated:
-        name = layout.random[t].parameter
-        variances[name] = variances.get(name, 0) + _variance(roots[t], rows.random[t].z)
+    for each in averaged:
+        own = each.variance(draws, len(eta), rows.random[each.term.place])
+        variances[each.parameter] = variances.get(each.parameter, 0) + own
     for name in filter(None, variances):
         if family.supports[name] is Support.UNIT:  # it mixes two distributions, so it is linear
             logits = marginal_eta("logit", special.logit(parameters[name]), variances[name])
@@ -48,12 +49,6 @@ def population_mean(
         else:
             _refuse_if_it_moves_the_mean(family, layout, eta, parameters, name)
     return family.marginal_mean(eta, variances.get(None), parameters, layout)
-
-
-def _variance(roots: Array, z: Array) -> Array:
-    """zᵀΛΛᵀz, of shape (S, R), or (S, 1) if all rows have one z."""
-    z = z[:1] if (z == z[:1]).all() else z
-    return np.asarray(sum((z @ column.T).T ** 2 for column in np.moveaxis(roots, 2, 0)))
 
 
 def _refuse_if_it_moves_the_mean(

@@ -3,35 +3,36 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import linalg
 
 from posterity.core.data import Data
 from posterity.core.weights import least_squares_weights
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.family import Family
-from posterity.models.regression.multilevel.cross_products import compact, indicators
+from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array
 
 _STEPS = 100
 
 
-def rough_residuals(family: Family, data: Data) -> Array:
+def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     """By least squares. A group's effects are shrunk by one row, so that none fits a row away."""
     rows, roots = data.rows, np.sqrt(weights := least_squares_weights(data))
     design = Orthogonal.of(data.layout, data.statistics)
     level = np.full((len(rows), 1), data.layout.has_level * data.statistics.count**-0.5)
     fixed = np.hstack([level, design.whitened(rows.x)])
     parts, penalties = [fixed * roots[:, None]], [np.zeros(fixed.shape[1])]
-    for t, term in enumerate(data.layout.random):
-        if term.parameter is None:
-            own = rows.random[t]
-            if not term.is_smooth:
-                group = Orthogonal.of_group(data, t)
+    for term in latent.terms:
+        if term.spec.parameter is None:
+            own, shrinks = rows.random[term.place], term.spec.is_group
+            if shrinks:
+                group = Orthogonal.of_group(data, term.place)
                 own = replace(own, z=own.z @ group.inverse / group.spreads)
-            z = indicators(term, own) * roots[:, None]
-            lengths = np.sqrt((z**2).sum(axis=0) + (1e-300 if term.is_smooth else 1))
-            parts.append(compact(z / lengths))
-            penalties.append((not term.is_smooth) / lengths)
+            z = sparse.diags_array(roots) @ term.matrix(own, reported=True)
+            lengths = np.sqrt((z**2).sum(axis=0) + (shrinks or 1e-300))
+            parts.append(z @ sparse.diags_array(1 / lengths))
+            penalties.append(shrinks / lengths)
     ends, penalty = np.cumsum([part.shape[1] for part in parts])[:-1], np.concatenate(penalties)
 
     def fitted(v: Array) -> Array:

@@ -7,10 +7,10 @@ from posterity.core.errors import InputError
 from posterity.core.layout import WeightsAre
 from posterity.core.spec import Tuned, one_of
 from posterity.core.weights import is_survey
-from posterity.models.common.columns import may_be_random
 from posterity.models.common.default_prior import is_wide
 from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.regression.family import Family
+from posterity.models.regression.term_kinds import may_be_random
 from posterity.priors import NormalInverseGamma
 
 

@@ -36,7 +36,7 @@ def within_terms(data: Data, design: Orthogonal, y: Array) -> tuple[Array, float
     own = sorted(
         (t for t, term in enumerate(terms) if not term.parameter), key=lambda t: terms[t].size
     )
-    largest = next((t for t in reversed(own) if not terms[t].is_smooth), None)
+    largest = next((t for t in reversed(own) if terms[t].is_group), None)
     others = [np.ones((len(rows), int(data.layout.has_level)))]
     for t in (t for t in own if t != largest):
         if len(rows) * (sum(each.shape[1] for each in others) + terms[t].size) ** 2 < _MOST_WORK:

@@ -1,9 +1,9 @@
 """What a model asks of a table, and the names of what it gets back."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from posterity.core.errors import InputError
 from posterity.core.spec import list_of
@@ -11,6 +11,8 @@ from posterity.core.spec import list_of
 INTERCEPT = "Intercept"
 
 type Label = str | int | float | bool
+type Learner = Callable[..., Mapping[str, Any]]
+"""From a call's inputs in the fitted rows and its keywords, to `RandomTerm.state`."""
 type Gaps = Literal["never", "predicting", "always"]
 type WeightsAre = Literal["counts", "precision", "sampling"]
 
@@ -36,6 +38,8 @@ class Inputs:
     """Whether the formula may hold `offset()`, whose expressions then join the extras."""
     random: bool = False
     """Whether the formula may hold group terms and smooths."""
+    calls: Mapping[str, Learner] = field(default_factory=dict, compare=False)
+    """By name, the further terms such as `NAME(x | g)` that it may hold."""
     predictors: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By parameter, a further formula such as "~ x"."""
     named: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -73,11 +77,13 @@ class Margin(NamedTuple):
 
 @dataclass(frozen=True)
 class RandomTerm:
-    """A group's terms, or a smooth: a coefficient for each level and column, with inferred sds."""
+    """What a formula says of a Gaussian term: a group's terms, a smooth, or any other call."""
 
+    kind: str
+    """The file in `gaussian_terms` that holds it."""
     name: str
     levels: tuple[Label, ...]
-    """A smooth without `by` has none, and counts as one level."""
+    """One without `by` or a bar has none, and counts as one level."""
     columns: tuple[str, ...]
     sets: tuple[tuple[int, int], ...] = ()
     """For each column of a group, a key that correlated columns share. Keys sort as the formula."""
@@ -85,10 +91,12 @@ class RandomTerm:
     """That whose formula it is in, if not the response's."""
     margins: tuple[Margin, ...] = ()
     """Among each set of correlated columns."""
+    state: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """What a call has learned from the fitted rows."""
 
     @property
-    def is_smooth(self) -> bool:
-        return not self.sets
+    def is_group(self) -> bool:
+        return self.kind == "group"
 
     @property
     def shape(self) -> tuple[int, int]:

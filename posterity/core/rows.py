@@ -19,7 +19,16 @@ class RandomRows:
     """(N,): positions among its levels. `NEW_LEVEL` is any unseen level, and each code below that
     is a particular one, whose effect it seeds."""
     z: Array
-    """(N, K): the values that its effects multiply."""
+    """(N, K): the values that its effects multiply. For a call, one column multiplies it all."""
+    inputs: Array | None = None
+    """(N, D): the arguments of a call such as `NAME(x, … | g)`."""
+
+    def take(self, positions: Array | slice) -> "RandomRows":
+        inputs = None if self.inputs is None else self.inputs[positions]
+        return RandomRows(self.codes[positions], self.z[positions], inputs)
+
+    def without_effect(self) -> "RandomRows":
+        return RandomRows(np.zeros_like(self.codes), np.zeros_like(self.z), self.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +100,7 @@ class Rows:
             {name: values[positions] for name, values in part.items()}
             for part in (self.extras, self.predictors, self.named)
         )
-        random = tuple(RandomRows(each.codes[positions], each.z[positions]) for each in self.random)
+        random = tuple(each.take(positions) for each in self.random)
         return Rows(
             self.x[positions], y, weights, extras, lacking, random, predictors, named, precisions
         )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
+
+if TYPE_CHECKING:
+    from posterity.densities.blocked import Blocked
 
 MOST_SEARCHED = 5000
 """The most parameters that a mode search takes. Each of its P × P matrices is then 200 MB."""
@@ -191,6 +194,11 @@ class Density(ABC):
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
         hessian = differences(frame.pull_back(gradients))
         return np.asarray((hessian + hessian.T) / 2)
+
+    @property
+    def blocked(self) -> "Blocked | None":
+        """Its compiled form, if it has outer coordinates and many inner ones that follow them."""
+        return None
 
     def near(self, frames: Sequence[Preconditioner]) -> "Density":
         """The same function, made ready for very many gradients around these frames."""

@@ -35,6 +35,7 @@ _call = caller(_LIKELIHOOD)
 # The header has one row for each array (address, rows, columns), then one of switches.
 _COORDINATES, _GAUSSIAN, _SCALED, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(9)
 _ADDRESS, _JACOBIAN, _STOPPED = range(3)
+HEADER_SHAPE = _SWITCHES + 1, 3
 _POSITIVE, _UNIT, _RISING = 1, 2, 3
 
 
@@ -149,7 +150,7 @@ def add_gradients(
 
 
 def _preconditioned(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
-    header = numba.carray(header_, (_SWITCHES + 1, 3), dtype=np.int64)
+    header = numba.carray(header_, HEADER_SHAPE, dtype=np.int64)
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)
     if header[_SWITCHES, _STOPPED]:
         value[0], out[:] = STOPPED, 1.0

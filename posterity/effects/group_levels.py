@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.rows import RandomRows, Rows
+from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.effects.inputs import Inputs
 from posterity.tables.reading.source import Source
@@ -62,7 +62,7 @@ class Levels:
             codes = self._design.groups[t].grouping.codes(
                 source, np.arange(len(rows)), "fitted", None
             )
-            random[t] = RandomRows(codes, random[t].z)
+            random[t] = replace(random[t], codes=codes)
         return replace(rows, random=tuple(random))
 
 

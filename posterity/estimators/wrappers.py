@@ -23,7 +23,7 @@ from posterity.estimators.base import (
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.intake import refuse_impossible
 from posterity.fitting.prediction import by_block
-from posterity.models.common.columns import may_be_random
+from posterity.models.regression.term_kinds import may_be_random
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import offers
 from posterity.tables import Groups

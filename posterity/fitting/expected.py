@@ -10,7 +10,7 @@ from scipy import sparse
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES
-from posterity.core.rows import RandomRows, Rows
+from posterity.core.rows import Rows
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.normal_averages import Link
@@ -97,14 +97,15 @@ def _merged(piece: Terms) -> Terms:
     rows, factors = piece.rows, piece.factors
     keys = factors.indices
     for each in rows.random:
-        keys = pd.factorize(keys.astype(np.int64) * len(rows) + pd.factorize(each.codes)[0])[0]
+        for column in (each.codes, *(() if each.inputs is None else each.inputs.T)):
+            keys = pd.factorize(keys.astype(np.int64) * len(rows) + pd.factorize(column)[0])[0]
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
     add = sparse.csc_array((factors.data, places, factors.indptr))
     merged = replace(
         rows.take(firsts),
         x=add @ rows.x,
         extras={name: add @ values for name, values in rows.extras.items()},
-        random=tuple(RandomRows(each.codes[firsts], add @ each.z) for each in rows.random),
+        random=tuple(replace(each.take(firsts), z=add @ each.z) for each in rows.random),
     )
     ones = np.ones(len(firsts)), factors.indices[firsts], np.arange(len(firsts) + 1)
     return Terms(merged, sparse.csc_array(ones, (factors.shape[0], len(firsts))), piece.integrated)

@@ -155,7 +155,8 @@ def from_record(
         return Result(posterior, saved.variables, record["seed"], saved, None, notes)
     _import_tagged_classes()
     model = decode(record["model"])
-    design = replace(design_from_json(record["design"]), gaps=model.inputs.gaps)
+    design = design_from_json(record["design"])
+    design = replace(design, gaps=model.inputs.gaps, learners=model.inputs.calls)
     rows = record["rows"] and _frame(record["rows"], store)
     statistics = {
         name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])

@@ -8,3 +8,5 @@ import numpy as np
 type Array = np.ndarray[Any, np.dtype[Any]]
 type Parameters = Mapping[str, Array]
 """Values by variable name. The first axis of each array runs over draws."""
+type Sparse = Any
+"""One of SciPy's sparse arrays, or a NumPy array where few cells are 0."""

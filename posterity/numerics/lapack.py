@@ -24,6 +24,11 @@ def _routine(library: str, name: str) -> Any:
     return ctypes.CFUNCTYPE(None)(pointer(("PyCapsule_GetPointer", api))(capsule, label(capsule)))
 
 
+def address(name: str) -> int:
+    """Of a LAPACK routine, for compiled code."""
+    return int(ctypes.cast(_routine("lapack", name), ctypes.c_void_p).value or 0)
+
+
 def _int(value: int) -> Any:
     return ctypes.byref(ctypes.c_int(value))
 
@@ -71,7 +76,7 @@ def root_of_columns(columns: Array) -> Array:
 def solve_lower(root: Array, right: Array, transposed: bool = False) -> Array:
     """L⁻¹·right, or L⁻ᵀ·right."""
     out, size = np.array(right, dtype=float, order="C"), _int(len(root))
-    if out.ndim == 1:
+    if out.ndim == 1 and out.size:
         turn = b"N" if transposed else b"T"
         _routine("blas", "dtrsv")(
             b"U", turn, b"N", size, _memory(root), size, _memory(out), _int(1)

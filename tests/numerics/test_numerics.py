@@ -48,5 +48,5 @@ def test_compiled_code_is_cached_under_the_files_of_its_helpers():
     from posterity.models.regression.multilevel import standardise
     from posterity.numerics.jit import _files_called
 
-    files = {name.rpartition("/")[2] for name in _files_called(standardise._log_density, set())}
-    assert files == {"standardise.py", "levels.py", "native.py", "jit.py"}
+    files = {name.rpartition("/")[2] for name in _files_called(standardise.log_density, set())}
+    assert files == {"standardise.py", "assembly.py", "refactoring.py", "native.py", "jit.py"}

@@ -10,7 +10,7 @@ from posterity import inference, models, priors
 from posterity.core.posterior import Posterior
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.arguments import pose
-from posterity.models.regression.multilevel.marginal import MarginalDensity
+from posterity.models.regression.multilevel.marginal_density import MarginalDensity
 from posterity.problems.problem import Engine
 from posterity.problems.ready_made import ModelProblem
 from posterity.verification.comparison import FALSE_ALARM_RATE

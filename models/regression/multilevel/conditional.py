@@ -1,209 +1,268 @@
-"""The whole posterior of a multilevel model, as a density over conditionally standard z."""
+"""The whole posterior of a model with Gaussian terms, in conditionally standard coordinates z."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from posterity.core.errors import InputError
+from posterity.densities.blocked import Blocked, Mode
+from posterity.densities.density import Compiled, Density
 from posterity.densities.geometry import Geometry
+from posterity.densities.mode import newton
 from posterity.densities.preconditioners import (
     DensePreconditioner,
     DiagonalPreconditioner,
     Preconditioner,
 )
 from posterity.densities.space import Block, Space
-from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity, native_header
+from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression.density import Parts
-from posterity.models.regression.multilevel.by_rows import ByRows
-from posterity.models.regression.multilevel.coordinates import Coordinates
-from posterity.models.regression.multilevel.expansion import Joint, at_mode
-from posterity.models.regression.multilevel.scan import working_peak
-from posterity.models.regression.terms.fixed import Fixed
-from posterity.models.regression.terms.random import Random
+from posterity.models.regression.multilevel import standardise
+from posterity.models.regression.multilevel.coordinates import Expansion, Neighbour, header
+from posterity.models.regression.multilevel.penalised import Joint
+from posterity.models.regression.multilevel.scan import peaks, scanned
+from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import blocks, parallel_map
 from posterity.priors import Flat
 from posterity.system.progress import Progress
 
-_MOST_SEARCHED = 100  # past this, weighing seldom works, and z needs no further whitening
-_ROUNDS, _OUTER_STEPS, _HALVINGS = 10, 10, 20
-_SETTLED, _CONVERGED = 0.5, 0.05  # in posterior sds
-_LONGEST_STEP = 1.0  # in any log sd
-_DIFFERENCE = 0.1
+_MOST_SEARCHED = 100  # past this, importance sampling seldom works, and z needs no more whitening
+_ROUNDS, _OUTER_STEPS = 10, 10
+_SETTLED, _SOLVED = 0.5, 0.1  # in posterior sds
+_WIDEST, _LONGEST_STEP = 1.5, 0.3  # in any log sd
 _FIRST_BLUR, _BLUR_DRAWS = 0.1, 30
-_VALUES_PER_TASK = 2**18
+_LOG_SHARPENINGS = np.arange(8.0)
+_FEW_CELLS = 1_000_000
+_TAIL, _STRETCHES = 3.0, 1.25 ** np.arange(10)  # in sds, and times that
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ConditionalDensity(TunedDensity):
-    """Its own `space` is flat, and its `likelihood` holds the map, the priors and the Jacobian."""
-
+@dataclass(frozen=True, eq=False)
+class ConditionalDensity(Density):
     joint: Joint
-    standardised: CompiledLikelihood
+    _blocked: Blocked
+
+    @property
+    def blocked(self) -> Blocked:
+        return self._blocked
+
+    @cached_property
+    def size(self) -> int:
+        return self.joint.parts.space.size + self.joint.system.latent.count
+
+    @cached_property
+    def proper(self) -> bool:
+        return self.joint.parts.proper
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        rays = self.outer_slice(np.eye(self.blocked.outer))
+        standard = self.size > _MOST_SEARCHED and self.falls_off(np.zeros(self.size), rays)
+        light = self.joint.parts.space.light_tailed
+        return Geometry(near_standard=standard, light_tailed=light, worth_threads=True)
+
+    @property
+    def seconds_each(self) -> float:
+        return self.blocked.seconds_each
 
     @property
     def suits_search(self) -> bool:
-        return self.size <= _MOST_SEARCHED and self.joint.space.kinks is None
+        return self.size <= _MOST_SEARCHED and self.joint.parts.space.kinks is None
 
     def preconditioner(self) -> Preconditioner:
         return DiagonalPreconditioner(np.zeros(self.size), np.ones(self.size))
 
-    def placed(self, points: Array) -> tuple[Array, Array]:
-        """x, and the log Jacobian plus the effects' log prior."""
-        from posterity.models.regression.multilevel.standardise import place_many
+    def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
+        return [self.preconditioner().dense()]
 
-        placed, volumes = np.empty(points.shape), np.empty(len(points))
+    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        return self.blocked.at(points, Mode.WHOLE)
 
-        def work(at: slice) -> None:
-            given = np.ascontiguousarray(points[at], dtype=float)
-            place_many(self.standardised.settings, given, placed[at], volumes[at])
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        values, gradients = self.values_and_gradients(point[None])
+        return float(values[0]), gradients[0]
 
-        list(parallel_map(work, blocks(len(points), _VALUES_PER_TASK // self.size)))
-        return placed, volumes + self.standardised.y[0]
+    def values(self, points: Array) -> Array:
+        values = self.blocked.at(points, Mode.INNER)[0]
+        return np.where(values < np.inf, values, -np.inf)
+
+    def placed(self, points: Array) -> tuple[Array, Array, Array]:
+        """Points of the `Space`, the effects, and the effects' log prior plus the log Jacobian."""
+        volumes, placed = self.blocked.at(points, Mode.PLACE)
+        heads, effects = np.hsplit(placed, [self.joint.parts.space.size])
+        return heads, effects, volumes
 
     def constrain(self, points: Array) -> Parameters:
-        joint, placed = self.joint, self.placed(points)[0]
-        free = joint.space.split(joint.space.constrain(placed[:, : joint.space.size]))
-        effects = joint.random.named([placed[:, at[0] : at[-1] + 1] for at in joint.places])
-        return {**free, **self.derive(free), **effects}
+        parts, (heads, effects, _) = self.joint.parts, self.placed(points)
+        free = parts.space.split(parts.space.constrain(heads))
+        return {**free, **parts.derive(free), **self.joint.system.latent.named(effects)}
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
-        joint, (placed, volumes) = self.joint, self.placed(points)
-        roots = joint.random.scales.triangles(
-            joint.free(placed[:, : joint.space.size]), len(points)
-        )
-        for at, root in zip(joint.places, roots, strict=True):
-            standard = np.linalg.solve(root, placed[:, at].reshape(len(root), -1, root.shape[1]).mT)
-            volumes += (standard**2).sum(axis=(1, 2)) / 2 + len(at) / 2 * np.log(2 * np.pi)
-            volumes += standard.shape[2] * np.linalg.slogdet(root).logabsdet
-        effects = joint.random.named([placed[:, at] for at in joint.places]).values()
-        reported = (values.reshape(len(points), -1) for values in effects)
-        return np.hstack([placed[:, : joint.space.size], *reported]), volumes
+        system, (heads, effects, volumes) = self.joint.system, self.placed(points)
+        thetas = system.latent.thetas(self.joint.free(heads), len(points))
+        volumes -= [system.log_prior(*each) for each in zip(thetas, effects, strict=True)]
+        reported = (each.reshape(len(points), -1) for each in system.latent.named(effects).values())
+        return np.hstack([heads, *reported]), volumes
 
     def log_prior(self, points: Array) -> Array:
-        space, (placed, volumes) = self.joint.space, self.placed(points)
-        head = placed[:, : space.size]
-        return np.asarray(space.log_prior(head, space.constrain(head), jacobian=True) + volumes)
+        space, (heads, _, volumes) = self.joint.parts.space, self.placed(points)
+        return np.asarray(space.log_prior(heads, space.constrain(heads), jacobian=True) + volumes)
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         raise InputError(
             "The prior is no usable proposal for so many effects. Use the 'student-t' proposal."
         )
 
-    @property
-    def independent_rows(self) -> None:
-        """The coordinates are fitted to all the rows."""
-        return None
+    def without_jacobian(self) -> Density:
+        raise NotImplementedError("a point estimate integrates the effects out")
+
+    @cached_property
+    def _for_nuts(self) -> TunedDensity:
+        addresses = np.array([self.blocked.function, self.blocked.table.address]).view(float)
+        function = CompiledLikelihood(
+            standardise.as_likelihood, np.empty((0, 0)), settings=addresses, keep_alive=self.blocked
+        )
+        return _flat(self.size, function.alone())
+
+    def compiled(self, frame: Preconditioner) -> Compiled | None:
+        return self._for_nuts.compiled(frame)
+
+    def outer_slice(self, outer: Array) -> Array:
+        """Points whose inner coordinates are 0."""
+        return np.pad(outer, ((0, 0), (0, self.size - self.blocked.outer)))
+
+    @cached_property
+    def _inner(self) -> Array:
+        """An opposite pair of inner coordinates. Many effects average over those by themselves."""
+        pair = np.outer([1, -1], np.random.default_rng(0).standard_normal(self.size))
+        pair[:, : self.blocked.outer] = 0
+        return pair if self.size > _MOST_SEARCHED else 0 * pair[:1]
+
+    def marginal(self, outer: Array) -> tuple[Array, Array]:
+        """Roughly the outer coordinates' log marginal, and its slopes."""
+        points = (self.outer_slice(outer)[:, None] + self._inner).reshape(-1, self.size)
+        values, gradients = self.values_and_gradients(points)
+        values = np.where(values < np.inf, values, -np.inf).reshape(len(outer), len(self._inner))
+        slopes = gradients.reshape(len(outer), *self._inner.shape)[..., : outer.shape[1]]
+        return values.mean(axis=1), slopes.mean(axis=1)
+
+    def predictors(self, outer: Array) -> tuple[Array, Array]:
+        """Their means at these outer coordinates, and the sds of η."""
+        joint, inner = self.joint, self.size - len(outer)
+        if inner <= _MOST_SEARCHED and inner * joint.parts.data.count <= _FEW_CELLS:
+            moves = np.eye(inner) * inner**0.5  # which give the sds exactly
+        else:
+            moves = np.random.default_rng(0).standard_normal((_BLUR_DRAWS, inner))
+        points = np.pad(moves, ((1, 0), (len(outer), 0)))
+        heads, effects, _ = self.placed(self.outer_slice(outer[None]) + points)
+        etas = joint.without_effects(joint.free(heads)) + joint.system.shift(effects.T)
+        return etas[..., 0].copy(), np.sqrt(np.square(etas[0, :, 1:] - etas[0, :, :1]).mean(axis=1))
 
 
-def joint_of(parts: Parts, random: Random) -> tuple[Joint, DensePreconditioner]:
-    """With a guess at the `Space`, whose axes are those of δ times the outer widths."""
-    data, family = parts.data, parts.family
-    pooled = replace(parts, others=parts.others[: -1 - len(random.effects)])
-    start, scale = pooled.starts(np.random.default_rng(0))[0], family.location_and_scale(data)[1]
-    theta, widths = random.scales.start(data, scale / 2)
-    if any(term.is_smooth for term in data.layout.random):
-        widths, theta = widths * ((peak := working_peak(parts, random, theta)) / theta), peak
-    scales = Space(*random.scales.blocks).start(theta, widths)
-    own, fixed = sum(len(block.priors) for block in family.blocks), len(start.shift)
-    order = np.r_[:own, fixed : fixed + len(scales.shift), own:fixed]
-    whole = linalg.block_diag(start.axes, scales.axes)[:, order]
-    axes = linalg.block_diag(np.eye(own), start.axes[own:, own:], np.eye(len(scales.shift)))
-    terms = tuple(term for term in parts.terms if isinstance(term, Fixed))
-    by_rows = ByRows(family, data.rows, scale)
-    joint = Joint(data, by_rows, terms, random, parts.space, axes[:, order])
-    return joint, DensePreconditioner(np.append(start.shift, scales.shift), whole)
+def conditional_density(parts: Parts, system: System) -> ConditionalDensity:
+    """Fit a Gaussian given the outer parameters, move those to their own mode, and repeat.
 
-
-def conditional_density(
-    parts: Parts, random: Random, definition: Callable[[], Any]
-) -> ConditionalDensity:
-    """Expand at the mode given the outer parameters, move those to their own mode, and repeat.
-
-    The outer mode is that of z = 0, which is near Laplace's marginal. The joint mode of sds and
-    effects would lie far from the mass.
+    Each row's log-likelihood is averaged over the last Gaussian, so it tends to the variational
+    one. Where a level has a row or two, that at the mode would follow the sds poorly.
     """
-    from posterity.models.regression.multilevel import standardise
+    joint, start = Joint.of(parts, system)
+    inner, outer, count = header(joint), joint.outer, system.latent.count
 
-    joint, start = joint_of(parts, random)
-    size, outer = joint.places[-1][-1] + 1, joint.outer_size
-    inner = native_header(parts.space, parts.compiled(parts.data.rows), jacobian=True)
-    flat = Space(Block("z", [Flat()] * size, (size,)))
-    cost = parts.data.x.size + joint.z.nnz
+    def expanded(
+        head: Array, effects: Array, blur: Array, neighbours: list[Neighbour]
+    ) -> Expansion:
+        blurred = replace(joint, by_rows=replace(joint.by_rows, blur=blur))
+        mode = blurred.mode(head, effects, _SOLVED)[0]
+        return Expansion(blurred, mode.state, mode.point[:count], neighbours)
 
-    def in_coordinates(coordinates: Coordinates) -> ConditionalDensity:
-        compiled = standardise.assembled(coordinates, inner)
+    def density_of(
+        expansion: Expansion, root: Array, bends: Array | float = 0.0
+    ) -> ConditionalDensity:
         return ConditionalDensity(
-            flat,
-            Likelihood(cost, lambda: compiled),
-            lambda _: [DensePreconditioner(np.zeros(size), np.eye(size))],
-            parts.derive,
-            definition,
-            parts.proper,
-            joint=joint,
-            standardised=compiled,
-            known=Geometry(light_tailed=parts.space.light_tailed),
+            joint, expansion.blocked(inner, root, np.broadcast_to(bends, (len(outer), 2)))
         )
 
-    x = np.pad(start.shift, (0, size - len(start.shift)))
-    root = np.diag(np.linalg.norm(start.axes[:, :outer], axis=0))
     with Progress("Fitting the coordinates"), np.errstate(all="ignore"):
         blur = np.full(parts.data.count, _FIRST_BLUR * parts.family.working_sd(parts.data))
-        for _ in range(_ROUNDS):
-            by_rows = replace(joint.by_rows, blur=blur)
-            expansion = at_mode(
-                replace(joint, by_rows=by_rows) if parts.family.predictors else joint, x
-            )
-            density = in_coordinates(Coordinates.of(expansion, root))
-            z, turn = _outer_mode(density, root)
-            root = root @ turn
-            if np.linalg.norm(np.linalg.solve(turn, z)) < _SETTLED:
+        neighbours = [Neighbour(_LONGEST_STEP / 3, blur)] * len(outer)
+        expansion = expanded(start.shift, np.zeros(count), blur, neighbours)
+        density = density_of(expansion, root := np.diag(np.linalg.norm(start.axes[outer], axis=1)))
+        z = _scanned(density, root, expansion.powers)
+        for turn in range(_ROUNDS):
+            z, axes = _outer_mode(density, z)
+            back, root = np.linalg.inv(root), root @ axes
+            root /= np.maximum(np.linalg.norm(root, axis=1, keepdims=True) / _WIDEST, 1)
+            if turn and np.linalg.norm(np.linalg.solve(axes, z)) < _SETTLED:
                 break
-            x = density.placed(np.pad(z, (0, size - outer))[None])[0][0]
-            if parts.family.predictors:
-                blur = _sds_of_eta(density, z)
-        density = in_coordinates(Coordinates.of(expansion, root))
-        rays = np.pad(
-            root / np.linalg.norm(root, axis=1, keepdims=True), ((0, 0), (0, size - outer))
-        )
-        standard = size > _MOST_SEARCHED and density.falls_off(np.zeros(size), rays)
-    return replace(density, known=replace(density.known, near_standard=standard))
+            head, effects, _ = density.placed(density.outer_slice(z[None]))
+            following = expanded(head[0], effects[0], *_around(density, z, root, back))
+            density, z = density_of(following, root), 0 * z
+            if not np.isfinite(density.values(density.outer_slice(z[None]))).all():
+                break
+            expansion = following
+        return density_of(expansion, root, _bends(density_of(expansion, root), root))
 
 
-def _sds_of_eta(density: ConditionalDensity, outer: Array) -> Array:
-    joint, z = density.joint, np.random.default_rng(0).standard_normal((_BLUR_DRAWS, density.size))
-    z[:, : len(outer)] = outer
-    head, effects = np.hsplit(density.placed(z)[0], [joint.space.size])
-    etas = joint.without_effects(joint.free(head)) + effects @ joint.z.T
-    return np.asarray(etas[:, : joint.data.count].std(axis=0))
+def _around(
+    density: ConditionalDensity, z: Array, root: Array, back: Array
+) -> tuple[Array, list[Neighbour]]:
+    """The sds of η at z, and the neighbours. `back` takes a move of the outer parameters to z."""
+    (etas, blur), steps = (
+        density.predictors(z),
+        np.linalg.norm(root, axis=1).clip(max=_LONGEST_STEP),
+    )
+    # With few effects they hardly hold the sds back, and one scale cannot suit several predictors.
+    if density.size <= _MOST_SEARCHED or len(etas) > 1:
+        return blur, [Neighbour(step, blur) for step in steps]
+    each = (
+        (step, *density.predictors(z + step * way)) for step, way in zip(steps, back.T, strict=True)
+    )
+    return blur, [Neighbour(step, own, moved - etas) for step, moved, own in each]
 
 
-def _outer_mode(density: TunedDensity, root: Array) -> tuple[Array, Array]:
-    """Newton's method on the first entries of z. Return them, and a root of their covariance."""
-    count = len(root)
-    z, axes = np.zeros(count), np.eye(count)
+def _flat(size: int, likelihood: Likelihood) -> TunedDensity:
+    space = Space(Block("z", [Flat()] * size, (size,)))
+    return TunedDensity(space, likelihood, lambda _: [], lambda _: {}, None, False)
 
-    def at(points: Array) -> tuple[Array, Array]:
-        padded = np.pad(points, ((0, 0), (0, density.size - count)))
-        values, gradients = density.values_and_gradients(padded)
-        return values, gradients[:, :count] @ axes
 
-    for _ in range(_OUTER_STEPS * bool(count)):
-        values, slopes = at(z + _DIFFERENCE * np.vstack([np.zeros(count), axes.T, -axes.T]))
-        if not np.isfinite(slopes).all():
-            break
-        precision = (slopes[1 + count :] - slopes[1 : 1 + count]) / (2 * _DIFFERENCE)
-        curvatures, vectors = np.linalg.eigh((precision + precision.T) / 2)
-        turn = vectors / np.sqrt(np.abs(curvatures) + 1e-12)
-        turn /= np.maximum(np.linalg.norm(root @ axes @ turn, axis=0) / _LONGEST_STEP, 1)
-        axes, whitened = axes @ turn, slopes[0] @ turn
-        if np.linalg.norm(whitened) < _CONVERGED:
-            break
-        step = axes @ whitened
-        step /= max(np.abs(root @ step).max() / _LONGEST_STEP, 1)
-        trials = (z + step / 2**i for i in range(_HALVINGS))
-        z = next((trial for trial in trials if at(trial[None])[0][0] > values[0]), z)
-    return z, axes
+def _scanned(density: ConditionalDensity, root: Array, powers: Array) -> Array:
+    """Outer coordinates at the best of a scan. Each trial also has the noise at its best."""
+    joint, back = density.joint, np.linalg.inv(root).T
+    sharper = powers * (np.arange(len(root)) < joint.by_rows.family.inferred)
+    sharper = np.outer(_LOG_SHARPENINGS, sharper / max(sharper @ sharper, 1))
+
+    def profiled(moves: Array) -> Array:
+        trials = moves[:, None] + sharper
+        values = density.marginal(trials.reshape(-1, len(root)) @ back)[0].reshape(len(moves), -1)
+        moves[:] = trials[np.arange(len(moves)), values.argmax(axis=1)]
+        return np.asarray(values.max(axis=1))
+
+    logs = scanned(joint.system.latent, groups=False)
+    return np.asarray(peaks(profiled, np.zeros(len(root)), logs)[0] @ back)
+
+
+def _outer_mode(density: ConditionalDensity, start: Array) -> tuple[Array, Array]:
+    """With a root of the covariance there."""
+
+    def at(outer: Array) -> tuple[float, Array]:
+        values, slopes = density.marginal(outer[None])
+        return values[0], slopes[0]
+
+    found = DensePreconditioner(start, np.eye(len(start)))
+    if len(start):
+        sliced = _flat(len(start), Likelihood(0, None, at))
+        found = newton(sliced, found, point_only=True, steps=_OUTER_STEPS).laplace
+    return found.shift, found.axes
+
+
+def _bends(density: ConditionalDensity, root: Array) -> Array:
+    """For each outer parameter and side, the stretch that brings its tail in to a Gaussian's."""
+    rays = root / np.linalg.norm(root, axis=1, keepdims=True)
+    steps = _TAIL * np.multiply.outer([-1, 1], np.append(0, _STRETCHES))
+    points = (rays[:, None, None] * steps[..., None]).reshape(
+        2 * len(root) * steps.shape[1], len(root)
+    )
+    values = density.marginal(points)[0].reshape(len(root), *steps.shape)
+    drops = np.maximum.accumulate(np.minimum(values[..., :1] - values[..., 1:], 1e3), axis=-1)
+    far = [[np.interp(_TAIL**2 / 2, side, _STRETCHES) for side in each] for each in drops]
+    return np.asarray((np.reshape(far, (-1, 2)) - 1) * (1 + _TAIL) / _TAIL**2)

@@ -1,171 +1,136 @@
-"""The blocks of the conditionally standard coordinates, from an expansion at the mode.
-
-Their order is: the outer parameters, the small terms, the coefficients, the large groups. Each has
-the information that is left when the later ones are integrated out.
-"""
+"""What `standardise` reads: a Gaussian fitted to the effects and coefficients at their mode."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from posterity.models.regression.multilevel.cross_products import (
-    Matrix,
-    block_diagonal,
-    diagonal_blocks,
-)
-from posterity.models.regression.multilevel.expansion import Expansion, Joint, semidefinite
-from posterity.numerics.arrays import Array
-from posterity.priors.base import ScalarPrior
+from posterity.densities.blocked import SIGNATURE, Blocked
+from posterity.densities.native import compiled
+from posterity.densities.tuned import native_header
+from posterity.models.regression.multilevel import crossed, standardise
+from posterity.models.regression.multilevel.assembly import Assembly
+from posterity.models.regression.multilevel.penalised import Joint, State
+from posterity.numerics.arrays import Array, Sparse
+from posterity.numerics.pointers import Table
+from posterity.numerics.sparsity import Pattern
+
+_NEGLIGIBLE = 1e-6  # a Gaussian response's falls are rounding, and need no entries
+_GIVEN_PIVOT = 1e100  # the given unknowns are factored with the rest, and must not stop it
+_LEAST_BUDGET, _CELLS_PER_ROW = 30_000, 10
+
+
+class Neighbour(NamedTuple):
+    """Where one outer parameter is a `step` higher: the sds of η, and how far its means move."""
+
+    step: float
+    blur: Array
+    moves: Array | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
-class ConditionalBlock:
-    start: int
-    """In δ and in z."""
-    information: Array
-    """(J, K, K)"""
-    linear: Array
-    shifts: Matrix
-    """Sparse (J·K, P): how far the linear term falls as each earlier entry of δ rises."""
-    rotation: Array = field(default_factory=lambda: np.empty((0, 0)))
-    """(J, J): the levels here are mixtures of the model's. Orthogonal, if there is a prior."""
-    scales: Array = field(default_factory=lambda: np.array([[-1.0, 1.0, 0.0]]))
-    has_prior: bool = True
-    follows_noise: bool = True
+class Expansion:
+    """To second order in the unknowns, and to first order in the outer parameters."""
 
+    joint: Joint
+    state: State
+    effects: Array
+    neighbours: list[Neighbour]
 
-@dataclass(frozen=True, eq=False)
-class Coordinates:
-    """What `standardise` reads."""
-
-    centre: Array
-    axes: Array
-    powers: Array
-    blocks: tuple[ConditionalBlock, ...]
-
-    @classmethod
-    def of(cls, expansion: Expansion, outer_root: Array) -> Self:
-        point = expansion.point
-        outer = _whitened(0, outer_root, sparse.csr_array((len(outer_root), len(point.x))))
-        blocks = (
-            replace(outer, follows_noise=False),
-            *reversed(_head_blocks(expansion)),
-            *reversed(_large_blocks(expansion)),
-        )
-        return cls(point.x, point.joint.axes, expansion.powers, blocks)
+    @cached_property
+    def _information(self) -> tuple[Sparse, Array, Array]:
+        """B, its columns for the given unknowns, and the slopes of its log scale."""
+        joint, state, given, powers = self.joint, self.state, [], []
+        weights = joint.by_rows.weights(joint.by_rows.curvature(state.etas, state.free))
+        columns = joint.columns(state.head)
+        gradient = joint.gradient(state, columns)
+        for at, (step, blur, moves) in zip(joint.outer, self.neighbours, strict=True):
+            by_rows = replace(joint.by_rows, blur=blur)
+            free = joint.free(state.head + step * np.eye(1, len(state.head), at))
+            there = by_rows.weights(by_rows.curvature(state.etas + moves, free))
+            ratio = there[0, 0].sum() / weights[0, 0].sum()
+            ratio = ratio if 0 < ratio < math.inf else 1.0
+            moved = state._replace(slopes=by_rows.at(state.etas, free)[1])
+            fall = gradient - joint.gradient(moved, columns) / ratio
+            given.append(np.where(np.abs(fall) > _NEGLIGIBLE * np.abs(gradient), fall / step, 0))
+            powers.append(math.log(ratio) / step)
+        information = joint.information(state.head, weights, columns)
+        return information, np.array([*given, gradient]), np.array(powers)
 
     @property
-    def log_constant(self) -> float:
-        """The fixed part of the log Jacobian, and the constant of the effects' prior."""
-        linear = self.axes, *(block.rotation for block in self.blocks if not block.has_prior)
-        volume = sum(np.linalg.slogdet(matrix).logabsdet for matrix in linear)
-        return float(volume - (len(self.centre) - len(self.axes)) / 2 * math.log(2 * math.pi))
+    def powers(self) -> Array:
+        return self._information[2]
 
+    @cached_property
+    def assembly(self) -> Assembly:
+        joint, system, (information, given, _) = self.joint, self.joint.system, self._information
+        precision, is_huge = joint.precision(self.state.free)[0], crossed.are_too_large(system)
+        if is_huge:
+            information = crossed.stand_in(system, information + precision) - precision
+        given = given.copy()
+        given[-1] += information @ np.pad(self.effects, (0, joint.axes.shape[1]))
+        corner = sparse.eye_array(len(given)) * _GIVEN_PIVOT
+        matrix = sparse.block_array([[information, given.T], [given, corner]], format="csr")
+        precision.resize(matrix.shape)
+        row, column = system.entries[:2]
+        links = sparse.coo_array((np.ones(len(row)), (row, column)), matrix.shape)
+        interior = crossed.large(system) if is_huge else system.interior
+        border = np.delete(np.arange(matrix.shape[0]), interior)
+        pattern = Pattern.of(abs(matrix) + links + links.T, interior, border)
+        every = np.full(pattern.size, pattern.size)
+        whole = Assembly(system, pattern, every, pattern.entries(matrix), system.entries)
+        reach = pattern.stages(row, column, max(self.cost / 4, _LEAST_BUDGET), frozen=is_huge)
+        if np.array_equal(reach, every):
+            return whole
+        factored = whole.factored(system.latent.thetas(self.state.free, 1)[0])
+        base = pattern.frozen(factored, reach) - pattern.entries(precision)
+        return replace(whole, reach=reach, base=base)
 
-def _whitened(start: int, root: Array, shifts: Matrix) -> ConditionalBlock:
-    ones = np.ones((len(root), 1, 1))
-    return ConditionalBlock(start, ones, np.zeros(len(root)), shifts, root, has_prior=False)
-
-
-def _of_effects(
-    expansion: Expansion, term: int, information: Array, shifts: Matrix, rotation: Array | None
-) -> ConditionalBlock:
-    """At the point of expansion, z = 0 gives the mode."""
-    point, at = expansion.point, expansion.point.joint.places[term]
-    mode, pull = (each[at].reshape(information.shape[:2]) for each in (point.x, point.shrinkage))
-    if rotation is not None:
-        mode, pull = rotation.T @ mode, rotation.T @ pull
-    follows_noise = rotation is None or not point.joint.large
-    if follows_noise:  # γ multiplies the linear term too, so the shifts must not do that again
-        powers = np.pad(expansion.powers, (0, len(point.x) - len(expansion.powers)))
-        shifts = shifts + sparse.csr_array(pull.reshape(-1, 1)) @ sparse.csr_array(powers[None])
-    linear = (np.matvec(information, mode) + pull).ravel()
-    block = ConditionalBlock(at[0], information, linear, sparse.csr_array(shifts))
-    block = replace(block, scales=_scales(point.joint, term), follows_noise=follows_noise)
-    return block if rotation is None else replace(block, rotation=rotation)
-
-
-def _scales(joint: Joint, term: int) -> Array:
-    scales = joint.random.scales
-    width, at = scales.widths()[term], joint.space.size - len(scales.inferred)
-    cells = np.full((width, width, 3), -1.0)
-    for entry in scales.entries:
-        if isinstance(entry.setting, ScalarPrior):
-            cell, at = (at, 0.0, entry.setting.support.value), at + 1
-        else:
-            cell = -1, entry.setting, 0
-        if entry.term == term:
-            cells[entry.row, entry.column] = cell
-    return cells.reshape(-1, 3)
-
-
-def _spread(columns: Matrix, places: Array, size: int) -> Matrix:
-    """As sparse rows over all of δ."""
-    own = sparse.csr_array(columns)
-    return sparse.csr_array((own.data, places[own.indices], own.indptr), (own.shape[0], size))
-
-
-def _head_blocks(expansion: Expansion) -> list[ConditionalBlock]:
-    """The coefficients, then the small terms from the largest down.
-
-    The prior is the same for any rotation of a term's levels, and one rotation makes their
-    information diagonal. That is exact for a single sd, whatever its value.
-    """
-    joint, head, size = expansion.point.joint, expansion.head, len(expansion.point.x)
-    small = sorted(
-        set(range(len(joint.places))) - set(joint.large), key=lambda t: -len(joint.places[t])
-    )
-    schur, earlier, blocks = expansion.schur.copy(), np.arange(len(head)), []
-    for term in (None, *small):
-        own = (
-            np.arange(joint.outer_size, joint.space.size)
-            if term is None
-            else expansion.in_head(term)
+    @property
+    def cost(self) -> int:
+        """Of a pass over the rows, in array cells."""
+        rows, fixed = self.joint.system.rows, self.joint.axes.shape[1]
+        return int(
+            len(rows) * (_CELLS_PER_ROW + fixed + sum(2 * own.z.shape[1] for own in rows.random))
         )
-        earlier = np.setdiff1d(earlier, own)
-        square, shifts = semidefinite(schur[np.ix_(own, own)]), schur[np.ix_(own, earlier)]
-        if term is None:
-            square += 1e-12 * np.diag(np.diag(square) + 1e-100)
-            root = np.linalg.inv(np.linalg.cholesky(square)).T
-            block = _whitened(joint.outer_size, root, _spread(root.T @ shifts, head[earlier], size))
-            blocks.append(replace(block, follows_noise=not joint.large))
-        else:
-            width = len(expansion.point.precisions[term])
-            rotation = np.linalg.eigh(square[::width, ::width]).eigenvectors
-            turn = np.kron(rotation, np.eye(width))
-            information = semidefinite(diagonal_blocks(turn.T @ square @ turn, width))
-            turned = _spread(turn.T @ shifts, head[earlier], size)
-            blocks.append(_of_effects(expansion, term, information, turned, rotation))
-            square += expansion.prior_precision(term).toarray()
-        schur[np.ix_(earlier, earlier)] -= shifts.T @ np.linalg.solve(square, shifts)
-    return blocks
+
+    def blocked(self, inner: tuple[Array, object], root: Array, bends: Array) -> Blocked:
+        """`inner` is the native header of the rest of the model.
+
+        The outer parameters lie about the mode with covariance `root`·`root`ᵀ, and then each side
+        of each is stretched by its `bends`.
+        """
+        joint, assembly, latent = self.joint, self.assembly, self.joint.system.latent
+        pattern, space, family = assembly.pattern, joint.parts.space, joint.by_rows.family.inferred
+        fixed = joint.axes[family : family + joint.axes.shape[1]]
+        unknowns, size = latent.count + len(fixed), space.size + latent.count
+        sds, hyperparameters = np.linalg.norm(root, axis=1), joint.outer[family:]
+        constant = np.linalg.slogdet(root).logabsdet + np.linalg.slogdet(fixed).logabsdet
+        constant -= latent.count / 2 * math.log(2 * math.pi)
+        known = latent.thetas(self.state.free, 1)[0]
+        owners = [latent.owners[i].place for i in latent.inferred]
+        inferred = np.transpose([latent.inferred, space.coordinates[hyperparameters, 0], owners])
+        coefficients, cells = joint.system.coefficient_spans[-1].stop, len(pattern.rows)
+        lengths = [assembly.work_size, 2 + 2 * len(root), len(known), space.size, pattern.size]
+        lengths += [pattern.size, size, size, coefficients, coefficients, cells]
+        table = Table(
+            *(assembly.table, inner[0].ctypes.data, np.array([constant]), space.size, family),
+            *(len(root), latent.count, unknowns, pattern.order),
+            *(pattern.position[each] for each in assembly.entries[:2]),
+            *(self.state.head, root / sds[:, None], np.column_stack([sds, bends]), fixed),
+            *(self.powers, len(known), known, inferred.astype(int), size),
+            *(8 * np.cumsum(lengths)),
+            keep_alive=inner,
+        )
+        function = compiled(standardise.log_density, SIGNATURE).address
+        seconds = 1e-9 * (self.cost + 2 * cells + pattern.work(assembly.reach).sum())
+        return Blocked(len(root), function, table, sum(lengths), seconds)
 
 
-def _large_blocks(expansion: Expansion) -> list[ConditionalBlock]:
-    """From the largest down. Only each level's own block of information is kept.
-
-    That is exact for one large group, and for nested ones. For crossed ones, the shifts by the head
-    are chosen so that the effects still follow it as they do at the mode.
-    """
-    joint, size, blocks = expansion.point.joint, len(expansion.point.x), []
-    left = expansion.information
-    response = np.zeros((size, len(expansion.head)))
-    response[expansion.large] = expansion.response
-    for position, term in reversed(list(enumerate(joint.large))):
-        rows = left[own := joint.places[term]]
-        information = expansion.own_blocks(term, rows)
-        earlier = np.concatenate([own[:0], *(joint.places[t] for t in joint.large[:position])])
-        by_groups = _spread(rows[:, earlier], earlier, size)
-        if len(joint.large) == 1:
-            by_head = rows[:, expansion.head]
-        else:
-            precision = block_diagonal(information) + expansion.prior_precision(term)
-            by_head = precision @ response[own] + by_groups @ response
-        shifts = by_groups + _spread(by_head, expansion.head, size)
-        blocks.append(_of_effects(expansion, term, information, shifts, None))
-        if position:
-            left = left - by_groups.T @ (expansion.covariances(term, rows) @ by_groups)
-    return blocks
+def header(joint: Joint) -> tuple[Array, object]:
+    """Of all of the log density but the effects' prior."""
+    parts = joint.parts
+    return native_header(parts.space, parts.compiled(parts.data.rows), jacobian=True)

@@ -1,90 +1,93 @@
-"""The closed form of a Gaussian multilevel model whose sds are all known."""
+"""The closed form of a Gaussian response whose noise and hyperparameters are all known."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from posterity.core.posterior import ClosedForm
 from posterity.core.predictive import NormalPredictive
-from posterity.core.rows import RandomRows, Rows
-from posterity.models.regression.multilevel.elimination import Factor
-from posterity.models.regression.multilevel.gaussian import GaussianMultilevel, known_sds
-from posterity.numerics.arrays import Array, Parameters
+from posterity.core.rows import Rows
+from posterity.models.regression.gaussian_term import GaussianTerm
+from posterity.models.regression.multilevel.integrated import Integrated, known_sds
+from posterity.numerics.arrays import Array, Parameters, Sparse
+from posterity.numerics.cholesky import Factor
 from posterity.numerics.threads import blocks
 
-_CELLS_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class KnownScales(ClosedForm):
-    model: GaussianMultilevel
+    model: Integrated
 
     is_gaussian = True
 
     @cached_property
-    def _theta(self) -> tuple[Array, list[Array]]:
-        return self.model.noise_sd({}, 1), self.model.random.scales.triangles({}, 1)
+    def _variance(self) -> float:
+        return self.model.linear.noise.known_sd**2
+
+    @cached_property
+    def _whole(self) -> tuple[Sparse, float]:
+        """The matrix of the unknowns and the response, and log|Q|."""
+        model, theta = self.model, self.model.latent.thetas({}, 1)[0]
+        precision, log_det = model.system.precision(theta, model.latent.count)
+        prior = sparse.block_diag([precision, model.prior[0]])
+        return sparse.csr_array(model.products + self._variance * prior), log_det
 
     @cached_property
     def _factor(self) -> Factor:
-        return self.model.factor(*self._theta)
+        return Factor(self._whole[0][:-1, :-1], self.model.system.interior)
 
     @cached_property
-    def _means(self) -> Parameters:
-        return self.model.solution(self._factor)
+    def _mean(self) -> Array:
+        return self._factor.solve(self._whole[0][[-1]].toarray()[0, :-1])
 
-    def _of_eta(self, rows: Rows) -> tuple[Array, Array]:
-        """Its mean and variance at each row."""
-        sd, roots = self._theta
-        mean = rows.x @ self._means["coef"][0]
-        mean += sum(term.value(self._means, rows)[0] for term in self.model.random.effects)
-        parts = blocks(len(rows), _CELLS_AT_ONCE // self._factor.lower.shape[1]) or [slice(0)]
-        each = [self.model.variances(self._factor, rows.take(at)) for at in parts]
-        variance = sd**2 * np.concatenate(each)
-        for own, root in zip(rows.random, roots, strict=False):
-            if (new := own.codes < 0).any():
-                variance[new] += ((own.z[new] @ root[0]) ** 2).sum(axis=1)
-        return mean + rows.offset, variance
+    def _named(self, x: Array) -> Parameters:
+        return self.model.named(*np.hsplit(x, [self.model.latent.count]))
 
-    def _of_units(self, x: Array, term: int = -1) -> tuple[Array, Array]:
-        """The means and sds at rows `x`, which pick out each of one term's effects in turn."""
-        random = []
-        for t, each in enumerate(self.model.random.scales.terms):
-            codes, z = np.zeros(len(x), dtype=int), np.zeros((len(x), each.shape[1]))
-            if t == term:
-                codes, columns = np.divmod(np.arange(len(x)), each.shape[1])
-                z[np.arange(len(x)), columns] = 1
-            random.append(RandomRows(codes, z))
-        mean, variance = self._of_eta(Rows(x, random=tuple(random)))
-        return mean, np.sqrt(variance)
-
-    def moments(self) -> tuple[Array, Array]:
-        return self._of_units(np.eye(self._means["coef"].shape[1]))
+    def _of(self, rows: Sparse) -> tuple[Array, Array]:
+        """The mean and variance of each row's combination of the unknowns."""
+        return rows @ self._mean, self._variance * self._factor.variances(rows)
 
     def covariance(self) -> Array:
-        """A draw is linear in its noise, so each unit of noise gives one row of a root."""
-        count = self._factor.lower.shape[1] - 1
-        moved = self._factor.rest(np.zeros(count, dtype=int), self._theta[0] * np.eye(count))
-        root = self.model.coefficients(moved) - self._means["coef"]
-        return np.asarray(root.T @ root)
+        axes = np.pad(self.model.pooled[1], ((0, 0), (self.model.latent.count, 0)))
+        return np.asarray(self._variance * axes @ self._factor.solve(axes.T))
 
-    def effect_moments(self, term: int) -> tuple[Array, Array]:
-        shape = self.model.random.scales.terms[term].size, self._means["coef"].shape[1]
-        return self._of_units(np.broadcast_to(0.0, shape), term)
+    def moments(self) -> tuple[Array, Array]:
+        return self._named(self._mean[None])["coef"][0], np.sqrt(np.diag(self.covariance()))
+
+    def effect_moments(self, term: GaussianTerm) -> tuple[Array, Array]:
+        """The means and sds of its reported effects."""
+        first = self.model.latent.spans[term.place].start
+        rows = sparse.eye_array(term.count, len(self._mean), k=first, format="csr")
+        if term.combinations is not None:
+            level = np.linalg.inv(term.combinations)
+            rows = sparse.kron(sparse.eye_array(term.shape[0]), level) @ rows
+        mean, variance = self._of(rows)
+        return mean, np.sqrt(variance)
 
     def quantile(self, probability: float) -> Array:
         mean, sd = self.moments()
         return np.asarray(mean + special.ndtri(probability) * sd)
 
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
-        return self.model.draw({}, count, np.arange(count), rng)
+        x = np.empty((count, len(self._mean)))
+        for at in blocks(count, _VALUES_AT_ONCE // len(self._mean)):
+            noise = self._variance**0.5 * rng.standard_normal(x[at].shape)
+            x[at] = self._mean + self._factor.sample(noise.T).T
+        return self._named(x)
 
     def forecast(self, rows: Rows) -> NormalPredictive:
-        mean, variance = self._of_eta(rows)
-        noise = self._theta[0][:, None] * known_sds(rows)
-        return NormalPredictive(mean[None], noise**2, variance[None])
+        effects, (centre, axes) = self.model.latent.effects, self.model.pooled
+        maps, left = zip(
+            *(e.given_effects(rows.random[e.term.place]) for e in effects), strict=True
+        )
+        mean, variance = self._of(sparse.hstack([*maps, sparse.csr_array(rows.x @ axes)]))
+        mean, variance = mean + rows.x @ centre + rows.offset, variance + sum(left)
+        noise = self._variance * known_sds(rows)[None] ** 2
+        return NormalPredictive(mean[None], noise, variance[None])
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
         """The leverage undoes a row's own influence."""
@@ -100,4 +103,7 @@ class KnownScales(ClosedForm):
     def log_evidence(self) -> float | None:
         if self.model.linear.prior.flat.any():
             return None
-        return float(self.model.log_likelihood(*self._theta)[0])
+        (matrix, log_det), variance = self._whole, np.array([self._variance])
+        last = matrix[[-1]].toarray()[0] @ np.append(-self._mean, 1)
+        pivots = np.array([[log_det - self._factor.log_det, 0, last]])
+        return float(self.model.from_pivots(variance, pivots)[0])

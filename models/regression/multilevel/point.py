@@ -6,191 +6,143 @@ ordinary points.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from scipy import sparse
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
-from posterity.core.layout import INTERCEPT
 from posterity.core.model import Solution
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
-from posterity.models.regression.multilevel.cross_products import Arrangement, Matrix
-from posterity.models.regression.multilevel.elimination import Elimination, Factor
-from posterity.models.regression.multilevel.expansion import Joint
-from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
-from posterity.models.regression.scales import PARTIAL, Scales
+from posterity.models.regression.multilevel.integrated import Integrated
+from posterity.models.regression.multilevel.penalised import Joint
+from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.roots import cholesky_from_root
-from posterity.numerics.threads import checkpoint
+from posterity.numerics.cholesky import Factor
 from posterity.priors.base import Support
 from posterity.system.progress import Progress
 
 _STEP = 1e-3  # in rough sds
-_NEWTON_STEPS, _HALVINGS, _SOLVED = 50, 30, 1e-13
+_SOLVED = 1e-4  # in posterior sds. That step is still taken, which squares the error
 _SEARCHES, _NEGLIGIBLE, _LARGEST_RISE = 3, 1e-7, 1e-3  # the last two in log-likelihood
-_LEAST_SD, _MOST_CORRELATED = 1e-9, 1 - 1e-12  # Σ must have an inverse. The sd is in rough sds
+_MARGIN = 1e-9  # from an sd of 0, in rough sds, and from the ends of a share. Q must be finite
 
 
-class Integrated(Protocol):
-    """The likelihood with the effects integrated out. It takes one draw of the variables."""
+class Likelihood(Protocol):
+    """With the effects integrated out, at constrained points of the `Space`."""
 
-    def value(self, free: Parameters) -> float: ...
+    def values(self, space: Space, thetas: Array) -> Array: ...
 
-    def modes(self, free: Parameters) -> Parameters:
-        """Of the effects, and of whatever else `value` has maximised."""
+    def modes(self, space: Space, theta: Array) -> tuple[Array, Parameters]:
+        """Of the effects, and of whatever else `values` has maximised."""
 
 
 @dataclass(frozen=True, eq=False)
 class Profiled:
     """A Gaussian response, with the coefficients at their best."""
 
-    model: GaussianMultilevel
+    model: Integrated
 
-    def _theta(self, free: Parameters) -> tuple[Array, list[Array]]:
-        return self.model.noise_sd(free, 1), self.model.random.scales.triangles(free, 1)
+    def values(self, space: Space, thetas: Array) -> Array:
+        own = self.model.thetas(space.split(thetas), len(thetas))
+        return self.model.log_likelihood(own, profiled=True)
 
-    def value(self, free: Parameters) -> float:
-        return float(self.model.log_likelihood(*self._theta(free), profiled=True)[0])
-
-    def modes(self, free: Parameters) -> Parameters:
-        return self.model.solution(self.model.factor(*self._theta(free)))
+    def modes(self, space: Space, theta: Array) -> tuple[Array, Parameters]:
+        own = self.model.thetas(space.split(theta[None]), 1)[0]
+        effects, v = self.model.at_normals(own, np.zeros(self.model.pattern.size - 1))
+        return effects[0], {"coef": self.model.named(effects, v)["coef"]}
 
 
 class ByLaplace:
     """Each search for the effects' mode starts where the last one ended."""
 
     def __init__(self, joint: Joint) -> None:
-        self._joint, self._arrangement = joint, Arrangement(joint.random.scales)
-        self._effects = [np.zeros((1, term.size)) for term in self._arrangement.terms]
+        self._joint = replace(joint, axes=joint.axes[:, :0])
+        self._effects = np.zeros(joint.system.latent.count)
 
-    @cached_property
-    def _z(self) -> tuple[Matrix, Matrix]:
-        return self._arrangement.indicators(
-            self._joint.data.rows.random, self._joint.by_rows.parameters
-        )
+    def _value(self, head: Array) -> float:
+        joint = self._joint
+        mode, converged = joint.mode(head, self._effects, _SOLVED)
+        if not converged:
+            return -math.inf
+        self._effects, (_, free, etas, _) = mode.point, mode.state
+        curvature, (precision, log_det) = joint.by_rows.curvature(etas, free), joint.precision(free)
+        information = joint.information(head, curvature, joint.columns(head))
+        try:
+            factor = Factor(information + precision, joint.system.interior)
+        except np.linalg.LinAlgError:
+            return -math.inf
+        return mode.value + (log_det - factor.log_det) / 2
 
-    def _factor(self, curvature: Matrix, shift: Array, slopes: Array, roots: list[Array]) -> Factor:
-        """Its solution is where a Newton step ends. No square of the right-hand side is needed."""
-        right, arrangement = (curvature @ shift + slopes)[:, None], self._arrangement
-        products = arrangement.products(self._z, curvature, right, np.array([[1e200]]))
-        return Elimination(arrangement, products, reused=False).factor(roots)
+    def values(self, space: Space, thetas: Array) -> Array:
+        return np.array(list(map(self._value, space.unconstrain(thetas))))
 
-    def value(self, free: Parameters) -> float:
-        joint, arrangement, first = self._joint, self._arrangement, np.zeros(1, dtype=int)
-        roots = joint.random.scales.triangles(free, 1)
-        fixed = joint.without_effects({**free, **joint.fixed[0].derive(joint.data, free)})[0]
-        inverses = [np.linalg.inv(root[0]) for root in roots]
-
-        def at(effects: list[Array]) -> tuple[float, Array, Array, list[Array]]:
-            checkpoint()
-            shift = joint.z @ np.hstack(effects)[0]
-            total, slopes = joint.by_rows.at(fixed + shift, free)
-            for own, inverse in zip(effects, inverses, strict=True):
-                total -= ((own.reshape(-1, len(inverse)) @ inverse.T) ** 2).sum() / 2
-            return np.nan_to_num(total, nan=-math.inf, neginf=-math.inf), shift, slopes, effects
-
-        starts = self._effects, [0 * each for each in self._effects]
-        total, shift, slopes, effects = max(map(at, starts), key=lambda found: found[0])
-        solved = False
-        for _ in range(_NEWTON_STEPS):
-            factor = self._factor(
-                joint.by_rows.curvature(fixed + shift, free), shift, slopes, roots
-            )
-            if not (solved or np.isfinite(factor.log_det(with_columns=False)[0])):
-                weights = sparse.diags_array(joint.by_rows.weights(fixed + shift, free))
-                factor = self._factor(weights, shift, slopes, roots)
-            if solved:
-                self._effects = effects
-                return float(total - factor.log_det(with_columns=False)[0] / 2)
-            rest = factor.rest(first)
-            targets = arrangement.by_term(factor.lead(first, rest), rest)
-            pairs, rounding = list(zip(effects, targets, strict=True)), _SOLVED * (1 + abs(total))
-            trials = (at([a + (b - a) / 2**i for a, b in pairs]) for i in range(_HALVINGS))
-            if (better := next((t for t in trials if t[0] > total - rounding), None)) is None:
-                break
-            solved = better[0] - total < 1000 * rounding
-            total, shift, slopes, effects = better
-        return -math.inf
-
-    def modes(self, free: Parameters) -> Parameters:
-        self.value(free)
-        return self._joint.random.named(self._effects)
+    def modes(self, space: Space, theta: Array) -> tuple[Array, Parameters]:
+        self.values(space, theta[None])
+        return self._effects, {}
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The `Space` ends with the scales. `start` is a guess at it, unconstrained."""
+    """The `Space` ends with the hyperparameters. `start` is a guess at it, unconstrained."""
 
-    likelihood: Integrated
+    likelihood: Likelihood
     space: Space
-    scales: Scales
+    system: System
+    data: Data
     start: DensePreconditioner
     priors: bool
-    centrings: list[Array]
-    """For each term, from the effects that the search sees to the model's."""
-
-    @property
-    def _first(self) -> int:
-        return self.space.size - len(self.scales.inferred)
 
     @cached_property
-    def _is_sd(self) -> Array:
-        return np.array([entry.variable != PARTIAL for entry in self.scales.inferred], dtype=bool)
+    def _kinds(self) -> tuple[Array, Array]:
+        """Marks on the sds, and on the shares, which are (1 + sin angle)/2."""
+        each = [self.system.latent.hyperparameters[i] for i in self.system.latent.inferred]
+        marks = np.array([(own.is_sd, own.support is Support.UNIT) for own in each], dtype=bool)
+        is_sd, is_share = np.pad(marks.reshape(-1, 2).T, ((0, 0), (self.space.size - len(each), 0)))
+        return is_sd, is_share
 
     @cached_property
-    def _frame(self) -> DensePreconditioner:
+    def _start(self) -> DensePreconditioner:
         """Over the search's own parameters."""
-        shift, axes, first = self.start.shift.copy(), self.start.axes.copy(), self._first
-        sds = self.space.constrain(shift[None])[0, first:]
-        shift[first:] = np.where(self._is_sd, sds, 0)
-        axes[first:] *= np.where(self._is_sd, sds, 0.5)[:, None]
-        return DensePreconditioner(shift, axes)
+        (is_sd, is_share), theta = self._kinds, self.space.constrain(self.start.shift[None])[0]
+        shift = np.select([is_sd, is_share], [theta, np.arcsin(2 * theta - 1)], self.start.shift)
+        slopes = np.select([is_sd, is_share], [theta, 0.5], 1.0)
+        return DensePreconditioner(shift, self.start.axes * slopes[:, None])
 
-    def _theta(self, point: Array, floor: float = _LEAST_SD) -> Array:
-        theta, first = self.space.constrain(point[None]), self._first
-        least = floor * self._frame.shift
-        cells = {entry[3:]: entry.setting for entry in self.scales.entries}
-        for at, entry in enumerate(self.scales.inferred, first):
-            sd = math.copysign(max(abs(point[at]), least[at]), point[at])
-            cells[entry[3:]] = point[at] if entry.variable == PARTIAL else sd
-        roots = [
-            cholesky_from_root(centring @ _from_angles(cells, t, len(centring)))
-            for t, centring in enumerate(self.centrings)
-        ]
-        for at, entry in enumerate(self.scales.inferred, first):
-            row = roots[entry.term][entry.row]
-            if entry.variable == PARTIAL:
-                partial = row[entry.column] / (np.linalg.norm(row[entry.column :]) or 1)
-                theta[0, at] = (1 + np.clip(partial, -_MOST_CORRELATED, _MOST_CORRELATED)) / 2
-            else:
-                theta[0, at] = np.linalg.norm(row)
-        return theta
+    def _theta(self, point: Array, margin: float = _MARGIN) -> Array:
+        (is_sd, is_share), latent = self._kinds, self.system.latent
+        sds = np.copysign(np.maximum(np.abs(point), margin * self._start.shift), point)
+        own = [sds, (1 + np.sin(point)) / 2], self.space.constrain(point[None])[0]
+        theta = np.select([is_sd, is_share], *own)
+        searched = latent.by_term(latent.thetas(self.space.split(theta[None]), 1)[0])
+        each = zip(latent.terms, searched, strict=True)
+        found = np.concatenate(
+            [term.from_search(np.array(own), self.data, margin) for term, own in each]
+        )
+        theta[len(theta) - len(latent.inferred) :] = found[latent.inferred]
+        return np.asarray(theta)
 
-    def _value(self, point: Array) -> float:
-        theta = self._theta(point)
-        value = self.likelihood.value(self.space.split(theta))
+    def _values(self, points: Array) -> Array:
+        thetas = np.array(list(map(self._theta, points)))
+        values = self.likelihood.values(self.space, thetas)
         if self.priors:
-            value += self.space.log_prior(point[None], theta, jacobian=False)[0]
-            if (theta[0, self.space.coordinates[:, 0] == Support.UNIT] >= 1).any():
-                return -math.inf
-        return value if value < math.inf else -math.inf
+            values += self.space.log_prior(points, thetas, jacobian=False)
+            values[(thetas[:, self.space.coordinates[:, 0] == Support.UNIT] >= 1).any(1)] = -np.inf
+        return np.where(values < np.inf, values, -np.inf)
 
     def _slopes(self, point: Array, axes: Array) -> tuple[float, Array, Array]:
         """The value, then the slope and the curvature along each axis."""
-        value = self._value(point)
-        up, down = (np.array([self._value(point + s * a) for a in axes.T]) for s in (_STEP, -_STEP))
+        values = self._values(point + _STEP * np.vstack([0 * point, axes.T, -axes.T]))
+        value, (up, down) = values[0], np.split(values[1:], 2)
         return value, (up - down) / (2 * _STEP), (2 * value - up - down) / _STEP**2
 
     def _climb(self, point: Array, axes: Array) -> Array:
         from scipy.optimize import minimize
 
-        first = self._value(point)
+        first = self._values(point[None])[0]
 
         def cost(z: Array) -> tuple[float, Array]:
             value, slopes, _ = self._slopes(point + axes @ z, axes)
@@ -205,49 +157,25 @@ class Search:
         return np.asarray(point + axes @ found.x)
 
     def solution(self, derive: Callable[[Parameters], Parameters]) -> Solution:
-        point, axes, rise = self._frame.shift, self._frame.axes, 0.0
+        point, axes, rise = self._start.shift, self._start.axes, 0.0
         moving = np.ones(len(point), dtype=bool)
         with Progress("Maximising the likelihood"):
             for _ in range(_SEARCHES * bool(len(point))):
                 point = self._climb(point, axes[:, moving])
-                for at in self._first + np.flatnonzero(self._is_sd):
+                for at in np.flatnonzero(self._kinds[0]):
                     at_zero = np.where(np.arange(len(point)) == at, 0, point)
-                    if self._value(at_zero) > self._value(point) - _NEGLIGIBLE:
+                    if np.subtract(*self._values(np.array([point, at_zero]))) < _NEGLIGIBLE:
                         point, moving = at_zero, moving & (axes[at] == 0)
                 _, slopes, curvatures = self._slopes(point, axes[:, moving])
                 rise = float((slopes**2 / (2 * np.maximum(np.abs(curvatures), 1e-3))).sum())
                 if rise <= _LARGEST_RISE / 100 or not moving.any():
                     break
         advice = "The search stopped short of a maximum. Simplify the group terms, or use 'auto'."
-        modes = self.likelihood.modes(self.space.split(self._theta(point)))
-        free = self.space.split(self._theta(point, floor=0))
-        roots = self.scales.roots(free, 1)
-        for t, name in enumerate(list(modes)[-len(self.scales.terms) :]):
-            own = compress(roots, np.equal(self.scales.owners, t))
-            modes[name][...] *= [root[0].any(axis=1) for root in own]
+        latent, theta = self.system.latent, self._theta(point)
+        effects, modes = self.likelihood.modes(self.space, theta)
+        own = latent.thetas(self.space.split(theta[None]), 1)[0]
+        # Under an sd of 0, an effect is a tiny share even of the least sd.
+        effects *= effects**2 * self.system.precision(own, len(effects))[0].diagonal() > _MARGIN
+        free = self.space.split(self._theta(point, margin=0)[None])
         check = Check.at_most("rise left in the log-likelihood", rise, _LARGEST_RISE, advice)
-        return Solution({**free, **derive(free), **modes}, (check,))
-
-
-def centrings(scales: Scales, data: Data) -> list[Array]:
-    """An intercept is sought at its slopes' means, where it is hardly correlated with them."""
-    found = [np.eye(width) for width in scales.widths()]
-    sds = {(entry.term, entry.row) for entry in scales.inferred if entry.is_group_sd}
-    for t, (term, statistics) in enumerate(zip(scales.terms, data.random_statistics, strict=True)):
-        if INTERCEPT in term.columns:
-            level = term.columns.index(INTERCEPT)
-            joined = [i for i, key in enumerate(term.sets) if key == term.sets[level]]
-            if all((t, i) in sds for i in joined):
-                found[t][level, joined[1:]] = -statistics.mean[joined[1:]]
-    return found
-
-
-def _from_angles(cells: dict[Any, Any], term: int, width: int) -> Array:
-    root = np.zeros((width, width))
-    for i in range(width):
-        length = cells[term, i, i]
-        for j in range(i):
-            angle = cells.get((term, i, j), 0.0)
-            root[i, j], length = length * math.sin(angle), length * math.cos(angle)
-        root[i, i] = length
-    return root
+        return Solution({**free, **derive(free), **modes, **latent.named(effects[None])}, (check,))

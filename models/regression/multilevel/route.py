@@ -1,14 +1,14 @@
-"""Which way a regression with random terms is computed.
+"""Which way a regression with Gaussian terms is computed.
 
 A Gaussian response under Gaussian priors has its coefficients and effects integrated out
-(`gaussian`, `marginal`, `known_scales`). Any model can be sampled whole, in conditionally standard
-coordinates (`conditional`). Point estimates are in `point`.
+(`integrated`, `marginal_density`, `known_scales`). Any model can be sampled whole, in conditionally
+standard coordinates (`conditional`). Point estimates are in `point`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+
+import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.model import Solution
@@ -16,15 +16,14 @@ from posterity.core.posterior import ClosedForm
 from posterity.densities.density import Density
 from posterity.models.regression.density import Parts
 from posterity.models.regression.linear import GaussianLinear
-from posterity.models.regression.multilevel.cross_products import Arrangement
-from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
-from posterity.models.regression.multilevel.known_scales import KnownScales
-from posterity.models.regression.multilevel.marginal import MarginalDensity
+from posterity.models.regression.multilevel.integrated import Integrated
+from posterity.models.regression.multilevel.marginal_density import MarginalDensity
+from posterity.models.regression.multilevel.scan import scanned
+from posterity.models.regression.multilevel.system import System
 from posterity.models.regression.terms.fixed import Fixed
-from posterity.models.regression.terms.random import Random
 from posterity.problems.marginal import Marginal
 
-_MOST_ELIMINATED = 2000  # beside the largest group. Each θ then takes about 50 ms
+_MOST_ELIMINATED = 2000  # in the dense border. Each θ then takes about 50 ms
 _MOST_FOR_A_POINT = 5000
 _MOST_SCALES = 30  # differences take their square in evaluations
 _CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
@@ -34,61 +33,68 @@ _STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one wi
 @dataclass(frozen=True, eq=False)
 class Multilevel:
     parts: Parts
-    random: Random
     linear: GaussianLinear | None
 
-    @property
-    def _rest_size(self) -> int:
-        return Arrangement(self.random.scales).rest_size
+    @cached_property
+    def _system(self) -> System:
+        parts = self.parts
+        assert parts.latent is not None
+        return System(parts.latent, parts.data.rows, [None, *parts.family.predictors])
 
-    def _gaussian(self, most: int) -> GaussianMultilevel | None:
+    def _integrated(self, most: int) -> Integrated | None:
         linear = self.linear
         if linear and linear.prior.is_gaussian and type(self.parts.fixed) is Fixed:
-            return GaussianMultilevel(linear, self.random) if self._rest_size <= most else None
+            return Integrated(linear, self._system) if self._system.border_size <= most else None
         return None
 
     @cached_property
     def _unknowns(self) -> int:
-        return len(self.parts.family.blocks) + len(self.random.scales.inferred)
+        return len(self.parts.family.blocks) + len(self._system.latent.inferred)
 
     def closed_form(self) -> ClosedForm | None:
-        model = self._gaussian(_MOST_FOR_A_POINT)
-        return KnownScales(model) if model and not self._unknowns else None
+        if self._unknowns or (model := self._integrated(_MOST_FOR_A_POINT)) is None:
+            return None
+        from posterity.models.regression.multilevel.known_scales import KnownScales
+
+        return KnownScales(model)
 
     def marginal(self) -> Marginal | None:
-        model = self._gaussian(_MOST_ELIMINATED)
+        model = self._integrated(_MOST_ELIMINATED)
         if model is None or not 0 < self._unknowns <= _MOST_SCALES:
             return None
         density, data = MarginalDensity(model), self.parts.data
         cells = data.count * sum(8 * len(term.columns) for term in data.layout.random) + data.x.size
-        cost, whole = model.elimination.cost, _STEPS_PER_STEP * cells
-        variables = *self.random.scales.variables, *self.parts.family.variables
+        cost, whole = model.cost, _STEPS_PER_STEP * cells
+        variables = *model.latent.variables, *self.parts.family.variables
         weighs = cost < _CALL_CELLS + whole
         chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
         return Marginal(density, variables, model.draw, weighs, chains)
 
-    def density(self, definition: Callable[[], Any]) -> Density:
+    def density(self) -> Density:
         from posterity.models.regression.multilevel.conditional import conditional_density
 
-        return conditional_density(self.parts, self.random, definition)
+        return conditional_density(self.parts, self._system)
 
     def mode(self, priors: bool) -> Solution:
         """Without `priors`, those of the coefficients must be flat."""
-        from posterity.models.regression.multilevel import conditional, point
+        from posterity.models.regression.multilevel import penalised, point
+        from posterity.models.regression.multilevel.conditional import conditional_density
 
-        if self._rest_size > _MOST_FOR_A_POINT:
+        parts, system = self.parts, self._system
+        if system.border_size > _MOST_FOR_A_POINT:
             raise InputError(
-                f"A point estimate takes up to {_MOST_FOR_A_POINT:,} effects beside those of the "
-                f"largest group, and there are {self._rest_size:,}. Use method 'nuts'."
+                f"A point estimate takes up to {_MOST_FOR_A_POINT:,} effects that are crossed with "
+                f"the largest group, and there are {system.border_size:,}. Use method 'auto'."
             )
-        scales = self.random.scales
-        likelihood: point.Integrated
-        if model := self._gaussian(_MOST_FOR_A_POINT):
+        likelihood: point.Likelihood
+        if model := self._integrated(_MOST_FOR_A_POINT):
             density = MarginalDensity(model)
             likelihood, space, start = point.Profiled(model), density.space, density.guesses()[0]
         else:
-            joint, start = conditional.joint_of(self.parts, self.random)
-            likelihood, space = point.ByLaplace(joint), joint.space
-        centrings = point.centrings(scales, self.parts.data)
-        search = point.Search(likelihood, space, scales, start, priors, centrings)
-        return search.solution(self.parts.derive)
+            joint, start = penalised.Joint.of(parts, system)
+            if scanned(system.latent, groups=False):  # there may be a valley to cross
+                whole = conditional_density(parts, system)
+                start = replace(start, shift=whole.placed(np.zeros((1, whole.size)))[0][0])
+            likelihood, space = point.ByLaplace(joint), parts.space
+        search = point.Search(likelihood, space, system, parts.data, start, priors)
+        return search.solution(parts.derive)

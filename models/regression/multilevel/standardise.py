@@ -1,230 +1,217 @@
 """The compiled map from conditionally standard coordinates z to a model's parameters.
 
-Blocks are placed one after another. Given the earlier ones, a level's likelihood is near a Gaussian
-with information γI and linear term γt, where t moves linearly with those blocks and γ follows the
-noise. With M = 1 + γΛᵀIΛ = LLᵀ, the level's effects are Λ·L⁻ᵀ(L⁻¹γΛᵀt + z). The map is triangular,
-so its Jacobian is exact, and a poor Gaussian costs only speed (Tan, 2021).
+z starts with the outer parameters: the family's, and the hyperparameters θ. Given those, the other
+unknowns x are near a Gaussian with precision B/s + Q(θ), where B is the information at one point
+and the scale s follows the outer parameters. With that Gaussian's mean m and factor L,
+x = m + L⁻ᵀz. The map is triangular, so its Jacobian is exact, and a poor Gaussian costs only speed
+(Tan, 2021).
 
-δ is the distance from the point of expansion. Its head, in whitened units, covers the `Space`.
+The rest of z follows the columns of the factor backwards. After them come some given unknowns: the
+change in each outer parameter, which moves the mean, and −1 for the right-hand side.
 """
 
 import math
-from typing import TYPE_CHECKING
 
+import numba
 import numpy as np
 
 from posterity.densities import native
-from posterity.densities.tuned import CompiledLikelihood
-from posterity.models.regression.multilevel.levels import one_column, several_columns
+from posterity.densities.blocked import Mode, call
+from posterity.models.regression.multilevel import assembly
+from posterity.models.regression.multilevel.assembly import columns, precision, refactor, term_words
 from posterity.numerics.arrays import Array
-from posterity.numerics.jit import addresses, jit, matrix_at, vector_at
-from posterity.priors.base import Support
+from posterity.numerics.inlining import jitable
+from posterity.numerics.pointers import Pointer, floats, indices, words
+from posterity.numerics.refactoring import backward, eliminate, log_det, pull_back
 
-if TYPE_CHECKING:
-    from posterity.models.regression.multilevel.coordinates import Coordinates
+(
+    _ASSEMBLY, _INNER, _CONSTANT, _HEAD, _FAMILY, _OUTER, _EFFECTS, _UNKNOWNS, _ORDER,
+    _ROW, _COLUMN, _CENTRE, _OUTER_AXES, _BENDS, _FIXED_AXES, _POWERS,
+    _THETA_SIZE, _KNOWN, _INFERRED, _SIZE,
+    # Offsets in bytes into the memory for the work.
+    _KEPT, _THETA, _U, _X, _G, _MODEL, _BY_MODEL, _BY_COEFFICIENT, _TRIAL, _BY_A, _WORK_END,
+) = range(31)  # fmt: skip
+_SD, _VOLUME, _SLOPES = range(3)  # kept from one call to the next
+_POSITION, _SUPPORT, _OWNER, _FIELDS = range(4)  # of an inferred hyperparameter
+_PLACE, _REUSE, _WHOLE = int(Mode.PLACE), int(Mode.REUSE), int(Mode.WHOLE)
+_STEP = 3e-4
 
-_INNER, _CENTRE, _AXES, _POWERS, _FIRST_BLOCK = range(5)
-_SHAPE, _KIND, _SCALES, _INFORMATION, _LINEAR, _ROTATION, _ENDS, _COLUMNS, _SLOPES, _ROWS = range(
-    10
-)
-_UNIT = int(Support.UNIT)
+
+@jitable
+def _constrained(u: float, support: int) -> float:
+    return u if support == 0 else math.exp(u) if support == 1 else 1 / (1 + math.exp(-u))
 
 
-def assembled(coordinates: "Coordinates", inner: tuple[Array, object]) -> CompiledLikelihood:
-    """The log density of z. `inner` is the native header of all but the effects' prior."""
-    kept: list[Array] = []
+@jitable
+def _place_outer(table: Pointer, z: Pointer, work: int) -> None:
+    """Each is stretched where its tail is long. Then the factor follows."""
+    outer, family, unknowns = table[_OUTER], table[_FAMILY], table[_UNKNOWNS]
+    kept, theta, u, x = (
+        floats(work + table[_KEPT]), floats(work + table[_THETA]),
+        floats(work + table[_U]), floats(work + table[_X]),
+    )  # fmt: skip
+    axes, bends, centre = floats(table[_OUTER_AXES]), floats(table[_BENDS]), floats(table[_CENTRE])
+    volume, log_scale = floats(table[_CONSTANT])[0], 0.0
+    for i in range(table[_THETA_SIZE]):
+        theta[i] = floats(table[_KNOWN])[i]
+    for i in range(outer):
+        t, at = 0.0, i + (i >= family) * (table[_HEAD] - outer)
+        for j in range(outer):
+            t += axes[i * outer + j] * z[j]
+        bend, size = bends[3 * i + 1 + (t > 0)], abs(t)
+        u[at] = centre[at] + bends[3 * i] * (t + bend * t * t * t / (1 + size))
+        slope = 1 + bend * t * t * (3 + 2 * size) / (1 + size) ** 2
+        curve = 2 * bend * t * (3 + size * (3 + size)) / (1 + size) ** 3
+        kept[_SLOPES + 2 * i], kept[_SLOPES + 2 * i + 1] = bends[3 * i] * slope, curve / slope
+        volume += math.log(slope)
+        # What a hyperparameter does to the rows levels off, as an sd near 0 does nothing.
+        x[unknowns + i] = u[at] - centre[at] if i < family else math.tanh(u[at] - centre[at])
+        log_scale -= floats(table[_POWERS])[i] * x[unknowns + i]
+        if i >= family:
+            own = indices(table[_INFERRED] + 4 * _FIELDS * (i - family))
+            theta[own[_POSITION]] = _constrained(u[at], own[_SUPPORT])
+    x[unknowns + outer], kept[_SD] = -1.0, math.exp(log_scale / 2)
+    log_q = refactor(table[_ASSEMBLY], work + table[_THETA], kept[_SD] ** 2, work)
+    log_a = log_det(columns(words(table[_ASSEMBLY])), floats(work), 0, unknowns)
+    kept[_VOLUME] = volume + (log_q - log_a + unknowns * log_scale) / 2
 
-    def rows(*arrays: Array) -> list[tuple[int, ...]]:
-        kept.extend(own := [np.ascontiguousarray(array, dtype=float) for array in arrays])
-        return addresses(own)
 
-    table = rows(inner[0].view(float), coordinates.centre, coordinates.axes, coordinates.powers)
-    for block in coordinates.blocks:
-        (levels, width, _), shifts = block.information.shape, block.shifts
-        table += [(block.start, levels, width), (block.has_prior, block.follows_noise, 0)]
-        table += rows(block.scales, block.information.reshape(levels, width**2), block.linear)
-        places = (each.astype(np.uint64).view(float) for each in (shifts.indptr, shifts.indices))
-        table += rows(block.rotation, *places, shifts.data)
-    return CompiledLikelihood(
-        _log_density,
-        np.empty((0, 0)),
-        np.array([coordinates.log_constant]),
-        np.array(table, dtype=np.int64).ravel().view(float),
-        keep_alive=(kept, inner),
+def log_density(address: int, z_at: int, gradient_at: int, work: int, mode: int) -> float:
+    """As `blocked.Blocked` describes. `Mode.PLACE` gives the effects' prior and the Jacobian."""
+    table, z, by_z = words(address), floats(z_at), floats(gradient_at)
+    if mode != _REUSE:
+        _place_outer(table, z, work)
+    plan, a, kept = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])
+    head, family, effects, unknowns = (
+        table[_HEAD],
+        table[_FAMILY],
+        table[_EFFECTS],
+        table[_UNKNOWNS],
     )
+    u, x, g = floats(work + table[_U]), floats(work + table[_X]), floats(work + table[_G])
+    model, by_model = floats(work + table[_MODEL]), floats(work + table[_BY_MODEL])
+    pattern, order, axes = columns(plan), indices(table[_ORDER]), floats(table[_FIXED_AXES])
+    last, fixed = table[_SIZE] - 1, unknowns - effects
+    for k in range(unknowns):
+        x[k] = z[last - k]
+    backward(pattern, a, kept[_SD], x, 0, unknowns)
+    for i in range(fixed):
+        moved = 0.0
+        for j in range(fixed):
+            moved += axes[i * fixed + j] * x[effects + j]
+        u[family + i] = floats(table[_CENTRE])[family + i] + moved
+    for k in range(effects):
+        model[head + order[k]], by_model[head + k] = x[k], 0.0
 
-
-def _log_density(z: Array, by_z: Array, _: Array, constant: Array, settings: Array) -> float:
-    table = settings.view(np.int64).reshape(-1, 3)
-    work, head = np.zeros((6, len(z))), table[_AXES, 1]
-    x, delta, linear, by_x, theta = work[0], work[1], work[2], work[3], work[4]
-    total: float = constant[0] + _place(table, z, x, delta, linear, work[5])
-    for i in range(head, len(z)):
-        theta[i] = x[i]
-    inner: float = native.evaluate(matrix_at(table, _INNER).view(np.int64), x[:head], by_x, theta)
-    _pull_back(table, z, x, delta, linear, by_x, by_z, theta, work[5])
-    return total + inner
-
-
-@jit
-def place_many(settings: Array, points: Array, placed: Array, log_jacobians: Array) -> None:
-    """Each log Jacobian comes with the effects' log prior, and without `log_constant`."""
-    table, work = settings.view(np.int64).reshape(-1, 3), np.empty((3, points.shape[1]))
-    for row in range(len(points)):
-        for i in range(points.shape[1]):
-            work[0, i] = 0.0
-        log_jacobians[row] = _place(table, points[row], placed[row], work[0], work[1], work[2])
-
-
-@jit
-def _place(table: Array, z: Array, x: Array, delta: Array, linear: Array, turned: Array) -> float:
-    centre, axes, total = vector_at(table, _CENTRE), matrix_at(table, _AXES), 0.0
-    for block in range(_FIRST_BLOCK, len(table), _ROWS):
-        start, width = table[block + _SHAPE, 0], table[block + _SHAPE, 2]
-        stop, has_prior = start + table[block + _SHAPE, 1] * width, table[block + _KIND, 0]
-        ends, columns = _integers(table, block + _ENDS), _integers(table, block + _COLUMNS)
-        slopes, base = vector_at(table, block + _SLOPES), vector_at(table, block + _LINEAR)
-        for i in range(stop - start):
-            moved = 0.0
-            for cell in range(ends[i], ends[i + 1]):
-                moved += slopes[cell] * delta[columns[cell]]
-            linear[start + i] = base[i] - moved
-        root, out = _root(matrix_at(table, block + _SCALES), width, x), turned[start:stop]
-        own = linear[start:stop], z[start:stop], out
-        total += _levels(table, block, delta, root, own[0], own[1], own[2], out[:0], root)
-        _rotate(matrix_at(table, block + _ROTATION), out, delta[start:stop], False)
-        if has_prior:
-            for i in range(start, stop):
-                x[i] = delta[i]
-                delta[i] -= centre[i]
-        else:
-            for i in range(len(axes)):
-                offset = 0.0
-                for j in range(len(axes)):
-                    offset += axes[i, j] * delta[j]
-                x[i] = offset
-            for i in range(len(axes)):
-                x[i] += centre[i]
-    return total
-
-
-@jit
-def _pull_back(
-    table: Array,
-    z: Array,
-    x: Array,
-    delta: Array,
-    linear: Array,
-    by_x: Array,
-    by_z: Array,
-    by_delta: Array,
-    turned: Array,
-) -> None:
-    axes, powers, by_log_gamma = matrix_at(table, _AXES), vector_at(table, _POWERS), 0.0
-    for i in range(len(z)):
-        by_delta[i] = by_x[i] if i >= len(axes) else 0.0
-    for block in range(len(table) - _ROWS, _FIRST_BLOCK - 1, -_ROWS):
-        start, width = table[block + _SHAPE, 0], table[block + _SHAPE, 2]
-        stop, has_prior = start + table[block + _SHAPE, 1] * width, table[block + _KIND, 0]
-        for j in range(start, start if has_prior else stop):
-            by_delta[j] += by_log_gamma * powers[j]
-            for i in range(len(axes)):
-                by_delta[j] += axes[i, j] * by_x[i]
-        by_out, scales = turned[start:stop], matrix_at(table, block + _SCALES)
-        _rotate(matrix_at(table, block + _ROTATION), by_delta[start:stop], by_out, True)
-        root, by_root = _root(scales, width, x), np.zeros((width, width))
-        own = linear[start:stop], z[start:stop], by_out
-        found = _levels(
-            table, block, delta, root, own[0], own[1], own[2], by_z[start:stop], by_root
+    value = kept[_VOLUME]
+    if mode == _PLACE:
+        for i in range(table[_SIZE]):
+            by_z[i] = u[i] if i < head else model[i]
+    else:
+        value += native.evaluate(
+            numba.carray(words(table[_INNER]), native.HEADER_SHAPE),
+            numba.carray(u, head),
+            numba.carray(by_model, table[_SIZE]),
+            numba.carray(model, table[_SIZE]),
         )
-        by_log_gamma += found * table[block + _KIND, 1]
-        _pull_back_root(scales, x, root, by_root, by_x)
-        ends, columns = _integers(table, block + _ENDS), _integers(table, block + _COLUMNS)
-        slopes = vector_at(table, block + _SLOPES)
-        for i in range(stop - start):
-            by_linear = by_out[i]
-            for cell in range(ends[i], ends[i + 1]):
-                by_delta[columns[cell]] -= slopes[cell] * by_linear
+    for k in range(pattern[0]):
+        g[k] = by_model[head + order[k]] if k < effects else 0.0
+    row, column, which = (
+        indices(table[_ROW]),
+        indices(table[_COLUMN]),
+        indices(plan[assembly.WHICH]),
+    )
+    factors, coefficients = floats(plan[assembly.FACTORS]), floats(work + 8 * plan[assembly.CELLS])
+    for e in range(plan[assembly.ENTRY_COUNT]):
+        i, j = row[e], column[e]
+        cell = factors[e] * coefficients[which[e]] * (0.5 if i == j else 1.0)
+        value -= cell * x[i] * x[j]
+        g[i] -= cell * x[j]
+        g[j] -= cell * x[i]
+    if mode == _PLACE:
+        return float(value)
+
+    for i in range(fixed):
+        for j in range(fixed):
+            g[effects + j] += axes[i * fixed + j] * by_model[family + i]
+    eliminate(pattern, a, g, unknowns)
+    for k in range(unknowns):
+        by_z[last - k] = g[k] * kept[_SD] * math.sqrt(a[pattern[1][k]])
+    if mode == _WHOLE:
+        _pull_back_outer(table, z, by_z, work)
+    return float(value)
 
 
-@jit
-def _integers(table: Array, row: int) -> Array:
-    return vector_at(table, row).view(np.uint64)  # type: ignore[no-any-return]
+@jitable
+def _pull_back_outer(table: Pointer, z: Pointer, by_z: Pointer, work: int) -> None:
+    """Through the factor to the coefficients of Q, and from there to θ by differences."""
+    plan, a, kept = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])
+    x, g, by_a = floats(work + table[_X]), floats(work + table[_G]), floats(work + table[_BY_A])
+    by_model, by_coefficient = (
+        floats(work + table[_BY_MODEL]),
+        floats(work + table[_BY_COEFFICIENT]),
+    )
+    outer, family, unknowns, last = (
+        table[_OUTER],
+        table[_FAMILY],
+        table[_UNKNOWNS],
+        table[_SIZE] - 1,
+    )
+    pattern, scale, by_log_scale = columns(plan), kept[_SD] ** 2, 0.0
+    for k in range(pattern[0]):
+        at = pattern[1][k]
+        if k < unknowns:
+            spread = by_z[last - k] * z[last - k]
+            by_a[at] = (spread - 1) / (2 * a[at]) - g[k] * x[k]
+            by_log_scale += (spread + 1) / 2
+        else:
+            by_a[at] = 0.0
+    pull_back(pattern, a, x, g, by_a, unknowns)
+
+    row, column, which = (
+        indices(table[_ROW]),
+        indices(table[_COLUMN]),
+        indices(plan[assembly.WHICH]),
+    )
+    factors, coefficients = floats(plan[assembly.FACTORS]), floats(work + 8 * plan[assembly.CELLS])
+    for c in range(plan[assembly.COEFFICIENTS]):
+        by_coefficient[c] = 0.0
+    for e in range(plan[assembly.ENTRY_COUNT]):
+        by_cell = scale * by_a[indices(plan[assembly.PLACES])[e]]
+        by_log_scale += by_cell * factors[e] * coefficients[which[e]]
+        by_cell -= x[row[e]] * x[column[e]] * (0.5 if row[e] == column[e] else 1.0)
+        by_coefficient[which[e]] += factors[e] * by_cell
+
+    theta, trial = floats(work + table[_THETA]), floats(work + table[_TRIAL])
+    for j in range(outer):
+        by_z[j] = 0.0
+    for i in range(outer):
+        at = i + (i >= family) * (table[_HEAD] - outer)
+        slope, u = by_model[at], floats(work + table[_U])[at]
+        by_given = g[unknowns + i] - floats(table[_POWERS])[i] * by_log_scale
+        slope += by_given * (1 - (i >= family) * x[unknowns + i] ** 2)
+        if i >= family:
+            own = indices(table[_INFERRED] + 4 * _FIELDS * (i - family))
+            term, held = term_words(table[_ASSEMBLY], own[_OWNER]), theta[own[_POSITION]]
+            for k in range(4):  # the rule of five points
+                side = k - 2 + (k > 1)
+                theta[own[_POSITION]] = _constrained(u + side * _STEP, own[_SUPPORT])
+                total = precision(term, work + table[_THETA], work + table[_TRIAL]) / 2
+                for c in range(term[assembly.FIRST], term[assembly.END]):
+                    total += by_coefficient[c] * (trial[c] - coefficients[c])
+                slope += total / side * (8 if abs(side) == 1 else -2) / (12 * _STEP)
+            theta[own[_POSITION]] = held
+        slope = slope * kept[_SLOPES + 2 * i] + kept[_SLOPES + 2 * i + 1]
+        for j in range(outer):
+            by_z[j] += floats(table[_OUTER_AXES])[i * outer + j] * slope
 
 
-@jit
-def _rotate(rotation: Array, given: Array, out: Array, transposed: bool) -> None:
-    """It mixes the levels, for each column alike. An empty one leaves them as they are."""
-    levels = len(rotation)
-    for i in range(len(out)):
-        out[i] = 0.0 if levels else given[i]
-    width = len(out) // max(levels, 1)
-    for i in range(levels):
-        for k in range(width):
-            if transposed:
-                factor = given[i * width + k]
-                for j in range(levels):
-                    out[np.uint64(j * width + k)] += rotation[i, j] * factor
-            else:
-                total = 0.0
-                for j in range(levels):
-                    total += rotation[i, j] * given[np.uint64(j * width + k)]
-                out[i * width + k] = total
-
-
-@jit
-def _root(scales: Array, width: int, x: Array) -> Array:
-    """Λ. For each cell, `scales` has its place in x or −1, then any known sd, and its support."""
-    root = np.zeros((width, width))
-    for i in range(width):
-        at, length = int(scales[i * width + i, 0]), scales[i * width + i, 1]
-        if at >= 0:
-            length = math.exp(x[at])
-            length /= 1 + length * (scales[i * width + i, 2] == _UNIT)
-        for j in range(i):
-            at = int(scales[i * width + j, 0])
-            if at >= 0:
-                root[i, j] = length * math.tanh(x[at] / 2)
-                length /= math.cosh(x[at] / 2)
-        root[i, i] = length
-    return root
-
-
-@jit
-def _pull_back_root(scales: Array, x: Array, root: Array, by_root: Array, by_x: Array) -> None:
-    width = len(root)
-    for i in range(width):
-        later, squares = root[i, i] * by_root[i, i], root[i, i] ** 2
-        for j in range(i - 1, -1, -1):
-            at = int(scales[i * width + j, 0])
-            if at >= 0:
-                direct = by_root[i, j] * math.sqrt(squares) / math.cosh(x[at] / 2)
-                by_x[at] += (direct - later * math.tanh(x[at] / 2)) / 2
-            later += root[i, j] * by_root[i, j]
-            squares += root[i, j] ** 2
-        at = int(scales[i * width + i, 0])
-        if at >= 0:
-            by_x[at] += later * (1 - math.sqrt(squares) * (scales[i * width + i, 2] == _UNIT))
-
-
-@jit
-def _levels(
-    table: Array,
-    block: int,
-    delta: Array,
-    root: Array,
-    linear: Array,
-    z: Array,
-    out: Array,
-    by_z: Array,
-    by_root: Array,
-) -> float:
-    """The step of `levels` that suits this block."""
-    powers, log_gamma = vector_at(table, _POWERS), 0.0
-    for i in range(len(powers) * table[block + _KIND, 1]):
-        log_gamma += powers[i] * delta[i]
-    gamma, information = math.exp(log_gamma), matrix_at(table, block + _INFORMATION)
-    if len(root) > 1:
-        return float(several_columns(information, gamma, root, linear, z, out, by_z, by_root))
-    each, prior = vector_at(table, block + _INFORMATION), table[block + _KIND, 0]
-    return float(one_column(each, prior, gamma, root[0, 0], linear, z, out, by_z, by_root))
+def as_likelihood(z: Array, by_z: Array, _x: Array, _y: Array, settings: Array) -> float:
+    """For a `CompiledLikelihood`. `settings` has the addresses of `log_density` and its table."""
+    own = words(np.int64(settings.ctypes.data))
+    work = np.empty(words(own[1])[_WORK_END] // 8)
+    work[0], memory = 0.0, np.int64(work.ctypes.data)
+    value = call(
+        own[0], (own[1], np.int64(z.ctypes.data), np.int64(by_z.ctypes.data), memory, _WHOLE)
+    )
+    return float(value + 0 * work[_SD])  # so that numba frees it only now

@@ -22,7 +22,7 @@ _MOST_BARS = 200
 
 def group_names(result: Result) -> list[str]:
     terms = result.table.design.layout.random if result.table else ()
-    return [term.name for term in terms if not term.is_smooth]
+    return [term.name for term in terms if term.is_group]
 
 
 def group_effects(

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from posterity.core.errors import InputError
-from posterity.core.rows import RandomRows, Rows
+from posterity.core.rows import Rows
 from posterity.core.spec import list_of, number, one_of, whole_number
 from posterity.core.weights import weights_of
 from posterity.effects.units import Units
@@ -167,10 +167,10 @@ class Columns:
             own = rows.random[t]
             if reads <= set(new):
                 codes = grouping.codes(source, np.arange(len(new)), "fitted", None)
-                typical[t] = unseen[t] = RandomRows(codes, own.z)
+                typical[t] = unseen[t] = replace(own, codes=codes)
                 used |= reads
             else:
-                typical[t] = RandomRows(np.zeros_like(own.codes), np.zeros_like(own.z))
+                typical[t] = own.without_effect()
                 others += [grouping.name] * (grouping.name not in others)
         if idle := [name for name in self.groups if name in given and name not in used]:
             grouping, reads = next(each for each in self._groupings if idle[0] in each[1])

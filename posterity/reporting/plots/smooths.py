@@ -37,7 +37,7 @@ class _HasEta(Protocol):
 
 def smooth_names(result: Result) -> list[str]:
     terms = result.table.design.layout.random if result.table else ()
-    return [term.name for term in terms if term.is_smooth]
+    return [term.name for term in terms if term.kind == "smooth"]
 
 
 def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:

@@ -69,6 +69,15 @@ class Parsed:
 def parse_factor(text: str) -> Parsed:
     """Parse one factor, such as `log(x + 1)` or `C(g, contr.treatment('b'))`."""
     masked = Masked(text)
+    return _Translator(text, masked).factor(syntax_tree(masked, text))
+
+
+def literal(masked: Masked, text: str, node: ast.expr) -> Any:
+    """The value of a keyword in the call `text`."""
+    return _Translator(text, masked).literal(node)
+
+
+def syntax_tree(masked: Masked, text: str) -> ast.expr:
     try:
         tree = ast.parse(masked.code, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -79,7 +88,7 @@ def parse_factor(text: str) -> Parsed:
     for _ in range(limits.EXPRESSION_DEPTH):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
         if not level:
-            return _Translator(text, masked).factor(tree)
+            return tree
     raise InputError(
         f"An expression in the formula nests more than the limit of {limits.EXPRESSION_DEPTH} "
         "operations. Compute it as a column of the table."
@@ -112,7 +121,7 @@ class _Translator:
             case ast.Name(id=name) if name in self.masked.columns:
                 return Column(self.masked.columns[name])
             case ast.Constant(value=int() | float()):
-                return Constant(float(self._literal(node)))
+                return Constant(float(self.literal(node)))
             case ast.Attribute(value=ast.Name(id="np"), attr="pi"):
                 return Constant(math.pi)
             case ast.BinOp(op=ast.BitXor()):
@@ -153,7 +162,7 @@ class _Translator:
         if transform.learn:
             for argument in arguments:
                 self._need_a_column(argument)
-        settings = {**transform.defaults, **{key: self._literal(v) for key, v in given.items()}}
+        settings = {**transform.defaults, **{key: self.literal(v) for key, v in given.items()}}
         return Call(self._written(node), name, arguments, settings)
 
     def _names_a_column(self, node: ast.expr) -> bool:
@@ -174,16 +183,16 @@ class _Translator:
             case [ast.Call(_, [level], []) | ast.Call(_, [], [ast.keyword(_, level)]) as call] if (
                 SPELLINGS.get(_called(call)) == "treatment"
             ):
-                baseline = self._literal(level)
+                baseline = self.literal(level)
             case [level] if "baseline" in given:
-                baseline = self._literal(level)
+                baseline = self.literal(level)
             case _:
                 raise InputError(f"Cannot use {self.text[:200]}. {CONTRASTS_CURE}")
         expression = self._expression(node.args[0])
         return Parsed(expression, True, baseline, contrasts=contrasts, levels=levels)
 
     def _levels(self, node: ast.expr) -> tuple[Label, ...]:
-        given = self._literal(node)
+        given = self.literal(node)
         if not (given and isinstance(given, list)) or any(isinstance(x, list) for x in given):
             raise self._refusal("levels must be a list such as ['low', 'high'] or [3, 2, 1]")
         limits.check_levels(self.text[:200], len(given))
@@ -205,18 +214,18 @@ class _Translator:
             raise self._refusal(f"{_called(node)}() takes {first}{settings}")
         return given
 
-    def _literal(self, node: ast.expr) -> Any:
+    def literal(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value=int() | float() as value) if abs(value) <= sys.float_info.max:
                 return value
             case ast.UnaryOp(ast.USub(), ast.Constant() as number):
-                return -self._literal(number)
+                return -self.literal(number)
             case ast.Name(id=name) if name in self.masked.texts:
                 return self.masked.texts[name]
             case ast.Name(id=name) if self.masked.columns.get(name) in ("TRUE", "FALSE", "T", "F"):
                 raise self._refusal("write True or False")
             case ast.List(items) | ast.Tuple(items):
-                return [self._literal(item) for item in items]
+                return [self.literal(item) for item in items]
         raise self._refusal(
             f"{self._written(node)[:200]} must be a finite number or a quoted string"
         )

@@ -7,9 +7,9 @@ from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT
 from posterity.tables.formulas.coding import ColumnBlock, Use, full_rank_blocks
 from posterity.tables.formulas.factor import CodedTerm, Factor
-from posterity.tables.formulas.formula import Product, Written, WrittenGroup, WrittenSmooth
+from posterity.tables.formulas.formula import Formula, Product, Written, WrittenCall, WrittenSmooth
 from posterity.tables.formulas.grouping import Grouping
-from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
+from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth, Slopes
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,10 @@ class Coder:
             for product, coded in zip(products, blocks, strict=True)
         )
 
-    def groups(
-        self, groups: Sequence[WrittenGroup], factors: Mapping[Written, Factor]
-    ) -> tuple[CodedGroup, ...]:
+    def groups(self, formula: Formula, factors: Mapping[Written, Factor]) -> tuple[CodedGroup, ...]:
         """Their levels are yet to be learned."""
         found: dict[object, CodedGroup] = {}
-        for order, group in enumerate(groups):
+        for order, group in enumerate(formula.with_bars):
             if wide := [written.text for written in group.by if factors[written].parsed.fields]:
                 raise InputError(f"A group is one column of labels, which {wide[0]} is not.")
             for factor in (factors[written] for written in group.by):
@@ -47,11 +45,19 @@ class Coder:
                         "cannot set its levels or contrasts. Write the column alone after the bar."
                     )
             grouping = Grouping(tuple(factors[written] for written in group.by))
+            if isinstance(group, WrittenCall):
+                found[order] = CodedGroup(grouping, (), group.parameter, self.call(group))
+                continue
             key = frozenset(group.by), group.parameter
             known = found.get(key, CodedGroup(grouping, (), group.parameter))
             slopes = Slopes(self.terms(group.slopes), group.correlated, order)
             found[key] = replace(known, slopes=(*known.slopes, slopes))
         return tuple(found.values())
+
+    def call(self, call: WrittenCall) -> CodedCall:
+        """Its state is yet to be learned."""
+        inputs = tuple(self.positions[written] for written in call.inputs)
+        return CodedCall(call.kind, call.name, inputs, call.options, call.parameter)
 
     def smooths(self, smooths: Sequence[WrittenSmooth]) -> tuple[CodedSmooth, ...]:
         found = {}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT, Gaps, Layout, Margin, RandomTerm
+from posterity.core.layout import INTERCEPT, Gaps, Layout, Learner, Margin, RandomTerm
 from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
@@ -29,7 +29,7 @@ from posterity.tables.formulas.factor import (
 from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.margins import Monomial, margins, monomial
-from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
+from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth
 from posterity.tables.formulas.tally import Tally
 from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.categories import positions_among
@@ -70,6 +70,10 @@ class Design:
     ordered: bool = False
     gaps: Gaps = "never"
     """As in `Inputs`. It is not saved, since the model says it."""
+    calls: tuple[CodedCall, ...] = ()
+    """Those without a bar. The others are among the `groups`."""
+    learners: Mapping[str, Learner] = field(default_factory=dict, compare=False)
+    """`Inputs.calls`, which is not saved either."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -79,7 +83,11 @@ class Design:
             response=self.outcome.text if self.outcome else None,
             classes=(self.outcome.levels or ()) if self.outcome else (),
             extras=tuple(self.factors[position].text for position in self.extras),
-            random=(*map(self._group_layout, self.groups), *map(self._smooth_layout, self.smooths)),
+            random=(
+                *map(self._group_layout, self.groups),
+                *map(self._smooth_layout, self.smooths),
+                *map(_call_layout, self.calls),
+            ),
             predictors={name: self._fixed_layout(own) for name, own in self.predictors.items()},
             named=(*self.named, *self.marks),
             weights_are=(self.weights.are if self.weights else None) or "counts",
@@ -113,6 +121,8 @@ class Design:
         return columns
 
     def _group_layout(self, group: CodedGroup) -> RandomTerm:
+        if group.call:
+            return replace(_call_layout(group.call), levels=group.grouping.levels)
         columns, sets, contained = list[str](), [], list[Margin]()
         for slopes in group.slopes:
             own, first = self._columns(slopes.terms), len(columns)
@@ -123,14 +133,14 @@ class Design:
                 contained += [Margin(*(tuple(first + i for i in at) for at in m)) for m in found]
         name, levels = _qualified(group.grouping.name, group.parameter), group.grouping.levels
         return RandomTerm(
-            name, levels, tuple(columns), tuple(sets), group.parameter, tuple(contained)
+            "group", name, levels, tuple(columns), tuple(sets), group.parameter, tuple(contained)
         )
 
     def _smooth_layout(self, smooth: CodedSmooth) -> RandomTerm:
         levels = () if smooth.by is None else self.factors[smooth.by].levels or ()
         numbers = tuple(map(str, range(1, len(self._columns(smooth.terms)) + 1)))
         name = _qualified(smooth.term.label, smooth.parameter)
-        return RandomTerm(name, levels, numbers, parameter=smooth.parameter)
+        return RandomTerm("smooth", name, levels, numbers, parameter=smooth.parameter)
 
     def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
         """The inputs of every row of `frame`, for prediction. It needs no response or weights.
@@ -167,11 +177,21 @@ class Design:
             z[:] = 0
         for matrix in matrices:
             matrix[lacking] = np.nan
-        random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs))
+        calls = [*(group.call for group in self.groups), *[None] * len(self.smooths), *self.calls]
+        inputs = (self._padded_inputs(call, source, lacking) if call else None for call in calls)
+        random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs, inputs))
         named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
         gaps = lacking if lacking.any() else None
         precisions = self.weights.precisions(source, slice(None)) if self.weights else None
         return Rows(x, None, None, extras, gaps, random, predictors, named, precisions)
+
+    def inputs(self, call: CodedCall, source: Source, rows: Selection) -> Array:
+        return np.column_stack([self.values(at, source, rows) for at in call.inputs]).astype(float)
+
+    def _padded_inputs(self, call: CodedCall, source: Source, lacking: Array) -> Array:
+        found = np.full((len(lacking), len(call.inputs)), np.nan)
+        found[~lacking] = self.inputs(call, source, np.flatnonzero(~lacking))
+        return found
 
     def _blank(self, source: Source) -> Array:
         blocks = (block for term in self.terms for block in term.blocks)
@@ -286,7 +306,7 @@ class Design:
             for at in range(len(self.factors))
         ]
         each = [self.terms, *self.predictors.values()]
-        each += [*(group.terms for group in self.groups), *(s.terms for s in self.smooths)]
+        each += [own.terms for part in (self.groups, self.smooths, self.calls) for own in part]
         for out, terms in zip(matrices, each, strict=True):
             start, places = 0, []
             for term in terms:
@@ -302,7 +322,8 @@ class Design:
             for _, block, place in places:
                 for factor in absent.keys() & {use.factor for use in block}:
                     out[absent[factor], place] = np.nan
-        for smooth, out in zip(reversed(self.smooths), reversed(matrices), strict=False):
+        first = len(matrices) - len(self.calls) - len(self.smooths)
+        for smooth, out in zip(self.smooths, matrices[first:], strict=False):
             if smooth.origin:
                 out[:] -= smooth.origin * values[smooth.basis]
         return {self.factors[at].text: np.asarray(values[at], dtype=float) for at in self.extras}
@@ -349,6 +370,11 @@ class Design:
             with np.errstate(over="ignore", invalid="ignore"):
                 product = (other[:, :, None] * product[:, None, :]).reshape(count, width)
         return product
+
+
+def _call_layout(call: CodedCall) -> RandomTerm:
+    name = _qualified(call.name, call.parameter)
+    return RandomTerm(call.kind, name, (), ("1",), parameter=call.parameter, state=call.state)
 
 
 def _qualified(name: str, parameter: str | None) -> str:

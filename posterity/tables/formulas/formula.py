@@ -3,13 +3,13 @@
 import ast
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from posterity.core.errors import InputError
 from posterity.tables import limits
-from posterity.tables.formulas.allow_list import parse_factor
+from posterity.tables.formulas.allow_list import literal, parse_factor, syntax_tree
 from posterity.tables.formulas.expressions import Column, leaves
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.syntax import BARS, Node, parse
@@ -50,6 +50,17 @@ class WrittenSmooth(NamedTuple):
     parameter: str | None = None
 
 
+class WrittenCall(NamedTuple):
+    """`kind(inputs | by, **options)`"""
+
+    kind: str
+    name: str
+    inputs: Product
+    by: Product
+    options: dict[str, Any]
+    parameter: str | None = None
+
+
 @dataclass(frozen=True)
 class Formula:
     response: Written | None
@@ -58,14 +69,22 @@ class Formula:
     """What stands inside each `offset()`."""
     groups: tuple[WrittenGroup, ...] = ()
     smooths: tuple[WrittenSmooth, ...] = ()
+    calls: tuple[WrittenCall, ...] = ()
+
+    @property
+    def with_bars(self) -> list[WrittenGroup | WrittenCall]:
+        return [*self.groups, *(call for call in self.calls if call.by)]
 
 
-def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Formula:
+def parse_formula(
+    text: str, source: Source, reserved: Iterable[str] = (), kinds: Collection[str] = ()
+) -> Formula:
     """Return the response, and the terms in formulaic's order.
 
     `.` stands for the columns that are not `reserved`, the response, an offset or a group.
+    `kinds` are the names of any further Gaussian terms.
     """
-    masked = Masked(text)
+    masked = Masked(text, kinds)
     left, tree = _sides(masked, text)
     expander = _Expander(masked, source, reserved)
     response = None if left is None else expander.response(left)
@@ -86,12 +105,17 @@ def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Fo
         _smooth_in,
         "A smooth cannot be in an interaction. For a curve at each level, write s(x, by=g).",
     )
-    plain = [term for term in terms if not (term in offsets or term in groups or term in smooths)]
+    calls = _alone(
+        terms,
+        lambda factor: _call_in(factor, kinds),
+        "A term with effects of its own cannot be in an interaction. For a copy at each level, "
+        "put | g after its inputs.",
+    )
+    plain = [term for term in terms if term not in {*offsets, *groups, *smooths, *calls}]
     for smooth in smooths.values():
         plain += _straight_part(smooth, groups.values())
-    if any(
-        response in t for t in [*plain, *(t for g in groups.values() for t in (*g.slopes, g.by))]
-    ):
+    used = [*plain, *(t for g in groups.values() for t in (*g.slopes, g.by))]
+    if any(response in t for t in [*used, *(each.inputs + each.by for each in calls.values())]):
         raise InputError(f"The response of {text!r} is also a predictor. Remove it on the right.")
     return Formula(
         response,
@@ -99,6 +123,7 @@ def parse_formula(text: str, source: Source, reserved: Iterable[str] = ()) -> Fo
         tuple(offsets.values()),
         tuple(groups.values()),
         tuple(smooths.values()),
+        tuple(calls.values()),
     )
 
 
@@ -112,13 +137,37 @@ def _alone[T](
     return found
 
 
+def _as_call(factor: Written, names: Collection[str]) -> tuple[Masked, ast.Call] | None:
+    if factor.is_column or "(" not in factor.text or factor.text.partition("(")[0] not in names:
+        return None
+    masked = Masked(factor.text, names)
+    call = syntax_tree(masked, factor.text)
+    return (masked, call) if isinstance(call, ast.Call) else None
+
+
+def _written(masked: Masked, node: ast.expr) -> Written:
+    name = masked.columns.get(code := ast.unparse(node))
+    return Written(masked.restore(code) if name is None else name, is_column=name is not None)
+
+
+def _call_in(factor: Written, kinds: Collection[str]) -> WrittenCall | None:
+    if (found := _as_call(factor, kinds)) is None:
+        return None
+    (masked, call), kind = found, factor.text.partition("(")[0]
+    name, inputs, by = masked.restore(ast.unparse(call)), list(call.args), []
+    if not inputs:
+        raise InputError(f"{name} has no input. Write it like {kind}(x), or {kind}(x | g).")
+    if isinstance(last := inputs[-1], ast.BinOp) and isinstance(last.op, ast.BitOr):
+        inputs[-1], by = last.left, [last.right]
+    written = (tuple(_written(masked, node) for node in each) for each in (inputs, by))
+    options = {masked.restore(str(w.arg)): literal(masked, name, w.value) for w in call.keywords}
+    return WrittenCall(kind, name, next(written), next(written), options)
+
+
 def _smooth_in(factor: Written) -> WrittenSmooth | None:
-    if factor.is_column or not factor.text.startswith("s("):
+    if (found := _as_call(factor, ["s"])) is None:
         return None
-    masked = Masked(factor.text)
-    call = ast.parse(masked.code, mode="eval").body
-    if not isinstance(call, ast.Call):
-        return None
+    masked, call = found
     settings = {word.arg: word.value for word in call.keywords}
     if len(call.args) != 1 or set(settings) - {"k", "by"}:
         raise InputError(
@@ -129,15 +178,12 @@ def _smooth_in(factor: Written) -> WrittenSmooth | None:
     def text(node: ast.expr) -> str:
         return masked.restore(ast.unparse(node))
 
-    def written(node: ast.expr) -> Written:
-        name = masked.columns.get(ast.unparse(node))
-        return Written(text(node) if name is None else name, is_column=name is not None)
-
     x, by = call.args[0], settings.get("by")
     k = f", k={text(settings['k'])}" if "k" in settings else ""
     name = f"s({text(x)}, by={text(by)})" if by else f"s({text(x)})"
+    basis = Written(f"s({text(x)}{k})", is_column=False)
     return WrittenSmooth(
-        name, written(x), Written(f"s({text(x)}{k})", False), written(by) if by else None, not k
+        name, _written(masked, x), basis, _written(masked, by) if by else None, not k
     )
 
 

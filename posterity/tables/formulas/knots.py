@@ -26,7 +26,7 @@ def count(design: Design, smooth: int) -> int:
 
 def most(design: Design, smooth: int) -> int:
     """Smooths of one input share their basis, so the one with most levels sets the limit."""
-    terms = zip(design.smooths, design.layout.random[len(design.groups) :], strict=True)
+    terms = zip(design.smooths, design.layout.random[len(design.groups) :], strict=False)
     levels = max(
         term.shape[0] for each, term in terms if each.basis == design.smooths[smooth].basis
     )

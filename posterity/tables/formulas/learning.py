@@ -72,7 +72,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
     groupings = {
         written: replace(_parsed(written), levels=(), in_grouping=True)
-        for group in formula.groups
+        for group in formula.with_bars
         for written in group.by
     }
     others = [*groupings.values(), *named.values(), *marks.values()]
@@ -88,15 +88,17 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         tuple(sorted(source.dates)),
         survey.learned_weights([*responses, *predictors, *others], weights),
         tuple(positions[written] for written in extras),
-        coder.groups(formula.groups, groupings),
+        coder.groups(formula, groupings),
         coder.smooths(formula.smooths),
         {name: coder.terms(terms) for name, terms in further.items()},
         named,
         marks,
         ordered,
         inputs.gaps,
+        tuple(coder.call(each) for each in formula.calls if not each.by),
+        inputs.calls,
     )
-    if design.groups or design.smooths:
+    if design.groups or design.smooths or design.calls:
         design = with_checked_random_terms(design, source)
     for layout in (design.layout, *design.layout.predictors.values()):
         if layout.columns or not (layout.ordered or layout.random):
@@ -113,6 +115,7 @@ def _positions(
         tuple(filter(None, (smooth.basis, smooth.by, smooth.x))) for smooth in formula.smooths
     ]
     terms = *formula.terms, *itertools.chain(*further.values()), *slopes, *curves
+    terms += tuple(call.inputs for call in formula.calls)
     needed = dict.fromkeys(itertools.chain(*terms, extras))
     return {written: position for position, written in enumerate(needed)}
 
@@ -159,7 +162,7 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
     if not isinstance(inputs.formula, str):
         raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
-    formula = parse_formula(inputs.formula, source, _reserved(inputs))
+    formula = parse_formula(inputs.formula, source, _reserved(inputs), inputs.calls)
     if formula.offsets and not inputs.offsets:
         raise InputError(
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
@@ -202,13 +205,14 @@ def _with_predictors(
         response = (
             quoted(formula.response.text) if formula.response.is_column else formula.response.text
         )
-        own = parse_formula(f"{response} ~ {right}", source, _reserved(inputs))
+        own = parse_formula(f"{response} ~ {right}", source, _reserved(inputs), inputs.calls)
         if own.offsets:
             raise InputError(f"The formula for {name} takes no offset(). Give it as a term.")
         fixed[name] = own.terms
         groups = (*formula.groups, *(each._replace(parameter=name) for each in own.groups))
         smooths = (*formula.smooths, *(each._replace(parameter=name) for each in own.smooths))
-        formula = replace(formula, groups=groups, smooths=smooths)
+        calls = (*formula.calls, *(each._replace(parameter=name) for each in own.calls))
+        formula = replace(formula, groups=groups, smooths=smooths, calls=calls)
     return formula, fixed
 
 

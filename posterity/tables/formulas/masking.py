@@ -4,6 +4,7 @@ Python's parser would reject a column called `yield`, split `Sepal.Length`, and 
 """
 
 import re
+from collections.abc import Collection
 
 from posterity.core.errors import TYPO, InputError, suggestion
 from posterity.tables import limits
@@ -29,9 +30,13 @@ _STAND_IN = re.compile(r"\b_[ct][0-9]+_\b")
 
 
 class Masked:
-    """`code` is the text with a stand-in for each column and each string."""
+    """`code` is the text with a stand-in for each column and each string.
 
-    def __init__(self, text: str) -> None:
+    `kinds` are the names of any Gaussian terms that it may call too.
+    """
+
+    def __init__(self, text: str, kinds: Collection[str] = ()) -> None:
+        self._functions = *_FUNCTIONS, *kinds
         if len(text) > limits.FORMULA_LENGTH:
             raise InputError(
                 f"The formula has {len(text):,} characters, and the limit is "
@@ -69,14 +74,14 @@ class Masked:
 
     def _mask(self, match: re.Match[str]) -> str:
         word = match["word"]
-        if match["after"] == "(" and word in CURES:
-            raise InputError(f"A formula may not call {word!r}. {CURES[word]}")
-        if match["after"] == "(" and word not in _CALLABLE:
-            near = suggestion(word.removeprefix("np."), _FUNCTIONS, TYPO)
+        if match["after"] == "(" and word not in {*_CALLABLE, *self._functions}:
+            if word in CURES:
+                raise InputError(f"A formula may not call {word!r}. {CURES[word]}")
+            near = suggestion(word.removeprefix("np."), self._functions, TYPO)
             raise InputError(
                 f"A formula may not call {word!r}.{near} "
-                f"The allowed functions are {', '.join(_FUNCTIONS)}. Compute any other as a column "
-                "of the table. A column name with brackets or spaces goes in backticks."
+                f"The allowed functions are {', '.join(self._functions)}. Compute any other as a "
+                "column of the table. A column name with brackets or spaces goes in backticks."
             )
         if match["after"]:
             return word + match["after"]

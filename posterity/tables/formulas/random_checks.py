@@ -9,7 +9,7 @@ from posterity.core.errors import InputError
 from posterity.core.layout import RandomTerm
 from posterity.tables import limits
 from posterity.tables.formulas.design import Design
-from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth
+from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth
 from posterity.tables.reading.numerals import MOST_CODES
 from posterity.tables.reading.source import Selection, Source
 
@@ -17,14 +17,23 @@ _FEW_CODES = 10
 
 
 def with_checked_random_terms(design: Design, source: Source) -> Design:
-    """With the levels of its groups, and the origins of its smooths."""
+    """With the levels of its groups, the origins of its smooths and the states of its calls."""
     rows = design.usable(source)
     for group in design.groups:
         _refuse_measurement(design, group, source, rows)
     smooths = tuple(_with_origin(design, smooth, source, rows) for smooth in design.smooths)
-    design = replace(design.with_groups_of(source, rows), smooths=smooths)
+
+    def learned(call: CodedCall) -> CodedCall:
+        state = design.learners[call.kind](design.inputs(call, source, rows), **call.options)
+        return replace(call, state=state)
+
+    groups = tuple(replace(each, call=each.call and learned(each.call)) for each in design.groups)
+    design = replace(
+        design, groups=groups, smooths=smooths, calls=tuple(map(learned, design.calls))
+    )
+    design = design.with_groups_of(source, rows)
     for term in design.layout.random:
-        (_check_smooth if term.is_smooth else _check_group)(term)
+        (_check_group if term.is_group else _check_smooth)(term)
     return design
 
 
@@ -101,7 +110,7 @@ def _check_group(term: RandomTerm) -> None:
 
 
 def _check_smooth(term: RandomTerm) -> None:
-    if term.size > limits.SMOOTH_COEFFICIENTS:
+    if term.kind == "smooth" and term.size > limits.SMOOTH_COEFFICIENTS:
         raise InputError(
             f"{term.name} has {term.size:,} coefficients, and the limit is "
             f"{limits.SMOOTH_COEFFICIENTS:,}. Lower k, or use one curve with (1 + x | g)."

@@ -1,7 +1,10 @@
-"""Group terms and smooths: columns whose coefficients share an inferred sd."""
+"""The Gaussian terms of a design: groups, smooths and other calls."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
+from posterity.core.layout import INTERCEPT
 from posterity.tables.formulas.factor import CodedTerm
 from posterity.tables.formulas.grouping import Grouping
 
@@ -17,16 +20,32 @@ class Slopes:
 
 
 @dataclass(frozen=True)
+class CodedCall:
+    """`kind(inputs, **options)`. It multiplies a column of ones."""
+
+    kind: str
+    name: str
+    inputs: tuple[int, ...]
+    """Positions among the factors."""
+    options: Mapping[str, Any]
+    parameter: str | None = None
+    state: Mapping[str, Any] = field(default_factory=dict)
+
+    terms = (CodedTerm(INTERCEPT, ((),)),)
+
+
+@dataclass(frozen=True)
 class CodedGroup:
-    """All the terms that one grouping has in the formula."""
+    """All the slopes that one grouping has in the formula, or else one `call` with a bar."""
 
     grouping: Grouping
     slopes: tuple[Slopes, ...]
     parameter: str | None = None
+    call: CodedCall | None = None
 
     @property
     def terms(self) -> tuple[CodedTerm, ...]:
-        return tuple(term for each in self.slopes for term in each.terms)
+        return self.call.terms if self.call else tuple(t for own in self.slopes for t in own.terms)
 
 
 @dataclass(frozen=True)

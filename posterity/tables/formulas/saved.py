@@ -17,7 +17,7 @@ from posterity.tables.formulas.expressions import Call, Column, Expression, Oper
 from posterity.tables.formulas.factor import CodedTerm, Factor
 from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.masking import Masked
-from posterity.tables.formulas.random_terms import CodedGroup, CodedSmooth, Slopes
+from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth, Slopes
 from posterity.tables.formulas.weights import Weights
 
 VERSION = 1
@@ -29,6 +29,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "extras": list(design.extras),
         "groups": list(map(_group_to_json, design.groups)),
         "smooths": list(map(_smooth_to_json, design.smooths)),
+        "calls": list(map(asdict, design.calls)),
         "predictors": {n: list(map(_term_to_json, t)) for n, t in design.predictors.items()},
         "named": {role: _factor_to_json(each) for role, each in design.named.items()},
         "marks": {role: _factor_to_json(each) for role, each in design.marks.items()},
@@ -50,8 +51,6 @@ def design_from_json(record: Mapping[str, Any]) -> Design:
     """Rebuild a design. Its expressions pass the allow-list again."""
     try:
         _check_version(record["version"])
-        if record["formula"] is not None:
-            Masked(record["formula"])
         factors = tuple(map(_factor_from_json, record["factors"]))
         design = Design(
             record["formula"],
@@ -70,7 +69,10 @@ def design_from_json(record: Mapping[str, Any]) -> Design:
             {role: _factor_from_json(f) for role, f in record.get("named", {}).items()},
             {role: _factor_from_json(f) for role, f in record.get("marks", {}).items()},
             bool(record.get("ordered")),
+            calls=tuple(map(_call_from_json, record.get("calls", ()))),
         )
+        if design.formula is not None:
+            Masked(design.formula, [term.kind for term in design.layout.random])
         limits.check_size(0, len(design.layout.columns))
     except InputError:
         raise
@@ -129,6 +131,7 @@ def _group_to_json(group: CodedGroup) -> dict[str, Any]:
         "factors": list(map(_factor_to_json, group.grouping.factors)),
         "combinations": list(map(list, group.grouping.combinations)),
         "parameter": group.parameter,
+        **({"call": asdict(group.call)} if group.call else {}),
         "slopes": [
             vars(each) | {"terms": list(map(_term_to_json, each.terms))} for each in group.slopes
         ],
@@ -142,7 +145,12 @@ def _group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup
         for each in record["slopes"]
     )
     grouping = Grouping(tuple(factors), tuple(map(tuple, record["combinations"])))
-    return CodedGroup(grouping, tuple(slopes), record["parameter"])
+    call = _call_from_json(record["call"]) if "call" in record else None
+    return CodedGroup(grouping, tuple(slopes), record["parameter"], call)
+
+
+def _call_from_json(record: Mapping[str, Any]) -> CodedCall:
+    return CodedCall(**{**record, "inputs": tuple(record["inputs"])})
 
 
 def _smooth_to_json(smooth: CodedSmooth) -> dict[str, Any]:

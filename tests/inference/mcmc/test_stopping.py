@@ -10,7 +10,7 @@ import posterity as po
 from posterity.densities.density import STOPPED
 from posterity.fitting.arguments import pose
 from posterity.inference.mcmc import nutpie
-from posterity.models.regression.multilevel.marginal import MarginalDensity
+from posterity.models.regression.multilevel.marginal_density import MarginalDensity
 
 TABLE = {"y": np.random.default_rng(0).poisson(3, 60), "g": np.arange(60) // 6}
 

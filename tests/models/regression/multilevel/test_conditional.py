@@ -12,6 +12,7 @@ from posterity import priors
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression, LogisticRegression, PoissonRegression
+from posterity.models.regression.multilevel import crossed
 from posterity.verification.definition import difference
 
 
@@ -35,7 +36,9 @@ def simulated(count=1800):
     ],
     ids=str,
 )
-def test_large_crossed_and_nested_groups_have_pymcs_density(model):
+@pytest.mark.parametrize("most_border", [crossed.MOST_BORDER, 50])
+def test_large_crossed_and_nested_groups_have_pymcs_density(model, most_border, monkeypatch):
+    monkeypatch.setattr(crossed, "MOST_BORDER", most_border)
     problem = pose(model, simulated())[0]
     textbook = PyMCDensity(problem.pymc_model, mode=INTERPRETED)
     assert difference(problem.density, textbook, np.random.default_rng(0)) < 1e-8
@@ -51,12 +54,14 @@ def test_a_gaussian_response_with_known_sds_is_exactly_standard(terms):
 
 
 @pytest.mark.parametrize("levels", [20, 120])
-def test_three_labels_a_group_agree_with_quadrature(levels):
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_three_labels_a_group_agree_with_quadrature(levels, method):
     rng = np.random.default_rng(1)
     hits = rng.binomial(3, special.expit(rng.normal(0.3, 1.5, levels)))
     table = {"g": np.repeat(range(levels), 3), "y": (np.arange(3) < hits[:, None]).ravel()}
     settings = {"intercept": priors.Normal(0, 2), "group_sd": priors.HalfNormal(1.5)}
-    fit = po.fit(LogisticRegression("y ~ 1 + (1 | g)", **settings), table, seed=1)
+    fit = po.fit(LogisticRegression("y ~ 1 + (1 | g)", **settings), table, method, 1, 8000)
+    assert fit.method == method.replace("auto", "one-block")
 
     level, sd = np.meshgrid((np.arange(200) - 99.5) / 20, (np.arange(160) + 0.5) / 20)
     nodes, weights = np.polynomial.hermite_e.hermegauss(120)

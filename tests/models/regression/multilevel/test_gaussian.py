@@ -12,7 +12,6 @@ from posterity import priors
 from posterity.core import posterior
 from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression
-from posterity.models.regression.multilevel import elimination
 
 FOUR = pd.DataFrame({"g": list("aabb"), "y": [1, 3, 5, 7]})
 NORMAL = {"coef": priors.Normal(0.5, 2), "intercept": priors.Normal(1, 3)}
@@ -59,17 +58,12 @@ def test_a_prediction_uses_the_effect_the_population_or_neither(four, groups, me
 
 
 @pytest.mark.parametrize(("levels", "others"), [(12, 5), (40, 35)])
-@pytest.mark.parametrize("tabulated", [True, False])
-def test_the_marginal_likelihood_is_that_of_one_multivariate_normal(
-    levels, others, tabulated, monkeypatch
-):
-    if not tabulated:
-        monkeypatch.setattr(elimination, "_MOST_TABULATED", 0)
+def test_the_marginal_likelihood_is_that_of_one_multivariate_normal(levels, others):
     table = simulated(levels, others, 400)
     model = LinearRegression("y ~ x + offset(v) + (x + v | g) + (x | h)", **NORMAL)
     density = pose(model, table)[0].marginal.density
     theta = density.constrain(np.random.default_rng(0).normal(size=(3, density.size)))
-    for s, found in enumerate(density.model.log_likelihoods(theta, 3)):
+    for s, found in enumerate(density.model.log_likelihood(density.model.thetas(theta, 3))):
         sd, (a, b, c, d) = theta["group_sd"][s], theta["group_corr"][s]
         z = np.column_stack([np.ones(400), table.x, table.v, np.ones(400), table.x]) * sd
         by_g = z[:, :3] @ np.array([[1, a, b], [a, 1, c], [b, c, 1]]) @ z[:, :3].T

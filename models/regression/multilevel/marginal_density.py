@@ -1,4 +1,4 @@
-"""The posterior of a Gaussian multilevel model's noise and scales alone."""
+"""The posterior of a Gaussian multilevel model's noise and hyperparameters alone."""
 
 import itertools
 import math
@@ -6,27 +6,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from posterity.core.layout import INTERCEPT
 from posterity.densities.density import Density
 from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
-from posterity.models.regression.multilevel.gaussian import GaussianMultilevel
-from posterity.models.regression.multilevel.scan import peaks
+from posterity.models.regression.multilevel.integrated import Integrated
+from posterity.models.regression.multilevel.scan import peaks, scanned
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
 
 _GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
-_COSTLY = 2_000_000
-_START_SHARE = 0.7  # of the residual sd, for the noise and for each random term
+_SLOW_COST = 2_000_000
+_START_SHARE = 0.7  # of the residual sd, for the noise and for each term
 
 
 @dataclass(frozen=True, eq=False)
 class MarginalDensity(Density):
     """It has few parameters and takes many points at once, so its derivatives are differences."""
 
-    model: GaussianMultilevel
+    model: Integrated
     jacobian: bool = True
 
     @cached_property
@@ -39,21 +40,20 @@ class MarginalDensity(Density):
 
     @cached_property
     def geometry(self) -> Geometry:
-        slow = self.model.elimination.cost > _COSTLY
+        slow = self.model.cost > _SLOW_COST
         return Geometry(light_tailed=self.space.light_tailed, cheap_hessian=True, slow_values=slow)
 
     @cached_property
     def space(self) -> Space:
-        return Space(*self.model.linear.noise.blocks, *self.model.random.scales.blocks)
+        return Space(*self.model.linear.noise.blocks, *self.model.latent.blocks)
 
     @cached_property
     def _rival(self) -> int | None:
         """The place of a group's sd that the data can hardly tell from the noise."""
-        linear, scales = self.model.linear, self.model.random.scales
-        for at, entry in enumerate(scales.inferred if linear.noise.prior else (), 1):
-            term = scales.pieces[entry.term]
-            is_level = entry.is_group_sd and term.columns[entry.row] == INTERCEPT
-            if is_level and 2 * len(term.levels) > linear.statistics.count:
+        linear, latent = self.model.linear, self.model.latent
+        for at, i in enumerate(latent.inferred if linear.noise.prior else (), 1):
+            is_level = latent.hyperparameters[i].label.startswith(f"{INTERCEPT} | ")
+            if is_level and 2 * latent.owners[i].shape[0] > linear.statistics.count:
                 return at
         return None
 
@@ -84,7 +84,7 @@ class MarginalDensity(Density):
     def values(self, points: Array) -> Array:
         points = self._in_space(points)
         thetas = self.space.constrain(points)
-        values = self.model.log_likelihoods(self.space.split(thetas), len(points))
+        values = self.model.log_likelihood(self.model.thetas(self.space.split(thetas), len(points)))
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
@@ -121,7 +121,7 @@ class MarginalDensity(Density):
         return {
             **free,
             **self.model.linear.noise.derive(free),
-            **self.model.random.scales.derive(free),
+            **self.model.latent.derive(free),
         }
 
     def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
@@ -131,36 +131,51 @@ class MarginalDensity(Density):
 
     def guesses(self) -> list[DensePreconditioner]:
         """In the `space`, best first."""
-        linear, scales, noise = self.model.linear, self.model.random.scales, self.model.linear.noise
-        sd = _START_SHARE * self.model.rough_sd
-        theta, axes = scales.start(linear.data, sd)
-        shares = np.append(
-            noise.power / (2 * linear.statistics.count) ** 0.5, np.diag(axes) / theta
-        )
-        sd = sd * self.model.noise_unit if noise.prior else noise.known_sd
-        found = peaks(self.model, sd, theta, not self.geometry.slow_values)
-        points = (np.append(each[0] ** noise.power, each[1:]) for each in found)
-        own = slice(0 if noise.prior else 1, None)
-        return [self.space.start(each[own], np.diag(shares * each)[own, own]) for each in points]
+        model, linear, noise = self.model, self.model.linear, self.model.linear.noise
+        sd = _START_SHARE * model.rough_sd
+        theta, axes = model.latent.start(linear.data, sd)
+        if noise.prior:
+            theta = np.append(level := (sd * model.noise_unit) ** noise.power, theta)
+            axes = linalg.block_diag(
+                level * noise.power / (2 * linear.statistics.count) ** 0.5, axes
+            )
+        start = self.space.start(theta, axes)
+        logs = scanned(model.latent, groups=not self.geometry.slow_values)
+        return [replace(start, shift=each) for each in peaks(self._profiled, start.shift, logs)]
+
+    def _profiled(self, points: Array) -> Array:
+        """Log densities in the `space`, after scaling the sds in place to suit the residuals."""
+        model, space, noise = self.model, self.space, self.model.linear.noise
+
+        def thetas() -> Array:
+            return model.thetas(space.split(space.constrain(points)), len(points))
+
+        if noise.prior:
+            log_ratio = np.log(model.best_variance(own := thetas()) / own[:, -1])[:, None] / 2
+            points[:, :1] += noise.power * log_ratio
+            points[:, scanned(model.latent, groups=True)] += log_ratio
+        values = model.log_likelihood(thetas())
+        values += space.log_prior(points, space.constrain(points), jacobian=True)
+        return np.where(values < np.inf, values, -np.inf)
 
     def without_jacobian(self) -> Density:
         return replace(self, jacobian=False)
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
         """p(θ, y) = p(θ, w, b, y)/p(w, b | θ, y), at any draw of w and b."""
-        model, rng, noise = (
+        model, points, first = (
             self.model,
-            np.random.default_rng(0),
+            self._in_space(points),
             len(self.model.linear.noise.blocks),
         )
+        thetas = model.thetas(self.space.split(self.space.constrain(points)), len(points))
+        normals = np.random.default_rng(0).standard_normal((len(points), model.pattern.size - 1))
         found, logs = [], []
-        for point in self._in_space(points):
-            theta = self.space.split(self.space.constrain(point[None]))
-            sd, roots = model.noise_sd(theta, 1), model.random.scales.triangles(theta, 1)
-            drawn, log_density = model.draw_one(sd, roots, rng)
+        for point, theta, own in zip(points, thetas, normals, strict=True):
+            drawn = model.named(*model.at_normals(theta, own))
             coef, *effects = (values.ravel() for values in drawn.values())
-            found.append(np.concatenate([point[:noise], coef, point[noise:], *effects]))
-            logs.append(-log_density)
+            found.append(np.concatenate([point[:first], coef, point[first:], *effects]))
+            logs.append(-model.log_density_of_normals(theta, own))
         return np.array(found), np.array(logs)
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:

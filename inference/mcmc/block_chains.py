@@ -1,0 +1,131 @@
+"""The one-block sampler's chains, which share what they learn in warm-up."""
+
+import math
+
+import numpy as np
+
+from posterity.densities.blocked import Blocked
+from posterity.inference.mcmc import block_sweeps
+from posterity.inference.mcmc.block_sweeps import (
+    DF,
+    ENERGY_ERROR,
+    OUTER_ACCEPTANCE,
+    STATS,
+    STEP_SIZE,
+)
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.lapack import solve_lower
+from posterity.numerics.pointers import Table
+from posterity.numerics.threads import blocks, parallel_map
+from posterity.system.progress import Progress
+
+_MOST_DENSE = 60
+_SELDOM = 0.7  # if the outer proposals are accepted less often, the paths move them too
+_FIRST_STEP = 0.4
+_ACCEPTANCE, _FEW_ACCEPTANCE = 0.85, 0.92  # among few coordinates, one far out can hold a chain
+_USUAL_PATH = 2.5
+_WINDOWS = (0.15, 0.3), (0.25, 0.2), (0.45, 0.2)  # shares of warm-up, and how fast the step adapts
+_LAST_RATE = 0.15
+_VALUES_PER_TASK, _PIECES = 2**18, 8
+_DIVERGENT, _HALVINGS = 1000.0, 3
+
+
+class Chains:
+    def __init__(self, blocked: Blocked, size: int, rngs: list[np.random.Generator]) -> None:
+        self._blocked, self._size, self._rngs = blocked, size, rngs
+        self._shift, self._scales = np.zeros(size), np.ones(size)
+        self._triangle = np.eye(max(min(size, _MOST_DENSE), blocked.outer))
+        self._memory = [(blocked.memory(), blocked.memory()) for _ in rngs]
+        self._points = np.array([rng.standard_normal(size) for rng in rngs])
+        self._step, self._longest = _FIRST_STEP, _USUAL_PATH
+        self._moves_all, self._halvings = True, 0
+        self._kept = np.empty((len(rngs), 0, size)), np.empty((len(rngs), 0, STATS))
+
+    def warm_up(self, sweeps: int) -> None:
+        for share, rate in _WINDOWS:
+            count = math.ceil(share * sweeps)
+            found, stats = self._run(count, rate, with_gradients=True)
+            self._adapt(*np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2))
+        self._moves_all = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
+        self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
+
+    def sample(self, count: int) -> tuple[Array, Parameters]:
+        """The chains end to end, once each has `count` draws, with their statistics."""
+        done = self._kept[0].shape[1]
+        points, stats = (np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept)
+        self._kept = points, stats
+        with Progress("Sampling", count) as progress:
+            while done < count:
+                at = slice(done, done := min(done + math.ceil(count / _PIECES), count))
+                points[:, at], stats[:, at] = self._run(at.stop - at.start)
+                if (stats[:, at, ENERGY_ERROR] > _DIVERGENT).any() and self._halvings < _HALVINGS:
+                    self._step = stats[:, at, STEP_SIZE].max() / 2
+                    done, self._halvings = 0, self._halvings + 1
+                progress.update(done)
+        named: dict[str, Array] = dict(
+            zip(block_sweeps.NAMES, stats.reshape(-1, STATS).T, strict=True)
+        )
+        named["diverging"] = named["energy_error"] > _DIVERGENT
+        return points.reshape(-1, self._size), named
+
+    def _adapt(self, points: Array, gradients: Array) -> None:
+        """The geometric mean of the points' covariance and the inverse of the gradients'.
+
+        For a Gaussian it has no Monte Carlo error (Seyboldt, Carlson and Carpenter).
+        """
+        dense, scales = len(self._triangle), (points.var(axis=0) / gradients.var(axis=0)) ** 0.25
+        if not (np.isfinite(scales) & (scales > 0)).all():  # no chain has moved
+            return
+        own = points[:, :dense] / scales[:dense], gradients[:, :dense] * scales[:dense]
+        spread, steepness = (np.atleast_2d(np.cov(each.T)) for each in own)
+        ridge = np.eye(dense) * dense / len(points)
+        root = np.linalg.cholesky(steepness + ridge)
+        values, vectors = np.linalg.eigh(root.T @ (spread + ridge) @ root)
+        half = solve_lower(root, vectors * values**0.25, transposed=True)
+        self._scales, self._triangle = (
+            scales,
+            np.linalg.cholesky(half @ half.T) * scales[:dense, None],
+        )
+        pull = gradients.mean(axis=0)
+        self._shift = points.mean(axis=0) + scales**2 * pull
+        self._shift[:dense] = points[:, :dense].mean(axis=0)
+        self._shift[:dense] += self._triangle @ (pull[:dense] @ self._triangle)
+        # A skewed coordinate is wider than its scale, and needs longer paths.
+        widest = self._standard(points)[:, :dense].std(axis=0).max()
+        self._longest = _USUAL_PATH * max(widest / 1.2, 1) ** 2
+
+    def _standard(self, points: Array) -> Array:
+        dense, moved = len(self._triangle), points - self._shift
+        head = solve_lower(self._triangle, moved[:, :dense].T).T
+        return np.hstack([head, moved[:, dense:] / self._scales[dense:]])
+
+    def _run(
+        self, count: int, rate: float = 0.0, *, with_gradients: bool = False
+    ) -> tuple[Array, Array]:
+        """The next points of each chain, and `block_sweeps`' statistics."""
+        blocked, size, outer = self._blocked, self._size, self._blocked.outer
+        first = 0 if self._moves_all else outer
+        own = len(self._triangle), self._shift, self._triangle, self._scales, first
+        plan = Table(blocked.function, blocked.table, size, outer, *own)
+        out = np.empty((len(self._rngs), count, size * (1 + with_gradients)))
+        stats, starts = np.empty((*out.shape[:2], STATS)), self._standard(self._points)
+
+        def work(chain: int) -> float:
+            rng, states = self._rngs[chain], np.zeros((2, 4, size))
+            states[0, 0], memory = starts[chain], self._memory[chain]
+            places = np.array([a.ctypes.data for a in (states[0], memory[0], states[1], memory[1])])
+            acceptance = _ACCEPTANCE if size > _MOST_DENSE else _FEW_ACCEPTANCE
+            step = np.array([self._step, acceptance, rate, self._longest])
+            most = min(_VALUES_PER_TASK // size, int(0.01 / blocked.seconds_each))
+            for at in blocks(count, most):
+                noise = rng.standard_normal((at.stop - at.start, size + outer + 3))
+                noise[:, size : size + outer] /= np.sqrt(rng.chisquare(DF, (len(noise), 1)) / DF)
+                noise[:, size + outer :] = rng.random((len(noise), 3))
+                block_sweeps.sweep(
+                    plan.address, places, step, noise, out[chain, at], stats[chain, at]
+                )
+            return float(step[0])
+
+        steps = list(parallel_map(work, range(len(out))))
+        self._points, self._step = out[:, -1, :size].copy(), math.exp(np.log(steps).mean())
+        return out, stats

@@ -1,0 +1,249 @@
+"""What a Gaussian term is: effects b ~ N(0, Q⁻¹), where Q is sparse and has hyperparameters θ.
+
+A term describes the effects of one level. With `| g`, each level of g gets an independent copy.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from posterity.core.data import Data
+from posterity.core.layout import Label, RandomTerm
+from posterity.core.rows import RandomRows
+from posterity.core.variables import Variable
+from posterity.models.regression.term_kinds import KINDS
+from posterity.numerics.arrays import Array, Sparse
+from posterity.priors import Beta, Exponential, Normal
+from posterity.priors.base import ScalarPrior, Support
+
+type Theta = Sequence[Any] | Array
+"""A value for each of a term's hyperparameters: a number, draws (S,), or a PyMC expression."""
+
+type Normals = Callable[[float], Array]
+"""Standard normals (S,) for a key, such as a time. They are the same whenever that key is given."""
+
+UNSEEN = -1
+SD_WIDTH = 1.5
+"""The mean of an sd's default prior, for each unit that the fixed terms leave unexplained."""
+
+
+class Design(NamedTuple):
+    """Row n adds Σ values[n, k]·b[places[n, k]] to η. Both are (N, K).
+
+    `places` is None if every row has every effect. A row that the fitted effects do not determine
+    has `UNSEEN` as its first place.
+    """
+
+    places: Array | None
+    values: Array
+
+
+class Entries(NamedTuple):
+    """Q[row, column] adds up factor × coefficient[which]. Give only one triangle."""
+
+    row: Array
+    column: Array
+    which: Array | int = 0
+    factor: Array | float = 1.0
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """One element of a vector that the terms share, such as `group_sd`."""
+
+    variable: str
+    label: str
+    setting: ScalarPrior | float
+    support: Support = Support.POSITIVE
+    dim: str = ""
+    rank: tuple[int, ...] = ()
+    """Its place in that vector, if it is not the terms' order."""
+    reported_as: str | None = None
+    """The variable that the summary has in its place. `GaussianTerm.reported` gives its values."""
+    shown: tuple[str, object] | None = None
+    """Its entry in `fit.priors`, if that is not its row of the summary and its setting."""
+
+    @property
+    def is_sd(self) -> bool:
+        return self.variable.endswith("_sd")
+
+
+class Default(NamedTuple):
+    """A prior, and the keys of a setting that replace it. It is kept under the first."""
+
+    setting: str
+    keys: tuple[str, ...]
+    prior: object
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianTerm(ABC):
+    """The subclass `Name`, in `gaussian_terms/name.py`, gives formulas the call `name(x, … | g)`.
+
+    `place` is its position in `Layout.random`. `settings` are the model's priors, by name and term.
+    """
+
+    spec: RandomTerm
+    place: int
+    settings: Mapping[str, Any]
+
+    supports: ClassVar[Mapping[str, Support]] = {}
+    """Its hyperparameters, in the order of θ. The name of an sd ends in `_sd`."""
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.__name__.lower()] = cls
+
+    @staticmethod
+    def learn(x: Array) -> dict[str, Any]:
+        """`spec.state`, from the fitted inputs (N, D). Other arguments are the call's keywords."""
+        return {}
+
+    @property
+    @abstractmethod
+    def labels(self) -> Sequence[Label]:
+        """Of one level's effects."""
+
+    @abstractmethod
+    def design(self, x: Array) -> Design:
+        """For rows with these inputs (N, D)."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> Entries: ...
+
+    @property
+    def constants(self) -> Sequence[float] | Array:
+        """Any numbers that `precision` needs."""
+        return ()
+
+    @staticmethod
+    @abstractmethod
+    def precision(theta: Array, constants: Array, coefficients: Array) -> float:
+        """Fill in the coefficients of Q and return log|Q|, in plain loops that numba compiles."""
+
+    @abstractmethod
+    def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:
+        """The definition: b as a variable of the enclosing model. Any levels are its first dim."""
+
+    def unseen(self, effects: Array, theta: Theta, x: Array, normal: Normals) -> Array:
+        """(S, R): draws at the inputs x that are `UNSEEN`, given one level's effects (S, K)."""
+        raise NotImplementedError(f"{type(self).__name__} marks rows UNSEEN, so it needs unseen().")
+
+    def default_priors(self, unit: float) -> Mapping[str, ScalarPrior]:
+        """For each of `supports`. `unit` is how far the fixed terms may leave η unexplained."""
+        usual = Normal(0, 1), Exponential(1 / (SD_WIDTH * unit)), Beta(1, 1)
+        return {name: usual[support] for name, support in self.supports.items()}
+
+    def description(self) -> tuple[str, ...]:
+        """Any lines for the printed fit."""
+        return ()
+
+    # What follows has defaults that groups and smooths replace.
+
+    def defaults(self, data: Data, unit: float) -> Iterator[Default]:
+        for name, prior in self.default_priors(unit).items():
+            yield Default(name, (self.spec.name,), prior)
+
+    @cached_property
+    def hyperparameters(self) -> Sequence[Hyperparameter]:
+        """Of the resolved model, in the order of θ."""
+        label, each = self.spec.name, self.supports.items()
+        return [Hyperparameter(n, label, self.settings[n][label], support) for n, support in each]
+
+    def sizes(self, data: Data) -> Sequence[float]:
+        """For each sd in θ, roughly how far a value of 1 moves η."""
+        return [1.0] * len(self.hyperparameters)
+
+    def reported(self, theta: Theta) -> Theta:
+        return theta
+
+    def from_search(self, theta: Array, data: Data, margin: float) -> Array:
+        """θ from that of a search for a point estimate, in which an sd may be negative.
+
+        Shares stay this `margin` from 0 and 1, where Q may be infinite.
+        """
+        is_sd, is_share = zip(
+            *((h.is_sd, h.support is Support.UNIT) for h in self.hyperparameters), strict=True
+        )
+        return np.select([is_sd, is_share], [np.abs(theta), theta.clip(margin, 1 - margin)], theta)
+
+    @property
+    def copies(self) -> int:
+        """How many times `entries` repeats along the diagonal of Q."""
+        return self.shape[0]
+
+    @property
+    def combinations(self) -> Array | None:
+        """Any map from a level's effects to those that Q is the precision of. It keeps volumes."""
+        return None
+
+    def root(self, theta: Theta, draws: int) -> Array:
+        """(S, K, K): Λ, where ΛΛᵀ is the covariance of a new level's effects."""
+        (row, column, which, factor), size = np.broadcast_arrays(*self.entries), self.shape[1]
+        coefficients, constants = (
+            np.zeros((draws, which.max() + 1)),
+            np.array(self.constants, float),
+        )
+        thetas = np.column_stack([np.broadcast_to(each, draws) for each in theta])
+        for own, out in zip(thetas, coefficients, strict=True):
+            self.precision(own, constants, out)
+        lower, cells = np.zeros((draws, size, size)), np.sort([row, column], axis=0)
+        np.add.at(lower.T, tuple(cells), (factor * coefficients[:, which]).T)
+        return np.linalg.inv(np.linalg.cholesky(lower)).mT
+
+    # What follows is derived from the above.
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return max(len(self.spec.levels), 1), len(self.labels)
+
+    @property
+    def count(self) -> int:
+        """Of its effects, which lie level by level."""
+        return self.shape[0] * self.shape[1]
+
+    @cached_property
+    def variable(self) -> Variable:
+        spec = self.spec
+        stem = spec.name.replace("/", "_").replace(": ", "_").lstrip(":")  # for netCDF and PyMC
+        dims: dict[str, Sequence[Label]] = {f"{stem}_level": spec.levels} if spec.levels else {}
+        dims[f"{stem}_term"] = tuple(self.labels)
+        return Variable(f"{stem}_effect", dims, reported=False, is_effect=True)
+
+    def in_level(self, rows: RandomRows) -> Design:
+        """`design` at these rows, whatever their levels."""
+        if rows.inputs is None:
+            return self.design(rows.z)
+        places, values = self.design(rows.inputs)
+        return Design(places, values * rows.z)
+
+    def is_unseen(self, rows: RandomRows) -> Array:
+        places = None if rows.inputs is None else self.design(rows.inputs).places
+        return np.zeros(len(rows.codes), bool) if places is None else places[:, 0] == UNSEEN
+
+    def located(self, rows: RandomRows, *, reported: bool = False) -> Design:
+        """Over the effects of all levels: the engines', or the `reported` ones.
+
+        A row that is unseen, or of a new level, gets values of 0.
+        """
+        places, values = self.in_level(rows)
+        if self.combinations is not None and not reported:
+            values = values @ np.linalg.inv(self.combinations)
+        if places is None and not self.spec.levels:
+            return Design(None, values)
+        places = np.arange(self.shape[1])[None] if places is None else places
+        known = (rows.codes[:, None] >= 0) & (places[:, :1] != UNSEEN)
+        return Design(known * (rows.codes[:, None] * self.shape[1] + places), known * values)
+
+    def matrix(self, rows: RandomRows, *, reported: bool = False) -> Sparse:
+        """The same as Z, (N, count)."""
+        places, values = self.located(rows, reported=reported)
+        if places is None:
+            return values
+        ends = np.arange(len(values) + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), places.ravel(), ends), (len(values), self.count))

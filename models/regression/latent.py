@@ -1,0 +1,185 @@
+"""All of a model's Gaussian terms, and the vectors that their hyperparameters share."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.layout import INTERCEPT, Layout
+from posterity.core.variables import Variable
+from posterity.densities.space import Block
+from posterity.models.regression import term_settings
+from posterity.models.regression.gaussian_term import Default, GaussianTerm, Hyperparameter, Theta
+from posterity.models.regression.term_kinds import term_class
+from posterity.models.regression.terms.effects import Effects
+from posterity.numerics.arrays import Array, Parameters
+from posterity.priors.base import ScalarPrior
+from posterity.priors.settings import stated_size
+
+_PARAMETER_SIZE = 0.5  # of a term in a parameter's formula, on the log scale
+
+
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """θ holds each term's hyperparameters in turn, the known ones too. So do the effects."""
+
+    terms: tuple[GaussianTerm, ...]
+    settings: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, layout: Layout, settings: Mapping[str, Any]) -> Self:
+        each = enumerate(layout.random)
+        return cls(tuple(term_class(spec.kind)(spec, t, settings) for t, spec in each), settings)
+
+    def defaults(self, data: Data, unit: float) -> Iterator[Default]:
+        """`unit` is how far the fixed terms may leave η unexplained."""
+        for term in self.terms:
+            yield from term.defaults(data, 1.0 if term.spec.parameter else unit)
+
+    @property
+    def stated_sd(self) -> float:
+        """The size that the user's settings give the groups' intercepts together."""
+        specs = (t.spec for t in self.terms if INTERCEPT in t.spec.columns and not t.spec.parameter)
+        keys = ((f"{INTERCEPT} | {spec.name}", spec.name) for spec in specs)
+        sds = (term_settings.given(self.settings["group_sd"], each) for each in keys)
+        return math.hypot(*map(stated_size, sds))
+
+    @cached_property
+    def hyperparameters(self) -> list[Hyperparameter]:
+        return [each for term in self.terms for each in term.hyperparameters]
+
+    @cached_property
+    def owners(self) -> list[GaussianTerm]:
+        """Of each hyperparameter."""
+        return [term for term in self.terms for _ in term.hyperparameters]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Of each term's effects."""
+        return spans([term.count for term in self.terms])
+
+    @property
+    def count(self) -> int:
+        return sum(term.count for term in self.terms)
+
+    @cached_property
+    def theta_spans(self) -> list[slice]:
+        return spans([len(term.hyperparameters) for term in self.terms])
+
+    def by_term(self, theta: Any) -> list[Theta]:
+        return [theta[at] for at in self.theta_spans]
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """Positions in θ, for one vector after another."""
+        each, names = self.hyperparameters, [each.variable for each in self.hyperparameters]
+        return sorted(range(len(each)), key=lambda i: (names.index(names[i]), each[i].rank))
+
+    @cached_property
+    def inferred(self) -> list[int]:
+        """Positions in θ, in the order of `blocks`."""
+        return [i for i in self._order if isinstance(self.hyperparameters[i].setting, ScalarPrior)]
+
+    @cached_property
+    def _vectors(self) -> dict[str, dict[int, Hyperparameter]]:
+        found: dict[str, dict[int, Hyperparameter]] = {}
+        for i in self.inferred:
+            found.setdefault(self.hyperparameters[i].variable, {})[i] = self.hyperparameters[i]
+        return found
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        each = ((name, list(own.values())) for name, own in self._vectors.items())
+        return tuple(
+            Block(name, [h.setting for h in own], (len(own),), own[0].support)  # type: ignore[misc]
+            for name, own in each
+        )
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """Of the hyperparameters."""
+        found = []
+        for name, own in self._vectors.items():
+            first = next(iter(own.values()))
+            dims = {first.dim or f"{name}_term": tuple(each.label for each in own.values())}
+            found.append(Variable(name, dims, reported=not first.reported_as))
+            found += [Variable(first.reported_as, dims)] if first.reported_as else []
+        return tuple(found)
+
+    @property
+    def shown(self) -> dict[str, object]:
+        """Each prior or known value, as the printed fit lists it."""
+        each = (self.hyperparameters[i] for i in self._order)
+        return dict(h.shown or (f"{h.variable}[{h.label}]", h.setting) for h in each)
+
+    def theta(self, free: Mapping[str, Any]) -> Theta:
+        """From NumPy's draws, or from PyMC's variables."""
+        found: list[Any] = [each.setting for each in self.hyperparameters]
+        for name, own in self._vectors.items():
+            for at, i in enumerate(own):
+                found[i] = free[name][..., at]
+        return found
+
+    def thetas(self, free: Parameters, count: int) -> Array:
+        """θ with a row for each draw."""
+        return np.column_stack([np.broadcast_to(each, count) for each in self.theta(free)])
+
+    def derive(self, free: Mapping[str, Any], stack: Callable[..., Any] = np.stack) -> Parameters:
+        """The reported variables that are not free ones."""
+        names = {h.reported_as: own for own in self._vectors.values() for h in own.values()}
+        if not any(names):
+            return {}
+        each = zip(self.terms, self.by_term(self.theta(free)), strict=True)
+        values = [value for term, theta in each for value in term.reported(theta)]
+        return {name: stack([values[i] for i in own], -1) for name, own in names.items() if name}
+
+    @cached_property
+    def effects(self) -> list[Effects]:
+        """Each term's part of its predictor."""
+        return [Effects(term, partial(self._theta_of, term.place)) for term in self.terms]
+
+    def _theta_of(self, place: int, free: Mapping[str, Any]) -> Theta:
+        return self.theta(free)[self.theta_spans[place]]
+
+    def pymc(self, pm: Any) -> None:
+        """Add the hyperparameters to the enclosing model."""
+        from posterity.models.common.coefficients_pymc import coefficient_variable
+
+        dims = {variable.name: next(iter(variable.dims)) for variable in self.variables}
+        free = {b.name: coefficient_variable(b.name, dims[b.name], b.priors) for b in self.blocks}
+        for name, values in self.derive(free, pm.math.stack).items():
+            pm.Deterministic(name, values, dims=dims[name])
+
+    def named(self, effects: Array) -> Parameters:
+        """The reported effects, from draws (S, count) of the engines'."""
+        found = {}
+        for term, at in zip(self.terms, self.spans, strict=True):
+            own = effects[:, at].reshape(len(effects), *term.variable.shape)
+            if term.combinations is not None:
+                own = own @ np.linalg.inv(term.combinations).T
+            found[term.variable.name] = own
+        return found
+
+    def start(self, data: Data, size: float) -> tuple[Array, Array]:
+        """A guess at the inferred hyperparameters, where each moves η by `size`, and their axes."""
+        sizes, values, widths = [s for term in self.terms for s in term.sizes(data)], [], []
+        for i in self.inferred:
+            own, term = self.hyperparameters[i], self.owners[i]
+            assert isinstance(own.setting, ScalarPrior)
+            typical, width = own.setting.typical
+            sd = (_PARAMETER_SIZE if term.spec.parameter else size) / sizes[i]
+            values.append(min(sd, typical + 2 * width) if own.is_sd else typical)
+            shared = term.count / max(sum(each.is_sd for each in term.hyperparameters), 1)
+            precision = min(shared, data.statistics.count) + 1
+            widths.append((values[-1] if own.support else width) / precision**0.5)
+        return np.array(values), np.diag(widths)
+
+
+def spans(sizes: Sequence[int]) -> list[slice]:
+    """Of parts that lie end to end."""
+    ends = np.cumsum([0, *sizes]).tolist()
+    return list(map(slice, ends[:-1], ends[1:]))

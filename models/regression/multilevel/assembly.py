@@ -1,0 +1,162 @@
+"""Compiled: from θ to the factor of B + scale·Q(θ), where B is fixed.
+
+Each term's `precision` is called by its address, so this is compiled once for all models. It reads
+a `Table`, and writes to memory that the caller owns: the factor, Q's coefficients, then LAPACK's.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from posterity.densities.native import compiled
+from posterity.models.regression.gaussian_term import Entries
+from posterity.models.regression.multilevel.system import System
+from posterity.numerics import lapack
+from posterity.numerics.arrays import Array
+from posterity.numerics.inlining import jitable
+from posterity.numerics.jit import VECTOR, caller, jit
+from posterity.numerics.pointers import Pointer, Table, floats, indices, words
+from posterity.numerics.refactoring import Columns, backward, factor, factor_dense, log_det
+from posterity.numerics.sparsity import Pattern
+
+_PRECISION = types.float64(VECTOR, VECTOR, VECTOR)
+_call_precision = caller(_PRECISION)
+_LEAST_FOR_LAPACK = 32
+
+(
+    SIZE, STARTS, ROWS, REACH, CELLS, _BASE, _RESET_COUNT, _RESET, _DENSE, _POTRF,
+    ENTRY_COUNT, PLACES, WHICH, FACTORS, COEFFICIENTS, _TERM_COUNT, _TERMS,
+) = range(17)  # fmt: skip
+_ADDRESS, _COPIES, _THETA, _THETA_END, _CONSTANTS, _CONSTANT_COUNT, FIRST, END, _WORDS = range(9)
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """`base` is B on the pattern. Q has the terms' entries, and any others with coefficient 1."""
+
+    system: System
+    pattern: Pattern
+    reach: Array
+    base: Array
+    entries: Entries
+
+    @cached_property
+    def _first_dense(self) -> int:
+        """The columns from here on are full and in one stage, and are left to LAPACK."""
+        size = self.pattern.size
+        is_short = (np.diff(self.pattern.starts) < size - np.arange(size)) | (self.reach < size)
+        first = int(np.flatnonzero(is_short).max(initial=-1)) + 1
+        return first if size - first >= _LEAST_FOR_LAPACK else size
+
+    @property
+    def work_size(self) -> int:
+        """In floats. The first of them must be 0 before the memory is first used."""
+        dense = self.pattern.size - self._first_dense
+        return int(len(self.base) + self.system.coefficient_spans[-1].stop + 3 + dense**2)
+
+    @cached_property
+    def table(self) -> Table:
+        system, pattern, (row, column, which, factors) = self.system, self.pattern, self.entries
+        places, reach = pattern.places(row, column), self.reach
+        is_changed = np.append(False, reach[1:] == reach[:-1])[pattern.columns]
+        is_changed[places] = is_changed[pattern.starts[self._first_dense] :] = True
+        reset, terms = np.flatnonzero(is_changed), list[Any]()
+        each = zip(system.latent.terms, system.latent.theta_spans, strict=True)
+        for (term, theta), at in zip(each, system.coefficient_spans, strict=True):
+            address = compiled(type(term).precision, _PRECISION).address
+            constants = np.array(term.constants, dtype=float)
+            terms += address, term.copies, theta.start, theta.stop, constants, len(constants)
+            terms += at.start, at.stop
+        return Table(
+            *(pattern.size, pattern.starts, pattern.rows, reach, len(self.base), self.base),
+            *(len(reset), reset, self._first_dense, lapack.address("dpotrf")),
+            *(len(places), places, which, factors, system.coefficient_spans[-1].stop),
+            *(len(system.latent.terms), *terms),
+        )
+
+    def factored(self, theta: Array, scale: float = 1.0) -> Array:
+        """L·D on the pattern."""
+        work, none = np.zeros(self.work_size), np.zeros(2, dtype=np.int64)
+        thetas, results = np.append(theta, scale)[None], np.empty((1, 3))
+        integrate(self.table.address, thetas, results, 0, none, none, work, work)
+        return np.asarray(work[: len(self.base)] + 0 * results[0, 0])
+
+
+@jitable
+def columns(table: Pointer) -> Columns:
+    return table[SIZE], indices(table[STARTS]), indices(table[ROWS]), indices(table[REACH])
+
+
+@jitable
+def term_words(table: int, term: int) -> Pointer:
+    return words(table + 8 * (_TERMS + _WORDS * term))
+
+
+@jitable
+def precision(own: Pointer, theta: int, coefficients: int) -> float:
+    """One term's part of the coefficients of Q, and of log|Q|."""
+    arguments = (
+        numba.carray(floats(theta + 8 * own[_THETA]), own[_THETA_END] - own[_THETA]),
+        numba.carray(floats(own[_CONSTANTS]), own[_CONSTANT_COUNT]),
+        numba.carray(floats(coefficients + 8 * own[FIRST]), own[END] - own[FIRST]),
+    )
+    return float(own[_COPIES] * _call_precision(own[_ADDRESS], arguments))
+
+
+@jit
+def refactor(address: int, theta: int, scale: float, work: int) -> float:
+    """log|Q|, or NaN if there is no factor."""
+    table, a, total = words(address), floats(work), 0.0
+    at, base, reset = work + 8 * table[CELLS], floats(table[_BASE]), indices(table[_RESET])
+    for term in range(table[_TERM_COUNT]):
+        total += precision(term_words(address, term), theta, at)
+    coefficients, places, which = floats(at), indices(table[PLACES]), indices(table[WHICH])
+    coefficients[table[COEFFICIENTS]], factors = 1.0, floats(table[FACTORS])
+    if a[0] == 0 or 3 * table[_RESET_COUNT] > table[CELLS]:
+        for p in range(table[CELLS]):
+            a[p] = base[p]
+    else:
+        for i in range(table[_RESET_COUNT]):
+            a[reset[i]] = base[reset[i]]
+    for e in range(table[ENTRY_COUNT]):
+        a[places[e]] += scale * factors[e] * coefficients[which[e]]
+    pattern, scratch = columns(table), at + 8 * table[COEFFICIENTS] + 8
+    done = factor(pattern, a, table[_DENSE])
+    if done and table[_DENSE] < table[SIZE]:
+        done = factor_dense(pattern, a, table[_DENSE], table[_POTRF], scratch)
+    return total if done else math.nan
+
+
+@jit
+def integrate(
+    address: int,
+    thetas: Array,
+    results: Array,
+    effects: int,
+    ends: Array,
+    offsets: Array,
+    x: Array,
+    work: Array,
+) -> None:
+    """For a Gaussian response, whose column is the last. Each row of `thetas` is θ and then σ².
+
+    A row of `results` gets log|Q| less the log pivots of the `effects`, the log pivots of the other
+    unknowns, and the last pivot. Row s also makes the draws from `ends[s]` to `ends[s + 1]`. Draw i
+    is of the last unknowns, and replaces the normals in x from `offsets[i]` to `offsets[i + 1]`.
+    """
+    pattern, memory = columns(words(address)), np.int64(work.ctypes.data)
+    a, last = floats(memory), pattern[0] - 1
+    for s in range(len(thetas)):
+        theta, variance = np.int64(thetas.ctypes.data) + s * thetas.strides[0], thetas[s, -1]
+        results[s, 0] = refactor(address, theta, variance, memory) - log_det(pattern, a, 0, effects)
+        results[s, 1], results[s, 2] = log_det(pattern, a, effects, last), a[pattern[1][last]]
+        for i in range(ends[s], ends[s + 1]):
+            first = pattern[0] - (offsets[i + 1] - offsets[i])
+            own = floats(np.int64(x.ctypes.data) + 8 * (offsets[i] - first))
+            own[last] = -1.0
+            backward(pattern, a, math.sqrt(variance), own, first, last)

@@ -1,0 +1,125 @@
+"""The Gaussian terms on some rows, as the matrices Z and Q(θ) and the cross products ZᵀWZ.
+
+The unknowns are the effects, then the coefficients of some dense columns. Arrays over the rows are
+(P, N): η, then the predictor of each parameter that has a formula.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from posterity.core.rows import Rows
+from posterity.models.regression.gaussian_term import Entries
+from posterity.models.regression.latent import Latent, spans
+from posterity.numerics.arrays import Array, Sparse
+
+_SPARE_LINKS = 2  # for each level of a nearly nested term
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    latent: Latent
+    rows: Rows
+    parameters: Sequence[str | None] = (None,)
+
+    @cached_property
+    def _designs(self) -> list[tuple[int, Sparse]]:
+        """Each term's predictor and its Z."""
+        return [
+            (self.parameters.index(t.spec.parameter), t.matrix(self.rows.random[t.place]))
+            for t in self.latent.terms
+        ]
+
+    def shift(self, effects: Array) -> Array:
+        """Zb"""
+        found = np.zeros((len(self.parameters), len(self.rows), *effects.shape[1:]))
+        for (predictor, z), at in zip(self._designs, self.latent.spans, strict=True):
+            found[predictor] += z @ effects[at]
+        return found
+
+    def pulled(self, slopes: Array) -> Array:
+        """Zᵀ·slopes"""
+        return np.concatenate([z.T @ slopes[predictor] for predictor, z in self._designs])
+
+    def information(self, weights: Array, weighted: Array, corner: Array) -> Sparse:
+        """From W (P, P, N), and for dense columns D, from WD (P, N, C) and DᵀWD."""
+        count, designs = self.latent.count, list(zip(self._designs, self.latent.spans, strict=True))
+        parts = [(0, count, self.pulled(weighted)), (count, count, corner / 2)]
+        for i, ((p, left), at) in enumerate(designs):
+            for (q, right), own in designs[i:]:
+                scaled = sparse.diags_array(weights[p, q] / (1 + (own == at))) @ right
+                parts.append((at.start, own.start, left.T @ scaled))
+        cells = [(row, column, sparse.coo_array(block)) for row, column, block in parts]
+        triplets = ((own.data, own.row + row, own.col + column) for row, column, own in cells)
+        values, *places = map(np.concatenate, zip(*triplets, strict=True))
+        half = sparse.csr_array((values, places), (count + len(corner),) * 2)
+        return half + half.T
+
+    @cached_property
+    def coefficient_spans(self) -> list[slice]:
+        return spans([np.max(term.entries.which) + 1 for term in self.latent.terms])
+
+    @cached_property
+    def entries(self) -> Entries:
+        """Of all the terms' copies, and over all their coefficients."""
+        found = []
+        each = zip(self.latent.terms, self.latent.spans, self.coefficient_spans, strict=True)
+        for term, at, coefficients in each:
+            row, column, which, factor = term.entries
+            firsts = np.arange(at.start, at.stop, term.count // term.copies)[:, None]
+            own = firsts + row, firsts + column, coefficients.start + which, 1.0 * factor
+            found.append([part.ravel() for part in np.broadcast_arrays(*own)])
+        return Entries(*map(np.concatenate, zip(*found, strict=True)))
+
+    def precision(self, theta: Array, size: int) -> tuple[Sparse, float]:
+        """Q among `size` unknowns, and log|Q|."""
+        coefficients, log_det = np.zeros(self.coefficient_spans[-1].stop), 0.0
+        latent, (row, column, which, factor) = self.latent, self.entries
+        each = zip(latent.terms, latent.by_term(theta), self.coefficient_spans, strict=True)
+        for term, own, at in each:
+            constants = np.array(term.constants, dtype=float)
+            log_det += term.copies * term.precision(np.array(own), constants, coefficients[at])
+        values = factor * coefficients[which] / (1 + (row == column))
+        half = sparse.csr_array((values, (row, column)), (size, size))
+        return half + half.T, log_det
+
+    def log_prior(self, theta: Array, effects: Array) -> float:
+        precision, log_det = self.precision(theta, len(effects))
+        return (
+            float(log_det - effects @ (precision @ effects) - len(effects) * np.log(2 * np.pi)) / 2
+        )
+
+    @cached_property
+    def nested(self) -> list[int]:
+        """The largest sparse term, and those that stay sparse as it is eliminated."""
+        terms, found = self.latent.terms, list[int]()
+        each = enumerate(self._designs)
+        firsts = {t: z.indices[z.indptr[:-1]] for t, (_, z) in each if sparse.issparse(z)}
+        for t in sorted(firsts, key=lambda t: -terms[t].count):
+            if all(_is_nested(firsts[inner], firsts[t]) for inner in found):
+                found.append(t)
+        return found
+
+    def effects_of(self, terms: Sequence[int]) -> Array:
+        """Their positions among the unknowns."""
+        return np.asarray(np.r_[:0, *(self.latent.spans[t] for t in terms)])
+
+    @cached_property
+    def interior(self) -> Array:
+        """The unknowns that a factor keeps sparse."""
+        return self.effects_of(self.nested)
+
+    @property
+    def border_size(self) -> int:
+        """The other effects, among which a factor is dense."""
+        return self.latent.count - len(self.interior)
+
+
+def _is_nested(inner: Array, outer: Array) -> bool:
+    """Whether few of the `inner` codes appear with more than one of the `outer`."""
+    links = len(np.unique(inner.astype(np.int64) * (outer.max() + 1) + outer))
+    spare = links - np.count_nonzero(np.bincount(inner))
+    return bool(spare <= _SPARE_LINKS * np.count_nonzero(np.bincount(outer)))

@@ -1,0 +1,97 @@
+"""A user's `group_sd`, `group_corr`, `smooth_sd` and `term_priors`: their checks and their keys.
+
+Each setting is one value for all its terms, or a dict by term. Once resolved it is a dict, or None.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from posterity.core.errors import InputError, suggestion
+from posterity.priors import LKJ
+from posterity.priors.base import ScalarPrior
+from posterity.priors.settings import positive_setting
+
+if TYPE_CHECKING:
+    from posterity.models.regression.gaussian_term import Default
+
+type Sd = ScalarPrior | float
+type OneOrEach[T] = T | Mapping[str, T] | None
+
+FIELDS = {
+    "group_sd": "group term such as (1 | g)",
+    "group_corr": "correlated term such as (x | g)",
+    "smooth_sd": "smooth such as s(x)",
+}
+"""The settings that are a regression's own fields, with the terms that take them."""
+
+
+def as_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
+    others = {name: own for name, own in settings.items() if name not in FIELDS}
+    return {name: settings.get(name) for name in FIELDS} | {"term_priors": others or None}
+
+
+def checked(name: str, setting: object) -> Any:
+    if isinstance(setting, Mapping):
+        return {key: _checked(name, value) for key, value in setting.items()}
+    return None if setting is None else _checked(name, setting)
+
+
+def _checked(name: str, value: object) -> object:
+    if name == "group_corr":
+        if not isinstance(value, LKJ):
+            raise InputError(
+                f"{name} must be priors.LKJ(eta), not {value!r:.80}. For no correlation, write "
+                "(1 + x || g)."
+            )
+        return value
+    if name.endswith("_sd"):
+        value = positive_setting(name, value)
+    if not (value.proper if isinstance(value, ScalarPrior) else isinstance(value, int | float)):
+        raise InputError(
+            f"{name} needs a proper prior or a number, since a flat one can leave no posterior. "
+            "Use priors.HalfCauchy(1), or method 'ml' for an estimate without priors."
+        )
+    return float(value) if isinstance(value, int) else value
+
+
+def filled(settings: Mapping[str, Any], defaults: Iterable["Default"]) -> dict[str, Any]:
+    """With a value for each default."""
+    wanted: dict[str, list[Default]] = {name: [] for name in settings}
+    for default in defaults:
+        wanted.setdefault(default.setting, []).append(default)
+    return {name: _filled(name, settings.get(name), own) for name, own in wanted.items()}
+
+
+def _filled(name: str, setting: Any, wanted: Sequence["Default"]) -> dict[str, Any] | None:
+    if not wanted:
+        if setting is not None:
+            kind = FIELDS.get(name, "term that takes it")
+            raise InputError(f"{name}= was given, but the formula has no {kind}. Leave it out.")
+        return None
+    known = list(dict.fromkeys(key for each in wanted for key in reversed(each.keys)))
+    for key in setting if isinstance(setting, Mapping) else ():
+        if _bare(key) not in map(_bare, known):
+            raise InputError(
+                f"{name} has an entry for {key!r}, which the formula does not have. Its keys can "
+                f"be: {', '.join(map(repr, known))}.{suggestion(str(key), known)}"
+            )
+    return {
+        each.keys[0]: each.prior if (own := given(setting, each.keys)) is None else own
+        for each in wanted
+    }
+
+
+def given(setting: Any, keys: Sequence[str]) -> Any:
+    """The setting's value under the first of these keys that it has, or None."""
+    if not isinstance(setting, Mapping):
+        return setting
+    by_key = {_bare(key): value for key, value in setting.items()}
+    return next((by_key[key] for key in map(_bare, keys) if key in by_key), None)
+
+
+def has_key(setting: Any, key: str) -> bool:
+    return isinstance(setting, Mapping) and _bare(key) in map(_bare, setting)
+
+
+def _bare(key: object) -> str:
+    return str(key).replace(" ", "").replace("`", "")

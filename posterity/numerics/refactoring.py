@@ -1,0 +1,146 @@
+"""Compiled steps on a `sparsity.Pattern`: factor in place, solve, and take derivatives back.
+
+`pattern` is the size, then pointers to the starts, the rows and `reach`. Column k updates only
+those before `reach[k]`. The factor `a` is L·D, so a column that nothing updates stays as it is.
+A right-hand side is one more unknown at the end, whose value is given as −1.
+
+Tests hold these steps equal to `cholesky.Factor`, which compiled code cannot call.
+"""
+
+import math
+
+from numba import types
+
+from posterity.numerics.inlining import jitable
+from posterity.numerics.jit import caller
+from posterity.numerics.pointers import Pointer, floats, indices
+
+type Columns = tuple[int, Pointer, Pointer, Pointer]
+
+_potrf = caller(types.float64(*[types.int64] * 5))
+
+
+@jitable
+def factor(pattern: Columns, a: Pointer, stop: int) -> bool:
+    """Eliminate the columns before `stop`. False if a pivot is not positive."""
+    size, starts, rows, reach = pattern
+    for k in range(stop):
+        first, end = starts[k], starts[k + 1]
+        if not a[first] > 0:
+            return False
+        inverse = 1 / a[first]
+        for p in range(first + 1, end):
+            j = rows[p]
+            if j >= reach[k]:
+                break
+            share, at, length = a[p] * inverse, starts[j] + 0, starts[j + 1] - starts[j]
+            if length == end - p:
+                for q in range(length):
+                    a[at + q] -= share * a[p + q]
+            elif length == size - j:
+                for q in range(p, end):
+                    a[at - j + rows[q]] -= share * a[q]
+            else:
+                for q in range(p, end):
+                    while rows[at] != rows[q]:
+                        at += 1
+                    a[at] -= share * a[q]
+    return True
+
+
+@jitable
+def factor_dense(pattern: Columns, a: Pointer, first: int, potrf: int, scratch: int) -> bool:
+    """The full columns from `first` on, by LAPACK. `scratch` holds their square and two floats."""
+    size, starts = pattern[0] - first, pattern[1]
+    arguments, square = indices(scratch), floats(scratch + 16)
+    for k in range(size):
+        at = starts[first + k] - k
+        for q in range(k, size):
+            square[k * size + q] = a[at + q]
+    arguments[0], arguments[1], arguments[2] = 76, size, 0  # "L", the size, and the status
+    _potrf(potrf, (scratch, scratch + 4, scratch + 16, scratch + 4, scratch + 8))
+    for k in range(size):
+        at, root = starts[first + k] - k, square[k * size + k]
+        for q in range(k, size):
+            a[at + q] = root * square[k * size + q]
+    return bool(arguments[2] == 0)
+
+
+@jitable
+def log_det(pattern: Columns, a: Pointer, first: int, stop: int) -> float:
+    """Of the pivots of these columns. They share a logarithm while their product is moderate."""
+    starts, total, product = pattern[1], 0.0, 1.0
+    for k in range(first, stop):
+        product *= a[starts[k]]
+        if not 1e-60 < product < 1e60:
+            total, product = total + math.log(product), 1.0
+    return total + math.log(product)
+
+
+@jitable
+def backward(pattern: Columns, a: Pointer, sd: float, x: Pointer, first: int, stop: int) -> None:
+    """In these columns, from standard normals in `x` to a draw given the later ones.
+
+    Its covariance is sd² times the inverse of the matrix.
+    """
+    size, starts, rows, _ = pattern
+    for k in range(stop - 1, first - 1, -1):
+        at, length, total = starts[k] + 0, starts[k + 1] - starts[k], 0.0
+        if length == size - k:
+            for q in range(1, length):
+                total += a[at + q] * x[k + q]
+        else:
+            for p in range(at + 1, at + length):
+                total += a[p] * x[rows[p]]
+        x[k] = (sd * math.sqrt(a[at]) * x[k] - total) / a[at]
+
+
+@jitable
+def eliminate(pattern: Columns, a: Pointer, g: Pointer, stop: int) -> None:
+    """From derivatives by the results of `backward` to those by its numerators and givens."""
+    size, starts, rows, _ = pattern
+    for k in range(stop):
+        at, length = starts[k] + 0, starts[k + 1] - starts[k]
+        g[k] = share = g[k] / a[at]
+        if length == size - k:
+            for q in range(1, length):
+                g[k + q] -= share * a[at + q]
+        else:
+            for p in range(at + 1, at + length):
+                g[rows[p]] -= share * a[p]
+
+
+@jitable
+def pull_back(
+    pattern: Columns, a: Pointer, x: Pointer, g: Pointer, by_a: Pointer, stop: int
+) -> None:
+    """The derivatives by the entries that `factor` was given, in the stages of several columns.
+
+    `by_a` comes with those by the pivots, and `g` from `eliminate`. The givens start at `stop`.
+    """
+    size, starts, rows, reach = pattern
+    for k in range(size - 1, -1, -1):
+        if reach[k] == k + 1 and (k == 0 or reach[k - 1] == k):
+            continue
+        first, end = starts[k], starts[k + 1]
+        for p in range(first + 1, end):
+            by_a[p] = -g[k] * x[rows[p]] if k < stop else 0.0
+        for p in range(first + 1, end):
+            j = rows[p]
+            if j >= reach[k]:
+                break
+            share, at, length = a[p] / a[first], starts[j] + 0, starts[j + 1] - starts[j]
+            total = 0.0
+            if length == end - p:
+                for q in range(length):
+                    total += by_a[at + q] * a[p + q]
+                    by_a[p + q] -= share * by_a[at + q]
+            else:
+                for q in range(p, end):
+                    at += (length == size - j) * (rows[q] - rows[at])
+                    while rows[at] != rows[q]:
+                        at += 1
+                    total += by_a[at] * a[q]
+                    by_a[q] -= share * by_a[at]
+            by_a[p] -= total / a[first]
+            by_a[first] += total * share / a[first]
