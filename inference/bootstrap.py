@@ -17,8 +17,8 @@ from posterity.inference.em import EM
 from posterity.inference.map import MAP
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import parallel_map
+from posterity.problems.model import BoundModel
 from posterity.problems.problem import Engine, Problem
-from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 _FAILED_SHARE = 0.05
@@ -45,7 +45,7 @@ class Bootstrap(Engine):
             raise InputError(f"engine must be one such as inference.MAP(), not {self.engine!r}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        problem = ModelProblem.of(
+        problem = BoundModel.of(
             problem, "The bootstrap resamples rows, so it needs one of posterity's models."
         )
         model, data = problem.model, problem.data
@@ -59,7 +59,7 @@ class Bootstrap(Engine):
         def member(rng: np.random.Generator) -> tuple[Posterior, np.random.Generator] | InputError:
             start = deepcopy(rng)  # to draw the same rows again, which saves keeping them
             try:
-                return self._fit(ModelProblem(model, _resample(data, groups, rng)[0]), rng), start
+                return self._fit(model.bind(_resample(data, groups, rng)[0]), rng), start
             except InputError as refusal:
                 return refusal
 
@@ -135,9 +135,7 @@ def _drawn_rows(count: int, groups: list[Array], rng: np.random.Generator) -> Ar
     return rows
 
 
-def _out_of_bag(
-    problem: ModelProblem, values: dict[str, Array], left_out: Iterable[Array]
-) -> Array:
+def _out_of_bag(problem: BoundModel, values: dict[str, Array], left_out: Iterable[Array]) -> Array:
     """Each row's loss under the average of the fits that did not see it. NaN if all did."""
     data = problem.data
     counts, totals = np.zeros(data.count), None

@@ -7,8 +7,11 @@ whole numbers `n` above it, and zeros and ones in `seen`.
 
 import contextlib
 import dataclasses
+import gc
+import pickle
 import runpy
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +24,11 @@ from hypothesis import strategies as st
 
 import posterity as po
 from posterity import models
-from posterity.core.model import Model
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting import records
 from posterity.fitting.arguments import pose
 from posterity.fitting.fit_object import result_of
+from posterity.problems.model import Model
 from posterity.verification.definition import difference
 
 FIRST_FIELDS = {"formula": "y ~ a + b", "columns": ("a", "b")}
@@ -158,7 +161,7 @@ def test_a_compiled_pymc_density_has_numpys_likelihood_and_its_own_slope(problem
         mode=INTERPRETED,
         on_unused_input="ignore",
     )({name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)})
-    each = problem.observations.log_likelihood(density.constrain(point[None]))
+    each = problem.log_likelihood(density.constrain(point[None]))
     np.testing.assert_allclose(value - prior, each.sum(), rtol=1e-8)
     step = 1e-6
     ends = [
@@ -186,7 +189,7 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
     )
     if "row" not in observed.dims:
         pytest.skip("PyMC sees these rows as one observation")
-    assert (list(observed) != ["y"]) == problem.model.observes_inputs
+    assert (list(observed) != ["y"]) == problem.observes_inputs
     # A row's share is that of its response, and of whichever inputs the model observes.
     size = observed.sizes["chain"] * observed.sizes["draw"]
     expected = sum(
@@ -197,9 +200,9 @@ def test_the_pointwise_log_likelihood_is_that_of_pymc(problem, fit):
         for name, values in fit.idata.posterior.data_vars.items()
     }
     data = problem.data
-    np.testing.assert_allclose(problem.observations.log_likelihood(draws), expected, rtol=1e-8)
-    if not problem.model.observes_inputs:
-        found = problem.model.predictive(data, draws, data.rows).log_likelihood(data.y)
+    np.testing.assert_allclose(problem.log_likelihood(draws), expected, rtol=1e-8)
+    if not problem.observes_inputs:
+        found = problem.predictive(draws, data.rows).log_likelihood(data.y)
         found *= 1 if data.weights is None else data.weights
         np.testing.assert_allclose(found, expected, rtol=1e-8)
 
@@ -305,6 +308,20 @@ def test_any_names_and_units_survive_saving(name, tmp_path_factory, text, decade
 def test_a_loaded_fit_gives_the_same_answers(fit, table, tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert_same_answers(po.load(tmp_path / "fit.nc"), fit, table)
+
+
+def test_a_pickled_fit_gives_the_same_answers(fit, table):
+    assert_same_answers(pickle.loads(pickle.dumps(fit)), fit, table)
+
+
+def test_what_a_bound_model_caches_does_not_keep_it_alive(problem):
+    bound = problem.model.bind(problem.data)
+    _ = bound.closed_form or bound.density, bound.marginalised, bound.variables
+    gc.disable()
+    alive = weakref.ref(bound)
+    del bound, _
+    gc.enable()
+    assert alive() is None
 
 
 def test_a_fit_can_be_printed_to_a_file_on_windows(fit):

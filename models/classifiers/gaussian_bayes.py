@@ -49,12 +49,12 @@ class GaussianBayes(Generative, tag="GaussianBayes"):
             )
         return replace(self, prior=resolved_prior(self.prior, self.covariance, data))
 
-    def priors(self, layout: Layout) -> dict[str, object]:
+    def feature_priors(self, layout: Layout) -> dict[str, object]:
         spreads = "variances" if self.covariance == "diagonal" else "covariances"
-        return {"weights": self.weights, f"means, {spreads}": self.prior}
+        return {f"means, {spreads}": self.prior}
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return *super().variables(layout), *gaussian_variables(self.covariance, layout)
+    def feature_variables(self, layout: Layout) -> tuple[Variable, ...]:
+        return gaussian_variables(self.covariance, layout)
 
     def features(self, data: Data) -> list[Features]:
         assert self.prior is not None, "the model is not resolved"

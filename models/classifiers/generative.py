@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy import special
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
-from posterity.core.model import Model, Solution
-from posterity.core.posterior import ClosedForm
+from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassForecast, ClassPredictive
@@ -24,6 +25,7 @@ from posterity.models.common.labels import check_classes
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Dirichlet, NormalInverseWishart
+from posterity.problems.model import BoundModel, Model
 
 UNIFORM = Dirichlet(1)
 _GUESSES = 50
@@ -36,8 +38,6 @@ class Generative(Model):
     _: KW_ONLY
     prior: NormalInverseWishart | None = None
     weights: Dirichlet = UNIFORM
-
-    observes_inputs = True
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
@@ -74,36 +74,79 @@ class Generative(Model):
     def _concentrations(self, layout: Layout) -> Array:
         return self.weights.concentrations(tuple(map(str, layout.classes)))
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return (Variable("weights", {"class": layout.classes}),)
+    @abstractmethod
+    def feature_variables(self, layout: Layout) -> tuple[Variable, ...]: ...
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        return ("The model describes the columns as well as the label, and so does its evidence.",)
+    @abstractmethod
+    def feature_priors(self, layout: Layout) -> dict[str, object]: ...
 
-    def pymc(self, data: Data) -> Any:
+
+class BoundGenerative(BoundModel, of=Generative):
+    model: Generative
+    observes_inputs = True
+
+    @cached_property
+    def _features(self) -> list[Features]:
+        return self.model.features(self.data)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        weights = Variable("weights", {"class": self.layout.classes})
+        return weights, *self.model.feature_variables(self.layout)
+
+    @property
+    def priors(self) -> dict[str, object]:
+        return {"weights": self.model.weights, **self.model.feature_priors(self.layout)}
+
+    def pymc(self) -> Any:
         import pymc as pm
 
-        coords = {**coordinates(self.variables(data.layout)), "row": range(data.count)}
+        coords = {**coordinates(self.variables), "row": range(self.data.count)}
         with pm.Model(coords=coords) as model:
-            weights = pm.Dirichlet("weights", self._concentrations(data.layout), dims="class")
-            labels = pm.Categorical("y", weights, observed=data.y.astype(int), dims="row")
-            for features in self.features(data):
-                features.pymc(data.x, labels)
+            weights = pm.Dirichlet("weights", self.model._concentrations(self.layout), dims="class")
+            labels = pm.Categorical("y", weights, observed=self.data.y.astype(int), dims="row")
+            for features in self._features:
+                features.pymc(self.data.x, labels)
         return model
 
-    def density(self, data: Data) -> Density:
+    def new_density(self) -> Density:
         from posterity.models.classifiers.guided_density import GuidedDensity
 
-        guesses = self.closed_form(data).draw(_GUESSES, np.random.default_rng(0))
-        return GuidedDensity(self.pymc(data), guesses)
+        guesses = self.closed_form.draw(_GUESSES, np.random.default_rng(0))
+        return GuidedDensity(self.pymc(), guesses)
 
-    def closed_form(self, data: Data) -> ClosedForm:
-        prior, classes = self._concentrations(data.layout), data.layout.classes
-        return _Conjugate(prior, prior + _counts(data), self.features(data), classes)
+    @cached_property
+    def closed_form(self) -> ClosedForm:
+        prior, classes = self.model._concentrations(self.layout), self.layout.classes
+        return _Conjugate(prior, prior + _counts(self.data), self._features, classes)
 
-    def _log_joint(self, data: Data, parameters: Parameters, rows: Rows) -> Array:
+    def maximum_likelihood(self) -> Parameters:
+        counts = _counts(self.data)
+        if not counts.all():
+            raise InputError(
+                f"Class {self.layout.classes[counts.argmin()]!r} has no rows, so it has no "
+                "empirical estimate. Use the posterior (the default method and prediction)."
+            )
+        found = {"weights": counts[None] / counts.sum()}
+        for features in self._features:
+            found |= features.empirical()
+        return found
+
+    def solve(self, rng: np.random.Generator) -> Solution:
+        return Solution(self.maximum_likelihood())
+
+    def simulated(self, observed: Parameters) -> Data:
+        layout = self.layout
+        x = np.tile(np.array(layout.categorical, dtype=float), (self.data.count, 1))
+        if "x" in observed:
+            x[:, np.logical_not(layout.categorical)] = observed["x"]
+        for n, columns in enumerate(categories(layout)):
+            x[:, columns] = np.eye(len(columns))[observed[f"x_{n}"]]
+        return Data.of(layout, Rows(x, observed["y"].astype(float)))
+
+    def _log_joint(self, parameters: Parameters, rows: Rows) -> Array:
         """(S, R, K): log p(x, y = k)."""
-        features, weights = self.features(data), parameters["weights"]
+        features, weights = self._features, parameters["weights"]
         joint = np.empty((len(weights), len(rows), weights.shape[1]))
         with np.errstate(divide="ignore"):
             joint[:] = np.log(weights)[:, None]
@@ -112,47 +155,26 @@ class Generative(Model):
         joint[:, ~rows.complete] = np.nan
         return joint
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
-        joint = self._log_joint(data, parameters, rows)
+    def predictive(self, parameters: Parameters, rows: Rows) -> ClassPredictive:
+        joint = self._log_joint(parameters, rows)
         if np.isneginf(joint).all(axis=-1).any():
             raise InputError(
                 "A row has probability zero in every class: each class lacks one of its levels "
                 "in the training rows. Use the posterior (the default method and prediction)."
             )
-        return ClassPredictive(joint, data.layout.classes)
+        return ClassPredictive(joint, self.layout.classes)
 
-    def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
+    def log_likelihood(self, parameters: Parameters) -> Array:
         """(S, N): each row's joint log p(x, y)."""
         parts = []
-        for rows in _row_blocks(data.x, parameters["weights"].size):
-            labels = data.y[rows].astype(int)
-            joint = self._log_joint(data, parameters, data.rows.take(rows))
+        for rows in _row_blocks(self.data.x, parameters["weights"].size):
+            labels = self.data.y[rows].astype(int)
+            joint = self._log_joint(parameters, self.data.rows.take(rows))
             parts.append(joint[:, np.arange(len(labels)), labels])
         return np.concatenate(parts, axis=1)
 
-    def simulated(self, data: Data, observed: Parameters) -> Data:
-        layout = data.layout
-        x = np.tile(np.array(layout.categorical, dtype=float), (data.count, 1))
-        if "x" in observed:
-            x[:, np.logical_not(layout.categorical)] = observed["x"]
-        for n, columns in enumerate(categories(layout)):
-            x[:, columns] = np.eye(len(columns))[observed[f"x_{n}"]]
-        return Data.of(layout, Rows(x, observed["y"].astype(float)))
-
-    def maximum_likelihood(self, data: Data) -> Parameters:
-        counts = _counts(data)
-        if not counts.all():
-            raise InputError(
-                f"Class {data.layout.classes[counts.argmin()]!r} has no rows, so it has no "
-                "empirical estimate. Use the posterior (the default method and prediction)."
-            )
-        found = {"weights": counts[None] / counts.sum()}
-        for features in self.features(data):
-            found |= features.empirical()
-        return found
-
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        return Solution(self.maximum_likelihood(data))
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        return ("The model describes the columns as well as the label, and so does its evidence.",)
 
 
 @dataclass(frozen=True, eq=False)

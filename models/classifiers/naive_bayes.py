@@ -57,15 +57,15 @@ class NaiveBayes(Generative, tag="NaiveBayes"):
             )
         return self
 
-    def priors(self, layout: Layout) -> dict[str, object]:
+    def feature_priors(self, layout: Layout) -> dict[str, object]:
         numeric = {"means, variances": self.prior} if self.prior else {}
         levels = {"levels": self.levels} if categories(layout) else {}
-        return {"weights": self.weights, **numeric, **levels}
+        return {**numeric, **levels}
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+    def feature_variables(self, layout: Layout) -> tuple[Variable, ...]:
         numeric = gaussian_variables("diagonal", layout) if self.prior else ()
         levels = level_variables(layout) if categories(layout) else ()
-        return *super().variables(layout), *numeric, *levels
+        return *numeric, *levels
 
     def features(self, data: Data) -> list[Features]:
         numeric = [ClassGaussians("diagonal", self.prior, data)] if self.prior else []

@@ -1,7 +1,7 @@
 """Bayesian softmax regression."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from posterity.distributions.classes import ClassPredictive, LinearClassPredicti
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.default_prior import is_wide
 from posterity.models.common.labels import check_classes, position_of_class, refuse_separation
-from posterity.models.common.linear_predictor import LinearPredictor
+from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
 from posterity.models.common.pilot import LINK_SHARE, Priors, widened
 from posterity.models.common.softmax import Softmax
 from posterity.notes.ends import End
@@ -80,7 +80,7 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
             return model
 
         def density(priors: Priors, _: float) -> Density:
-            return self.with_default_priors(data, priors["coef"]).density(data)
+            return self.with_default_priors(data, priors["coef"]).bind(data).density
 
         found, _ = widened({"coef": replace(default, columns=lacking)}, density, LINK_SHARE)
         return self.with_default_priors(data, found["coef"])
@@ -105,32 +105,30 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
     def _baseline(self, layout: Layout) -> int | None:
         return None if self.baseline is None else position_of_class(self.baseline, layout)
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        softmax = self._softmax(layout)
-        free = range(len(layout.columns) * len(softmax.basis))
-        classes = tuple(layout.classes[k] for k in softmax.reported)
+
+class BoundSoftmaxRegression(BoundLinearPredictor, of=SoftmaxRegression):
+    model: SoftmaxRegression
+
+    @cached_property
+    def _softmax(self) -> Softmax:
+        return self.model._softmax(self.layout)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        softmax = self._softmax
+        free = range(len(self.layout.columns) * len(softmax.basis))
+        classes = tuple(self.layout.classes[k] for k in softmax.reported)
         return (
             Variable("free_coef", {"free": tuple(free)}, reported=False),
-            Variable("coef", {"term": layout.columns, "class": classes}),
+            Variable("coef", {"term": self.layout.columns, "class": classes}),
         )
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        if self.baseline is not None:
-            return (f"Coefficients are log odds against the baseline class, {self.baseline}.",)
-        return ("Each term's coefficients sum to zero over the classes.",)
-
-    def ends(self, data: Data) -> tuple[End, ...]:
-        labels = list(enumerate(data.layout.classes))
-        always = (End.of(f"is always {label!r}", data.rows, data.y != k) for k, label in labels)
-        return *always, *(
-            End.of(f"is never {label!r}", data.rows, data.y == k) for k, label in labels
-        )
-
-    def pymc(self, data: Data) -> Any:
+    def pymc(self) -> Any:
         import pymc as pm
 
-        softmax = self._softmax(data.layout)
-        free, reported = self.variables(data.layout)
+        data = self.data
+        softmax = self._softmax
+        free, reported = self.variables
         with pm.Model(coords={**free.dims, **reported.dims, "row": range(data.count)}) as model:
             x = pm.Data("x", data.x, dims=("row", "term"))
             columns = softmax.free.pymc("free_coef", "free").reshape((-1, len(softmax.basis)))
@@ -139,21 +137,35 @@ class SoftmaxRegression(LinearPredictor, tag="SoftmaxRegression"):
             pm.Categorical("y", logit_p=x @ coef, observed=data.y.astype(int), dims="row")
         return model
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> ClassPredictive:
-        return ClassPredictive(rows.x @ self._every_coef(data, parameters), data.layout.classes)
+    def new_density(self) -> Density:
+        return self._softmax.density(self.data, self._definition)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
-        coef = self._every_coef(data, posterior.draws).transpose(1, 2, 0)
+    def predictive(self, parameters: Parameters, rows: Rows) -> ClassPredictive:
+        return ClassPredictive(rows.x @ self._every_coef(parameters), self.layout.classes)
+
+    def forecaster(self, posterior: Posterior) -> Forecaster:
+        coef = self._every_coef(posterior.draws).transpose(1, 2, 0)
         by_term = np.subtract(coef[:, :-1], coef[:, -1:], order="C")
-        return lambda rows: LinearClassPredictive(rows.x, by_term, data.layout.classes)
+        return lambda rows: LinearClassPredictive(rows.x, by_term, self.layout.classes)
 
-    def _every_coef(self, data: Data, parameters: Parameters) -> Array:
+    def _every_coef(self, parameters: Parameters) -> Array:
         """(S, D, K), with the baseline's zeros."""
-        coef, baseline = parameters["coef"], self._baseline(data.layout)
+        coef, baseline = parameters["coef"], self._softmax.baseline
         return coef if baseline is None else np.insert(coef, baseline, 0.0, axis=-1)
 
-    def density(self, data: Data) -> Density:
-        return self._softmax(data.layout).density(data, lambda: self.pymc(data))
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        model = self.model
+        if model.baseline is not None:
+            return (f"Coefficients are log odds against the baseline class, {model.baseline}.",)
+        return ("Each term's coefficients sum to zero over the classes.",)
+
+    def ends(self) -> tuple[End, ...]:
+        data = self.data
+        labels = list(enumerate(self.layout.classes))
+        always = (End.of(f"is always {label!r}", data.rows, data.y != k) for k, label in labels)
+        return *always, *(
+            End.of(f"is never {label!r}", data.rows, data.y == k) for k, label in labels
+        )
 
 
 def _with_indicators(data: Data) -> Statistics:

@@ -10,7 +10,6 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Layout
-from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, Tuned, one_of
 from posterity.models.common import default_prior
@@ -27,6 +26,7 @@ from posterity.priors.base import Prior, ScalarPrior
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.joint import Correlated
 from posterity.priors.settings import positive_setting
+from posterity.problems.model import BoundModel, Model
 
 type _Slope = ScalarPrior | CentredNormal
 
@@ -118,10 +118,6 @@ class FormulaPriors(Spec):
     def without_priors(self, layout: Layout) -> Self:
         intercept = None if layout.intercept is None else Flat()
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
-
-    def description(self, data: Data) -> tuple[str, ...]:
-        scaled = "The slopes' prior sds are multiplied by prior_scale."
-        return (scaled,) * self.infers_scale
 
     def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
         assert isinstance(self.coef, Mapping), "the model is not resolved"
@@ -241,21 +237,31 @@ class FormulaPriors(Spec):
 class LinearPredictor(FormulaPriors, Model):
     """A model whose formula has the response on its left."""
 
-    def dependences(self, data: Data) -> tuple[Dependence, ...]:
-        return Dependence.every(data)
 
-    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        notes = column_notes(data, exact := self.dependences(data))
-        if exact or posterior.kind == "point" or not self._has_known_widths:
-            return notes
-        prior = self.coefficients(data.layout)
-        return notes + nearly_collinear(data, prior, posterior.draws["coef"])
+class BoundLinearPredictor(BoundModel):
+    model: LinearPredictor
 
     @property
-    def _has_known_widths(self) -> bool:
-        return not self.infers_scale and isinstance(
-            self.prior, MultivariateNormal | Correlated | None
-        )
+    def priors(self) -> dict[str, object]:
+        return self.model.priors(self.layout)
+
+    def without_priors(self) -> Self:
+        return type(self)(self.model.without_priors(self.layout).resolve(self.data), self.data)
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        return ("The slopes' prior sds are multiplied by prior_scale.",) * self.model.infers_scale
+
+    @cached_property
+    def dependences(self) -> tuple[Dependence, ...]:
+        return Dependence.every(self.data)
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        model, notes = self.model, column_notes(self.data, self.dependences)
+        is_gaussian = isinstance(model.prior, MultivariateNormal | Correlated | None)
+        if self.dependences or posterior.kind == "point" or model.infers_scale or not is_gaussian:
+            return notes
+        prior = model.coefficients(self.layout)
+        return notes + nearly_collinear(self.data, prior, posterior.draws["coef"])
 
 
 def _factors(name: object) -> list[str]:

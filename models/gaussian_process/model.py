@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +13,13 @@ from scipy import special
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import Model
+from posterity.core.layout import Inputs
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, NormalPredictive
 from posterity.core.rows import Rows
 from posterity.core.spec import number, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
-from posterity.densities.preconditioners import DensePreconditioner
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels import RBF
 from posterity.kernels.base import Kernel
@@ -29,8 +27,7 @@ from posterity.kernels.stationary import Spectral
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.noise import Noise, Setting, checked_noise
 from posterity.models.common.notes import binary_response
-from posterity.models.gaussian_process import dense as gp_dense
-from posterity.models.gaussian_process import predictions as gp_answers
+from posterity.models.gaussian_process import dense, predictions
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.flat_density import FlatDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters, with_defaults
@@ -41,6 +38,7 @@ from posterity.models.gaussian_process.sums import function_sums
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat
 from posterity.priors.base import ScalarPrior
+from posterity.problems.model import BoundModel, Model
 from posterity.problems.offers import Fitted, offered
 
 _PREDICTION_DRAWS = 500  # each costs a factorisation
@@ -96,9 +94,9 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             raise InputError(
                 f"The formula {self.formula!r} has no response. Write it like 'y ~ x'."
             )
-        if self.basis is None and data.count > gp_dense.MOST_ROWS:
+        if self.basis is None and data.count > dense.MOST_ROWS:
             raise InputError(
-                f"The dense solver takes up to {gp_dense.MOST_ROWS:,} rows, and there are "
+                f"The dense solver takes up to {dense.MOST_ROWS:,} rows, and there are "
                 f"{data.count:,}. For one or two inputs give basis=200 (--set basis=200), which "
                 "approximates a stationary kernel at any size. Otherwise fit a subset."
             )
@@ -115,11 +113,6 @@ class GaussianProcess(Model, tag="GaussianProcess"):
                 "is no posterior. Give noise_sd a number."
             )
         return model if self.basis is None else model._with_box(data)
-
-    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        layout = data.layout
-        numbers = (term for term, c in zip(layout.terms, layout.categorical, strict=True) if not c)
-        return binary_response(data, f"smooths such as s({next(numbers, 'x')})")
 
     def _scale(self, data: Data, mean: float) -> float:
         """The response's spread about `mean`. A few rows may agree more than known noise allows."""
@@ -153,77 +146,59 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     def _noise(self) -> Noise:
         return Noise.of(self.noise_sd, self.noise_variance)
 
-    def _hyper(self, layout: Layout) -> Hyperparameters:
-        return Hyperparameters(self.kernel, self._noise, layout)
 
-    def _solver(self, data: Data) -> Solver:
-        assert self.mean is not None, "the model is not resolved"
-        hyper = self._hyper(data.layout)
-        if isinstance(self.basis, tuple):
-            return BasisSolver(hyper, data, self.mean, np.array(self.boundary), self.basis)
-        kind = OneKernelSolver if OneKernelSolver.serves(hyper) else gp_dense.DenseSolver
-        return kind(hyper, data, self.mean)
+class BoundGaussianProcess(BoundModel, of=GaussianProcess):
+    model: GaussianProcess
+    has_latent_function = True
 
-    def priors(self, layout: Layout) -> dict[str, object]:
-        return self._hyper(layout).described | {"mean": self.mean}
+    @cached_property
+    def _hyper(self) -> Hyperparameters:
+        return Hyperparameters(self.model.kernel, self.model._noise, self.layout)
 
-    def without_priors(self, layout: Layout) -> Self:
-        def flat(value: object) -> object:
-            if isinstance(value, tuple):
-                return tuple(map(flat, value))
-            return Flat() if isinstance(value, ScalarPrior) else value
+    def _solver(self) -> Solver:
+        """A new one each time, since a solver keeps large matrices."""
+        model, data = self.model, self.data
+        assert model.mean is not None, "the model is not resolved"
+        if isinstance(model.basis, tuple):
+            return BasisSolver(self._hyper, data, model.mean, np.array(model.boundary), model.basis)
+        kind = OneKernelSolver if OneKernelSolver.serves(self._hyper) else dense.DenseSolver
+        return kind(self._hyper, data, model.mean)
 
-        def flattened[T](spec: T, names: Sequence[str]) -> T:
-            return replace(spec, **{name: flat(getattr(spec, name)) for name in names})  # type: ignore[type-var]
+    @property
+    def priors(self) -> dict[str, object]:
+        return self._hyper.described | {"mean": self.model.mean}
 
-        leaves = (flattened(leaf, leaf.settings) for leaf in self.kernel.leaves)
-        return replace(
-            flattened(self, ["noise_sd", "noise_variance"]), kernel=self.kernel.with_leaves(leaves)
-        )
-
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
         # With nothing inferred, the known noise stands in so that there are draws to count.
-        return self._hyper(layout).variables or (Variable("noise_sd", reported=False),)
+        return self._hyper.variables or (Variable("noise_sd", reported=False),)
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        basis = f", on a basis of {' × '.join(map(str, np.atleast_1d(self.basis or 0)))}"
-        return (
-            f"Kernel: {' + '.join(self._part_names(data.layout))}{basis if self.basis else ''}",
-        )
-
-    def _part_names(self, layout: Layout) -> list[str]:
-        hyper = self._hyper(layout)
-        return [" * ".join(hyper.names[i] for i in term) for term in hyper.terms]
-
-    def pymc(self, data: Data) -> Any:
+    def pymc(self) -> Any:
         import pymc as pm
 
-        solver = self._solver(data)
-        hyper = solver.hyper
-        with pm.Model(coords={"row": range(data.count)}) as model:
+        solver, hyper = self._solver(), self._hyper
+        with pm.Model(coords={"row": range(self.data.count)}) as model:
             values, noise_sd = hyper.pymc()
             each = zip(hyper.leaves, hyper.columns, values, strict=True)
             solver.observe([leaf.pymc(pm.gp.cov, len(at), own) for leaf, at, own in each], noise_sd)
         return model
 
-    def closed_form(self, data: Data) -> ClosedForm | None:
-        solver = self._solver(data)
-        return None if solver.hyper.size else gp_answers.FixedKernel(solver)
+    @cached_property
+    def closed_form(self) -> ClosedForm | None:
+        return None if self._hyper.size else predictions.FixedKernel(self._solver())
 
-    def density(self, data: Data) -> Density:
+    def new_density(self) -> Density:
         from posterity.densities.tuned import TunedDensity
 
-        solver = self._solver(data)
-        hyper = solver.hyper
+        solver, hyper = self._solver(), self._hyper
         if not hyper.size:
             raise InputError(
                 "Every hyperparameter is fixed, so the answer is exact and there is nothing to "
                 "sample or verify. Use method 'auto', or give a hyperparameter a prior."
             )
 
-        def starts_for(rng: np.random.Generator) -> list[DensePreconditioner]:
-            return starts(hyper, data, self._scale(data, solver.mean), self.starts, rng)
-
+        scale = self.model._scale(self.data, solver.mean)
+        starts_for = partial(starts, hyper, self.data, scale, self.model.starts)
         kind: Callable[..., Density] = TunedDensity
         if hyper.flat:
             kind = partial(FlatDensity, hyper=hyper)
@@ -232,77 +207,98 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             solver.likelihood(),
             starts_for,
             hyper.noise.derive,
-            lambda: self.pymc(data),
+            self._definition,
             hyper.proper,
         )
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> NormalPredictive:
-        solver = self._solver(data)
-        return gp_answers.predictive(solver, solver.hyper.thetas(parameters), rows.x)
+    def without_priors(self) -> BoundModel:
+        def flat(value: object) -> object:
+            if isinstance(value, tuple):
+                return tuple(map(flat, value))
+            return Flat() if isinstance(value, ScalarPrior) else value
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
+        def flattened[T](spec: T, names: Sequence[str]) -> T:
+            return replace(spec, **{name: flat(getattr(spec, name)) for name in names})  # type: ignore[type-var]
+
+        leaves = (flattened(leaf, leaf.settings) for leaf in self.model.kernel.leaves)
+        model = flattened(self.model, ["noise_sd", "noise_variance"])
+        model = replace(model, kernel=model.kernel.with_leaves(leaves))
+        return model.resolve(self.data).bind(self.data)
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        solver, thetas = self._thinned(posterior, 100)
+        return solver.checks(thetas)
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> NormalPredictive:
+        return predictions.predictive(self._solver(), self._hyper.thetas(parameters), rows.x)
+
+    def forecaster(self, posterior: Posterior) -> Forecaster:
         from posterity.models.gaussian_process.forecast import forecaster
 
-        solver, few = self._thinned(data, posterior)
+        solver, few = self._thinned(posterior)
         return forecaster(solver, solver.hyper.thetas(posterior.thinned(_TABLE_DRAWS).draws), few)
 
     def function_sums(
-        self, data: Data, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
+        self, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
     ) -> Array:
-        solver, thetas = self._thinned(data, posterior, posterior.size)
+        solver, thetas = self._thinned(posterior, posterior.size)
         draws = _POINT_DRAWS if posterior.kind == "point" else posterior.size
         return function_sums(solver, thetas, rows.x, factors, draws, rng)
 
-    def _thinned(
-        self, data: Data, posterior: Posterior, most: int = _PREDICTION_DRAWS
-    ) -> tuple[Solver, Array]:
-        solver = self._solver(data)
-        return solver, solver.hyper.thetas(posterior.thinned(most).draws)
+    def _thinned(self, posterior: Posterior, most: int = _PREDICTION_DRAWS) -> tuple[Solver, Array]:
+        return self._solver(), self._hyper.thetas(posterior.thinned(most).draws)
 
     def rows_per_block(self, draws: int) -> int:
         return _ROWS_PER_FACTORISATION
 
-    def log_likelihood(self, data: Data, parameters: Parameters) -> Array:
+    def log_likelihood(self, parameters: Parameters) -> Array:
         """log p(yₙ | the other rows, θ), which is what leave-one-out must reweigh by."""
-        solver = self._solver(data)
-        return gp_answers.left_out(solver, solver.hyper.thetas(parameters)).log_likelihood(data.y)
+        return self.left_out(parameters, np.arange(self.data.count)).log_likelihood(self.data.y)
 
-    def left_out(self, data: Data, parameters: Parameters, positions: Array) -> NormalPredictive:
-        solver = self._solver(data)
-        return gp_answers.left_out(solver, solver.hyper.thetas(parameters), positions)
+    def left_out(self, parameters: Parameters, positions: Array) -> NormalPredictive:
+        return predictions.left_out(self._solver(), self._hyper.thetas(parameters), positions)
 
-    def average_noise(self, data: Data, parameters: Parameters) -> Array:
-        hyper = self._hyper(data.layout)
+    def average_noise(self, parameters: Parameters) -> Array:
+        hyper = self._hyper
         return np.array([hyper.noise_variance(theta) for theta in hyper.thetas(parameters)])
 
-    def log_likelihood_cost(self, data: Data) -> float:
-        order = self._solver(data).order
-        return data.count * max(order**2 / 30_000, 1)
+    @property
+    def log_likelihood_cost(self) -> float:
+        order = self._solver().order
+        return self.data.count * max(order**2 / 30_000, 1)
 
-    def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
-        solver, thetas = self._thinned(data, posterior, 100)
-        return solver.checks(thetas)
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        basis = f", on a basis of {' × '.join(map(str, np.atleast_1d(self.model.basis or 0)))}"
+        return (f"Kernel: {' + '.join(self._part_names())}{basis if self.model.basis else ''}",)
+
+    def _part_names(self) -> list[str]:
+        return [" * ".join(self._hyper.names[i] for i in term) for term in self._hyper.terms]
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        layout = self.layout
+        numbers = (term for term, c in zip(layout.terms, layout.categorical, strict=True) if not c)
+        return binary_response(self.data, f"smooths such as s({next(numbers, 'x')})")
 
     @offered
     def log_marginal_likelihood(self, fitted: Fitted) -> float:
         """log p(y | hyperparameters) at a point fit, or at the posterior medians."""
-        solver, thetas = self._thinned(fitted.data, fitted.posterior, fitted.posterior.size)
+        solver, thetas = self._thinned(fitted.posterior, fitted.posterior.size)
         return solver.value(np.median(thetas, axis=0))
 
     @offered
     def parts(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """`mean[PART]` and `sd[PART]` of each additive part. With the constant they sum to f."""
-        solver, thetas = self._thinned(fitted.data, fitted.posterior)
+        solver, thetas = self._thinned(fitted.posterior)
 
         def columns(rows: Rows) -> dict[str, Array]:
             x = rows.x
             solver.guard(x, thetas)
             terms = solver.hyper.terms
-            (both,) = gp_answers.for_each(
+            (both,) = predictions.for_each(
                 solver, thetas, lambda given: (np.array([given.marginal(x, [t]) for t in terms]),)
             )
             found = {}
-            for i, name in enumerate(self._part_names(fitted.data.layout)):
+            for i, name in enumerate(self._part_names()):
                 means, variances = both[:, i, 0], both[:, i, 1]
                 found[f"mean[{name}]"] = means.mean(axis=0)
                 found[f"sd[{name}]"] = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
@@ -323,27 +319,24 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         rows, rng = fitted.rows(fitted.read(new)), fitted.generator(seed)
         x = rows.x
         draws = whole_number("draws", draws, most=10_000)
-        if not rows.complete.all() or not 0 < len(x) <= gp_dense.MOST_ROWS:
+        if not rows.complete.all() or not 0 < len(x) <= dense.MOST_ROWS:
             raise InputError(
-                f"Joint draws take from 1 to {gp_dense.MOST_ROWS:,} rows, with no missing inputs."
+                f"Joint draws take from 1 to {dense.MOST_ROWS:,} rows, with no missing inputs."
             )
-        solver, thetas = self._thinned(fitted.data, fitted.posterior, fitted.posterior.size)
+        solver, thetas = self._thinned(fitted.posterior, fitted.posterior.size)
         hyper = solver.hyper
         if prior and hyper.size and fitted.posterior.kind != "point":
             if not hyper.proper:
                 raise InputError("A flat prior cannot be drawn from. Give proper priors.")
-            density = self.density(fitted.data)
-            thetas = hyper.thetas(density.constrain(density.sample_prior(draws, rng)))
+            thetas = hyper.thetas(self.density.constrain(self.density.sample_prior(draws, rng)))
         elif not prior:
             solver.guard(x, thetas)
         chosen = rng.permutation(np.resize(rng.permutation(len(thetas)), draws))
         functions = rng.standard_normal((draws, len(x)))
         for row in np.unique(chosen):
             if prior:
-                mean, cov = (
-                    np.zeros(len(x)),
-                    gp_dense.covariance(hyper, hyper.values(thetas[row]), x, x, hyper.terms),
-                )
+                mean = np.zeros(len(x))
+                cov = dense.covariance(hyper, hyper.values(thetas[row]), x, x, hyper.terms)
             else:
                 mean, cov = solver.condition(thetas[row]).joint(x)
             functions[chosen == row] = (
@@ -354,8 +347,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     @offered
     def leave_one_out(self, fitted: Fitted) -> pd.DataFrame:
         """Each training row's `mean`, `sd` and `log_density`, predicted from the other rows."""
-        each = gp_answers.left_out(*self._thinned(fitted.data, fitted.posterior))
-        log_densities = each.log_likelihood(fitted.data.y)
+        each = predictions.left_out(*self._thinned(fitted.posterior))
+        log_densities = each.log_likelihood(self.data.y)
         weights = special.softmax(-log_densities, axis=0)  # these take the row out of p(θ | y)
         mean = (weights * each.mean).sum(axis=0)
         variance = (weights * ((each.mean - mean) ** 2 + each.noise_variance)).sum(axis=0)

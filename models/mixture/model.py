@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,7 +14,6 @@ from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Inputs, Layout
-from posterity.core.model import Model
 from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
@@ -23,7 +23,7 @@ from posterity.densities.density import Density
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.distributions.components import unsettled
 from posterity.models.common.columns import DEFAULT_WIDTH, refuse_unresolvable, spread
-from posterity.models.mixture import exact as mixture_exact
+from posterity.models.mixture import exact
 from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.models.mixture.predictive import Components, MixturePredictive
 from posterity.models.mixture.prior import MixturePrior
@@ -34,6 +34,7 @@ from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
 from posterity.problems.assignments import Assignments
 from posterity.problems.em import EMRun
+from posterity.problems.model import BoundModel, Model
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         from posterity.models.mixture.default_scale import inferred_scale
 
         df = 2 + (len(self.columns) if self._coordinates(data.layout).correlated else 1)
-        prior = self._with_defaults(data, InverseWishart(df, 1))._numbers_of(data)
+        prior = self._with_defaults(data, InverseWishart(df, 1))._prior_of(data)
         return InverseWishart(df, inferred_scale(prior, data))
 
     def _with_defaults(self, data: Data, covariances: InverseWishart) -> Self:
@@ -168,7 +169,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         return each
 
     def _check_sizes(self, data: Data) -> None:
-        prior = self._numbers_of(data)
+        prior = self._prior_of(data)
         at = prior.coordinates
         if not prior.exchangeable and self.components > _MOST_NAMED_COMPONENTS:
             raise InputError(
@@ -183,38 +184,11 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         if not at.correlated and np.triu(prior.scale, 1).any():
             raise InputError("These components have no correlations. Give a diagonal scale.")
 
-    def priors(self, layout: Layout) -> dict[str, object]:
-        if self.prior:
-            return {"weights": self.weights, "means, covariances": self.prior}
-        assert isinstance(self.means, Mapping), "the model is not resolved"
-        means = {f"means[k, {column}]": prior for column, prior in self.means.items()}
-        spreads = {"sds": self.sds} if self.sds else {"covariances": self.covariances}
-        return {"weights": self.weights, **means, **spreads}
-
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        at, columns = self._coordinates(layout), layout.columns
-        labels: dict[str, Any] = {"component": tuple(range(self.components)), "column": columns}
-        found = [Variable("weights", {"component": labels["component"]})]
-        found += [Variable("means", labels), Variable("sds", labels)]
-        if at.correlated:
-            pairs = tuple(f"{a}:{b}" for a, b in itertools.combinations(columns, 2))
-            found.append(
-                Variable("correlations", {"component": labels["component"], "pair": pairs})
-            )
-        dims = {dim: labels.get(dim, columns) for dim in at.spread_dims}
-        return *found, Variable(at.spread_name, dims, reported=False)
-
-    def description(self, data: Data) -> tuple[str, ...]:
-        return (f"Components: {self.components}, with {self.covariance} covariance",)
-
-    def parameter_count(self, layout: Layout) -> int:
-        return self._coordinates(layout).size
-
     def _coordinates(self, layout: Layout, units: Array | None = None) -> MixtureCoordinates:
         units = np.ones(len(layout.columns)) if units is None else units
         return MixtureCoordinates(self.components, self.covariance, bool(self.sds), units)
 
-    def _numbers_of(self, data: Data) -> MixturePrior:
+    def _prior_of(self, data: Data) -> MixturePrior:
         assert self.weights is not None, "the model is not resolved"
         names, sd = data.layout.columns, spread(data.statistics.mean, data.statistics.sd)
         scaled = self.standardize and self.covariance == "spherical"
@@ -234,65 +208,86 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             centre,
         )
 
-    def pymc(self, data: Data) -> Any:
+
+class BoundGaussianMixture(BoundModel, of=GaussianMixture):
+    model: GaussianMixture
+
+    @cached_property
+    def _prior(self) -> MixturePrior:
+        return self.model._prior_of(self.data)
+
+    @property
+    def priors(self) -> dict[str, object]:
+        model = self.model
+        if model.prior:
+            return {"weights": model.weights, "means, covariances": model.prior}
+        assert isinstance(model.means, Mapping), "the model is not resolved"
+        means = {f"means[k, {column}]": prior for column, prior in model.means.items()}
+        spreads = {"sds": model.sds} if model.sds else {"covariances": model.covariances}
+        return {"weights": model.weights, **means, **spreads}
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        at, columns = self._prior.coordinates, self.layout.columns
+        labels: dict[str, Any] = {
+            "component": tuple(range(self.model.components)),
+            "column": columns,
+        }
+        found = [Variable("weights", {"component": labels["component"]})]
+        found += [Variable("means", labels), Variable("sds", labels)]
+        if at.correlated:
+            pairs = tuple(f"{a}:{b}" for a, b in itertools.combinations(columns, 2))
+            found.append(
+                Variable("correlations", {"component": labels["component"], "pair": pairs})
+            )
+        dims = {dim: labels.get(dim, columns) for dim in at.spread_dims}
+        return *found, Variable(at.spread_name, dims, reported=False)
+
+    @property
+    def parameter_count(self) -> int:
+        return self._prior.coordinates.size
+
+    def pymc(self) -> Any:
         from posterity.models.mixture.definition import mixture
 
-        return mixture(self._numbers_of(data), data.x, coordinates(self.variables(data.layout)))
+        return mixture(self._prior, self.data.x, coordinates(self.variables))
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> MixturePredictive:
-        return MixturePredictive(Components(parameters), rows.x)
-
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
-        components = Components(posterior.draws)
-        return lambda rows: MixturePredictive(components, rows.x)
-
-    def rows_per_block(self, draws: int) -> int:
-        return rows_per_block(draws * max(self.components, len(self.columns)) // 4 + 1)
-
-    @offered
-    def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
-        """New rows from the posterior predictive distribution, indexed by their component."""
-        count = whole_number("count", count, most=_MOST_NEW_VALUES // len(self.columns) ** 2)
-        rng = fitted.generator(seed)
-        draws = rng.integers(fitted.posterior.size, size=count)
-        labels, x = Components(fitted.posterior.draws).draw(draws, rng)
-        return pd.DataFrame(x, pd.Index(labels, name="component"), list(self.columns))
-
-    def em_steps(self, data: Data, priors: bool) -> "MixtureSteps":
+    def em_steps(self, priors: bool) -> "MixtureSteps":
         from posterity.models.mixture.em import MixtureSteps
 
-        if not priors and (constant := data.statistics.sd == 0).any():
+        if not priors and (constant := self.data.statistics.sd == 0).any():
             raise InputError(
-                f"{data.layout.columns[constant.argmax()]} is constant, so the likelihood has no "
+                f"{self.layout.columns[constant.argmax()]} is constant, so the likelihood has no "
                 "maximum. Leave the column out, or use method 'em'."
             )
-        return MixtureSteps(data, self._numbers_of(data), priors)
+        return MixtureSteps(self.data, self._prior, priors)
 
-    def _rough_fits(self, data: Data) -> list[EMRun]:
+    def _rough_fits(self) -> list[EMRun]:
         """Best first. Under priors that give EM a formula, and that let no component collapse."""
-        model = self._with_defaults(data, self.covariances or self._default_covariances(data))
-        steps = model.em_steps(data, priors=True)
-        return steps.rough_fits(4 + 3 * self.components)
+        model, data = self.model, self.data
+        model = model._with_defaults(data, model.covariances or model._default_covariances(data))
+        steps = BoundGaussianMixture(model, data).em_steps(priors=True)
+        return steps.rough_fits(4 + 3 * self.model.components)
 
-    def density(self, data: Data) -> Density:
+    def new_density(self) -> Density:
         from posterity.models.mixture.density import mixture_density
         from posterity.models.mixture.merging import lead_over_fewer
 
-        prior = self._numbers_of(data)
-        at = prior.coordinates
+        data = self.data
+        prior, at = self._prior, self._prior.coordinates
         if at.size > _MOST_SAMPLED_PARAMETERS:
             raise InputError(
                 f"This mixture has {at.size:,} parameters, and a posterior may have "
                 f"{_MOST_SAMPLED_PARAMETERS:,}. Use method 'em', or covariance='diagonal'."
             )
-        ends = self._rough_fits(data)
+        ends = self._rough_fits()
         fits, heights = [end.state for end in ends], np.array([end.objective[-1] for end in ends])
         symmetry = Relabelling(at, fits[0], _probed_rows(data.x)) if prior.exchangeable else None
         points = np.array([at.point(state) for state in fits])
         if symmetry:
             points = symmetry.fold(points)
         else:
-            orders = np.array(list(itertools.permutations(range(self.components))))
+            orders = np.array(list(itertools.permutations(range(self.model.components))))
             points = at.reordered(
                 np.repeat(points, len(orders), 0), np.tile(orders, (len(fits), 1))
             )
@@ -306,38 +301,30 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             data.x,
             starts=tuple(starts),
             symmetry=symmetry,
-            definition=lambda: self.pymc(data),
+            definition=self._definition,
             starts_disagree=bool(np.median(heights) < heights[0] - _SAME_HEIGHT),
             lead=lambda: lead_over_fewer(prior, data, fits[0]),
         )
 
-    def assignments(self, data: Data) -> Assignments | None:
+    @cached_property
+    def assignments(self) -> Assignments | None:
         from posterity.models.mixture.assignments import MixtureAssignments
 
-        prior = self._numbers_of(data)
-        if self.sds or not all(isinstance(each, Normal) for each in prior.means):
+        if self.model.sds or not all(isinstance(each, Normal) for each in self._prior.means):
             return None
-        return MixtureAssignments(prior, data)
+        return MixtureAssignments(self._prior, self.data)
 
-    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if posterior.kind == "point" or not len(moving := unsettled(posterior.draws)):
-            return ()
-        note = (
-            f"Components {moving.tolist()} have few rows, or differ between rival solutions, so "
-            "their estimates and labels may be averages of unlike things. The density and the "
-            "evidence are not affected. Try another number of components, or see the best "
-            "solution alone with method 'em'."
-        )
-        return (note,)
-
-    def exact_draws(self, data: Data) -> ExactDraws | None:
-        too_many = data.count * math.log(self.components) > math.log(mixture_exact.MOST_ASSIGNMENTS)
-        if self.prior is None or too_many or data.count > 60:
+    @cached_property
+    def exact_draws(self) -> ExactDraws | None:
+        count = self.data.count
+        too_many = count > 60 or self.model.components**count > exact.MOST_ASSIGNMENTS
+        if self.model.prior is None or too_many:
             return None
-        return mixture_exact.summed(self._numbers_of(data), data.x, self.density(data).fold)
+        return exact.summed(self._prior, self.data.x, self.density.fold)
 
-    def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
-        if not self.sds:
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        data = self.data
+        if not self.model.sds:
             return ()
         relative = posterior.draws["sds"] / spread(data.statistics.mean, data.statistics.sd)
         advice = (
@@ -348,20 +335,43 @@ class GaussianMixture(Model, tag="GaussianMixture"):
             Check.at_least("smallest sd over its column's", relative.min(), _COLLAPSED, advice),
         )
 
-    def aligned(self, data: Data, parameters: Parameters) -> Parameters:
-        at, fits = self._numbers_of(data).coordinates, Components(parameters)
+    def aligned(self, points: Parameters) -> Parameters:
+        at, fits = self._prior.coordinates, Components(points)
         roots = fits.sds[..., None] * (np.eye(at.width) if fits.roots is None else fits.roots)
-        points = at.pack(fits.weights, fits.means, roots @ roots.mT)
-        return at.parameters(Relabelling(at, at.state(points[0]), data.x[:0]).fold(points))
+        packed = at.pack(fits.weights, fits.means, roots @ roots.mT)
+        return at.parameters(Relabelling(at, at.state(packed[0]), self.data.x[:0]).fold(packed))
 
-    def arranged(self, layout: Layout, posterior: Posterior) -> Posterior:
+    def predictive(self, parameters: Parameters, rows: Rows) -> MixturePredictive:
+        return MixturePredictive(Components(parameters), rows.x)
+
+    def forecaster(self, posterior: Posterior) -> Forecaster:
+        components = Components(posterior.draws)
+        return lambda rows: MixturePredictive(components, rows.x)
+
+    def rows_per_block(self, draws: int) -> int:
+        return rows_per_block(draws * max(self.model.components, len(self.model.columns)) // 4 + 1)
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        return (f"Components: {self.model.components}, with {self.model.covariance} covariance",)
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        if posterior.kind == "point" or not len(moving := unsettled(posterior.draws)):
+            return ()
+        note = (
+            f"Components {moving.tolist()} have few rows, or differ between rival solutions, so "
+            "their estimates and labels may be averages of unlike things. The density and the "
+            "evidence are not affected. Try another number of components, or see the best "
+            "solution alone with method 'em'."
+        )
+        return (note,)
+
+    def arranged(self, posterior: Posterior) -> Posterior:
         """Components go by rising mean in the first column, unless the prior tells them apart."""
-        assert self.weights is not None, "the model is not resolved"
-        if np.ptp(self.weights.concentration):
+        assert self.model.weights is not None, "the model is not resolved"
+        if np.ptp(self.model.weights.concentration):
             return posterior
         order = np.argsort(posterior.draws["means"][..., 0].mean(axis=0), kind="stable")
-        variables = self.variables(layout)
-        draws = dict(posterior.draws)
+        variables, draws = self.variables, dict(posterior.draws)
         draws |= {v.name: draws[v.name][:, order] for v in variables if "component" in v.dims}
         places, first = {}, 0
         for variable in variables:
@@ -371,6 +381,15 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         rows = reported_draws(variables, places)[0].astype(int)
         diagnostics = {name: values[rows] for name, values in posterior.diagnostics.items()}
         return replace(posterior, draws=draws, diagnostics=diagnostics)
+
+    @offered
+    def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
+        """New rows from the posterior predictive distribution, indexed by their component."""
+        count = whole_number("count", count, most=_MOST_NEW_VALUES // len(self.model.columns) ** 2)
+        rng = fitted.generator(seed)
+        draws = rng.integers(fitted.posterior.size, size=count)
+        labels, x = Components(fitted.posterior.draws).draw(draws, rng)
+        return pd.DataFrame(x, pd.Index(labels, name="component"), list(self.model.columns))
 
 
 def _default_means(data: Data) -> dict[str, ScalarPrior]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,11 @@ import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import PointModel, Solution
+from posterity.core.layout import Inputs
+from posterity.core.posterior import Posterior
 from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.variables import Variable
 from posterity.models.common.columns import refuse_unresolvable, spread
 from posterity.models.common.point_predictive import PointPredictive
@@ -21,6 +23,7 @@ from posterity.models.networks.layers import Architecture, ColumnScaling, refuse
 from posterity.models.networks.training import Examples, Trainable, share
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
+from posterity.problems.model import BoundModel, PointModel
 from posterity.problems.offers import Fitted, offered
 
 
@@ -122,57 +125,70 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
         units = spread(mean, sd) if self.standardize else np.full(len(sd), np.mean(sd**2) ** 0.5)
         return replace(self, scaling=ColumnScaling(tuple(mean.tolist()), tuple(units.tolist())))
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return *self._architecture.variables(layout.columns), Variable("reconstruction_error")
-
-    def description(self, data: Data) -> tuple[str, ...]:
-        total = ((data.statistics.sd / self._units) ** 2).sum() * (1 - 1 / data.count)
-        baseline = f"The columns' means alone would leave a reconstruction_error of {total:.4g}."
-        return self._description(self._architecture), baseline
-
     @property
     def _units(self) -> Array:
         return np.array(self._scaling.spread if self.standardize else 1.0)
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+
+class BoundAutoencoder(BoundModel, of=Autoencoder):
+    model: Autoencoder
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return *self.model._architecture.variables(self.layout.columns), Variable(
+            "reconstruction_error"
+        )
+
+    def solve(self, rng: np.random.Generator) -> Solution:
         from posterity.models.networks.graph import Loss
 
-        architecture, x = self._architecture, self._scaling.scaled(data.x)
+        architecture, x = self.model._architecture, self.model._scaling.scaled(self.data.x)
         # Zero may lie thousands of sds from a column such as the year.
-        blank = np.clip(self._scaling.scaled(0.0), x.min(axis=0), x.max(axis=0))
+        blank = np.clip(self.model._scaling.scaled(0.0), x.min(axis=0), x.max(axis=0))
 
         def corrupted(rows: Array, rng: np.random.Generator) -> Array:
-            noisy = self._corrupted(rows, rng)
-            if not self.corruption:
+            noisy = self.model._corrupted(rows, rng)
+            if not self.model.corruption:
                 return noisy
-            return np.where(rng.random(rows.shape) < self.corruption, blank, noisy)
+            return np.where(rng.random(rows.shape) < self.model.corruption, blank, noisy)
 
-        trained = self._train(Loss(architecture), Examples(x, x), rng, corrupted)
+        trained = self.model._train(Loss(architecture), Examples(x, x), rng, corrupted)
         weights = architecture.parameters(architecture.split(trained.flat[None]))
-        parts = blocks(data.count, self.rows_per_block(1))
-        total = sum(self.predictive(data, weights, data.rows.take(at)).error.sum() for at in parts)
-        parameters = weights | {"reconstruction_error": np.array([total / data.count])}
+        parts = blocks(self.data.count, self.rows_per_block(1))
+        total = sum(self.predictive(weights, self.data.rows.take(at)).error.sum() for at in parts)
+        parameters = weights | {"reconstruction_error": np.array([total / self.data.count])}
         return Solution(parameters, trained.checks, trained.records)
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> _Reconstruction:
-        scaled, scores = self._scaling.scaled(rows.x), {}
-        rebuilt = self._scaling.raw(self._architecture.forward(parameters, scaled))
+    def predictive(self, parameters: Parameters, rows: Rows) -> _Reconstruction:
+        scaled, scores = self.model._scaling.scaled(rows.x), {}
+        rebuilt = self.model._scaling.raw(self.model._architecture.forward(parameters, scaled))
         if len(rebuilt) == 1:
-            code = self._architecture.forward(parameters, scaled, slice(self._depth))
+            code = self.model._architecture.forward(parameters, scaled, slice(self.model._depth))
             scores = by_component("score", code[0])
-        error = (((rebuilt.mean(axis=0) - rows.x) / self._units) ** 2).sum(axis=1)
-        return _Reconstruction(rebuilt, scores, error, self.standardize)
+        error = (((rebuilt.mean(axis=0) - rows.x) / self.model._units) ** 2).sum(axis=1)
+        return _Reconstruction(rebuilt, scores, error, self.model.standardize)
 
     def rows_per_block(self, draws: int) -> int:
-        return rows_per_block(draws * max(self._architecture.widths))
+        return rows_per_block(draws * max(self.model._architecture.widths))
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        model = self.model
+        total = ((self.data.statistics.sd / model._units) ** 2).sum() * (1 - 1 / self.data.count)
+        baseline = f"The columns' means alone would leave a reconstruction_error of {total:.4g}."
+        return (
+            model._layers_line(model._architecture),
+            baseline,
+            *model._stopping_lines(posterior),
+        )
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Encode each row as `score[0]`, `score[1]`, …"""
-        weights, encoder = _one_network(fitted), slice(self._depth)
+        model = self.model
+        weights, encoder = _one_network(fitted), slice(model._depth)
 
         def compute(rows: Rows) -> dict[str, Array]:
-            scores = self._architecture.forward(weights, self._scaling.scaled(rows.x), encoder)
+            scores = model._architecture.forward(weights, model._scaling.scaled(rows.x), encoder)
             return by_component("score", scores[0])
 
         return fitted.by_row(new, compute)
@@ -180,7 +196,7 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
     @offered
     def decode(self, fitted: Fitted, scores: Any) -> pd.DataFrame:
         """Rows in the columns' own units, from a table like `transform`'s or an (R, K) array."""
-        weights, names = _one_network(fitted), [f"score[{k}]" for k in range(self.components)]
+        weights, names = _one_network(fitted), [f"score[{k}]" for k in range(self.model.components)]
         plain = isinstance(scores, np.ndarray | list | tuple)
         table = scores if plain else fitted.read(scores)
         refusal = InputError(
@@ -191,11 +207,11 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
             code = np.asarray(table if plain else table[names], dtype=float)
         except (KeyError, TypeError, ValueError) as error:
             raise refusal from error
-        if code.shape[1:] != (self.components,) or np.isinf(code).any():
+        if code.shape[1:] != (self.model.components,) or np.isinf(code).any():
             raise refusal
-        rebuilt = self._architecture.forward(weights, code, slice(self._depth, None))[0]
+        rebuilt = self.model._architecture.forward(weights, code, slice(self.model._depth, None))[0]
         index = None if plain else table.index
-        return pd.DataFrame(self._scaling.raw(rebuilt), index, list(self.columns))
+        return pd.DataFrame(self.model._scaling.raw(rebuilt), index, list(self.model.columns))
 
     @offered
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
@@ -203,11 +219,9 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
 
         def compute(rows: Rows) -> dict[str, Array]:
             parts = blocks(len(rows), self.rows_per_block(fitted.posterior.size)) or [slice(0)]
-            found = (
-                self.predictive(fitted.data, fitted.posterior.draws, rows.take(at)) for at in parts
-            )
+            found = (self.predictive(fitted.posterior.draws, rows.take(at)) for at in parts)
             rebuilt = np.vstack([part.mean.mean(axis=0) for part in found])
-            return dict(zip(self.columns, rebuilt.T, strict=True))
+            return dict(zip(self.model.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)
 

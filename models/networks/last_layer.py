@@ -13,7 +13,6 @@ from scipy import special
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.layout import INTERCEPT, Layout
-from posterity.core.model import Model
 from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
@@ -25,6 +24,7 @@ from posterity.models.networks.training import BIAS_SD
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.priors import Normal
+from posterity.problems.prediction import Prediction
 
 _COMPARED_ROWS = 200
 _LARGEST_GAP = 0.05
@@ -44,14 +44,13 @@ def softmax_density(rows: Data, weight_sd: float) -> Density:
     return Softmax(prior, len(rows.layout.classes)).density(rows, None)
 
 
-def same_probabilities(model: Model, data: Data, found: Parameters, true: Parameters) -> Check:
+def same_probabilities(bound: Prediction, found: Parameters, true: Parameters) -> Check:
     """The total variation between two sets of class probabilities, averaged over rows."""
+    data = bound.data
     count = min(data.count, _COMPARED_ROWS)
     rows, gap = data.rows.take(np.linspace(0, data.count - 1, count).astype(int)), 0.0
     for at in blocks(count, 16):
-        one, other = (
-            model.predictive(data, each, rows.take(at)).expected for each in (found, true)
-        )
+        one, other = (bound.predictive(each, rows.take(at)).expected for each in (found, true))
         gap += np.abs(one.mean(axis=0) - other.mean(axis=0)).sum() / 2 / count
     advice = (
         "The Gaussian misjudges the class probabilities, as it does when classes barely overlap. "

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +11,10 @@ from scipy import linalg
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
-from posterity.core.model import Model, Solution
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast, Forecaster, NormalPredictive, Predictive
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
@@ -33,6 +33,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat, Normal
 from posterity.priors.settings import positive_setting
 from posterity.problems.conditional import Conditional, Sampler
+from posterity.problems.model import BoundModel, Model
 
 _PROBES = 5
 _MOST_SAMPLED, _MOST_SAMPLED_CELLS = 200, 200_000
@@ -67,7 +68,6 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
     noise_sd: Setting | None = None
     command = "network"
     title = "Neural network"
-    has_evidence = False  # no engine visits every reordering of the hidden units
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
@@ -124,44 +124,59 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
         scaling = ColumnScaling(tuple(mean.tolist()), tuple(spreads))
         return replace(self, scaling=scaling, noise_sd=noise_sd)
 
-    def priors(self, layout: Layout) -> dict[str, Any]:
-        architecture = self._architecture(layout)
-        each = [
-            (Normal(0, BIAS_SD), Normal(0, self._weight_sd(inputs)))
-            if self.l2
-            else (Flat(), Flat())
-            for inputs, _ in architecture.shapes
-        ]
-        noise = {"noise_sd": self.noise_sd} if self.noise_sd else {}
-        return {**architecture.parameters(each), **noise}
-
     def _weight_sd(self, inputs: int) -> float:
         return 1 / math.sqrt(self.l2 * inputs)
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        classes = {"class": layout.classes} if self._classifies else {}
+    def _scaled_variance(self, loss: float) -> float:
+        if self._noise.prior:
+            return max(2 * loss, _LEAST_VARIANCE)
+        return (self._noise.known_sd / self._scaling.spread[-1]) ** 2
+
+    def _refuse_past(self, count: int, limit: int, what: str) -> None:
+        if not self.l2:
+            raise InputError("With l2=0 the weights have no posterior. Raise l2, or use 'solve'.")
+        if count > limit:
+            others = "'solve'" if limit == _MOST_IN_LAST_LAYER else "'laplace' or 'solve'"
+            raise InputError(
+                f"This network has {count:,} {what}, and this method takes up to {limit:,}. "
+                f"Use fewer hidden units, or method {others}."
+            )
+
+
+class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
+    model: NeuralNetwork
+    has_evidence = False  # no engine visits every reordering of the hidden units
+
+    @cached_property
+    def _architecture(self) -> Architecture:
+        return self.model._architecture(self.layout)
+
+    @property
+    def priors(self) -> dict[str, Any]:
+        architecture = self._architecture
+        each = [
+            (Normal(0, BIAS_SD), Normal(0, self.model._weight_sd(inputs)))
+            if self.model.l2
+            else (Flat(), Flat())
+            for inputs, _ in architecture.shapes
+        ]
+        noise = {"noise_sd": self.model.noise_sd} if self.model.noise_sd else {}
+        return {**architecture.parameters(each), **noise}
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        classes = {"class": self.layout.classes} if self.model._classifies else {}
         prediction = Variable("prediction", {"probe": tuple(range(_PROBES)), **classes})
-        weights = self._architecture(layout).variables(layout.columns)
-        return *weights, prediction, *self._noise.variables
+        weights = self._architecture.variables(self.layout.columns)
+        return *weights, prediction, *self.model._noise.variables
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        return (
-            self._description(self._architecture(data.layout)),
-            f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",
-        )
-
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        fixed = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
-        partial_posterior = self.hidden and posterior.method == "laplace"
-        return *super().findings(data, posterior), *([fixed] if partial_posterior else [])
-
-    def pymc(self, data: Data) -> Any:
+    def pymc(self) -> Any:
         import pymc as pm
 
         from posterity.models.networks.graph import output
 
-        architecture, priors = self._architecture(data.layout), self.priors(data.layout)
-        variables = self.variables(data.layout)
+        data = self.data
+        architecture, priors, variables = self._architecture, self.priors, self.variables
         with pm.Model(coords=coordinates(variables) | {"row": range(data.count)}) as model:
             x = pm.Data("x", data.x, dims=("row", "column"))
             layers = architecture.layers(
@@ -173,95 +188,63 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
             )
 
             def response(rows: Any) -> Any:
-                scaled = self._scaling.scaled(rows, _X)
-                return self._response(data, output(architecture.activations, layers, scaled))
+                scaled = self.model._scaling.scaled(rows, _X)
+                return self._response(output(architecture.activations, layers, scaled))
 
             probed = response(_probes(data))
-            if self._classifies:
+            if self.model._classifies:
                 pm.Deterministic(
                     "prediction", pm.math.softmax(probed, axis=-1), dims=("probe", "class")
                 )
                 pm.Categorical("y", logit_p=response(x), observed=data.y.astype(int), dims="row")
             else:
                 pm.Deterministic("prediction", probed, dims="probe")
-                pm.Normal("y", response(x), self._noise.pymc(), observed=data.y, dims="row")
+                pm.Normal("y", response(x), self.model._noise.pymc(), observed=data.y, dims="row")
         return model
 
-    def _response(self, data: Data, outputs: Any) -> Any:
+    def _response(self, outputs: Any) -> Any:
         """Logits, or the mean in the response's units, in NumPy or PyTensor."""
-        if self._classifies:
-            return outputs @ linalg.helmert(len(data.layout.classes))
-        return self._scaling.raw(outputs, _Y)[..., 0]
+        if self.model._classifies:
+            return outputs @ linalg.helmert(len(self.layout.classes))
+        return self.model._scaling.raw(outputs, _Y)[..., 0]
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
-        outputs = self._architecture(data.layout).forward(
-            parameters, self._scaling.scaled(rows.x, _X)
-        )
-        if self._classifies:
-            return ClassPredictive(self._response(data, outputs), data.layout.classes)
-        return NormalPredictive(self._response(data, outputs), self._noise.variance(parameters))
-
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
-        return partial(self.predictive, data, compacted(posterior.draws))
-
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Forecaster]:
-        def refuse(rows: Rows) -> Forecast:
-            raise InputError(
-                "These draws number their hidden units differently, so their mean is no network. "
-                "Predict with using='posterior'."
-            )
-
-        return (
-            {"mean": refuse} if self.hidden and np.ptp(posterior.draws["biases_1"], 0).any() else {}
-        )
-
-    def aligned(self, data: Data, parameters: Parameters) -> Parameters:
-        """With the predictions at the probe rows of `data`."""
-        return {
-            **parameters,
-            "prediction": self.predictive(data, parameters, Rows(_probes(data))).expected,
-        }
-
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
+    def solve(self, rng: np.random.Generator) -> Solution:
         from posterity.models.networks.graph import Loss
 
-        architecture, scaling = self._architecture(data.layout), self._scaling
-        if self._classifies:
-            target = np.eye(len(data.layout.classes))[data.y.astype(int)]
+        model = self.model
+        architecture, scaling = self._architecture, model._scaling
+        if model._classifies:
+            target = np.eye(len(self.layout.classes))[self.data.y.astype(int)]
         else:
-            target = scaling.scaled(data.y[:, None], _Y)
-        rows = Examples(scaling.scaled(data.x, _X), target)
-        variance = None if self._classifies else self._scaled_variance
-        trained = self._train(Loss(architecture, self._classifies), rows, rng, variance=variance)
+            target = scaling.scaled(self.data.y[:, None], _Y)
+        rows = Examples(scaling.scaled(self.data.x, _X), target)
+        variance = None if model._classifies else model._scaled_variance
+        trained = model._train(Loss(architecture, model._classifies), rows, rng, variance=variance)
         # The rows that were fitted flatter the network, so held-out ones set the noise.
         held_out = trained.records.get("validation")
         loss = trained.loss if held_out is None else max(trained.loss, np.nanmin(held_out))
-        sd = np.array([scaling.spread[-1] * math.sqrt(self._scaled_variance(loss))])
+        sd = np.array([scaling.spread[-1] * math.sqrt(model._scaled_variance(loss))])
         weights = architecture.parameters(architecture.split(trained.flat[None]))
-        parameters = self.aligned(data, {**weights, **self._noise.parameters(sd)})
+        parameters = self.aligned({**weights, **model._noise.parameters(sd)})
         return Solution(parameters, trained.checks, trained.records)
 
-    def _scaled_variance(self, loss: float) -> float:
-        if self._noise.prior:
-            return max(2 * loss, _LEAST_VARIANCE)
-        return (self._noise.known_sd / self._scaling.spread[-1]) ** 2
-
-    def conditional(self, data: Data, rng: np.random.Generator) -> Conditional:
+    def conditional(self, rng: np.random.Generator) -> Conditional:
         from posterity.models.networks import last_layer
 
-        architecture, scaling = self._architecture(data.layout), self._scaling
+        model, data = self.model, self.data
+        architecture, scaling = self._architecture, model._scaling
         inputs, outputs = architecture.shapes[-1]
-        self._refuse_past((inputs + 1) * outputs, _MOST_IN_LAST_LAYER, "weights in its last layer")
-        trained = self.solve(data, rng)
+        model._refuse_past((inputs + 1) * outputs, _MOST_IN_LAST_LAYER, "weights in its last layer")
+        trained = self.solve(rng)
         features = architecture.forward(trained.parameters, scaling.scaled(data.x, _X), slice(-1))
-        rows, sd = last_layer.on_features(data, features[0]), self._weight_sd(inputs)
+        rows, sd = last_layer.on_features(data, features[0]), model._weight_sd(inputs)
         posterior: Density | Sampler
         checks, held_out = trained.checks, trained.records.get("held_out")
-        if self._classifies:
+        if model._classifies:
             posterior = last_layer.softmax_density(rows, sd)
         else:
             units = scaling.centre[-1], scaling.spread[-1]
-            linear = last_layer.LinearLayer(rows, sd, self._noise, *units, held_out)
+            linear = last_layer.LinearLayer(rows, sd, model._noise, *units, held_out)
             posterior, checks = linear.draw, checks + linear.checks
 
         def completed(draws: Parameters) -> Parameters:
@@ -271,29 +254,56 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
                 for layer in architecture.layers(trained.parameters)[:-1]
             ]
             weights = architecture.parameters([*held, (block[:, 0], block[:, 1:])])  # type: ignore[list-item]
-            return self.aligned(data, {**weights, **self._noise.derive(draws)})
+            return self.aligned({**weights, **model._noise.derive(draws)})
 
-        compare = partial(last_layer.same_probabilities, self, data)
+        compare = partial(last_layer.same_probabilities, self)
         return Conditional(posterior, completed, compare, checks, trained.records)
 
-    def density(self, data: Data) -> Density:
-        size = self._architecture(data.layout).size
-        self._refuse_past(size, _MOST_SAMPLED, "weights")
-        self._refuse_past(size * data.count, _MOST_SAMPLED_CELLS, "weights × rows")
+    def new_density(self) -> Density:
+        model = self.model
+        size = self._architecture.size
+        model._refuse_past(size, _MOST_SAMPLED, "weights")
+        model._refuse_past(size * self.data.count, _MOST_SAMPLED_CELLS, "weights × rows")
         from posterity.models.networks.density import NetworkDensity
 
-        plain = replace(self, dropout=0, input_noise=0, validation=0, patience=None, epochs=300)
-        return NetworkDensity(self.pymc(data), lambda rng: plain.solve(data, rng).parameters)
+        plain = replace(model, dropout=0, input_noise=0, validation=0, patience=None, epochs=300)
+        trainer = BoundNeuralNetwork(plain, self.data)
+        return NetworkDensity(self.pymc(), lambda rng: trainer.solve(rng).parameters)
 
-    def _refuse_past(self, count: int, limit: int, what: str) -> None:
-        if not self.l2:
-            raise InputError("With l2=0 the weights have no posterior. Raise l2, or use 'solve'.")
-        if count > limit:
-            others = "'solve'" if limit == _MOST_IN_LAST_LAYER else "'laplace' or 'solve'"
+    def aligned(self, points: Parameters) -> Parameters:
+        """With the predictions at the probe rows of the whole table."""
+        return {**points, "prediction": self.predictive(points, Rows(_probes(self.data))).expected}
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
+        outputs = self._architecture.forward(parameters, self.model._scaling.scaled(rows.x, _X))
+        if self.model._classifies:
+            return ClassPredictive(self._response(outputs), self.layout.classes)
+        return NormalPredictive(self._response(outputs), self.model._noise.variance(parameters))
+
+    def forecaster(self, posterior: Posterior) -> Forecaster:
+        return partial(self.predictive, compacted(posterior.draws))
+
+    def shortcuts(self, posterior: Posterior) -> dict[str, Forecaster]:
+        def refuse(rows: Rows) -> Forecast:
             raise InputError(
-                f"This network has {count:,} {what}, and this method takes up to {limit:,}. "
-                f"Use fewer hidden units, or method {others}."
+                "These draws number their hidden units differently, so their mean is no network. "
+                "Predict with using='posterior'."
             )
+
+        return (
+            {"mean": refuse}
+            if self.model.hidden and np.ptp(posterior.draws["biases_1"], 0).any()
+            else {}
+        )
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        fixed = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
+        return (
+            self.model._layers_line(self._architecture),
+            f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",
+            *self.model._stopping_lines(posterior),
+            *([fixed] if self.model.hidden and posterior.method == "laplace" else []),
+        )
 
 
 def _probes(data: Data) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from posterity.core.checks import Check
-from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, number, one_of, whole_number
@@ -118,11 +117,11 @@ class Trainable(Spec):
         held = int(self.validation * count)
         return held if held >= _LEAST_HELD_OUT else 0
 
-    def _description(self, architecture: Architecture) -> str:
+    def _layers_line(self, architecture: Architecture) -> str:
         widths = "–".join(map(str, architecture.widths))
         return f"Layers: {widths}, {self.activation}, {architecture.size:,} weights."
 
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+    def _stopping_lines(self, posterior: Posterior) -> tuple[str, ...]:
         records = posterior.records
         if "held_out" in records:
             epoch, rows = records["best_epoch"], len(records["held_out"])

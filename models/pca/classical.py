@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import PointModel, Solution
+from posterity.core.layout import Inputs
+from posterity.core.posterior import Posterior
 from posterity.core.predictive import STANDARD_UNITS, rows_per_block
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.variables import Variable
 from posterity.models.common import spectrum
 from posterity.models.common.point_predictive import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.model import BoundModel, PointModel
 from posterity.problems.offers import Fitted, offered
 
 
@@ -94,62 +97,70 @@ class PCA(PointModel, tag="PCA"):
             raise spectrum.too_few_directions(data, self.components, rank, cure)
         return self
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        dims = spectrum.loading_dims(layout, self.components)
-        return (
-            Variable("mean", {"column": layout.columns}, reported=self.center),
-            Variable("loadings", dims),
-            Variable("variance", {"component": dims["component"]}),
-        )
-
-    def description(self, data: Data) -> tuple[str, ...]:
-        root = self._root(data)
-        share = spectrum.Spectrum.of(root).squares[: self.components].sum() / (root**2).sum()
-        whole = "variance" if self.center else "sum of squares"
-        columns = "standardised columns" if self.standardize else "columns, in their own units"
-        return (
-            f"{self.components} component(s) hold {share:.2%} of the {whole} of the {columns}.",
-        )
-
     def _root(self, data: Data) -> Array:
         """Rows whose cross-products are the covariance."""
         root = spectrum.scaled_root(data, self.standardize, self.center)
         return np.asarray(root / np.sqrt(max(data.count - self.center, 1)))
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        return Solution(self._estimate(data))
 
-    def _estimate(self, data: Data) -> Parameters:
-        found = spectrum.Spectrum.of(self._root(data))
+class BoundPCA(BoundModel, of=PCA):
+    model: PCA
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        dims = spectrum.loading_dims(self.layout, self.model.components)
+        return (
+            Variable("mean", {"column": self.layout.columns}, reported=self.model.center),
+            Variable("loadings", dims),
+            Variable("variance", {"component": dims["component"]}),
+        )
+
+    def solve(self, rng: np.random.Generator) -> Solution:
+        return Solution(self._estimate)
+
+    @cached_property
+    def _estimate(self) -> Parameters:
+        found = spectrum.Spectrum.of(self.model._root(self.data))
         return {
-            "mean": data.statistics.mean[None] * self.center,
-            "loadings": found.axes[None, :, : self.components],
-            "variance": found.squares[None, : self.components],
+            "mean": self.data.statistics.mean[None] * self.model.center,
+            "loadings": found.axes[None, :, : self.model.components],
+            "variance": found.squares[None, : self.model.components],
         }
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> _Projection:
-        units, axes = spectrum.column_units(data, self.standardize), parameters["loadings"]
+    def predictive(self, parameters: Parameters, rows: Rows) -> _Projection:
+        units = spectrum.column_units(self.data, self.model.standardize)
+        axes = parameters["loadings"]
         centred = (rows.x - parameters["mean"][:, None]) / units
         scores = centred @ axes
-        return _Projection(scores, centred - scores @ axes.mT, units, self.standardize)
+        return _Projection(scores, centred - scores @ axes.mT, units, self.model.standardize)
 
     def rows_per_block(self, draws: int) -> int:
-        return rows_per_block(draws * len(self.columns))
+        return rows_per_block(draws * len(self.model.columns))
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        model = self.model
+        root = model._root(self.data)
+        share = spectrum.Spectrum.of(root).squares[: model.components].sum() / (root**2).sum()
+        whole = "variance" if model.center else "sum of squares"
+        columns = "standardised columns" if model.standardize else "columns, in their own units"
+        return (
+            f"{model.components} component(s) hold {share:.2%} of the {whole} of the {columns}.",
+        )
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row's `score[0]`, `score[1]`, …"""
         draws = fitted.posterior.draws
-        return fitted.by_row(new, lambda rows: self.predictive(fitted.data, draws, rows).scores)
+        return fitted.by_row(new, lambda rows: self.predictive(draws, rows).scores)
 
     @offered
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """The nearest row that the components can express, in the columns' own units."""
 
         def compute(rows: Rows) -> dict[str, Array]:
-            found = self.predictive(fitted.data, fitted.posterior.draws, rows)
+            found = self.predictive(fitted.posterior.draws, rows)
             rebuilt = rows.x - found.residuals.mean(axis=0) * found.units
-            return dict(zip(self.columns, rebuilt.T, strict=True))
+            return dict(zip(self.model.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)
 
@@ -159,24 +170,22 @@ class PCA(PointModel, tag="PCA"):
 
         `U` has a row for each training row, or else for each row of `new`: its scores over `S`.
         """
-        data, estimate = fitted.data, self._estimate(fitted.data)
-        names = pd.RangeIndex(self.components, name="component")
-        singular = np.sqrt(estimate["variance"][0] * max(data.count - self.center, 1))
+        data, estimate = self.data, self._estimate
+        names = pd.RangeIndex(self.model.components, name="component")
+        singular = np.sqrt(estimate["variance"][0] * max(data.count - self.model.center, 1))
 
         def left(rows: Rows) -> dict[str, Array]:
-            return spectrum.by_component(
-                "U", self.predictive(data, estimate, rows).mean[0] / singular
-            )
+            return spectrum.by_component("U", self.predictive(estimate, rows).mean[0] / singular)
 
         if new is None:
             u = pd.DataFrame(left(data.rows), fitted.row_index())
         else:
             u = fitted.by_row(new, left)
-        vh = pd.DataFrame(estimate["loadings"][0].T, names, list(self.columns))
+        vh = pd.DataFrame(estimate["loadings"][0].T, names, list(self.model.columns))
         return SVD(u.set_axis(names, axis="columns"), pd.Series(singular, names, name="S"), vh)
 
     @offered
     def explained_variance(self, fitted: Fitted) -> pd.DataFrame:
         """By component: the `variance` of its scores, its `share` of the total, `cumulative`."""
-        total = (self._root(fitted.data) ** 2).sum()
+        total = (self.model._root(self.data) ** 2).sum()
         return spectrum.variance_table(fitted.posterior.draws["variance"], total)

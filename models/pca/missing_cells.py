@@ -9,7 +9,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.model import Solution
+from posterity.core.solution import Solution
 from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.gappy_em import at_maximum
 from posterity.models.pca.seen_cells import SeenCells

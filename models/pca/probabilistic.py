@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,11 +11,11 @@ import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import Model, Solution
+from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.spec import probability, whole_number
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
@@ -35,6 +36,7 @@ from posterity.priors.base import ScalarPrior
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.settings import positive_setting
 from posterity.problems.em import EMSteps
+from posterity.problems.model import BoundModel, Model
 from posterity.problems.offers import Fitted, offered
 
 _DEFAULT_WIDTH = 2.5  # in root mean variances of the columns
@@ -156,31 +158,6 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
             cure = f"That leaves none to the noise. {fewer}ive noise_sd as a number."
             raise spectrum.too_few_directions(data, self.components, rank, cure)
 
-    def priors(self, layout: Layout) -> Mapping[str, object]:
-        means = {f"mean[{name}]": prior for name, prior in self._means.items()}
-        return {"loadings": self.loadings, "noise_sd": self.noise_sd, **means}
-
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        dims = spectrum.loading_dims(layout, self.components)
-        cells = len(self.columns) * self.components - math.comb(self.components + 1, 2)
-        return (
-            Variable("mean", {"column": layout.columns}),
-            Variable("squared_diagonal", {"component": dims["component"]}, reported=False),
-            Variable("below_diagonal", {"cell": tuple(range(cells))}, reported=False),
-            Variable("loadings", dims),
-            *self._noise.variables,
-        )
-
-    def description(self, data: Data) -> tuple[str, ...]:
-        lines = ["Loadings and noise_sd are in sds of each column."] if self.standardize else []
-        if missing := data.missing_cells:
-            cells = data.count * len(self.columns)
-            lines.insert(0, f"Missing cells: {missing:,} of {cells:,}, integrated out")
-        return tuple(lines)
-
-    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        return missing_cells.unlinked_columns(data) if data.missing_cells else ()
-
     def _coordinates(self, data: Data) -> PCACoordinates:
         found = spectrum.Spectrum.of(spectrum.scaled_root(data, self.standardize), complete=True)
         basis = PCACoordinates(
@@ -194,97 +171,139 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         )
         return missing_cells.refined(basis, data) if data.missing_cells else basis
 
-    def pymc(self, data: Data) -> Any:
+
+class BoundProbabilisticPCA(BoundModel, of=ProbabilisticPCA):
+    model: ProbabilisticPCA
+
+    @cached_property
+    def _basis(self) -> PCACoordinates:
+        return self.model._coordinates(self.data)
+
+    @property
+    def priors(self) -> Mapping[str, object]:
+        means = {f"mean[{name}]": prior for name, prior in self.model._means.items()}
+        return {"loadings": self.model.loadings, "noise_sd": self.model.noise_sd, **means}
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        model = self.model
+        dims = spectrum.loading_dims(self.layout, model.components)
+        cells = len(model.columns) * model.components - math.comb(model.components + 1, 2)
+        return (
+            Variable("mean", {"column": self.layout.columns}),
+            Variable("squared_diagonal", {"component": dims["component"]}, reported=False),
+            Variable("below_diagonal", {"cell": tuple(range(cells))}, reported=False),
+            Variable("loadings", dims),
+            *model._noise.variables,
+        )
+
+    def pymc(self) -> Any:
         import pymc as pm
 
-        basis, coords = self._coordinates(data), coordinates(self.variables(data.layout))
-        centres, widths = np.transpose([(p.mean, p.sd) for p in self._means.values()])
-        chi_squares = diagonal_priors(self._loadings, self.components)
+        basis, coords = self._basis, coordinates(self.variables)
+        centres, widths = np.transpose([(p.mean, p.sd) for p in self.model._means.values()])
+        chi_squares = diagonal_priors(self.model._loadings, self.model.components)
         shapes, rates = np.transpose([(p.shape, p.rate) for p in chi_squares])
-        with pm.Model(coords={**coords, "row": range(data.count)}) as model:
+        with pm.Model(coords={**coords, "row": range(self.data.count)}) as model:
             mean = pm.Normal("mean", centres, widths, dims="column")
             loadings = basis.pymc_loadings(
                 pm.Gamma("squared_diagonal", shapes, rates, dims="component"),
-                self._loadings.pymc("below_diagonal", dims="cell"),
+                self.model._loadings.pymc("below_diagonal", dims="cell"),
             )
-            covariance = loadings @ loadings.T + self._noise.pymc() ** 2 * np.eye(len(centres))
+            covariance = loadings @ loadings.T + self.model._noise.pymc() ** 2 * np.eye(
+                len(centres)
+            )
             covariance *= np.outer(basis.units, basis.units)
-            x = data.x
-            if data.missing_cells:
+            x = self.data.x
+            if self.data.missing_cells:
                 mean, covariance, x = missing_cells.pymc_marginals(mean, covariance, x)
             pm.MvNormal("y", mean, cov=covariance, observed=x, dims=("row", "column"))
         return model
 
-    def density(self, data: Data) -> Density:
-        if (size := len(self.columns) * (self.components + 1)) > _MOST_PARAMETERS:
+    def new_density(self) -> Density:
+        if (size := len(self.model.columns) * (self.model.components + 1)) > _MOST_PARAMETERS:
             raise InputError(
                 f"A posterior over {size:,} means and loadings is past the limit of "
                 f"{_MOST_PARAMETERS:,}. Use method 'ml' or 'em', or fewer components."
             )
-        basis, means = self._coordinates(data), list(self._means.values())
+        basis, means = self._basis, list(self.model._means.values())
         likelihood = complete_likelihood
-        if data.missing_cells:
-            likelihood = SeenCells.of(data.patterns, basis.units).likelihood
-        return density(basis, likelihood, means, self._loadings, lambda: self.pymc(data))
+        if self.data.missing_cells:
+            likelihood = SeenCells.of(self.data.patterns, basis.units).likelihood
+        return density(basis, likelihood, means, self.model._loadings, self._definition)
 
-    def em_steps(self, data: Data, priors: bool) -> EMSteps:
+    def em_steps(self, priors: bool) -> EMSteps:
+        model = self.model
         if not priors:
-            self._require_noise(data)
-        means = list(self._means.values()) if priors else [Flat()] * len(self.columns)
+            model._require_noise(self.data)
+        means = list(model._means.values()) if priors else [Flat()] * len(model.columns)
         loadings, noise = (
-            (self._loadings, self._noise.prior or Flat()) if priors else (Flat(), Flat())
+            (model._loadings, model._noise.prior or Flat()) if priors else (Flat(), Flat())
         )
-        basis = self._coordinates(data)
-        if data.missing_cells:
+        basis = self._basis
+        if self.data.missing_cells:
             return GappySteps(
-                basis, means, loadings, noise, SeenCells.of(data.patterns, basis.units)
+                basis, means, loadings, noise, SeenCells.of(self.data.patterns, basis.units)
             )
         return PCASteps(basis, means, loadings, noise)
 
-    def maximum_likelihood(self, data: Data) -> Parameters | None:
+    def maximum_likelihood(self) -> Parameters | None:
         """σ² is the mean of the D − K smallest eigenvalues, and W = V(Λ − σ²I)^½.
 
         With missing cells there is no closed form, and EM climbs to it.
         """
-        if data.missing_cells:
+        if self.data.missing_cells:
             return None
-        self._require_noise(data)
-        basis = self._coordinates(data)
-        lower = np.eye(len(self.columns), self.components) * np.sqrt(basis.best_squares)
+        self.model._require_noise(self.data)
+        basis = self._basis
+        lower = np.eye(len(self.model.columns), self.model.components) * np.sqrt(basis.best_squares)
         return basis.parameters(basis.mean[None], lower[None], np.sqrt([basis.best_noise_variance]))
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        if (found := self.maximum_likelihood(data)) is not None:
+    def solve(self, rng: np.random.Generator) -> Solution:
+        if (found := self.maximum_likelihood()) is not None:
             return Solution(found)
-        return missing_cells.solution(self.em_steps(data, priors=False), rng)
+        return missing_cells.solution(self.em_steps(priors=False), rng)
 
-    def simulated(self, data: Data, observed: Parameters) -> Data:
+    def simulated(self, observed: Parameters) -> Data:
+        data = self.data
         drawn = np.where(np.isnan(data.x), np.nan, np.reshape(observed["y"], data.x.shape))
-        return Data.of(data.layout, Rows(drawn))
+        return Data.of(self.layout, Rows(drawn))
 
-    def log_likelihood_cost(self, data: Data) -> float:
-        return data.count + _PATTERN_COST * min(data.missing_cells, data.count)
+    @property
+    def log_likelihood_cost(self) -> float:
+        return self.data.count + _PATTERN_COST * min(self.data.missing_cells, self.data.count)
 
-    def _distribution(self, data: Data, parameters: Parameters) -> RowDistribution:
-        scores = Scores(parameters["loadings"], self._noise.variance(parameters))
+    def _distribution(self, parameters: Parameters) -> RowDistribution:
+        scores = Scores(parameters["loadings"], self.model._noise.variance(parameters))
         return RowDistribution(
-            parameters["mean"], spectrum.column_units(data, self.standardize), scores
+            parameters["mean"], spectrum.column_units(self.data, self.model.standardize), scores
         )
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> RowPredictive:
-        return RowPredictive(self._distribution(data, parameters), rows.x)
+    def predictive(self, parameters: Parameters, rows: Rows) -> RowPredictive:
+        return RowPredictive(self._distribution(parameters), rows.x)
 
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster:
-        distribution = self._distribution(data, posterior.draws)
+    def forecaster(self, posterior: Posterior) -> Forecaster:
+        distribution = self._distribution(posterior.draws)
         return lambda rows: RowPredictive(distribution, rows.x)
 
     def rows_per_block(self, draws: int) -> int:
-        return rows_per_block(draws * len(self.columns))
+        return rows_per_block(draws * len(self.model.columns))
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        model = self.model
+        lines = ["Loadings and noise_sd are in sds of each column."] if model.standardize else []
+        if missing := self.data.missing_cells:
+            cells = self.data.count * len(model.columns)
+            lines.insert(0, f"Missing cells: {missing:,} of {cells:,}, integrated out")
+        return tuple(lines)
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        return missing_cells.unlinked_columns(self.data) if self.data.missing_cells else ()
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row's expected `score[0]`, `score[1]`, … `predict` adds their uncertainty."""
-        distribution = self._distribution(fitted.data, fitted.posterior.draws)
+        distribution = self._distribution(fitted.posterior.draws)
         return fitted.by_row(
             new, lambda rows: spectrum.by_component("score", distribution.averaged(rows.x))
         )
@@ -292,12 +311,12 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     @offered
     def reconstruct(self, fitted: Fitted, new: Any) -> pd.DataFrame:
         """Each row without its noise: the posterior mean of mean + Wz."""
-        distribution = self._distribution(fitted.data, fitted.posterior.draws)
+        distribution = self._distribution(fitted.posterior.draws)
 
         def compute(rows: Rows) -> dict[str, Array]:
             signal = distribution.averaged(rows.x, distribution.scores.loadings)
             rebuilt = distribution.mean.mean(axis=0) + distribution.units * signal
-            return dict(zip(self.columns, rebuilt.T, strict=True))
+            return dict(zip(self.model.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)
 
@@ -305,8 +324,8 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
     def explained_variance(self, fitted: Fitted) -> pd.DataFrame:
         """By component: an eigenvalue of WWᵀ + σ²I as `variance`, its `share`, `cumulative`."""
         draws = fitted.posterior.draws
-        signal, noise = np.linalg.svdvals(draws["loadings"]) ** 2, self._noise.variance(draws)
-        totals = signal.sum(axis=1, keepdims=True) + len(self.columns) * noise
+        signal, noise = np.linalg.svdvals(draws["loadings"]) ** 2, self.model._noise.variance(draws)
+        totals = signal.sum(axis=1, keepdims=True) + len(self.model.columns) * noise
         return spectrum.variance_table(signal + noise, totals)
 
     @offered
@@ -317,7 +336,7 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
         """
         prob = probability("prob", prob)
         x = fitted.rows(frame := fitted.read(new)).x
-        distribution = self._distribution(fitted.data, fitted.posterior.draws)
+        distribution = self._distribution(fitted.posterior.draws)
         parts = {"mean": x.copy(), "sd": np.zeros(x.shape), "lower": x.copy(), "upper": x.copy()}
         for missing, alike in by_pattern(np.isnan(x)):
             if not missing.any():
@@ -326,16 +345,18 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
                 found = distribution.missing_cells(x[alike[block]], missing).table(prob)
                 for name, part in parts.items():
                     part[np.ix_(alike[block], missing)] = found[name].reshape(-1, missing.sum())
-        labels = [c if name == "mean" else f"{name}[{c}]" for name in parts for c in self.columns]
+        labels = [
+            c if name == "mean" else f"{name}[{c}]" for name in parts for c in self.model.columns
+        ]
         return pd.DataFrame(np.hstack(list(parts.values())), frame.index, labels)
 
     @offered
     def sample(self, fitted: Fitted, count: int, seed: int | None = None) -> pd.DataFrame:
         """New rows, each under a posterior draw picked at random."""
-        count = whole_number("count", count, most=_MOST_SAMPLED_CELLS // len(self.columns))
+        count = whole_number("count", count, most=_MOST_SAMPLED_CELLS // len(self.model.columns))
         rng, parts = fitted.generator(seed), []
         picks = rng.integers(fitted.posterior.size, size=count)
-        for block in blocks(count, self.rows_per_block(self.components)):
+        for block in blocks(count, self.rows_per_block(self.model.components)):
             picked = {name: values[picks[block]] for name, values in fitted.posterior.draws.items()}
-            parts.append(self._distribution(fitted.data, picked).draw(1, rng)[:, 0])
-        return pd.DataFrame(np.vstack(parts), columns=list(self.columns))
+            parts.append(self._distribution(picked).draw(1, rng)[:, 0])
+        return pd.DataFrame(np.vstack(parts), columns=list(self.model.columns))

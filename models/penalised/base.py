@@ -12,8 +12,7 @@ import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import PointModel
+from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.spec import Tuned, list_of, number
@@ -22,6 +21,7 @@ from posterity.models.common.columns import check_formula, refuse_unresolvable, 
 from posterity.models.common.least_squares import dependent_columns
 from posterity.models.common.point_predictive import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.model import BoundModel, PointModel
 
 DEPENDENT = 1e-11
 """What is left of a unit column, outside the span of others, if that is only rounding."""
@@ -157,26 +157,35 @@ class Penalised(PointModel):
         model = replace(self, standardize=chooses) if self.standardize is None else self
         return model._chosen(Slopes(data, model.standardize)) if chooses else model
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        return (Variable("coef", {"term": layout.columns}),)
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
+class BoundPenalised(BoundModel):
+    model: Penalised
+
+    @cached_property
+    def _slopes(self) -> Slopes:
+        return Slopes(self.data, self.model.standardize)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return (Variable("coef", {"term": self.layout.columns}),)
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> PointPredictive:
         return PointPredictive(parameters["coef"] @ rows.x.T)
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        columns = "standardised columns" if self.standardize else "columns as given"
-        lines = [f"Penalised: {self.measure}, on the {columns}."]
-        kept = {*Slopes(data, standardize=False).kept, data.layout.intercept}
-        if idle := [name for i, name in enumerate(data.layout.columns) if i not in kept]:
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        columns = "standardised columns" if self.model.standardize else "columns as given"
+        lines = [f"Penalised: {self.model.measure}, on the {columns}."]
+        kept = {*self._slopes.kept, self.layout.intercept}
+        if idle := [name for i, name in enumerate(self.layout.columns) if i not in kept]:
             more = ", …" * (len(idle) > 8)
             lines.append(f"Constant, so given a coefficient of 0: {', '.join(idle[:8])}{more}.")
-        return tuple(lines)
+        return *lines, self._penalty_line(posterior)
 
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        given, other = ("bound", "penalty") if self.penalty is None else ("penalty", "bound")
-        line = f"{given.capitalize()} = {self._setting(given):.6g}"
-        if isinstance(setting := getattr(self, given), Tuned):
+    def _penalty_line(self, posterior: Posterior) -> str:
+        given, other = ("bound", "penalty") if self.model.penalty is None else ("penalty", "bound")
+        line = f"{given.capitalize()} = {self.model._setting(given):.6g}"
+        if isinstance(setting := getattr(self.model, given), Tuned):
             line += f" (chosen by {setting.criterion})"
         if not math.isnan(value := float(posterior.records.get(other, math.nan))):
             line += f", the same fit as {other} = {value:.6g}"
-        return (line + ".",)
+        return line + "."

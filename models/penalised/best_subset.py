@@ -11,12 +11,11 @@ import pandas as pd
 from scipy import special
 
 from posterity.core.checks import Check
-from posterity.core.data import Data
 from posterity.core.errors import FitWarning, InputError
-from posterity.core.model import Solution
 from posterity.core.posterior import Posterior
+from posterity.core.solution import Solution
 from posterity.core.spec import Tuned
-from posterity.models.penalised.base import Penalised, Slopes, checked_penalties
+from posterity.models.penalised.base import BoundPenalised, Penalised, Slopes, checked_penalties
 from posterity.models.penalised.subset_search import MOST_SWAPPED, Limits, Search
 from posterity.numerics.arrays import Array
 from posterity.problems.offers import Fitted, offered
@@ -67,10 +66,14 @@ class BestSubset(Penalised, tag="BestSubset"):
         best = int(scores(search.errors).argmin())
         return replace(self, penalty=None, bound=Tuned("the extended BIC", best))
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        slopes = Slopes(data, self.standardize)
+
+class BoundBestSubset(BoundPenalised, of=BestSubset):
+    model: BestSubset
+
+    def solve(self, rng: np.random.Generator) -> Solution:
+        slopes = self._slopes
         search, sizes = Search(slopes), np.arange(slopes.width + 1)
-        penalty, bound = self._setting("penalty"), self._setting("bound")
+        penalty, bound = self.model._setting("penalty"), self.model._setting("bound")
         charges = sizes * (penalty or 0.0) if bound is None else np.where(sizes > bound, np.inf, 0)
         # Turning a bound into a penalty takes the best subset of every size.
         # With too few rows nothing is pruned, so that is tried only if all subsets can be.
@@ -99,26 +102,22 @@ class BestSubset(Penalised, tag="BestSubset"):
             {name: np.array(value) for name, value in records.items()},
         )
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        if (width := Slopes(data, standardize=False).width) <= _MOST_EXACT:
-            return super().description(data)
-        warning = (
-            f"Search: a heuristic (forward selection, with swaps for up to {MOST_SWAPPED} slopes), "
-            f"since {width:,} columns are past the limit of {_MOST_EXACT} for branch and bound. "
-            "A better subset may exist."
-        )
-        return *super().description(data), warning
-
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        lines, records = list(super().findings(data, posterior)), posterior.records
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        lines, records = list(super().description(posterior)), posterior.records
         if "penalty_range" in records:
             low, high = records["penalty_range"]
             between = f"Every penalty between {low:.6g} and {high:.6g} gives this subset."
             lines.append(between if low < high else "No penalty gives this subset.")
-        elif records.get("exact") and self.penalty is None:
+        elif records.get("exact") and self.model.penalty is None:
             lines.append("Finding its penalty takes a longer search: see fit.path().")
         if records.get("exact"):
             lines.append("Search: exact, by branch and bound.")
+        elif (width := self._slopes.width) > _MOST_EXACT:
+            lines.append(
+                f"Search: a heuristic (forward selection, with swaps for up to {MOST_SWAPPED} "
+                f"slopes), since {width:,} columns are past the limit of {_MOST_EXACT} for branch "
+                "and bound. A better subset may exist."
+            )
         return tuple(lines)
 
     @offered
@@ -128,7 +127,7 @@ class BestSubset(Penalised, tag="BestSubset"):
         By default there is a row for each size, with a penalty that gives it, or NaN if none does.
         """
         given = None if penalties is None else checked_penalties(penalties)
-        slopes = Slopes(fitted.data, self.standardize)
+        slopes = self._slopes
         search = Search(slopes)
         check = _search(search, slopes, np.minimum.accumulate, slopes.width, _BRANCHES)
         if check and not check.passed:

@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.checks import Check
-from posterity.core.data import Data
 from posterity.core.errors import FitWarning
-from posterity.core.model import Solution
 from posterity.core.posterior import Posterior
+from posterity.core.solution import Solution
 from posterity.core.spec import Tuned
-from posterity.models.penalised.base import Penalised, Slopes, checked_penalties
+from posterity.models.penalised.base import BoundPenalised, Penalised, Slopes, checked_penalties
 from posterity.numerics.arrays import Array
+from posterity.problems.description import PenalisedError
 from posterity.problems.offers import Fitted, offered
-from posterity.problems.penalties import PenalisedError
 from posterity.system.progress import tracked
 
 _GRID = 100
@@ -120,13 +119,18 @@ class Convex(Penalised):
             best = min(further.tolist(), key=score)
         return replace(self, penalty=Tuned("the corrected AIC", best), bound=None)
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        slopes = Slopes(data, self.standardize)
-        path, bound = self.solver(slopes), self._setting("bound")
-        penalty = (self._setting("penalty") or 0.0) if bound is None else path.penalty_for(bound)
+
+class BoundConvex(BoundPenalised, of=Convex):
+    model: Convex
+
+    def solve(self, rng: np.random.Generator) -> Solution:
+        model = self.model
+        slopes = self._slopes
+        path, bound = model.solver(slopes), model._setting("bound")
+        penalty = (model._setting("penalty") or 0.0) if bound is None else path.penalty_for(bound)
         weights = path.at(penalty)
         if bound is not None and (size := path.size(weights)) > bound:
-            weights *= (bound / size) ** (1 / self.power)
+            weights *= (bound / size) ** (1 / model.power)
         checks = [path.check(penalty, weights)]
         if bound and penalty:
             # Slack in a bound that binds costs at most this much squared error.
@@ -135,14 +139,15 @@ class Convex(Penalised):
         records = {"penalty": np.array(penalty), "bound": np.array(path.size(weights))}
         return Solution({"coef": slopes.coef(weights)[None]}, tuple(checks), records)
 
-    def penalised_error(self, data: Data, posterior: Posterior) -> PenalisedError | None:
+    def penalised_error(self, posterior: Posterior) -> PenalisedError | None:
+        model = self.model
         if (penalty := posterior.records.get("penalty")) is None:  # a bagged fit has many
             return None
-        slopes = Slopes(data, self.standardize)
-        names = tuple(data.layout.columns[at] for at in slopes.kept)
+        slopes = self._slopes
+        names = tuple(self.layout.columns[at] for at in slopes.kept)
         weights = slopes.weights(posterior.draws["coef"][0])
         return PenalisedError(
-            names, slopes.x, slopes.y, self.power, float(penalty), weights, bool(self.standardize)
+            names, slopes.x, slopes.y, model.power, float(penalty), weights, bool(model.standardize)
         )
 
     @offered
@@ -152,7 +157,7 @@ class Convex(Penalised):
         By default 100 penalties fall from where the slopes vanish to near least squares.
         """
         given = None if penalties is None else checked_penalties(penalties)
-        path = self.solver(Slopes(fitted.data, self.standardize))
+        path = self.model.solver(self._slopes)
         grid = given or path.grid()
         weights = [path.at(each) for each in tracked("Following the path", grid, len(grid))]
         if failed := [check for check in map(path.check, grid, weights) if not check.passed]:

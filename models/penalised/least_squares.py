@@ -2,21 +2,24 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import DegenerateError, InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import PointModel, Solution
+from posterity.core.layout import Inputs
+from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.variables import Variable
 from posterity.models.common.columns import check_formula, refuse_unresolvable
 from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import column_lengths, dependent_columns, least_squares
 from posterity.models.common.point_predictive import PointPredictive, ScorePredictive
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.model import BoundModel, PointModel
 
 
 @dataclass(frozen=True)
@@ -64,25 +67,31 @@ class LeastSquares(PointModel, tag="LeastSquares"):
             )
         return self
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        classes = {"class": layout.classes} if self.one_hot else {}
-        return (Variable("coef", {"term": layout.columns, **classes}),)
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        warning = "The predicted p[...] are scores, not probabilities: they may leave [0, 1]."
-        return (warning,) if self.one_hot else ()
+class BoundLeastSquares(BoundModel, of=LeastSquares):
+    model: LeastSquares
 
-    def maximum_likelihood(self, data: Data) -> Parameters:
-        coef = _one_hot_coef(data) if self.one_hot else least_squares(data.statistics).coef
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        classes = {"class": self.layout.classes} if self.model.one_hot else {}
+        return (Variable("coef", {"term": self.layout.columns, **classes}),)
+
+    def maximum_likelihood(self) -> Parameters:
+        data = self.data
+        coef = _one_hot_coef(data) if self.model.one_hot else least_squares(data.statistics).coef
         return {"coef": coef[None]}
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        return Solution(self.maximum_likelihood(data))
+    def solve(self, rng: np.random.Generator) -> Solution:
+        return Solution(self.maximum_likelihood())
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
-        if self.one_hot:
-            return ScorePredictive(rows.x @ parameters["coef"], data.layout.classes)
+    def predictive(self, parameters: Parameters, rows: Rows) -> PointPredictive:
+        if self.model.one_hot:
+            return ScorePredictive(rows.x @ parameters["coef"], self.layout.classes)
         return PointPredictive(parameters["coef"] @ rows.x.T)
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        warning = "The predicted p[...] are scores, not probabilities: they may leave [0, 1]."
+        return (warning,) if self.model.one_hot else ()
 
 
 def _one_hot_coef(data: Data) -> Array:

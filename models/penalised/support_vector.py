@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
-from posterity.core.model import PointModel, Solution
+from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecaster
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.spec import Tuned, number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
@@ -24,6 +24,7 @@ from posterity.models.penalised.base import check_columns, check_switch, not_neg
 from posterity.models.penalised.ridge import Ridge
 from posterity.models.penalised.svr_solver import Tube, radial_sum
 from posterity.numerics.arrays import Array, Parameters
+from posterity.problems.model import BoundModel, PointModel
 from posterity.system.progress import Progress
 
 _MOST_KERNEL_ROWS = 50_000
@@ -119,11 +120,16 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
         assert isinstance(ridge, Tuned)
         return float(min(min(sds[sds > 0], default=1) ** 2, ridge.value or math.inf))
 
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        if not isinstance(self.kernel, RBF):
-            return (Variable("coef", {"term": layout.columns}),)
+
+class BoundSupportVectors(BoundModel, of=SupportVectorRegression):
+    model: SupportVectorRegression
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        if not isinstance(self.model.kernel, RBF):
+            return (Variable("coef", {"term": self.layout.columns}),)
         # A slot for every row gives each resample of the bootstrap the same shapes.
-        slots, inputs = {"slot": tuple(range(self.rows or 0))}, {"input": layout.columns}
+        slots, inputs = {"slot": tuple(range(self.model.rows or 0))}, {"input": self.layout.columns}
         return (
             Variable("intercept"),
             Variable("lengthscale", inputs),
@@ -131,34 +137,35 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
             Variable("support", {**slots, **inputs}, reported=False),
         )
 
-    def solve(self, data: Data, rng: np.random.Generator) -> Solution:
-        assert self.cost is not None, "the model is not resolved"
-        mean, sd, units = data.statistics.mean, data.statistics.sd, self._units(data)
+    def solve(self, rng: np.random.Generator) -> Solution:
+        model, data = self.model, self.data
+        assert model.cost is not None, "the model is not resolved"
+        mean, sd, units = data.statistics.mean, data.statistics.sd, model._units(data)
         scale = spread(mean, sd)[-1]
-        if isinstance(self.kernel, RBF):
-            units = units * self.kernel.lengthscale
+        if isinstance(model.kernel, RBF):
+            units = units * model.kernel.lengthscale
         x, y = (data.x - mean[:-1]) / units * (sd[:-1] > 0), (data.y - mean[-1]) / scale
-        tube = Tube(x, y, self.cost / scale, (self.epsilon or 0.0) / scale)
+        tube = Tube(x, y, model.cost / scale, (model.epsilon or 0.0) / scale)
         with Progress("Solving"):
-            weights, level, gap = tube.radial() if isinstance(self.kernel, RBF) else tube.linear()
+            weights, level, gap = tube.radial() if isinstance(model.kernel, RBF) else tube.linear()
         weights, intercept, records = scale * weights, mean[-1] + scale * level, {}
-        if isinstance(self.kernel, RBF):
+        if isinstance(model.kernel, RBF):
             support = np.where(weights[:, None] != 0, data.x, 0)
             found = {"intercept": intercept, "lengthscale": units}
             found |= {"weights": weights, "support": support}
             records["support_vectors"] = np.array(np.count_nonzero(weights))
         else:
             found = {"coef": weights / units}
-            found["coef"][data.layout.intercept] = intercept - mean[:-1] @ found["coef"]
+            found["coef"][self.layout.intercept] = intercept - mean[:-1] @ found["coef"]
         advice = "The solver stopped short of the minimum. Lower the cost, or set standardize=True."
-        most = _RBF_GAP if isinstance(self.kernel, RBF) else _LINEAR_GAP
+        most = _RBF_GAP if isinstance(model.kernel, RBF) else _LINEAR_GAP
         check = Check.at_most("relative duality gap", gap, most, advice)
         return Solution(
             {name: np.array([value]) for name, value in found.items()}, (check,), records
         )
 
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> PointPredictive:
-        if not isinstance(self.kernel, RBF):
+    def predictive(self, parameters: Parameters, rows: Rows) -> PointPredictive:
+        if not isinstance(self.model.kernel, RBF):
             return PointPredictive(parameters["coef"] @ rows.x.T)
         fits = (parameters[name] for name in ("intercept", "lengthscale", "weights", "support"))
         means = [
@@ -168,20 +175,16 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
         ]
         return PointPredictive(np.array(means))
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Forecaster]:
+    def shortcuts(self, posterior: Posterior) -> dict[str, Forecaster]:
         # The mean of several fits is the mean function, not the mean of their support vectors.
-        return {"mean": partial(self.predictive, data, posterior.draws)}
+        return {"mean": partial(self.predictive, posterior.draws)}
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        kernel = "rbf" if isinstance(self.kernel, RBF) else "linear"
-        columns = ", on standardised columns" if self.standardize else ""
-        return (
-            f"Kernel: {kernel}{columns}; cost = {self.cost:.6g}, epsilon = {self.epsilon:.6g}.",
-        )
-
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        count = posterior.records.get("support_vectors")
-        return () if count is None else (f"Support vectors: {int(count):,}",)
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        model, count = self.model, posterior.records.get("support_vectors")
+        kernel = "rbf" if isinstance(model.kernel, RBF) else "linear"
+        columns = ", on standardised columns" if model.standardize else ""
+        line = f"Kernel: {kernel}{columns}; cost = {model.cost:.6g}, epsilon = {model.epsilon:.6g}."
+        return (line,) if count is None else (line, f"Support vectors: {int(count):,}")
 
 
 def _checked_kernel(kernel: object) -> str | RBF:

@@ -14,7 +14,7 @@ from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression import in_numpy
-from posterity.models.regression.family import Family, HasShortcut, InNumPy, Start
+from posterity.models.regression.family import Family, InNumPy, Start
 from posterity.models.regression.linear import GaussianLinear
 from posterity.models.regression.term import Steps, Term
 from posterity.models.regression.terms.fixed import Fixed
@@ -114,8 +114,7 @@ class Parts:
                 rows = data.rows
                 constant = self.family.constant(rows)
                 found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
-            if isinstance(family, HasShortcut):
-                found = replace(found, shortcut=family.shortcut(data))
+            found = replace(found, shortcut=family.shortcut(data))
         else:
             found = Likelihood(
                 data.x.size + _FAMILY_CELLS * data.count, lambda: self.compiled(data.rows)

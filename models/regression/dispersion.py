@@ -1,7 +1,7 @@
 """Whether counts vary more than a family allows, when its mean fixes its variance."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 from scipy import special
@@ -23,11 +23,14 @@ class Moments:
     sixth: Array
 
 
-@runtime_checkable
-class HasFixedDispersion(Protocol):
+class FixedDispersion(ABC):
+    """A family whose variance follows from its mean, so that the data may show more."""
+
     @property
+    @abstractmethod
     def dispersion_cure(self) -> str: ...
 
+    @abstractmethod
     def moments(self, eta: Array, parameters: Parameters) -> Moments: ...
 
 

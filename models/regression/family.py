@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -378,13 +378,14 @@ class Family(Spec, ABC):
         return replace(self, **dict.fromkeys(self.supports))
 
 
-@runtime_checkable
-class InNumPy(Protocol):
+class InNumPy(ABC):
     """A family that can search and weigh without the compiler, when it infers no parameter."""
 
+    @abstractmethod
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array, Array]:
         """For each row: the log-likelihood, its slope in η, and minus its second derivative."""
 
+    @abstractmethod
     def totals(self, eta: Array, rows: Rows) -> Array:
         """The weighted log-likelihood for each column of `eta`, which it may overwrite.
 
@@ -392,14 +393,13 @@ class InNumPy(Protocol):
         """
 
     @property
+    @abstractmethod
     def in_numpy(self) -> bool:
         """Whether the two methods hold under these settings."""
 
-
-@runtime_checkable
-class HasShortcut(Protocol):
-    def shortcut(self, data: Data) -> Callable[[Array], Array]:
-        """For `Likelihood.shortcut`, where the family is `InNumPy`."""
+    def shortcut(self, data: Data) -> Callable[[Array], Array] | None:
+        """For `Likelihood.shortcut`."""
+        return None
 
 
 def column_name(setting: str, given: object) -> None:

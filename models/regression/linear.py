@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -26,15 +25,6 @@ from posterity.models.regression.family import Start
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.priors import NormalInverseGamma
-
-
-@runtime_checkable
-class HasGaussianNoise(Protocol):
-    """A family in which y − η is Gaussian, with one sd for all rows, times any that is known."""
-
-    @property
-    def noise(self) -> Noise | None:
-        """None if its settings make it otherwise."""
 
 
 def less_offset(data: Data, statistics: Statistics | None = None) -> Statistics:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -13,10 +13,10 @@ from posterity.core.checks import Check
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout, WeightsAre
-from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, Predictive, rows_per_block
 from posterity.core.rows import Rows
+from posterity.core.solution import Solution
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
 from posterity.core.weights import is_survey
@@ -24,15 +24,15 @@ from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
-from posterity.models.common.linear_predictor import LinearPredictor
+from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import separation, term_settings, weighting
 from posterity.models.regression.defaults import Defaults
 from posterity.models.regression.density import Parts
-from posterity.models.regression.dispersion import HasFixedDispersion, dispersion_notes
+from posterity.models.regression.dispersion import FixedDispersion, dispersion_notes
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
-from posterity.models.regression.linear import GaussianLinear, HasGaussianNoise
+from posterity.models.regression.linear import GaussianLinear
 from posterity.models.regression.perfect_fit import refuse_perfect_fit
 from posterity.models.regression.population import population_mean
 from posterity.models.regression.predictor import Predictor
@@ -89,7 +89,7 @@ class FamilyRegression(LinearPredictor):
 
     @property
     def joint_priors(self) -> tuple[type[Prior], ...]:
-        has_noise = isinstance(self.given_family, HasGaussianNoise)
+        has_noise = isinstance(self.given_family, Gaussian)
         return (MultivariateNormal, NormalInverseGamma) if has_noise else (MultivariateNormal,)
 
     @property
@@ -117,47 +117,10 @@ class FamilyRegression(LinearPredictor):
 
         return Latent.of(layout, self._term_settings)
 
-    def _effects(self, layout: Layout) -> Sequence[Term]:
-        return latent.effects if (latent := self._latent(layout)) else ()
-
-    def _terms(self, layout: Layout) -> tuple[Fixed, *tuple[Term, ...]]:
-        prior = self.coefficients(layout)
-        if self._conjugate:
-            fixed: Fixed = ConjugateFixed(layout, prior, self._conjugate)
-        elif isinstance(self.prior_scale, ScalarPrior):
-            fixed = ScaledFixed(layout, prior, self.prior_scale, self._family.working_sd)
-        else:
-            fixed = Fixed(layout, prior)
-        others: list[Term] = [Offset()] if layout.extras else []
-        for name, formula in self._family.predictors.items():
-            own = layout.predictors[name]
-            others.append(ParameterFixed(own, formula.coefficients(own), name))
-        return fixed, *others
-
-    def _parts(self, data: Data) -> Parts:
-        """The engines see the columns about the origins that the free parameters have."""
-        fixed, *others = self._terms(data.layout)
-        if origin := self._family.origin:
-            data = Data.of(data.layout, replace(data.rows, x=data.x - origin))
-        latent = self._latent(data.layout)
-        return Parts(data, self._family, fixed, tuple(others), self._linear(data), latent)
-
-    def _multilevel(self, data: Data) -> "Multilevel | None":
-        if not data.layout.random:
-            return None
-        from posterity.models.regression.multilevel.route import Multilevel
-
-        parts = self._parts(data)
-        return Multilevel(parts, self._gaussian(parts.data))
-
     def _gaussian(self, data: Data) -> GaussianLinear | None:
-        if not isinstance(family := self._family, HasGaussianNoise) or family.noise is None:
+        if not isinstance(family := self._family, Gaussian) or family.noise is None:
             return None
         return GaussianLinear(data, self.coefficients(data.layout), family.noise, self._conjugate)
-
-    def _linear(self, data: Data) -> GaussianLinear | None:
-        """Where the sufficient statistics say all about the fixed term."""
-        return None if self._family.columns else self._gaussian(data)
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -178,17 +141,10 @@ class FamilyRegression(LinearPredictor):
         usual = replace(usual, weights=self.weights, weights_are=self.weights_are)
         return self._family.inputs(usual)
 
-    def impossible(self, layout: Layout, rows: Rows) -> Iterator[tuple[Array, str]]:
+    def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         yield from self._family.unusable(rows)
         if rows.y is not None:
             yield from self._family.impossible(rows)
-
-    def censoring(self, rows: Rows) -> Censoring | None:
-        return self._family.censoring(rows)
-
-    def trials(self, rows: Rows) -> Array | None:
-        given = rows.named.get("trials", self._family.settings.get("trials"))
-        return None if given is None else np.full(len(rows), given)
 
     def coefficients(self, layout: Layout) -> Coefficients:
         """Under the conjugate prior, that of w/σ."""
@@ -206,11 +162,11 @@ class FamilyRegression(LinearPredictor):
             )
         latent = self._latent(data.layout)
         defaults = Defaults.of(self, family, data, latent.stated_sd if latent else 0.0)
-        (model := self._with(defaults, family, data))._refuse_improper(data)
+        BoundRegression(model := self._with(defaults, family, data), data)._refuse_improper()
         if defaults.needs_pilot and model != self:
             fixed = data.without_random_terms()
             piloted = defaults.piloted(
-                self, family, data, lambda each: self._with(each, family, data).density(fixed)
+                self, family, data, lambda each: self._with(each, family, data).bind(fixed).density
             )
             defaults, model = piloted, self._with(piloted, family, data)
         if widening := weighting.prior_widening(self, data):
@@ -233,55 +189,250 @@ class FamilyRegression(LinearPredictor):
         model = replace(model, **term_settings.as_fields(settings))
         return model if self._conjugate else model.with_family(family)
 
-    def _refuse_improper(self, data: Data) -> None:
+    def baseline_model(self, formula: str) -> Self:
+        plain = dict.fromkeys(
+            ["coef", "intercept", "prior", "prior_scale", *term_settings.as_fields({})]
+        )
+        model = replace(self, formula=formula, **plain)  # type: ignore[arg-type]
+        return model.with_family(self.given_family.with_defaults())
+
+
+class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
+    model: FamilyRegression
+
+    @cached_property
+    def _family(self) -> Family:
+        return self.model._family
+
+    @cached_property
+    def _latent(self) -> "Latent | None":
+        return self.model._latent(self.layout)
+
+    @cached_property
+    def _terms(self) -> tuple[Fixed, *tuple[Term, ...]]:
+        layout = self.layout
+        prior = self.model.coefficients(layout)
+        if self.model._conjugate:
+            fixed: Fixed = ConjugateFixed(layout, prior, self.model._conjugate)
+        elif isinstance(self.model.prior_scale, ScalarPrior):
+            fixed = ScaledFixed(layout, prior, self.model.prior_scale, self._family.working_sd)
+        else:
+            fixed = Fixed(layout, prior)
+        others: list[Term] = [Offset()] if layout.extras else []
+        for name, formula in self._family.predictors.items():
+            own = layout.predictors[name]
+            others.append(ParameterFixed(own, formula.coefficients(own), name))
+        return fixed, *others
+
+    @property
+    def _every_term(self) -> Sequence[Term]:
+        return *self._terms, *(self._latent.effects if self._latent else ())
+
+    @cached_property
+    def _parts(self) -> Parts:
+        """The engines see the columns about the origins that the free parameters have."""
+        data, (fixed, *others) = self.data, self._terms
+        if origin := self._family.origin:
+            data = Data.of(self.layout, replace(data.rows, x=data.x - origin))
+        return Parts(data, self._family, fixed, tuple(others), self._linear, self._latent)
+
+    @cached_property
+    def _multilevel(self) -> "Multilevel | None":
+        if not self.layout.random:
+            return None
+        from posterity.models.regression.multilevel.route import Multilevel
+
+        return Multilevel(self._parts, self.model._gaussian(self._parts.data))
+
+    @cached_property
+    def _linear(self) -> GaussianLinear | None:
+        """Where the sufficient statistics say all about the fixed term."""
+        return None if self._family.columns else self.model._gaussian(self.data)
+
+    def _refuse_improper(self) -> None:
         family = self._family
         for name, formula in family.predictors.items():
-            formula.refuse_unidentified(data.of_predictor(name))
-        self.refuse_unidentified(data)
-        if (prior := self.coefficients(data.layout)).flat.any():
-            family.refuse_improper(data, prior)
-        if linear := self._linear(data):
+            formula.refuse_unidentified(self.data.of_predictor(name))
+        self.model.refuse_unidentified(self.data)
+        if (prior := self.model.coefficients(self.layout)).flat.any():
+            family.refuse_improper(self.data, prior)
+        if linear := self._linear:
             linear.refuse_improper_noise()
-        if data.layout.random or not linear:
-            refuse_perfect_fit(family, data)
+        if self.layout.random or not linear:
+            refuse_perfect_fit(family, self.data)
 
-    def priors(self, layout: Layout) -> dict[str, object]:
-        if self._conjugate:
-            return {"coef, noise_variance": self.prior}
-        own: dict[str, object] = {}
-        for name, setting in self._family.shown.items():
-            if isinstance(setting, Predictor):
-                each = setting.priors(layout.predictors[name])
-                own |= {f"{name}_{label}": prior for label, prior in each.items()}
-            elif setting:
-                own[name] = setting
-        latent = self._latent(layout)
-        return {**super().priors(layout), **(latent.shown if latent else {}), **own}
-
-    def variables(self, layout: Layout) -> tuple[Variable, ...]:
-        own = [variable for term in self._terms(layout) for variable in term.variables]
-        if latent := self._latent(layout):
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        own = [variable for term in self._terms for variable in term.variables]
+        if latent := self._latent:
             own += *latent.variables, *(term.variable for term in latent.terms)
         return *own, *self._family.variables
 
-    def description(self, data: Data) -> tuple[str, ...]:
+    @property
+    def priors(self) -> dict[str, object]:
+        if self.model._conjugate:
+            return {"coef, noise_variance": self.model.prior}
+        own: dict[str, object] = {}
+        for name, setting in self._family.shown.items():
+            if isinstance(setting, Predictor):
+                each = setting.priors(self.layout.predictors[name])
+                own |= {f"{name}_{label}": prior for label, prior in each.items()}
+            elif setting:
+                own[name] = setting
+        return {**super().priors, **(self._latent.shown if self._latent else {}), **own}
+
+    def pymc(self) -> Any:
+        import pymc as pm
+
+        family, coords = self._family, coordinates(self.variables)
+        with pm.Model(coords={**coords, "row": range(self.data.count)}) as model:
+            parameters = family.pymc_parameters()
+            etas = _summed(self._terms, lambda term: term.pymc(self.data, parameters))
+            if latent := self._latent:
+                latent.pymc(pm)
+                etas = _summed(latent.effects, lambda term: term.pymc(self.data, parameters), etas)
+            for name in family.predictors:
+                is_unit = family.supports[name] is Support.UNIT
+                parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
+            parameters |= {name: self.data.rows.named[name] for name in family.columns}
+            parameters = family.at_precision(parameters, self.data.rows.precisions)
+            family.observed(pm, etas[None], parameters, self.data.rows).add(pm, self.data.rows)
+        return model
+
+    def new_density(self) -> Density:
+        if self._multilevel:
+            return self._multilevel.density()
+        return self._parts.density(self._definition)
+
+    @cached_property
+    def marginal(self) -> Marginal | None:
+        return self._multilevel.marginal() if self._multilevel else None
+
+    def marginal_mode(self, priors: bool) -> Solution | None:
+        if not self.layout.random:
+            return None
+        multilevel = (self if priors else self.without_priors())._multilevel
+        return multilevel.mode(priors) if multilevel else None
+
+    @cached_property
+    def closed_form(self) -> ClosedForm | None:
+        if self._multilevel:
+            return self._multilevel.closed_form() if self.data.has_rows else None
+        linear = None if self.model.infers_scale else self._linear
+        return linear.closed_form() if linear else None
+
+    def maximum_likelihood(self) -> Parameters | None:
+        return self._linear.maximum_likelihood() if self._linear else None
+
+    def without_priors(self) -> Self:
+        family = self._family.without_priors(self.layout)
+        flat = self.model.without_priors(self.layout).with_family(family)
+        return type(self)(flat.resolve(self.data), self.data)
+
+    def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        sampled = posterior.closed_form is None and posterior.kind != "point"
+        return self._linear.checks_of_draws() if sampled and self._linear else ()
+
+    def simulated(self, observed: Parameters) -> Data:
+        rows = replace(self.data.rows, weights=None)
+        return Data.of(self.layout, self._family.with_response(rows, observed["y"].astype(float)))
+
+    def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
+        """(S, R): the linear predictor, or that `of` a parameter with a formula."""
+        terms = [t for t in self._every_term if t.parameter == of]
+        return np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
+
+    def _arguments(self, parameters: Parameters, rows: Rows) -> tuple[Array, Parameters]:
+        """η, and the family's parameters at each row."""
         family = self._family
-        scales = {Support.POSITIVE: "log", Support.UNIT: "logit"}
+        etas = _summed(self._every_term, lambda term: term.value(parameters, rows))
+        own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
+        own |= {name: rows.named[name][None] for name in family.columns}
+        every = {**family.values(parameters), **own}
+        return etas[None], family.at_precision(every, rows.precisions)
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
+        eta, own = self._arguments(parameters, rows)
+        return self._family.distribution(eta, own, self.layout, rows)
+
+    def forecaster(self, posterior: Posterior) -> Forecaster:
+        """A single point is repeated, so that new levels are still averaged over."""
+        if posterior.size > 1 or (latent := self._latent) is None:
+            return super().forecaster(posterior)
+        point = posterior.draws
+        copies = {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
+
+        def forecast(rows: Rows) -> Predictive:
+            each = zip(latent.terms, rows.random, strict=True)
+            has_new = any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each)
+            return self.predictive(copies if has_new else point, rows)
+
+        return forecast
+
+    @property
+    def mean_link(self) -> Link | None:
+        return self._family.mean_link
+
+    def population_mean(
+        self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
+    ) -> Array:
+        latent, arguments = self._latent, partial(self._arguments, parameters)
+        averaged = [latent.effects[t] for t in integrated] if latent else []
+        return population_mean(self._family, self.layout, parameters, arguments, rows, averaged)
+
+    def without_own_effects(
+        self, parameters: Parameters, positions: Array, thorough: bool
+    ) -> Predictive | None:
+        if (latent := self._latent) is None:
+            return None
+        from posterity.models.regression.own_effects import without_own_effects
+
+        arguments = partial(self._arguments, parameters)
+        return without_own_effects(
+            self._family, latent, self.data, parameters, arguments, positions, thorough
+        )
+
+    def rows_per_block(self, draws: int) -> int:
+        return rows_per_block(_NEW_LEVEL_DRAWS if draws == 1 and self.layout.random else draws)
+
+    def rows_per_forecast(self, draws: int) -> int:
+        """A search for quantiles has a fixed cost in each block. Classes need no search."""
+        searches = draws > _MANY_DRAWS and self.model.inputs.response != "label"
+        return self.rows_per_block(draws // 4 if searches else draws)
+
+    def censoring(self, rows: Rows) -> Censoring | None:
+        return self._family.censoring(rows)
+
+    def trials(self, rows: Rows) -> Array | None:
+        given = rows.named.get("trials", self._family.settings.get("trials"))
+        return None if given is None else np.full(len(rows), given)
+
+    def exposures(self, rows: Rows) -> Array | None:
+        return self._family.exposures(rows)
+
+    def rough_residuals(self) -> Array:
+        from posterity.models.regression.rough_fit import rough_residuals
+
+        assert self._latent is not None
+        return rough_residuals(self._family, self._latent, self.data)
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        family, scales = self._family, {Support.POSITIVE: "log", Support.UNIT: "logit"}
         formulas = (
             f"The {scales[family.supports[name]]} of {name} follows {each.formula.strip()}."
             for name, each in family.predictors.items()
         )
-        terms = latent.terms if (latent := self._latent(data.layout)) else ()
-        others = *weighting.description(self.weights, family, data), *super().description(data)
         return (
-            *family.description(data.layout),
+            *family.description(self.layout),
             *formulas,
-            *others,
-            *(line for term in terms for line in term.description()),
+            *weighting.description(self.model.weights, family, self.data),
+            *super().description(posterior),
+            *self._term_lines(posterior),
         )
 
-    def findings(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if (latent := self._latent(data.layout)) is None:
+    def _term_lines(self, posterior: Posterior) -> tuple[str, ...]:
+        data = self.data
+        if (latent := self._latent) is None:
             return ()
         from posterity.models.regression.group_summaries import group_lines
 
@@ -290,49 +441,41 @@ class FamilyRegression(LinearPredictor):
         if not family.predictors:
             typical = family.at_precision(family.values(posterior.draws), data.typical_precision)
             noise = family.residual_variance(data, typical)
-        return group_lines(latent, data, posterior, noise)
+        lines = (line for term in latent.terms for line in term.description())
+        return *lines, *group_lines(latent, data, posterior, noise)
 
-    def notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        of_response = self._response_notes(data, posterior)
-        return *self._group_notes(data, posterior), *super().notes(data, posterior), *of_response
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        of_response = self._response_notes(posterior)
+        return *self._group_notes(posterior), *super().notes(posterior), *of_response
 
-    def _response_notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
+    def _response_notes(self, posterior: Posterior) -> tuple[str, ...]:
+        data = self.data
         family, notes = self._family, list[str]()
-        if isinstance(family, HasGaussianNoise):
+        if isinstance(family, Gaussian):
             notes += binary_response(data)
         with np.errstate(all="ignore"):  # a failed fit may have run off
             if family.has_ends:
                 notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
             # A survey's intervals allow for any dispersion.
-            if isinstance(family, HasFixedDispersion) and not is_survey(data):
+            if isinstance(family, FixedDispersion) and not is_survey(data):
                 point = {k: v.mean(axis=0, keepdims=True) for k, v in posterior.draws.items()}
-                eta, own = self._arguments(data.layout, point, data.rows)
+                eta, own = self._arguments(point, data.rows)
                 moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
                 notes += dispersion_notes(data, moments, family.dispersion_cure)
         return tuple(notes)
 
-    def rough_residuals(self, data: Data) -> Array:
-        from posterity.models.regression.rough_fit import rough_residuals
-
-        latent = self._latent(data.layout)
-        assert latent is not None
-        return rough_residuals(self._family, latent, data)
-
-    def ends(self, data: Data) -> tuple[End, ...]:
-        return separation.ends(self._family, data) if self._family.has_ends else ()
-
-    def exposures(self, rows: Rows) -> Array | None:
-        return self._family.exposures(rows)
-
-    def _group_notes(self, data: Data, posterior: Posterior) -> tuple[str, ...]:
-        if (latent := self._latent(data.layout)) is None:
+    def _group_notes(self, posterior: Posterior) -> tuple[str, ...]:
+        if (latent := self._latent) is None:
             return ()
         from posterity.models.regression.group_summaries import group_notes
 
         infers_noise = any("noise" in name for name in self._family.priors)
         # Precision weights tell the noise from the effect of a level with one row.
-        infers_noise &= self.weights_are != "precision"
-        return group_notes(latent, data, infers_noise, has_priors=posterior.method != "ml")
+        infers_noise &= self.model.weights_are != "precision"
+        return group_notes(latent, self.data, infers_noise, has_priors=posterior.method != "ml")
+
+    def ends(self) -> tuple[End, ...]:
+        return separation.ends(self._family, self.data) if self._family.has_ends else ()
 
     @offered
     def group_effects(
@@ -341,139 +484,7 @@ class FamilyRegression(LinearPredictor):
         """By level and term: the `mean`, `sd`, `lower` and `upper` of one group's effects."""
         from posterity.models.regression.group_summaries import group_effects
 
-        latent = self._latent(fitted.data.layout)
-        return group_effects(latent, fitted.posterior, group, probability("prob", prob))
-
-    def pymc(self, data: Data) -> Any:
-        import pymc as pm
-
-        family, coords = self._family, coordinates(self.variables(data.layout))
-        with pm.Model(coords={**coords, "row": range(data.count)}) as model:
-            parameters = family.pymc_parameters()
-            etas = _summed(self._terms(data.layout), lambda term: term.pymc(data, parameters))
-            if latent := self._latent(data.layout):
-                latent.pymc(pm)
-                etas = _summed(latent.effects, lambda term: term.pymc(data, parameters), etas)
-            for name in family.predictors:
-                is_unit = family.supports[name] is Support.UNIT
-                parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
-            parameters |= {name: data.rows.named[name] for name in family.columns}
-            parameters = family.at_precision(parameters, data.rows.precisions)
-            family.observed(pm, etas[None], parameters, data.rows).add(pm, data.rows)
-        return model
-
-    def eta(
-        self, layout: Layout, parameters: Parameters, rows: Rows, of: str | None = None
-    ) -> Array:
-        """(S, R): the linear predictor, or that `of` a parameter with a formula."""
-        terms = [t for t in (*self._terms(layout), *self._effects(layout)) if t.parameter == of]
-        return np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
-
-    def _arguments(
-        self, layout: Layout, parameters: Parameters, rows: Rows
-    ) -> tuple[Array, Parameters]:
-        """η, and the family's parameters at each row."""
-        family = self._family
-        terms = *self._terms(layout), *self._effects(layout)
-        etas = _summed(terms, lambda term: term.value(parameters, rows))
-        own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
-        own |= {name: rows.named[name][None] for name in family.columns}
-        every = {**family.values(parameters), **own}
-        return etas[None], family.at_precision(every, rows.precisions)
-
-    def predictive(self, data: Data, parameters: Parameters, rows: Rows) -> Predictive:
-        eta, own = self._arguments(data.layout, parameters, rows)
-        return self._family.distribution(eta, own, data.layout, rows)
-
-    def forecaster(self, data: Data, posterior: Posterior) -> Forecaster | None:
-        """A single point is repeated, so that new levels are still averaged over."""
-        if posterior.size > 1 or (latent := self._latent(data.layout)) is None:
-            return None
-        point = posterior.draws
-        copies = {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
-
-        def forecast(rows: Rows) -> Predictive:
-            each = zip(latent.terms, rows.random, strict=True)
-            has_new = any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each)
-            return self.predictive(data, copies if has_new else point, rows)
-
-        return forecast
-
-    def mean_link(self) -> Link | None:
-        return self._family.mean_link
-
-    def population_mean(
-        self, data: Data, parameters: Parameters, rows: Rows, integrated: Sequence[int]
-    ) -> Array:
-        layout, latent = data.layout, self._latent(data.layout)
-        arguments = partial(self._arguments, layout, parameters)
-        averaged = [latent.effects[t] for t in integrated] if latent else []
-        return population_mean(self._family, layout, parameters, arguments, rows, averaged)
-
-    def without_own_effects(
-        self, data: Data, parameters: Parameters, positions: Array, thorough: bool
-    ) -> Predictive | None:
-        if (latent := self._latent(data.layout)) is None:
-            return None
-        from posterity.models.regression.own_effects import without_own_effects
-
-        arguments = partial(self._arguments, data.layout, parameters)
-        return without_own_effects(
-            self._family, latent, data, parameters, arguments, positions, thorough
-        )
-
-    def rows_per_block(self, draws: int) -> int | None:
-        repeats = draws == 1 and may_be_random(
-            " ".join([self.formula, *self.inputs.predictors.values()])
-        )
-        return rows_per_block(_NEW_LEVEL_DRAWS) if repeats else None
-
-    def rows_per_forecast(self, draws: int) -> int | None:
-        """A search for quantiles has a fixed cost in each block. Classes need no search."""
-        searches = draws > _MANY_DRAWS and self.inputs.response != "label"
-        return rows_per_block(draws // 4) if searches else None
-
-    def simulated(self, data: Data, observed: Parameters) -> Data:
-        rows = replace(data.rows, weights=None)
-        return Data.of(data.layout, self._family.with_response(rows, observed["y"].astype(float)))
-
-    def density(self, data: Data) -> Density:
-        if multilevel := self._multilevel(data):
-            return multilevel.density()
-        return self._parts(data).density(lambda: self.pymc(data))
-
-    def marginal(self, data: Data) -> Marginal | None:
-        return multilevel.marginal() if (multilevel := self._multilevel(data)) else None
-
-    def marginal_mode(self, data: Data, priors: bool) -> Solution | None:
-        if not data.layout.random:
-            return None
-        model = self if priors else self.without_priors(data.layout).resolve(data)
-        return multilevel.mode(priors) if (multilevel := model._multilevel(data)) else None
-
-    def closed_form(self, data: Data) -> ClosedForm | None:
-        if multilevel := self._multilevel(data):
-            return multilevel.closed_form() if data.has_rows else None
-        linear = None if self.infers_scale else self._linear(data)
-        return linear.closed_form() if linear else None
-
-    def maximum_likelihood(self, data: Data) -> Parameters | None:
-        linear = self._linear(data)
-        return linear.maximum_likelihood() if linear else None
-
-    def without_priors(self, layout: Layout) -> Self:
-        return super().without_priors(layout).with_family(self._family.without_priors(layout))
-
-    def baseline_model(self, formula: str) -> Self:
-        plain = dict.fromkeys(
-            ["coef", "intercept", "prior", "prior_scale", *term_settings.as_fields({})]
-        )
-        model = replace(self, formula=formula, **plain)  # type: ignore[arg-type]
-        return model.with_family(self.given_family.with_defaults())
-
-    def checks(self, data: Data, posterior: Posterior) -> tuple[Check, ...]:
-        sampled = posterior.closed_form is None and posterior.kind != "point"
-        return linear.checks_of_draws() if sampled and (linear := self._linear(data)) else ()
+        return group_effects(self._latent, fitted.posterior, group, probability("prob", prob))
 
 
 @dataclass(frozen=True)

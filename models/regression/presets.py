@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
@@ -20,7 +19,7 @@ from posterity.models.regression.families.bernoulli import Bernoulli
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.poisson import Poisson
 from posterity.models.regression.family import Family, Setting
-from posterity.models.regression.model import FamilyRegression
+from posterity.models.regression.model import BoundRegression, FamilyRegression
 from posterity.numerics.threads import blocks
 from posterity.priors.base import ScalarPrior
 from posterity.problems.offers import Fitted, offered
@@ -97,14 +96,18 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
                 "For a formula in label_noise, use Regression with families.Bernoulli."
             )
 
-    def shortcuts(self, data: Data, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+
+class BoundLogisticRegression(BoundRegression, of=LogisticRegression):
+    model: LogisticRegression
+
+    def shortcuts(self, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
         def probit(rows: Rows) -> Forecast:
             """s(κ·φᵀm), with κ = (1 + π·φᵀVφ/8)^(−½)."""
             variance = ((rows.x @ root.T) ** 2).sum(axis=1)
             logits = (rows.x @ mean + rows.offset) / np.sqrt(1 + math.pi * variance / 8)
-            return BinaryPredictive(logits[None], data.layout.classes, noise)
+            return BinaryPredictive(logits[None], self.layout.classes, noise)
 
-        if data.layout.random:
+        if self.layout.random:
             return {}
         coef = posterior.draws["coef"]
         mean, noise = coef.mean(axis=0), self._family.values(posterior.draws)["label_noise"].mean()
@@ -114,12 +117,12 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
     @offered
     def mislabelled(self, fitted: Fitted) -> pd.Series:
         """For each training row, the probability that its label differs from its true class."""
-        if not self.label_noise:
+        if not self.model.label_noise:
             raise InputError("Without label_noise the model trusts every label. Fit with it.")
-        data, draws = fitted.data, fitted.posterior.draws
+        data, draws = self.data, fitted.posterior.draws
         noise, parts = self._family.values(draws)["label_noise"], []
         for rows in map(data.rows.take, blocks(data.count, 2**18 // fitted.posterior.size)):
-            logits = self.eta(data.layout, draws, rows)
+            logits = self.eta(draws, rows)
             agrees = special.expit((2 * rows.response - 1) * logits)
             flipped = (1 - agrees) * noise / 2
             parts.append((flipped / ((1 - noise) * agrees + noise / 2)).mean(axis=0))
@@ -155,7 +158,11 @@ class PoissonRegression(_Preset, tag="PoissonRegression"):
         offset = () if self.exposure is None else (f"log(`{self.exposure}`)",)
         return replace(super().inputs, extras=offset)
 
-    def description(self, data: Data) -> tuple[str, ...]:
-        meaning, *others = super().description(data)
-        per = f" per unit of {self.exposure}." if self.exposure else "."
+
+class BoundPoissonRegression(BoundRegression, of=PoissonRegression):
+    model: PoissonRegression
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        meaning, *others = super().description(posterior)
+        per = f" per unit of {self.model.exposure}." if self.model.exposure else "."
         return meaning.removesuffix(".") + per, *others

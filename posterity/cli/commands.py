@@ -14,7 +14,7 @@ from posterity.cli.streaming import StreamingOptions
 from posterity.core.spec import probability
 
 if TYPE_CHECKING:
-    from posterity.core.model import Model
+    from posterity.problems.model import Model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

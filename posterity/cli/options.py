@@ -11,7 +11,7 @@ import typer
 if TYPE_CHECKING:
     import pandas as pd
 
-    from posterity.core.model import Model
+    from posterity.problems.model import Model
     from posterity.tables import Blocks
 
 

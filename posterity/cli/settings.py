@@ -11,10 +11,10 @@ from typing import Any
 
 from posterity import families, inference, kernels, models, priors
 from posterity.core.errors import InputError, suggestion
-from posterity.core.model import Model
 from posterity.core.spec import one_of
 from posterity.kernels.base import KernelProduct, KernelSum
 from posterity.models.regression.predictor import Predictor
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 
 _NAMES = "event", "known_sd", "exposure", "baseline"

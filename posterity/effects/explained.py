@@ -10,7 +10,6 @@ from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array
-from posterity.problems.protocols import HasFunction
 from posterity.tables import Groups
 
 _MOST_JOINT_ROWS = 1000
@@ -32,7 +31,7 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
             "R² needs a number or two classes in every row, with none censored. Score this model "
             "with po.evaluate."
         )
-    if isinstance(problem.model, HasFunction) and len(y) > _MOST_JOINT_ROWS:
+    if problem.has_latent_function and len(y) > _MOST_JOINT_ROWS:
         some = np.random.default_rng(result.seed).choice(len(y), _MOST_JOINT_ROWS, replace=False)
         frame, y, weights = frame.iloc[some], y[some], weights[some]
     shares, done = weights / weights.sum(), 0

@@ -18,7 +18,6 @@ from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.problems.protocols import HasFunction
 from posterity.tables.formulas.response import Invertible
 
 type Scale = Literal["difference", "ratio", "odds"]
@@ -111,7 +110,7 @@ def slopes(
     """The expected response's derivative by `column`, through every term, averaged over rows."""
     result, prob = result_of(fit), probability("prob", prob)
     inputs = Inputs(result, "po.slopes")
-    is_kernel = isinstance(fit.model, HasFunction)
+    is_kernel = result.ready_made("po.slopes")[0].has_latent_function
     differences = Differences(inputs, inputs.checked("column", column), is_kernel)
     question = posed(inputs, within, by, at, groups)
     averages = Averages(result, inputs, question, is_per_unit(inputs, question, column))

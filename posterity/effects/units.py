@@ -15,7 +15,7 @@ class Units:
 
     def __init__(self, result: Result) -> None:
         problem, table = result.ready_made("This")
-        self._observations, design = problem.observations, table.design
+        self._problem, design = problem, table.design
         layout, one = design.layout, np.ones(1)
         example = Rows(
             one[:, None],
@@ -24,10 +24,10 @@ class Units:
         )
         self.name: str | None = None
         factors = []
-        if (trials := self._observations.trials(example)) is not None:
+        if (trials := self._problem.trials(example)) is not None:
             factors = list(filter(None, [design.named.get("trials")]))
             self.name = factors[0].text if factors else str(int(trials[0]))
-        elif self._observations.exposures(example) is not None:
+        elif self._problem.exposures(example) is not None:
             factors = [design.factors[position] for position in design.extras]
             self.name = _exposure_name(layout.extras)
         self.are_trials = trials is not None
@@ -41,9 +41,7 @@ class Units:
 
     def of(self, rows: Rows) -> Array:
         """Ones, if the response has no units."""
-        found = (self._observations.trials if self.are_trials else self._observations.exposures)(
-            rows
-        )
+        found = (self._problem.trials if self.are_trials else self._problem.exposures)(rows)
         return np.ones(len(rows)) if found is None else found
 
     def with_one_trial(self, rows: Rows) -> Rows:

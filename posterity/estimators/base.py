@@ -14,9 +14,9 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, check_X
 from posterity import fitting
 from posterity.core.errors import InputError
 from posterity.core.layout import INTERCEPT
-from posterity.core.model import Model
 from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 from posterity.tables.reading.categories import categories_of
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from posterity import models
 from posterity.core.errors import DataWarning, DegenerateError, InputError
-from posterity.core.model import Model
 from posterity.estimators.base import BaseClassifier, BaseRegressor, Supervised, parameters
 from posterity.kernels.base import Kernel
 from posterity.priors import CentredNormal, Dirichlet, InverseGamma, NormalInverseWishart
 from posterity.priors.base import Prior, ScalarPrior
+from posterity.problems.model import Model
 
 _NO_BOUND = 1e100
 

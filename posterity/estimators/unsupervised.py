@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from posterity import models
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.estimators.base import BaseDensity, BaseTransformer, Unsupervised, parameters
 from posterity.fitting.fit_object import result_of
 from posterity.models.common.spectrum import column_units, rank
@@ -18,6 +17,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 from posterity.priors import Dirichlet, InverseWishart, Normal, NormalInverseWishart
 from posterity.priors.base import ScalarPrior
+from posterity.problems.model import Model
 
 
 @parameters

@@ -11,7 +11,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.core.spec import Spec, one_of
 from posterity.estimators.base import (
     BaseClassifier,
@@ -25,6 +24,7 @@ from posterity.fitting.intake import refuse_impossible
 from posterity.fitting.prediction import by_block
 from posterity.models.regression.term_kinds import may_be_random
 from posterity.numerics.arrays import Array
+from posterity.problems.model import Model
 from posterity.problems.offers import offers
 from posterity.tables import Groups
 from posterity.tables.formulas.weights import Weights
@@ -193,7 +193,7 @@ class Transformer(_Wrapper, BaseTransformer):
     def _model(self, table: pd.DataFrame, response: str | None) -> Model:
         return self._checked("transform")
 
-    @available_if(lambda self: "decode" in offers(self.model))
+    @available_if(lambda self: "decode" in offers(self.model.bound_class))
     def inverse_transform(self, X: Any) -> Array:
         """The model's columns, given their scores."""
         check_is_fitted(self)
@@ -250,4 +250,4 @@ def _changed[S: Spec](spec: S, prefix: str, params: dict[str, Any]) -> S:
 def _job(model: Model) -> str | None:
     if model.inputs.formula is not None:
         return model.inputs.response
-    return "transform" if "transform" in offers(model) else None
+    return "transform" if "transform" in offers(model.bound_class) else None

@@ -6,11 +6,7 @@ import numpy as np
 import pandas as pd
 
 from posterity import models
-from posterity.core.model import Model
-from posterity.problems.protocols import (
-    Bayesian,
-    HasBaseline,
-)
+from posterity.problems.model import Model
 from posterity.tables import Design
 from posterity.tables.reading.source import quoted
 
@@ -59,7 +55,7 @@ def baselines(
 def _suits(model: Model, design: Design) -> tuple[int, ...]:
     """The candidate that is told most about each row lends its family."""
     told = len(design.named), len(model.inputs.extras), len(design.extras)
-    return isinstance(model, HasBaseline), design.ordered, *told
+    return model.baseline_model("y ~ 1") is not None, design.ordered, *told
 
 
 def _in_a_term(design: Design, position: int) -> bool:
@@ -76,15 +72,14 @@ def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
             return models.SoftmaxRegression(formula), "map"
         weights, kind = model.inputs.weights, model.inputs.weights_are
         return models.LogisticRegression(formula, weights=weights, weights_are=kind), "map"
-    own = model.baseline_model(formula) if isinstance(model, HasBaseline) else None
-    return own or models.LinearRegression(formula), "auto"
+    return model.baseline_model(formula) or models.LinearRegression(formula), "auto"
 
 
 def _without_response(
     candidates: Sequence[Model], columns: tuple[str, ...], gaps: bool
 ) -> dict[str, tuple[Model, str]]:
     standardize = getattr(candidates[0], "standardize", False)
-    if not all(isinstance(model, Bayesian) for model in candidates):
+    if not all(model.is_bayesian for model in candidates):
         return {"linear baseline": (models.PCA(columns, standardize=standardize), "auto")}
     if gaps:  # a mixture would be fitted to the complete rows alone
         return {

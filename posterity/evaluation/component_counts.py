@@ -8,15 +8,14 @@ from dataclasses import fields, replace
 import pandas as pd
 
 from posterity.core.errors import FitWarning, InputError
-from posterity.core.model import Model
 from posterity.core.spec import list_of
 from posterity.evaluation.comparison import probabilities
 from posterity.fitting import fit
 from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
-from posterity.problems.protocols import HasParameterCount
 from posterity.system.progress import tracked
 from posterity.tables import TableSource, read_table
 
@@ -76,7 +75,5 @@ def _bic(result: Result) -> float | None:
     problem = result.ready_made("BIC")[0]
     if result.posterior.size > 1 or not problem.is_bayesian:
         return None
-    model, data = problem.model, problem.data
-    own = model.parameter_count(data.layout) if isinstance(model, HasParameterCount) else None
-    log_likelihood = problem.observations.log_likelihood(result.posterior.draws).sum()
-    return float((own or problem.density.size) * math.log(data.count) - 2 * log_likelihood)
+    log_likelihood = problem.log_likelihood(result.posterior.draws).sum()
+    return float(problem.parameter_count * math.log(problem.data.count) - 2 * log_likelihood)

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from posterity.core.model import Model
 from posterity.core.spec import whole_number
 from posterity.core.weights import copies_of
 from posterity.evaluation.splits import Scheme
 from posterity.numerics.arrays import Array
+from posterity.problems.model import Model
 from posterity.tables import learn_design
 from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.source import Source, quoted

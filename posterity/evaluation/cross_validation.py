@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import DataWarning, FitWarning, InputError
-from posterity.core.model import Model
 from posterity.core.spec import one_of, probability, whole_number
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
@@ -20,6 +19,7 @@ from posterity.evaluation.score_table import Evaluation
 from posterity.evaluation.scores import OF_SEEN_VALUES, RECORD
 from posterity.evaluation.splits import Scheme
 from posterity.fitting.arguments import checked_seed
+from posterity.problems.model import Model
 from posterity.problems.offers import offers
 from posterity.tables import TableSource, joined, read_table
 from posterity.tables.formulas.weights import Weights
@@ -52,7 +52,9 @@ def evaluate(
     A level of a group term that the fitted rows lack is predicted as a new one.
     """
     candidates = _named_candidates(models, grid or {})
-    if prepare is not None and "transform" not in offers(prepare):
+    if prepare is not None and not (
+        isinstance(prepare, Model) and "transform" in offers(prepare.bound_class)
+    ):
         raise InputError("prepare must be a model with a transform, such as models.PCA.")
     methods = _methods(method, list(candidates))
     inner_folds = whole_number("inner_folds", inner_folds, least=2)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import DataWarning, InputError
-from posterity.core.model import Model
 from posterity.core.predictive import Forecast
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
@@ -20,6 +19,7 @@ from posterity.evaluation.scores import RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
 from posterity.fitting import Fit, fit
 from posterity.fitting.fit_object import result_of
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 from posterity.system.progress import tracked
 from posterity.tables import Design, learn_design

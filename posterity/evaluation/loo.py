@@ -21,8 +21,8 @@ from posterity.inference import Auto
 from posterity.numerics.arrays import Array
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.model import BoundModel
 from posterity.problems.problem import run_engine
-from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 
 _MOST_REFITS, _MOST_SAMPLED = 200, 50
@@ -91,13 +91,13 @@ def _smoothed(shares: Array, scored: Array) -> LeftOut:
     return found
 
 
-def _exactly(problem: ModelProblem) -> _Refit:
+def _exactly(problem: BoundModel) -> _Refit:
     form = problem.closed_form
     assert form is not None
     return form.forecast, form.log_evidence
 
 
-def _by_sampling(seed: int, problem: ModelProblem) -> _Refit | None:
+def _by_sampling(seed: int, problem: BoundModel) -> _Refit | None:
     posterior = run_engine(problem, Auto(), _REFIT_DRAWS, np.random.default_rng(seed))
     return (problem.forecaster(posterior), _log_evidence(posterior)) if posterior.ok else None
 
@@ -110,9 +110,9 @@ def _log_evidence(posterior: Posterior) -> float | None:
 
 def _refit_unreliable(
     found: LeftOut,
-    problem: ModelProblem,
+    problem: BoundModel,
     whole: float | None,
-    refit: Callable[[ModelProblem], _Refit | None],
+    refit: Callable[[BoundModel], _Refit | None],
     most: int,
 ) -> None:
     """Fit again without each such row, if they are at most so many. `whole` is the evidence."""
@@ -123,14 +123,14 @@ def _refit_unreliable(
     for row in tracked("Refitting without each unreliable row", rows, len(rows)):
         others = _without(data, int(row), amounts[row])
         try:
-            again = refit(ModelProblem(problem.model.resolve(others), others))
+            again = refit(problem.model.resolve(others).bind(others))
         except InputError:  # the other rows give no posterior, so this one is not predicted at all
             found.log_densities[row] = -math.inf
             continue
         if again is None:
             continue
         forecast, evidence = again
-        one_response = amounts[row] == 1 and not problem.model.observes_inputs
+        one_response = amounts[row] == 1 and not problem.observes_inputs
         if whole is None or evidence is None or not one_response:
             at = slice(row, row + 1)
             found.log_densities[row] = forecast(data.rows.take(at)).log_density(data.y[at])[0]

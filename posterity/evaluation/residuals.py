@@ -15,8 +15,7 @@ from posterity.core.weights import copies_of, is_survey, of_one_observation, wei
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, single_threaded_blas
-from posterity.problems.protocols import HasLeftOut
-from posterity.problems.ready_made import ModelProblem
+from posterity.problems.model import BoundModel
 from posterity.system.progress import tracked
 
 _WORK = 1_500_000  # draws × rows
@@ -44,7 +43,7 @@ class Residuals:
 
 
 def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
-    problem = ModelProblem.of(
+    problem = BoundModel.of(
         result.problem,
         "Quantile residuals need one of posterity's models. For your own PyMC model, use "
         "az.plot_loo_pit(fit.to_idata(log_likelihood=True, predictive=True)).",
@@ -73,18 +72,18 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
     return Residuals(values, rows, shares, fitted, at > 0, even < _FEW_EFFECTIVE_DRAWS, total)
 
 
-def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
+def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
     """(5, R): the three masses, the fitted value, and the effective share of the draws."""
     data, posterior, found = problem.data, problem.of_density(result.posterior), []
     count = max(_WORK // len(positions), _LEAST_DRAWS)
-    if isinstance(problem.model, HasLeftOut):  # each draw goes through all the rows
-        count = int(np.clip(_WORK / problem.observations.cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
+    if problem.has_latent_function:  # each draw goes through all the rows
+        count = int(np.clip(_WORK / problem.log_likelihood_cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
     elif data.layout.random:  # a row may take a quadrature under each draw
         count = min(count, 2 * _LEAST_DRAWS)
     draws = posterior.thinned(count).draws
     amounts = of_one_observation(data) * (posterior.kind != "point")
     # Shrunken effects would correlate with the residuals. Elsewhere, left-out means would.
-    follows_rows = bool(data.layout.random) or isinstance(problem.model, HasLeftOut)
+    follows_rows = bool(data.layout.random) or problem.has_latent_function
 
     def described(each: Predictive, at: Array, scores: Array) -> Array:
         # Dividing by a row's likelihood takes one copy of it out of the posterior.
@@ -106,12 +105,12 @@ def _left_out(result: Result, problem: ModelProblem, positions: Array) -> Array:
 
 
 def _predictions(
-    problem: ModelProblem, draws: Parameters, positions: Array
+    problem: BoundModel, draws: Parameters, positions: Array
 ) -> Iterator[tuple[Array, Predictive]]:
-    if isinstance(model := problem.model, HasLeftOut):
-        yield positions, model.left_out(problem.data, draws, positions)
+    if problem.has_latent_function:
+        yield positions, problem.left_out(draws, positions)
         return
     size = max(map(len, draws.values()), default=1) * max(len(problem.data.layout.classes) // 2, 1)
-    tasks = blocks(len(positions), problem.observations.rows_per_block(size))
+    tasks = blocks(len(positions), problem.rows_per_block(size))
     for part in tracked("Finding residuals", tasks, len(tasks)):
-        yield positions[part], problem.predictive(draws, problem.data.rows.take(positions[part]))
+        yield positions[part], problem.left_out(draws, positions[part])

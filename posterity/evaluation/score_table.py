@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from posterity.core.model import Model
 from posterity.core.spec import one_of
 from posterity.core.weights import error_of_mean
 from posterity.evaluation.scores import RANKED, shared_score
 from posterity.numerics.arrays import Array
+from posterity.problems.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)

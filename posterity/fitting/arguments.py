@@ -8,16 +8,15 @@ import numpy as np
 from posterity import inference
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.pymc.context import enclosing_model, is_pymc_model
 from posterity.fitting.intake import Table, take_in
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.model import BoundModel, Model
 from posterity.problems.own import PyMCProblem
 from posterity.problems.problem import Engine, Problem
-from posterity.problems.ready_made import ModelProblem
 from posterity.tables import TableSource
 
 MOST_DRAWS = 1_000_000
@@ -49,21 +48,21 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
     return resolved(model, arrays), table
 
 
-def resolved(model: Model, data: Data) -> ModelProblem:
+def resolved(model: Model, data: Data) -> BoundModel:
     """Fill in the defaults, then choose any setting that is left to the evidence."""
     with single_threaded_blas():
         model = model.resolve(data)
         for field in fields(model):
             if isinstance(setting := getattr(model, field.name), Tuned) and setting.value is None:
                 model = _tuned(model, field.name, setting.criterion, data)
-    return ModelProblem(model, data)
+    return model.bind(data)
 
 
 def _tuned(model: Model, name: str, criterion: str, data: Data) -> Model:
     from posterity.inference.empirical_bayes import tune
 
-    def at(value: float) -> ModelProblem:
-        return ModelProblem(replace(model, **{name: Tuned(criterion, value)}), data)
+    def at(value: float) -> BoundModel:
+        return replace(model, **{name: Tuned(criterion, value)}).bind(data)
 
     with np.errstate(all="ignore"):
         return at(tune(at, criterion)).model

@@ -18,7 +18,7 @@ def spread(result: Result, new: TableSource, prob: float) -> pd.DataFrame:
             f"spread is for a fit by method 'bootstrap', not {result.posterior.method!r}. "
             "A posterior's doubt about the mean is mean_sd, in predict."
         )
-    if result.fitted.data.layout.response is None:
+    if result.ready_made("spread")[0].layout.response is None:
         raise InputError("This model has no response whose prediction could vary. Use predict.")
     return result.fitted.by_row(new, lambda rows: over_members(result, rows, prob))
 
@@ -26,7 +26,7 @@ def spread(result: Result, new: TableSource, prob: float) -> pd.DataFrame:
 def over_members(result: Result, rows: Rows, prob: float) -> dict[str, Array]:
     """The columns of `Fit.spread`, at complete rows."""
     problem, posterior = result.ready_made("spread")[0], result.posterior
-    tasks = blocks(len(rows), problem.observations.rows_per_block(posterior.size)) or [slice(0)]
+    tasks = blocks(len(rows), problem.rows_per_block(posterior.size)) or [slice(0)]
     parts = []
     with single_threaded_blas():
         for at in tracked("Predicting", tasks, len(tasks)):

@@ -15,8 +15,7 @@ from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.normal_averages import Link
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
-from posterity.problems.protocols import HasFunction, HasLink
-from posterity.problems.ready_made import ModelProblem
+from posterity.problems.model import BoundModel
 from posterity.system.progress import tracked
 
 
@@ -30,7 +29,7 @@ class Terms:
     """The random terms whose levels are averaged over their population."""
 
 
-def with_response(result: Result, purpose: str) -> ModelProblem:
+def with_response(result: Result, purpose: str) -> BoundModel:
     problem = result.ready_made(purpose)[0]
     if problem.data.layout.response is None:
         raise InputError(f"{purpose} needs a model of a response, and this one has none.")
@@ -39,11 +38,12 @@ def with_response(result: Result, purpose: str) -> ModelProblem:
 
 def is_single_point(result: Result) -> bool:
     """Whether the expected response has no posterior. A Gaussian process's always has one."""
-    return result.posterior.kind == "point" and not isinstance(result.problem.model, HasFunction)
+    is_latent = result.bound is not None and result.bound.has_latent_function
+    return result.posterior.kind == "point" and not is_latent
 
 
 def mean_link(result: Result) -> Link | None:
-    return model.mean_link() if isinstance(model := result.problem.model, HasLink) else None
+    return result.bound.mean_link if result.bound else None
 
 
 def at_rows(result: Result, rows: Rows, seed: int) -> Array:
@@ -68,12 +68,10 @@ def by_block(result: Result, rows: Rows, seed: int) -> Iterator[Array]:
     """The draws at these complete rows, in pieces that lie side by side."""
     problem, posterior = result.ready_made("This")[0], result.posterior
     with single_threaded_blas():
-        if isinstance(model := problem.model, HasFunction):
-            yield model.function_sums(
-                problem.data, posterior, rows, None, np.random.default_rng(seed)
-            )
+        if problem.has_latent_function:
+            yield problem.function_sums(posterior, rows, None, np.random.default_rng(seed))
             return
-        tasks = blocks(len(rows), problem.observations.rows_per_block(posterior.size)) or [slice(0)]
+        tasks = blocks(len(rows), problem.rows_per_block(posterior.size)) or [slice(0)]
         for at in tracked("Predicting", tasks, len(tasks)):
             yield problem.predictive(posterior.draws, rows.take(at)).expected
 
@@ -81,12 +79,11 @@ def by_block(result: Result, rows: Rows, seed: int) -> Iterator[Array]:
 def summed(result: Result, pieces: Iterable[Terms], seed: int) -> Array:
     """(S, sums) or (S, sums, classes). Memory never holds all rows × draws."""
     problem, posterior = result.ready_made("This")[0], result.posterior
-    model, data = problem.model, problem.data
     with single_threaded_blas():
-        if isinstance(model, HasFunction):
+        if problem.has_latent_function:
             xs, factors = zip(*((piece.rows.x, piece.factors) for piece in pieces), strict=True)
             rows, rng = Rows(np.vstack(xs)), np.random.default_rng(seed)
-            return model.function_sums(data, posterior, rows, sparse.hstack(factors, "csc"), rng)
+            return problem.function_sums(posterior, rows, sparse.hstack(factors, "csc"), rng)
         if mean_link(result) == "identity":
             pieces = map(_merged, pieces)
         return np.asarray(sum((_summed(result, each) for each in pieces), np.zeros(())))
@@ -113,21 +110,18 @@ def _merged(piece: Terms) -> Terms:
 
 def _summed(result: Result, piece: Terms) -> Array:
     problem, draws = result.ready_made("This")[0], result.posterior.draws
-    model, rows, factors = problem.model, piece.rows, piece.factors
+    rows, factors = piece.rows, piece.factors
 
     def work(at: slice) -> tuple[Array, Array]:
         """The few sums that these rows add to, and what they add."""
-        if isinstance(model, HasLink):
-            each = model.population_mean(problem.data, draws, rows.take(at), piece.integrated)
-        else:
-            each = problem.predictive(draws, rows.take(at)).expected
+        each = problem.population_mean(draws, rows.take(at), piece.integrated)
         each, sums = np.moveaxis(each, 1, 0), np.unique(factors.indices[at])
         added = factors[sums, at] @ each.reshape(len(each), -1)
         return sums, added.reshape(-1, *each.shape[1:])
 
     classes = len(problem.data.layout.classes)
     size = result.posterior.size * max(classes // 2, 1)
-    tasks = blocks(len(rows), problem.observations.rows_per_block(size))
+    tasks = blocks(len(rows), problem.rows_per_block(size))
     total = np.zeros((factors.shape[0], result.posterior.size, *[classes] * bool(classes)))
     for some in tracked("Averaging", blocks(len(tasks), 16), len(tasks) // 16 + 1):
         for sums, added in parallel_map(work, tasks[some]):

@@ -9,7 +9,6 @@ import pandas as pd
 
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.core.posterior import Evidence
 from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
@@ -20,7 +19,7 @@ from posterity.fitting.result import Result
 from posterity.fitting.summary import Names
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.offers import offers
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 from posterity.tables import Groups, TableSource
 from posterity.tables.writing import refuse_inputs
@@ -44,9 +43,9 @@ class Fit:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """The methods that the fitted model offers, such as `transform` for PCA."""
-        if name.startswith("_") or name not in offers(self.model):
+        if name.startswith("_") or name not in self._result.offers:
             raise AttributeError(f"This fit has no {name!r}.")
-        method = getattr(self.model, name)
+        method = getattr(self._result.problem, name)
 
         @wraps(method)
         def bound(*arguments: Any, **options: Any) -> Any:
@@ -56,7 +55,7 @@ class Fit:
         return bound
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *offers(self.model)]
+        return [*super().__dir__(), *self._result.offers]
 
     @property
     def method(self) -> str:
@@ -103,7 +102,7 @@ class Fit:
     @property
     def model(self) -> Model | None:
         """The model with every default filled in. None for the user's own PyMC model."""
-        return self._result.problem.model
+        return bound.model if (bound := self._result.bound) else None
 
     @property
     def priors(self) -> dict[str, object]:

@@ -8,11 +8,10 @@ import pandas as pd
 
 from posterity.core.data import Data, Summary, merged, summarise
 from posterity.core.errors import DataWarning, InputError
-from posterity.core.model import Model
 from posterity.core.rows import Rows
 from posterity.numerics.patterns import Patterns
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.protocols import HasImpossibleRows
+from posterity.problems.model import Model
 from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
 from posterity.tables.formulas import passes
 from posterity.tables.formulas.survey import no_usable_rows
@@ -92,7 +91,7 @@ def in_memory(
     data = data_of(design, rows)
     if model.needs == "statistics":  # computed in pieces, so no whole matrix is built
         _summarise_into(data, model, design, rows)
-    if model.needs == "rows" and isinstance(model, HasImpossibleRows):
+    if model.needs == "rows":
         refuse_impossible(model, design, data.rows, whole, usable=True)
     if not design.smooths:
         return data, design, ()
@@ -124,9 +123,9 @@ def refuse_impossible(
     model: Model, design: Design, rows: Rows, frame: pd.DataFrame, *, usable: bool = False
 ) -> None:
     """Name the first row that the model cannot have made. `rows` are all, or the `usable` ones."""
-    if not isinstance(model, HasImpossibleRows) or design.outcome is None:
+    if design.outcome is None:
         return
-    for marked, cause in model.impossible(design.layout, rows):
+    for marked, cause in model.impossible(rows):
         if marked.any():
             source = Source(frame, design.dates)
             factors = list(design.named.values())

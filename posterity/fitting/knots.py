@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
-from posterity.core.model import Model
 from posterity.core.weights import least_squares_weights
 from posterity.numerics.arrays import Array
-from posterity.problems.protocols import HasRoughResiduals
+from posterity.problems.model import Model
 from posterity.tables import Design, limits
 from posterity.tables.formulas import knots
 from posterity.tables.reading.source import Source
@@ -22,7 +21,7 @@ def with_enough_knots(
 ) -> tuple[Design, tuple[str, ...]]:
     """With a note for each pattern that the most knots leave."""
     growing = [i for i, each in enumerate(design.smooths) if each.grows and not each.parameter]
-    if not growing or not isinstance(model, HasRoughResiduals):
+    if not growing:
         return design, ()
     source = Source(rows, design.dates)
     inputs = {
@@ -30,7 +29,7 @@ def with_enough_knots(
     }
     while True:
         data = Data.of(design.layout, design.fitted(rows))
-        residuals = model.rough_residuals(data) * least_squares_weights(data)
+        residuals = model.bind(data).rough_residuals() * least_squares_weights(data)
         finer, notes = design, []
         for i, ranks in inputs.items():
             smooth, own = design.smooths[i], data.rows.random[len(design.groups) + i]

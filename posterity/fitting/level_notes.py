@@ -13,8 +13,7 @@ from posterity.core.errors import DataWarning, listed
 from posterity.core.layout import Label
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
-from posterity.problems.protocols import HasEnds
-from posterity.problems.ready_made import ModelProblem
+from posterity.problems.model import BoundModel
 from posterity.tables import Design
 from posterity.tables.formulas.coding import ColumnBlock
 from posterity.tables.reading.source import Source
@@ -26,11 +25,9 @@ type _Levels = dict[int, tuple[Label, ...]]
 """By the position of a factor."""
 
 
-def one_sided_notes(problem: ModelProblem, design: Design) -> tuple[str, ...]:
+def one_sided_notes(problem: BoundModel, design: Design) -> tuple[str, ...]:
     """Name the levels, and the cells of interactions, in which the response is at one end."""
-    if not isinstance(model := problem.model, HasEnds):
-        return ()
-    if not (levels := _levels(problem, design)) or not (ends := model.ends(problem.data)):
+    if not (levels := _levels(problem, design)) or not (ends := problem.ends()):
         return ()
     statistics, size = problem.data.statistics, len(design.layout.columns)
     everywhere = statistics.count * np.append(statistics.mean[:size], 1)
@@ -57,7 +54,7 @@ def one_sided_notes(problem: ModelProblem, design: Design) -> tuple[str, ...]:
     return (note,)
 
 
-def _levels(problem: ModelProblem, design: Design) -> _Levels:
+def _levels(problem: BoundModel, design: Design) -> _Levels:
     """Of the categories, and of the numbers that are only ever 0 or 1."""
     switches = set(itertools.compress(design.layout.columns, problem.data.statistics.is_binary))
     return {
@@ -104,7 +101,7 @@ def _values(design: Design, block: ColumnBlock, codes: dict[int, Array], count: 
 
 
 def warn_of_undetermined(
-    problem: ModelProblem, design: Design, rows: Rows, frame: pd.DataFrame
+    problem: BoundModel, design: Design, rows: Rows, frame: pd.DataFrame
 ) -> None:
     """Name the joint values in new rows of which the fitted rows say nothing."""
     for found in problem.dependences:

@@ -20,8 +20,8 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.buffers import keep_freed_memory
 from posterity.numerics.pareto import is_set_by_few
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
+from posterity.problems.model import BoundModel
 from posterity.problems.problem import run_engine
-from posterity.problems.ready_made import ModelProblem
 from posterity.system.progress import tracked
 from posterity.tables import Blocks, Groups, TableSource, open_table, read_table
 from posterity.tables.writing import write_table
@@ -176,7 +176,7 @@ def _forecaster(result: Result, using: str) -> Forecaster:
     return problem.forecaster(Posterior(using, _point(problem, result, using), "point"))
 
 
-def _point(problem: ModelProblem, result: Result, using: str) -> Parameters:
+def _point(problem: BoundModel, result: Result, using: str) -> Parameters:
     posterior = result.posterior
     if using != "mean":
         engine = engine_for("map" if using == "mode" else "ml")

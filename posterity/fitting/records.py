@@ -10,7 +10,6 @@ import pandas as pd
 from posterity import kernels, models, priors
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.spec import decode, encode
 from posterity.core.variables import Variable
@@ -18,8 +17,8 @@ from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
+from posterity.problems.model import Model
 from posterity.problems.own import SavedProblem
-from posterity.problems.ready_made import ModelProblem
 from posterity.tables.formulas.saved import design_from_json, design_to_json
 from posterity.tables.formulas.tally import Tally
 
@@ -167,7 +166,7 @@ def from_record(
         data = Data(design.layout, record["count"], statistics, missing_cells=missing_cells)
     else:
         data = data_of(design, rows, statistics, missing_cells)
-    problem = ModelProblem(model, data)
+    problem = model.bind(data)
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
     tally = Tally(record["dropped"], record.get("weightless", 0))

@@ -14,9 +14,9 @@ from posterity.fitting.arguments import checked_seed
 from posterity.fitting.intake import Table, data_of, refuse_impossible
 from posterity.fitting.level_notes import warn_of_undetermined
 from posterity.numerics.statistics import Statistics
-from posterity.problems.offers import Fitted
+from posterity.problems.model import BoundModel
+from posterity.problems.offers import Fitted, offers
 from posterity.problems.problem import Problem
-from posterity.problems.ready_made import ModelProblem
 from posterity.tables import Groups, TableSource, read_table
 from posterity.tables.reading.source import Source
 
@@ -32,14 +32,24 @@ class Result:
     table: Table | None
     notes: tuple[str, ...] = ()
 
-    def ready_made(self, purpose: str) -> tuple[ModelProblem, Table]:
-        problem = ModelProblem.of(
+    def ready_made(self, purpose: str) -> tuple[BoundModel, Table]:
+        problem = BoundModel.of(
             self.problem,
             f"{purpose} needs one of posterity's models. With your own PyMC model, use "
             "fit.predict or fit.predictive_draws, or pass fit.idata to PyMC's functions.",
         )
         assert self.table is not None, "a ready-made model is fitted to a table"
         return problem, self.table
+
+    @property
+    def bound(self) -> BoundModel | None:
+        """The problem, unless it is a user's own PyMC model."""
+        return self.ready_made("This")[0] if self.table else None
+
+    @property
+    def offers(self) -> list[str]:
+        """The names of the methods that the model adds to its fits."""
+        return offers(type(self.problem))
 
     def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
         """The inputs of new rows, checked."""
@@ -62,9 +72,7 @@ class Result:
         def generator(seed: int | None) -> np.random.Generator:
             return np.random.default_rng(checked_seed(seed))
 
-        return Fitted(
-            problem.data, self.posterior, read_table, table.design.rows, row_index, generator
-        )
+        return Fitted(self.posterior, read_table, table.design.rows, row_index, generator)
 
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
@@ -78,9 +86,7 @@ class Result:
                 f"data= must be the {problem.data.count:,} rows that were fitted, and these "
                 f"{data.count:,} differ from them."
             )
-        return replace(
-            self, problem=ModelProblem(problem.model, data), table=replace(table, rows=rows)
-        )
+        return replace(self, problem=problem.model.bind(data), table=replace(table, rows=rows))
 
 
 def _agree(given: Statistics, known: Statistics) -> bool:

@@ -11,8 +11,8 @@ from posterity.fitting.intake import Table
 from posterity.fitting.level_notes import one_sided_notes
 from posterity.fitting.result import Result
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.model import BoundModel
 from posterity.problems.problem import Engine, Problem, run_engine
-from posterity.problems.ready_made import ModelProblem
 
 DEFAULT_DRAWS = 4000
 
@@ -26,9 +26,7 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     with single_threaded_blas():
         notes = problem.notes(posterior)
         if table:
-            levels = one_sided_notes(
-                ModelProblem.of(problem, "A table needs a model."), table.design
-            )
+            levels = one_sided_notes(BoundModel.of(problem, "A table needs a model."), table.design)
             notes = table.patterns + notes + levels
     if (seconds := posterior.records.get("cut_short_after")) is not None:
         notes += (f"The fit was cut short at its limit of {float(seconds):g} seconds.",)

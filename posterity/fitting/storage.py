@@ -26,7 +26,7 @@ SAVED_FIT = FileKind("saved fit", (".nc",), _SEAL)
 
 def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None:
     SAVED_FIT.check_destination(path)
-    records.check_keep_data(result.problem.model, keep_data)
+    records.check_keep_data(result.bound.model if result.bound else None, keep_data)
     # The log-likelihood is saved only where there is no table to compute it from after loading.
     tree = build(result, None if keep_data and result.table is None else False, False)
     if not keep_data:

@@ -6,7 +6,6 @@ import pandas as pd
 
 from posterity.core.data import Data, merged
 from posterity.core.errors import InputError
-from posterity.core.model import Model
 from posterity.fitting.arguments import checked_seed, engine_for, resolved
 from posterity.fitting.intake import (
     Table,
@@ -18,6 +17,7 @@ from posterity.fitting.intake import (
 )
 from posterity.fitting.result import Result
 from posterity.fitting.running import DEFAULT_DRAWS, run
+from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 from posterity.tables import Blocks, TableSource, open_table, read_table
 from posterity.tables.formulas.relearning import refuse_stale_states, relearned

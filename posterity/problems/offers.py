@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.data import Data
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
@@ -17,7 +16,6 @@ from posterity.numerics.arrays import Array
 class Fitted:
     """What such a method receives after `self`."""
 
-    data: Data
     posterior: Posterior
     read: Callable[[Any], pd.DataFrame]
     """From anything that a user may give as a table."""
@@ -36,11 +34,11 @@ class Fitted:
 
 
 def offered[F: Callable[..., Any]](method: F) -> F:
-    """Mark `method(self, fitted, ...)` of a model as a method of its fits."""
+    """Mark `method(self, fitted, ...)` of a bound model as a method of its fits."""
     vars(method)["offered"] = True
     return method
 
 
-def offers(model: object) -> list[str]:
-    kind = type(model)
-    return [name for name in dir(kind) if getattr(getattr(kind, name), "offered", False) is True]
+def offers(kind: type) -> list[str]:
+    """The names of the marked methods."""
+    return [name for name in dir(kind) if hasattr(getattr(kind, name, None), "offered")]

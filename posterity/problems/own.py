@@ -13,8 +13,9 @@ from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Parameters
 from posterity.numerics.threads import sole_use_of_pytensor
+from posterity.problems.description import Definition
 from posterity.problems.own_observations import NO_GRAPH, PyMCObservations, SavedObservations
-from posterity.problems.problem import Definition, Problem
+from posterity.problems.problem import Problem
 
 
 class PyMCProblem(Problem):

@@ -1,15 +1,15 @@
 """What an engine is given, and what an engine is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.model import Model, Solution
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
+from posterity.core.solution import Solution
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
 from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
@@ -17,27 +17,15 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.assignments import Assignments
 from posterity.problems.conditional import Conditional
+from posterity.problems.description import Description
 from posterity.problems.em import EMSteps
 from posterity.problems.marginal import Marginal
 from posterity.problems.observations import Observations
 
 
-@dataclass(frozen=True)
-class Definition:
-    """A model as a report states it."""
-
-    formula: str = ""
-    likelihood: tuple[str, ...] = ()
-    priors: tuple[str, ...] = ()
-    """Those that `Problem.priors` does not hold."""
-    if_no_priors: str = "This model has none."
-
-
-class Problem(ABC):
+class Problem(Description):
     """A posterior to be computed. The defaults suit one that is known only by its density."""
 
-    model: Model | None = None
-    """The ready-made model, with every default filled in."""
     row_count: int | None = None
     is_bayesian: bool = True
     """False for a point model, which has no density and no likelihood."""
@@ -58,55 +46,71 @@ class Problem(ABC):
     def variables(self) -> tuple[Variable, ...]: ...
 
     @property
+    def labels(self) -> dict[str, Any]:
+        """The labels along each dim of the variables."""
+        return dict(coordinates(self.variables))
+
+    @property
     @abstractmethod
     def observations(self) -> Observations: ...
 
-    # What engines ask
+    # What engines ask. None means that the problem offers no such shortcut.
 
     @property
     def closed_form(self) -> ClosedForm | None:
+        """The posterior, where it is known without sampling."""
         return None
 
     @property
     def exact_draws(self) -> ExactDraws | None:
+        """Independent draws and the evidence, where those are exact but the moments are not."""
         return None
 
     @property
     def marginal(self) -> Marginal | None:
+        """The posterior of a few variables, given which the others can be drawn exactly."""
         return None
 
     @property
     def marginalised(self) -> "Problem":
-        """That of the `marginal` variables alone, or else this problem."""
+        """The problem of the `marginal` variables alone, or else this one."""
         return self
 
     @property
     def assignments(self) -> Assignments | None:
+        """Gibbs steps on which component each row came from."""
         return None
 
     def marginal_mode(self, priors: bool) -> Solution | None:
+        """The mode, or without `priors` the maximum likelihood, with effects integrated out."""
         return None
 
     def em_steps(self, priors: bool) -> EMSteps | None:
+        """Steps towards the mode, or without `priors` towards the maximum likelihood."""
         return None
 
     def conditional(self, rng: np.random.Generator) -> Conditional | None:
+        """The part that `laplace` should approximate, where the whole has no usable mode."""
         return None
 
     def solve(self, rng: np.random.Generator) -> Solution | None:
+        """The model's own point estimate, for the `solve` method."""
         return None
 
     def maximum_likelihood(self) -> Parameters | None:
+        """The estimate that ignores the priors, as one draw."""
         return None
 
     def without_priors(self) -> "Problem | None":
+        """The same problem under flat priors, whose mode is the maximum likelihood."""
         return None
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
+        """What the model knows about a result that its engine cannot."""
         return ()
 
     def finished(self, posterior: Posterior) -> Posterior:
-        """The answer, where that is not the posterior of the `density` as an engine gives it."""
+        """The final answer, from an engine's posterior. Sampling weights change its spread."""
         return posterior
 
     def of_density(self, posterior: Posterior) -> Posterior:
@@ -116,39 +120,6 @@ class Problem(ABC):
     def reported(self, draws: Parameters) -> Array:
         """(S, P): the summary's quantities, which are also those that checks watch."""
         return reported_draws(self.variables, draws)
-
-    # What is shown to a reader
-
-    @property
-    def heading(self) -> str:
-        return "Your PyMC model"
-
-    @property
-    def priors(self) -> Mapping[str, object]:
-        return {}
-
-    @property
-    def labels(self) -> dict[str, Any]:
-        """The labels along each dim of the variables."""
-        return dict(coordinates(self.variables))
-
-    @abstractmethod
-    def definition(self) -> Definition: ...
-
-    def description(self, posterior: Posterior) -> tuple[str, ...]:
-        return ()
-
-    def notes(self, posterior: Posterior) -> tuple[str, ...]:
-        """Sentences on what the checks cannot see. A sound model has none."""
-        return ()
-
-    def arranged(self, posterior: Posterior) -> Posterior:
-        """With its components in the order that a reader expects."""
-        return posterior
-
-    def slope_units(self) -> dict[str, float]:
-        """By row of the summary, the sd of each slope's column. Other rows are left out."""
-        return {}
 
     # What simulation and verification ask
 
@@ -162,7 +133,7 @@ class Problem(ABC):
 
     @property
     def is_possible(self) -> bool:
-        """Whether its data are. Rounding may take simulated ones to the end of their range."""
+        """Whether the model allows its data. Simulated ones may round to a forbidden value."""
         return True
 
     def identified(self, draws: Parameters) -> dict[str, Array]:
@@ -176,7 +147,7 @@ class Problem(ABC):
     def is_same_as(self, other: "Problem") -> bool:
         """As far as can be told, which for a user's own models is by their parameters' names."""
         own, others = (reported_rows(problem.variables) for problem in (self, other))
-        return other.model is None and own == others
+        return other.row_count is None and own == others
 
 
 class Engine(ABC):

@@ -1,6 +1,6 @@
 """A ready-made model's training rows, as its observations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +8,8 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
-from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast, Predictive, rows_per_block
-from posterity.core.rows import Rows
 from posterity.core.weights import (
     is_survey,
     of_one_observation,
@@ -23,17 +21,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.observations import Observations
-from posterity.problems.protocols import (
-    HasBlockSize,
-    HasExposures,
-    HasLeftOut,
-    HasLikelihoodCost,
-    HasLogLikelihood,
-    HasNoise,
-    HasOwnEffects,
-    HasRecording,
-    HasReplicates,
-)
+from posterity.problems.prediction import Prediction
 from posterity.system.progress import tracked
 
 _MOST_LEFT_OUT_CELLS = 100_000_000
@@ -46,8 +34,11 @@ _OWN_EFFECT_CELLS = 2**15  # draws × rows, each with its nodes and its level's 
 class RowObservations(Observations):
     """The response, or the rows themselves for a model that has no response."""
 
-    model: Model
-    data: Data
+    bound: Prediction
+
+    @property
+    def data(self) -> Data:
+        return self.bound.data
 
     @property
     def classes(self) -> tuple[Label, ...]:
@@ -65,33 +56,6 @@ class RowObservations(Observations):
     def count(self) -> int:
         return self.data.count
 
-    def rows_per_block(self, draws: int) -> int:
-        model = self.model
-        own = model.rows_per_block(draws) if isinstance(model, HasBlockSize) else None
-        return own or rows_per_block(draws)
-
-    def _joined(self, draws: Parameters, work: Callable[[Predictive, slice], Array]) -> Array:
-        """`work` on the predictive distribution of each block of rows, side by side."""
-        data, size = self.data, max(map(len, draws.values()), default=1)
-        parts = [
-            work(self.model.predictive(data, draws, data.rows.take(at)), at)
-            for at in blocks(len(data.rows), self.rows_per_block(size))
-        ]
-        return np.concatenate(parts, axis=1)
-
-    def _of_responses(self, draws: Parameters) -> Array:
-        return self._joined(draws, lambda each, at: each.log_likelihood(self.data.y[at]))
-
-    def log_likelihood(self, draws: Parameters) -> Array:
-        """(S, N): each row's share of the likelihood, with all of its weight."""
-        if (
-            isinstance(model := self.model, HasLogLikelihood)
-            and (own := model.log_likelihood(self.data, draws)) is not None
-        ):
-            return own
-        each = self._of_responses(draws)
-        return each if self.weights is None else each * self.weights
-
     def without_own_effects(
         self, draws: Parameters, positions: Array, scores: Array
     ) -> Iterator[tuple[Array, Predictive]]:
@@ -101,8 +65,8 @@ class RowObservations(Observations):
         in place. Each distribution comes with its rows' places among those, and overrides any
         earlier one.
         """
-        model, data = self.model, self.data
-        if not (isinstance(model, HasOwnEffects) and data.layout.random and len(scores) > 1):
+        data = self.data
+        if not (data.layout.random and len(scores) > 1):
             return
         parts = blocks(len(positions), rows_per_block(len(scores)))
         sways = np.concatenate([_may_have_tail(scores[:, at]) for at in parts])
@@ -118,14 +82,14 @@ class RowObservations(Observations):
             for at in tracked("Integrating out the rows' own effects", tasks, len(tasks)):
                 places, rows = swaying[at], positions[swaying[at]]
                 with np.errstate(all="ignore"):
-                    if (each := model.without_own_effects(data, draws, rows, thorough)) is None:
+                    if (each := self.bound.without_own_effects(draws, rows, thorough)) is None:
                         continue
                     scores[:, places] = each.log_likelihood(data.y[rows])
                 yield places, each
 
     def for_leaving_out(self, draws: Parameters) -> Array:
         """`log_likelihood`, with a row's own effects integrated out where it sways them."""
-        each = self.log_likelihood(draws)
+        each = self.bound.log_likelihood(draws)
         if self.data.layout.random:
             weights = weights_of(self.data)
             each /= weights
@@ -134,37 +98,17 @@ class RowObservations(Observations):
             each *= weights
         return each
 
-    @property
-    def cost(self) -> float:
-        """The work in one draw's log-likelihood, in rows of a linear regression."""
-        model = self.model
-        own = model.log_likelihood_cost(self.data) if isinstance(model, HasLikelihoodCost) else None
-        return own or self.count
-
-    def average_noise(self, draws: Parameters) -> Array:
-        """(S,): the response's variance about its mean, averaged over the rows."""
-        if isinstance(self.model, HasNoise):
-            return self.model.average_noise(self.data, draws)
-        shares = weights_of(self.data) / weights_of(self.data).sum()
-        parts = self._joined(draws, lambda each, at: each.residual_variance @ shares[at, None])
-        return np.asarray(parts.sum(axis=1))
-
     def _replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
-        if (
-            isinstance(model := self.model, HasReplicates)
-            and (own := model.replicate(self.data, draws, rng)) is not None
-        ):
-            return own
-        return self._joined(draws, lambda each, _: each.draw(rng))
+        return self.bound.over_training_rows(draws, lambda each, _: each.draw(rng))
 
     def matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
         """From the distributions that `for_leaving_out` scores, as LOO-PIT needs."""
-        model, data, positions = self.model, self.data, np.arange(self.count)
-        if isinstance(model, HasLeftOut):
-            return model.left_out(data, draws, positions).draw(rng)
+        data, positions = self.data, np.arange(self.count)
+        if self.bound.has_latent_function:
+            return self.bound.left_out(draws, positions).draw(rng)
         drawn = self._replicates(draws, rng)
         if data.layout.random:
-            scores = self._of_responses(draws)
+            scores = self.bound.response_log_likelihood(draws)
             for places, each in self.without_own_effects(draws, positions, scores):
                 drawn[:, places] = each.draw(rng)
         if (censoring := self.row_censoring) and censoring.unseen is not None:
@@ -186,7 +130,7 @@ class RowObservations(Observations):
     def example_forecast(self, posterior: Posterior) -> Forecast:
         """That of one row under one draw. Its measure and scale are those of any other."""
         draw = posterior.thinned(1).draws
-        return self.model.predictive(self.data, draw, self.data.rows.take(slice(1)))
+        return self.bound.predictive(draw, self.data.rows.take(slice(1)))
 
     def discrete(self, posterior: Posterior) -> Array:
         return np.full(
@@ -203,10 +147,12 @@ class RowObservations(Observations):
         if not self.is_censored(posterior):
             return super().record(posterior)
         data, draw = self.data, posterior.thinned(1).draws
-        return self._joined(draw, lambda each, at: np.asarray(each.record(data.y[at])))
+        return self.bound.over_training_rows(
+            draw, lambda each, at: np.asarray(each.record(data.y[at]))
+        )
 
     def modelled_inputs(self) -> frozenset[tuple[str, bytes]]:
-        if not self.model.observes_inputs:
+        if not self.bound.observes_inputs:
             return frozenset()
         values = (column.tobytes() for column in self.data.x.T)
         return frozenset(zip(self.data.layout.columns, values, strict=True))
@@ -217,12 +163,14 @@ class RowObservations(Observations):
                 f"Leave-one-out from draws takes up to {most:,} rows, and there are "
                 f"{self.count:,}. Use po.evaluate with folds or a test set."
             )
-        affordable = max(int(_MOST_LEFT_OUT_CELLS / self.cost), _LEAST_LEFT_OUT_DRAWS)
+        affordable = max(
+            int(_MOST_LEFT_OUT_CELLS / self.bound.log_likelihood_cost), _LEAST_LEFT_OUT_DRAWS
+        )
         draws = posterior.thinned(affordable).draws
         shares = self.for_leaving_out(draws)
-        if self.model.observes_inputs:
+        if self.bound.observes_inputs:
             # The whole row is taken out, but only its label is scored, as for any other classifier.
-            return shares, self._of_responses(draws)
+            return shares, self.bound.response_log_likelihood(draws)
         if self.weights is None:
             return shares, shares
         scores = shares / self.weights
@@ -230,7 +178,7 @@ class RowObservations(Observations):
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))
-        expected = self.model.predictive(self.data, posterior.draws, rows).expected
+        expected = self.bound.predictive(posterior.draws, rows).expected
         return expected.reshape(len(expected), -1)
 
     def columns(self) -> dict[str, Array]:
@@ -241,15 +189,7 @@ class RowObservations(Observations):
 
     @property
     def row_censoring(self) -> Censoring | None:
-        model = self.model
-        return model.censoring(self.data.rows) if isinstance(model, HasRecording) else None
-
-    def trials(self, rows: Rows) -> Array | None:
-        """For each row, if the response counts successes."""
-        return self.model.trials(rows) if isinstance(self.model, HasRecording) else None
-
-    def exposures(self, rows: Rows) -> Array | None:
-        return self.model.exposures(rows) if isinstance(self.model, HasExposures) else None
+        return self.bound.censoring(self.data.rows)
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():
@@ -266,7 +206,9 @@ class RowObservations(Observations):
     def replica_cost(self) -> float | None:
         if not self.data.has_rows:
             return None
-        return float(self.cost * len(self.columns()) * weights_of(self.data).mean())
+        return float(
+            self.bound.log_likelihood_cost * len(self.columns()) * weights_of(self.data).mean()
+        )
 
 
 def _may_have_tail(scores: Array) -> Array:

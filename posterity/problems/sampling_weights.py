@@ -13,7 +13,6 @@ import numpy as np
 from scipy import linalg
 
 from posterity.core.data import Data
-from posterity.core.model import Model
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import rows_per_block
 from posterity.core.rows import Rows
@@ -23,6 +22,7 @@ from posterity.densities.preconditioners import DensePreconditioner, differences
 from posterity.densities.tuned import TunedDensity
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
+from posterity.problems.prediction import Prediction
 
 _MODE, _STRETCH = "weighted_mode", "design_stretch"
 _STEP = 0.01  # in sds
@@ -30,7 +30,8 @@ _MOST_LEVERAGE = 0.75
 _NEGLIGIBLE = 1e-8  # as a share of the posterior's precision
 
 
-def rescaled(model: Model, data: Data, density: Density, posterior: Posterior) -> Posterior:
+def rescaled(rowless: Prediction, data: Data, density: Density, posterior: Posterior) -> Posterior:
+    """`rowless` is the model bound to no rows, which makes it cheap to send to a worker."""
     assert isinstance(density, TunedDensity), "a regression without random terms has one"
     points, axes = _points(density, posterior), density.preconditioner().dense().axes
     mode = newton(density, DensePreconditioner(np.median(points, axis=0), axes))
@@ -43,7 +44,7 @@ def rescaled(model: Model, data: Data, density: Density, posterior: Posterior) -
     if not check.passed:
         return posterior
     laplace = mode.laplace
-    values, vectors = np.linalg.eigh(_covariance(model, data, density, laplace))
+    values, vectors = np.linalg.eigh(_covariance(rowless, data, density, laplace))
     root = (vectors * np.sqrt(values)) @ vectors.T
     stretch = laplace.axes @ root @ laplace.locate(laplace.shift + np.eye(density.size)).T
     moved = laplace.shift + (points - laplace.shift) @ stretch.T
@@ -67,7 +68,7 @@ def _points(density: TunedDensity, posterior: Posterior) -> Array:
 
 
 def _covariance(
-    model: Model, data: Data, density: TunedDensity, laplace: DensePreconditioner
+    rowless: Prediction, data: Data, density: TunedDensity, laplace: DensePreconditioner
 ) -> Array:
     """In the coordinates of the Gaussian at the mode, where H + P is the identity."""
     size, space, thetas = density.size, density.space, density.space.constrain(laplace.stencil)
@@ -76,7 +77,7 @@ def _covariance(
     prior += _NEGLIGIBLE * np.eye(size)
     steps = _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     draws = density.constrain(laplace.place(steps))
-    work = partial(_score_products, model, Data(data.layout, 0), draws)
+    work = partial(_score_products, rowless, draws)
     scores: Array = data.fold(work, np.add)
     covariance = scores + prior
     # A level with one row, or with no events, has scores of about 0, which measure nothing. Where
@@ -87,7 +88,7 @@ def _covariance(
     return np.asarray(covariance + silent @ lacking @ silent.T)
 
 
-def _score_products(model: Model, data: Data, draws: Parameters, rows: Rows) -> Array:
+def _score_products(rowless: Prediction, draws: Parameters, rows: Rows) -> Array:
     """Σ ssᵀ/(1 − leverage), since a row draws the fit to itself and so shrinks its own score s.
 
     `draws` are the mode, a step up each axis, and a step down each.
@@ -95,7 +96,7 @@ def _score_products(model: Model, data: Data, draws: Parameters, rows: Rows) -> 
     count = len(next(iter(draws.values())))
     total = np.zeros((count // 2, count // 2))
     for some in map(rows.take, blocks(len(rows), rows_per_block(count))):
-        each = some.weighted(model.predictive(data, draws, some).log_likelihood(some.response))
+        each = some.weighted(rowless.predictive(draws, some).log_likelihood(some.response))
         up, down = np.split(each[1:] - each[0], 2)
         leverages = np.clip(-(up + down).sum(axis=0) / _STEP**2, 0, _MOST_LEVERAGE)
         scores = (up - down) / (2 * _STEP)

@@ -10,9 +10,9 @@ from posterity import inference, models, priors
 from posterity.core.posterior import Posterior
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.fitting.arguments import pose
+from posterity.models.regression.model import BoundRegression
 from posterity.models.regression.multilevel.marginal_density import MarginalDensity
 from posterity.problems.problem import Engine
-from posterity.problems.ready_made import ModelProblem
 from posterity.verification.comparison import FALSE_ALARM_RATE
 from posterity.verification.definition import difference
 
@@ -46,7 +46,7 @@ class ForgetsTheJacobian(Engine):
     name = "forgetful"
 
     def run(self, problem, draws, rng):
-        broken = ModelProblem(problem.model, problem.data)
+        broken = problem.model.bind(problem.data)
         vars(broken)["density"] = problem.density.without_jacobian()
         return replace(inference.NUTS().run(broken, draws, rng), evidence=None)
 
@@ -147,8 +147,10 @@ def test_without_a_closed_form_the_reference_is_the_next_best(formula, reference
 class Mistuned(models.LinearRegression):
     """Its PyMC definition has another noise level than its fast paths."""
 
-    def pymc(self, data):
-        return models.LinearRegression.pymc(replace(self, noise_sd=1.01), data)
+
+class BoundMistuned(BoundRegression, of=Mistuned):
+    def pymc(self):
+        return BoundRegression(replace(self.model, noise_sd=1.01), self.data).pymc()
 
 
 def test_a_tuned_density_that_differs_from_the_pymc_model_is_caught():

@@ -16,7 +16,7 @@ from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression import logistic_series
-from posterity.models.regression.family import LogLikelihood, Setting, Start
+from posterity.models.regression.family import InNumPy, LogLikelihood, Setting, Start
 from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
@@ -29,7 +29,7 @@ _FACTORS_PER_LOG = 32
 
 
 @dataclass(frozen=True)
-class Bernoulli(Linked, tag="BernoulliFamily"):
+class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
     """P(y = second class) = (1 − ε)·F(η) + ε/2, where `link` chooses F.
 
     With probability ε, the `label_noise`, a label is the toss of a fair coin.

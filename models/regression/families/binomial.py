@@ -14,13 +14,13 @@ from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
 from posterity.distributions.counts import BinomialCounts
 from posterity.distributions.from_scipy import from_scipy
-from posterity.models.regression.dispersion import Moments
+from posterity.models.regression.dispersion import FixedDispersion, Moments
 from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)
-class Binomial(Linked, tag="BinomialFamily"):
+class Binomial(Linked, FixedDispersion, tag="BinomialFamily"):
     """y ~ Binomial(trials, F(η)). `trials` names a column, or is one number for all rows."""
 
     trials: str | int | None = None

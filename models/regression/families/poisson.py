@@ -12,13 +12,14 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.counts import PoissonCounts, PoissonPredictive
-from posterity.models.regression.dispersion import Moments
+from posterity.models.regression.dispersion import FixedDispersion, Moments
+from posterity.models.regression.family import InNumPy
 from posterity.models.regression.inflation import ZERO_INFLATION, Inflatable
 from posterity.numerics.arrays import Array, Parameters
 
 
 @dataclass(frozen=True)
-class Poisson(Inflatable, tag="PoissonFamily"):
+class Poisson(Inflatable, InNumPy, FixedDispersion, tag="PoissonFamily"):
     """y ~ Poisson(exp(η))."""
 
     name = "poisson"

@@ -14,7 +14,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
-from posterity.core.model import Solution
+from posterity.core.solution import Solution
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.models.regression.multilevel.integrated import Integrated

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.model import Solution
 from posterity.core.posterior import ClosedForm
+from posterity.core.solution import Solution
 from posterity.densities.density import Density
 from posterity.models.regression.density import Parts
 from posterity.models.regression.linear import GaussianLinear

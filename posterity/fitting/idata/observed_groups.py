@@ -1,6 +1,5 @@
 """ArviZ's groups about the observations: their values, log-likelihood and replicates."""
 
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,8 +13,8 @@ from posterity.fitting.idata.datasets import OnDemand, labelled, sampled
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import single_threaded_blas
+from posterity.problems.model import BoundModel
 from posterity.problems.own_observations import NO_GRAPH, PyMCObservations, SavedObservations
-from posterity.problems.ready_made import ModelProblem
 from posterity.problems.row_observations import RowObservations
 
 LARGEST_DEFAULT_LOG_LIKELIHOOD = 25_000_000  # draws × rows: 200 MB
@@ -38,7 +37,7 @@ def observed_groups(
 
 
 def _of_rows(
-    problem: ModelProblem,
+    problem: BoundModel,
     posterior: Posterior,
     seed: int,
     log_likelihood: bool | None,
@@ -56,7 +55,7 @@ def _of_rows(
     # ArviZ leaves out a whole row at a time, so each copy of a weighted row must be one.
     weights = data.weights if problem.model.inputs.weights else None  # this builds the rows
     copies = 1.0 if weights is None else np.ceil(weights).mean()
-    cells, copied = posterior.size * rows.cost * copies, rows
+    cells, copied = posterior.size * problem.log_likelihood_cost * copies, rows
     if unasked := log_likelihood is None:
         log_likelihood = posterior.kind != "point" and cells <= LARGEST_DEFAULT_LOG_LIKELIHOOD
     if copies > 1 and (log_likelihood or predictive):
@@ -65,7 +64,7 @@ def _of_rows(
                 f"ArviZ needs a row for each copy, and the weights make {cells:,.0f} values, "
                 f"past the limit of {MOST_DRAWN_VALUES:,}. Use po.compare, which needs no copies."
             )
-        copied = replace(rows, data=in_copies(data))
+        copied = problem.model.bind(in_copies(data)).observations
     # The responses are repeated only to stand beside replicates.
     seen = _observed(copied if predictive or data.layout.response is None else rows)
     groups, coords = {"observed_data": seen}, {"row": np.arange(copied.count)}

@@ -100,7 +100,7 @@ def _with_means(result: Result, draws: Any) -> dict[str, Any]:
         arrays = {"y_mean": (("row", "y_class"), values)}
         added = sampled(posterior, arrays, rows | {"y_class": list(classes)})
     else:
-        sd = np.sqrt(problem.observations.average_noise(posterior.draws))
+        sd = np.sqrt(problem.average_noise(posterior.draws))
         values = values[..., -1] if classes else values
         added = sampled(posterior, {"y_mean": (("row",), values), "y_sd": ((), sd)}, rows)
     return {"posterior": draws.assign(added), "observed_data": xr.Dataset({"y": ("row", y)}, rows)}

@@ -12,7 +12,6 @@ from posterity.effects.inputs import Inputs
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.markup import tag
-from posterity.problems.protocols import HasFunction
 from posterity.reporting.html import gallery
 from posterity.reporting.plots import marginal_effects
 from posterity.reporting.plots.canvas import short
@@ -32,7 +31,7 @@ def section(fit: Fit) -> str:
     if inputs.rows is None or not names:
         return ""
     count, classes = len(inputs.rows), max(len(inputs.design.layout.classes), 1)
-    is_function = isinstance(fit.model, HasFunction)
+    is_function = result.ready_made("This")[0].has_latent_function
     if count * result.posterior.size * classes > _MOST_CELLS or (
         is_function and count > _MOST_FUNCTION_ROWS
     ):

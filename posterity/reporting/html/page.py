@@ -10,7 +10,7 @@ from posterity.core.errors import InputError
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.markup import tag
 from posterity.fitting.result import Result
-from posterity.problems.problem import Definition
+from posterity.problems.description import Definition
 from posterity.reporting.html import findings, gallery
 from posterity.reporting.html.assessment import Assessment
 from posterity.reporting.plots import convergence

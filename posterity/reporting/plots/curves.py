@@ -14,7 +14,6 @@ from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.problems.offers import offers
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import Columns, dated
@@ -93,7 +92,7 @@ def function_draws(
 ) -> Figure:
     """Whole functions from a Gaussian process's posterior, or its `prior`, over the data."""
     result, draws = result_of(fit), whole_number("draws", draws, most=_MOST_DRAWS)
-    if "function_draws" not in offers(fit.model):
+    if "function_draws" not in result_of(fit).offers:
         raise InputError(
             "This fit has no function_draws, as a Gaussian process has. Try curve(fit, draws=10)."
         )

@@ -13,7 +13,6 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.fitting.summary import Names, picked
-from posterity.problems.offers import offers
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 
@@ -132,7 +131,7 @@ def path(
     Slopes are `scaled` to one sd of their column if the penalty is, unless this says otherwise.
     """
     result = result_of(fit)
-    if "path" not in offers(fit.model):
+    if "path" not in result_of(fit).offers:
         raise InputError("This fit has no path, as ridge, lasso and best subset have.")
     units = slope_units(result)
     if units.empty:

@@ -65,7 +65,7 @@ class Columns:
         self.rows = training_rows(result)
         check_finite(result)
         problem, table = result.ready_made("This plot")
-        self.model, self.data, self.design = problem.model, problem.data, table.design
+        self.data, self.design = problem.data, table.design
         stepped: dict[str, bool] = {}
         for factor in self.design.factors:
             for name, as_categories in factor.reads:

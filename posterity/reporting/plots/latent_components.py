@@ -13,7 +13,6 @@ from posterity.distributions.components import typical_draw, unsettled
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.offers import offers
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import check_finite, training_rows
@@ -157,7 +156,7 @@ def scores(
     `data` replaces the training rows, and may hold a further column to colour them `by`.
     """
     result = result_of(fit)
-    if "transform" not in offers(fit.model):
+    if "transform" not in result_of(fit).offers:
         raise InputError("This fit has no transform, as PCA and autoencoders have, so no scores.")
     check_finite(result)
     frame = training_rows(result) if data is None else read_table(data).rename(columns=str)
@@ -205,7 +204,7 @@ def _groups(column: pd.Series) -> dict[object, Array]:
 def _component(fit: Fit, k: int) -> str:
     """Its share of the variance and its heaviest column, where the fit knows them."""
     result, title = result_of(fit), f"score[{k}]"
-    if "explained_variance" in offers(fit.model):
+    if "explained_variance" in result_of(fit).offers:
         title += f" ({fit.explained_variance()['share'].iloc[k]:.1%} of the variance)"
     if (loadings := result.posterior.draws.get("loadings")) is not None:
         columns = result.ready_made("This plot")[0].data.layout.columns

@@ -16,7 +16,6 @@ from posterity.fitting import Fit, bagging, prediction
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.problems.offers import offers
 from posterity.reporting.plots.input_columns import Slice
 from posterity.reporting.plots.series import Series
 
@@ -66,7 +65,7 @@ def plausible(fit: Fit, series: list[Series], count: int, seed: int) -> list[Arr
         shape = (classes,) if (classes := len(problem.data.layout.classes)) else ()
         return [np.empty((0, len(each.places), *shape)) for each in series]
     # A Gaussian process's parameters alone do not fix its function.
-    if "function_draws" in offers(fit.model) and not posterior.is_bagged:
+    if "function_draws" in result_of(fit).offers and not posterior.is_bagged:
         joint = fit.function_draws(pd.concat([each.new for each in series]), count, seed=seed)
         return np.split(joint, len(series), axis=1)
     if posterior.kind == "point" and not posterior.is_bagged:

@@ -11,8 +11,7 @@ from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.problems.penalties import PenalisedError
-from posterity.problems.protocols import HasPenalty
+from posterity.problems.description import PenalisedError
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import GREY, Figure, colour, short
 
@@ -136,8 +135,7 @@ def _spectrum(axes: Any, error: PenalisedError) -> str:
 
 def _error_of(result: Result) -> PenalisedError:
     problem, _ = result.ready_made("This plot")
-    model = problem.model
-    found = isinstance(model, HasPenalty) and model.penalised_error(problem.data, result.posterior)
+    found = problem.penalised_error(result.posterior)
     if not found:
         raise InputError("This plot needs a ridge or lasso fit by its default method.")
     return found

@@ -1,20 +1,19 @@
 """Each smooth as a curve: its wiggles, with the straight part that lies among the fixed terms."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Layout
 from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of, probability
 from posterity.core.weights import weights_of
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import check_finite, dated
@@ -29,10 +28,6 @@ _MOST_PANELS = 6
 _MOST_DRAWS = 4000
 _MOST_IN_RUG = 500
 _RUG_HEIGHT = 0.025  # of the panel
-
-
-class _HasEta(Protocol):
-    def eta(self, layout: Layout, parameters: Parameters, rows: Rows, of: str | None) -> Array: ...
 
 
 def smooth_names(result: Result) -> list[str]:
@@ -79,7 +74,7 @@ class _Smooth:
     def __init__(self, result: Result, position: int) -> None:
         problem, table = result.ready_made("This plot")
         self.result, self.data, self.design = result, problem.data, table.design
-        self.model = cast(_HasEta, problem.model)
+        self.eta = problem.eta
         design = self.design
         self.place = len(design.groups) + position
         self.term = design.layout.random[self.place]
@@ -167,7 +162,7 @@ class _Smooth:
             random.append(RandomRows(np.full(count, level * (t == self.place)), z))
         draws = self.result.posterior.thinned(_MOST_DRAWS).draws
         rows = Rows(x, random=tuple(random), predictors={} if of is None else {of: x})
-        return self.model.eta(layout, draws, rows, of)
+        return self.eta(draws, rows, of)
 
     def _centre(self, level: int) -> tuple[float, dict[int, Array]]:
         """The means of the input and of each basis. Over all rows, a basis has none."""

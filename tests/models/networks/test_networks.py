@@ -229,7 +229,7 @@ def test_threads_train_as_one_does():
     problem = pose(NeuralNetwork("y ~ x", hidden=8, dropout=0.1, epochs=100), wave(200))[0]
 
     def train(seed):
-        return problem.model.solve(problem.data, np.random.default_rng(seed)).records["objective"]
+        return problem.solve(np.random.default_rng(seed)).records["objective"]
 
     with ThreadPoolExecutor(3) as pool:
         np.testing.assert_array_equal(list(pool.map(train, range(3))), list(map(train, range(3))))

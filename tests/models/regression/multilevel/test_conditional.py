@@ -107,5 +107,5 @@ def test_a_flexible_mean_and_noise_do_not_collapse_onto_a_lone_row():
     model = LinearRegression("y ~ s(z) + (1 | g)", noise_sd="~ s(z) + (1 | g)")
     problem = pose(model, table)[0]
     centre = problem.density.constrain(np.zeros((1, problem.density.size)))
-    log_sd = problem.model.eta(problem.data.layout, centre, problem.data.rows, "noise_sd")
+    log_sd = problem.eta(centre, problem.data.rows, "noise_sd")
     assert np.abs(log_sd - z - (g == 0)).max() < 2.5
