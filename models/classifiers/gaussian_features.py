@@ -13,7 +13,12 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.variables import Variable
 from posterity.models.classifiers.features import Features
-from posterity.models.classifiers.marginals import Correlation, Deviation, Location, Marginal
+from posterity.models.classifiers.marginals import (
+    Correlation,
+    Marginal,
+    SdMarginal,
+    StudentMarginal,
+)
 from posterity.models.common.columns import spread
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.common.wishart import NormalWishart, normal_log_density
@@ -23,7 +28,7 @@ from posterity.priors import NormalInverseWishart
 
 _MOST_STRENGTH = 0.01
 _MOST_CORRELATED_COLUMNS = 500
-_SINGULAR = 1e-7  # on a root of the correlation matrix, so rounding hides its square
+_SINGULAR = 1e-7  # singular value of a correlation root, whose square is lost in rounding
 
 
 def numeric_names(layout: Layout) -> tuple[str, ...]:
@@ -58,7 +63,7 @@ def resolved_prior(
 
 
 def _default_prior(covariance: str, data: Data, df: int) -> NormalInverseWishart:
-    """Neither its scale nor a class's distance from its mean adds much to that class's scatter."""
+    """A prior weak enough that neither its scale nor its mean widens any class."""
     numeric = _numeric_columns(data.layout)
     mean, sd = data.statistics.mean[numeric], data.statistics.sd[numeric]
     counts, means, roots = _class_statistics(data)
@@ -203,8 +208,8 @@ class ClassGaussians(Features):
         squares = np.diagonal(scale, 0, -2, -1)
         spreads = squares[..., None, :] / posterior.strength[..., None]
         found: list[Marginal] = [
-            Location(df[..., None], posterior.mean, spreads),
-            Deviation(df, squares),
+            StudentMarginal(df[..., None], posterior.mean, spreads),
+            SdMarginal(df, squares),
         ]
         if posterior.size > 1:
             found.append(
@@ -256,6 +261,6 @@ class ClassGaussians(Features):
 
 
 def _correlations(covariances: Any, sds: Any, size: int) -> Any:
-    """Of each pair of columns, for arrays or tensors."""
+    """The correlation of each pair of columns, for arrays or tensors."""
     first, second = np.triu_indices(size, 1)
     return covariances[..., first, second] / (sds[..., first] * sds[..., second])

@@ -19,7 +19,7 @@ from posterity.densities.density import Density
 from posterity.distributions.classes import ClassForecast, ClassPredictive
 from posterity.models.classifiers.features import Features
 from posterity.models.classifiers.level_features import categories, dirichlet_log_evidence
-from posterity.models.classifiers.marginals import Marginal, Share
+from posterity.models.classifiers.marginals import BetaMarginal, Marginal
 from posterity.models.common.columns import check_formula, refuse_unresolvable
 from posterity.models.common.labels import check_classes
 from posterity.numerics.arrays import Array, Parameters
@@ -188,7 +188,7 @@ class _Conjugate(ClosedForm):
 
     @property
     def _marginals(self) -> list[Marginal]:
-        weights = Share(self.posterior, self.posterior.sum())
+        weights = BetaMarginal(self.posterior, self.posterior.sum())
         return [weights, *(each for part in self.features for each in part.marginals)]
 
     def moments(self) -> tuple[Array, Array]:

@@ -11,13 +11,13 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.variables import Variable
 from posterity.models.classifiers.features import Features
-from posterity.models.classifiers.marginals import Marginal, Share
+from posterity.models.classifiers.marginals import BetaMarginal, Marginal
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Dirichlet
 
 
 def categories(layout: Layout) -> list[list[int]]:
-    """The indicator columns of each categorical term. One with a single level says nothing."""
+    """The indicator columns of each categorical term. Terms with one level are left out."""
     by_term: dict[str, list[int]] = {}
     for column in np.flatnonzero(layout.categorical):
         by_term.setdefault(layout.terms[column], []).append(int(column))
@@ -38,7 +38,7 @@ def level_variables(layout: Layout) -> tuple[Variable, ...]:
 
 
 def dirichlet_log_evidence(prior: Array, posterior: Array) -> float:
-    """Of the sequences of outcomes that turned one set of concentrations into the other."""
+    """The log probability of the outcomes that took `prior` to `posterior`."""
 
     def log_beta(values: Array) -> Array:
         return np.asarray(special.gammaln(values).sum(-1) - special.gammaln(values.sum(-1)))
@@ -99,7 +99,7 @@ class ClassLevels(Features):
     @property
     def marginals(self) -> list[Marginal]:
         totals = [np.broadcast_to(p.sum(axis=1, keepdims=True), p.shape) for p in self._posteriors]
-        return [Share(np.hstack(self._posteriors), np.hstack(totals))]
+        return [BetaMarginal(np.hstack(self._posteriors), np.hstack(totals))]
 
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
         return _named(

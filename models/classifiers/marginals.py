@@ -23,7 +23,7 @@ class Marginal(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class BetaMarginal:
     """Beta(own, total − own)."""
 
     own: Array
@@ -38,7 +38,7 @@ class Share:
 
 
 @dataclass(frozen=True, eq=False)
-class Location:
+class StudentMarginal:
     """Student-t, with squared scale spread/df."""
 
     df: Array
@@ -56,7 +56,7 @@ class Location:
 
 
 @dataclass(frozen=True, eq=False)
-class Deviation:
+class SdMarginal:
     """σ, where spread/σ² is chi-squared."""
 
     df: Array
@@ -74,7 +74,7 @@ class Deviation:
 
 @dataclass(frozen=True, eq=False)
 class Correlation:
-    """That of a 2 × 2 inverse-Wishart matrix, whose scale has the correlation `centre`.
+    """The correlation in a 2 × 2 inverse-Wishart matrix, whose scale has correlation `centre`.
 
     Inverting such a matrix only flips its correlation's sign, so this is the distribution of
     Pearson's r in df + 1 Gaussian rows. Its density is integrated in z = artanh r.

@@ -169,5 +169,5 @@ class BoundSoftmaxRegression(BoundLinearPredictor, of=SoftmaxRegression):
 
 
 def _with_indicators(data: Data) -> Statistics:
-    """Of the columns, and of an indicator for each class."""
+    """The statistics of the columns and of an indicator for each class."""
     return Statistics.of(data.x, 1.0 * (data.y[:, None] == np.arange(len(data.layout.classes))))

@@ -17,7 +17,7 @@ from posterity.priors.joint import Correlated
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """Independent priors, times Gaussian rows that cover the positions in `joined`."""
+    """Independent priors, times a joint Gaussian prior over the positions in `joined`."""
 
     each: Sequence[ScalarPrior]
     joined: Array
@@ -72,7 +72,10 @@ class Coefficients:
         return all(isinstance(prior, Normal | Flat) for prior in self.each)
 
     def as_gaussian(self) -> GaussianRows:
-        """One row for each coefficient that is not flat. Other families give their rough shape."""
+        """The prior as pseudo-observations, one for each coefficient that is not flat.
+
+        A prior that is not Gaussian is approximated by one.
+        """
         own = [i for i, prior in enumerate(self.each) if prior.proper]
         centre, sd = np.reshape([prior.typical for prior in self.each], (-1, 2)).T
         rows, log_scale = np.diag(1 / sd)[own], -np.log(sd[own]).sum()
@@ -97,7 +100,7 @@ class Coefficients:
 
     @property
     def flat_directions(self) -> Array:
-        """(D, F): the moves that the prior does not resist. A centred intercept follows them."""
+        """(D, F): the directions along which the prior is flat. A centred intercept moves too."""
         directions = np.eye(len(self.each))[:, self.flat]
         if (joint := self.joint) is not None:
             directions[self.joined] = -np.linalg.solve(

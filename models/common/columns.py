@@ -9,7 +9,7 @@ from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 
 DEFAULT_WIDTH = 2.5
-"""Of a default prior, in the data's sds."""
+"""A default prior's sd, in the data's sds."""
 _LEAST_VARIATION = 1e-11
 _LEAST_SIZE = 1e-160
 
@@ -20,7 +20,7 @@ def check_formula(formula: object) -> None:
 
 
 def refuse_unresolvable(data: Data) -> None:
-    """A column whose variation is lost in its size would pass for a constant."""
+    """Refuse a column whose variation is lost to rounding, and which would look constant."""
     names = (*data.layout.columns, *data.layout.extras, data.layout.response)
     statistics = data.statistics
     sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(statistics.count)

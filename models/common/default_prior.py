@@ -1,9 +1,9 @@
 """The default prior on a formula's coefficients. No unit or origin matters, and the data win.
 
 It is a Gaussian over the coefficients of the `Orthogonal` design, whose covariance has two parts.
-One is shared, and leaves room in every direction, however collinear the columns are. The other is
-each column's own. It shrinks as ridge does where the rows are silent, and widens to take in the
-column's measured effect, so that no width follows another column's effect.
+The shared part is like a g-prior: it is wide in every direction, however collinear the columns are.
+Each column's own part shrinks as ridge does where the data are weak, and widens to cover that
+column's estimate. So no column's width depends on another's effect.
 """
 
 import math
@@ -31,7 +31,7 @@ from posterity.priors.joint import Correlated
 # On a link's scale these give an indicator an sd of about 3.5, and a number one of 1.5 for each sd.
 _OWN_WIDTH, _SHARED_WIDTH = 1.5, 1.0
 _UNMEASURED_SD, _CLEAR = 10.0, 3.0  # in prior sds, and in standard errors
-_UNLUCKY = 0.05  # few residuals are smaller than this quantile by chance
+_NOISE_BOUND_TAIL = 0.05  # the tail probability behind the upper bound on the noise
 _MANY_COLUMNS = 15
 _ODDS = np.geomspace(1e-3, 1e10, 300)  # of signal to noise
 _CELLS_AT_ONCE = 2**16
@@ -46,7 +46,7 @@ class DefaultPrior:
     own: Array
     shared: Array
     columns: Sequence[int] = ()
-    """Those that the user gave no prior."""
+    """The columns for which the user gave no prior."""
 
     @property
     def sds(self) -> Array:
@@ -76,7 +76,7 @@ class DefaultPrior:
         return replace(self, own=factor * self.own, shared=factor * self.shared)
 
     def measured(self, coef: Array, axes: Array) -> Array:
-        """u at the likelihood's peak, less what runs off there, as under separation.
+        """The maximum-likelihood u, without the directions that diverge, as under separation.
 
         `coef` is (D, K) for K predictors, and `axes` (D, K, P) a root of its covariance.
         """
@@ -97,19 +97,19 @@ class DefaultPrior:
         return found
 
     def farthest(self, u: Array) -> float:
-        """The most sds that any of its columns' estimates (D, K) lies from its mean."""
+        """The largest distance of the estimates (D, K) from the prior mean, in prior sds."""
         at = list(self.columns)
         whitened = linalg.solve_triangular(self.root(at), (u - self.mean[:, None])[at], lower=True)
         return float(np.abs(whitened).max(initial=0))
 
     def reaching(self, u: Array, share: float) -> Self:
-        """At least as wide as a share of the way from its mean to each estimate (D, K)."""
+        """Widened until each sd is at least `share` of the distance to its estimates (D, K)."""
         distances = np.abs(u - self.mean[:, None]).max(axis=1)
         return replace(self, own=np.maximum(self.own, share * distances))
 
 
 def is_wide(data: Data) -> bool:
-    """Whether there are too few rows for each column to leave every direction to the data.
+    """Whether there are so few rows for each column that the prior must shrink.
 
     The levels of one category, such as the pairs of a paired design, do not make it so.
     """
@@ -128,7 +128,7 @@ def by_column(design: Orthogonal, location: float, scale: float) -> DefaultPrior
 
 
 def residual_scale(design: Orthogonal, base: DefaultPrior, scale: float) -> float:
-    """An upper bound on the sd that least squares leaves. The response's `scale` caps its doubt."""
+    """An upper confidence bound on the residual sd, capped at the response's `scale`."""
     _, residual, df = design.least_squares(base.mean)
     if df < 1 or not residual:
         return scale
@@ -136,12 +136,12 @@ def residual_scale(design: Orthogonal, base: DefaultPrior, scale: float) -> floa
 
 
 def _sd_at_most(residual: float, df: float) -> float:
-    return residual / math.sqrt(special.chdtri(df, 1 - _UNLUCKY))
+    return residual / math.sqrt(special.chdtri(df, 1 - _NOISE_BOUND_TAIL))
 
 
 @dataclass(frozen=True, eq=False)
 class Within:
-    """What the random terms leave of the whitened design and of the response.
+    """The whitened design and the response, with the random terms projected out.
 
     A contrast within levels is measured against the noise alone, however far the levels lie apart.
     """
@@ -149,12 +149,12 @@ class Within:
     rows: Array
     spare_rows: float
     least: float
-    """The noise is taken to be no smaller."""
+    """A lower bound on the noise sd."""
 
     def scales(self, unit: float, along: Array) -> tuple[float, Array, Array]:
         """The noise, the scale along each whitened direction, and the estimates.
 
-        `unit` and `along` serve the directions that lie between levels.
+        Directions that vary only between levels keep the scale `unit` and the estimates `along`.
         """
         left, shares, turn = np.linalg.svd(self.rows[:, :-1], full_matrices=False)
         left, y = left * (shares > ROUNDING), self.rows[:, -1]
@@ -170,7 +170,7 @@ class Within:
 def by_least_squares(
     design: Orthogonal, base: DefaultPrior, unit: float, within: Within | None = None
 ) -> DefaultPrior:
-    """Where η has the response's unit, and `unit` is the size of the fixed terms' residuals."""
+    """The prior where η has the response's unit. `unit` is the fixed terms' residual sd."""
     along = design.least_squares(base.mean)[0]
     noise, axes = unit, unit * np.eye(len(along))
     if within is not None:
@@ -188,7 +188,7 @@ def by_range(
     parameter: str | None = None,
     level: float = DEFAULT_WIDTH,
 ) -> DefaultPrior:
-    """On a link's scale, a level of two rows must get no wider a prior than one of thousands.
+    """The prior on a link's scale, where a rare level must get no wider one than a common level.
 
     So the shared part weighs each row by its leverage, as Firth's penalty does. `level` is the
     intercept's width.

@@ -18,7 +18,7 @@ _FRACTION = re.compile(r"-?\d*(\.\d*[1-9]\d*(e[+-]\d+)?|e-\d+)")
 def check_classes(layout: Layout) -> None:
     classes, name = layout.classes, layout.response
     fractions = [label for label in classes if _FRACTION.fullmatch(str(label))]
-    # A few fractions as text are codes. Many are a measurement from a file that pads with zeros.
+    # A few decimal labels are class codes. Many are measurements that were read as text.
     if fractions and len(classes) > (_MOST_CODES if isinstance(fractions[0], str) else 2):
         raise InputError(
             f"{name} is continuous: it has {len(classes):,} values such as "

@@ -37,7 +37,7 @@ def linear_posterior(
 ) -> ClosedForm:
     """The last column of `statistics` is the response, and each prior is Gaussian or flat.
 
-    `constant` is what the log-likelihood has beyond that of the statistics.
+    `constant` is added to the log-likelihood.
     """
     scale = location_and_scale(statistics)[1] if noise.prior else noise.known_sd
     given = GivenNoise(statistics, prior.as_gaussian(), scale, constant)
@@ -46,7 +46,7 @@ def linear_posterior(
 
 
 def location_and_scale(statistics: Statistics) -> tuple[float, float]:
-    """Of the response."""
+    """The response's mean and sd."""
     return float(statistics.mean[-1]), float(spread(statistics.mean, statistics.sd)[-1])
 
 
@@ -221,7 +221,7 @@ class IntegratedPosterior(ClosedForm):
         return np.asarray(np.concatenate(each) - np.log(rows.noise_scales))
 
     def _left_out(self, x: Array, y: Array, amounts: Array) -> Array:
-        """Given σ, the leverage h undoes a row's own influence. Then p(σ | y) is reweighted."""
+        """Leave-one-out densities: by the leverage h given σ, then with p(σ | y) reweighted."""
         means, variances, _ = self._projected(x)
         noise = self._sds[:, None] ** 2
         free = _unexplained(amounts * variances / noise)

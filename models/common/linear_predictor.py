@@ -106,7 +106,7 @@ class FormulaPriors(Spec):
 
     @cached_property
     def _coefficients(self) -> dict[tuple[str, ...], Coefficients]:
-        """Each block of a prediction asks for them, and they cost a factorisation."""
+        """A cache for `coefficients`, which costs a factorisation."""
         return {}
 
     def priors(self, layout: Layout) -> dict[str, object]:
@@ -147,7 +147,7 @@ class FormulaPriors(Spec):
     def default_on_link(
         self, data: Data, location: float, unit: float, working: Callable[[], Statistics]
     ) -> DefaultPrior:
-        """`working` gives the statistics of the columns, and of the rows' own guesses at η."""
+        """The default prior. `working` gives the statistics of the columns and working response."""
         if self.prior_scale is None and not default_prior.is_wide(data):
             return default_prior.by_range(data, location, unit)
         design = Orthogonal.of(data.layout, working())
@@ -265,7 +265,7 @@ class BoundLinearPredictor(BoundModel):
 
 
 def _factors(name: object) -> list[str]:
-    """Of a term or a column, sorted. A colon in brackets belongs to a level or a call."""
+    """The sorted factors of a term or a column. A colon in brackets does not split."""
     factors, depth = [""], 0
     for mark in str(name).replace(" ", "").replace("`", ""):
         depth += (mark in "([") - (mark in ")]")

@@ -52,7 +52,7 @@ class NoiseIntegral:
         return np.where(value < np.inf, value, -np.inf)
 
     def _peaks(self, scan: Array) -> tuple[Array, Array]:
-        """Every local maximum that matters, and its width. Prior and data in conflict give two."""
+        """Each local maximum with much mass, and its width. A prior-data conflict gives two."""
         values = np.pad(self._log_density(scan), 1, constant_values=-np.inf)
         rising = (values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:])
         best_first = sorted(np.flatnonzero(rising), key=lambda i: -values[i + 1])[:5]

@@ -1,4 +1,4 @@
-"""A design whose columns are each freed of the lower-order ones that they contain.
+"""A design in which each column is orthogonal to the lower-order columns that it contains.
 
 Such a column is the same wherever an input's origin lies, and so is its coefficient.
 """
@@ -27,7 +27,7 @@ class Orthogonal:
 
     combinations: Array
     origin: Array
-    """What is first taken from the design: its means, if it has an intercept or cutpoints."""
+    """Subtracted from the design first: its means, if it has an intercept or cutpoints."""
     rows: Array
     """A few rows with the cross products of r. An intercept's column is 0."""
     responses: Array
@@ -35,7 +35,7 @@ class Orthogonal:
     spreads: Array
     """The root mean square of each column of r, or a stand-in for one that vanishes."""
     count: float
-    """Of the rows, less one if they are centred."""
+    """The number of rows, less one if they are centred."""
     layout: Layout | None = None
 
     @classmethod
@@ -103,7 +103,7 @@ class Orthogonal:
         return np.asarray(self.whitening @ self.decomposition[0][0] * math.sqrt(self.count))
 
     def least_squares(self, start: Array) -> tuple[Array, float, float]:
-        """The responses less r·start along each whitened column, the rest's size, and its df."""
+        """Regress y − r·start on the whitened columns: coefficients, residual norm and df."""
         left, y = self.decomposition[0], self.responses - self.rows @ start[:, None]
         residual = float(np.linalg.norm(y - left @ (along := left.T @ y)))
         is_rounding = residual <= _VANISHED * 10 * np.linalg.norm(self.responses)

@@ -1,4 +1,4 @@
-"""Widen default priors to take in the effects that a pilot search measures."""
+"""Widen default priors to cover the estimates of a quick pilot fit."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from posterity.models.common.default_prior import DefaultPrior
 from posterity.numerics.arrays import Array, Parameters
 
 type Priors = Mapping[str, DefaultPrior]
-"""By the name of their variable."""
+"""Default priors, by the name of their variable."""
 
 LINK_SHARE = 0.7
-"""Estimates on a link's scale overshoot, and a width of this share of one about undoes that."""
+"""The prior sd as a share of an estimate on a link's scale. It offsets the estimate's bias."""
 _LOOSE = 1000.0  # priors this many times as wide only keep the peak finite
 _WELL_INSIDE = 0.7  # prior sds
 _STEP = 1e-3
@@ -24,9 +24,9 @@ _STEP = 1e-3
 @dataclass(frozen=True, eq=False)
 class Pilot:
     peak: Parameters
-    """As one draw."""
+    """The mode, as one draw."""
     moved: Parameters
-    """A draw for a short step along each axis of the Gaussian that fits there."""
+    """A draw for a short step along each axis of the Laplace approximation."""
 
     @classmethod
     def of(cls, density: Density) -> Self | None:
@@ -40,7 +40,7 @@ class Pilot:
 
     @classmethod
     def loose(cls, priors: Priors, density: Callable[[Priors, float], Density]) -> Self | None:
-        """At the likelihood's own peak."""
+        """Under very wide priors, so nearly the maximum likelihood."""
         return cls.of(density({name: each.times(_LOOSE) for name, each in priors.items()}, _LOOSE))
 
     def coef(self, name: str) -> Array:
@@ -55,10 +55,10 @@ class Pilot:
 def widened(
     priors: Priors, density: Callable[[Priors, float], Density], share: float
 ) -> tuple[Priors, Parameters]:
-    """The priors, and the estimates of u that they reach.
+    """The widened priors, and the estimates of u that they cover.
 
-    `density` is the posterior under some priors, with any other default so many times wider.
-    Under separation the likelihood has no peak, and a prior reaches only as far as its own mode.
+    `density` is the posterior under some priors, with any other default so many times wider. Under
+    separation the likelihood has no peak, and a prior reaches only as far as its own mode.
     """
     if (first := Pilot.of(density(priors, 1.0))) is None:
         return priors, {}

@@ -14,7 +14,7 @@ from posterity.numerics.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class PointPredictive(Predictive):
-    """A regression's `mean` (S, R), with never an interval. Several fits are averaged."""
+    """A regression's `mean` (S, R), with no interval. Several fits are averaged."""
 
     mean: Array
     measure = None

@@ -48,7 +48,7 @@ def scaled_root(data: Data, standardize: bool | None, center: bool = True) -> Ar
 
 
 def rank(rows: Array) -> int:
-    """Whatever the columns' units."""
+    """The numerical rank, which does not depend on the columns' units."""
     lengths = np.linalg.norm(rows, axis=0)
     if not lengths.any():
         return 0

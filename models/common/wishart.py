@@ -39,7 +39,7 @@ class NormalWishart:
         return int(self.mean.shape[-1])
 
     def updated(self, counts: Array, means: Array, scatter: Array) -> Self:
-        """After groups of rows with these `counts` (..., G) and `means` (..., G, D).
+        """The posterior after groups of rows with these `counts` (..., G) and `means` (..., G, D).
 
         scatterᵀ·scatter, for `scatter` (..., M, D), sums the cross-products within the groups.
         Counts may be zero or fractions.
@@ -70,7 +70,7 @@ class NormalWishart:
 
     @property
     def marginal_df(self) -> Array:
-        """(...): of the Student-t that a mean, or a new row, follows."""
+        """(...): the degrees of freedom of the Student-t that a mean, or a new row, follows."""
         return np.asarray(self.df - self.size + 1)
 
     def log_predictive(self, x: Array) -> Array:
@@ -113,7 +113,7 @@ def inverse_wishart_roots(
 
 
 def normal_log_density(x: Array, means: Array, covariances: Array) -> Array:
-    """(S, R): of the seen cells of `x` (R, D), under `means` (S, D), `covariances` (S, D, D)."""
+    """(S, R): log densities of the seen cells of `x` (R, D), under S means and covariances."""
     root, missing = np.linalg.cholesky(covariances).mT, np.isnan(x)
     distances, added = seen_distances(x - means[:, None], np.linalg.inv(root), missing)
     heights = np.log(np.diagonal(root, 0, -2, -1)).sum(axis=-1, keepdims=True) + added

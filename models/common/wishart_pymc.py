@@ -49,7 +49,7 @@ def inverse_wishart(name: str, df: float, scale: Array, dims: tuple[str, ...]) -
 
 
 def normal_log_densities(x: Any, means: Any, covariances: Any) -> Any:
-    """(K, N): of rows `x` (N, D), under `means` (K, D) and `covariances` (K, D, D)."""
+    """(K, N): log densities of rows `x` (N, D), under K means and covariances."""
     factors = pt.linalg.cholesky(covariances)
     z = pt.linalg.solve_triangular(factors, x.T[None] - means[:, :, None], lower=True, b_ndim=2)
     return -(z**2 + math.log(2 * math.pi)).sum(axis=1) / 2 - _log_determinant(factors)[:, None]

@@ -21,7 +21,7 @@ def narrowed_variances(variances: Array, counts: Array, squares: Array) -> Array
 
 
 def narrowed_scale(variances: Array, counts: Array, scatters: Array) -> Array:
-    """(D, D): those, lowered to D + 1 rows' worth of `scatters` (G, D, D) in every direction."""
+    """(D, D): `narrowed_variances`, lowered to D + 1 rows' worth of `scatters` (G, D, D)."""
     variances = narrowed_variances(variances, counts, np.diagonal(scatters, 0, 1, 2))
     root = np.diag(np.sqrt(variances))
     limits = _shares(counts, len(variances))[:, None, None] * scatters

@@ -65,7 +65,7 @@ class BasisSolver(Solver):
 
     @cached_property
     def products(self) -> tuple[Array, Array, Array]:
-        """ΦᵀΦ, Φᵀy, and rows that stand in for [Φ y]."""
+        """ΦᵀΦ, Φᵀy, and a few rows with the cross products of [Φ y]."""
         data = self.data
         if "basis" not in data.known_statistics:
             parts = parallel_map(
@@ -170,7 +170,7 @@ class BasisSolver(Solver):
         return float(freedom[beyond].sum() / freedom.sum())
 
     def _residual_z(self, theta: Array) -> float:
-        """Detail far beyond the basis passes for noise, but leaves neighbours' residuals alike."""
+        """A z score for autocorrelated residuals, which show detail that the basis misses."""
         from scipy.spatial import KDTree
 
         given, x = self.condition(theta), self.data.x

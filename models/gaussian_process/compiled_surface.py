@@ -23,7 +23,7 @@ _call_back = caller(types.float64(types.uintp, types.uintp))
 def likelihood(
     surface: Surface, rows: int, settings: Array, exact: Callable[[Array], tuple[float, Array]]
 ) -> CompiledLikelihood:
-    """`settings` are those of `compiled.evidence`. Where no series serves, it calls `exact`."""
+    """`settings` are those of `compiled.evidence`. Outside the series it calls `exact`."""
     shape = (np.isnan(settings).sum(),)
 
     @_Callback

@@ -85,7 +85,7 @@ class DenseSolver(Solver):
         alpha = solve_lower(inverse, whitened, transposed=True)
         invert_in_place(inverse)
         linalg.blas.dsyr(-1.0, alpha, a=inverse.T, overwrite_a=True)
-        # Kernels are symmetric, so one triangle at full weight stands for both halves.
+        # Kernels are symmetric, so one triangle at full weight covers both halves.
         diagonal = inverse.reshape(-1)[:: len(inverse) + 1]
         by_noise = -float(diagonal.sum()) / 2
         diagonal[:] = diagonal / 2 - JITTER * by_noise

@@ -1,4 +1,4 @@
-"""Maximum evidence, where a lengthscale may be endless and an amplitude may be zero.
+"""Maximum evidence, where a lengthscale may be infinite and an amplitude may be zero.
 
 On a log scale those limits lie infinitely far away, and a search never arrives. The evidence is a
 smooth function of 1/lengthscale² and of amplitude², so with θ = unit·|sinh u|^power each limit is
@@ -25,7 +25,7 @@ _FARTHEST = 100.0  # along a constant input, nothing else would stop the search
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatDensity(TunedDensity):
-    """Under flat priors. A search for its highest point gets coordinates that reach the limits."""
+    """The density under flat priors. Its optimiser gets coordinates that reach 0 and ∞."""
 
     hyper: Hyperparameters
 

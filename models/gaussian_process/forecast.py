@@ -32,7 +32,7 @@ _COLUMNS = "mean", "mean_sd", "sd", "lower", "upper"
 
 
 def forecaster(solver: Solver, thetas: Array, few: Array) -> Forecaster:
-    """Tables average over `thetas`, and all else over `few` of them."""
+    """Prediction tables average over all `thetas`. Densities use only the `few`."""
     distinct, counts = np.unique(thetas, axis=0, return_counts=True)
     if len(distinct) <= _FEW_DRAWS:
         return lambda rows: predictive(solver, thetas, rows.x)
@@ -41,7 +41,7 @@ def forecaster(solver: Solver, thetas: Array, few: Array) -> Forecaster:
 
 
 def _coordinates(solver: Solver, thetas: Array, shares: Array) -> Array:
-    """Units over which predictions bend about alike. A poor choice costs only speed."""
+    """θ rescaled so that predictions vary about equally along each axis. It affects only speed."""
     hyper, thetas = solver.hyper, np.maximum(thetas, 1e-300)
     found, least_sds = _OF_SCALES * np.log(thetas), np.zeros(hyper.size)
     for slot in hyper.slots:
@@ -59,7 +59,7 @@ def _coordinates(solver: Solver, thetas: Array, shares: Array) -> Array:
 
 
 class _Average:
-    """Over distinct `thetas`, with their `shares`."""
+    """The average prediction over distinct `thetas`, weighted by their `shares`."""
 
     def __init__(self, solver: Solver, thetas: Array, shares: Array) -> None:
         self.solver, self._thetas, self._shares = solver, thetas, shares
@@ -76,7 +76,7 @@ class _Average:
         return dict(zip(_COLUMNS, found, strict=True))
 
     def _refined(self, x: Array, prob: float, noise: Array, done: Array, known: Array) -> Array:
-        """(5, R), by the next rule. The last one's nodes are `done`, with marginals `known`."""
+        """(5, R): the table by the next longer rule. The nodes `done` have marginals `known`."""
         size = next((size for size in self._sizes if size > len(done)), None)
         rule = None if size is None else self._quadrature.rule(size)
         if rule is None:
@@ -102,7 +102,7 @@ class _Average:
         return lambda given: given.marginal(x)
 
     def _checked(self, each: NormalPredictive, prob: float, rule: Rule | None) -> Array:
-        """The table, with NaN where the rule may be too short."""
+        """The table, with NaN where the rule's estimated error is too large."""
         with np.errstate(invalid="ignore", divide="ignore"):  # weights may be negative
             found = np.array(list(each.table(prob).values()))
             if rule is None:

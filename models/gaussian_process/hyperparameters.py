@@ -57,10 +57,10 @@ def _filled_range(values: Array) -> float:
 
 
 def _unshared_sds(x: Array) -> Array:
-    """The sd of what the other columns leave of each. Exact dependence is ignored."""
+    """Each column's residual sd given the others. Exact dependence is ignored."""
     centre = x.mean(axis=0)
     sds = spread(centre, x.std(axis=0))
-    if len(x) < 2 * x.shape[1]:  # by chance alone they would leave little
+    if len(x) < 2 * x.shape[1]:  # with so few rows, residuals are small by chance
         return sds
     z = (x - centre) / sds
     variances, axes = np.linalg.eigh(z.T @ z / len(x))
@@ -69,10 +69,10 @@ def _unshared_sds(x: Array) -> Array:
 
 
 def with_defaults(kernel: Kernel, data: Data, response_sd: float, boxed: bool) -> Kernel:
-    """In a product only the first factor has a scale of its own, since only one is identified.
+    """The kernel with default priors. In a product, only the first factor has an amplitude.
 
-    An input that is alone in its term is switched off by the amplitude, and one among others by
-    its lengthscale. The box of a basis has no room for that.
+    An input that is alone in its term is switched off by the amplitude, and one among others by its
+    lengthscale. The box of a basis has no room for that.
     """
     first_factors = {term[0] for term in kernel.terms}
     read = [columns_of(leaf, data.layout) for leaf in kernel.leaves]

@@ -42,7 +42,7 @@ from posterity.problems.model import BoundModel, Model
 from posterity.problems.offers import Fitted, offered
 
 _PREDICTION_DRAWS = 500  # each costs a factorisation
-_TABLE_DRAWS = 4000  # a few nodes stand for them
+_TABLE_DRAWS = 4000  # a quadrature rule picks a few of them to factorise
 _POINT_DRAWS = 4000
 _ROWS_PER_FACTORISATION = 4096
 
@@ -170,7 +170,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        # With nothing inferred, the known noise stands in so that there are draws to count.
+        # With nothing inferred, the known noise is a variable, so that the fit has draws.
         return self._hyper.variables or (Variable("noise_sd", reported=False),)
 
     def pymc(self) -> Any:
@@ -252,7 +252,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         return _ROWS_PER_FACTORISATION
 
     def log_likelihood(self, parameters: Parameters) -> Array:
-        """log p(yₙ | the other rows, θ), which is what leave-one-out must reweigh by."""
+        """log p(yₙ | the other rows, θ), which gives the importance weights for leave-one-out."""
         return self.left_out(parameters, np.arange(self.data.count)).log_likelihood(self.data.y)
 
     def left_out(self, parameters: Parameters, positions: Array) -> NormalPredictive:

@@ -19,7 +19,7 @@ from posterity.numerics.lapack import upper_cholesky_in_place
 from posterity.numerics.threads import checkpoint
 
 _COMPILED_ORDERS: dict[type, float] = {RBF: math.inf, Matern32: 1.5, Matern52: 2.5}
-_MOST_COMPILED_ROWS = 250  # beyond, LAPACK wins despite Python
+_MOST_COMPILED_ROWS = 250  # beyond, LAPACK wins despite Python's overhead
 _MANY_ROWS = 120  # a factorisation then costs more than a call of Python
 _MOST_LOW_RANK_INPUTS = 2
 _FEW_ROWS = 80  # with fewer, a compiled factorisation beats a series and its calls back to Python

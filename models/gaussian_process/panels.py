@@ -12,13 +12,13 @@ from posterity.numerics.arrays import Array
 
 _POINTS, _PLACES_PER_PANEL = 12, 12
 _TOLERANCE = 1e-5  # of the function's sd, and of its variance
-# With the ends, which are training inputs. In a wide gap, all other points may see only the prior.
+# The nodes include the ends, which are training inputs: in a wide gap the rest see only the prior.
 _GRID = chebyshev.chebpts2(_POINTS)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_GRID, _POINTS - 1)).T
 
 
 class Panels:
-    """For the rows `x`, (R, 1). The panels span the training inputs, and depend on them alone."""
+    """Interpolates at the rows `x`, (R, 1). The panels depend on the training inputs alone."""
 
     def __init__(self, training: Array, x: Array) -> None:
         places = np.unique(training)

@@ -24,7 +24,7 @@ def starts(
     given: Sequence[Mapping[str, Any]],
     rng: np.random.Generator,
 ) -> list[DensePreconditioner]:
-    """From a wiggly function with little noise to a smooth one with much, then the priors' own."""
+    """From a wiggly function with little noise to a smooth noisy one, then the priors' guess."""
     leaves = len(hyper.leaves)
     plans = [(np.full(leaves, share), noise) for share, noise in _EXPLANATIONS]
     plans += [

@@ -72,7 +72,7 @@ class MixtureParticles(Particles):
     tables: Array
     labels: Array
     state: Array
-    """The random generator's."""
+    """The state of the compiled random generator."""
     seen: int = 0
 
     def add_row(self) -> Array:
@@ -97,5 +97,5 @@ class MixtureParticles(Particles):
 
 
 def _in_order(guides: list[Array], order: Array) -> Array:
-    """As log responsibilities."""
+    """The guides as log responsibilities, with their rows in this order."""
     return np.ascontiguousarray(special.log_softmax(np.take(guides, order, axis=1), axis=2))

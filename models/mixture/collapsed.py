@@ -2,7 +2,7 @@
 
 A particle is its rows' `labels` and a `table` with a line for each component: its count, its mean,
 and the inverse of its scatter plus the prior's scale. A shared spread lies in the first line.
-`model` is the tuple that `MixtureAssignments.numbers` describes.
+`model` is the tuple that `GivenAssignment.numbers` describes.
 """
 
 import math
@@ -39,7 +39,7 @@ def shuffle(items: Array, count: int, first: int, state: Array) -> None:
 
 @jit_step
 def log_predictive(model: Any, table: Array, k: int, n: int) -> float:
-    """Of row n joining component k, up to a term that is the same for every k."""
+    """The log probability that row n joins component k, up to a constant over k."""
     x, means, by_count, by_seen, _, gap, form, shared, strength = model
     width, count, own = x.shape[1], table[k, COUNT], 0 if shared else k
     total: float = by_count[k, int(count)]
@@ -68,7 +68,7 @@ def log_predictive(model: Any, table: Array, k: int, n: int) -> float:
 
 @jit_step
 def update(model: Any, table: Array, k: int, n: int, sign: float) -> bool:
-    """Add row n to component k, or take it out. False if that has spoilt the table."""
+    """Add row n to component k, or take it out. False if rounding means a `rebuild` is due."""
     x, _, _, _, _, gap, form, shared, strength = model
     width, own = x.shape[1], 0 if shared else k
     before = strength + table[k, COUNT]
@@ -118,7 +118,7 @@ def copy(source: Array, target: Array) -> None:
 
 @jit
 def rebuild(model: Any, table: Array, labels: Array, rows: int) -> None:
-    """From the rows that have a label."""
+    """Compute the table afresh, from the rows that have a label."""
     copy(model[4], table)
     for n in range(rows):
         if labels[n] >= 0:
@@ -127,7 +127,7 @@ def rebuild(model: Any, table: Array, labels: Array, rows: int) -> None:
 
 @jit_step
 def pick(logs: Array, count: int, state: Array) -> tuple[int, float]:
-    """Draw one of the first `count` by their log weights, which it uses up. And the log total."""
+    """Draw one of the first `count` by log weights, which it overwrites. Add their log sum."""
     top, total = -math.inf, 0.0
     for i in range(count):
         top = max(top, logs[i])
@@ -171,7 +171,7 @@ def uncounted(matrix: Array) -> Any:
 
 @jit
 def unpacked(given: Any) -> Any:
-    """Counting the references to these arrays would take longer than the sums."""
+    """The arrays without reference counts, which would cost more than the arithmetic."""
     x, means, by_count = uncounted(given[0]), uncounted(given[1]), uncounted(given[2])
     by_seen, empty, room = uncounted(given[3]), uncounted(given[4]), uncounted(given[5])
     return x, means, by_count, by_seen, empty, room, given[6], given[7], given[8]

@@ -60,7 +60,7 @@ def inferred_scale(prior: MixturePrior, data: Data) -> Array:
 
 
 def _suggested(search: MixtureSteps, state: State, widest: Array) -> Array:
-    """(D, D). A component that sits on one value of a column says nothing of that column."""
+    """(D, D): the scale that one solution suggests. Components on tied values are ignored."""
     at, moments = search.prior.coordinates, search.expect(state)[1]
     counts, scatters = moments.counts, moments.scatter
     if at.covariance == "shared":

@@ -24,17 +24,17 @@ _CLEAR_LEAD = 12.0  # nats: room for the estimate's own error
 class MixtureDensity(TunedDensity):
     prior: MixturePrior
     likelihood_with: Callable[[bool], Likelihood]
-    """The kernel holds some of the Jacobian, so it differs with and without."""
+    """The likelihood with or without the Jacobian, part of which is in the compiled code."""
     symmetry: Symmetry | None
     count: int
     lead: Callable[[], float]
-    """Roughly, the log of the best mode's mass over that of one with a component to spare."""
+    """Roughly, the log ratio of the best mode's mass to the mass with one component empty."""
 
     def constrain(self, points: Array) -> Parameters:
         return self.prior.coordinates.parameters(points)
 
     def log_prior(self, points: Array) -> Array:
-        """The kernel holds most of the prior, so it runs on no rows."""
+        """The compiled likelihood includes most of the prior, so it is run on no rows."""
         empty = mixture_density(self.prior, np.empty((0, self.prior.coordinates.width)))
         return (empty if self.jacobian else empty.without_jacobian()).values(points)
 

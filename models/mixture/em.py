@@ -32,7 +32,7 @@ _TRIAL_STEPS = 6
 
 @dataclass(frozen=True, eq=False)
 class _Moments:
-    """Of each component's share of the rows. `scatter` is about their own mean."""
+    """Each component's weighted statistics. `scatter` is about their own mean."""
 
     counts: Array
     means: Array
@@ -74,7 +74,7 @@ class MixtureSteps(EMSteps):
         return end.objective[-1] if end else -math.inf
 
     def rough_fits(self, starts: int) -> list[EMRun]:
-        """Best first."""
+        """Short runs of EM from several starts, best first."""
         runs = (
             run_em(self, each, 25, 0.5) for each in self.starts(starts, np.random.default_rng(0))
         )
@@ -175,7 +175,7 @@ class MixtureSteps(EMSteps):
         return {"weights": weights / weights.sum(), "means": means, "covariances": covariances}
 
     def _maximise_numerically(self, state: State, moments: _Moments) -> State:
-        """For priors with no formula. 2D points with a component's moments stand for its rows."""
+        """A numerical M step. 2·D points with the same moments replace a component's rows."""
         from scipy.optimize import minimize
 
         at = self.prior.coordinates

@@ -37,7 +37,7 @@ class GivenAssignment:
         return len(self.x)
 
     def numbers(self, x: Array) -> tuple[Any, ...]:
-        """The rows, the four tables below, room to work in, and the model's form."""
+        """For the compiled steps: the rows, four lookup tables, scratch space and the form."""
         at = self.prior.coordinates
         room = np.empty((2, at.width))
         tables = np.ascontiguousarray(x, float), self.means, self._by_count, self._by_seen

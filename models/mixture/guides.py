@@ -19,7 +19,7 @@ _FIRST = 2  # guides for each number of components
 
 
 def first_guides(prior: MixturePrior, data: Data) -> list[Array]:
-    """From the best fits with each number of components, up to the prior's."""
+    """Guides from the best fits with each number of components, up to the prior's."""
     most, found = prior.coordinates.components, []
     for count in range(max(min(2, most), most - _FEWER), most + 1):
         steps = MixtureSteps(data, prior.with_components(count), uses_prior=True)
@@ -30,7 +30,7 @@ def first_guides(prior: MixturePrior, data: Data) -> list[Array]:
 def further_guides(
     known: list[Array], prior: MixturePrior, data: Data, points: Iterable[Array]
 ) -> list[Array]:
-    """With every new solution that EM reaches from these points of the density.
+    """The guides, with every new solution that EM reaches from these points of the density.
 
     A low, broad peak may hold more mass than the high ones of components on a few outliers.
     """
@@ -43,7 +43,7 @@ def further_guides(
 def _distinct(
     ends: Iterable[EMRun], data: Data, components: int, known: list[Array]
 ) -> list[Array]:
-    """Those whose rows' densities differ from every earlier one's."""
+    """The guides that give the rows other densities than any earlier guide does."""
     found, seen = [], [np.logaddexp.reduce(guide, axis=1) for guide in known]
     for state in (end.state for end in ends):
         joint = normal_log_density(data.x, state["means"], state["covariances"]).T

@@ -33,7 +33,7 @@ def lead_over_fewer(prior: MixturePrior, data: Data, best: State) -> float:
 
 
 def _merged(state: State, pair: list[int]) -> State:
-    """With one component that has the pair's weight and moments."""
+    """The state with a pair replaced by one component of the same weight and moments."""
     weights, means, covariances = (state[name] for name in ("weights", "means", "covariances"))
     shares = weights[pair] / weights[pair].sum()
     gaps = means[pair] - shares @ means[pair]
@@ -52,7 +52,7 @@ def _entropy(state: State) -> float:
 
 
 def log_mass(prior: MixturePrior, data: Data, state: State) -> float:
-    """Laplace's, as if the rows' components were known and the coordinates independent."""
+    """A Laplace approximation, as if the assignments were known and the coordinates independent."""
     at = prior.coordinates
     height = mixture_density(prior, data.x).value_and_gradient(at.point(state))[0]
     return float(height + np.log(math.sqrt(2 * math.pi) * at.widths(state, data.count)).sum())

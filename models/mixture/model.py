@@ -144,7 +144,7 @@ class GaussianMixture(Model, tag="GaussianMixture"):
         return InverseWishart(df, inferred_scale(prior, data))
 
     def _with_defaults(self, data: Data, covariances: InverseWishart) -> Self:
-        """For every other prior."""
+        """The model with these `covariances`, and defaults for every other prior."""
         return replace(
             self,
             means=_default_means(data),
@@ -263,7 +263,7 @@ class BoundGaussianMixture(BoundModel, of=GaussianMixture):
         return MixtureSteps(self.data, self._prior, priors)
 
     def _rough_fits(self) -> list[EMRun]:
-        """Best first. Under priors that give EM a formula, and that let no component collapse."""
+        """Short EM runs, best first, under priors with a closed-form M step and no collapse."""
         model, data = self.model, self.data
         model = model._with_defaults(data, model.covariances or model._default_covariances(data))
         steps = BoundGaussianMixture(model, data).em_steps(priors=True)

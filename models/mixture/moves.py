@@ -45,7 +45,7 @@ def _follow(guide: Array, plan: Array, filled: int) -> bool:
 def _allocate(
     model: Any, table: Array, labels: Array, pool: Array, plan: Array, filled: int, how: Any
 ) -> float:
-    """Found a component on each anchor, then add the other rows. Those with a label keep it.
+    """Start a component at each anchor row, then add the other rows. Those with a label keep it.
 
     It returns the log of the result's probability over the chance of proposing it.
     """
@@ -226,7 +226,8 @@ def move(
                 for _ in range(sweeps):
                     sweep(model, table, labels[p], rows, logs, state)
                 continue
-            # The way back has a guide of its own, or no guide would let a rival solution go.
+            # The reverse move draws its own guide. With one guide, leaving a mode is never
+            # accepted.
             jumps = abs(turn - each_side) > components
             share = 1.0 if jumps else _GUIDED_SHARE
             back = _guide(guides, unguided, share, state), logs, state

@@ -36,13 +36,13 @@ class MixturePrior:
         return bool(np.ptp(self.concentration) == 0)
 
     def with_components(self, count: int) -> Self:
-        """With equal concentrations."""
+        """The prior for another number of components, with equal concentrations."""
         at, concentration = self.coordinates, np.full(count, self.concentration.mean())
         return replace(self, coordinates=replace(at, components=count), concentration=concentration)
 
     @property
     def variance_scales(self) -> Array:
-        """For each coordinate of one uncorrelated spread."""
+        """The prior's scale for each variance of one uncorrelated component."""
         scales: Array = np.diag(self.scale) / self.coordinates.units**2
         return (
             np.atleast_1d(scales.mean()) if self.coordinates.covariance == "spherical" else scales
@@ -50,7 +50,7 @@ class MixturePrior:
 
     @cached_property
     def space(self) -> Space:
-        """The priors over one coordinate each. The kernel adds the others."""
+        """The priors over one coordinate each. The compiled likelihood adds the others."""
         at = self.coordinates
         groups, each = at.spread_shape
         spread: list[ScalarPrior]
@@ -70,7 +70,7 @@ class MixturePrior:
 
     @property
     def log_correlation_volume(self) -> float:
-        """Of the set of all correlation matrices (Lewandowski, Kurowicka and Joe)."""
+        """The log volume of the set of correlation matrices (Lewandowski, Kurowicka and Joe)."""
         k = np.arange(1, self.coordinates.width)
         return float((k * (k * math.log(2) + special.betaln((k + 1) / 2, (k + 1) / 2))).sum())
 

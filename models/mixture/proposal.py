@@ -1,6 +1,6 @@
 """An average of a mixture's posteriors given many assignments, in every order of the components.
 
-It follows each mode, and each way for spare components to lie (Frühwirth-Schnatter). Given an
+As an importance proposal it covers every mode, empty components too (Frühwirth-Schnatter). Given an
 assignment z, the posterior is p(θ)·p(x, z | θ)/p(x, z), and the log of the middle term is linear in
 z's moments. The sum over the orders is then a permanent.
 """
@@ -50,7 +50,7 @@ class AssignmentProposal:
 
     @cached_property
     def _heights(self) -> Array:
-        """−log p(x, z), as the particles reckon it but for the means' own prior."""
+        """−log p(x, z) of each assignment, with the means' prior taken at its peak."""
         return -self.model.log_joint(self.tables)
 
     @cached_property
@@ -115,7 +115,7 @@ def _summed(scores: Array, heights: Array) -> Array:
 
 @jit
 def _permanent(matrix: Array, partial: Array) -> float:
-    """`partial` gets that of each set of columns, with as many of the first rows."""
+    """The matrix permanent. `partial` gets that of each subset of columns, over the first rows."""
     partial[0] = 1.0
     for columns in range(1, len(partial)):
         row, total = -1, 0.0

@@ -33,7 +33,7 @@ class Relabelling(Symmetry):
         return math.lgamma(self.coordinates.components + 1)
 
     def _scores(self, points: Array) -> Array:
-        """(S, K, K): for each of the pivot's components, of each of the draw's."""
+        """(S, K, K): the score of matching each pivot component to each of a draw's."""
         log_weights, means, roots = self.coordinates.unpack(points)
         centres, covariances = self.pivot["means"], self.pivot["covariances"]
         gaps = centres[:, None] - means[:, None]

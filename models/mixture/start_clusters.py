@@ -1,4 +1,4 @@
-"""Rough groups of rows, which give EM its starts."""
+"""Rough clusters of rows, which give EM its starts."""
 
 import math
 from collections.abc import Iterator
@@ -80,7 +80,7 @@ def resolution(z: Array) -> Array:
 
 
 def within_variances(z: Array, labels: Array) -> Array:
-    """Pooled over the groups. With that of rounding, so that none is zero."""
+    """Variances pooled over the clusters, plus the variance of rounding so that none is zero."""
     groups = (z[labels == k] for k in np.unique(labels))
     return np.asarray(sum(len(rows) * rows.var(axis=0) for rows in groups) / len(z) + _rounding(z))
 

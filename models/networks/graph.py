@@ -69,7 +69,7 @@ class Loss:
 
 @lru_cache(maxsize=256)
 def _compiled(loss: Loss, slopes: bool, masked: int, thread: int) -> Any:
-    """One for each thread, since a function keeps its working values inside itself."""
+    """Cached by `thread`, since a compiled function keeps its working values inside itself."""
     with sole_use_of_pytensor():
         x, target, *masks = (pt.dmatrix() for _ in range(2 + masked))
         layers = [(pt.dvector(), pt.dmatrix()) for _ in loss.architecture.shapes]

@@ -152,7 +152,7 @@ def _same_in_every_draw(values: Array) -> bool:
 
 
 def compacted(parameters: Parameters) -> Parameters:
-    """A variable that never varies becomes a view of one draw, which is known at a glance."""
+    """Turn a variable that never varies into a view of one draw, which `forward` computes once."""
     return {
         name: np.broadcast_to(values[:1], values.shape) if _same_in_every_draw(values) else values
         for name, values in parameters.items()

@@ -220,7 +220,7 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
         rows = Examples(scaling.scaled(self.data.x, _X), target)
         variance = None if model._classifies else model._scaled_variance
         trained = model._train(Loss(architecture, model._classifies), rows, rng, variance=variance)
-        # The rows that were fitted flatter the network, so held-out ones set the noise.
+        # Training error understates the noise, so held-out rows set it.
         held_out = trained.records.get("validation")
         loss = trained.loss if held_out is None else max(trained.loss, np.nanmin(held_out))
         sd = np.array([scaling.spread[-1] * math.sqrt(model._scaled_variance(loss))])

@@ -30,7 +30,7 @@ class PCACoordinates:
     components: int
     noise: Noise
     rivals: tuple[tuple[Array, Array, float], ...] = ()
-    """The mean, W and σ at each further maximum of the likelihood, which only gaps can give."""
+    """The mean, W and σ at each other maximum of the likelihood. Only missing cells give any."""
 
     @property
     def below(self) -> tuple[Array, ...]:

@@ -190,7 +190,7 @@ def density(
 
 
 def _starts(c: PCACoordinates, space: Space, squared: bool) -> list[DensePreconditioner]:
-    """Each maximum of the likelihood, with roughly its standard errors."""
+    """A start at each maximum of the likelihood, scaled by rough standard errors."""
     variance = c.best_noise_variance
     if c.noise.prior is not None and c.noise.prior.terms.inverse:  # the data may leave no noise
         variance = max(variance, c.noise.prior.typical[0] ** 2 / c.count)

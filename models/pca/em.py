@@ -23,7 +23,7 @@ _FIRST_NOISE = 1e-6  # a large one would shrink the weaker components onto a sad
 class PCASteps(EMSteps):
     """Each prior is Normal or flat, except that of the noise.
 
-    Plain EM mends the loadings' lengths by only σ²/λ at each step. So each step also fits the
+    Plain EM corrects the loadings' lengths by only σ²/λ at each step. So each step also fits the
     covariance of the scores, and folds it into the loadings (parameter expansion).
     """
 

@@ -34,7 +34,7 @@ class GappySteps(PCASteps):
         return self.varied(min(count, _MOST_STARTS), rng)
 
     def varied(self, count: int, rng: np.random.Generator) -> list[State]:
-        """The coordinates' own maximum, the correlations' axes under heavy noise, then random ones.
+        """Starts: the filled table's maximum, principal axes under heavy noise, then random.
 
         The noise brings components in one at a time, so a wide column cannot claim one for itself.
         """
@@ -91,7 +91,7 @@ class GappySteps(PCASteps):
         return likelihood + self._log_prior(state), self._state(mean, loadings, sd)
 
     def _expected(self, state: State) -> tuple[float, Array, Array, Array]:
-        """The log-likelihood, and each stand-in's regressors u = (√count, its expected scores).
+        """The log-likelihood, and each summary row's regressors u = (√count, its expected scores).
 
         Then the sums of uuᵀ and of u's covariance: over each column's rows, and last over all.
         """
@@ -118,7 +118,7 @@ class GappySteps(PCASteps):
 
 
 def at_maximum(rough: PCACoordinates, cells: SeenCells) -> PCACoordinates | None:
-    """Those of a complete table with the same maximum likelihood. None if the noise collapses.
+    """Coordinates of a complete table with the same maximum. None if the noise collapses.
 
     A prior that keeps the noise above 0 is heeded, since the likelihood may then have no maximum.
     """
@@ -147,7 +147,7 @@ def at_maximum(rough: PCACoordinates, cells: SeenCells) -> PCACoordinates | None
 
 
 def _best_first(runs: Iterable[EMRun | None]) -> list[EMRun]:
-    """One for each height that is near the best."""
+    """One run for each distinct log-likelihood near the best."""
     kept: list[EMRun] = []
     for run in sorted(filter(None, runs), key=lambda run: -run.objective[-1]):
         if kept and run.objective[-1] < kept[0].objective[-1] - _FAR_BELOW:

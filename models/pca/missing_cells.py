@@ -43,7 +43,7 @@ def require_spare_cells(data: Data, components: int) -> None:
 
 
 def refined(rough: PCACoordinates, data: Data) -> PCACoordinates:
-    """From the coordinates of the filled table. One fit asks several times, so EM's end is kept."""
+    """The filled table's coordinates, moved by EM to the maximum likelihood. It is cached."""
     known = _REFINED.setdefault(data.patterns, {})
     if (key := (rough.components, rough.noise, rough.units.tobytes())) not in known:
         known[key] = at_maximum(rough, SeenCells.of(data.patterns, rough.units))
@@ -56,7 +56,7 @@ def refined(rough: PCACoordinates, data: Data) -> PCACoordinates:
 
 
 def solution(steps: EMSteps, rng: np.random.Generator) -> Solution:
-    """The end of one climb, from the best known start."""
+    """The result of one run of EM, from the best known start."""
     if (run := run_em(steps, steps.starts(1, rng)[0], _STEPS, _TOLERANCE)) is None:
         raise InputError(f"The components fit the seen cells exactly. {_CURE}")
     advice = "EM was still climbing. Use EM(priors=False), with more iterations."

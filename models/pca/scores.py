@@ -87,7 +87,7 @@ class RowDistribution:
         return found
 
     def _averaged(self, x: Array, readout: Array | None) -> Array:
-        """It is linear in x, so no row meets a draw."""
+        """The mean is linear in x, so the draws are averaged before any row is used."""
         gain, origin = self.scores.gain / self.units[:, None], self.mean.mean(axis=0)
         offsets = (origin - self.mean)[:, None] @ gain
         if readout is None:

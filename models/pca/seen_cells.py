@@ -20,9 +20,9 @@ _PIVOTS_PER_LOG = 6  # the product of more might overflow
 
 @dataclass(frozen=True, eq=False)
 class SeenCells:
-    """The stand-ins of `Patterns`, about `centre` and in `units`. `seen` is 0 in their gaps.
+    """The summary rows of `Patterns`, about `centre` and in `units`. `seen` is 0 where missing.
 
-    Under a mean of centre + units·shift, stand-in m deviates by rows[m] − √counts[m]·shift.
+    Under a mean of centre + units·shift, row m deviates by rows[m] − √counts[m]·shift.
     """
 
     rows: Array
@@ -55,10 +55,10 @@ class SeenCells:
 
 
 def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
-    """`x` holds tiles of stand-ins, so that each innermost loop runs across rows.
+    """`x` holds tiles of summary rows, so that each innermost loop runs across rows.
 
-    A tile has D lines of values, D of seen marks, then the counts and their roots. `y` holds
-    the centre, the units and V.
+    A tile has D lines of values, D of seen marks, then the counts and their roots. `y` holds the
+    centre, the units and V.
     """
     size, components, squared = int(settings[0]), int(settings[1]), settings[2] > 0
     inferred, width = settings[3] == 0, x.shape[1]

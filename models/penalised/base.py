@@ -60,7 +60,7 @@ def checked_penalties(penalties: object) -> list[float]:
 
 
 class Slopes:
-    """‖y − xw‖², with the best intercept put in, as a few rows that stand in for the table.
+    """‖y − xw‖², with the best intercept put in, as a few rows with the table's cross products.
 
     w holds the penalised weights. A column that cannot affect the fit has none.
     """

@@ -42,7 +42,7 @@ class PenaltyPath(ABC):
 
     @abstractmethod
     def span(self) -> tuple[float, float]:
-        """Penalties that leave nearly nothing of the slopes, and nearly all of them."""
+        """The penalties that shrink the slopes almost to 0, and hardly at all."""
 
     @abstractmethod
     def enough(self, bound: float) -> float:
@@ -50,7 +50,7 @@ class PenaltyPath(ABC):
 
     @abstractmethod
     def freedom(self, penalty: float, weights: Array) -> float:
-        """The slopes' effective number."""
+        """The effective degrees of freedom."""
 
     @abstractmethod
     def imbalance(self, penalty: float, weights: Array, correlations: Array) -> Array:

@@ -15,7 +15,7 @@ _BETTER = 1 - 1e-12  # so that rounding never decides between equals
 _WELL_APART = 1e-7
 
 type Limits = Callable[[Array], Array]
-"""From the least errors so far to the error that a subset must beat, both by size."""
+"""Maps the best error so far for each size to the error that a subset of that size must beat."""
 
 
 class Search:

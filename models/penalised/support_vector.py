@@ -111,7 +111,7 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
         return replace(model, kernel=RBF(lengthscale), cost=self.cost or scale, rows=data.count)
 
     def _mild_penalty(self, data: Data) -> float:
-        """It lets the column that varies least have its say, and shrinks no more than ridge would.
+        """A penalty no larger than the least variance of a column, nor than ridge would choose.
 
         Ridge's choice is the smaller where y follows the difference between like columns.
         """

@@ -66,7 +66,7 @@ class Tube:
         return duals, float(found.intercept_[0])
 
     def _gap(self, f: Array, square: float, duals: Array, dual_square: float) -> float:
-        """The most by which the objective can exceed its minimum, as a share of it."""
+        """The relative duality gap."""
         primal = square / 2 + self.cost * np.maximum(np.abs(self.y - f) - self.epsilon, 0).sum()
         dual = self.y @ duals - self.epsilon * np.abs(duals).sum() - dual_square / 2
         # An objective near 0, as when the tube holds every row, is measured against one row's loss.

@@ -172,7 +172,9 @@ def predict(
     output.check_out(out, saved, table)
     fitted = po.load(saved)
     new = reading.open(table, False if as_json else stream)
-    asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
+    asked = prediction.PredictOptions(
+        probability("prob", prob), using, groups, mean_interval, scale
+    )
     parts = prediction.in_blocks(result_of(fitted), new, asked)
     whole = list(parts) if as_json else []
     if out is not None:

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from posterity.core.errors import InputError
-from posterity.effects.group_levels import Levels, Whose
-from posterity.effects.inputs import Inputs, refuse_many
+from posterity.effects.group_levels import GroupEffects, GroupLevels
+from posterity.effects.inputs import InputColumns, refuse_many
 from posterity.fitting import expected
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
@@ -21,7 +21,7 @@ from posterity.numerics.threads import blocks
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
-"""From some rows to changed copies of them, each with a factor for every row."""
+"""Maps rows to changed copies of them, each with a weight for every row in the sum."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Question:
     within: list[str]
     by: list[str]
     at: dict[str, list[Any]]
-    groups: Whose
+    groups: GroupEffects
 
     @property
     def shown(self) -> list[str]:
@@ -41,19 +41,21 @@ class Question:
 
 
 class Averages:
-    """One for each subgroup of the rows, and each combination of the values that are set.
+    """An average for each subgroup of the rows, and each combination of the values that are set.
 
     `keys` has their labels. The last column of `at` varies fastest. With `per_unit`, a count is
     given for one trial or unit of exposure.
     """
 
-    def __init__(self, result: Result, inputs: Inputs, question: Question, per_unit: bool) -> None:
+    def __init__(
+        self, result: Result, inputs: InputColumns, question: Question, per_unit: bool
+    ) -> None:
         self._result, self._units = result, inputs.units
         self._per_unit = per_unit and inputs.units.name is not None
         within, at = question.within, question.at
         by = [name for name in question.by if name not in at]
         given = [*by, *at]
-        self._levels = Levels(inputs, given, within, question.groups)
+        self._levels = GroupLevels(inputs, given, within, question.groups)
         idle = {*given, *inputs.labels, *(inputs.units.columns if per_unit else ())}
         idle -= {*within, *self._levels.own_columns}
         self._rows, weights = _distinct(inputs, [name for name in inputs.names if name not in idle])
@@ -73,7 +75,7 @@ class Averages:
         found = expected.summed(self._result, self._pieces(variants), self._result.seed)
         return found[..., None] if found.ndim == 2 else found[..., int(found.shape[2] == 2) :]
 
-    def _pieces(self, variants: Variants | None) -> Iterator[expected.Terms]:
+    def _pieces(self, variants: Variants | None) -> Iterator[expected.SummedRows]:
         design, levels = self._result.ready_made("This")[1].design, self._levels
         size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
         for at in blocks(len(self._cells) * len(self._rows), size):
@@ -90,10 +92,10 @@ class Averages:
                     shares /= self._units.of(rows)
                 matrix = sparse.csc_array((shares, *places), (len(self.keys), len(row)))
                 self._result.check(rows, changed)
-                yield expected.Terms(rows, matrix, levels.integrated)
+                yield expected.SummedRows(rows, matrix, levels.integrated)
 
 
-def _distinct(inputs: Inputs, names: list[str]) -> tuple[pd.DataFrame, Array]:
+def _distinct(inputs: InputColumns, names: list[str]) -> tuple[pd.DataFrame, Array]:
     """The fitted rows in these columns, each once, with its total weight."""
     if not names:
         return pd.DataFrame(index=[0]), np.ones(1)
@@ -108,9 +110,9 @@ def _distinct(inputs: Inputs, names: list[str]) -> tuple[pd.DataFrame, Array]:
 
 
 def _combinations(
-    inputs: Inputs, rows: pd.DataFrame | None, names: list[str]
+    inputs: InputColumns, rows: pd.DataFrame | None, names: list[str]
 ) -> tuple[list[Any], Array]:
-    """Those of the columns' values that occur, in order, and each row's place among them."""
+    """The combinations of values that occur, in order, and each row's position among them."""
     if rows is None:
         each = [inputs.fitted_values(name) for name in names]
         refuse_many(math.prod(map(len, each)))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.effects.inputs import Inputs
+from posterity.effects.inputs import InputColumns
 from posterity.numerics.arrays import Array
 from posterity.tables.reading.source import Source
 
@@ -15,13 +15,13 @@ _MICROSECONDS_PER_DAY = 86_400e6
 
 
 class Differences:
-    """Called with some rows, it gives their `Variants`. A date's unit is a day.
+    """Finite differences by one column, as `Variants`. A date's unit is a day.
 
     Each row's step narrows until every transform of the column is straight across it.
     """
 
-    def __init__(self, inputs: Inputs, name: str, is_kernel: bool) -> None:
-        if name in inputs.stepped or name not in inputs.terms:
+    def __init__(self, inputs: InputColumns, name: str, is_kernel: bool) -> None:
+        if name in inputs.categories or name not in inputs.terms:
             raise InputError(
                 f"{name!r} has levels or counts, so there is no slope along it. Compare its "
                 f"values with po.contrasts(fit, {name!r})."
@@ -50,7 +50,8 @@ class Differences:
     def _narrow(self, steps: Array, position: int, frame: pd.DataFrame, seen: Array) -> None:
         """A smooth factor's difference quotient settles as the step narrows. A jump's grows."""
         rows, usual = np.arange(len(frame)), np.zeros(1)
-        if self._fitted is not None and len(seen) > 1:  # the yardstick where the slope is 0
+        # A scale for the tolerance where the slope is 0.
+        if self._fitted is not None and len(seen) > 1:
             some = self._fitted.iloc[:: len(self._fitted) // 1000 + 1]
             usual = self._values(position, some).std(axis=0) / seen.std()
         wide, _ = self._quotients(position, frame, steps, seen)

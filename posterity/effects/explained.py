@@ -5,7 +5,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.spec import probability
-from posterity.effects.inputs import Inputs
+from posterity.effects.inputs import InputColumns
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
@@ -22,7 +22,7 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
     `groups="none"` leaves out what group effects explain.
     """
     result, prob = result_of(fit), probability("prob", prob)
-    inputs, problem = Inputs(result, "po.r_squared"), result.ready_made("po.r_squared")[0]
+    inputs, problem = InputColumns(result, "po.r_squared"), result.ready_made("po.r_squared")[0]
     if (frame := inputs.rows) is None:
         raise InputError("R² needs the fitted rows. Give them again: po.load(path, data=table).")
     censoring, y, weights = problem.observations.row_censoring, problem.data.y, inputs.weights

@@ -1,4 +1,4 @@
-"""Whose group effects a question is about."""
+"""Which group effects a mean, contrast or slope uses."""
 
 from dataclasses import replace
 from typing import Literal
@@ -9,22 +9,24 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
-from posterity.effects.inputs import Inputs
+from posterity.effects.inputs import InputColumns
 from posterity.tables.reading.source import Source
 
-type Whose = Literal["population", "fitted", "new", "none"]
+type GroupEffects = Literal["population", "fitted", "new", "none"]
 
 
-class Levels:
+class GroupLevels:
     """A group term takes the level that the question names. `groups` settles the other terms.
 
     A question names a level by its labels: the grouping columns that are in no other term. So
     setting a treatment never moves a row to another plot.
     """
 
-    def __init__(self, inputs: Inputs, given: list[str], within: list[str], groups: Whose) -> None:
+    def __init__(
+        self, inputs: InputColumns, given: list[str], within: list[str], groups: GroupEffects
+    ) -> None:
         one_of("groups", groups, "population", "fitted", "new", "none")
-        self._design, self._given = inputs.design, [n for n in given if n in inputs.stepped]
+        self._design, self._given = inputs.design, [n for n in given if n in inputs.categories]
         labels = [name for name in (*given, *within) if name in inputs.labels]
         if groups in ("new", "none"):
             for name in inputs.labels.intersection(given):
@@ -44,15 +46,15 @@ class Levels:
         self._kept = others if groups == "fitted" else ()
         self.integrated = others if groups == "population" else ()
         self.unnamed: Literal["new", "none"] = "none" if groups == "none" else "new"
-        """How to build the rows that `placed` then gets."""
+        """The `groups` setting with which to build the rows for `placed`."""
         self.own_columns = set[str]().union(
             *(inputs.groupings[t] for t in self._kept),
             *(inputs.groupings[t] - {*self._given, *self._outer} for t in self.named),
         )
-        """Those whose fitted values say which level a row is in."""
+        """The columns whose fitted values say which level a row is in."""
 
     def placed(self, rows: Rows, own: pd.DataFrame, changed: pd.DataFrame) -> Rows:
-        """`own` has the rows as they were fitted, and `changed` has the question's values."""
+        """`rows` with their level codes. `own` is as fitted, and `changed` has the set values."""
         moved = own.assign(**{name: changed[name] for name in self._given})
         for outer, (inner, values) in self._outer.items():
             moved[outer] = moved[inner].map(values)
@@ -66,7 +68,7 @@ class Levels:
         return replace(rows, random=tuple(random))
 
 
-def _outer_levels(inputs: Inputs, labels: list[str]) -> dict[str, tuple[str, pd.Series]]:
+def _outer_levels(inputs: InputColumns, labels: list[str]) -> dict[str, tuple[str, pd.Series]]:
     """The grouping columns that a label is nested in, as a pupil is in a school."""
     if inputs.rows is None:
         return {}

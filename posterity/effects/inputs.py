@@ -30,8 +30,8 @@ def refuse_many(count: int) -> None:
         )
 
 
-class Inputs:
-    """`names` are the columns that the expected response reads. `stepped` ones have only levels.
+class InputColumns:
+    """`names` are the columns that the expected response reads. `categories` are among them.
 
     `groupings` has the columns of each group term, and `labels` are those in no other term.
     """
@@ -51,15 +51,15 @@ class Inputs:
             for group in design.groups
         ]
         self.labels = set(self.names).difference(names)
-        self.stepped = self.labels | {name for name, as_categories in reads if as_categories}
+        self.categories = self.labels | {name for name, as_categories in reads if as_categories}
         self._declared = {
             factor.reads[0][0]: list(factor.levels)
             for factor in (*grouping, *design.factors)
             if factor.levels is not None and len(factor.reads) == 1 and factor.reads[0][1]
-            if factor.reads[0][0] in self.stepped
+            if factor.reads[0][0] in self.categories
         }
         if self.rows is not None:  # in `year + (1 | year)`, they hold the numbers as labels
-            both = set[str]().union(*self.groupings) - self.stepped
+            both = set[str]().union(*self.groupings) - self.categories
             self.rows = self.rows.assign(**{name: self._numbers(self.rows, name) for name in both})
 
     def _numbers(self, frame: pd.DataFrame, name: str) -> Array:
@@ -110,8 +110,8 @@ class Inputs:
 
     def _spelled(self, name: str, values: list[Any]) -> list[Any]:
         frame = pd.DataFrame({name: values})
-        if name not in self.stepped:
-            with suppress(InputError):  # whose words are about a table's cells
+        if name not in self.categories:
+            with suppress(InputError):  # its message would speak of a table's cells
                 if not pd.isna(numbers := self._numbers(frame, name)).any():
                     return list(pd.Series(numbers))
             kind = "dates such as 2024-01-31" if name in self.design.dates else "numbers"
@@ -123,11 +123,11 @@ class Inputs:
         return [known[places[c]] if places[c] >= 0 else cells.labels[c] for c in cells.codes]
 
     def levels(self, name: str) -> list[Any]:
-        """Those that were fitted, in the formula's order."""
+        """The fitted levels, in the formula's order."""
         if name in self._declared or self.rows is None:
             return self._declared.get(name, [])
         values = self.rows[name].drop_duplicates()
-        return in_order(values.tolist()) if name in self.stepped else list(values.sort_values())
+        return in_order(values.tolist()) if name in self.categories else list(values.sort_values())
 
     def fitted_values(self, name: str) -> list[Any]:
         if not (found := self.levels(name)):
@@ -137,7 +137,7 @@ class Inputs:
     def usual_values(self, name: str, shares: list[float]) -> list[Any]:
         """Every level, or each of a few numbers. Of many numbers, those at these quantiles."""
         found = self.fitted_values(name)
-        if name in self.stepped or len(found) <= _FEW_VALUES:
+        if name in self.categories or len(found) <= _FEW_VALUES:
             return found
         assert self.rows is not None
         order = self.rows[name].to_numpy().argsort()

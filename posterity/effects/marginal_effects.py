@@ -11,8 +11,8 @@ from posterity.core.errors import InputError
 from posterity.core.spec import one_of, probability
 from posterity.effects.averages import Averages, Question
 from posterity.effects.differences import Differences
-from posterity.effects.group_levels import Whose
-from posterity.effects.inputs import At, By, Inputs, refuse_many
+from posterity.effects.group_levels import GroupEffects
+from posterity.effects.inputs import At, By, InputColumns, refuse_many
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
@@ -32,7 +32,7 @@ def means(
     at: At = None,
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response with `column` set to each of its levels, averaged over the fitted rows.
@@ -49,7 +49,7 @@ def means(
     {'a': 2.0, 'b': 8.0}
     """
     result, prob = result_of(fit), probability("prob", prob)
-    inputs = Inputs(result, "po.means")
+    inputs = InputColumns(result, "po.means")
     question = posed(inputs, within, by, at, groups)
     shown = question.shown
     if column is not None:
@@ -67,7 +67,7 @@ def contrasts(
     scale: Scale = "difference",
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """Each pair of the `means`, compared draw by draw: "b - a", "b / a", or the ratio of odds.
@@ -76,7 +76,7 @@ def contrasts(
     """
     result, prob = result_of(fit), probability("prob", prob)
     one_of("scale", scale, "difference", "ratio", "odds")
-    inputs = Inputs(result, "po.contrasts")
+    inputs = InputColumns(result, "po.contrasts")
     question = _with_values(inputs, column, posed(inputs, within, by, at, groups), _QUARTILES)
     if (count := len(values := question.at[column])) < 2:
         raise InputError(f"A contrast needs two values of {column!r}. Give them in at=.")
@@ -104,12 +104,12 @@ def slopes(
     at: At = None,
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response's derivative by `column`, through every term, averaged over rows."""
     result, prob = result_of(fit), probability("prob", prob)
-    inputs = Inputs(result, "po.slopes")
+    inputs = InputColumns(result, "po.slopes")
     is_kernel = result.ready_made("po.slopes")[0].has_latent_function
     differences = Differences(inputs, inputs.checked("column", column), is_kernel)
     question = posed(inputs, within, by, at, groups)
@@ -119,7 +119,7 @@ def slopes(
     return _table(result, averages.draws(differences), keys, prob)
 
 
-def posed(inputs: Inputs, within: By, by: By, at: At, groups: Whose) -> Question:
+def posed(inputs: InputColumns, within: By, by: By, at: At, groups: GroupEffects) -> Question:
     question = Question(
         inputs.listed("within", within), inputs.listed("by", by), inputs.fixed(at), groups
     )
@@ -128,7 +128,7 @@ def posed(inputs: Inputs, within: By, by: By, at: At, groups: Whose) -> Question
     return question
 
 
-def is_per_unit(inputs: Inputs, question: Question, column: str | None) -> bool:
+def is_per_unit(inputs: InputColumns, question: Question, column: str | None) -> bool:
     """A call that sets the trials or the exposure asks for the count out of so many."""
     columns = inputs.units.columns
     given = columns & {column, *question.by, *question.at}
@@ -140,8 +140,10 @@ def is_per_unit(inputs: Inputs, question: Question, column: str | None) -> bool:
     return not given
 
 
-def _with_values(inputs: Inputs, column: str, question: Question, shares: list[float]) -> Question:
-    """With the column last, so that it varies fastest."""
+def _with_values(
+    inputs: InputColumns, column: str, question: Question, shares: list[float]
+) -> Question:
+    """The values to set, with the column last so that it varies fastest."""
     if inputs.checked("column", column) in (*question.within, *question.by):
         raise InputError(f"{column!r} is the call's own column already. Give it once.")
     values = question.at.get(column) or inputs.usual_values(column, shares)
@@ -149,7 +151,7 @@ def _with_values(inputs: Inputs, column: str, question: Question, shares: list[f
     return replace(question, at={**others, column: values})
 
 
-def _on_scale(result: Result, inputs: Inputs, averages: Averages, scale: Scale) -> Array:
+def _on_scale(result: Result, inputs: InputColumns, averages: Averages, scale: Scale) -> Array:
     problem, table = result.ready_made("This")
     back = Invertible.of(outcome := table.design.outcome)
     if scale != "difference" and outcome and back and back.steps:

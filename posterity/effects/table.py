@@ -18,7 +18,7 @@ def summarised(
 ) -> pd.DataFrame:
     """`draws` is (S, rows). A point fit has no intervals.
 
-    A mean that a few draws set is NaN, and the table then has the `median`. No draw of a
+    A mean that a few draws dominate is NaN, and the table then has the `median`. No draw of a
     `bounded` quantity lies far enough out for that.
     """
     if not result.posterior.ok:

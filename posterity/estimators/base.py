@@ -48,7 +48,7 @@ class Estimator(base.BaseEstimator, ABC):
         return {name: v for name, v in given.items() if name not in own and v is not None}
 
     def _takes_as_it_is(self, frame: pd.DataFrame) -> bool:
-        """Whether its columns keep their types. Otherwise all become floats."""
+        """Whether X's columns keep their types. Otherwise all become floats."""
         return False
 
     @property

@@ -213,7 +213,7 @@ def _refuse_codes(given: Any, values: Array, model: Model) -> None:
 
 
 def _settings(spec: Spec, prefix: str) -> dict[str, Any]:
-    """With those of its family and its priors, by scikit-learn's nested names."""
+    """A spec's settings, and those of its family and priors, by scikit-learn's nested names."""
     found = {prefix + field.name: getattr(spec, field.name) for field in fields(spec)}
     for name, value in list(found.items()):
         if isinstance(value, Spec):

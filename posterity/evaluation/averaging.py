@@ -16,7 +16,7 @@ from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
 from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
-from posterity.fitting.prediction import settled_table
+from posterity.fitting.prediction import table_with_medians
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
@@ -45,7 +45,7 @@ def average(fits: Mapping[str, Fit], by: str = "stacking") -> "Average":
 
 
 def _all_classes(fits: Mapping[str, Fit]) -> tuple[Label, ...]:
-    """An ordinal fit may have a declared level that no row has, and so no other fit."""
+    """The union of the fits' classes. An ordinal fit may declare a level that no row has."""
     return max((result_of(fit).problem.observations.classes for fit in fits.values()), key=len)
 
 
@@ -118,7 +118,7 @@ def _mixed_classes(
 def _mixed(
     results: Sequence[Result], forecasts: Sequence[Forecast], shares: Array, prob: float
 ) -> dict[str, Array]:
-    tables = [settled_table(*pair, prob) for pair in zip(results, forecasts, strict=True)]
+    tables = [table_with_medians(*pair, prob) for pair in zip(results, forecasts, strict=True)]
     names = "mean", "mean_sd", "sd", "lower", "upper"
     each = {name: np.array([table[name] for table in tables]) for name in names}
     mean = shares @ each["mean"]

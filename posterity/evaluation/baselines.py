@@ -16,10 +16,10 @@ _MOST_MIXTURE_COLUMNS = 200
 def baselines(
     candidates: Sequence[Model], designs: Sequence[Design], frame: pd.DataFrame
 ) -> dict[str, tuple[Model, str]]:
-    """With their methods. Each is scored on the same scale as the candidates.
+    """Each baseline with its method. They are scored on the same scale as the candidates.
 
-    There is one design for each candidate. Baselines pool the levels of a group term, and take
-    a smooth as a straight line.
+    There is one design for each candidate. Baselines pool the levels of a group term, and take a
+    smooth as a straight line.
     """
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
@@ -42,7 +42,7 @@ def baselines(
     terms = [f"C({quoted(name)})" if levels else quoted(name) for name, levels in reads.items()]
     response = quoted(outcome.text) if outcome.is_column else outcome.text
     sides = {"constant baseline": "1"} | ({"linear baseline": " + ".join(terms)} if terms else {})
-    model, design = max(zip(candidates, designs, strict=True), key=lambda pair: _suits(*pair))
+    model, design = max(zip(candidates, designs, strict=True), key=lambda pair: _family_rank(*pair))
     # An offset is on the scale of its own family's link, so it comes from that same candidate.
     written = () if model.inputs.extras else design.layout.extras
     offsets = "".join(f" + offset({text})" for text in written)
@@ -52,8 +52,8 @@ def baselines(
     }
 
 
-def _suits(model: Model, design: Design) -> tuple[int, ...]:
-    """The candidate that is told most about each row lends its family."""
+def _family_rank(model: Model, design: Design) -> tuple[int, ...]:
+    """A sort key. Baselines take the family of the candidate with most trials and offsets."""
     told = len(design.named), len(model.inputs.extras), len(design.extras)
     return model.baseline_model("y ~ 1") is not None, design.ordered, *told
 

@@ -15,7 +15,7 @@ from posterity.tables.reading.categories import positions_among
 
 
 def comparable(fits: Mapping[str, Fit], *, with_jacobians: bool = False) -> dict[str, Result]:
-    """`with_jacobians` lets their responses be different functions of one column."""
+    """The fits' results, checked. `with_jacobians` allows different transforms of one response."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError('Give two or more fits by name, as in {"small": fit, "large": other}.')
     results = {name: result_of(fit) for name, fit in fits.items()}
@@ -27,8 +27,8 @@ def comparable(fits: Mapping[str, Fit], *, with_jacobians: bool = False) -> dict
             )
     (first, reference), *others = results.items()
     records = {n: each.problem.observations.record(each.posterior) for n, each in results.items()}
-    if ways := _ways_back(results) if with_jacobians else {}:
-        records = _undone(records, ways)
+    if ways := _response_inverses(results) if with_jacobians else {}:
+        records = _back_transformed(records, ways)
     for name, result in others:
         mine, theirs = (each.problem.observations.values() for each in (reference, result))
         if np.array_equal(mine, theirs):
@@ -49,8 +49,8 @@ def comparable(fits: Mapping[str, Fit], *, with_jacobians: bool = False) -> dict
 
 
 def log_jacobians(results: Mapping[str, Result]) -> list[Array]:
-    """For each fit, what puts its rows' log densities on the scale that all share."""
-    ways = _ways_back(results)
+    """For each fit, the log Jacobians that put its rows' densities in the column's own units."""
+    ways = _response_inverses(results)
     found = [
         ways[name].log_jacobian(result.problem.observations.values()) if ways else np.zeros(1)
         for name, result in results.items()
@@ -64,8 +64,8 @@ def log_jacobians(results: Mapping[str, Result]) -> list[Array]:
     return found
 
 
-def _ways_back(results: Mapping[str, Result]) -> dict[str, Invertible]:
-    """Empty, unless the responses are different functions of one column."""
+def _response_inverses(results: Mapping[str, Result]) -> dict[str, Invertible]:
+    """Each response's inverse, if they are different functions of one column. Else empty."""
     outcomes = {
         name: each.table.design.outcome if each.table else None for name, each in results.items()
     }
@@ -75,8 +75,10 @@ def _ways_back(results: Mapping[str, Result]) -> dict[str, Invertible]:
     return ways if alike and len(texts) > 1 else {}
 
 
-def _undone(records: Mapping[str, Array], ways: Mapping[str, Invertible]) -> dict[str, Array]:
-    """In the column's units. Those that equal the first but for rounding become the first."""
+def _back_transformed(
+    records: Mapping[str, Array], ways: Mapping[str, Invertible]
+) -> dict[str, Array]:
+    """The responses in the column's units. Differences that are only rounding are removed."""
     if any(record[1].any() for record in records.values()):
         raise InputError(
             "Censored fits can be compared only on one response. For log(y), use the lognormal "
@@ -144,7 +146,7 @@ def _difference(one: Result, other: Result, a: Array, b: Array, undone: bool) ->
         return "their rows have different weights. Give both the same."
     if one.table and other.table and one.table.rows is not None and other.table.rows is not None:
         mine, theirs = one.table.rows, other.table.rows
-        # Equal responses may be chance. Rows differ if both their index and an input differ.
+        # Equal responses may be a coincidence. Rows differ if both their index and an input differ.
         shared = mine.columns.intersection(theirs.columns)
         if not mine.index.equals(theirs.index) and any(
             mine[name].tolist() != theirs[name].tolist() for name in shared

@@ -87,14 +87,14 @@ def compare(fits: Mapping[str, Fit], by: str = "loo") -> pd.DataFrame:
 
 
 def _labels(result: Result, marked: Array) -> list[Any]:
-    """In the fitted table's index, or else positions."""
+    """The rows' labels in the fitted table's index, or else their positions."""
     rows = result.table.rows if result.table else None
     index = rows.index if rows is not None and len(rows) == len(marked) else range(len(marked))
     return list(pd.Index(index)[marked])
 
 
 def _disagreement(table: pd.DataFrame) -> list[str]:
-    """The evidence charges for every unused stretch of a prior, and leave-one-out does not."""
+    """A note if the two measures disagree. Only the evidence penalises a wide prior."""
     if table["log_evidence"].isna().any():
         return []
     predicts, explains = table["elpd"].idxmax(), table["log_evidence"].idxmax()
@@ -144,7 +144,7 @@ def evidence_columns(
 
 
 def probabilities(log_evidences: Array) -> Array:
-    """Under equal prior odds. All are NaN while one evidence is, since that one may be the best."""
+    """Model probabilities under equal prior odds. One NaN makes all NaN: it may be the best."""
     if np.isnan(log_evidences).any():
         return np.full(len(log_evidences), math.nan)
     return np.asarray(special.softmax(log_evidences))

@@ -16,7 +16,7 @@ from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.source import Source, quoted
 
 MOST_SHUFFLED_COPIES = 1_000_000
-_MOST_DEALT_FOLDS = 1000
+_MOST_RANDOM_FOLDS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Part:
 
 
 type Cut = tuple[Part, Part]
-"""What to fit, and what to score."""
+"""The training part and the test part of one fold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class WeightedTable:
         elif excess > 1 and scheme.group:  # rows stay whole, so only their proportions matter
             copies = np.ceil(copies / excess).astype(np.int64)
         elif excess > 1:
-            return self._dealt(scheme, copies, count, seed)
+            return self._random_folds(scheme, copies, count, seed)
         row_of = np.repeat(np.arange(len(copies)), copies)
 
         def part(positions: Array) -> Part:
@@ -75,10 +75,10 @@ class WeightedTable:
 
         return [(part(a), part(b)) for a, b in scheme.folds(self.frame, count, seed, row_of)]
 
-    def _dealt(self, scheme: Scheme, copies: Array, count: int, seed: int) -> list[Cut]:
-        """Too many copies to shuffle: each falls in a random fold, which spreads any stratum."""
+    def _random_folds(self, scheme: Scheme, copies: Array, count: int, seed: int) -> list[Cut]:
+        """Put each copy in a random fold, where they are too many to shuffle."""
         scheme.strata(self.frame)  # a wrong name is still an error
-        count = whole_number("folds", count, least=2, most=_MOST_DEALT_FOLDS)
+        count = whole_number("folds", count, least=2, most=_MOST_RANDOM_FOLDS)
         rng, left, cuts = np.random.default_rng(seed), copies, []
         for remaining in range(count, 0, -1):
             held = rng.binomial(left, 1 / remaining)
@@ -101,11 +101,11 @@ class WeightedTable:
         # The column is an input too, and keeps its values. A `.` must still leave it out.
         spare = "_" + max(source.names, key=len)
         changes: dict[str, Any] = {"weights": spare}
-        if _folded(column) not in [_folded(term.label.strip("`")) for term in design.terms]:
+        if _casefolded(column) not in [_casefolded(term.label.strip("`")) for term in design.terms]:
             changes["formula"] = f"{model.inputs.formula} - {quoted(source.names[position])}"
         return replace(model, **changes), frame.assign(**{spare: self.weights})
 
 
-def _folded(name: str) -> str:
+def _casefolded(name: str) -> str:
     """A column is found regardless of case and outer spaces."""
     return name.strip().casefold()

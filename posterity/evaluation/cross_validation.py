@@ -13,8 +13,8 @@ from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.core.spec import one_of, probability, whole_number
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
-from posterity.evaluation.fold_fits import Method, Run, Trial, as_rows, held_out
-from posterity.evaluation.ordinal_levels import Levels
+from posterity.evaluation.fold_fits import FoldScorer, Method, Run, as_rows, held_out
+from posterity.evaluation.ordinal_levels import OrdinalLevels
 from posterity.evaluation.score_table import Evaluation
 from posterity.evaluation.scores import OF_SEEN_VALUES, RECORD
 from posterity.evaluation.splits import Scheme
@@ -59,34 +59,34 @@ def evaluate(
     methods = _methods(method, list(candidates))
     inner_folds = whole_number("inner_folds", inner_folds, least=2)
     seed, scheme = checked_seed(seed), Scheme(stratify, group, time)
-    trial = Trial(scheme, inner_folds, prepare, probability("prob", prob), seed)
+    scorer = FoldScorer(scheme, inner_folds, prepare, probability("prob", prob), seed)
 
     everything = list(itertools.chain(*candidates.values()))
     weights = _shared_weights(everything)
-    designs, sample = trial.usable(everything, WeightedTable.of(read_table(data), weights))
+    designs, sample = scorer.usable(everything, WeightedTable.of(read_table(data), weights))
     if (outcome := designs[0].outcome) and outcome.levels and outcome.is_column:
-        trial = replace(trial, scheme=scheme.for_classes(outcome.text))
+        scorer = replace(scorer, scheme=scheme.for_classes(outcome.text))
     if baselines:
         for name, (model, way) in baseline_models(everything, designs, sample.frame).items():
             if name not in candidates:
                 candidates[name], methods[name] = [model], way
     train, others = sample.frame, []
     if test is None:
-        cuts = sample.cuts(trial.scheme, folds, seed)
+        cuts = sample.cuts(scorer.scheme, folds, seed)
     else:
-        held = trial.usable(everything, sample, WeightedTable.of(read_table(test), weights))[1]
+        held = scorer.usable(everything, sample, WeightedTable.of(read_table(test), weights))[1]
         others.append(held.frame)
         sample, cuts = _with_test_rows(sample, held)
     for model, design in zip(everything, designs, strict=True):
-        if model.inputs.order == () and trial.levels is None:
-            trial = replace(trial, levels=Levels.of(design, train, others))
+        if model.inputs.order == () and scorer.levels is None:
+            scorer = replace(scorer, levels=OrdinalLevels.of(design, train, others))
 
     numbered = replace(sample, frame=sample.frame.reset_index(drop=True))
     with warnings.catch_warnings():
         for category in (FitWarning, DataWarning):
             warnings.simplefilter("ignore", category)
-        runs = trial.run(candidates, methods, numbered, cuts)
-    return _gathered(runs, sample, cuts, trial)
+        runs = scorer.run(candidates, methods, numbered, cuts)
+    return _gathered(runs, sample, cuts, scorer)
 
 
 def _named_candidates(models: object, grid: Mapping[str, Iterable[Any]]) -> dict[str, list[Model]]:
@@ -105,7 +105,7 @@ def _methods(method: Method | Mapping[str, Method], names: list[str]) -> dict[st
 
 
 def _with_test_rows(train: WeightedTable, test: WeightedTable) -> tuple[WeightedTable, list[Cut]]:
-    """Both tables as one, and the single cut that parts them again."""
+    """Both tables joined, and the one fold that trains on the first and tests on the second."""
     fitted, scored = np.arange(len(train.frame)), np.arange(len(test.frame))
     frame, weights = joined([train.frame, test.frame]), np.r_[train.weights, test.weights]
     both = replace(train, frame=frame, weights=weights)
@@ -113,7 +113,7 @@ def _with_test_rows(train: WeightedTable, test: WeightedTable) -> tuple[Weighted
 
 
 def _shared_weights(models: Sequence[Model]) -> Weights | None:
-    """Those that say what a row counts for. Precision weights are each model's own."""
+    """The counts or sampling weights that all models share. Precision weights may differ."""
     shared: dict[str, Weights | None] = {}
     for weights in (Weights.of(model.inputs) for model in models):
         if weights is None or weights.are == "precision":
@@ -146,7 +146,7 @@ def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]
 
 
 def _gathered(
-    runs: Mapping[str, Run], sample: WeightedTable, cuts: list[Cut], trial: Trial
+    runs: Mapping[str, Run], sample: WeightedTable, cuts: list[Cut], scorer: FoldScorer
 ) -> Evaluation:
     held, tables = held_out(cuts), {name: pd.concat(run.scores) for name, run in runs.items()}
     frame, counts = sample.frame, sample.observations(held.weights)
@@ -180,9 +180,9 @@ def _gathered(
     return Evaluation(
         {name: table.loc[scored].set_axis(frame.index[rows]) for name, table in tables.items()},
         {name: tuple(run.chosen) for name, run in runs.items()},
-        trial.seed,
+        scorer.seed,
         {name: run.failed for name, run in runs.items()},
-        trial.scheme.units(frame)[rows] if trial.scheme.group else units,
+        scorer.scheme.units(frame)[rows] if scorer.scheme.group else units,
         heading,
         pd.Series(held.weights[scored], frame.index[rows], name="weight"),
     )

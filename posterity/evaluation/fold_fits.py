@@ -13,7 +13,7 @@ from posterity.core.errors import DataWarning, InputError
 from posterity.core.predictive import Forecast
 from posterity.core.weights import MOST_REPEATED_CELLS, repeated_positions
 from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
-from posterity.evaluation.ordinal_levels import Levels
+from posterity.evaluation.ordinal_levels import OrdinalLevels
 from posterity.evaluation.score_scales import refuse_unlike, refuse_unlike_censoring
 from posterity.evaluation.scores import RANKED, RECORD, row_scores, shared_score
 from posterity.evaluation.splits import Scheme
@@ -29,7 +29,7 @@ type Method = str | Engine
 
 @dataclass(eq=False)
 class Run:
-    """By fold. The scores' index numbers the held-out rows of all folds, end to end."""
+    """Results by fold. The scores' index numbers the held-out rows of all folds, end to end."""
 
     scores: list[pd.DataFrame] = field(default_factory=list)
     chosen: list[Model] = field(default_factory=list)
@@ -37,15 +37,15 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Nothing here sees a row to be scored before its fit is finished."""
+class FoldScorer:
+    """Fits and scores the folds. No test row is seen before its fold's fit is finished."""
 
     scheme: Scheme
     inner_folds: int
     prepare: Model | None
     prob: float
     seed: int
-    levels: Levels | None = None
+    levels: OrdinalLevels | None = None
     """For ordinal models that declare none."""
 
     def usable(

@@ -68,9 +68,9 @@ def leave_one_out(result: Result) -> LeftOut:
 
 
 def _refits_quickly(result: Result) -> bool:
-    """One row often sways its own level's effects, but hardly the few marginal parameters.
+    """Whether unreliable rows are worth refitting: in a quick multilevel fit, or in a survey.
 
-    A survey's heaviest rows often sway the whole fit.
+    One row often dominates its own level's effects, and a survey's heaviest rows the whole fit.
     """
     problem = result.problem
     if problem.observations.are_a_survey:
@@ -103,7 +103,7 @@ def _by_sampling(seed: int, problem: BoundModel) -> _Refit | None:
 
 
 def _log_evidence(posterior: Posterior) -> float | None:
-    """An approximation's would not cancel against a refit's."""
+    """The log evidence, unless it is an approximation, whose error would spoil a ratio."""
     found = posterior.evidence
     return found.log_value if found and found.kind in ("exact", "estimate") else None
 
@@ -115,7 +115,7 @@ def _refit_unreliable(
     refit: Callable[[BoundModel], _Refit | None],
     most: int,
 ) -> None:
-    """Fit again without each such row, if they are at most so many. `whole` is the evidence."""
+    """Refit without each unreliable row, up to `most` of them. `whole` is the log evidence."""
     data, rows = problem.data, np.flatnonzero(found.unreliable)
     weights, amounts = weights_of(data), of_one_observation(data)
     if len(rows) > most or weights.sum() <= 1:

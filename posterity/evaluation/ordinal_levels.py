@@ -13,7 +13,7 @@ from posterity.tables.reading.source import Source
 
 
 @dataclass(frozen=True)
-class Levels:
+class OrdinalLevels:
     column: str
     labels: tuple[Label, ...]
 

@@ -38,7 +38,7 @@ class Residuals:
     is_random: Array
     """Marks the values that were drawn from a range."""
     is_rough: Array
-    """Marks the rows that sway the fit too much to be left out by weighing its draws."""
+    """Marks the rows that are too influential to leave out by importance sampling."""
     total: int
 
 
@@ -55,7 +55,7 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
             "A point model has no distribution for its response, and so no quantile residuals. "
             "Fit a Bayesian model, such as LinearRegression."
         )
-    # Its own stream, since users often simulate their data from the fit's seed.
+    # A separate random stream, since users often simulate their data from the fit's seed.
     rng, weights = np.random.default_rng([seed, 3]), weights_of(problem.data)
     copies = copies_of(weights, survey=is_survey(problem.data))
     total = int(copies.sum())

@@ -17,7 +17,7 @@ def density_against_probability(density: object, probability: object) -> str:
 
 
 def refuse_unlike_censoring(records: Mapping[str, Array]) -> None:
-    """Each is as `Forecast.record` gives it, for the same rows. The keys name the models."""
+    """Refuse models that censor the same rows differently. Each has its `Forecast.record`."""
     (first, reference), *others = records.items()
     for name, record in others:
         unlike = (record != reference).any(axis=0) & ((record[1] != 0) | (reference[1] != 0))
@@ -38,7 +38,7 @@ def _event(value: float, side: float) -> str:
 
 
 def refuse_unlike(forecasts: Mapping[str, Forecast]) -> None:
-    """The keys name the models."""
+    """Refuse forecasts whose scores have different scales. The keys name the models."""
     measures = {each.measure: name for name, each in forecasts.items()}
     if "density" in measures and "probability" in measures:
         raise InputError(density_against_probability(measures["density"], measures["probability"]))

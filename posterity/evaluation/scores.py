@@ -8,7 +8,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.predictive import Forecast
 from posterity.fitting.intake import refuse_impossible
-from posterity.fitting.prediction import by_block, settled_table
+from posterity.fitting.prediction import by_block, table_with_medians
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 
@@ -28,7 +28,7 @@ def row_scores(result: Result, frame: pd.DataFrame, prob: float) -> pd.DataFrame
 
     def score(forecast: Forecast, at: Array) -> dict[str, Array]:
         y = np.empty((len(at), 0)) if response is None else response[at]
-        columns, found = settled_table(result, forecast, prob), dict[str, Array]()
+        columns, found = table_with_medians(result, forecast, prob), dict[str, Array]()
         record = None if response is None else forecast.record(y)
         found |= dict(
             zip(RECORD, np.zeros((2, len(at))) if record is None else record, strict=True)

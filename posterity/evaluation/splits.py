@@ -37,7 +37,7 @@ class Scheme:
         return self if self.time or self.stratify else type(self)(column, self.group)
 
     def units(self, frame: pd.DataFrame) -> Array:
-        """For each row, a number from 0 for what may not be cut: its group, its time or itself."""
+        """Number the units that stay whole in a fold: each row's group, its time, or itself."""
         source = Source(frame)
         if self.time:
             source.dates = {self.time} if source.kind(self.time) == "date" else set()

@@ -12,7 +12,7 @@ from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.spec import Tuned, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.densities.pymc.context import enclosing_model, is_pymc_model
-from posterity.fitting.intake import Table, take_in
+from posterity.fitting.intake import Table, read_data
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.model import BoundModel, Model
 from posterity.problems.own import PyMCProblem
@@ -44,7 +44,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
         )
     if data is None:
         raise InputError("This model needs data: a DataFrame, a dict of columns, or a path.")
-    arrays, table = take_in(model, data)
+    arrays, table = read_data(model, data)
     return resolved(model, arrays), table
 
 

@@ -20,8 +20,8 @@ from posterity.system.progress import tracked
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """Some complete rows, and a (sums, rows) CSC matrix of what each adds to its one sum."""
+class SummedRows:
+    """Complete rows, and a (sums, rows) CSC matrix with each row's weight in its one sum."""
 
     rows: Rows
     factors: Any
@@ -76,7 +76,7 @@ def by_block(result: Result, rows: Rows, seed: int) -> Iterator[Array]:
             yield problem.predictive(posterior.draws, rows.take(at)).expected
 
 
-def summed(result: Result, pieces: Iterable[Terms], seed: int) -> Array:
+def summed(result: Result, pieces: Iterable[SummedRows], seed: int) -> Array:
     """(S, sums) or (S, sums, classes). Memory never holds all rows × draws."""
     problem, posterior = result.ready_made("This")[0], result.posterior
     with single_threaded_blas():
@@ -89,7 +89,7 @@ def summed(result: Result, pieces: Iterable[Terms], seed: int) -> Array:
         return np.asarray(sum((_summed(result, each) for each in pieces), np.zeros(())))
 
 
-def _merged(piece: Terms) -> Terms:
+def _merged(piece: SummedRows) -> SummedRows:
     """Where the mean is linear, the rows of one sum and the same levels add up to one row."""
     rows, factors = piece.rows, piece.factors
     keys = factors.indices
@@ -105,15 +105,17 @@ def _merged(piece: Terms) -> Terms:
         random=tuple(replace(each.take(firsts), z=add @ each.z) for each in rows.random),
     )
     ones = np.ones(len(firsts)), factors.indices[firsts], np.arange(len(firsts) + 1)
-    return Terms(merged, sparse.csc_array(ones, (factors.shape[0], len(firsts))), piece.integrated)
+    return SummedRows(
+        merged, sparse.csc_array(ones, (factors.shape[0], len(firsts))), piece.integrated
+    )
 
 
-def _summed(result: Result, piece: Terms) -> Array:
+def _summed(result: Result, piece: SummedRows) -> Array:
     problem, draws = result.ready_made("This")[0], result.posterior.draws
     rows, factors = piece.rows, piece.factors
 
     def work(at: slice) -> tuple[Array, Array]:
-        """The few sums that these rows add to, and what they add."""
+        """The positions of the sums that these rows add to, and the amounts."""
         each = problem.population_mean(draws, rows.take(at), piece.integrated)
         each, sums = np.moveaxis(each, 1, 0), np.unique(factors.indices[at])
         added = factors[sums, at] @ each.reshape(len(each), -1)

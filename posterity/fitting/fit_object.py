@@ -190,7 +190,9 @@ class Fit:
         `mean_interval` adds the interval for the expected response, or for each probability.
         `scale="response"` answers in y's units where the formula has, say, `log(y)`.
         """
-        asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
+        asked = prediction.PredictOptions(
+            probability("prob", prob), using, groups, mean_interval, scale
+        )
         return prediction.table(self._result, new, asked, coords)
 
     def mean_draws(
@@ -228,7 +230,9 @@ class Fit:
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
         refuse_inputs(path, new)
-        asked = prediction.Asked(probability("prob", prob), using, groups, mean_interval, scale)
+        asked = prediction.PredictOptions(
+            probability("prob", prob), using, groups, mean_interval, scale
+        )
         prediction.write(self._result, prediction.in_blocks(self._result, new, asked), path)
 
     def update(

@@ -29,9 +29,9 @@ class Table:
     rows: pd.DataFrame | None
     tally: Tally
     given: Model | None = None
-    """The model before its defaults were filled in. Files of the first release lack it."""
+    """The model before its defaults were filled in. Some saved fits lack it."""
     patterns: tuple[str, ...] = ()
-    """Notes on what its smooths could not follow."""
+    """Notes on residual patterns that the smooths could not fit."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"rows": self.unlabelled_rows}
@@ -52,8 +52,10 @@ class Table:
         return self.tally.dropped
 
 
-def take_in(model: Model, source: TableSource, design: Design | None = None) -> tuple[Data, Table]:
-    """Learn the design, unless it is given."""
+def read_data(
+    model: Model, source: TableSource, design: Design | None = None
+) -> tuple[Data, Table]:
+    """Read or stream a table for a model. The design is learned, unless it is given."""
     table, patterns = open_table(source), tuple[str, ...]()
     if isinstance(table, Blocks) and model.needs == "rows":
         if table is source or not isinstance(table, FileBlocks):

@@ -11,7 +11,7 @@ from posterity.tables import Design, limits
 from posterity.tables.formulas import knots
 from posterity.tables.reading.source import Source
 
-_CLEAR = 3.0  # standard errors. A fit leaves its neighbouring residuals opposed, so few pass it
+_CLEAR = 3.0  # standard errors. False alarms are rare: a fit's residuals correlate negatively
 _BINS_PER_KNOT = 2, 4, 8, 16, 32
 _MOST_BINS = 4 * limits.SMOOTH_KNOTS
 
@@ -19,7 +19,7 @@ _MOST_BINS = 4 * limits.SMOOTH_KNOTS
 def with_enough_knots(
     model: Model, design: Design, rows: pd.DataFrame
 ) -> tuple[Design, tuple[str, ...]]:
-    """With a note for each pattern that the most knots leave."""
+    """The design with more knots where needed, and a note for each pattern that remains."""
     growing = [i for i, each in enumerate(design.smooths) if each.grows and not each.parameter]
     if not growing:
         return design, ()

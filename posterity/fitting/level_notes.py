@@ -1,4 +1,4 @@
-"""What a fit says of its categories' levels: those that lie at one end, and those never fitted."""
+"""Notes on levels whose response is at one end of its range, and warnings on unfitted ones."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ _ROUNDING = 1e-11  # of the total weight
 _MOST_EXAMINED = 1000
 
 type _Levels = dict[int, tuple[Label, ...]]
-"""By the position of a factor."""
+"""Each factor's levels, by its position."""
 
 
 def one_sided_notes(problem: BoundModel, design: Design) -> tuple[str, ...]:
@@ -55,7 +55,7 @@ def one_sided_notes(problem: BoundModel, design: Design) -> tuple[str, ...]:
 
 
 def _levels(problem: BoundModel, design: Design) -> _Levels:
-    """Of the categories, and of the numbers that are only ever 0 or 1."""
+    """The levels of the categories, and of the numbers that are only ever 0 or 1."""
     switches = set(itertools.compress(design.layout.columns, problem.data.statistics.is_binary))
     return {
         position: factor.levels or (0, 1)

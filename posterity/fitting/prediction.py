@@ -33,7 +33,7 @@ type Scale = Literal["formula", "response"]
 
 
 @dataclass(frozen=True)
-class Asked:
+class PredictOptions:
     """The settings of `Fit.predict`."""
 
     prob: float
@@ -60,7 +60,7 @@ def _is_own(result: Result, coords: object, groups: Groups) -> bool:
 
 
 def table(
-    result: Result, new: TableSource, asked: Asked, coords: Mapping[str, Any] | None = None
+    result: Result, new: TableSource, asked: PredictOptions, coords: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
     if _is_own(result, coords, asked.groups):
         from posterity.fitting.own import prediction as own_prediction
@@ -70,16 +70,16 @@ def table(
     if asked.mean_interval:
         expected.with_response(result, "mean_interval")
         one_of("using, with mean_interval,", asked.using, "posterior")
-    back = response_scale.way_back(result) if asked.scale == "response" else None
+    back = response_scale.response_inverse(result) if asked.scale == "response" else None
     frame = read_table(new)
     rows = result.rows(frame, asked.groups)
     blank = result.posterior.kind == "point" and asked.using == "posterior"
 
     def columns(forecast: Forecast, at: Array) -> dict[str, Array]:
         if back is not None:
-            found = response_scale.undone(forecast, back, asked.prob, asked.mean_interval)
+            found = response_scale.back_transformed(forecast, back, asked.prob, asked.mean_interval)
         else:
-            found = settled_table(result, forecast, asked.prob)
+            found = table_with_medians(result, forecast, asked.prob)
             if asked.mean_interval:
                 found |= _mean_interval(result, forecast, rows.take(at), asked.prob)
         unknown = [*forecast.intervals] if blank else []
@@ -90,8 +90,8 @@ def table(
     return by_block(result, rows, columns, asked.using).set_axis(frame.index)
 
 
-def settled_table(result: Result, forecast: Forecast, prob: float) -> dict[str, Array]:
-    """Under a log link, a few draws may set a row's moments. It then has a `median` instead."""
+def table_with_medians(result: Result, forecast: Forecast, prob: float) -> dict[str, Array]:
+    """The forecast's table. Where a few draws dominate a row's moments, it has a `median`."""
     table = forecast.table(prob)
     if expected.mean_link(result) != "log" or result.posterior.kind == "point":
         return table
@@ -118,7 +118,7 @@ def _mean_interval(result: Result, forecast: Forecast, rows: Rows, prob: float) 
     }
 
 
-def in_blocks(result: Result, new: TableSource, asked: Asked) -> Iterator[pd.DataFrame]:
+def in_blocks(result: Result, new: TableSource, asked: PredictOptions) -> Iterator[pd.DataFrame]:
     """All blocks have the same columns and types. Labels get one that holds missing values."""
     source, classes = open_table(new), result.ready_made("Streaming")[0].data.layout.classes
     columns = None

@@ -116,7 +116,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
 
 
 def _import_tagged_classes() -> None:
-    """Decoding finds only those that are imported."""
+    """Decoding finds a class by its tag, which is registered when the class is imported."""
     for module in (models, priors, kernels):
         for name in module.__all__:
             getattr(module, name)

@@ -13,12 +13,12 @@ from posterity.numerics.threads import blocks
 from posterity.tables.formulas.response import Invertible
 
 _NODES, _LEAST_PLACES, _LEAST_COMPONENTS = 24, 12, 6000
-_DRAWS = 4000  # the components stand for so many
+_DRAWS = 4000  # the number of draws that a mixture's components are compared with
 _VALUES_PER_BLOCK = 2**22
 
 
-def way_back(result: Result) -> Invertible | None:
-    """None if there is nothing to undo."""
+def response_inverse(result: Result) -> Invertible | None:
+    """The inverse of the response's transform. None if it is a plain column."""
     outcome = result.ready_made('scale="response"')[1].design.outcome
     if outcome is None or outcome.levels is not None or outcome.is_column:
         return None
@@ -30,7 +30,9 @@ def way_back(result: Result) -> Invertible | None:
     return found
 
 
-def undone(forecast: Forecast, back: Invertible, prob: float, with_mean: bool) -> dict[str, Array]:
+def back_transformed(
+    forecast: Forecast, back: Invertible, prob: float, with_mean: bool
+) -> dict[str, Array]:
     """The columns of `predict`, and the `median`. Moments need Gaussian noise, and are else NaN."""
     table = forecast.table(prob)
     ends = [back.undo(table[name]) for name in ("lower", "upper")][:: 1 if back.rising else -1]
@@ -58,12 +60,12 @@ def _moments(normal: NormalPredictive, at: slice, back: Invertible, prob: float)
     )
     shares, weights = normal.shares, weights / weights.sum()
     if normal.weights is not None:
-        # After a log, noise too wide for any draw to reach would still outweigh the rest.
+        # After exp, a huge noise sd of negligible probability would still dominate the mean.
         widest = partial(np.quantile, q=1 - 1 / _DRAWS, axis=0, weights=shares)
         noise, function = (
             np.minimum(v, widest(v, method="inverted_cdf")) for v in (noise, function)
         )
-    if function.any():  # the function's own doubt becomes further components
+    if function.any():  # integrate the function's variance on a grid
         places, masses = _places(len(centres))
         centres = np.vstack(centres + places[..., None] * np.sqrt(function))
         noise, shares = np.tile(noise, (len(places), 1)), (masses * shares).ravel()

@@ -77,7 +77,7 @@ class Result:
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
         problem, table = self.ready_made("data=")
-        # An older fit dropped the rows that had gaps.
+        # A fit with no missing cells may have dropped the rows that had any.
         design = table.design if problem.data.missing_cells else replace(table.design, gaps="never")
         rows = design.used(Source(read_table(source), design.dates))
         data = data_of(table.design, rows)

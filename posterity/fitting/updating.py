@@ -10,8 +10,8 @@ from posterity.fitting.arguments import checked_seed, engine_for, resolved
 from posterity.fitting.intake import (
     Table,
     in_memory,
+    read_data,
     refuse_impossible,
-    take_in,
     tally_of,
     warn_of_dropped,
 )
@@ -37,7 +37,7 @@ def updated(
 ) -> Result:
     problem, table = result.ready_made("Updating")
     model, old, posterior = table.given or problem.model, problem.data, result.posterior
-    # These may not suit the new posterior, and auto starts with them.
+    # These two may fail on the new posterior. auto tries them first, and can go on.
     same = "auto" if posterior.method in ("importance", "quadrature") else posterior.method
     engine = engine_for(method or same, model)
     seed = result.seed if seed is None else checked_seed(seed)
@@ -81,7 +81,7 @@ def _by_statistics(
     model: Model, old: Data, table: Table, new: pd.DataFrame | Blocks
 ) -> tuple[Data, Table]:
     refuse_stale_states(table.design, new)
-    data, added = take_in(model, new, table.design)
+    data, added = read_data(model, new, table.design)
     count, statistics = merged(
         (old.count, old.known_statistics), (data.count, data.known_statistics)
     )

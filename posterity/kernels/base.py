@@ -31,7 +31,7 @@ class Extent:
 
     centre: Array
     sd: Array
-    """Of the part of each input that the others do not share, which is what bounds its slope."""
+    """Each input's residual sd given the other inputs, which bounds its slope."""
     spacing: Array
     span: Array
     filled: Array
@@ -215,7 +215,7 @@ class Leaf(Kernel):
 
     @abstractmethod
     def defaults(self, extent: Extent) -> dict[str, ScalarPrior | tuple[Any, ...]]:
-        """For the fields that are None."""
+        """A default for each field that is None."""
 
     @abstractmethod
     def matrix(self, pairs: Pairs, values: Values) -> Array:

@@ -32,8 +32,8 @@ def decay(exponent: Array) -> Array:
     return np.asarray(np.exp(np.maximum(exponent, _LOWEST_EXPONENT, out=exponent), out=exponent))
 
 
-def _may_be_endless(span: float) -> LogNormal:
-    """A lengthscale far beyond the input's range switches it off, so those must be likely too."""
+def _may_be_infinite(span: float) -> LogNormal:
+    """A prior that also allows a lengthscale far past the range, which switches an input off."""
     return LogNormal(math.log(_MEDIAN_SPANS * span), _LOG_SD)
 
 
@@ -64,7 +64,7 @@ class Stationary(Leaf):
 
     @abstractmethod
     def profile(self, r2: Array, values: Values) -> Array:
-        """It may overwrite `r2`."""
+        """The correlation at squared distance `r2`, which it may overwrite."""
 
     @abstractmethod
     def log_slope(self, pairs: Pairs, values: Values) -> Array | float:
@@ -82,7 +82,7 @@ class Stationary(Leaf):
     def defaults(self, extent: Extent) -> dict[str, Any]:
         spacing, span = self._reach(extent)
         lengthscale = (
-            map(_may_be_endless, span)
+            map(_may_be_infinite, span)
             if extent.may_switch_off
             else map(mostly_between, spacing, span)
         )
@@ -122,7 +122,7 @@ class Stationary(Leaf):
 
 
 class Spectral(Stationary):
-    """One whose spectrum has a closed form, and whose profile has no setting of its own."""
+    """A kernel whose spectrum has a closed form, and whose profile has no setting of its own."""
 
     @abstractmethod
     def log_spectrum(self, q: Array, size: int) -> tuple[Array, Array | float]:

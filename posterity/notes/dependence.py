@@ -23,7 +23,7 @@ class Dependence:
 
     layout: Layout
     parameter: str | None
-    """That whose formula this is, if not the response's."""
+    """The family parameter that this formula predicts, or None for the main predictor."""
     centre: Array
     scale: Array
     directions: Array
@@ -33,7 +33,7 @@ class Dependence:
 
     @classmethod
     def every(cls, data: Data) -> tuple[Self, ...]:
-        """Of each of the model's formulas that has any."""
+        """The dependence in each of the model's formulas that has one."""
         others = (cls.of(data.of_predictor(name), name) for name in data.layout.predictors)
         return tuple(filter(None, (cls.of(data), *others)))
 
@@ -65,12 +65,12 @@ class Dependence:
 
     @property
     def columns(self) -> Array:
-        """(D,): marks those whose coefficients the rows do not determine."""
+        """(D,): marks the columns whose coefficients the rows do not determine."""
         return np.asarray(np.linalg.norm(self.directions, axis=1) > _PART)
 
     @property
     def constant(self) -> Array:
-        """(D,): marks those that say nothing even alone."""
+        """(D,): marks the columns that never vary."""
         return np.asarray(np.linalg.norm(self.directions, axis=1) > 1 - ROUNDING)
 
     def _along(self, rows: Rows) -> Array:

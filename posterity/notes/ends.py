@@ -12,7 +12,7 @@ from posterity.numerics.arrays import Array
 @dataclass(frozen=True, eq=False)
 class End:
     state: str
-    """Of the response there, such as "is always 0"."""
+    """Words for the response at this end, such as "is always 0"."""
     elsewhere: Array
     """(D + 1,): over the rows that are not at this end, the totals of each column and of 1."""
 

@@ -39,7 +39,7 @@ class CentredNormal(Prior, tag="CentredNormal"):
 
 @dataclass(frozen=True)
 class Correlated(Prior, tag="Correlated"):
-    """What ties the default priors of some coefficients, given by their positions, together.
+    """The correlations among the default priors of the coefficients at these positions.
 
     `root` is the lower triangle of the Cholesky factor of their correlation matrix, row by row.
     """
@@ -162,7 +162,7 @@ class LKJ(Prior, tag="LKJ"):
 
 @dataclass(frozen=True)
 class CentredLKJ(LKJ, tag="CentredLKJ"):
-    """A group's default. It and the sds' priors are those of `combinations`·effects.
+    """A group's default prior. It and the sds' priors apply to `combinations`·effects.
 
     Those are the effects at average predictors, wherever their origin lies.
     """

@@ -1,7 +1,7 @@
 """Priors over one number."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from scipy import special
@@ -24,8 +24,18 @@ def _student(df: float, location: float, scale: float, doubled: bool = False) ->
     return PriorForm(constant, location, student=(df + 1) / 2, spread=df * scale**2)
 
 
+class _Checked(ScalarPrior):
+    def __post_init__(self) -> None:
+        """Every setting is positive, except a mean or a location."""
+        for field in fields(self):
+            if field.name in ("mean", "location"):
+                self._numbers(field.name)
+            else:
+                check_positive(self, field.name)
+
+
 @dataclass(frozen=True)
-class Flat(ScalarPrior, tag="Flat"):
+class Flat(_Checked, tag="Flat"):
     """Constant over the parameter's own range. It is improper, so there is no evidence."""
 
     proper = False
@@ -43,15 +53,11 @@ class Flat(ScalarPrior, tag="Flat"):
 
 
 @dataclass(frozen=True)
-class Normal(ScalarPrior, tag="Normal"):
+class Normal(_Checked, tag="Normal"):
     """p(x) ∝ exp(−(x − mean)²/(2·sd²))."""
 
     mean: float
     sd: float
-
-    def __post_init__(self) -> None:
-        self._numbers("mean")
-        check_positive(self, "sd")
 
     @property
     def terms(self) -> PriorForm:
@@ -66,16 +72,12 @@ class Normal(ScalarPrior, tag="Normal"):
 
 
 @dataclass(frozen=True)
-class StudentT(ScalarPrior, tag="StudentT"):
+class StudentT(_Checked, tag="StudentT"):
     """p(x) ∝ (1 + ((x − location)/scale)²/df)^(−(df + 1)/2)."""
 
     df: float
     location: float
     scale: float
-
-    def __post_init__(self) -> None:
-        self._numbers("location")
-        check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -90,15 +92,11 @@ class StudentT(ScalarPrior, tag="StudentT"):
 
 
 @dataclass(frozen=True)
-class Laplace(ScalarPrior, tag="Laplace"):
+class Laplace(_Checked, tag="Laplace"):
     """p(x) ∝ exp(−|x − location|/scale)."""
 
     location: float
     scale: float
-
-    def __post_init__(self) -> None:
-        self._numbers("location")
-        check_positive(self, "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -113,14 +111,11 @@ class Laplace(ScalarPrior, tag="Laplace"):
 
 
 @dataclass(frozen=True)
-class HalfNormal(ScalarPrior, tag="HalfNormal"):
+class HalfNormal(_Checked, tag="HalfNormal"):
     """p(x) ∝ exp(−x²/(2·scale²)) for x > 0."""
 
     scale: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -135,14 +130,11 @@ class HalfNormal(ScalarPrior, tag="HalfNormal"):
 
 
 @dataclass(frozen=True)
-class HalfCauchy(ScalarPrior, tag="HalfCauchy"):
+class HalfCauchy(_Checked, tag="HalfCauchy"):
     """p(x) ∝ 1/(1 + (x/scale)²) for x > 0."""
 
     scale: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -157,15 +149,12 @@ class HalfCauchy(ScalarPrior, tag="HalfCauchy"):
 
 
 @dataclass(frozen=True)
-class HalfStudentT(ScalarPrior, tag="HalfStudentT"):
+class HalfStudentT(_Checked, tag="HalfStudentT"):
     """p(x) ∝ (1 + (x/scale)²/df)^(−(df + 1)/2) for x > 0."""
 
     df: float
     scale: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "df", "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -180,14 +169,11 @@ class HalfStudentT(ScalarPrior, tag="HalfStudentT"):
 
 
 @dataclass(frozen=True)
-class Exponential(ScalarPrior, tag="Exponential"):
+class Exponential(_Checked, tag="Exponential"):
     """p(x) ∝ exp(−rate·x) for x > 0."""
 
     rate: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "rate")
 
     @property
     def terms(self) -> PriorForm:
@@ -202,15 +188,12 @@ class Exponential(ScalarPrior, tag="Exponential"):
 
 
 @dataclass(frozen=True)
-class Gamma(ScalarPrior, tag="Gamma"):
+class Gamma(_Checked, tag="Gamma"):
     """p(x) ∝ x^(shape − 1)·exp(−rate·x) for x > 0."""
 
     shape: float
     rate: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "shape", "rate")
 
     @property
     def terms(self) -> PriorForm:
@@ -226,15 +209,12 @@ class Gamma(ScalarPrior, tag="Gamma"):
 
 
 @dataclass(frozen=True)
-class InverseGamma(ScalarPrior, tag="InverseGamma"):
+class InverseGamma(_Checked, tag="InverseGamma"):
     """p(x) ∝ x^(−shape − 1)·exp(−scale/x) for x > 0."""
 
     shape: float
     scale: float
     support = Support.POSITIVE
-
-    def __post_init__(self) -> None:
-        check_positive(self, "shape", "scale")
 
     @property
     def terms(self) -> PriorForm:
@@ -250,7 +230,7 @@ class InverseGamma(ScalarPrior, tag="InverseGamma"):
 
 
 @dataclass(frozen=True)
-class LogNormal(ScalarPrior, tag="LogNormal"):
+class LogNormal(_Checked, tag="LogNormal"):
     """log x ~ Normal(mean, sd)."""
 
     mean: float
@@ -258,8 +238,7 @@ class LogNormal(ScalarPrior, tag="LogNormal"):
     support = Support.POSITIVE
 
     def __post_init__(self) -> None:
-        self._numbers("mean")
-        check_positive(self, "sd")
+        super().__post_init__()
         if abs(self.mean) > math.log(LARGEST):
             raise InputError(
                 f"LogNormal's mean is the mean of the logarithm, so {self.mean:g} is out of "
@@ -280,15 +259,12 @@ class LogNormal(ScalarPrior, tag="LogNormal"):
 
 
 @dataclass(frozen=True)
-class Beta(ScalarPrior, tag="Beta"):
+class Beta(_Checked, tag="Beta"):
     """p(x) ∝ x^(a − 1)·(1 − x)^(b − 1) for 0 < x < 1."""
 
     a: float
     b: float
     support = Support.UNIT
-
-    def __post_init__(self) -> None:
-        check_positive(self, "a", "b")
 
     @property
     def terms(self) -> PriorForm:

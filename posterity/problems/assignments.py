@@ -50,7 +50,7 @@ class Assignments(ABC):
     @property
     @abstractmethod
     def seconds_each(self) -> float:
-        """Roughly what one particle's `move` takes. It is reckoned from sizes, not timed."""
+        """Roughly what one particle's `move` takes. It is estimated from sizes, not timed."""
 
     @property
     @abstractmethod
@@ -59,7 +59,7 @@ class Assignments(ABC):
 
     @abstractmethod
     def particles(self, count: int, rng: np.random.Generator) -> Particles:
-        """With no rows yet. They will see the rows in an order of their own."""
+        """Particles that have seen no rows yet. They will see them in a random order."""
 
     @abstractmethod
     def share_solutions(self, states: Sequence[Particles], rng: np.random.Generator) -> None:
@@ -67,4 +67,4 @@ class Assignments(ABC):
 
     @abstractmethod
     def proposal(self, states: Sequence[Particles]) -> Sampler | None:
-        """The average of the posteriors given these assignments. None if it is too dear."""
+        """The average of the posteriors given these assignments. None if it is too costly."""

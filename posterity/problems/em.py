@@ -19,7 +19,7 @@ type State = Mapping[str, Array]
 class EMSteps(ABC):
     @abstractmethod
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
-        """At most `count`."""
+        """At most `count` states to start from."""
 
     @abstractmethod
     def step(self, state: State) -> tuple[float, State]:
@@ -61,7 +61,7 @@ def _still_to_gain(objective: list[float]) -> float:
 
 
 def run_em(steps: EMSteps, state: State, iterations: int, tolerance: float) -> EMRun | None:
-    """None if the parameters degenerate on the way."""
+    """Iterate from `state`. None if the parameters degenerate on the way."""
     objective: list[float] = []
     with Progress("EM", iterations) as progress:
         for done in range(iterations + 1):

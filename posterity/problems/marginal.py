@@ -17,7 +17,7 @@ class Marginal:
     density: Density
     variables: tuple[Variable, ...]
     draw: Callable[[Parameters, int, Array, np.random.Generator], Parameters]
-    """The other variables, given so many draws of these. Effects only at the given positions."""
+    """Draws the other variables, given so many draws of these. Effects only at these positions."""
     suits_importance: bool
     """Whether importance sampling on it is quicker than NUTS on the whole model."""
     suits_chains: bool

@@ -228,7 +228,7 @@ class BoundModel(Problem, Prediction):
         return bool(np.isfinite(self.data.y).all()) and not any(marked.any() for marked in marks)
 
     def identified(self, draws: Parameters) -> dict[str, Array]:
-        """Components have no fixed order or rotation, so densities of rows stand in for them.
+        """Components have no fixed order or rotation, so rows' log densities replace them.
 
         The log-likelihood exposes an engine that ignores the data, which parameters cannot.
         """

@@ -68,7 +68,7 @@ class Observations(ABC):
 
     @property
     def row_censoring(self) -> Censoring | None:
-        """That of the response, if it has any."""
+        """The response's censoring, if it has any."""
         return None
 
     @abstractmethod

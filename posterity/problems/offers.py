@@ -18,12 +18,12 @@ class Fitted:
 
     posterior: Posterior
     read: Callable[[Any], pd.DataFrame]
-    """From anything that a user may give as a table."""
+    """Reads anything that a user may give as a table."""
     rows: Callable[[pd.DataFrame], Rows]
     row_index: Callable[[], pd.Index]
     """The index of the training rows."""
     generator: Callable[[int | None], np.random.Generator]
-    """From a user's seed."""
+    """Makes a generator from a user's seed."""
 
     def by_row(self, new: Any, compute: Callable[[Rows], dict[str, Array]]) -> pd.DataFrame:
         """Columns computed from the complete rows of `new`, with NaN in the others."""

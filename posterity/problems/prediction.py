@@ -130,7 +130,7 @@ class Prediction(ABC):
     def without_own_effects(
         self, parameters: Parameters, positions: Array, thorough: bool
     ) -> Predictive | None:
-        """`left_out`, with the group effects that each row sways integrated out.
+        """`left_out`, with the group effects that each row dominates integrated out.
 
         A `thorough` attempt costs more, and is for the rows that a first one did not settle.
         """

@@ -59,11 +59,11 @@ class RowObservations(Observations):
     def without_own_effects(
         self, draws: Parameters, positions: Array, scores: Array
     ) -> Iterator[tuple[Array, Predictive]]:
-        """Distributions to use in place of `predictive`, for rows that sway their own effects.
+        """Distributions to use in place of `predictive`, for rows that dominate their own effects.
 
-        `scores` is the (S, R) log-likelihood of one copy of each row at `positions`, and is mended
-        in place. Each distribution comes with its rows' places among those, and overrides any
-        earlier one.
+        `scores` is the (S, R) log-likelihood of one copy of each row at `positions`, and is
+        corrected in place. Each distribution comes with its rows' places among those, and overrides
+        any earlier one.
         """
         data = self.data
         if not (data.layout.random and len(scores) > 1):
@@ -88,7 +88,7 @@ class RowObservations(Observations):
                 yield places, each
 
     def for_leaving_out(self, draws: Parameters) -> Array:
-        """`log_likelihood`, with a row's own effects integrated out where it sways them."""
+        """`log_likelihood`, with a row's own effects integrated out where it dominates them."""
         each = self.bound.log_likelihood(draws)
         if self.data.layout.random:
             weights = weights_of(self.data)
@@ -102,7 +102,7 @@ class RowObservations(Observations):
         return self.bound.over_training_rows(draws, lambda each, _: each.draw(rng))
 
     def matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
-        """From the distributions that `for_leaving_out` scores, as LOO-PIT needs."""
+        """Replicates from the distributions that `for_leaving_out` scores, as LOO-PIT needs."""
         data, positions = self.data, np.arange(self.count)
         if self.bound.has_latent_function:
             return self.bound.left_out(draws, positions).draw(rng)
@@ -128,7 +128,7 @@ class RowObservations(Observations):
         return np.asarray(cells[~np.isnan(cells)])
 
     def example_forecast(self, posterior: Posterior) -> Forecast:
-        """That of one row under one draw. Its measure and scale are those of any other."""
+        """The forecast of one row under one draw, which shows the measure and scale of all."""
         draw = posterior.thinned(1).draws
         return self.bound.predictive(draw, self.data.rows.take(slice(1)))
 

@@ -19,7 +19,7 @@ _SAMPLE = ("chain", "draw")
 
 @dataclass(frozen=True)
 class OnDemand:
-    """Stands for an array that is dear, until someone reads it."""
+    """An array that is slow to compute, and is computed only when it is read."""
 
     shape: tuple[int, ...]
     compute: Callable[[], Array]

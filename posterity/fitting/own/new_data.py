@@ -18,7 +18,7 @@ from posterity.tables import TableSource, read_table
 
 @dataclass(frozen=True, eq=False)
 class NewData:
-    """`old` and `values` are by container. A missing cell holds a fitted value as a stand-in."""
+    """`old` and `values` are by container. A missing cell is filled with a fitted value."""
 
     old: dict[Any, Array]
     values: dict[Any, Array]

@@ -28,7 +28,7 @@ type Shape = tuple[int, ...]
 
 
 def responses(model: Any, draws: Parameters) -> dict[str, tuple[Any, Shape]]:
-    """Each observed variable and its shape. One that PyMC split at missing values is whole."""
+    """Each observed variable and its shape. One that PyMC split at missing values is rejoined."""
     found = {}
     for variable in model.observed_RVs:
         name = variable.name.removesuffix("_observed")

@@ -28,9 +28,9 @@ _SURPRISING = 0.01
 class Assessment:
     result: Result
     verification: Verification | str
-    """Or why there is none."""
+    """The verification, or why there is none."""
     replicates: PredictiveCheck | str | None
-    """Or why the check did not run, if it applies."""
+    """The posterior predictive check, or why it did not run. None if it does not apply."""
 
     @classmethod
     def of(cls, fit: Fit, verify: bool | Verification | None) -> "Assessment":

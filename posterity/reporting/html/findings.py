@@ -8,7 +8,7 @@ import pandas as pd
 
 from posterity import effects
 from posterity.core.errors import DataWarning, FitWarning, InputError
-from posterity.effects.inputs import Inputs
+from posterity.effects.inputs import InputColumns
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.markup import tag
@@ -24,7 +24,7 @@ def section(fit: Fit) -> str:
     """Nothing, if the model has no response or the fit has no rows."""
     result = result_of(fit)
     try:
-        inputs = Inputs(result, "This")
+        inputs = InputColumns(result, "This")
     except InputError:
         return ""
     names = [name for name in inputs.names if name in inputs.terms - inputs.units.columns]
@@ -41,12 +41,12 @@ def section(fit: Fit) -> str:
         return _content(fit, inputs, names)
 
 
-def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
+def _content(fit: Fit, inputs: InputColumns, names: list[str]) -> str:
     tables, plotted = {}, []
     for name in names[:_MOST_INPUTS]:
         levels = len(inputs.levels(name))
         with suppress(InputError):  # as for a term that jumps
-            if name not in inputs.stepped and levels > 2:
+            if name not in inputs.categories and levels > 2:
                 found = effects.slopes(fit, name)
             elif levels <= _MOST_LEVELS:
                 found = effects.contrasts(fit, name)
@@ -57,7 +57,7 @@ def _content(fit: Fit, inputs: Inputs, names: list[str]) -> str:
                 what, *label = key if isinstance(key, tuple) else (key,)
                 what = "slope" if found.index.names[0] == "slope" else what
                 title = f"{name}: {', '.join(map(str, [what, *label]))}"
-                if "median" in row and pd.isna(row["mean"]):  # a few draws would set the mean
+                if "median" in row and pd.isna(row["mean"]):  # a few draws would dominate the mean
                     title, row["mean"] = f"{title} (median)", row["median"]
                 tables[title] = row[["mean", "sd", "lower", "upper"]]
     outcome, averaged = marginal_effects.described(result_of(fit))

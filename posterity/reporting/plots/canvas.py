@@ -92,7 +92,8 @@ def sampled_by_weight(weights: Array | None, count: int) -> tuple[Array, Array, 
         return shown, np.ones(count), note
     shown, note = np.arange(count), "A dot's area shows its row's weight."
     if count > MOST_POINTS:
-        # Priority sampling: heavy rows stay, and a light one stands for those that are left out.
+        # Priority sampling: heavy rows stay, and a light one is enlarged for those that are left
+        # out.
         priorities = weights / (1 - np.random.default_rng(0).random(count))
         order = np.argsort(-priorities)
         shown = np.sort(order[:MOST_POINTS])

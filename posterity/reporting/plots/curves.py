@@ -32,7 +32,7 @@ class _Drawn(NamedTuple):
     title: str | None
     entries: dict[Any, str]
     line: pd.DataFrame
-    """Any one, since all have the same bands."""
+    """Any one of the lines, since all have the same bands."""
     notes: tuple[str, ...]
 
 
@@ -177,7 +177,7 @@ def _each_class(
 
 
 def _shares(plan: Arrangement, label: int) -> Array:
-    """Of one class, among the rows at each tick."""
+    """The share of one class among the rows at each tick."""
     data, wanted, count = plan.columns.data, plan.wanted, len(plan.ticks)
     at = pd.Index(plan.ticks).get_indexer(plan.columns.rows[plan.x][wanted])
     weights = weights_of(data)[wanted]

@@ -66,29 +66,29 @@ class Columns:
         check_finite(result)
         problem, table = result.ready_made("This plot")
         self.data, self.design = problem.data, table.design
-        stepped: dict[str, bool] = {}
+        categories: dict[str, bool] = {}
         for factor in self.design.factors:
             for name, as_categories in factor.reads:
                 levels = as_categories or factor.levels is not None
-                stepped[name] = stepped.get(name, False) or levels
-        self.names = list(stepped)
+                categories[name] = categories.get(name, False) or levels
+        self.names = list(categories)
         self.observations = problem.observations
         self.units = Units(result)
-        self.known = [f.text for f in self.design.named.values() if f.text not in stepped]
+        self.known = [f.text for f in self.design.named.values() if f.text not in categories]
         if (weights := self.design.weights) and weights.are == "precision":
-            self.known += [weights.column] * (weights.column not in stepped)
+            self.known += [weights.column] * (weights.column not in categories)
         self._groupings = [
             (group.grouping, {name for f in group.grouping.factors for name, _ in f.reads})
             for group in self.design.groups
         ]
         grouped = dict.fromkeys(name for _, reads in self._groupings for name in sorted(reads))
-        self.groups = [name for name in grouped if name not in stepped]
+        self.groups = [name for name in grouped if name not in categories]
         # In `year + (1 | year)`, the rows hold the numbers as labels.
         source = Source(self.rows, self.design.dates)
-        for name in [name for name in grouped if not stepped.get(name, True)]:
+        for name in [name for name in grouped if not categories.get(name, True)]:
             read = source.moments if name in self.design.dates else source.numbers
             self.rows = self.rows.assign(**{name: read(name)})
-        self.numbers = [n for n in self.names if not (stepped[n] or self._is_a_switch(n))]
+        self.numbers = [n for n in self.names if not (categories[n] or self._is_a_switch(n))]
 
     def _is_a_switch(self, name: str) -> bool:
         values = self.rows[name].to_numpy()

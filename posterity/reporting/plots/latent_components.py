@@ -68,7 +68,7 @@ def ellipses(fit: Fit, x: str | None = None, y: str | None = None, *, prob: floa
 
 
 def _chosen_columns(names: list[str], x: str | None, y: str | None) -> list[str]:
-    """Those given, filled up to two from the first of the others."""
+    """The given columns, filled up to two from the first of the others."""
     if x is not None:
         one_of("x", x, *names)
     if y is not None:
@@ -190,7 +190,7 @@ def scores(
 
 
 def _groups(column: pd.Series) -> dict[object, Array]:
-    """Every row is in one: a common level, a quarter of a numeric range, or the rest."""
+    """Groups to colour the rows by: common levels and the rest, or quarters of a number."""
     if column.dtype.kind in "iuf" and column.nunique() > len(COLOURS):
         column = pd.qcut(column, 4, duplicates="drop")
     counts = column.value_counts(sort=False)

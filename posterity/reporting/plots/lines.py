@@ -28,8 +28,8 @@ def response_line(result: Result, along: Slice, prob: float) -> pd.DataFrame:
         return pd.DataFrame({"mean": found["mean"], "low": found["lower"], "high": found["upper"]})
 
     def columns(forecast: Forecast, _: Array) -> dict[str, Array]:
-        table = prediction.settled_table(result, forecast, prob)
-        if "median" in table:  # a few draws set the curves' mean, so their median is drawn
+        table = prediction.table_with_medians(result, forecast, prob)
+        if "median" in table:  # a few draws dominate the curves' mean, so their median is drawn
             table["mean"] = forecast.mean_interval(0)[0]
         # As in `predict`, a point fit has intervals only if it integrates the function out.
         if result.posterior.kind == "point" and "lower" in forecast.intervals:

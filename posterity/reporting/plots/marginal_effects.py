@@ -8,8 +8,8 @@ import pandas as pd
 
 from posterity import effects
 from posterity.core.errors import InputError
-from posterity.effects.group_levels import Levels, Whose
-from posterity.effects.inputs import At, By, Inputs
+from posterity.effects.group_levels import GroupEffects, GroupLevels
+from posterity.effects.inputs import At, By, InputColumns
 from posterity.effects.marginal_effects import Scale, is_per_unit, posed
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
@@ -35,7 +35,7 @@ def means(
     at: At = None,
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.means`. A column of many numbers gives a curve over its range."""
@@ -55,7 +55,7 @@ def contrasts(
     scale: Scale = "difference",
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.contrasts`, against the line of no difference."""
@@ -77,12 +77,12 @@ def slopes(
     at: At = None,
     *,
     within: By = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> Figure:
     """`po.slopes`, along the column's own range, or along another that `at` varies."""
     result = result_of(fit)
-    fixed = Inputs(result, "This plot").fixed(at)
+    fixed = InputColumns(result, "This plot").fixed(at)
     varied = [name for name, values in fixed.items() if len(values) > 1]
     spread = at if varied else _along(result, column, at)
     table = effects.slopes(fit, column, by, spread, within=within, groups=groups, prob=prob)
@@ -98,10 +98,10 @@ def described(
     within: By = None,
     by: By = None,
     at: At = None,
-    groups: Whose = "population",
+    groups: GroupEffects = "population",
 ) -> tuple[str, str]:
     """What the figures are of, and a sentence on what they are averaged over."""
-    inputs = Inputs(result, "This plot")
+    inputs = InputColumns(result, "This plot")
     question, layout = posed(inputs, within, by, at, groups), inputs.design.layout
     label = f"P({short(layout.response, 28)})" if layout.classes else short(layout.response, 32)
     if len(layout.classes) == 2:
@@ -111,7 +111,7 @@ def described(
     split = " and ".join(short(name, 24) for name in question.within)
     note = f"Averaged over the rows of each {split}" if split else "Averaged over the fitted rows"
     given = [*filter(None, [column]), *question.by, *question.at]
-    named = Levels(inputs, given, question.within, groups).named
+    named = GroupLevels(inputs, given, question.within, groups).named
     terms = enumerate(inputs.design.groups)
     if others := dict.fromkeys(group.grouping.name for t, group in terms if t not in named):
         note += _OF_GROUPS[groups].format(short(" and ".join(others), 60))
@@ -121,8 +121,8 @@ def described(
 
 def _along(result: Result, column: str, at: At) -> At:
     """With an even grid for a column of many numbers, unless the user gave its values."""
-    inputs = Inputs(result, "This plot")
-    if inputs.checked("column", column) in inputs.fixed(at) or column in inputs.stepped:
+    inputs = InputColumns(result, "This plot")
+    if inputs.checked("column", column) in inputs.fixed(at) or column in inputs.categories:
         return at
     if len(seen := inputs.levels(column)) < _LEAST_FOR_CURVE:
         return at
@@ -144,7 +144,7 @@ def _tick(value: object) -> str:
 def _is_range(result: Result, name: str, values: pd.Index) -> bool:
     """Levels that are written as numbers are no range."""
     has_many = values.dtype.kind in "ifM" and values.nunique() >= _LEAST_FOR_CURVE
-    return has_many and name not in Inputs(result, "This plot").stepped
+    return has_many and name not in InputColumns(result, "This plot").categories
 
 
 def _drawn(

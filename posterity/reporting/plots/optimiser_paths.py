@@ -63,7 +63,7 @@ def optimisers(fits: Fit | Mapping[str, Fit], x: str | None = None, y: str | Non
 
 
 class _Plane:
-    """Through the mode, along which the other parameters are at their best if it is quadratic."""
+    """A plane through the mode, on which the other parameters are profiled out quadratically."""
 
     def __init__(self, result: Result, names: list[str]) -> None:
         self._problem, self._density = result.problem, result.problem.density.without_jacobian()

@@ -100,7 +100,7 @@ def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
 
 
 def survival(axes: Any, observed: Array, replicates: Array, censored: Array) -> str:
-    """ArviZ's rescales each replicate to the times in view, and miscounts ties at a limit."""
+    """Kaplan–Meier curves. ArviZ's own rescale each replicate, and miscount ties at a limit."""
     curve, replicates = KaplanMeier.of(observed, censored), _finite(replicates, _CURVES)
     low, high = curve.times[[0, -1]]
     start = 0 if 0 < low < high / 2 else low - 0.03 * ((high - low) or 1)

@@ -92,7 +92,7 @@ def _found(result: Result, seed: int | None) -> Residuals:
 
 
 def _fitted(axes: Any, columns: Columns, found: Residuals) -> Array:
-    """It also labels and scales the axis."""
+    """The fitted values. It also labels and scales their axis."""
     layout, response = columns.data.layout, Response.of(columns, x="")
     fitted, label = found.fitted, response.label
     if layout.ordered:

@@ -50,7 +50,7 @@ class Arrangement:
         inputs = list(dict.fromkeys(columns.numbers + columns.names + columns.groups))
         inputs.sort(key=columns.units.columns.__contains__)
         self.x = x = columns.chosen("x", x, inputs)
-        self.by = by = _splitter(columns, x, by, at)
+        self.by = by = _split_column(columns, x, by, at)
         self._held, self.held_note = columns.held([x] if by is None else [x, by], at)
         self._levels: list[Any]
         self._levels, self.level_note = (
@@ -94,8 +94,10 @@ def dodge(position: int, count: int) -> float:
     return 0.7 * ((position + 0.5) / count - 0.5)
 
 
-def _splitter(columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | None) -> str | None:
-    """The user's category, or else the first that has few levels."""
+def _split_column(
+    columns: Columns, x: str, by: str | None, at: Mapping[str, Any] | None
+) -> str | None:
+    """The column that splits the curves: the user's, or else the first with few levels."""
     if len(columns.data.layout.classes) > 2:
         if by is not None:
             raise InputError("There is already a curve for each class. Choose a level with at=.")

@@ -69,7 +69,7 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
 
 
 class _Smooth:
-    """It needs no rows: the basis knows its range, and the statistics hold the input's mean."""
+    """One smooth's curves, from its basis and the statistics. It needs no training rows."""
 
     def __init__(self, result: Result, position: int) -> None:
         problem, table = result.ready_made("This plot")
@@ -124,7 +124,7 @@ class _Smooth:
         return any({self.input, self.multiplier} - {None} <= uses and uses - own for uses in each)
 
     def levels(self) -> list[int]:
-        """The commonest, by position."""
+        """The positions of the commonest levels."""
         if self.seen is None:
             return list(range(min(self.term.shape[0], len(COLOURS))))
         counts = np.bincount(self.data.rows.random[self.place].codes, weights_of(self.data))

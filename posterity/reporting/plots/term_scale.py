@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def scale_of(result: Result, parameter: str | None) -> str:
-    """For a term in that parameter's formula, or with None in the response's."""
+    """Words for the scale of a term in that parameter's formula, or with None in the main one."""
     if parameter is None:
         return "the linear predictor"
     family = cast("FamilyRegression", result.ready_made("This plot")[0].model).given_family
