@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 
 from posterity.core.errors import FitWarning
-from posterity.core.posterior import kept_draws
+from posterity.core.posterior import Posterior, kept_draws
+from posterity.core.variables import Variable
 from posterity.fitting.arguments import checked_draws
 from posterity.fitting.intake import Table
 from posterity.fitting.level_notes import one_sided_notes
@@ -36,4 +37,12 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
             "and serve group_effects, predictions and idata.posterior."
         )
         notes += (thinned,)
-    return Result(posterior, problem.variables, seed, problem, table, notes)
+    return Result(posterior, _estimated(problem, posterior), seed, problem, table, notes)
+
+
+def _estimated(problem: Problem, posterior: Posterior) -> tuple[Variable, ...]:
+    """A point that ignores the priors lacks the variables that they add, such as `prior_scale`."""
+    if posterior.kind != "point":
+        return problem.variables
+    shapes = {name: values.shape[1:] for name, values in posterior.draws.items()}
+    return tuple(each for each in problem.variables if shapes.get(each.name) == each.shape)

@@ -83,3 +83,21 @@ def test_a_logistic_models_chosen_scale_nearly_maximises_its_true_evidence(crite
 def test_a_scale_that_cannot_be_used_is_refused(settings):
     with pytest.raises(po.InputError, match="prior_scale"):
         LinearRegression("y ~ x", **settings)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression("y ~ x0 + x1", prior_scale=priors.HalfCauchy(1)),
+        LinearRegression("y ~ x0 + (1 | g)", prior_scale=priors.HalfNormal(1)),
+        LogisticRegression("up ~ x0 + x1", prior_scale=priors.HalfCauchy(1)),
+        po.models.SoftmaxRegression("g ~ x0", coef=priors.Laplace(0, 1)),
+    ],
+    ids=str,
+)
+def test_maximum_likelihood_has_none_of_the_variables_that_a_prior_adds(model, tmp_path):
+    table = regression(signal=1)[0].eval("up = y > 0").assign(g=np.resize(list("uvw"), 60))
+    fit, plain = (po.fit(each, table, "ml") for each in (model, type(model)(model.formula)))
+    pd.testing.assert_frame_equal(fit.summary(), plain.summary(), atol=1e-5)
+    fit.save(tmp_path / "fit.nc")
+    assert str(po.load(tmp_path / "fit.nc")) == str(fit)
