@@ -7,13 +7,12 @@ Regression('y ~ x', family=Gaussian(noise_sd=HalfNormal(2)))
 
 from typing import Any as _Any
 
-import posterity.models.regression.families  # noqa: F401
-from posterity.models.regression.family import FAMILIES as _FAMILIES
+from posterity.models.regression.family import every_family as _every_family
 from posterity.models.regression.predictor import Predictor as _Predictor
 
 
 def _classes() -> dict[str, _Any]:
-    return {kind.__name__: kind for kind in _FAMILIES.values()} | {"Predictor": _Predictor}
+    return {kind.__name__: kind for kind in _every_family().values()} | {"Predictor": _Predictor}
 
 
 __all__ = sorted(_classes())  # noqa: PLE0605

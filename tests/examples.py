@@ -1,8 +1,8 @@
 """One example of each family, for tests that a family joins by existing."""
 
-from posterity.models.regression.family import FAMILIES
+from posterity.models.regression.family import every_family
 
 import posterity.families  # noqa: F401  # isort: skip
 
 _REQUIRED = {"binomial": {"trials": 12}}
-EVERY_FAMILY = [kind(**_REQUIRED.get(name, {})) for name, kind in FAMILIES.items()]
+EVERY_FAMILY = [kind(**_REQUIRED.get(name, {})) for name, kind in every_family().items()]

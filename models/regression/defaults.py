@@ -4,20 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from posterity.core.data import Data
-from posterity.densities.density import Density
 from posterity.models.common import default_prior
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.common.orthogonal import Orthogonal
-from posterity.models.common.pilot import LINK_SHARE, Pilot, Priors, widened
 from posterity.models.regression.family import Family
 from posterity.models.regression.within import within_terms
 from posterity.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from posterity.densities.density import Density
+    from posterity.models.common.pilot import Pilot, Priors
 
 _STATED = 4.0  # times a stated sd. A default on that scale is worth 1% of a row
 _CENSORED_LEVEL = 1.5  # noise sds. A wider prior lets the unseen rows' mean overshoot
@@ -26,7 +28,7 @@ _ATTENUATION = 2.0  # the pilot leaves out the random terms, which flattens its 
 
 @dataclass(frozen=True, eq=False)
 class Defaults:
-    priors: Priors
+    priors: "Priors"
     """A formula whose priors are all given may have none."""
     unit: float
     """How far the fixed terms may leave η unexplained."""
@@ -74,9 +76,15 @@ class Defaults:
         return cls({**priors, "coef": prior}, unit, scale, needs_pilot=False)
 
     def piloted(
-        self, formula: FormulaPriors, family: Family, data: Data, pooled: Callable[[Self], Density]
+        self,
+        formula: FormulaPriors,
+        family: Family,
+        data: Data,
+        pooled: "Callable[[Self], Density]",
     ) -> Self:
         """`pooled` gives the posterior of the fixed terms alone, under some defaults."""
+        from posterity.models.common.pilot import LINK_SHARE, Pilot, widened
+
         lacking = {
             f"{n}_coef": f.lacking(data.layout.predictors[n]) for n, f in family.predictors.items()
         }
@@ -85,7 +93,7 @@ class Defaults:
             name: replace(p, columns=lacking[name]) for name, p in self.priors.items()
         }
 
-        def density(priors: Priors, factor: float) -> Density:
+        def density(priors: "Priors", factor: float) -> "Density":
             return pooled(replace(self, priors=priors, size=factor * self.size))
 
         unit, share = self.unit, LINK_SHARE * (_ATTENUATION if data.layout.random else 1)
@@ -112,7 +120,7 @@ def _sd_of_eta(data: Data, prior: default_prior.DefaultPrior, u: Array) -> float
     return float(np.linalg.norm(statistics.root[:, : len(coef)] @ coef) / statistics.count**0.5)
 
 
-def _noise(pilot: Pilot, family: Family, data: Data) -> float:
+def _noise(pilot: "Pilot", family: Family, data: Data) -> float:
     """Its sd at the average row, or 0 if that was not inferred."""
     if "noise_sd" in family.predictors:
         average = data.of_predictor("noise_sd").statistics.mean[:-1]

@@ -4,6 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -40,15 +42,27 @@ type Setting = ScalarPrior | float | Predictor | str | None
 """A parameter is inferred, known, or given by a formula. None is the default."""
 
 FAMILIES: dict[str, type["Family"]] = {}
-"""By name. A class joins by having one."""
+"""The families that are loaded, by name. A class joins by having one."""
+_FOLDER = "posterity.models.regression.families"
+
+
+def every_family(wanted: str = "") -> dict[str, type["Family"]]:
+    """Load the families' files, or only the one that has the `wanted` name."""
+    files = [each.name for each in iter_modules(import_module(_FOLDER).__path__)]
+    for file in [own] if (own := wanted.replace("-", "_")) in files else files:
+        import_module(f"{_FOLDER}.{file}")
+    return dict(sorted(FAMILIES.items()))
 
 
 def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
     """The class, and any settings that the name implies."""
-    found = {key: (kind, own) for kind in FAMILIES.values() for key, own in kind.names().items()}
-    if str(name) not in found:
+    if (text := str(name)) in FAMILIES or text in every_family(text):
+        return FAMILIES[text], FAMILIES[text].names()[text]
+    kinds = every_family().values()
+    found = {key: (kind, own) for kind in kinds for key, own in kind.names().items()}
+    if text not in found:
         raise unknown_family(name, found)
-    return found[str(name)]
+    return found[text]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +96,8 @@ class Family(Spec, ABC):
     """Whether `log_likelihood` is quicker when equal responses lie together."""
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
+        if "name" in vars(cls) and not cls.__module__.startswith(_FOLDER):
+            every_family()  # so that a user's family cannot take the name or tag of an unloaded one
         super().__init_subclass__(tag=tag)
         if "name" in vars(cls):
             if FAMILIES.setdefault(cls.name, cls).__qualname__ != cls.__qualname__:

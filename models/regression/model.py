@@ -16,11 +16,9 @@ from posterity.core.layout import Inputs, Layout, WeightsAre
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, Predictive, rows_per_block
 from posterity.core.rows import Rows
-from posterity.core.solution import Solution
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
 from posterity.core.weights import is_survey
-from posterity.densities.density import Density
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
@@ -28,7 +26,6 @@ from posterity.models.common.linear_predictor import BoundLinearPredictor, Linea
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import separation, term_settings, weighting
 from posterity.models.regression.defaults import Defaults
-from posterity.models.regression.density import Parts
 from posterity.models.regression.dispersion import FixedDispersion, dispersion_notes
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Family, named
@@ -41,19 +38,20 @@ from posterity.models.regression.term_kinds import calls, may_be_random
 from posterity.models.regression.term_settings import OneOrEach, Sd
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
 from posterity.models.regression.terms.offset import Offset
-from posterity.models.regression.terms.parameter import ParameterFixed
-from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
-from posterity.problems.marginal import Marginal
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
+    from posterity.core.solution import Solution
+    from posterity.densities.density import Density
+    from posterity.models.regression.density import Parts
     from posterity.models.regression.latent import Latent
     from posterity.models.regression.multilevel.route import Multilevel
+    from posterity.problems.marginal import Marginal
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
 
@@ -215,11 +213,15 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         if self.model._conjugate:
             fixed: Fixed = ConjugateFixed(layout, prior, self.model._conjugate)
         elif isinstance(self.model.prior_scale, ScalarPrior):
+            from posterity.models.regression.terms.scaled import ScaledFixed
+
             fixed = ScaledFixed(layout, prior, self.model.prior_scale, self._family.working_sd)
         else:
             fixed = Fixed(layout, prior)
         others: list[Term] = [Offset()] if layout.extras else []
         for name, formula in self._family.predictors.items():
+            from posterity.models.regression.terms.parameter import ParameterFixed
+
             own = layout.predictors[name]
             others.append(ParameterFixed(own, formula.coefficients(own), name))
         return fixed, *others
@@ -229,8 +231,10 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         return *self._terms, *(self._latent.effects if self._latent else ())
 
     @cached_property
-    def _parts(self) -> Parts:
+    def _parts(self) -> "Parts":
         """The engines see the columns about the origins that the free parameters have."""
+        from posterity.models.regression.density import Parts
+
         data, (fixed, *others) = self.data, self._terms
         if origin := self._family.origin:
             data = Data.of(self.layout, replace(data.rows, x=data.x - origin))
@@ -299,16 +303,16 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
             family.observed(pm, etas[None], parameters, self.data.rows).add(pm, self.data.rows)
         return model
 
-    def new_density(self) -> Density:
+    def new_density(self) -> "Density":
         if self._multilevel:
             return self._multilevel.density()
         return self._parts.density(self._definition)
 
     @cached_property
-    def marginal(self) -> Marginal | None:
+    def marginal(self) -> "Marginal | None":
         return self._multilevel.marginal() if self._multilevel else None
 
-    def marginal_mode(self, priors: bool) -> Solution | None:
+    def marginal_mode(self, priors: bool) -> "Solution | None":
         if not self.layout.random:
             return None
         multilevel = (self if priors else self.without_priors())._multilevel

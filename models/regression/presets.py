@@ -14,11 +14,7 @@ from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
-from posterity.distributions.classes import BinaryPredictive
-from posterity.models.regression.families.bernoulli import Bernoulli
-from posterity.models.regression.families.gaussian import Gaussian
-from posterity.models.regression.families.poisson import Poisson
-from posterity.models.regression.family import Family, Setting
+from posterity.models.regression.family import Family, Setting, named
 from posterity.models.regression.model import BoundRegression, FamilyRegression
 from posterity.numerics.threads import blocks
 from posterity.priors.base import ScalarPrior
@@ -27,7 +23,11 @@ from posterity.problems.offers import Fitted, offered
 
 @dataclass(frozen=True)
 class _Preset(FamilyRegression):
-    _kind: ClassVar[type[Family]]
+    _family_name: ClassVar[str]
+
+    @property
+    def _kind(self) -> type[Family]:
+        return named(self._family_name)[0]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,7 +67,7 @@ class LinearRegression(_Preset, tag="LinearRegression"):
     noise_variance: ScalarPrior | float | None = None
 
     command = "linear"
-    _kind = Gaussian
+    _family_name = "gaussian"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
     label_noise: ScalarPrior | float = 0.0
 
     command = "logistic"
-    _kind = Bernoulli
+    _family_name = "bernoulli"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -101,6 +101,8 @@ class BoundLogisticRegression(BoundRegression, of=LogisticRegression):
     model: LogisticRegression
 
     def shortcuts(self, posterior: Posterior) -> dict[str, Callable[[Rows], Forecast]]:
+        from posterity.distributions.classes import BinaryPredictive
+
         def probit(rows: Rows) -> Forecast:
             """s(κ·φᵀm), with κ = (1 + π·φᵀVφ/8)^(−½)."""
             variance = ((rows.x @ root.T) ** 2).sum(axis=1)
@@ -146,7 +148,7 @@ class PoissonRegression(_Preset, tag="PoissonRegression"):
     exposure: str | None = None
 
     command = "poisson"
-    _kind = Poisson
+    _family_name = "poisson"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,7 +12,6 @@ from scipy import special
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
-from posterity.numerics.cubature import Cubature
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 _CELLS_PER_BLOCK = 2**18
@@ -157,6 +156,8 @@ class NormalPredictive(Predictive):
         return {"mean": mean, **sds, "lower": lower, "upper": upper}
 
     def _quantiles(self, *tails: float) -> Array:
+        from posterity.numerics.cubature import Cubature
+
         mean, sd = self.mean, self._sd
         many = self.weights is None and len(mean) > _CHEAP_DRAWS
         cubature = Cubature.of({"mean": mean, "sd": sd}) if many else None

@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posterity.densities.density import Kinks
-from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import PriorForm, ScalarPrior, Support
+
+if TYPE_CHECKING:
+    from posterity.densities.density import Kinks
+    from posterity.densities.preconditioners import DensePreconditioner
 
 _WIDE_LOG_SD = 2.4
 RISING = len(Support)
@@ -124,11 +127,13 @@ class Space:
         return own, of_scale, self.scaled[:, 2] + self.scaled[:, 3] * thetas[:, of_scale] ** 2
 
     @property
-    def kinks(self) -> Kinks | None:
+    def kinks(self) -> "Kinks | None":
         terms = PriorForm(*self.coordinates[:, 1:].T)
         index = np.flatnonzero((self.coordinates[:, 0] == Support.REAL) & (terms.absolute > 0))
         if not len(index):
             return None
+        from posterity.densities.density import Kinks
+
         return Kinks(index, np.take(terms.centre, index), np.take(terms.absolute, index))
 
     @property
@@ -209,8 +214,10 @@ class Space:
             for block, place in zip(self.blocks, self._places, strict=True)
         }
 
-    def start(self, theta: Array, axes: Array) -> DensePreconditioner:
+    def start(self, theta: Array, axes: Array) -> "DensePreconditioner":
         """Turn a guess at θ and its spread into one for u. A value out of range is moved in."""
+        from posterity.densities.preconditioners import DensePreconditioner
+
         point, axes = np.array(theta, dtype=float), np.array(axes, dtype=float)
         for i in np.flatnonzero(self._supports):
             support, spread = Support(self._supports[i]), np.linalg.norm(axes[i])

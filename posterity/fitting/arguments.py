@@ -15,7 +15,6 @@ from posterity.densities.pymc.context import enclosing_model, is_pymc_model
 from posterity.fitting.intake import Table, read_data
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.model import BoundModel, Model
-from posterity.problems.own import PyMCProblem
 from posterity.problems.problem import Engine, Problem
 from posterity.tables import TableSource
 
@@ -27,6 +26,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
         raise InputError("There is no model. Pass one, or make the call inside `with model:`.")
     if is_pymc_model(model):
         from posterity.densities.pymc.copying import working_copy
+        from posterity.problems.own import PyMCProblem
 
         if data is not None:
             raise InputError(

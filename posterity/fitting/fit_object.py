@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from posterity.core.posterior import Evidence
 from posterity.core.spec import probability
 from posterity.densities.pymc.context import outside_any_model
 from posterity.distributions.gaussian import Gaussian
-from posterity.fitting import bagging, description, markup, prediction, summary, updating
+from posterity.fitting import bagging, description, summary
 from posterity.fitting.arguments import checked_seed
 from posterity.fitting.result import Result
 from posterity.fitting.summary import Names
@@ -22,7 +22,9 @@ from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 from posterity.tables import Groups, TableSource
-from posterity.tables.writing import refuse_inputs
+
+if TYPE_CHECKING:
+    from posterity.fitting import prediction
 
 
 class Fit:
@@ -39,6 +41,8 @@ class Fit:
         return description.describe(self._result)
 
     def _repr_html_(self) -> str:
+        from posterity.fitting import markup
+
         return markup.of_fit(self._result)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -180,7 +184,7 @@ class Fit:
         groups: Groups = "fitted",
         coords: Mapping[str, Any] | None = None,
         mean_interval: bool = False,
-        scale: prediction.Scale = "formula",
+        scale: "prediction.Scale" = "formula",
     ) -> pd.DataFrame:
         """One row for each row of `new`, averaged over the posterior.
 
@@ -190,6 +194,8 @@ class Fit:
         `mean_interval` adds the interval for the expected response, or for each probability.
         `scale="response"` answers in y's units where the formula has, say, `log(y)`.
         """
+        from posterity.fitting import prediction
+
         asked = prediction.PredictOptions(
             probability("prob", prob), using, groups, mean_interval, scale
         )
@@ -207,6 +213,8 @@ class Fit:
 
         `seed`, by default the fit's, serves a Gaussian process's function and new levels' effects.
         """
+        from posterity.fitting import prediction
+
         seed = self.seed if seed is None else checked_seed(seed)
         return prediction.mean_draws(self._result, new, seed, coords, groups)
 
@@ -226,9 +234,12 @@ class Fit:
         using: str = "posterior",
         groups: Groups = "fitted",
         mean_interval: bool = False,
-        scale: prediction.Scale = "formula",
+        scale: "prediction.Scale" = "formula",
     ) -> None:
         """`predict`, streamed to a CSV or Parquet file. Neither table has to fit in memory."""
+        from posterity.fitting import prediction
+        from posterity.tables.writing import refuse_inputs
+
         refuse_inputs(path, new)
         asked = prediction.PredictOptions(
             probability("prob", prob), using, groups, mean_interval, scale
@@ -243,6 +254,8 @@ class Fit:
         draws: int | None = None,
     ) -> "Fit":
         """The fit to the old and the new rows, with defaults, knots and levels learned from all."""
+        from posterity.fitting import updating
+
         return Fit(updating.updated(self._result, new, method, seed, draws))
 
     def predictive_draws(
@@ -258,6 +271,8 @@ class Fit:
         Rows of one new level of a group share its effect.
         Your own PyMC model gives a dict of them if it observes several variables.
         """
+        from posterity.fitting import prediction
+
         return prediction.draws(self._result, new, checked_seed(seed), coords, groups)
 
     def save(self, path: str | os.PathLike[str], keep_data: bool = True) -> None:

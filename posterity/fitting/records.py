@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity import kernels, models, priors
+from posterity import families, kernels, models, priors
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
@@ -117,7 +117,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
 
 def _import_tagged_classes() -> None:
     """Decoding finds a class by its tag, which is registered when the class is imported."""
-    for module in (models, priors, kernels):
+    for module in (models, families, priors, kernels):
         for name in module.__all__:
             getattr(module, name)
 

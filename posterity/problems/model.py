@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -16,15 +16,16 @@ from posterity.core.rows import Rows
 from posterity.core.spec import Spec, encode
 from posterity.core.variables import reported_draws, reported_rows
 from posterity.core.weights import is_survey, repeated
-from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems import sampling_weights
 from posterity.problems.description import Definition
 from posterity.problems.offers import offers
 from posterity.problems.prediction import Prediction
 from posterity.problems.problem import Problem
-from posterity.problems.row_observations import RowObservations
+
+if TYPE_CHECKING:
+    from posterity.densities.density import Density
+    from posterity.problems.row_observations import RowObservations
 
 _PROBED_ROWS = 3
 
@@ -126,7 +127,7 @@ class BoundModel(Problem, Prediction):
         """`pymc` for a density to hold, without a reference cycle that would keep the rows."""
         return self.model.bind(self.data).pymc
 
-    def new_density(self) -> Density:
+    def new_density(self) -> "Density":
         """PyMC's log density. Override it with a faster way to the same numbers."""
         model = self.pymc()
         from posterity.densities.pymc.density import PyMCDensity
@@ -134,7 +135,7 @@ class BoundModel(Problem, Prediction):
         return PyMCDensity(model)
 
     @cached_property
-    def density(self) -> Density:
+    def density(self) -> "Density":
         with outside_any_model():
             return self.new_density()
 
@@ -154,7 +155,9 @@ class BoundModel(Problem, Prediction):
         return self.density.size
 
     @property
-    def observations(self) -> RowObservations:
+    def observations(self) -> "RowObservations":
+        from posterity.problems.row_observations import RowObservations
+
         return RowObservations(self)
 
     @property
@@ -172,12 +175,16 @@ class BoundModel(Problem, Prediction):
     def finished(self, posterior: Posterior) -> Posterior:
         if posterior.kind == "point" or not is_survey(self.data):
             return posterior
+        from posterity.problems import sampling_weights
+
         rowless = self.model.bind(Data(self.layout, 0))
         return sampling_weights.rescaled(rowless, self.data, self.density, posterior)
 
     def of_density(self, posterior: Posterior) -> Posterior:
         if posterior.kind == "point" or not is_survey(self.data):
             return posterior
+        from posterity.problems import sampling_weights
+
         form = self.closed_form if posterior.method == "exact" else None
         return replace(sampling_weights.unscaled(self.density, posterior), closed_form=form)
 

@@ -3,24 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
-from posterity.core.solution import Solution
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
-from posterity.densities.density import Density
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import single_threaded_blas
-from posterity.problems.assignments import Assignments
-from posterity.problems.conditional import Conditional
 from posterity.problems.description import Description
-from posterity.problems.em import EMSteps
-from posterity.problems.marginal import Marginal
-from posterity.problems.observations import Observations
+
+if TYPE_CHECKING:
+    from posterity.core.solution import Solution
+    from posterity.densities.density import Density
+    from posterity.problems.assignments import Assignments
+    from posterity.problems.conditional import Conditional
+    from posterity.problems.em import EMSteps
+    from posterity.problems.marginal import Marginal
+    from posterity.problems.observations import Observations
 
 
 class Problem(Description):
@@ -39,7 +41,7 @@ class Problem(Description):
 
     @property
     @abstractmethod
-    def density(self) -> Density: ...
+    def density(self) -> "Density": ...
 
     @property
     @abstractmethod
@@ -52,7 +54,7 @@ class Problem(Description):
 
     @property
     @abstractmethod
-    def observations(self) -> Observations: ...
+    def observations(self) -> "Observations": ...
 
     # What engines ask. None means that the problem offers no such shortcut.
 
@@ -67,7 +69,7 @@ class Problem(Description):
         return None
 
     @property
-    def marginal(self) -> Marginal | None:
+    def marginal(self) -> "Marginal | None":
         """The posterior of a few variables, given which the others can be drawn exactly."""
         return None
 
@@ -77,23 +79,23 @@ class Problem(Description):
         return self
 
     @property
-    def assignments(self) -> Assignments | None:
+    def assignments(self) -> "Assignments | None":
         """Gibbs steps on which component each row came from."""
         return None
 
-    def marginal_mode(self, priors: bool) -> Solution | None:
+    def marginal_mode(self, priors: bool) -> "Solution | None":
         """The mode, or without `priors` the maximum likelihood, with effects integrated out."""
         return None
 
-    def em_steps(self, priors: bool) -> EMSteps | None:
+    def em_steps(self, priors: bool) -> "EMSteps | None":
         """Steps towards the mode, or without `priors` towards the maximum likelihood."""
         return None
 
-    def conditional(self, rng: np.random.Generator) -> Conditional | None:
+    def conditional(self, rng: np.random.Generator) -> "Conditional | None":
         """The part that `laplace` should approximate, where the whole has no usable mode."""
         return None
 
-    def solve(self, rng: np.random.Generator) -> Solution | None:
+    def solve(self, rng: np.random.Generator) -> "Solution | None":
         """The model's own point estimate, for the `solve` method."""
         return None
 

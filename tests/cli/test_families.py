@@ -14,9 +14,9 @@ import pytest
 from posterity import families, models, priors
 from posterity.cli import main
 from posterity.cli.options import ModelOptions
-from posterity.models.regression.family import FAMILIES
+from posterity.models.regression.family import every_family
 
-NAMES = [name for kind in FAMILIES.values() for name in kind.names()]
+NAMES = [name for kind in every_family().values() for name in kind.names()]
 QUICK = "binomial", "ordinal", "weibull"
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": RNG.normal(size=60), "herd size": 9, "seen": [1, 1, 0] * 20})
@@ -82,7 +82,7 @@ def test_help_lists_every_family(run, monkeypatch):
     ],
 )
 def test_settings_are_read_as_typed(name, settings, expected):
-    family = FAMILIES[name or "gaussian"](**expected)
+    family = every_family()[name or "gaussian"](**expected)
     found = ModelOptions(family=name, others=settings).build("y ~ x")
     assert found == models.Regression("y ~ x", family=family)
 

@@ -127,6 +127,9 @@ app(["--help"], standalone_mode=False)
 app(["fit", "--help"], standalone_mode=False)
 assert not {{"pymc", "arviz", "pandas", "numpy"}} & set(sys.modules)
 fit = po.fit(po.models.LinearRegression("y ~ x"), {FIVE})
+unused = "nuts importance tuned density poisson bernoulli fitting.prediction markup own writing"
+own = [name for name in sys.modules if name.startswith("posterity.")]
+assert not [name for name in own if name.endswith(tuple(unused.split()))]
 str(fit), fit.predict({FIVE}), fit.save("fit.nc"), po.load("fit.nc").summary()
 assert not {{"pymc", "arviz", "numba", "pytensor"}} & set(sys.modules)
 """

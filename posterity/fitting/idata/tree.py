@@ -9,7 +9,6 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.weights import refuse_survey, repeated_positions
 from posterity.densities.pymc.context import outside_any_model
-from posterity.fitting import expected
 from posterity.fitting.idata import prior_groups
 from posterity.fitting.idata.datasets import sampled
 from posterity.fitting.idata.observed_groups import (
@@ -87,6 +86,8 @@ def _with_means(result: Result, draws: Any) -> dict[str, Any]:
                 f"The model already has {taken[0]!r}. Use it, and leave out mean=True."
             )
         return {"posterior": draws.assign(means)}
+    from posterity.fitting import expected
+
     problem = expected.with_response(result, "mean=True")
     data, classes = problem.data, problem.data.layout.classes
     refuse_survey(data, "With mean=True, ArviZ", "Use po.r_squared or po.means.")

@@ -14,7 +14,7 @@ from posterity import families as f
 from posterity import priors
 from posterity.core.rows import Rows
 from posterity.models.regression import driver
-from posterity.models.regression.family import FAMILIES
+from posterity.models.regression.family import every_family
 from posterity.numerics.vectorised import TILE
 from posterity.priors.base import Support
 
@@ -312,7 +312,9 @@ def assert_all_match(key, find, count=None):
 
 
 def test_every_family_has_a_case():
-    built_in = {name for name, kind in FAMILIES.items() if kind.__module__.startswith("posterity.")}
+    built_in = {
+        name for name, kind in every_family().items() if kind.__module__.startswith("posterity.")
+    }
     assert {case.family.name for case in CASES.values()} == built_in
 
 
