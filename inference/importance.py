@@ -16,6 +16,7 @@ from posterity.densities.mode import Mode
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.diagnostics.balanced_resampling import (
     Balanced,
+    has_funnel,
     is_near_limits,
     is_settled,
     sd_error_limit,
@@ -44,7 +45,7 @@ from posterity.numerics.arrays import Array
 from posterity.problems.problem import Engine, Problem
 
 _SURPLUS = 1.25  # with some points to spare, resampling repeats few
-_MOST_CONFIRMED = 12  # parameters. With more, confirming a narrow pass costs too much
+_FEW = 12  # parameters. With so few, a further sample costs little and follows any shape
 _CURED_BY_REFITTING = {
     CheckKind.PARETO_K,
     CheckKind.SD_ERROR,
@@ -139,13 +140,15 @@ class _Run:
         there take large weights, which fail a check and show the next proposal where to go.
         """
         density, found = self._problem.density, first
-        confirms = density.size <= _MOST_CONFIRMED and not self._slow
+        confirms = density.size <= _FEW and not self._slow
         if is_settled(first) and not (confirms and is_near_limits(first)):
             return first
-        while found.failed <= _CURED_BY_REFITTING and len(sample) < self._most_points:
+        most = self._most_points
+        if density.size > _FEW and has_funnel(self._problem):  # chains follow a deep one sooner
+            most = min(most, 2 * self.least_points)
+        while found.failed <= _CURED_BY_REFITTING and len(sample) < most:
             proposal = tail_proposal(self._problem, sample, self._modes, self._rng)
-            count = min(2 * len(sample), self._most_points)
-            sample = sampler_of(proposal, density, self._rng)(count)
+            sample = sampler_of(proposal, density, self._rng)(min(2 * len(sample), most))
             if is_settled(found := self._balanced(sample)):
                 return found
             if first.ok:

@@ -81,8 +81,11 @@ def sd_error_limit(problem: Problem) -> float:
 
     Those sds are set at the wide end of a funnel, which a proposal seldom visits.
     """
-    funnel = problem.density.geometry.may_have_funnel or effect_count(problem.variables)
-    return ROUGH_SD / 2 if funnel else ROUGH_SD
+    return ROUGH_SD / 2 if has_funnel(problem) else ROUGH_SD
+
+
+def has_funnel(problem: Problem) -> bool:
+    return problem.density.geometry.may_have_funnel or effect_count(problem.variables) > 0
 
 
 def lacks_only_draws(posterior: Posterior) -> bool:
