@@ -62,15 +62,20 @@ class NUTS(Engine):
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
-        frames = chain_preconditioners(problem.density, modes)
+        preconditioners = chain_preconditioners(problem.density, modes)
         return self.run_chains(
-            problem, frames, draws, rng, is_near_standard(problem.density, frames), modes=modes
+            problem,
+            preconditioners,
+            draws,
+            rng,
+            is_near_standard(problem.density, preconditioners),
+            modes=modes,
         )
 
     def run_chains(
         self,
         problem: Problem,
-        frames: list[Preconditioner],
+        preconditioners: list[Preconditioner],
         draws: int,
         rng: np.random.Generator,
         near_standard: bool,
@@ -81,15 +86,19 @@ class NUTS(Engine):
         density, allowance = problem.density, allowance or Allowance()
         each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)
-        quick = density.near(frames)
-        frames = [frames[chain % len(frames)] for chain in range(self.chains)]
+        quick = density.near(preconditioners)
+        preconditioners = [
+            preconditioners[chain % len(preconditioners)] for chain in range(self.chains)
+        ]
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
         careful = density.blocked is not None
         rates = (_AMONG_EFFECTS, *_ACCEPTANCE[1:]) if careful else _ACCEPTANCE
         for acceptance in rates if self.target_accept is None else [self.target_accept]:
             chains = [
-                nutpie.Chain(frame, rng.uniform(-2, 2, density.size), int(rng.integers(2**63)))
-                for frame in frames
+                nutpie.Chain(
+                    preconditioner, rng.uniform(-2, 2, density.size), int(rng.integers(2**63))
+                )
+                for preconditioner in preconditioners
             ]
             points, stats = nutpie.sample(quick, chains, each, self.tune, acceptance, near_standard)
             seconds = reckoned_seconds(density, stats) * self.chains
@@ -98,7 +107,9 @@ class NUTS(Engine):
             curable = 0 < stats["diverging"].mean() <= _CURABLE_DIVERGENCES
             if not (curable and allowance.covers(_DEARER * seconds)):
                 break
-        return from_chains(problem, self.name, points, stats, self.chains, frames[0], rng, modes)
+        return from_chains(
+            problem, self.name, points, stats, self.chains, preconditioners[0], rng, modes
+        )
 
 
 def reckoned_seconds(density: Density, stats: Parameters) -> float:

@@ -27,7 +27,7 @@ def from_chains(
     points: Array,
     stats: Parameters,
     chains: int,
-    frame: Preconditioner,
+    preconditioner: Preconditioner,
     rng: np.random.Generator,
     modes: Sequence[Mode] = (),
 ) -> Posterior:
@@ -41,7 +41,7 @@ def from_chains(
     if not posterior.ok:
         return posterior
     by_chain = points.reshape(chains, -1, density.size), stats["lp"].reshape(chains, -1)
-    total = bridge_evidence(density, frame, *by_chain, rng)
+    total = bridge_evidence(density, preconditioner, *by_chain, rng)
     posterior = replace(posterior, evidence=total if density.proper else None)
     if total is None and density.proper and problem.has_evidence:
         posterior = posterior.with_not_run(CheckKind.EVIDENCE)

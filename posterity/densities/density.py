@@ -188,11 +188,11 @@ class Density(ABC):
         smooth[..., kinks.index] += kinks.rate * np.sign(points[..., kinks.index] - kinks.location)
         return smooth
 
-    def hessian(self, frame: DensePreconditioner) -> Array:
+    def hessian(self, around: DensePreconditioner) -> Array:
         """The Hessian of the smooth part at z = 0, by the preconditioned coordinates z."""
-        points = frame.stencil
+        points = around.stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
-        hessian = differences(frame.pull_back(gradients))
+        hessian = differences(around.pull_back(gradients))
         return np.asarray((hessian + hessian.T) / 2)
 
     @property
@@ -200,8 +200,8 @@ class Density(ABC):
         """Its compiled form, if it has outer coordinates and many inner ones that follow them."""
         return None
 
-    def near(self, frames: Sequence[Preconditioner]) -> "Density":
-        """The same function, made ready for very many gradients around these frames."""
+    def near(self, preconditioners: Sequence[Preconditioner]) -> "Density":
+        """The same function, made ready for very many gradients where these place N(0, I)."""
         return self
 
     def compiled(self, preconditioner: Preconditioner) -> Compiled | None:

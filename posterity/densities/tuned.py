@@ -177,18 +177,18 @@ class TunedDensity(Density):
         values += self.space.log_prior(points, thetas, self.jacobian)
         return np.where(values < np.inf, values, -np.inf)
 
-    def hessian(self, frame: DensePreconditioner) -> Array:
+    def hessian(self, around: DensePreconditioner) -> Array:
         if self.likelihood.hessian is None:
             if (
                 self.likelihood.compiled_form and self.likelihood.value_and_gradient
             ):  # load no compiler
                 return replace(
                     self, likelihood=replace(self.likelihood, compiled_form=None)
-                ).hessian(frame)
-            return super().hessian(frame)
+                ).hessian(around)
+            return super().hessian(around)
         # The likelihood's curvature is analytic. Differences cover only the priors and
         # transforms, with the likelihood's gradient held still, and never touch the rows.
-        theta, points = self.space.constrain(frame.shift[None])[0], frame.stencil
+        theta, points = self.space.constrain(around.shift[None])[0], around.stencil
         thetas = self.space.constrain(points)
         # Where nothing is transformed, that gradient drops out of the differences.
         by_theta = (
@@ -197,15 +197,15 @@ class TunedDensity(Density):
         gradients = self.without_kinks(
             points, self.space.gradients(thetas, by_theta, self.jacobian)
         )
-        hessian = differences(gradients @ frame.axes)
+        hessian = differences(gradients @ around.axes)
         hessian += self.likelihood.hessian(theta, differences(thetas).T)
         return np.asarray((hessian + hessian.T) / 2)
 
-    def near(self, frames: Sequence[Preconditioner]) -> Density:
+    def near(self, preconditioners: Sequence[Preconditioner]) -> Density:
         if self.likelihood.near is None:
             return self
         z = _REACH * np.random.default_rng(0).standard_normal((_TYPICAL_POINTS, self.size))
-        thetas = self.space.constrain(np.vstack([frame.place(z) for frame in frames]))
+        thetas = self.space.constrain(np.vstack([each.place(z) for each in preconditioners]))
         quicker = self.likelihood.near(thetas)
         return self if quicker is None else replace(self, likelihood=quicker)
 

@@ -106,11 +106,11 @@ class MarginalDensity(Density):
         values, gradients = self.values_and_gradients(point[None])
         return float(values[0]), gradients[0]
 
-    def hessian(self, frame: DensePreconditioner) -> Array:
+    def hessian(self, around: DensePreconditioner) -> Array:
         i, j = np.triu_indices(self.size, 1)
         axes = np.eye(self.size)
         steps = _HESSIAN_STEP * np.vstack([axes, axes[i] + axes[j]])
-        found = self.values(frame.place(np.vstack([np.zeros(self.size), steps, -steps])))
+        found = self.values(around.place(np.vstack([np.zeros(self.size), steps, -steps])))
         bends = (np.add(*np.split(found[1:], 2)) - 2 * found[0]) / _HESSIAN_STEP**2
         hessian = np.diag(bends[: self.size])
         hessian[i, j] = hessian[j, i] = (bends[self.size :] - bends[i] - bends[j]) / 2
