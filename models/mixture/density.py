@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,13 @@ class MixtureDensity(TunedDensity):
     """The likelihood with or without the Jacobian, part of which is in the compiled code."""
     symmetry: Symmetry | None
     count: int
+    starts_disagree: bool
     lead: Callable[[], float]
     """Roughly, the log ratio of the best mode's mass to the mass with one component empty."""
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return replace(super().geometry, starts_disagree=self.starts_disagree)
 
     def constrain(self, points: Array) -> Parameters:
         return self.prior.coordinates.parameters(points)
@@ -87,5 +93,5 @@ def mixture_density(
         symmetry=symmetry,
         count=len(x),
         lead=lead,
-        known=Geometry(starts_disagree=starts_disagree),
+        starts_disagree=starts_disagree,
     )

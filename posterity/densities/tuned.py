@@ -91,8 +91,6 @@ class TunedDensity(Density):
     """Builds the PyMC model. A density of only part of a model has none."""
     normalised: bool
     jacobian: bool = True
-    known: Geometry = field(default_factory=Geometry)
-    """What the model knows of the shape, beyond what its priors and likelihood show."""
 
     @property
     def size(self) -> int:
@@ -108,9 +106,8 @@ class TunedDensity(Density):
 
     @cached_property
     def geometry(self) -> Geometry:
-        return replace(
-            self.known,
-            light_tailed=self.known.light_tailed or self.space.light_tailed,
+        return Geometry(
+            light_tailed=self.space.light_tailed,
             cheap_hessian=self.likelihood.hessian is not None,
             cheap_values=self.likelihood.values is not None,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,

@@ -38,14 +38,14 @@ def test_a_flat_top_is_no_peak():
 @pytest.mark.slow
 def test_laplace_finds_the_peak_of_a_softmax_on_the_digits():
     digits = load_digits(as_frame=True).frame
-    fit = po.fit(po.models.SoftmaxRegression("target ~ ."), digits, "laplace", seed=1)
-    assert has_peak(fit)
-    # The default prior is a ridge penalty on centred and scaled columns.
     x = digits.drop(columns="target")
     x = x.loc[:, x.std() > 0]
-    # The prior's sd goes into the columns, since scikit-learn is renaming its penalty's setting.
+    # A prior of N(0, 1) is scikit-learn's default ridge penalty.
     scaled = 2.5 * ((x - x.mean()) / x.std()).assign(one=1.0)
+    model = po.models.SoftmaxRegression("target ~ 0 + .", coef=po.priors.Normal(0, 1))
+    fit = po.fit(model, scaled.assign(target=digits["target"]), "laplace", seed=1)
+    assert has_peak(fit)
     ridge = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-10)
     expected = ridge.fit(scaled, digits["target"]).predict_proba(scaled)
-    found = fit.predict(digits, using="mean").filter(like="p[")
+    found = fit.predict(scaled, using="mean").filter(like="p[")
     np.testing.assert_allclose(found, expected, atol=2e-3)
