@@ -18,6 +18,7 @@ from posterity.models.regression.family import Family
 from posterity.models.regression.row_by_row import FAMILY, WRAPPER, call_family
 from posterity.models.regression.term import Steps
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import (
     MATRIX,
     VECTOR,
@@ -150,7 +151,7 @@ def _log_likelihood(theta: Array, gradient: Array, x: Array, y: Array, settings:
     return total
 
 
-@jit
+@jitable
 def _on_tile(
     table: Array, eta: Array, x: Array, first: int, parameters: Array, gradient: Array
 ) -> float:
@@ -162,7 +163,7 @@ def _on_tile(
     return float(call_family(address, (rows[0], rows[1], rows[2], parameters, gradient)))
 
 
-@jit
+@jitable
 def _step_terms(
     table: Array, direction: int, theta: Array, gradient: Array, tile: int, eta: Array
 ) -> None:

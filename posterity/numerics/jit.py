@@ -57,14 +57,16 @@ def _files_called(function: Any, seen: set[Any]) -> set[str]:
 def _with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
     while inlining.waiting:
         helper, inline = inlining.waiting.pop()
-        register_jitable(inline=inline, **_OPTIONS)(helper)
+        register_jitable(inline=inline, no_cfunc_wrapper=True, **_OPTIONS)(helper)
     with suppress(RuntimeError):  # numba found no folder that it may write to
         compilable._cache = _QuickCache(function)
     return compilable
 
 
 def jit(function: Callable[..., Any]) -> Any:
-    return _with_cache(numba.njit(nogil=True, **_OPTIONS)(function), function)
+    return _with_cache(
+        numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function), function
+    )
 
 
 def jit_step(function: Callable[..., Any]) -> Any:

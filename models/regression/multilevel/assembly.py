@@ -108,7 +108,7 @@ def precision(own: Pointer, theta: int, coefficients: int) -> float:
     return float(own[_COPIES] * _call_precision(own[_ADDRESS], arguments))
 
 
-@jit
+@jitable
 def refactor(address: int, theta: int, scale: float, work: int) -> float:
     """log|Q|, or NaN if there is no factor."""
     table, a, total = words(address), floats(work), 0.0
