@@ -48,7 +48,7 @@ _FOLDER = "posterity.models.regression.families"
 
 def every_family(wanted: str = "") -> dict[str, type["Family"]]:
     """Load the families' files, or only the one that has the `wanted` name."""
-    files = [each.name for each in iter_modules(import_module(_FOLDER).__path__)]
+    files = [each.name for each in iter_modules(import_module(_FOLDER).__path__) if not each.ispkg]
     for file in [own] if (own := wanted.replace("-", "_")) in files else files:
         import_module(f"{_FOLDER}.{file}")
     return dict(sorted(FAMILIES.items()))

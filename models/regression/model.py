@@ -24,14 +24,15 @@ from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
 from posterity.models.common.notes import binary_response
-from posterity.models.regression import separation, term_settings, weighting
-from posterity.models.regression.defaults import Defaults
-from posterity.models.regression.dispersion import FixedDispersion, dispersion_notes
+from posterity.models.regression import term_settings
+from posterity.models.regression.checks import separation, weighting
+from posterity.models.regression.checks.perfect_fit import refuse_perfect_fit
+from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
+from posterity.models.regression.families.parts.dispersion import FixedDispersion, dispersion_notes
+from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, named
-from posterity.models.regression.linear import GaussianLinear
-from posterity.models.regression.perfect_fit import refuse_perfect_fit
-from posterity.models.regression.population import population_mean
+from posterity.models.regression.prediction.population import population_mean
 from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.term import Term
 from posterity.models.regression.term_kinds import calls, may_be_random
@@ -48,8 +49,8 @@ from posterity.problems.offers import Fitted, offered
 if TYPE_CHECKING:
     from posterity.core.solution import Solution
     from posterity.densities.density import Density
-    from posterity.models.regression.density import Parts
     from posterity.models.regression.latent import Latent
+    from posterity.models.regression.likelihood.density import Parts
     from posterity.models.regression.multilevel.route import Multilevel
     from posterity.problems.marginal import Marginal
 
@@ -233,7 +234,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
     @cached_property
     def _parts(self) -> "Parts":
         """The engines see the columns about the origins that the free parameters have."""
-        from posterity.models.regression.density import Parts
+        from posterity.models.regression.likelihood.density import Parts
 
         data, (fixed, *others) = self.data, self._terms
         if origin := self._family.origin:
@@ -389,7 +390,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
     ) -> Predictive | None:
         if (latent := self._latent) is None:
             return None
-        from posterity.models.regression.own_effects import without_own_effects
+        from posterity.models.regression.prediction.own_effects import without_own_effects
 
         arguments = partial(self._arguments, parameters)
         return without_own_effects(
@@ -415,7 +416,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         return self._family.exposures(rows)
 
     def rough_residuals(self) -> Array:
-        from posterity.models.regression.rough_fit import rough_residuals
+        from posterity.models.regression.checks.rough_fit import rough_residuals
 
         assert self._latent is not None
         return rough_residuals(self._family, self._latent, self.data)
@@ -438,7 +439,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         data = self.data
         if (latent := self._latent) is None:
             return ()
-        from posterity.models.regression.group_summaries import group_lines
+        from posterity.models.regression.prediction.group_summaries import group_lines
 
         family = self._family
         noise = None
@@ -471,7 +472,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
     def _group_notes(self, posterior: Posterior) -> tuple[str, ...]:
         if (latent := self._latent) is None:
             return ()
-        from posterity.models.regression.group_summaries import group_notes
+        from posterity.models.regression.prediction.group_summaries import group_notes
 
         infers_noise = any("noise" in name for name in self._family.priors)
         # Precision weights tell the noise from the effect of a level with one row.
@@ -486,7 +487,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         self, fitted: Fitted, group: str | None = None, prob: float = 0.95
     ) -> pd.DataFrame:
         """By level and term: the `mean`, `sd`, `lower` and `upper` of one group's effects."""
-        from posterity.models.regression.group_summaries import group_effects
+        from posterity.models.regression.prediction.group_summaries import group_effects
 
         return group_effects(self._latent, fitted.posterior, group, probability("prob", prob))
 

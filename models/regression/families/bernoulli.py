@@ -15,9 +15,9 @@ from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
-from posterity.models.regression import logistic_series
+from posterity.models.regression.families.parts import logistic_series
+from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.models.regression.family import InNumPy, LogLikelihood, Setting, Start
-from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.vectorised import exp_negative

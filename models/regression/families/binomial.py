@@ -14,8 +14,8 @@ from posterity.core.rows import Rows
 from posterity.core.spec import whole_number
 from posterity.distributions.counts import BinomialCounts
 from posterity.distributions.from_scipy import from_scipy
-from posterity.models.regression.dispersion import FixedDispersion, Moments
-from posterity.models.regression.links import Linked, log_chance
+from posterity.models.regression.families.parts.dispersion import FixedDispersion, Moments
+from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 
 

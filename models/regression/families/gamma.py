@@ -14,7 +14,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import GammaAmounts
 from posterity.distributions.from_scipy import from_scipy
-from posterity.models.regression.amounts import not_positive
+from posterity.models.regression.families.parts.amounts import not_positive
 from posterity.models.regression.family import Family, Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.special import HALF_LOG_2PI, stirling

@@ -15,8 +15,8 @@ from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.noise import Noise
-from posterity.models.regression import linear
-from posterity.models.regression.censoring import Censorable
+from posterity.models.regression.families.parts import linear
+from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.family import LogLikelihood, Setting, column_name
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import inlined

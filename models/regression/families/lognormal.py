@@ -12,9 +12,9 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import LogNormalAmounts
 from posterity.distributions.from_scipy import from_scipy
-from posterity.models.regression.amounts import not_positive
-from posterity.models.regression.censoring import Censorable
 from posterity.models.regression.families.gaussian import Gaussian
+from posterity.models.regression.families.parts.amounts import not_positive
+from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.family import Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import Support

@@ -10,8 +10,8 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.distributions.counts import NegativeBinomialCounts
+from posterity.models.regression.families.parts.inflation import Inflatable
 from posterity.models.regression.family import Setting
-from posterity.models.regression.inflation import Inflatable
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import stirling

@@ -23,8 +23,8 @@ from posterity.distributions.classes import OverClasses
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import DEFAULT_WIDTH
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.models.regression.family import LogLikelihood, Start
-from posterity.models.regression.links import Linked, log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable, use_widest_vectors
 from posterity.numerics.normal_averages import marginal_chance

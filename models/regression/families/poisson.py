@@ -12,9 +12,9 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.counts import PoissonCounts, PoissonPredictive
-from posterity.models.regression.dispersion import FixedDispersion, Moments
+from posterity.models.regression.families.parts.dispersion import FixedDispersion, Moments
+from posterity.models.regression.families.parts.inflation import ZERO_INFLATION, Inflatable
 from posterity.models.regression.family import InNumPy
-from posterity.models.regression.inflation import ZERO_INFLATION, Inflatable
 from posterity.numerics.arrays import Array, Parameters
 
 

@@ -16,9 +16,9 @@ from posterity.distributions.student import Student
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_posterior import location_and_scale
-from posterity.models.regression.censoring import Censorable
+from posterity.models.regression.families.parts.censoring import Censorable
+from posterity.models.regression.families.parts.rival_fits import RIVAL_DF, rival_fits
 from posterity.models.regression.family import Setting, Start
-from posterity.models.regression.rival_fits import RIVAL_DF, rival_fits
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import log_student_cdf, log_student_constant

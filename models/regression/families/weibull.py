@@ -13,10 +13,10 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import WeibullTimes
 from posterity.distributions.from_scipy import from_scipy
-from posterity.models.regression.amounts import not_positive
-from posterity.models.regression.censoring import Censorable
+from posterity.models.regression.families.parts.amounts import not_positive
+from posterity.models.regression.families.parts.censoring import Censorable
+from posterity.models.regression.families.parts.links import log_chance
 from posterity.models.regression.family import Setting
-from posterity.models.regression.links import log_chance
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import LogNormal
 from posterity.priors.base import Support

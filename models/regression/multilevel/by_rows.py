@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.core.rows import Rows
-from posterity.models.regression.driver import CompiledFamily
+from posterity.models.regression.likelihood.driver import CompiledFamily
 from posterity.numerics.arrays import Array, Parameters
 
 _STEP = 1e-4

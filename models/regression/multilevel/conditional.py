@@ -17,7 +17,7 @@ from posterity.densities.preconditioners import (
 )
 from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
-from posterity.models.regression.density import Parts
+from posterity.models.regression.likelihood.density import Parts
 from posterity.models.regression.multilevel import standardise
 from posterity.models.regression.multilevel.coordinates import Expansion, Neighbour, header
 from posterity.models.regression.multilevel.penalised import Joint

@@ -14,9 +14,13 @@ from scipy import sparse
 
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.regression.families.parts.linear import (
+    GaussianLinear,
+    less_offset,
+    residual_sd,
+)
 from posterity.models.regression.gaussian_term import Entries
 from posterity.models.regression.latent import Latent
-from posterity.models.regression.linear import GaussianLinear, less_offset, residual_sd
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.sparsity import Pattern

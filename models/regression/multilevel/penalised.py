@@ -15,8 +15,8 @@ from scipy import linalg
 
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
-from posterity.models.regression.density import Parts
-from posterity.models.regression.driver import CompiledFamily
+from posterity.models.regression.likelihood.density import Parts
+from posterity.models.regression.likelihood.driver import CompiledFamily
 from posterity.models.regression.multilevel import crossed
 from posterity.models.regression.multilevel.by_rows import ByRows
 from posterity.models.regression.multilevel.system import System

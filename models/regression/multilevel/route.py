@@ -14,8 +14,8 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import ClosedForm
 from posterity.core.solution import Solution
 from posterity.densities.density import Density
-from posterity.models.regression.density import Parts
-from posterity.models.regression.linear import GaussianLinear
+from posterity.models.regression.families.parts.linear import GaussianLinear
+from posterity.models.regression.likelihood.density import Parts
 from posterity.models.regression.multilevel.integrated import Integrated
 from posterity.models.regression.multilevel.marginal_density import MarginalDensity
 from posterity.models.regression.multilevel.scan import scanned

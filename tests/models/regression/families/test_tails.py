@@ -13,8 +13,8 @@ import pytest
 from posterity import families as f
 from posterity import priors
 from posterity.core.rows import Rows
-from posterity.models.regression import driver
 from posterity.models.regression.family import every_family
+from posterity.models.regression.likelihood import driver
 from posterity.numerics.vectorised import TILE
 from posterity.priors.base import Support
 

@@ -11,8 +11,8 @@ from numba import types
 
 from posterity.core.rows import Rows
 from posterity.densities.native import compiled
+from posterity.models.regression.families.parts.inflation import ZERO_INFLATION
 from posterity.models.regression.family import Family
-from posterity.models.regression.inflation import ZERO_INFLATION
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable, use_widest_vectors
 from posterity.numerics.jit import MATRIX, VECTOR, borrowed, caller

@@ -13,8 +13,8 @@ from posterity.models.common import default_prior
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.common.orthogonal import Orthogonal
+from posterity.models.regression.defaults.within import within_terms
 from posterity.models.regression.family import Family
-from posterity.models.regression.within import within_terms
 from posterity.numerics.arrays import Array
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from posterity.core.rows import Rows
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
-from posterity.models.regression import in_numpy
+from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, InNumPy, Start
-from posterity.models.regression.linear import GaussianLinear
+from posterity.models.regression.likelihood import in_numpy
 from posterity.models.regression.term import Steps, Term
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.parameter import ParameterFixed
@@ -126,7 +126,7 @@ class Parts:
         return self.space.size == len(self.data.layout.columns)
 
     def compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
-        from posterity.models.regression import driver
+        from posterity.models.regression.likelihood import driver
 
         if self.family.takes_runs:
             rows = rows.take(np.argsort(rows.response, kind="stable"))

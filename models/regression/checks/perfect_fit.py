@@ -6,8 +6,8 @@ from posterity.core.data import Data
 from posterity.core.errors import DegenerateError
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import column_lengths
+from posterity.models.regression.defaults.within import ROUNDING, within_levels
 from posterity.models.regression.family import Family
-from posterity.models.regression.within import ROUNDING, within_levels
 from posterity.priors.base import ScalarPrior
 
 _FEW_ROWS, _FEW_LEVELS = 300, 30

@@ -13,9 +13,9 @@ from numba import types
 from posterity.core.rows import Rows
 from posterity.densities.native import compiled
 from posterity.densities.tuned import CompiledLikelihood
-from posterity.models.regression import row_by_row
+from posterity.models.regression.families.parts import row_by_row
+from posterity.models.regression.families.parts.row_by_row import FAMILY, WRAPPER, call_family
 from posterity.models.regression.family import Family
-from posterity.models.regression.row_by_row import FAMILY, WRAPPER, call_family
 from posterity.models.regression.term import Steps
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable

@@ -17,7 +17,7 @@ from posterity.core.rows import Rows
 from posterity.distributions.nodes import OverNodes
 from posterity.models.regression.family import Family
 from posterity.models.regression.latent import Latent
-from posterity.models.regression.population import Arguments
+from posterity.models.regression.prediction.population import Arguments
 from posterity.numerics.arrays import Array, Parameters
 
 _LARGEST_LEVEL = 50  # in a larger one, a row does not set the effects

@@ -1,0 +1,1 @@
+"""What a regression refuses in its data, and what it notes."""

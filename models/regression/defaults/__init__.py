@@ -1,0 +1,1 @@
+"""How wide the default priors are."""
