@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity import families, kernels, models, priors
+from posterity import kernels, models, priors
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
@@ -15,6 +15,7 @@ from posterity.core.spec import decode, encode
 from posterity.core.variables import Variable
 from posterity.fitting.intake import Table, data_of
 from posterity.fitting.result import Result
+from posterity.models.regression.family import every_family
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.problems.model import Model
@@ -117,7 +118,8 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
 
 def _import_tagged_classes() -> None:
     """Decoding finds a class by its tag, which is registered when the class is imported."""
-    for module in (models, families, priors, kernels):
+    every_family()
+    for module in (models, priors, kernels):
         for name in module.__all__:
             getattr(module, name)
 
