@@ -109,7 +109,7 @@ def precision(own: Pointer, theta: int, coefficients: int) -> float:
 
 
 @jitable
-def refactor(address: int, theta: int, scale: float, work: int) -> float:
+def refactor(address: Any, theta: Any, scale: float, work: Any) -> float:
     """log|Q|, or NaN if there is no factor."""
     table, a, total = words(address), floats(work), 0.0
     at, base, reset = work + 8 * table[CELLS], floats(table[_BASE]), indices(table[_RESET])
