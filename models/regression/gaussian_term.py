@@ -130,6 +130,14 @@ class GaussianTerm(ABC):
     def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:
         """The definition: b as a variable of the enclosing model. Any levels are its first dim."""
 
+    @property
+    def constraints(self) -> Sparse:
+        """Rows with no cell in common, each of which times one level's effects is 0.
+
+        Q may then be singular, and log|Q| is taken on the effects that remain possible.
+        """
+        return sparse.csr_array((0, self.count // self.copies))
+
     def unseen(self, effects: Array, theta: Theta, x: Array, normal: Normals) -> Array:
         """(S, R): draws at the inputs x that are `UNSEEN`, given one level's effects (S, K)."""
         raise NotImplementedError(f"{type(self).__name__} marks rows UNSEEN, so it needs unseen().")

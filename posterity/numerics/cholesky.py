@@ -1,6 +1,7 @@
 """The Cholesky factor of a precision matrix: by QDLDL where it is sparse, and LAPACK elsewhere."""
 
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -18,52 +19,119 @@ class Factor:
     The `interior` unknowns are eliminated first, in a fill-reducing order. The others form a
     border, whose Schur complement is dense. Each method takes a vector, or a matrix of columns.
 
+    With `constraints`, A acts only on the vectors that are orthogonal to those rows. They are
+    orthonormal, and each lies within the interior or within the border.
+
     >>> factor = Factor(sparse.diags_array([4.0] * 5), interior=np.arange(3))
     >>> factor.solve(np.ones(5)).tolist(), round(factor.log_det, 3)
     ([0.25, 0.25, 0.25, 0.25, 0.25], 6.931)
     """
 
-    def __init__(self, matrix: Sparse, interior: Array) -> None:
+    def __init__(self, matrix: Sparse, interior: Array, constraints: Sparse | None = None) -> None:
         matrix = sparse.csr_array(matrix)
         if not np.isfinite(matrix.data).all():
             raise np.linalg.LinAlgError("The matrix is not finite.")
         self._interior, self._border = interior, np.delete(np.arange(matrix.shape[0]), interior)
-        self.ldl = SparseLDL(matrix[interior][:, interior])
+        self._is_free = constraints is None
+        self._sparse = SparseLDL(inner := matrix[interior][:, interior])
+        self._inner = _kept_to(constraints, interior, inner, self._sparse)
         by_border = matrix[self._border]
         self._coupling, schur = by_border[:, interior], by_border[:, self._border].toarray()
         for at in blocks(len(schur), _CELLS_AT_ONCE // (len(interior) + 1)):
-            schur[:, at] -= self._coupling @ self.ldl.solve(self._coupling[at].toarray().T)
-        self._root = np.linalg.cholesky(schur)
+            schur[:, at] -= self._coupling @ self._inner.solve(self._coupling[at].toarray().T)
+        if constraints is not None and (own := constraints[:, self._border].toarray()).any():
+            schur += own.T @ own * np.diag(schur)[own.any(axis=0)].mean()  # to be definite
+        self._dense = _DenseCholesky(schur)
+        self._outer = _kept_to(constraints, self._border, schur, self._dense)
 
     @property
     def log_det(self) -> float:
-        return float(np.log(self.ldl.pivots).sum() + 2 * np.log(np.diag(self._root)).sum())
+        return self._inner.log_det + self._outer.log_det
 
     def solve(self, right: Array) -> Array:
         """A⁻¹·right"""
         inner = right[self._interior]
-        reduced = right[self._border] - self._coupling @ self.ldl.solve(inner)
-        return self._substituted(inner, solve_lower(self._root, reduced))
+        return self._substituted(
+            inner, right[self._border] - self._coupling @ self._inner.solve(inner)
+        )
 
     def sample(self, noise: Array) -> Array:
-        """R⁻ᵀ·noise, where A = RRᵀ. Standard normal noise gives a draw from N(0, A⁻¹)."""
-        return self._substituted(self.ldl.root @ noise[self._interior], noise[self._border])
+        """From standard normals to a draw from N(0, A⁻¹)."""
+        return self._substituted(
+            self._sparse.root @ noise[self._interior], self._dense.root @ noise[self._border]
+        )
 
-    def _substituted(self, inner: Array, whitened: Array) -> Array:
-        found = np.empty((len(inner) + len(whitened), *inner.shape[1:]))
-        found[self._border] = border = solve_lower(self._root, whitened, transposed=True)
-        found[self._interior] = self.ldl.solve(inner - self._coupling.T @ border)
+    def _substituted(self, inner: Array, reduced: Array) -> Array:
+        found = np.empty((len(inner) + len(reduced), *inner.shape[1:]))
+        found[self._border] = border = self._outer.solve(reduced)
+        found[self._interior] = self._inner.solve(inner - self._coupling.T @ border)
         return found
 
     def variances(self, rows: Sparse) -> Array:
         """vᵀA⁻¹v for each sparse row v."""
         rows, found = sparse.csr_array(rows), np.empty(rows.shape[0])
-        coupling = self.ldl.whitened(self._coupling)
-        for at in blocks(len(found), _CELLS_AT_ONCE // (len(self._border) + self.ldl.depth)):
-            inner = self.ldl.whitened(rows[at][:, self._interior])
+        if not self._is_free:
+            for at in blocks(len(found), _CELLS_AT_ONCE // rows.shape[1]):
+                own = rows[at].toarray().T
+                found[at] = (own * self.solve(own)).sum(axis=0)
+            return found
+        coupling = self._sparse.whitened(self._coupling)
+        for at in blocks(len(found), _CELLS_AT_ONCE // (len(self._border) + self._sparse.depth)):
+            inner = self._sparse.whitened(rows[at][:, self._interior])
             border = (rows[at][:, self._border] - inner @ coupling.T).toarray().T
-            found[at] = (inner**2).sum(axis=1) + (solve_lower(self._root, border) ** 2).sum(axis=0)
+            found[at] = (inner**2).sum(axis=1) + (solve_lower(self._dense.root, border) ** 2).sum(
+                axis=0
+            )
         return found
+
+
+class _Solver(Protocol):
+    log_det: float
+
+    def solve(self, right: Array) -> Array: ...
+
+
+class _DenseCholesky:
+    def __init__(self, matrix: Array) -> None:
+        self.root = np.linalg.cholesky(matrix)
+        self.log_det = 2 * float(np.log(np.diag(self.root)).sum())
+
+    def solve(self, right: Array) -> Array:
+        return solve_lower(self.root, solve_lower(self.root, right), transposed=True)
+
+
+def _kept_to(constraints: Sparse | None, unknowns: Array, matrix: Sparse, free: _Solver) -> _Solver:
+    """With those of the constraints that are on these unknowns."""
+    if constraints is None or not (own := sparse.csr_array(constraints[:, unknowns])).nnz:
+        return free
+    return _Kriged(free, matrix, own[np.diff(own.indptr) > 0])
+
+
+class _Kriged:
+    """A solver corrected by kriging, so that C times its solutions is 0 (Rue and Held)."""
+
+    def __init__(self, free: _Solver, matrix: Sparse, constraints: Sparse) -> None:
+        from scipy.sparse.csgraph import connected_components
+
+        self._free, self._constraints, count = free, constraints, constraints.shape[0]
+        # Constraints on parts of the matrix that are not joined share one solve.
+        graph = sparse.block_array([[sparse.csr_array(matrix), constraints.T], [constraints, None]])
+        parts, homes = np.split(connected_components(graph)[1], [matrix.shape[0]])
+        turns, order = np.empty(count, dtype=int), np.argsort(homes, kind="stable")
+        turns[order] = np.arange(count) - np.searchsorted(homes[order], homes[order])
+        by_turn = sparse.csr_array((np.ones(count), (np.arange(count), turns)))
+        solved = free.solve((constraints.T @ by_turn).toarray())
+        ones = sparse.eye_array(parts.max() + 1, format="csr")
+        row, column = (ones[parts] @ ones[homes].T).nonzero()
+        self._response = sparse.csr_array(
+            (solved[row, turns[column]], (row, column)), constraints.T.shape
+        )
+        self._small = SparseLDL(constraints @ self._response)
+        self.log_det = free.log_det + self._small.log_det
+
+    def solve(self, right: Array) -> Array:
+        found = self._free.solve(right)
+        return np.asarray(found - self._response @ self._small.solve(self._constraints @ found))
 
 
 class SparseLDL:
@@ -83,6 +151,7 @@ class SparseLDL:
             self.below = sparse.csc_array(below)
         if not (self.pivots > 0).all():
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        self.log_det = float(np.log(self.pivots).sum())
 
     def __reduce__(self) -> tuple[type, tuple[Sparse]]:
         return SparseLDL, (self._matrix,)  # QDLDL's own object cannot be pickled

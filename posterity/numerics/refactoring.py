@@ -4,6 +4,10 @@
 those before `reach[k]`. The factor `a` is L·D, so a column that nothing updates stays as it is.
 A right-hand side is one more unknown at the end, whose value is given as −1.
 
+A linear constraint is one more unknown too: its Lagrange multiplier, whose pivot is negative.
+`constraints` is the number of entries in the multipliers' rows, then pointers to those entries'
+places and columns, and to each column's sign.
+
 Tests hold these steps equal to `cholesky.Factor`, which compiled code cannot call.
 """
 
@@ -16,17 +20,18 @@ from posterity.numerics.jit import caller
 from posterity.numerics.pointers import Pointer, floats, indices
 
 type Columns = tuple[int, Pointer, Pointer, Pointer]
+type Constraints = tuple[int, Pointer, Pointer, Pointer]
 
 _potrf = caller(types.float64(*[types.int64] * 5))
 
 
 @jitable
-def factor(pattern: Columns, a: Pointer, stop: int) -> bool:
-    """Eliminate the columns before `stop`. False if a pivot is not positive."""
+def factor(pattern: Columns, signs: Pointer, a: Pointer, stop: int) -> bool:
+    """Eliminate the columns before `stop`. False if a pivot lacks its sign."""
     size, starts, rows, reach = pattern
     for k in range(stop):
         first, end = starts[k], starts[k + 1]
-        if not a[first] > 0:
+        if not a[first] * signs[k] > 0:
             return False
         inverse = 1 / a[first]
         for p in range(first + 1, end):
@@ -71,18 +76,38 @@ def log_det(pattern: Columns, a: Pointer, first: int, stop: int) -> float:
     """Of the pivots of these columns. They share a logarithm while their product is moderate."""
     starts, total, product = pattern[1], 0.0, 1.0
     for k in range(first, stop):
-        product *= a[starts[k]]
+        product *= abs(a[starts[k]])
         if not 1e-60 < product < 1e60:
             total, product = total + math.log(product), 1.0
     return total + math.log(product)
 
 
 @jitable
-def backward(pattern: Columns, a: Pointer, sd: float, x: Pointer, first: int, stop: int) -> None:
-    """In these columns, from standard normals in `x` to a draw given the later ones.
+def scale_normals(
+    pattern: Columns,
+    constraints: Constraints,
+    a: Pointer,
+    sd: float,
+    x: Pointer,
+    first: int,
+    stop: int,
+) -> None:
+    """From standard normals in these columns to the numerators for `backward`.
 
-    Its covariance is sd² times the inverse of the matrix.
+    Its result then has sd² times the inverse of the matrix as its covariance. A multiplier's
+    numerator undoes what the others' noise would do to its constraint.
     """
+    (_, starts, rows, _), (count, places, columns, signs) = pattern, constraints
+    for k in range(first, stop):
+        x[k] *= sd * math.sqrt(a[starts[k]]) if signs[k] > 0 else 0.0
+    for link in range(0 if first else count):
+        p, k = places[link], columns[link]
+        x[rows[p]] -= a[p] / a[starts[k]] * x[k]
+
+
+@jitable
+def backward(pattern: Columns, a: Pointer, x: Pointer, first: int, stop: int) -> None:
+    """In these columns, from numerators in `x` to the unknowns, given the later ones."""
     size, starts, rows, _ = pattern
     for k in range(stop - 1, first - 1, -1):
         at, length, total = starts[k] + 0, starts[k + 1] - starts[k], 0.0
@@ -92,7 +117,7 @@ def backward(pattern: Columns, a: Pointer, sd: float, x: Pointer, first: int, st
         else:
             for p in range(at + 1, at + length):
                 total += a[p] * x[rows[p]]
-        x[k] = (sd * math.sqrt(a[at]) * x[k] - total) / a[at]
+        x[k] = (x[k] - total) / a[at]
 
 
 @jitable
@@ -112,19 +137,20 @@ def eliminate(pattern: Columns, a: Pointer, g: Pointer, stop: int) -> None:
 
 @jitable
 def pull_back(
-    pattern: Columns, a: Pointer, x: Pointer, g: Pointer, by_a: Pointer, stop: int
+    pattern: Columns, signs: Pointer, a: Pointer, x: Pointer, g: Pointer, by_a: Pointer, stop: int
 ) -> None:
     """The derivatives by the entries that `factor` was given, in the stages of several columns.
 
-    `by_a` comes with those by the pivots, and `g` from `eliminate`. The givens start at `stop`.
+    `by_a` comes with those by the pivots and through `scale_normals`, and `g` from `eliminate`.
+    The givens start at `stop`.
     """
     size, starts, rows, reach = pattern
     for k in range(size - 1, -1, -1):
         if reach[k] == k + 1 and (k == 0 or reach[k - 1] == k):
             continue
-        first, end = starts[k], starts[k + 1]
+        first, end, own = starts[k], starts[k + 1], g[k] if k < stop else 0.0
         for p in range(first + 1, end):
-            by_a[p] = -g[k] * x[rows[p]] if k < stop else 0.0
+            by_a[p] = (0.0 if signs[rows[p]] > 0 else by_a[p]) - own * x[rows[p]]
         for p in range(first + 1, end):
             j = rows[p]
             if j >= reach[k]:

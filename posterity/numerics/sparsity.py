@@ -29,21 +29,28 @@ class Pattern:
     interior: int
 
     @classmethod
-    def of(cls, links: Sparse, interior: Array, border: Array) -> Self:
-        """`links` is symmetric, and not 0 wherever the matrix may have an entry."""
+    def of(cls, links: Sparse, interior: Array, multipliers: Array, border: Array) -> Self:
+        """`links` is symmetric, and not 0 wherever the matrix may have an entry.
+
+        The `multipliers` of the interior's constraints come at its end.
+        """
         links = sparse.csr_array(links != 0)
         inner = links[interior][:, interior].astype(float)
         # With these signs nothing cancels, and the factor shows its whole pattern.
         ldl = SparseLDL(sparse.diags_array(inner.sum(axis=1) + 2) - inner)
         fill = sparse.csc_array(ldl.below)
         fill.sort_indices()
-        fill.data[:], interior = 1, interior[ldl.order]
-        below = _inherited(sparse.csc_array(links[border][:, interior]), fill)
-        left = sparse.vstack([fill + sparse.eye_array(len(interior)), below], format="csc")
+        fill.data[:], interior, later = 1, interior[ldl.order], np.append(multipliers, border)
+        below = _inherited(sparse.csc_array(links[later][:, interior]), fill)
+        parts = [sparse.vstack([fill + sparse.eye_array(len(interior)), below])]
+        if count := len(multipliers):
+            own = _among_multipliers(sparse.csr_array(below), count)
+            parts.append(sparse.vstack([sparse.csr_array((len(interior), count)), own]))
+        left = sparse.hstack(parts, format="csc")
         left.sort_indices()
         lengths = np.append(np.diff(left.indptr), np.arange(len(border), 0, -1))
-        rows = np.append(left.indices, len(interior) + np.triu_indices(len(border))[1])
-        return cls(np.append(interior, border), np.append(0, lengths.cumsum()), rows, len(interior))
+        rows = np.append(left.indices, left.shape[1] + np.triu_indices(len(border))[1])
+        return cls(np.append(interior, later), np.append(0, lengths.cumsum()), rows, left.shape[1])
 
     @property
     def size(self) -> int:
@@ -87,11 +94,12 @@ class Pattern:
         """
         remaining = np.append(np.cumsum(self.work(self.size)[::-1])[::-1], 0)
         ends = np.arange(1, self.size + 1)
-        if remaining[0] <= budget and not frozen:
-            return np.full(self.size, self.size)
         low, high = np.sort([self.position[first], self.position[second]], axis=0)
         np.maximum.at(ends, low, high + 1)
         cuts = np.flatnonzero(np.maximum.accumulate(ends) == np.arange(1, self.size + 1)) + 1
+        least = self.work(cuts[np.searchsorted(cuts, np.arange(self.size), "right")]).sum()
+        if remaining[0] <= max(budget, 3 * least) and not frozen:
+            return np.full(self.size, self.size)
         last = cuts[(remaining[cuts] <= budget) & (cuts >= self.interior)][0]
         cuts = np.append(cuts[cuts <= last], self.size)
         return np.asarray(cuts[np.searchsorted(cuts, np.arange(self.size), "right")])
@@ -115,3 +123,13 @@ def _inherited(below: Sparse, fill: Sparse) -> Sparse:
     while ancestors.nnz:  # each turn doubles the distance
         below, ancestors = below + below @ ancestors, ancestors @ ancestors
     return below
+
+
+def _among_multipliers(below: Sparse, count: int) -> Sparse:
+    """The columns of the first `count` of these rows. Those that are joined at all fill in."""
+    from scipy.sparse.csgraph import connected_components
+
+    joined = below @ below[:count].T
+    parts = connected_components(joined[:count])[1]
+    members = sparse.csr_array((np.ones(count, dtype=bool), (np.arange(count), parts)))
+    return sparse.tril(joined @ members @ members.T)

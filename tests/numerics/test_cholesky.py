@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 
 from posterity.numerics import refactoring
 from posterity.numerics.cholesky import Factor
 from posterity.numerics.sparsity import Pattern
 
-SIZE = 40
+SIZE, NONE = 40, np.arange(0)
 
 
 def precision(seed):
@@ -31,6 +31,21 @@ def test_a_factor_solves_and_samples_as_the_dense_inverse_does(interior):
     np.testing.assert_allclose(factor.variances(rows), np.diag(rows @ inverse @ rows.T))
 
 
+@pytest.mark.parametrize("interior", [0, 24, SIZE])
+def test_a_constrained_factor_is_that_on_the_subspace(interior):
+    """The first two constraints are on a part of the matrix that nothing joins to the others'."""
+    matrix = linalg.block_diag(precision(0)[:12, :12], precision(1)[12:, 12:])
+    members = np.repeat([0, 1, 2, 3], [5, 7, 12, 16]) == np.arange(4)[:, None]
+    constraints = members / np.sqrt(members.sum(axis=1, keepdims=True))
+    factor = Factor(sparse.csr_array(matrix), np.arange(interior), sparse.csr_array(constraints))
+    basis, root = linalg.null_space(constraints), factor.sample(np.eye(SIZE))
+    inverse = basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T)
+    assert factor.log_det == pytest.approx(np.linalg.slogdet(basis.T @ matrix @ basis).logabsdet)
+    np.testing.assert_allclose(factor.solve(np.eye(SIZE)), inverse, atol=1e-12)
+    np.testing.assert_allclose(root @ root.T, inverse, atol=1e-12)
+    np.testing.assert_allclose(factor.variances(sparse.eye_array(SIZE)), np.diag(inverse))
+
+
 @pytest.mark.parametrize("at", [0, SIZE - 1])
 def test_an_indefinite_matrix_is_refused(at):
     matrix = precision(0)
@@ -42,19 +57,23 @@ def test_an_indefinite_matrix_is_refused(at):
 def factored(pattern, entries, reach):
     """The steps are plain functions too, and arrays serve as their pointers."""
     columns, a = (SIZE, pattern.starts, pattern.rows, reach), entries.copy()
-    assert refactoring.factor(columns, a, SIZE)
+    assert refactoring.factor(columns, np.ones(SIZE), a, SIZE)
     return columns, a
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_compiled_steps_equal_the_librarys_factor(seed):
     matrix, interior = sparse.csr_array(precision(seed)), np.arange(30)
-    pattern, factor = Pattern.of(matrix, interior, np.arange(30, SIZE)), Factor(matrix, interior)
+    pattern, factor = (
+        Pattern.of(matrix, interior, NONE, np.arange(30, SIZE)),
+        Factor(matrix, interior),
+    )
     columns, a = factored(pattern, pattern.entries(matrix), np.full(SIZE, SIZE))
     assert refactoring.log_det(columns, a, 0, SIZE) == pytest.approx(factor.log_det)
     draws = np.eye(SIZE)
     for x in draws:
-        refactoring.backward(columns, a, 1.0, x, 0, SIZE)
+        refactoring.scale_normals(columns, (0, NONE, NONE, np.ones(SIZE)), a, 1.0, x, 0, SIZE)
+        refactoring.backward(columns, a, x, 0, SIZE)
     draws = draws[:, pattern.position]
     np.testing.assert_allclose(draws.T @ draws, factor.solve(np.eye(SIZE)), atol=1e-12)
 
@@ -62,7 +81,7 @@ def test_the_compiled_steps_equal_the_librarys_factor(seed):
 @pytest.mark.parametrize("budget", [0, 100])
 def test_frozen_stages_give_the_whole_factor_at_their_own_matrix(budget):
     matrix = sparse.csr_array(precision(0))
-    pattern = Pattern.of(matrix, np.arange(30), np.arange(30, SIZE))
+    pattern = Pattern.of(matrix, np.arange(30), NONE, np.arange(30, SIZE))
     reach = pattern.stages(np.array([31, 0]), np.array([33, 0]), budget, frozen=False)
     whole = factored(pattern, pattern.entries(matrix), np.full(SIZE, SIZE))[1]
     assert reach[0] == 1

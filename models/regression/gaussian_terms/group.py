@@ -36,7 +36,6 @@ from posterity.priors.joint import CentredLKJ
 
 _FARTHEST_ORIGIN = 10_000
 _LKJ_ETA = 1
-_LEAST_OWN_SHARE = 1e-6  # of an sd, that the earlier columns leave. With less, Q is rounding
 
 
 class _AtAverage(NamedTuple):
@@ -101,8 +100,6 @@ class Group(GaussianTerm):
             for i in range(w):
                 row = first + i * w
                 total -= 2 * math.log(c[row + i])
-                if c[row + i] < _LEAST_OWN_SHARE * theta[at + i * (i + 1) // 2]:
-                    total = math.nan
                 c[row + i] = 1 / c[row + i]
                 for j in range(i):
                     cell = 0.0

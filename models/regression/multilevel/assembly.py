@@ -21,17 +21,26 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import VECTOR, caller, jit
 from posterity.numerics.pointers import Pointer, Table, floats, indices, words
-from posterity.numerics.refactoring import Columns, backward, factor, factor_dense, log_det
+from posterity.numerics.refactoring import (
+    Columns,
+    Constraints,
+    backward,
+    factor,
+    factor_dense,
+    log_det,
+    scale_normals,
+)
 from posterity.numerics.sparsity import Pattern
 
 _PRECISION = types.float64(VECTOR, VECTOR, VECTOR)
 _call_precision = caller(_PRECISION)
-_LEAST_FOR_LAPACK = 32
+_LEAST_FOR_LAPACK, _LEAST_PIVOT = 32, 1e-12
 
 (
     SIZE, STARTS, ROWS, REACH, CELLS, _BASE, _RESET_COUNT, _RESET, _DENSE, _POTRF,
-    ENTRY_COUNT, PLACES, WHICH, FACTORS, COEFFICIENTS, _TERM_COUNT, _TERMS,
-) = range(17)  # fmt: skip
+    _LINK_COUNT, _LINK_PLACES, _LINK_COLUMNS, _SIGNS,
+    ENTRY_COUNT, PLACES, WHICH, FACTORS, ROW, COLUMN, COEFFICIENTS, _TERM_COUNT, _TERMS,
+) = range(23)  # fmt: skip
 _ADDRESS, _COPIES, _THETA, _THETA_END, _CONSTANTS, _CONSTANT_COUNT, FIRST, END, _WORDS = range(9)
 
 
@@ -46,11 +55,17 @@ class Assembly:
     entries: Entries
 
     @cached_property
+    def _is_multiplier(self) -> Array:
+        return np.asarray(
+            self.pattern.order >= self.pattern.size - self.system.constraints.shape[0]
+        )
+
+    @cached_property
     def _first_dense(self) -> int:
         """The columns from here on are full and in one stage, and are left to LAPACK."""
         size = self.pattern.size
         is_short = (np.diff(self.pattern.starts) < size - np.arange(size)) | (self.reach < size)
-        first = int(np.flatnonzero(is_short).max(initial=-1)) + 1
+        first = int(np.flatnonzero(is_short | self._is_multiplier).max(initial=-1)) + 1
         return first if size - first >= _LEAST_FOR_LAPACK else size
 
     @property
@@ -72,11 +87,13 @@ class Assembly:
             constants = np.array(term.constants, dtype=float)
             terms += address, term.copies, theta.start, theta.stop, constants, len(constants)
             terms += at.start, at.stop
+        links = np.flatnonzero(self._is_multiplier[pattern.rows] & (pattern.rows > pattern.columns))
         return Table(
             *(pattern.size, pattern.starts, pattern.rows, reach, len(self.base), self.base),
             *(len(reset), reset, self._first_dense, lapack.address("dpotrf")),
-            *(len(places), places, which, factors, system.coefficient_spans[-1].stop),
-            *(len(system.latent.terms), *terms),
+            *(len(links), links, pattern.columns[links], 1 - 2 * self._is_multiplier),
+            *(len(places), places, which, factors, pattern.position[row], pattern.position[column]),
+            *(system.coefficient_spans[-1].stop, len(system.latent.terms), *terms),
         )
 
     def factored(self, theta: Array, scale: float = 1.0) -> Array:
@@ -90,6 +107,12 @@ class Assembly:
 @jitable
 def columns(table: Pointer) -> Columns:
     return table[SIZE], indices(table[STARTS]), indices(table[ROWS]), indices(table[REACH])
+
+
+@jitable
+def constraints(table: Pointer) -> Constraints:
+    places, owners = indices(table[_LINK_PLACES]), indices(table[_LINK_COLUMNS])
+    return table[_LINK_COUNT], places, owners, indices(table[_SIGNS])
 
 
 @jitable
@@ -126,9 +149,12 @@ def refactor(address: Any, theta: Any, scale: float, work: Any) -> float:
     for e in range(table[ENTRY_COUNT]):
         a[places[e]] += scale * factors[e] * coefficients[which[e]]
     pattern, scratch = columns(table), at + 8 * table[COEFFICIENTS] + 8
-    done = factor(pattern, a, table[_DENSE])
+    done = factor(pattern, indices(table[_SIGNS]), a, table[_DENSE])
     if done and table[_DENSE] < table[SIZE]:
         done = factor_dense(pattern, a, table[_DENSE], table[_POTRF], scratch)
+    for e in range(table[ENTRY_COUNT]):  # a pivot far below its entry of Q is rounding
+        if indices(table[ROW])[e] == indices(table[COLUMN])[e]:
+            done &= abs(a[places[e]]) > _LEAST_PIVOT * scale * factors[e] * coefficients[which[e]]
     return total if done else math.nan
 
 
@@ -159,4 +185,7 @@ def integrate(
             first = pattern[0] - (offsets[i + 1] - offsets[i])
             own = floats(np.int64(x.ctypes.data) + 8 * (offsets[i] - first))
             own[last] = -1.0
-            backward(pattern, a, math.sqrt(variance), own, first, last)
+            scale_normals(
+                pattern, constraints(words(address)), a, math.sqrt(variance), own, first, last
+            )
+            backward(pattern, a, own, first, last)

@@ -48,7 +48,8 @@ class ConditionalDensity(Density):
 
     @cached_property
     def size(self) -> int:
-        return self.joint.parts.space.size + self.joint.system.latent.count
+        system = self.joint.system
+        return int(self.joint.parts.space.size + system.latent.count + system.constraints.shape[0])
 
     @cached_property
     def proper(self) -> bool:
@@ -90,7 +91,7 @@ class ConditionalDensity(Density):
         """Points of the `Space`, the effects, and the effects' log prior plus the log Jacobian."""
         volumes, placed = self.blocked.at(points, Mode.PLACE)
         heads, effects = np.hsplit(placed, [self.joint.parts.space.size])
-        return heads, effects, volumes
+        return heads, effects[:, : self.joint.system.latent.count], volumes
 
     def constrain(self, points: Array) -> Parameters:
         parts, (heads, effects, _) = self.joint.parts, self.placed(points)

@@ -16,7 +16,6 @@ from posterity.models.regression.multilevel.assembly import Assembly
 from posterity.models.regression.multilevel.penalised import Joint, State
 from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.pointers import Table
-from posterity.numerics.sparsity import Pattern
 
 _NEGLIGIBLE = 1e-6  # a Gaussian response's falls are rounding, and need no entries
 _GIVEN_PIVOT = 1e100  # the given unknowns are factored with the rest, and must not stop it
@@ -74,15 +73,16 @@ class Expansion:
         given[-1] += information @ np.pad(self.effects, (0, joint.axes.shape[1]))
         corner = sparse.eye_array(len(given)) * _GIVEN_PIVOT
         matrix = sparse.block_array([[information, given.T], [given, corner]], format="csr")
-        precision.resize(matrix.shape)
-        row, column = system.entries[:2]
-        links = sparse.coo_array((np.ones(len(row)), (row, column)), matrix.shape)
-        interior = crossed.large(system) if is_huge else system.interior
-        border = np.delete(np.arange(matrix.shape[0]), interior)
-        pattern = Pattern.of(abs(matrix) + links + links.T, interior, border)
-        every = np.full(pattern.size, pattern.size)
-        whole = Assembly(system, pattern, every, pattern.entries(matrix), system.entries)
-        reach = pattern.stages(row, column, max(self.cost / 4, _LEAST_BUDGET), frozen=is_huge)
+        pattern, base = system.patterned(
+            matrix, crossed.large(system) if is_huge else system.interior
+        )
+        precision.resize((pattern.size, pattern.size))
+        every, members = np.full(pattern.size, pattern.size), system.constraints.tocoo()
+        whole = Assembly(system, pattern, every, base, system.entries)
+        first, second = map(
+            np.append, system.entries[:2], (matrix.shape[0] + members.row, members.col)
+        )
+        reach = pattern.stages(first, second, max(self.cost / 4, _LEAST_BUDGET), frozen=is_huge)
         if np.array_equal(reach, every):
             return whole
         factored = whole.factored(system.latent.thetas(self.state.free, 1)[0])
@@ -106,20 +106,23 @@ class Expansion:
         joint, assembly, latent = self.joint, self.assembly, self.joint.system.latent
         pattern, space, family = assembly.pattern, joint.parts.space, joint.by_rows.family.inferred
         fixed = joint.axes[family : family + joint.axes.shape[1]]
-        unknowns, size = latent.count + len(fixed), space.size + latent.count
+        effects = latent.count + (multipliers := joint.system.constraints.shape[0])
+        unknowns, size = effects + len(fixed), space.size + effects
+        order = np.where(
+            pattern.order < latent.count, pattern.order, pattern.order - pattern.size + effects
+        )
         sds, hyperparameters = np.linalg.norm(root, axis=1), joint.outer[family:]
         constant = np.linalg.slogdet(root).logabsdet + np.linalg.slogdet(fixed).logabsdet
-        constant -= latent.count / 2 * math.log(2 * math.pi)
+        constant -= effects / 2 * math.log(2 * math.pi)
         known = latent.thetas(self.state.free, 1)[0]
         owners = [latent.owners[i].place for i in latent.inferred]
         inferred = np.transpose([latent.inferred, space.coordinates[hyperparameters, 0], owners])
         coefficients, cells = joint.system.coefficient_spans[-1].stop, len(pattern.rows)
         lengths = [assembly.work_size, 2 + 2 * len(root), len(known), space.size, pattern.size]
-        lengths += [pattern.size, size, size, coefficients, coefficients, cells]
+        lengths += [pattern.size, pattern.size, size, size, coefficients, coefficients, cells]
         table = Table(
             *(assembly.table, inner[0].ctypes.data, np.array([constant]), space.size, family),
-            *(len(root), latent.count, unknowns, pattern.order),
-            *(pattern.position[each] for each in assembly.entries[:2]),
+            *(len(root), effects, multipliers, unknowns, order),
             *(self.state.head, root / sds[:, None], np.column_stack([sds, bends]), fixed),
             *(self.powers, len(known), known, inferred.astype(int), size),
             *(8 * np.cumsum(lengths)),

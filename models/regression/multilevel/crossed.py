@@ -14,7 +14,8 @@ _STEPS, _SOLVED = 500, 1e-8
 
 
 def are_too_large(system: System) -> bool:
-    return system.border_size > MOST_BORDER and len(large(system)) > len(system.interior)
+    is_large = system.border_size > MOST_BORDER and len(large(system)) > len(system.interior)
+    return is_large and not system.constraints.shape[0]
 
 
 def large(system: System) -> Array:
@@ -35,7 +36,7 @@ def _uncoupled(system: System, matrix: Sparse) -> Sparse:
 def solve(system: System, matrix: Sparse, right: Array) -> Array:
     """By a factor where that is affordable, and else by conjugate gradients."""
     if not are_too_large(system):
-        return Factor(matrix, system.interior).solve(right)
+        return system.factor(matrix).solve(right)
     return _iterated(matrix, Factor(_uncoupled(system, matrix), large(system)), right)
 
 

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import gaussian_update
@@ -107,7 +106,7 @@ class Integrated:
         If `profiled`, the coefficients are at their best, not integrated out.
         """
         (effects, fixed, last), log_variance = pivots.T, np.log(variance)
-        total = effects + self.latent.count * log_variance - (last - self._padding) / variance
+        total = effects + self._dimension * log_variance - (last - self._padding) / variance
         total -= self.linear.statistics.count * (math.log(2 * math.pi) + log_variance)
         if not profiled:
             total += len(self.pooled[0]) * log_variance - fixed + 2 * self.prior[1]
@@ -119,13 +118,22 @@ class Integrated:
         return float(self.products.diagonal()[-1])
 
     @cached_property
+    def _patterned(self) -> tuple[Pattern, Array]:
+        return self.system.patterned(self.products, self.system.interior)
+
+    @property
     def pattern(self) -> Pattern:
-        system, size = self.system, self.products.shape[0]
-        prior = sparse.coo_array(
-            (np.ones(len(system.entries.row)), system.entries[:2]), (size, size)
-        )
-        links = abs(self.products) + prior + prior.T
-        return Pattern.of(links, system.interior, np.delete(np.arange(size), system.interior))
+        return self._patterned[0]
+
+    @cached_property
+    def _dimension(self) -> int:
+        """Of the effects."""
+        return int(self.latent.count - self.system.constraints.shape[0])
+
+    @cached_property
+    def _first_fixed(self) -> int:
+        """Among the factor's columns, where the effects and the multipliers end."""
+        return self.pattern.size - len(self.pooled[0]) - 1
 
     @cached_property
     def cost(self) -> float:
@@ -144,7 +152,7 @@ class Integrated:
         prior = count + row, count + column, which, self.prior[0][row, column]
         entries = Entries(*map(np.append, system.entries, prior))
         reach = np.full(pattern.size, pattern.size)
-        return Assembly(system, pattern, reach, pattern.entries(self.products), entries)
+        return Assembly(system, pattern, reach, self._patterned[1], entries)
 
     def _integrate(self, thetas: Array, ends: Array, offsets: Array, x: Array) -> Array:
         from posterity.models.regression.multilevel.assembly import integrate
@@ -153,7 +161,7 @@ class Integrated:
         work, thetas = np.empty(assembly.work_size), np.ascontiguousarray(thetas)
         work[0] = 0
         integrate(
-            assembly.table.address, thetas, results, self.latent.count, ends, offsets, x, work
+            assembly.table.address, thetas, results, self._first_fixed, ends, offsets, x, work
         )
         return results
 
@@ -183,13 +191,19 @@ class Integrated:
         """The effects and v under one θ. Normals of 0 give their means."""
         x, count = np.append(normals, 0.0), self.latent.count
         self._integrate(theta[None], np.array([0, 1]), np.array([0, len(x)]), x)
-        return x[None, self.pattern.position[:count]], x[None, count:-1]
+        return x[None, self.pattern.position[:count]], x[None, self._first_fixed : -1]
 
     def log_density_of_normals(self, theta: Array, normals: Array) -> float:
-        """That of the effects and coefficients which they make, given θ."""
+        """That of the effects and coefficients which they make, given θ.
+
+        Under constraints, the normals must be 0.
+        """
         effects, fixed, _ = self.pivots(theta[None])[0]
         log_det = self.system.precision(theta[:-1], self.latent.count)[1] - effects + fixed
-        misfit = (normals**2 + math.log(2 * math.pi * theta[-1])).sum()
+        misfit = normals @ normals + (self.latent.count + len(self.pooled[0])) * math.log(
+            2 * math.pi
+        )
+        misfit += (self._dimension + len(self.pooled[0])) * math.log(theta[-1])
         return float((log_det - misfit) / 2 - np.linalg.slogdet(self.pooled[1]).logabsdet)
 
     def draw(
@@ -208,7 +222,9 @@ class Integrated:
             x = task[1].standard_normal(offsets[-1])
             self._integrate(thetas[distinct], np.append(firsts, len(some)), offsets, x)
             v[some] = x[offsets[1:, None] + np.arange(-width - 1, -1)]
-            whole = offsets[:-1][places[some] >= 0, None] + self.pattern.position[: -width - 1]
+            whole = (
+                offsets[:-1][places[some] >= 0, None] + self.pattern.position[: self.latent.count]
+            )
             effects[places[some][places[some] >= 0]] = x[whole]
 
         _, spans = self._assembly.table, blocks(count, max(_VALUES_PER_TASK // size, 8))

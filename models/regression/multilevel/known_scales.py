@@ -38,7 +38,7 @@ class KnownScales(ClosedForm):
 
     @cached_property
     def _factor(self) -> Factor:
-        return Factor(self._whole[0][:-1, :-1], self.model.system.interior)
+        return self.model.system.factor(self._whole[0][:-1, :-1])
 
     @cached_property
     def _mean(self) -> Array:

@@ -170,6 +170,7 @@ class MarginalDensity(Density):
         )
         thetas = model.thetas(self.space.split(self.space.constrain(points)), len(points))
         normals = np.random.default_rng(0).standard_normal((len(points), model.pattern.size - 1))
+        normals *= not model.system.constraints.shape[0]
         found, logs = [], []
         for point, theta, own in zip(points, thetas, normals, strict=True):
             drawn = model.named(*model.at_normals(theta, own))

@@ -21,7 +21,6 @@ from posterity.models.regression.multilevel.integrated import Integrated
 from posterity.models.regression.multilevel.penalised import Joint
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.cholesky import Factor
 from posterity.priors.base import Support
 from posterity.system.progress import Progress
 
@@ -72,7 +71,7 @@ class ByLaplace:
         curvature, (precision, log_det) = joint.by_rows.curvature(etas, free), joint.precision(free)
         information = joint.information(head, curvature, joint.columns(head))
         try:
-            factor = Factor(information + precision, joint.system.interior)
+            factor = joint.system.factor(information + precision)
         except np.linalg.LinAlgError:
             return -math.inf
         return mode.value + (log_det - factor.log_det) / 2

@@ -7,7 +7,8 @@ x = m + L⁻ᵀz. The map is triangular, so its Jacobian is exact, and a poor Ga
 (Tan, 2021).
 
 The rest of z follows the columns of the factor backwards. After them come some given unknowns: the
-change in each outer parameter, which moves the mean, and −1 for the right-hand side.
+change in each outer parameter, which moves the mean, and −1 for the right-hand side. A
+constraint's multiplier counts among the effects here. Its entry of z is an idle standard normal.
 """
 
 import math
@@ -18,18 +19,23 @@ import numpy as np
 from posterity.densities import native
 from posterity.densities.blocked import Mode, call
 from posterity.models.regression.multilevel import assembly
-from posterity.models.regression.multilevel.assembly import columns, precision, refactor, term_words
+from posterity.models.regression.multilevel.assembly import (
+    columns,
+    constraints,
+    precision,
+    refactor,
+    term_words,
+)
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
 from posterity.numerics.pointers import Pointer, floats, indices, words
-from posterity.numerics.refactoring import backward, eliminate, log_det, pull_back
+from posterity.numerics.refactoring import backward, eliminate, log_det, pull_back, scale_normals
 
 (
-    _ASSEMBLY, _INNER, _CONSTANT, _HEAD, _FAMILY, _OUTER, _EFFECTS, _UNKNOWNS, _ORDER,
-    _ROW, _COLUMN, _CENTRE, _OUTER_AXES, _BENDS, _FIXED_AXES, _POWERS,
-    _THETA_SIZE, _KNOWN, _INFERRED, _SIZE,
+    _ASSEMBLY, _INNER, _CONSTANT, _HEAD, _FAMILY, _OUTER, _EFFECTS, _MULTIPLIERS, _UNKNOWNS, _ORDER,
+    _CENTRE, _OUTER_AXES, _BENDS, _FIXED_AXES, _POWERS, _THETA_SIZE, _KNOWN, _INFERRED, _SIZE,
     # Offsets in bytes into the memory for the work.
-    _KEPT, _THETA, _U, _X, _G, _MODEL, _BY_MODEL, _BY_COEFFICIENT, _TRIAL, _BY_A, _WORK_END,
+    _KEPT, _THETA, _U, _X, _NUMERATORS, _G, _MODEL, _BY_MODEL, _BY_Q, _TRIAL, _BY_A, _WORK_END,
 ) = range(31)  # fmt: skip
 _SD, _VOLUME, _SLOPES = range(3)  # kept from one call to the next
 _POSITION, _SUPPORT, _OWNER, _FIELDS = range(4)  # of an inferred hyperparameter
@@ -73,7 +79,34 @@ def _place_outer(table: Pointer, z: Pointer, work: int) -> None:
     x[unknowns + outer], kept[_SD] = -1.0, math.exp(log_scale / 2)
     log_q = refactor(table[_ASSEMBLY], work + table[_THETA], kept[_SD] ** 2, work)
     log_a = log_det(columns(words(table[_ASSEMBLY])), floats(work), 0, unknowns)
-    kept[_VOLUME] = volume + (log_q - log_a + unknowns * log_scale) / 2
+    kept[_VOLUME] = volume + (log_q - log_a + (unknowns - 2 * table[_MULTIPLIERS]) * log_scale) / 2
+
+
+@jitable
+def _place_inner(table: Pointer, z: Pointer, work: int) -> float:
+    """The coefficients and the effects. Return the log density of what z holds beyond those."""
+    plan, a, sd = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])[_SD]
+    x, numerators = floats(work + table[_X]), floats(work + table[_NUMERATORS])
+    pattern, links, last, total = columns(plan), constraints(plan), table[_SIZE] - 1, 0.0
+    effects, fixed = table[_EFFECTS], table[_UNKNOWNS] - table[_EFFECTS]
+    for k in range(effects + fixed):
+        x[k] = z[last - k]
+    scale_normals(pattern, links, a, sd, x, 0, effects + fixed)
+    for k in range(effects if links[0] else 0):
+        numerators[k] = x[k]
+        if links[3][k] < 0:  # the noise that a constraint takes out is standard normal
+            total += (x[k] ** 2 / a[pattern[1][k]] / sd**2 - z[last - k] ** 2) / 2
+    backward(pattern, a, x, 0, effects + fixed)
+    u, centre, family = floats(work + table[_U]), floats(table[_CENTRE]), table[_FAMILY]
+    for i in range(fixed):
+        moved = 0.0
+        for j in range(fixed):
+            moved += floats(table[_FIXED_AXES])[i * fixed + j] * x[effects + j]
+        u[family + i] = centre[family + i] + moved
+    model, order = floats(work + table[_MODEL] + 8 * table[_HEAD]), indices(table[_ORDER])
+    for k in range(effects):
+        model[order[k]] = x[k]
+    return total
 
 
 def log_density(address: int, z_at: int, gradient_at: int, work: int, mode: int) -> float:
@@ -81,99 +114,81 @@ def log_density(address: int, z_at: int, gradient_at: int, work: int, mode: int)
     table, z, by_z = words(address), floats(z_at), floats(gradient_at)
     if mode != _REUSE:
         _place_outer(table, z, work)
-    plan, a, kept = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])
-    head, family, effects, unknowns = (
-        table[_HEAD],
-        table[_FAMILY],
-        table[_EFFECTS],
-        table[_UNKNOWNS],
-    )
+    value = floats(work + table[_KEPT])[_VOLUME] + _place_inner(table, z, work)
+    plan, head, size = words(table[_ASSEMBLY]), table[_HEAD], table[_SIZE]
     u, x, g = floats(work + table[_U]), floats(work + table[_X]), floats(work + table[_G])
     model, by_model = floats(work + table[_MODEL]), floats(work + table[_BY_MODEL])
-    pattern, order, axes = columns(plan), indices(table[_ORDER]), floats(table[_FIXED_AXES])
-    last, fixed = table[_SIZE] - 1, unknowns - effects
-    for k in range(unknowns):
-        x[k] = z[last - k]
-    backward(pattern, a, kept[_SD], x, 0, unknowns)
-    for i in range(fixed):
-        moved = 0.0
-        for j in range(fixed):
-            moved += axes[i * fixed + j] * x[effects + j]
-        u[family + i] = floats(table[_CENTRE])[family + i] + moved
-    for k in range(effects):
-        model[head + order[k]], by_model[head + k] = x[k], 0.0
-
-    value = kept[_VOLUME]
-    if mode == _PLACE:
-        for i in range(table[_SIZE]):
-            by_z[i] = u[i] if i < head else model[i]
-    else:
-        value += native.evaluate(
-            numba.carray(words(table[_INNER]), native.HEADER_SHAPE),
-            numba.carray(u, head),
-            numba.carray(by_model, table[_SIZE]),
-            numba.carray(model, table[_SIZE]),
-        )
-    for k in range(pattern[0]):
-        g[k] = by_model[head + order[k]] if k < effects else 0.0
-    row, column, which = (
-        indices(table[_ROW]),
-        indices(table[_COLUMN]),
-        indices(plan[assembly.WHICH]),
-    )
-    factors, coefficients = floats(plan[assembly.FACTORS]), floats(work + 8 * plan[assembly.CELLS])
+    for i in range(size):
+        by_z[i], by_model[i] = u[i] if i < head else model[i], 0.0
+    if mode != _PLACE:
+        header = numba.carray(words(table[_INNER]), native.HEADER_SHAPE)
+        own = numba.carray(u, head), numba.carray(by_model, size), numba.carray(model, size)
+        value += native.evaluate(header, own[0], own[1], own[2])
+    for k in range(plan[assembly.SIZE]):
+        g[k] = by_model[head + indices(table[_ORDER])[k]] if k < table[_EFFECTS] else 0.0
+    row, column = indices(plan[assembly.ROW]), indices(plan[assembly.COLUMN])
+    which, factors = indices(plan[assembly.WHICH]), floats(plan[assembly.FACTORS])
+    coefficients = floats(work + 8 * plan[assembly.CELLS])
     for e in range(plan[assembly.ENTRY_COUNT]):
         i, j = row[e], column[e]
         cell = factors[e] * coefficients[which[e]] * (0.5 if i == j else 1.0)
         value -= cell * x[i] * x[j]
         g[i] -= cell * x[j]
         g[j] -= cell * x[i]
-    if mode == _PLACE:
-        return float(value)
-
-    for i in range(fixed):
-        for j in range(fixed):
-            g[effects + j] += axes[i * fixed + j] * by_model[family + i]
-    eliminate(pattern, a, g, unknowns)
-    for k in range(unknowns):
-        by_z[last - k] = g[k] * kept[_SD] * math.sqrt(a[pattern[1][k]])
-    if mode == _WHOLE:
-        _pull_back_outer(table, z, by_z, work)
+    if mode != _PLACE:
+        by_log_scale = _pull_back_inner(table, z, by_z, work, mode == _WHOLE)
+        if mode == _WHOLE:
+            _pull_back_outer(table, by_z, work, by_log_scale)
     return float(value)
 
 
 @jitable
-def _pull_back_outer(table: Pointer, z: Pointer, by_z: Pointer, work: int) -> None:
-    """Through the factor to the coefficients of Q, and from there to θ by differences."""
-    plan, a, kept = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])
+def _pull_back_inner(table: Pointer, z: Pointer, by_z: Pointer, work: int, whole: bool) -> float:
+    """To z, and if `whole` to the factored matrix. Return the derivative by log s, so far."""
+    plan, a, sd = words(table[_ASSEMBLY]), floats(work), floats(work + table[_KEPT])[_SD]
     x, g, by_a = floats(work + table[_X]), floats(work + table[_G]), floats(work + table[_BY_A])
-    by_model, by_coefficient = (
-        floats(work + table[_BY_MODEL]),
-        floats(work + table[_BY_COEFFICIENT]),
-    )
-    outer, family, unknowns, last = (
-        table[_OUTER],
-        table[_FAMILY],
-        table[_UNKNOWNS],
-        table[_SIZE] - 1,
-    )
-    pattern, scale, by_log_scale = columns(plan), kept[_SD] ** 2, 0.0
-    for k in range(pattern[0]):
-        at = pattern[1][k]
-        if k < unknowns:
-            spread = by_z[last - k] * z[last - k]
-            by_a[at] = (spread - 1) / (2 * a[at]) - g[k] * x[k]
-            by_log_scale += (spread + 1) / 2
-        else:
-            by_a[at] = 0.0
-    pull_back(pattern, a, x, g, by_a, unknowns)
+    pattern, (count, places, owners, signs) = columns(plan), constraints(plan)
+    effects, unknowns, last = table[_EFFECTS], table[_UNKNOWNS], table[_SIZE] - 1
+    numerators, starts, fixed = floats(work + table[_NUMERATORS]), pattern[1], unknowns - effects
+    for i in range(fixed):
+        by_u = floats(work + table[_BY_MODEL])[table[_FAMILY] + i]
+        for j in range(fixed):
+            g[effects + j] += floats(table[_FIXED_AXES])[i * fixed + j] * by_u
+    eliminate(pattern, a, g, unknowns)
+    for k in range(pattern[0] if whole else 0):
+        by_a[starts[k]] = -g[k] * x[k] if k < unknowns else 0.0
+    for k in range(unknowns):  # for now, by the numerators
+        by_z[last - k] = g[k] if signs[k] > 0 else g[k] + numerators[k] / a[starts[k]] / sd**2
+    for link in range(count - 1, -1, -1):
+        p, k = places[link], owners[link]
+        share = by_z[last - pattern[2][p]] / a[starts[k]]
+        by_z[last - k] -= share * a[p]
+        if whole:
+            by_a[p] = -share * numerators[k]
+            by_a[starts[k]] -= by_a[p] * a[p] / a[starts[k]]
+    by_log_scale = 0.0
+    for k in range(unknowns):
+        pivot, own = a[starts[k]], z[last - k]
+        by_z[last - k] = by_z[last - k] * sd * math.sqrt(pivot) if signs[k] > 0 else -own
+        if whole:
+            spread = by_z[last - k] * own if signs[k] > 0 else -(numerators[k] ** 2) / pivot / sd**2
+            by_a[starts[k]] += (spread - 1) / (2 * pivot)
+            by_log_scale += (spread + signs[k]) / 2
+    if whole:
+        pull_back(pattern, signs, a, x, g, by_a, unknowns)
+    return by_log_scale
 
-    row, column, which = (
-        indices(table[_ROW]),
-        indices(table[_COLUMN]),
-        indices(plan[assembly.WHICH]),
-    )
-    factors, coefficients = floats(plan[assembly.FACTORS]), floats(work + 8 * plan[assembly.CELLS])
+
+@jitable
+def _pull_back_outer(table: Pointer, by_z: Pointer, work: int, by_log_scale: float) -> None:
+    """From the matrix to the coefficients of Q, and from there to θ by differences."""
+    plan, kept = words(table[_ASSEMBLY]), floats(work + table[_KEPT])
+    x, g, by_a = floats(work + table[_X]), floats(work + table[_G]), floats(work + table[_BY_A])
+    by_model, by_coefficient = floats(work + table[_BY_MODEL]), floats(work + table[_BY_Q])
+    outer, family, unknowns = table[_OUTER], table[_FAMILY], table[_UNKNOWNS]
+    row, column = indices(plan[assembly.ROW]), indices(plan[assembly.COLUMN])
+    which, factors = indices(plan[assembly.WHICH]), floats(plan[assembly.FACTORS])
+    coefficients, scale = floats(work + 8 * plan[assembly.CELLS]), kept[_SD] ** 2
     for c in range(plan[assembly.COEFFICIENTS]):
         by_coefficient[c] = 0.0
     for e in range(plan[assembly.ENTRY_COUNT]):

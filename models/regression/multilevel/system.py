@@ -15,6 +15,8 @@ from posterity.core.rows import Rows
 from posterity.models.regression.gaussian_term import Entries
 from posterity.models.regression.latent import Latent, spans
 from posterity.numerics.arrays import Array, Sparse
+from posterity.numerics.cholesky import Factor
+from posterity.numerics.sparsity import Pattern
 
 _SPARE_LINKS = 2  # for each level of a nearly nested term
 
@@ -85,6 +87,36 @@ class System:
         values = factor * coefficients[which] / (1 + (row == column))
         half = sparse.csr_array((values, (row, column)), (size, size))
         return half + half.T, log_det
+
+    @cached_property
+    def constraints(self) -> Sparse:
+        """Orthonormal rows, to which the effects are orthogonal."""
+        each = [sparse.kron(sparse.eye_array(t.copies), t.constraints) for t in self.latent.terms]
+        found = sparse.csr_array(sparse.block_diag(each))
+        return sparse.csr_array(found / np.sqrt((found**2).sum(axis=1))[:, None])
+
+    def _constraints_among(self, size: int) -> Sparse:
+        own = self.constraints
+        return sparse.csr_array((own.data, own.indices, own.indptr), (own.shape[0], size))
+
+    def factor(self, matrix: Sparse) -> Factor:
+        own = self._constraints_among(matrix.shape[0]) if self.constraints.shape[0] else None
+        return Factor(matrix, self.interior, own)
+
+    def patterned(self, matrix: Sparse, interior: Array) -> tuple[Pattern, Array]:
+        """For this matrix plus Q, with the multipliers as further unknowns. And its entries."""
+        (row, column, _, _), size, count = self.entries, matrix.shape[0], self.latent.count
+        constraints, is_interior = self._constraints_among(size), np.isin(np.arange(size), interior)
+        matrix = sparse.block_array([[matrix, constraints.T], [constraints, None]], format="csr")
+        links = sparse.coo_array((np.ones(len(row)), (row, column)), matrix.shape)
+        inner = is_interior[constraints.indices[constraints.indptr[:-1]]]
+        border = np.r_[
+            np.flatnonzero(~is_interior[:count]), size + np.flatnonzero(~inner), count:size
+        ]
+        pattern = Pattern.of(
+            abs(matrix) + links + links.T, interior, size + np.flatnonzero(inner), border
+        )
+        return pattern, pattern.entries(matrix)
 
     def log_prior(self, theta: Array, effects: Array) -> float:
         precision, log_det = self.precision(theta, len(effects))
