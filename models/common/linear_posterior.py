@@ -330,7 +330,7 @@ class ConjugatePosterior(ClosedForm):
         coef = (
             self._mean + sd[:, None] * rng.standard_normal((count, len(self._mean))) @ self._root.T
         )
-        return {"coef": coef, "noise_variance": sd**2, "noise_sd": sd}
+        return {"coef": coef, "noise_sd": sd}
 
     def forecast(self, rows: Rows) -> Forecast:
         function = self._squared_scales(rows.x @ self._root)

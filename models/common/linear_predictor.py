@@ -115,7 +115,7 @@ class FormulaPriors(Spec):
         each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
         return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
 
-    def without_priors(self, layout: Layout) -> Self:
+    def with_flat_priors(self, layout: Layout) -> Self:
         intercept = None if layout.intercept is None else Flat()
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
@@ -246,7 +246,7 @@ class BoundLinearPredictor(BoundModel):
         return self.model.priors(self.layout)
 
     def without_priors(self) -> Self:
-        return type(self)(self.model.without_priors(self.layout).resolve(self.data), self.data)
+        return type(self)(self.model.with_flat_priors(self.layout).resolve(self.data), self.data)
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
         return ("The slopes' prior sds are multiplied by prior_scale.",) * self.model.infers_scale

@@ -1,8 +1,9 @@
-"""A Gaussian noise level that is known or inferred, as an sd or as a variance."""
+"""A Gaussian noise level that is known or inferred."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior, Support
+from posterity.priors.scalar import Flat, SquareRoot
 from posterity.priors.settings import positive_setting
 
 type Setting = ScalarPrior | float
@@ -20,33 +22,35 @@ def positive_variable(name: str, prior: ScalarPrior, **options: Any) -> Any:
     """A PyMC variable of the enclosing model. `Flat` means flat over (0, ∞)."""
     import pymc as pm
 
-    return prior.pymc(name, **options) if prior.proper else pm.HalfFlat(name, **options)
+    return pm.HalfFlat(name, **options) if prior == Flat() else prior.pymc(name, **options)
 
 
 def checked_noise(sd: object, variance: object) -> dict[str, Setting | None]:
-    if sd is not None and variance is not None:
-        raise InputError("Give noise_sd or noise_variance, not both.")
+    as_sd(sd, variance)
     given = {"noise_sd": sd, "noise_variance": variance}
     return {name: positive_setting(name, value) for name, value in given.items()}
 
 
+def as_sd(sd: Any, variance: object) -> Any:
+    """`noise_sd`, for a user who may have given `noise_variance` instead."""
+    if (variance := positive_setting("noise_variance", variance)) is None:
+        return sd
+    if sd is not None:
+        raise InputError("Give noise_sd or noise_variance, not both.")
+    return SquareRoot(variance) if isinstance(variance, ScalarPrior) else math.sqrt(variance)
+
+
+def as_given(priors: Mapping[str, object]) -> dict[str, object]:
+    """For `fit.priors`, which shows a prior on the variance as it was written."""
+    each = priors.items()
+    return dict(("noise_variance", p.of) if isinstance(p, SquareRoot) else (n, p) for n, p in each)
+
+
 @dataclass(frozen=True)
 class Noise:
-    """`setting` describes σ raised to `power`."""
+    """`setting` is σ or its prior."""
 
     setting: Setting
-    power: int
-
-    @classmethod
-    def of(cls, sd: Setting | None, variance: Setting | None) -> Self:
-        if sd is not None:
-            return cls(sd, 1)
-        assert variance is not None, "the model is not resolved"
-        return cls(variance, 2)
-
-    @property
-    def name(self) -> str:
-        return "noise_sd" if self.power == 1 else "noise_variance"
 
     @property
     def prior(self) -> ScalarPrior | None:
@@ -55,9 +59,7 @@ class Noise:
     @property
     def known_sd(self) -> float:
         """NaN if it is inferred."""
-        return (
-            math.nan if isinstance(self.setting, ScalarPrior) else self.setting ** (1 / self.power)
-        )
+        return math.nan if isinstance(self.setting, ScalarPrior) else self.setting
 
     @property
     def proper(self) -> bool:
@@ -66,38 +68,28 @@ class Noise:
     @property
     def power_at_zero(self) -> float:
         """a, where p(σ) ∝ σᵃ near 0."""
-        return self.power * (self.prior.power_at_zero + 1) - 1 if self.prior else math.inf
+        return self.prior.power_at_zero if self.prior else math.inf
 
     @property
     def decay_at_infinity(self) -> float:
         """b, where p(σ) ∝ σ⁻ᵇ for large σ."""
-        return self.power * (self.prior.decay_at_infinity - 1) + 1 if self.prior else math.inf
+        return self.prior.decay_at_infinity if self.prior else math.inf
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        if self.prior is None:
-            return ()
-        free = (Variable("noise_variance", reported=False),) if self.power == 2 else ()
-        return (*free, Variable("noise_sd"))
+        return (Variable("noise_sd"),) if self.prior else ()
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        return (Block(self.name, [self.prior], support=Support.POSITIVE),) if self.prior else ()
+        return (Block("noise_sd", [self.prior], support=Support.POSITIVE),) if self.prior else ()
 
     def pymc(self) -> Any:
         """σ in the enclosing model."""
-        import pymc as pm
-
-        if self.prior is None:
-            return np.float64(self.known_sd)
-        free = positive_variable(self.name, self.prior)
-        return free if self.power == 1 else pm.Deterministic("noise_sd", pm.math.sqrt(free))
+        prior = self.prior
+        return positive_variable("noise_sd", prior) if prior else np.float64(self.known_sd)
 
     def parameters(self, sd: Array) -> Parameters:
-        return {self.name: sd**self.power, "noise_sd": sd} if self.prior else {}
-
-    def derive(self, free: Parameters) -> Parameters:
-        return {"noise_sd": free[self.name] ** (1 / self.power)} if self.prior else {}
+        return {"noise_sd": sd} if self.prior else {}
 
     def variance(self, parameters: Parameters) -> Array:
         """(S, 1), or (1, 1) if it is known."""

@@ -31,24 +31,20 @@ class NoiseIntegral:
         self, noise: Noise, log_evidence: Callable[[Array], Array], scale: float, moments: int
     ) -> None:
         assert noise.prior is not None
-        self._prior, self._power, self._log_evidence = noise.prior, noise.power, log_evidence
+        self._prior, self._log_evidence = noise.prior, log_evidence
         self._support = max(noise.prior.support, Support.POSITIVE)
         self._moments = moments
-        origin = noise.power * math.log(scale) if self._support is Support.POSITIVE else 0.0
-        centres, widths = self._peaks(origin + noise.power * _SCAN)
+        origin = math.log(scale) if self._support is Support.POSITIVE else 0.0
+        centres, widths = self._peaks(origin + _SCAN)
         self._centre = (centres.max() + centres.min()) / 2
         self._stretch = _EVEN_SPAN * widths.min() + np.ptp(centres)
         self._integrate(step=1.2 * widths.min() / self._stretch)
 
-    def _sd(self, u: Array) -> Array:
-        return np.asarray(self._support.constrain(u) ** (1 / self._power))
-
     def _log_density(self, u: Array) -> Array:
         with np.errstate(all="ignore"):
-            prior = self._prior.log_density(
-                self._support.constrain(u)
-            ) + self._support.log_jacobian(u)
-            value = prior + self._log_evidence(self._sd(u))
+            sd = self._support.constrain(u)
+            prior = self._prior.log_density(sd) + self._support.log_jacobian(u)
+            value = prior + self._log_evidence(sd)
         return np.where(value < np.inf, value, -np.inf)
 
     def _peaks(self, scan: Array) -> tuple[Array, Array]:
@@ -75,7 +71,7 @@ class NoiseIntegral:
     def _masses(self, v: Array) -> tuple[Array, Array]:
         """σ, and the log density per unit of v."""
         u = self._centre + self._stretch * np.sinh(v)
-        return self._sd(u), self._log_density(u) + np.log(self._stretch * np.cosh(v))
+        return self._support.constrain(u), self._log_density(u) + np.log(self._stretch * np.cosh(v))
 
     def _integrate(self, step: float) -> None:
         reach = math.asinh(_FURTHEST / self._stretch)
@@ -110,4 +106,4 @@ class NoiseIntegral:
 
     def quantile(self, probability: Array) -> Array:
         v = np.interp(probability, *self._cumulative)
-        return self._sd(self._centre + self._stretch * np.sinh(v))
+        return self._support.constrain(self._centre + self._stretch * np.sinh(v))

@@ -44,11 +44,11 @@ def _kernel_row(
 @jitable
 def filled_in(theta: Array, settings: Array) -> tuple[Array, float, float]:
     """The values with θ in place, the jitter for each row, and the noise variance."""
-    values, place = settings[3:].copy(), 0
+    values, place = settings[2:].copy(), 0
     for k in range(len(values)):
         if math.isnan(values[k]):
             values[k], place = theta[place], place + 1
-    return values, settings[2] * values[-2] ** 2, values[-1] ** (2 / settings[1])
+    return values, settings[1] * values[-2] ** 2, values[-1] ** 2
 
 
 def bordered(theta: Array, columns: Array, y: Array, settings: Array, out: Array) -> None:
@@ -63,10 +63,10 @@ def bordered(theta: Array, columns: Array, y: Array, settings: Array, out: Array
 
 
 def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
-    """`settings` holds the Matérn order, the noise's power and the jitter. Then come the
+    """`settings` holds the Matérn order and the jitter. Then come the
     lengthscales, the amplitude and the noise, each NaN if it is the next value in θ."""
     values, jitter, noise = filled_in(theta, settings)
-    count, size, power = len(x), len(values) - 2, settings[1]
+    count, size = len(x), len(values) - 2
     columns, on_diagonal = np.ascontiguousarray(x.T), values[size] ** 2 + jitter * count
 
     # The lower triangles hold K, and its derivative by r².
@@ -109,7 +109,7 @@ def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array)
                 weight -= inverse[i, k] * inverse[j, k]
             if j == i:
                 slopes[size] += weight * on_diagonal
-                slopes[size + 1] += weight * noise / power
+                slopes[size + 1] += weight * noise
             else:
                 slopes[size] += 2 * weight * kernel[i, j]
                 row[j] = weight * slope[i, j]
@@ -120,7 +120,7 @@ def evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array)
             slopes[k % size] -= 2 * rest / values[k % size] ** 2
     place = 0
     for k in range(size + 2):
-        if math.isnan(settings[3 + k]):
+        if math.isnan(settings[2 + k]):
             gradient[place] += slopes[k] / values[k]
             place += 1
     return float(total)

@@ -88,11 +88,11 @@ def _evidence(theta: Array, gradient: Array, x: Array, y: Array, settings: Array
         by_logs = (
             -(det[1] + form * log_form[1]),
             form - count - 2 * noise * by_noise,
-            2 * noise * by_noise / settings[1],
+            2 * noise * by_noise,
         )
         place = 0
         for k in range(3):
-            if math.isnan(settings[3 + k]):
+            if math.isnan(settings[2 + k]):
                 gradient[place] += by_logs[k] / values[k]
                 place += 1
         return float(-(det[0] + form + count * math.log(2 * math.pi * variance)) / 2)

@@ -15,7 +15,7 @@ from posterity.core.variables import Variable
 from posterity.densities.space import Block, Space
 from posterity.kernels.base import Extent, Kernel, Leaf, Values
 from posterity.models.common.columns import spread
-from posterity.models.common.noise import Noise
+from posterity.models.common.noise import Noise, as_given
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior, Support
 
@@ -136,7 +136,7 @@ class Hyperparameters:
                 else:
                     self._known[i][setting] = np.array(value)
         self.size = start + (noise.prior is not None)
-        self.described[noise.name] = noise.setting
+        self.described |= as_given({"noise_sd": noise.setting})
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -166,15 +166,14 @@ class Hyperparameters:
         return list(values)
 
     def noise_variance(self, theta: Array) -> float:
-        known = self.noise.prior is None
-        return float(self.noise.known_sd**2 if known else theta[-1] ** (2 / self.noise.power))
+        return float((theta[-1] if self.noise.prior else self.noise.known_sd) ** 2)
 
     def gradient(self, theta: Array, by_leaf: list[Values], by_noise_variance: float) -> Array:
         gradient = np.empty(self.size)
         for slot in self.slots:
             gradient[slot.place] = by_leaf[slot.leaf][slot.setting]
         if self.noise.prior is not None:
-            gradient[-1] = by_noise_variance * (2 * theta[-1] if self.noise.power == 1 else 1)
+            gradient[-1] = by_noise_variance * 2 * theta[-1]
         return gradient
 
     def thetas(self, parameters: Parameters) -> Array:
@@ -182,7 +181,7 @@ class Hyperparameters:
         count = max(map(len, parameters.values()), default=1)
         parts = [parameters[slot.variable.name].reshape(count, -1) for slot in self.slots]
         if self.noise.prior is not None:
-            parts.append(parameters["noise_sd"][:, None] ** self.noise.power)
+            parts.append(parameters["noise_sd"][:, None])
         return np.hstack([np.empty((count, 0)), *parts])
 
     def pymc(self) -> tuple[list[Values], Any]:

@@ -25,7 +25,7 @@ from posterity.kernels import RBF
 from posterity.kernels.base import Kernel
 from posterity.kernels.stationary import Spectral
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
-from posterity.models.common.noise import Noise, Setting, checked_noise
+from posterity.models.common.noise import Noise, Setting, as_sd, checked_noise
 from posterity.models.common.notes import binary_response
 from posterity.models.gaussian_process import dense, predictions
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
@@ -117,7 +117,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     def _scale(self, data: Data, mean: float) -> float:
         """The response's spread about `mean`. A few rows may agree more than known noise allows."""
         average, sd = data.statistics.mean[-1], data.statistics.sd[-1]
-        known_sd = self._noise.known_sd if self.noise_sd or self.noise_variance else math.nan
+        known_sd = self._noise.known_sd
         return float(spread(average, np.fmax(np.hypot(sd, average - mean), known_sd)))
 
     def _with_box(self, data: Data) -> Self:
@@ -144,7 +144,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
 
     @property
     def _noise(self) -> Noise:
-        return Noise.of(self.noise_sd, self.noise_variance)
+        return Noise(as_sd(self.noise_sd, self.noise_variance) or math.nan)
 
 
 class BoundGaussianProcess(BoundModel, of=GaussianProcess):
@@ -206,7 +206,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
             hyper.space,
             solver.likelihood(),
             starts_for,
-            hyper.noise.derive,
+            lambda _: {},
             self._definition,
             hyper.proper,
         )
@@ -221,7 +221,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
             return replace(spec, **{name: flat(getattr(spec, name)) for name in names})  # type: ignore[type-var]
 
         leaves = (flattened(leaf, leaf.settings) for leaf in self.model.kernel.leaves)
-        model = flattened(self.model, ["noise_sd", "noise_variance"])
+        model = replace(self.model, noise_sd=flat(self.model._noise.setting), noise_variance=None)  # type: ignore[arg-type]
         model = replace(model, kernel=model.kernel.with_leaves(leaves))
         return model.resolve(self.data).bind(self.data)
 

@@ -46,14 +46,13 @@ class OneKernelSolver(DenseSolver):
     def _known(self) -> Array:
         """The lengthscales, the amplitude and the noise, each NaN if it is the next value in θ."""
         noise, (own,) = self.hyper.noise, self.hyper.values(np.full(self.hyper.size, np.nan))
-        known_noise = math.nan if noise.prior else noise.known_sd**noise.power
-        return np.hstack([own["lengthscale"], own["amplitude"], known_noise])
+        return np.hstack([own["lengthscale"], own["amplitude"], noise.known_sd])
 
     def _settings(self, thetas: Array) -> tuple[Array, Array, Array]:
         """The lengthscales, the kernel's variance, and that of the noise with the jitter."""
         full = np.tile(self._known, (*thetas.shape[:-1], 1))
         full[..., np.isnan(self._known)] = thetas
-        variances, noises = full[..., -2] ** 2, full[..., -1] ** (2 / self.hyper.noise.power)
+        variances, noises = full[..., -2] ** 2, full[..., -1] ** 2
         return full[..., :-2], variances, noises + JITTER * self.order * variances
 
     def likelihood(self) -> Likelihood:
@@ -133,7 +132,7 @@ class OneKernelSolver(DenseSolver):
     @cached_property
     def _compiled_settings(self) -> Array:
         order = _COMPILED_ORDERS[type(self.hyper.leaves[0])]
-        return np.hstack([order, self.hyper.noise.power, JITTER, self._known])
+        return np.hstack([order, JITTER, self._known])
 
     def _compiled_values(self, thetas: Array) -> Array:
         columns, count = np.ascontiguousarray(self._x.T), self.order

@@ -45,7 +45,7 @@ def starts(
 
 
 def _guess(hyper: Hyperparameters, data: Data, scale: float, shares: Array, noise: float) -> Array:
-    theta = np.full(hyper.size, (noise * scale) ** hyper.noise.power)
+    theta = np.full(hyper.size, noise * scale)
     first_factors = {term[0] for term in hyper.terms}
     for slot in hyper.slots:
         leaf, x = hyper.leaves[slot.leaf], data.x[:, hyper.columns[slot.leaf]]
@@ -63,7 +63,7 @@ def _guess(hyper: Hyperparameters, data: Data, scale: float, shares: Array, nois
 def _overridden(hyper: Hyperparameters, theta: Array, values: Mapping[str, Any]) -> Array:
     places = {slot.variable.name: slot.place for slot in hyper.slots}
     if hyper.noise.prior is not None:
-        places[hyper.noise.name] = slice(hyper.size - 1, hyper.size)
+        places["noise_sd"] = slice(hyper.size - 1, hyper.size)
     try:
         for name, value in values.items():
             theta[places[name]] = value

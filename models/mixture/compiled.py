@@ -127,7 +127,7 @@ def log_density(theta: Array, gradient: Array, x: Array, y: Array, settings: Arr
     dense, groups, power, jacobian = settings[3] > 0, int(settings[4]), settings[5], settings[6]
     df, strength = settings[7], settings[8]
     total: float = settings[9]
-    sd_prior, concentration = settings[10:21], settings[21:]
+    sd_prior, concentration = settings[10:22], settings[22:]
     units = concentration[components:]
     centre, scale_root = units[size:], units[2 * size :]
     positions = scale_root[size * size :]

@@ -95,7 +95,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
 
     @property
     def _noise(self) -> Noise:
-        return Noise(self.noise_sd or 1.0, 1)
+        return Noise(self.noise_sd or 1.0)
 
     def _architecture(self, layout: Layout) -> Architecture:
         """K logits that sum to zero need only K − 1 outputs."""
@@ -254,7 +254,9 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
                 for layer in architecture.layers(trained.parameters)[:-1]
             ]
             weights = architecture.parameters([*held, (block[:, 0], block[:, 1:])])  # type: ignore[list-item]
-            return self.aligned({**weights, **model._noise.derive(draws)})
+            return self.aligned(
+                {**weights, **{v.name: draws[v.name] for v in model._noise.variables}}
+            )
 
         compare = partial(last_layer.same_probabilities, self)
         return Conditional(posterior, completed, compare, checks, trained.records)

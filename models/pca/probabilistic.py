@@ -118,7 +118,8 @@ class ProbabilisticPCA(Model, tag="ProbabilisticPCA"):
 
     @property
     def _noise(self) -> Noise:
-        return Noise.of(self.noise_sd, None)
+        assert self.noise_sd is not None, "the model is not resolved"
+        return Noise(self.noise_sd)
 
     @property
     def needs(self) -> Literal["statistics"]:

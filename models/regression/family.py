@@ -86,7 +86,7 @@ class Family(Spec, ABC):
     """The link whose inverse at η gives the mean, up to a factor and a constant."""
     supports: ClassVar[Mapping[str, Support]] = {}
     """The fields that are parameters. Each is a `Setting`."""
-    dispersions: ClassVar[tuple[str, ...]] = ("noise_sd", "noise_variance")
+    dispersions: ClassVar[tuple[str, ...]] = ("noise_sd",)
     """The parameters that would run off if the terms fitted the working response exactly."""
     precision_powers: ClassVar[Mapping[str, float]] = {}
     """A row's precision weight, raised to these powers, multiplies these parameters."""
@@ -177,7 +177,7 @@ class Family(Spec, ABC):
 
     def spanning(self, data: Data, size: float) -> Self:
         """With the defaults that must span the response, whose sd on η's scale is `size`."""
-        if self.has_noise and not any("noise" in name for name in (*self.settings, *self.columns)):
+        if self.has_noise and "noise_sd" not in (*self.settings, *self.columns):
             return replace(self, noise_sd=Exponential(self.typical_factor(data, "noise_sd") / size))
         return self
 
@@ -199,8 +199,7 @@ class Family(Spec, ABC):
         """The sd that the settings give the noise, or 0 if the data may make it as small as any."""
         if "noise_sd" in self.columns:
             return float(np.average(data.rows.named["noise_sd"], weights=data.weights))
-        sd, variance = (stated_size(self.settings.get(n)) for n in ("noise_sd", "noise_variance"))
-        return (sd or math.sqrt(variance)) * self.typical_factor(data, "noise_sd")
+        return stated_size(self.settings.get("noise_sd")) * self.typical_factor(data, "noise_sd")
 
     @property
     def origin(self) -> tuple[float, ...]:
@@ -381,12 +380,14 @@ class Family(Spec, ABC):
         known = {n: np.full((1, 1), v) for n, v in self.settings.items() if isinstance(v, float)}
         return known | {n: draws[n].reshape(len(draws[n]), -1) for n in self.priors}
 
-    def without_priors(self, layout: Layout) -> Self:
+    def with_flat_priors(self, layout: Layout) -> Self:
         flat = {
             name: Beta(1, 1) if self.supports[name] is Support.UNIT else Flat()
             for name in self.priors
         }
-        own = {n: each.without_priors(layout.predictors[n]) for n, each in self.predictors.items()}
+        own = {
+            n: each.with_flat_priors(layout.predictors[n]) for n, each in self.predictors.items()
+        }
         return replace(self, **flat, **own)
 
     def with_defaults(self) -> Self:

@@ -1,10 +1,9 @@
 """Regression: y ~ family(η), where η is a sum of terms."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,7 @@ from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
+from posterity.models.common.noise import as_given
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import term_settings
 from posterity.models.regression.checks import separation, weighting
@@ -44,6 +44,7 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
+from posterity.priors.scalar import SquareRoot
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
@@ -58,9 +59,22 @@ _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
 
 
 @dataclass(frozen=True)
-class FamilyRegression(LinearPredictor):
-    """All that `Regression` and its presets do. They differ only in how they hold the family."""
+class Regression(LinearPredictor, tag="Regression"):
+    """y ~ family(η), with η = Φw + offset. The formula builds the design matrix Φ and the offset.
 
+    `family` is one from `posterity.families`, or its name. `coef` is one prior for every slope,
+    or a dict from term to prior. What is left out is scaled to the data. `group_sd`, `group_corr`
+    and `smooth_sd` are the priors of terms such as `(1 + x | g)` and `s(x)`. `weights` names a
+    column, and `weights_are` says if it holds "counts", "precision" or "sampling" weights.
+
+    >>> import posterity as po
+    >>> table = {"faults": [2, 6, 4], "hours": [1, 3, 2]}
+    >>> model = Regression("faults ~ 1 + offset(log(hours))", family="poisson")
+    >>> round(po.fit(model, table, "ml").predict({"hours": [10]})["mean"].item(), 3)
+    20.0
+    """
+
+    family: Family | str = "gaussian"
     _: KW_ONLY
     weights_are: WeightsAre | None = None
     group_sd: OneOrEach[Sd] = None
@@ -68,15 +82,12 @@ class FamilyRegression(LinearPredictor):
     smooth_sd: OneOrEach[Sd] = None
     term_priors: Mapping[str, Any] | None = None
 
-    @property
-    @abstractmethod
-    def given_family(self) -> Family: ...
-
-    @abstractmethod
-    def with_family(self, family: Family) -> Self: ...
+    command = "regression"
 
     def __post_init__(self) -> None:
-        family = self.given_family
+        if not isinstance(family := self.family, Family):
+            kind, settings = named(family)
+            self._store(family=(family := kind(**settings)))
         super().__post_init__()
         each = self._term_settings.items()
         self._store(**term_settings.as_fields({n: term_settings.checked(n, v) for n, v in each}))
@@ -88,7 +99,7 @@ class FamilyRegression(LinearPredictor):
 
     @property
     def joint_priors(self) -> tuple[type[Prior], ...]:
-        has_noise = isinstance(self.given_family, Gaussian)
+        has_noise = isinstance(self.family, Gaussian)
         return (MultivariateNormal, NormalInverseGamma) if has_noise else (MultivariateNormal,)
 
     @property
@@ -98,8 +109,8 @@ class FamilyRegression(LinearPredictor):
     @property
     def _family(self) -> Family:
         if prior := self._conjugate:
-            return Gaussian(noise_variance=InverseGamma(prior.shape, prior.scale))
-        return self.given_family
+            return Gaussian(SquareRoot(InverseGamma(prior.shape, prior.scale)))
+        return cast("Family", self.family)
 
     @property
     def _term_settings(self) -> dict[str, Any]:
@@ -123,7 +134,7 @@ class FamilyRegression(LinearPredictor):
 
     @property
     def title(self) -> str:  # type: ignore[override]
-        return self.given_family.title
+        return self._family.title
 
     @property
     def needs(self) -> Literal["statistics", "passes", "rows"]:
@@ -186,18 +197,22 @@ class FamilyRegression(LinearPredictor):
         )
         settings = term_settings.filled(self._term_settings, wanted)
         model = replace(model, **term_settings.as_fields(settings))
-        return model if self._conjugate else model.with_family(family)
+        return model if self._conjugate else replace(model, family=family)
+
+    def with_flat_priors(self, layout: Layout) -> Self:
+        family = self._family.with_flat_priors(layout)
+        return replace(super().with_flat_priors(layout), family=family)
 
     def baseline_model(self, formula: str) -> Self:
         plain = dict.fromkeys(
             ["coef", "intercept", "prior", "prior_scale", *term_settings.as_fields({})]
         )
-        model = replace(self, formula=formula, **plain)  # type: ignore[arg-type]
-        return model.with_family(self.given_family.with_defaults())
+        family = self._family.with_defaults()
+        return replace(self, formula=formula, family=family, **plain)  # type: ignore[arg-type]
 
 
-class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
-    model: FamilyRegression
+class BoundRegression(BoundLinearPredictor, of=Regression):
+    model: Regression
 
     @cached_property
     def _family(self) -> Family:
@@ -284,7 +299,7 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
                 own |= {f"{name}_{label}": prior for label, prior in each.items()}
             elif setting:
                 own[name] = setting
-        return {**super().priors, **(self._latent.shown if self._latent else {}), **own}
+        return {**super().priors, **(self._latent.shown if self._latent else {}), **as_given(own)}
 
     def pymc(self) -> Any:
         import pymc as pm
@@ -328,11 +343,6 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
 
     def maximum_likelihood(self) -> Parameters | None:
         return self._linear.maximum_likelihood() if self._linear else None
-
-    def without_priors(self) -> Self:
-        family = self._family.without_priors(self.layout)
-        flat = self.model.without_priors(self.layout).with_family(family)
-        return type(self)(flat.resolve(self.data), self.data)
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         sampled = posterior.closed_form is None and posterior.kind != "point"
@@ -490,41 +500,6 @@ class BoundRegression(BoundLinearPredictor, of=FamilyRegression):
         from posterity.models.regression.prediction.group_summaries import group_effects
 
         return group_effects(self._latent, fitted.posterior, group, probability("prob", prob))
-
-
-@dataclass(frozen=True)
-class Regression(FamilyRegression, tag="Regression"):
-    """y ~ family(η), with η = Φw + offset. The formula builds the design matrix Φ and the offset.
-
-    `family` is one from `posterity.families`, or its name. `coef` is one prior for every slope,
-    or a dict from term to prior. What is left out is scaled to the data. `group_sd`, `group_corr`
-    and `smooth_sd` are the priors of terms such as `(1 + x | g)` and `s(x)`. `weights` names a
-    column, and `weights_are` says if it holds "counts", "precision" or "sampling" weights.
-
-    >>> import posterity as po
-    >>> table = {"faults": [2, 6, 4], "hours": [1, 3, 2]}
-    >>> model = Regression("faults ~ 1 + offset(log(hours))", family="poisson")
-    >>> round(po.fit(model, table, "ml").predict({"hours": [10]})["mean"].item(), 3)
-    20.0
-    """
-
-    family: Family | str = "gaussian"
-
-    command = "regression"
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.family, Family):
-            kind, settings = named(self.family)
-            self._store(family=kind(**settings))
-        super().__post_init__()
-
-    @property
-    def given_family(self) -> Family:
-        assert isinstance(self.family, Family)
-        return self.family
-
-    def with_family(self, family: Family) -> Self:
-        return replace(self, family=family)
 
 
 def _summed(

@@ -1,7 +1,7 @@
 """Linear, logistic and Poisson regression: `Regression` with the family's settings as its own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -9,41 +9,55 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs
+from posterity.core.layout import Inputs, Layout
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
-from posterity.models.regression.family import Family, Setting, named
-from posterity.models.regression.model import BoundRegression, FamilyRegression
+from posterity.models.common.noise import checked_noise
+from posterity.models.regression.family import Setting, named
+from posterity.models.regression.model import BoundRegression, Regression
 from posterity.numerics.threads import blocks
 from posterity.priors.base import ScalarPrior
 from posterity.problems.offers import Fitted, offered
 
 
 @dataclass(frozen=True)
-class _Preset(FamilyRegression):
+class _Preset(Regression):
+    """Its `family` follows from its own settings. A plain `Regression` fills in the defaults."""
+
+    family: ClassVar[Any]  # type: ignore[misc]
     _family_name: ClassVar[str]
 
-    @property
-    def _kind(self) -> type[Family]:
-        return named(self._family_name)[0]
-
     def __post_init__(self) -> None:
+        kind = named(self._family_name)[0]
+        self._store(family=kind(**_settings(kind, self)))
+        self._store(**self._checked())
         super().__post_init__()
-        self._store(**self._own(vars(self.given_family)))
 
-    def _own(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that are settings of both the preset and its family."""
-        names = {each.name for each in fields(self)} & {each.name for each in fields(self._kind)}
-        return {name: values[name] for name in names}
+    def _checked(self) -> dict[str, Any]:
+        return _settings(type(self), self.family)
 
-    @property
-    def given_family(self) -> Family:
-        return self._kind(**self._own(vars(self)))
+    def _through(self, change: Callable[[Regression], Regression]) -> Self:
+        plain = change(Regression(**_settings(Regression, self) | {"family": self.family}))
+        own = {} if plain.family == self.family else _settings(type(self), plain.family)
+        return replace(self, **_settings(type(self), plain), **own)
 
-    def with_family(self, family: Family) -> Self:
-        return replace(self, **self._own(vars(family)))
+    def resolve(self, data: Data) -> Self:
+        return self._through(lambda plain: plain.resolve(data))
+
+    def with_flat_priors(self, layout: Layout) -> Self:
+        return self._through(lambda plain: plain.with_flat_priors(layout))
+
+    def baseline_model(self, formula: str) -> Self:
+        return self._through(lambda plain: plain.baseline_model(formula))
+
+
+def _settings(kind: Any, source: Any) -> dict[str, Any]:
+    """Those of the `source` that this class takes too."""
+    names = {each.name for each in fields(kind)} & {each.name for each in fields(source)}
+    return {name: getattr(source, name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,11 @@ class LinearRegression(_Preset, tag="LinearRegression"):
     command = "linear"
     _family_name = "gaussian"
 
+    def _checked(self) -> dict[str, Any]:
+        if self.noise_variance is None:
+            return super()._checked()
+        return checked_noise(None, self.noise_variance)
+
 
 @dataclass(frozen=True)
 class LogisticRegression(_Preset, tag="LogisticRegression"):
@@ -91,7 +110,7 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.given_family.predictors:
+        if self._family.predictors:
             raise InputError(
                 "For a formula in label_noise, use Regression with families.Bernoulli."
             )

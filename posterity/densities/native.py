@@ -56,6 +56,7 @@ def scalar_prior(x: float, row: Array) -> tuple[float, float]:
     """The value and slope of `PriorForm`, which fill `row` after the support."""
     centre, square, absolute, student, spread = row[2], row[3], row[4], row[5], row[6]
     log, log_square, inverse, log_complement = row[7], row[8], row[9], row[10]
+    x, stretch = (x * x, 2 * x) if row[11] else (x, 1.0)
     d = x - centre
     value = row[1] - (square * d) * d - absolute * abs(d)
     slope = -2 * square * d - absolute * np.sign(d)
@@ -72,7 +73,7 @@ def scalar_prior(x: float, row: Array) -> tuple[float, float]:
     if log_complement:
         value += log_complement * math.log1p(-x)
         slope -= log_complement / (1 - x)
-    return value, slope
+    return value, stretch * slope
 
 
 @jit

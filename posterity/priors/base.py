@@ -40,7 +40,7 @@ class PriorForm(NamedTuple):
 
     With d = x − centre, log p(x) = constant − square·d² − absolute·|d|
     − student·log(1 + d²/spread) + log·log x − log_square·(log x − centre)² − inverse/x
-    + log_complement·log(1 − x).
+    + log_complement·log(1 − x). Where `squared` is 1, x² takes the place of x on the right.
     """
 
     constant: float = 0.0
@@ -53,9 +53,11 @@ class PriorForm(NamedTuple):
     log_square: float = 0.0
     inverse: float = 0.0
     log_complement: float = 0.0
+    squared: float = 0.0
 
     def log_density(self, x: Array) -> Array:
         """The fields may be vectors along the last axis, each all zero or nowhere zero."""
+        x = x * x if np.count_nonzero(self.squared) else x
         d = x - self.centre
         value = self.constant - (self.square * d) * d - self.absolute * np.abs(d)
         if np.count_nonzero(self.student):
@@ -71,6 +73,8 @@ class PriorForm(NamedTuple):
         return np.asarray(value)
 
     def slope(self, x: Array) -> Array:
+        if np.count_nonzero(self.squared):
+            return np.asarray(2 * x * self._replace(squared=0.0).slope(x * x))
         d = x - self.centre
         slope = -2 * self.square * d - self.absolute * np.sign(d)
         slope -= 2 * self.student * d / (self.spread + d * d)
@@ -124,7 +128,7 @@ class ScalarPrior(Prior, ABC):
     def power_at_zero(self) -> float:
         """a, where p(x) ∝ xᵃ near 0. Infinite if it vanishes faster than any power."""
         t = self.terms
-        return math.inf if t.inverse or t.log_square else t.log
+        return math.inf if t.inverse or t.log_square else t.log * (1 + t.squared)
 
     @property
     def decay_at_infinity(self) -> float:
@@ -132,4 +136,4 @@ class ScalarPrior(Prior, ABC):
         t = self.terms
         if t.square or t.absolute or t.log_square or self.support is Support.UNIT:
             return math.inf
-        return 2 * t.student - t.log
+        return (2 * t.student - t.log) * (1 + t.squared)

@@ -278,3 +278,45 @@ class Beta(_Checked, tag="Beta"):
 
     def distribution(self, pm: Any) -> _Distribution:
         return pm.Beta, {"alpha": self.a, "beta": self.b}
+
+
+@dataclass(frozen=True)
+class SquareRoot(ScalarPrior, tag="SquareRoot"):
+    """That of an sd whose variance has the prior `of`: p(x) = 2x·of(x²)."""
+
+    of: ScalarPrior
+
+    def __post_init__(self) -> None:
+        self._store(support=max(self.of.support, Support.POSITIVE), proper=self.of.proper)
+
+    @property
+    def terms(self) -> PriorForm:
+        own = self.of.terms
+        return own._replace(constant=own.constant + math.log(2), log=own.log + 0.5, squared=1.0)
+
+    @property
+    def typical(self) -> tuple[float, float]:
+        value, width = self.of.typical
+        return math.sqrt(value), width / (2 * math.sqrt(value) or 1)
+
+    def distribution(self, pm: Any) -> _Distribution:
+        raise NotImplementedError("PyMC has no class for it")
+
+    def pymc(self, name: str | None = None, **options: Any) -> Any:
+        import pymc as pm
+
+        def dist(size: Any) -> Any:
+            return (self.of.pymc(size=size) if self.proper else pm.HalfFlat.dist(size=size)) ** 0.5
+
+        if name is None:
+            return dist(options["shape"])
+        maps = pm.distributions.transforms
+        variable = pm.CustomDist(
+            name,
+            dist=dist,
+            logp=lambda x: pm.logp(self.of.pymc(), x * x) + pm.math.log(2 * x),
+            support_point=lambda own, *_: pm.math.full_like(own, self.typical[0] or 1.0),
+            default_transform=maps.logodds if self.support is Support.UNIT else maps.log,
+        )
+        variable.tag.improper = not self.proper
+        return variable

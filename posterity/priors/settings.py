@@ -4,7 +4,7 @@ from posterity.core.errors import InputError
 from posterity.core.spec import number
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import converted
-from posterity.priors.scalar import Beta
+from posterity.priors.scalar import Beta, SquareRoot
 
 _LARGEST = 1e100  # leaves room to square the data divided by it
 
@@ -31,6 +31,8 @@ def positive_setting(name: str, value: object) -> ScalarPrior | float | None:
 
 def stated_size(setting: object) -> float:
     """A positive setting's known or typical value, or 0 if it may be as small as any."""
+    if isinstance(setting, SquareRoot):
+        return float(stated_size(setting.of) ** 0.5)
     if isinstance(setting, ScalarPrior):
         return setting.typical[0] if setting.power_at_zero > 0 else 0.0
     return setting if isinstance(setting, float) else 0.0

@@ -79,9 +79,8 @@ def test_samplers_give_the_student_t_posterior_of_the_conjugate_prior(table, met
     model = models.LinearRegression("y ~ a", prior=priors.NormalInverseGamma(0, 9, 2, 1))
     fit = po.fit(model, table, method, seed=1)
     assert_moments(fit, "coef", mean, np.sqrt(np.diag(cov) * scale / (shape - 1)))
-    assert_moments(
-        fit, "noise_variance", *np.sqrt(stats.invgamma(shape, scale=scale).stats()) ** [2, 1]
-    )
+    sd = stats.gengamma(shape, -2, scale=scale**0.5)  # the root of an inverse gamma
+    assert_moments(fit, "noise_sd", sd.mean(), sd.std())
     marginal = stats.multivariate_t(shape=(np.eye(len(y)) + 9 * x @ x.T) / 2, df=4)
     assert_evidence(fit, marginal.logpdf(y))
 

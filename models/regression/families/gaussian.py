@@ -12,14 +12,12 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.predictive import NormalPredictive
 from posterity.core.rows import Rows
-from posterity.core.variables import Variable
 from posterity.models.common.linear_posterior import location_and_scale
-from posterity.models.common.noise import Noise
+from posterity.models.common.noise import Noise, as_sd
 from posterity.models.regression.families.parts import linear
 from posterity.models.regression.families.parts.censoring import Censorable
-from posterity.models.regression.family import LogLikelihood, Setting, column_name
+from posterity.models.regression.family import Setting, column_name
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.inlining import inlined
 from posterity.numerics.special import log_normal_cdf
 from posterity.numerics.statistics import Statistics
 from posterity.priors.base import ScalarPrior, Support
@@ -37,17 +35,15 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     name = "gaussian"
     mean_link = "identity"
     title = "Linear regression"
-    supports: ClassVar = {"noise_sd": Support.POSITIVE, "noise_variance": Support.POSITIVE}
-    precision_powers: ClassVar = {"noise_sd": -0.5, "noise_variance": -1}
+    supports: ClassVar = {"noise_sd": Support.POSITIVE}
+    precision_powers: ClassVar = {"noise_sd": -0.5}
 
     def __post_init__(self) -> None:
-        given = [n for n in (*self.supports, "known_sd") if getattr(self, n) is not None]
-        if len(given) > 1:
-            raise InputError(f"Give {given[0]} or {given[1]}, not both.")
+        self._store(noise_sd=as_sd(self.noise_sd, self.noise_variance), noise_variance=None)
+        if self.noise_sd is not None and self.known_sd is not None:
+            raise InputError("Give noise_sd or known_sd, not both.")
         super().__post_init__()
         column_name("known_sd", self.known_sd)
-        if self.noise_variance and not self._is_plain:
-            raise InputError("With censoring or a formula, give noise_sd, not noise_variance.")
 
     @property
     def _is_plain(self) -> bool:
@@ -57,24 +53,11 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     def noise(self) -> Noise | None:
         if self.is_censored or self.predictors:
             return None
-        if self.known_sd:
-            return Noise(1.0, 1)
-        return Noise.of(self.settings.get("noise_sd"), self.noise_variance)  # type: ignore[arg-type]
+        return Noise(self.noise_sd or 1.0)  # type: ignore[arg-type]
 
     @property
     def columns(self) -> dict[str, str]:
         return {"noise_sd": self.known_sd} if self.known_sd else {}
-
-    @property
-    def _by_variance(self) -> Noise | None:
-        return self.noise if self.noise_variance else None
-
-    @property
-    def variables(self) -> tuple[Variable, ...]:
-        return self._by_variance.variables if self._by_variance else super().variables
-
-    def derive(self, free: Parameters) -> Parameters:
-        return self._by_variance.derive(free) if self._by_variance else {}
 
     @property
     def needs(self) -> Literal["statistics", "rows"]:
@@ -102,34 +85,25 @@ class Gaussian(Censorable, tag="GaussianFamily"):
     def residual_variance(self, data: Data, parameters: Parameters) -> Array | None:
         return parameters["noise_sd"] ** 2 if "noise_sd" in parameters else None
 
-    def pymc_parameters(self) -> dict[str, Any]:
-        return (
-            {"noise_sd": self._by_variance.pymc()}
-            if self._by_variance
-            else super().pymc_parameters()
-        )
-
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Normal, {"mu": eta, "sigma": parameters["noise_sd"]}
 
-    def values(self, draws: Parameters) -> Parameters:
-        if self._by_variance:
-            return {"noise_sd": np.sqrt(self._by_variance.variance(draws))}
-        return super().values(draws)
-
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> NormalPredictive:
         return NormalPredictive(eta, parameters["noise_sd"] ** 2)
-
-    def compiled(self, rows: Rows) -> LogLikelihood:
-        return _given_the_variance if self.noise_variance else self.log_likelihood
 
     @staticmethod
     def log_likelihood(
         eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
     ) -> float:
-        total, misfit = _total_and_misfit(eta, y, weights, parameters[0])
-        gradient[0] += misfit / parameters[0]
-        return total
+        sd = parameters[0]
+        precision, count, squares = 1 / (sd * sd), 0.0, 0.0
+        for n in range(len(y)):
+            residual = y[n] - eta[n]
+            eta[n] = weights[n] * precision * residual
+            count += weights[n]
+            squares += eta[n] * residual
+        gradient[0] += (squares - count) / sd
+        return -count * math.log(sd * math.sqrt(2 * math.pi)) - squares / 2
 
     @staticmethod
     def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:
@@ -137,23 +111,3 @@ class Gaussian(Censorable, tag="GaussianFamily"):
         value, slope = log_normal_cdf(z)
         gradient[0], gradient[-1] = -slope * z / parameters[0], slope * side / parameters[0]
         return value
-
-
-def _given_the_variance(
-    eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
-) -> float:
-    total, misfit = _total_and_misfit(eta, y, weights, math.sqrt(parameters[0]))
-    gradient[0] += misfit / (2 * parameters[0])
-    return total
-
-
-@inlined
-def _total_and_misfit(eta: Array, y: Array, weights: Array, sd: float) -> tuple[float, float]:
-    """The misfit is the derivative by log σ."""
-    precision, count, squares = 1 / (sd * sd), 0.0, 0.0
-    for n in range(len(y)):
-        residual = y[n] - eta[n]
-        eta[n] = weights[n] * precision * residual
-        count += weights[n]
-        squares += eta[n] * residual
-    return -count * math.log(sd * math.sqrt(2 * math.pi)) - squares / 2, squares - count

@@ -131,7 +131,7 @@ class Ordinal(Linked, tag="OrdinalFamily"):
     def values(self, draws: Parameters) -> Parameters:
         return {"cutpoints": draws["cutpoints"]}
 
-    def without_priors(self, layout: Layout) -> Self:
+    def with_flat_priors(self, layout: Layout) -> Self:
         return replace(self, cutpoints=Flat())
 
     def _counts(self, data: Data) -> Array:

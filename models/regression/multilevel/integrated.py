@@ -96,8 +96,7 @@ class Integrated:
         return rows.T @ rows, prior.log_scale + flat + np.log(np.abs(np.diag(axes))).sum()
 
     def thetas(self, free: Parameters, count: int) -> Array:
-        noise = self.linear.noise
-        variance = np.broadcast_to(noise.variance(noise.derive(free)), (count, 1))
+        variance = np.broadcast_to(self.linear.noise.variance(free), (count, 1))
         return np.hstack([self.latent.thetas(free, count), variance])
 
     def from_pivots(self, variance: Array, pivots: Array, *, profiled: bool = False) -> Array:

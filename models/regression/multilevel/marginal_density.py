@@ -68,17 +68,17 @@ class MarginalDensity(Density):
         """
         if (at := self._rival) is None:
             return points
-        found, power = points.copy(), self.model.linear.noise.power
-        found[:, 0] -= power * np.logaddexp(0, 2 * points[:, at]) / 2
-        found[:, at] += found[:, 0] / power - math.log(self.model.noise_unit)
+        found = points.copy()
+        found[:, 0] -= np.logaddexp(0, 2 * points[:, at]) / 2
+        found[:, at] += found[:, 0] - math.log(self.model.noise_unit)
         return found
 
     def _from_space(self, points: Array) -> Array:
         if (at := self._rival) is None:
             return points
-        found, power = points.copy(), self.model.linear.noise.power
-        found[:, at] -= points[:, 0] / power - math.log(self.model.noise_unit)
-        found[:, 0] += power * np.logaddexp(0, 2 * found[:, at]) / 2
+        found = points.copy()
+        found[:, at] -= points[:, 0] - math.log(self.model.noise_unit)
+        found[:, 0] += np.logaddexp(0, 2 * found[:, at]) / 2
         return found
 
     def values(self, points: Array) -> Array:
@@ -118,11 +118,7 @@ class MarginalDensity(Density):
 
     def constrain(self, points: Array) -> Parameters:
         free = self.space.split(self.space.constrain(self._in_space(points)))
-        return {
-            **free,
-            **self.model.linear.noise.derive(free),
-            **self.model.latent.derive(free),
-        }
+        return {**free, **self.model.latent.derive(free)}
 
     def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         return [
@@ -135,10 +131,8 @@ class MarginalDensity(Density):
         sd = _START_SHARE * model.rough_sd
         theta, axes = model.latent.start(linear.data, sd)
         if noise.prior:
-            theta = np.append(level := (sd * model.noise_unit) ** noise.power, theta)
-            axes = linalg.block_diag(
-                level * noise.power / (2 * linear.statistics.count) ** 0.5, axes
-            )
+            theta = np.append(level := sd * model.noise_unit, theta)
+            axes = linalg.block_diag(level / (2 * linear.statistics.count) ** 0.5, axes)
         start = self.space.start(theta, axes)
         logs = scanned(model.latent, groups=not self.geometry.slow_values)
         return [replace(start, shift=each) for each in peaks(self._profiled, start.shift, logs)]
@@ -152,7 +146,7 @@ class MarginalDensity(Density):
 
         if noise.prior:
             log_ratio = np.log(model.best_variance(own := thetas()) / own[:, -1])[:, None] / 2
-            points[:, :1] += noise.power * log_ratio
+            points[:, :1] += log_ratio
             points[:, scanned(model.latent, groups=True)] += log_ratio
         values = model.log_likelihood(thetas())
         values += space.log_prior(points, space.constrain(points), jacobian=True)

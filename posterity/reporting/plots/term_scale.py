@@ -6,12 +6,12 @@ from posterity.fitting.result import Result
 from posterity.priors.base import Support
 
 if TYPE_CHECKING:
-    from posterity.models.regression.model import FamilyRegression
+    from posterity.models.regression.model import Regression
 
 
 def scale_of(result: Result, parameter: str | None) -> str:
     """Words for the scale of a term in that parameter's formula, or with None in the main one."""
     if parameter is None:
         return "the linear predictor"
-    family = cast("FamilyRegression", result.ready_made("This plot")[0].model).given_family
+    family = cast("Regression", result.ready_made("This plot")[0].model)._family
     return f"the {'logit' if family.supports[parameter] is Support.UNIT else 'log'} of {parameter}"

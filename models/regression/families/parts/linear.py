@@ -93,8 +93,8 @@ class GaussianLinear:
         return Rows(rows[:, :-1], rows[:, -1], np.full(len(rows), weight)), constant
 
     def conjugate_log_prior(self, thetas: Array) -> Array:
-        """log p(w | σ²), where each row of `thetas` holds σ² and then w."""
-        prior, variance = self.prior.as_gaussian(), thetas[:, 0]
+        """log p(w | σ²), where each row of `thetas` holds σ and then w."""
+        prior, variance = self.prior.as_gaussian(), thetas[:, 0] ** 2
         misfit = ((thetas[:, 1:] @ prior.rows.T - prior.target) ** 2).sum(axis=1)
         volume = len(prior.rows) * np.log(2 * math.pi * variance)
         return np.asarray(prior.log_scale - (volume + misfit / variance) / 2)
@@ -114,10 +114,7 @@ class GaussianLinear:
                 coef = np.where(prior.rows.any(axis=0), prior.centre, coef)
             elif fitted.rank == len(coef):
                 coef = fitted.coef
-            level = sd**noise.power
-            return Start(
-                coef, root, {noise.name: (level, level * noise.power / (2 * count) ** 0.5)}
-            )
+            return Start(coef, root, {"noise_sd": (sd, sd / (2 * count) ** 0.5)})
 
         if noise.prior is None:
             return [start(noise.known_sd, False), start(noise.known_sd, True)]

@@ -171,12 +171,6 @@ def cases():
     amounts = [*grid((1e-17, 1.3, 1e17), ETAS), (math.exp(40.0001), 40)]
     shares = [*grid((1e-17, 0.5745, 1 - 1e-15), ETAS), (0.0758, -2.5)]
     found |= {
-        "gaussian-variance": Case(
-            f.Gaussian(noise_variance=free),
-            lambda y, eta, noise_variance: gaussian(y, eta, mp.sqrt(noise_variance)),
-            numbers(),
-            ("noise_variance",),
-        ),
         "gaussian-known-sd": Case(
             f.Gaussian(known_sd="c"),
             partial(gaussian, noise_sd=mp.mpf(0.25)),
@@ -232,7 +226,7 @@ def cases():
 CASES = cases()
 FORMULAS = [
     (key, name) for key, case in CASES.items() for name in case.names
-    if name in case.family.supports and name != "noise_variance" and "event" not in key
+    if name in case.family.supports and "event" not in key
 ]  # fmt: skip
 TRUTHS = {}
 
