@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import mpmath as mp
+import numba
 import numpy as np
 import pytest
 
@@ -229,6 +230,7 @@ FORMULAS = [
     if name in case.family.supports and "event" not in key
 ]  # fmt: skip
 TRUTHS = {}
+ON_TILE = numba.njit(driver._on_tile)
 
 
 def exact(key, point):
@@ -273,7 +275,7 @@ def compiled(case, point, formula=None, weight=None):
         eta[TILE] = family.supports[formula].unconstrain(np.array(values.pop(formula)))
     inferred, gradient = np.isnan(own.parameters), np.zeros(len(own.parameters))
     own.parameters[inferred] = list(values.values())
-    total = driver._on_tile(np.array(own.table), eta, own.x, 0, own.parameters, gradient)
+    total = ON_TILE(np.array(own.table), eta, own.x, 0, own.parameters, gradient)
     slopes = dict(zip(values, gradient[inferred], strict=True))
     found = [total + own.constant, eta[0], *(slopes.get(name, 0) for name in case.names)]
     with np.errstate(all="ignore"):
