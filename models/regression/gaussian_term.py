@@ -13,12 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from posterity.core.data import Data
-from posterity.core.layout import Label, RandomTerm
+from posterity.core.errors import InputError
+from posterity.core.layout import CallRows, Label, RandomTerm
 from posterity.core.rows import RandomRows
 from posterity.core.variables import Variable
 from posterity.models.regression.term_kinds import KINDS
 from posterity.numerics.arrays import Array, Sparse
-from posterity.priors import Beta, Exponential, Normal
+from posterity.priors import Beta, Exponential, LogNormal, Normal
 from posterity.priors.base import ScalarPrior, Support
 
 type Theta = Sequence[Any] | Array
@@ -68,6 +69,14 @@ class Hyperparameter:
     shown: tuple[str, object] | None = None
     """Its entry in `fit.priors`, if that is not its row of the summary and its setting."""
 
+    def __post_init__(self) -> None:
+        (low, high), own = self.support.bounds, self.setting
+        if not (own.support >= self.support if isinstance(own, ScalarPrior) else low < own < high):
+            raise InputError(
+                f"{self.reported_as or self.variable} lies strictly between {low:g} and {high:g}, "
+                f"and {own} does not. Give a number or a prior in that range."
+            )
+
     @property
     def is_sd(self) -> bool:
         return self.variable.endswith("_sd")
@@ -95,12 +104,21 @@ class GaussianTerm(ABC):
     supports: ClassVar[Mapping[str, Support]] = {}
     """Its hyperparameters, in the order of θ. The name of an sd ends in `_sd`."""
 
-    def __init_subclass__(cls) -> None:
-        KINDS[cls.__name__.lower()] = cls
+    is_ragged: ClassVar[bool] = False
+    """Whether its levels have unlike effects. It then describes those of all levels together, and x
+    ends with a column for the row's level, in which −1 is a new one."""
+
+    def __init_subclass__(cls, is_call: bool = True) -> None:
+        if is_call:
+            KINDS[cls.__name__.lower()] = cls
+
+    @classmethod
+    def of(cls, spec: RandomTerm, place: int, settings: Mapping[str, Any]) -> "GaussianTerm":
+        return cls(spec, place, settings)
 
     @staticmethod
-    def learn(x: Array) -> dict[str, Any]:
-        """`spec.state`, from the fitted inputs (N, D). Other arguments are the call's keywords."""
+    def learn(rows: CallRows) -> dict[str, Any]:
+        """`spec.state`, from the fitted rows. Any other arguments are the call's keywords."""
         return {}
 
     @property
@@ -142,10 +160,24 @@ class GaussianTerm(ABC):
         """(S, R): draws at the inputs x that are `UNSEEN`, given one level's effects (S, K)."""
         raise NotImplementedError(f"{type(self).__name__} marks rows UNSEEN, so it needs unseen().")
 
-    def default_priors(self, unit: float) -> Mapping[str, ScalarPrior]:
+    def unseen_mean(self, theta: Theta, x: Array) -> Design:
+        """Under one θ: the mean of `unseen`, from one level's effects. It is linear in those."""
+        size = self.shape[1]
+        each = [np.full(size, value) for value in theta]
+        return Design(None, self.unseen(np.eye(size), each, x, lambda _: np.zeros(size)).T)
+
+    def unseen_variance(self, theta: Theta, x: Array) -> Array:
+        """(S, R): that of `unseen`. It is linear in its normals too, so each shows its share."""
+        none, keys = np.zeros((len(theta[0]), self.shape[1])), dict[float, Array]()
+        found = self.unseen(none, theta, x, lambda key: keys.setdefault(key, none[:, 0]))
+        for own in keys:
+            found += self.unseen(none, theta, x, lambda key: none[:, 0] + (key == own)) ** 2  # noqa: B023
+        return found
+
+    def default_priors(self, unit: float) -> Mapping[str, Any]:
         """For each of `supports`. `unit` is how far the fixed terms may leave η unexplained."""
-        usual = Normal(0, 1), Exponential(1 / (SD_WIDTH * unit)), Beta(1, 1)
-        return {name: usual[support] for name, support in self.supports.items()}
+        sd, usual = Exponential(1 / (SD_WIDTH * unit)), (Normal(0, 1), LogNormal(0, 1), Beta(1, 1))
+        return {n: sd if n.endswith("_sd") else usual[own] for n, own in self.supports.items()}
 
     def description(self) -> tuple[str, ...]:
         """Any lines for the printed fit."""
@@ -161,7 +193,7 @@ class GaussianTerm(ABC):
     def hyperparameters(self) -> Sequence[Hyperparameter]:
         """Of the resolved model, in the order of θ."""
         label, each = self.spec.name, self.supports.items()
-        return [Hyperparameter(n, label, self.settings[n][label], support) for n, support in each]
+        return [Hyperparameter(name, label, self.setting(name), support) for name, support in each]
 
     def sizes(self, data: Data) -> Sequence[float]:
         """For each sd in θ, roughly how far a value of 1 moves η."""
@@ -186,17 +218,15 @@ class GaussianTerm(ABC):
         return self.shape[0]
 
     @property
-    def combinations(self) -> Array | None:
-        """Any map from a level's effects to those that Q is the precision of. It keeps volumes."""
+    def to_reported(self) -> Sparse | None:
+        """Any map from the effects that Q is the precision of to the model's. It keeps volumes."""
         return None
 
     def root(self, theta: Theta, draws: int) -> Array:
         """(S, K, K): Λ, where ΛΛᵀ is the covariance of a new level's effects."""
         (row, column, which, factor), size = np.broadcast_arrays(*self.entries), self.shape[1]
-        coefficients, constants = (
-            np.zeros((draws, which.max() + 1)),
-            np.array(self.constants, float),
-        )
+        coefficients = np.zeros((draws, which.max() + 1))
+        constants = np.array(self.constants, float)
         thetas = np.column_stack([np.broadcast_to(each, draws) for each in theta])
         for own, out in zip(thetas, coefficients, strict=True):
             self.precision(own, constants, out)
@@ -206,9 +236,13 @@ class GaussianTerm(ABC):
 
     # What follows is derived from the above.
 
+    def setting(self, name: str) -> Any:
+        """A hyperparameter's prior or known value."""
+        return self.settings[name][self.spec.name]
+
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return max(len(self.spec.levels), 1), len(self.labels)
+        return 1 if self.is_ragged else max(len(self.spec.levels), 1), len(self.labels)
 
     @property
     def count(self) -> int:
@@ -219,19 +253,28 @@ class GaussianTerm(ABC):
     def variable(self) -> Variable:
         spec = self.spec
         stem = spec.name.replace("/", "_").replace(": ", "_").lstrip(":")  # for netCDF and PyMC
-        dims: dict[str, Sequence[Label]] = {f"{stem}_level": spec.levels} if spec.levels else {}
+        dims: dict[str, Sequence[Label]] = (
+            {f"{stem}_level": spec.levels} if self._has_levels else {}
+        )
         dims[f"{stem}_term"] = tuple(self.labels)
         return Variable(f"{stem}_effect", dims, reported=False, is_effect=True)
 
+    @property
+    def _has_levels(self) -> bool:
+        return bool(self.spec.levels) and not self.is_ragged
+
+    def arguments(self, rows: RandomRows) -> Array:
+        """The x of `design` and `unseen`."""
+        x = rows.z if rows.inputs is None else rows.inputs
+        return np.column_stack([x, rows.codes.clip(-1)]) if self.is_ragged else x
+
     def in_level(self, rows: RandomRows) -> Design:
         """`design` at these rows, whatever their levels."""
-        if rows.inputs is None:
-            return self.design(rows.z)
-        places, values = self.design(rows.inputs)
-        return Design(places, values * rows.z)
+        places, values = self.design(self.arguments(rows))
+        return Design(places, values if rows.inputs is None else values * rows.z)
 
     def is_unseen(self, rows: RandomRows) -> Array:
-        places = None if rows.inputs is None else self.design(rows.inputs).places
+        places = None if rows.inputs is None else self.in_level(rows).places
         return np.zeros(len(rows.codes), bool) if places is None else places[:, 0] == UNSEEN
 
     def located(self, rows: RandomRows, *, reported: bool = False) -> Design:
@@ -240,13 +283,12 @@ class GaussianTerm(ABC):
         A row that is unseen, or of a new level, gets values of 0.
         """
         places, values = self.in_level(rows)
-        if self.combinations is not None and not reported:
-            values = values @ np.linalg.inv(self.combinations)
-        if places is None and not self.spec.levels:
+        if places is None and not self._has_levels:
             return Design(None, values)
         places = np.arange(self.shape[1])[None] if places is None else places
         known = (rows.codes[:, None] >= 0) & (places[:, :1] != UNSEEN)
-        return Design(known * (rows.codes[:, None] * self.shape[1] + places), known * values)
+        firsts = rows.codes[:, None] * self.shape[1] * self._has_levels
+        return Design(known * (firsts + places), known * values)
 
     def matrix(self, rows: RandomRows, *, reported: bool = False) -> Sparse:
         """The same as Z, (N, count)."""

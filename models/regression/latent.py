@@ -33,7 +33,7 @@ class Latent:
     @classmethod
     def of(cls, layout: Layout, settings: Mapping[str, Any]) -> Self:
         each = enumerate(layout.random)
-        return cls(tuple(term_class(spec.kind)(spec, t, settings) for t, spec in each), settings)
+        return cls(tuple(term_class(spec.kind).of(spec, t, settings) for t, spec in each), settings)
 
     def defaults(self, data: Data, unit: float) -> Iterator[Default]:
         """`unit` is how far the fixed terms may leave η unexplained."""
@@ -158,10 +158,10 @@ class Latent:
         """The reported effects, from draws (S, count) of the engines'."""
         found = {}
         for term, at in zip(self.terms, self.spans, strict=True):
-            own = effects[:, at].reshape(len(effects), *term.variable.shape)
-            if term.combinations is not None:
-                own = own @ np.linalg.inv(term.combinations).T
-            found[term.variable.name] = own
+            own = (
+                effects[:, at] if term.to_reported is None else effects[:, at] @ term.to_reported.T
+            )
+            found[term.variable.name] = own.reshape(len(effects), *term.variable.shape)
         return found
 
     def start(self, data: Data, size: float) -> tuple[Array, Array]:

@@ -80,6 +80,11 @@ class Regression(LinearPredictor, tag="Regression"):
     group_sd: OneOrEach[Sd] = None
     group_corr: OneOrEach[LKJ] = None
     smooth_sd: OneOrEach[Sd] = None
+    process_sd: OneOrEach[Sd] = None
+    process_corr: OneOrEach[LKJ | Sd] = None
+    spatial_share: OneOrEach[Sd] = None
+    neighbours: Mapping[str, Any] | None = None
+    group_cov: Mapping[str, Any] | None = None
     term_priors: Mapping[str, Any] | None = None
 
     command = "regression"
@@ -118,6 +123,10 @@ class Regression(LinearPredictor, tag="Regression"):
             raise InputError(
                 "term_priors must be a dict from a hyperparameter's name to its prior."
             )
+        for name in others.keys() & term_settings.FIELDS:
+            raise InputError(
+                f"{name} is a setting of its own. Give it as {name}=, not in term_priors."
+            )
         return {**others, **{name: getattr(self, name) for name in term_settings.FIELDS}}
 
     def _latent(self, layout: Layout) -> "Latent | None":
@@ -147,7 +156,8 @@ class Regression(LinearPredictor, tag="Regression"):
 
     @property
     def inputs(self) -> Inputs:
-        usual = Inputs(self.formula, offsets=True, random=True, calls=calls())
+        levels = term_settings.declared_levels(self._term_settings)
+        usual = Inputs(self.formula, offsets=True, random=True, calls=calls(), levels=levels)
         usual = replace(usual, weights=self.weights, weights_are=self.weights_are)
         return self._family.inputs(usual)
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Learner
-from posterity.numerics.arrays import Array
+from posterity.core.layout import CallRows, Learner
 
 KINDS: dict[str, Any] = dict.fromkeys(
     sorted(file.stem for file in Path(__file__).with_name("gaussian_terms").glob("[!_]*.py"))
@@ -28,7 +27,7 @@ def term_class(kind: str) -> Any:
 
 def calls() -> dict[str, Learner]:
     """For `Inputs.calls`. Groups and smooths have a syntax of their own."""
-    return {kind: partial(_learn, kind) for kind in KINDS if kind not in ("group", "smooth")}
+    return {k: partial(_learn, k) for k in KINDS if k not in ("group", "related", "smooth")}
 
 
 def may_be_random(formula: str) -> bool:
@@ -46,11 +45,11 @@ def may_be_random(formula: str) -> bool:
     return False
 
 
-def _learn(kind: str, x: Array, /, **options: Any) -> Any:
+def _learn(kind: str, rows: CallRows, /, **options: Any) -> Any:
     learn = term_class(kind).learn
     try:
-        signature(learn).bind(x, **options)
+        signature(learn).bind(rows, **options)
     except TypeError as error:
         raise InputError(f"Check the keywords of {kind}() in the formula: {error}.") from error
     # The state must be the same after saving and loading.
-    return json.loads(json.dumps(learn(x, **options), default=lambda array: array.tolist()))
+    return json.loads(json.dumps(learn(rows, **options), default=lambda array: array.tolist()))

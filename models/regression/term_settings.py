@@ -1,4 +1,4 @@
-"""A user's `group_sd`, `group_corr`, `smooth_sd` and `term_priors`: their checks and their keys.
+"""A user's settings for the Gaussian terms, such as `group_sd`: their checks and their keys.
 
 Each setting is one value for all its terms, or a dict by term. Once resolved it is a dict, or None.
 """
@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from posterity.core.errors import InputError, suggestion
+from posterity.core.layout import Label
+from posterity.core.spec import number
 from posterity.priors import LKJ
 from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import positive_setting
@@ -21,8 +23,14 @@ FIELDS = {
     "group_sd": "group term such as (1 | g)",
     "group_corr": "correlated term such as (x | g)",
     "smooth_sd": "smooth such as s(x)",
+    "process_sd": "ar1(), rw() or bym2()",
+    "process_corr": "ar1()",
+    "spatial_share": "bym2()",
+    "neighbours": "bym2()",
+    "group_cov": "group term such as (1 | g)",
 }
 """The settings that are a regression's own fields, with the terms that take them."""
+_RELATIONS = "neighbours", "group_cov"
 
 
 def as_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,7 +38,24 @@ def as_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: settings.get(name) for name in FIELDS} | {"term_priors": others or None}
 
 
+def declared_levels(settings: Mapping[str, Any]) -> dict[str, tuple[Label, ...]]:
+    """For `Inputs.levels`."""
+    each = (pair for name in _RELATIONS for pair in (settings[name] or {}).items())
+    return {column: relation.levels for column, relation in each}
+
+
+def _relations(name: str, setting: object) -> dict[str, object]:
+    from posterity.models.regression.relations import Covariances, Neighbours
+
+    kind = Neighbours if name == "neighbours" else Covariances
+    if not isinstance(setting, dict) or not all(isinstance(key, str) for key in setting):
+        raise InputError(f"{name} is a dict by the formula's column, as in {name}={{'g': table}}.")
+    return {key: own if isinstance(own, kind) else kind.of(own) for key, own in setting.items()}
+
+
 def checked(name: str, setting: object) -> Any:
+    if name in _RELATIONS and setting is not None:
+        return _relations(name, setting)
     if isinstance(setting, Mapping):
         return {key: _checked(name, value) for key, value in setting.items()}
     return None if setting is None else _checked(name, setting)
@@ -44,29 +69,43 @@ def _checked(name: str, value: object) -> object:
                 "(1 + x || g)."
             )
         return value
+    if name == "process_corr" and isinstance(value, LKJ):
+        return value
+    if name == "process_corr" and isinstance(value, int | float) and not -1 < value < 1:
+        raise InputError(f"process_corr must lie strictly between −1 and 1, not {value}.")
     if name.endswith("_sd"):
         value = positive_setting(name, value)
-    if not (value.proper if isinstance(value, ScalarPrior) else isinstance(value, int | float)):
+    if not isinstance(value, ScalarPrior):
+        return number(f"{name}, unless it is a prior such as priors.Beta(2, 2),", value)
+    if not value.proper:
         raise InputError(
             f"{name} needs a proper prior or a number, since a flat one can leave no posterior. "
             "Use priors.HalfCauchy(1), or method 'ml' for an estimate without priors."
         )
-    return float(value) if isinstance(value, int) else value
+    return value
 
 
 def filled(settings: Mapping[str, Any], defaults: Iterable["Default"]) -> dict[str, Any]:
     """With a value for each default."""
-    wanted: dict[str, list[Default]] = {name: [] for name in settings}
+    wanted: dict[str, list[Default]] = {name: [] for name in settings if name not in _RELATIONS}
     for default in defaults:
         wanted.setdefault(default.setting, []).append(default)
-    return {name: _filled(name, settings.get(name), own) for name, own in wanted.items()}
+    for name in (name for name, own in wanted.items() if not own and name not in FIELDS):
+        known = [each for each, own in wanted.items() if own and each not in FIELDS]
+        raise InputError(
+            f"term_priors has {name!r}, which no term of the formula takes. Its keys can be: "
+            f"{', '.join(map(repr, known)) or 'none'}.{suggestion(str(name), known)}"
+        )
+    found = {name: _filled(name, settings.get(name), own) for name, own in wanted.items()}
+    return {**settings, **found}
 
 
 def _filled(name: str, setting: Any, wanted: Sequence["Default"]) -> dict[str, Any] | None:
     if not wanted:
         if setting is not None:
-            kind = FIELDS.get(name, "term that takes it")
-            raise InputError(f"{name}= was given, but the formula has no {kind}. Leave it out.")
+            raise InputError(
+                f"{name}= was given, but the formula has no {FIELDS[name]}. Leave it out."
+            )
         return None
     known = list(dict.fromkeys(key for each in wanted for key in reversed(each.keys)))
     for key in setting if isinstance(setting, Mapping) else ():

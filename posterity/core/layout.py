@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 from posterity.core.errors import InputError
 from posterity.core.spec import list_of
+from posterity.numerics.arrays import Array
 
 INTERCEPT = "Intercept"
 
 type Label = str | int | float | bool
 type Learner = Callable[..., Mapping[str, Any]]
-"""From a call's inputs in the fitted rows and its keywords, to `RandomTerm.state`."""
+"""From `CallRows` and the call's keywords to `RandomTerm.state`."""
 type Gaps = Literal["never", "predicting", "always"]
 type WeightsAre = Literal["counts", "precision", "sampling"]
 
@@ -40,6 +41,8 @@ class Inputs:
     """Whether the formula may hold group terms and smooths."""
     calls: Mapping[str, Learner] = field(default_factory=dict, compare=False)
     """By name, the further terms such as `NAME(x | g)` that it may hold."""
+    levels: Mapping[str, tuple[Label, ...]] = field(default_factory=dict, compare=False)
+    """By column, all the levels that it has as a group or in such a call, even without rows."""
     predictors: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By parameter, a further formula such as "~ x"."""
     named: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -64,6 +67,28 @@ class Inputs:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"columns names {repeated[0]!r} twice. Give it once.")
         return tuple(map(str, names))
+
+
+class Argument(NamedTuple):
+    """One input of a call."""
+
+    name: str
+    is_date: bool
+    """Then its values are days since 1970."""
+    levels: tuple[Label, ...] | None
+    """If it has any, its values are positions among them."""
+    is_declared: bool
+    """Whether those are from `Inputs.levels`."""
+
+
+class CallRows(NamedTuple):
+    """The fitted rows of a call such as `NAME(x, … | g)`."""
+
+    x: Array
+    """(N, arguments)"""
+    codes: Array
+    """(N,): positions among the levels of g, or 0."""
+    arguments: tuple[Argument, ...]
 
 
 class Margin(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,7 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
 def _import_tagged_classes() -> None:
     """Decoding finds a class by its tag, which is registered when the class is imported."""
     every_family()
+    import_module("posterity.models.regression.relations")
     for module in (models, priors, kernels):
         for name in module.__all__:
             getattr(module, name)

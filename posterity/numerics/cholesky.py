@@ -11,6 +11,8 @@ from posterity.numerics.lapack import solve_lower
 from posterity.numerics.threads import blocks
 
 _CELLS_AT_ONCE = 2**20
+LEAST_PIVOT = 1e-12
+"""Of its entry on the diagonal. A smaller one is mostly rounding."""
 
 
 class Factor:
@@ -138,7 +140,7 @@ class SparseLDL:
     """A[order][:, order] = (I + below)·diag(pivots)·(I + below)ᵀ"""
 
     def __init__(self, matrix: Sparse) -> None:
-        self._matrix = matrix
+        self.matrix = matrix
         self.below, self.pivots, self.order = matrix, np.empty(0), np.empty(0, dtype=int)
         if matrix.shape[0]:
             import qdldl
@@ -149,12 +151,12 @@ class SparseLDL:
                 raise np.linalg.LinAlgError(str(error)) from error
             below, self.pivots, self.order = self._solver.factors()
             self.below = sparse.csc_array(below)
-        if not (self.pivots > 0).all():
+        if not (self.pivots > LEAST_PIVOT * np.abs(matrix.diagonal()[self.order])).all():
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.log_det = float(np.log(self.pivots).sum())
 
     def __reduce__(self) -> tuple[type, tuple[Sparse]]:
-        return SparseLDL, (self._matrix,)  # QDLDL's own object cannot be pickled
+        return SparseLDL, (self.matrix,)  # QDLDL's own object cannot be pickled
 
     def solve(self, right: Array) -> Array:
         if not right.size:

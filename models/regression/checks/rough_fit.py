@@ -17,7 +17,7 @@ _STEPS = 100
 
 
 def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
-    """By least squares. A group's effects are shrunk by one row, so that none fits a row away."""
+    """By least squares. Effects are shrunk by one row, so that none fits a row away."""
     rows, roots = data.rows, np.sqrt(weights := least_squares_weights(data))
     design = Orthogonal.of(data.layout, data.statistics)
     level = np.full((len(rows), 1), data.layout.has_level * data.statistics.count**-0.5)
@@ -25,8 +25,8 @@ def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     parts, penalties = [fixed * roots[:, None]], [np.zeros(fixed.shape[1])]
     for term in latent.terms:
         if term.spec.parameter is None:
-            own, shrinks = rows.random[term.place], term.spec.is_group
-            if shrinks:
+            own, shrinks = rows.random[term.place], term.spec.kind != "smooth"
+            if term.spec.is_group:
                 group = Orthogonal.of_group(data, term.place)
                 own = replace(own, z=own.z @ group.inverse / group.spreads)
             z = sparse.diags_array(roots) @ term.matrix(own, reported=True)

@@ -6,15 +6,18 @@ Kurowicka and Joe).
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT
+from posterity.core.layout import INTERCEPT, RandomTerm
+from posterity.core.rows import RandomRows
 from posterity.models.common.orthogonal import Orthogonal, robust_spreads
 from posterity.models.regression.gaussian_term import (
     SD_WIDTH,
@@ -25,8 +28,9 @@ from posterity.models.regression.gaussian_term import (
     Hyperparameter,
     Theta,
 )
+from posterity.models.regression.term_kinds import term_class
 from posterity.models.regression.term_settings import given
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.inlining import jitable
 from posterity.numerics.roots import cholesky_from_root
 from posterity.priors import LKJ, Beta, Exponential
@@ -61,6 +65,20 @@ def _fill_root(theta: Any, at: int, width: int, cells: Any, first: int) -> None:
 class Group(GaussianTerm):
     """A default prior is on the effects at average predictors, which `combinations` gives."""
 
+    @classmethod
+    def of(cls, spec: RandomTerm, place: int, settings: Mapping[str, Any]) -> GaussianTerm:
+        is_related = cls(spec, place, settings).grouping in (settings["group_cov"] or ())
+        return (term_class("related") if is_related else cls)(spec, place, settings)
+
+    @property
+    def grouping(self) -> str:
+        return self.spec.name.removeprefix(f"{self.spec.parameter}: ")
+
+    @property
+    def level_sd(self) -> float:
+        """Of a typical level's effects, in units of Λ."""
+        return 1.0
+
     @property
     def labels(self) -> Sequence[str]:
         return self.spec.columns
@@ -81,7 +99,8 @@ class Group(GaussianTerm):
 
     @property
     def constants(self) -> Sequence[float]:
-        return list(map(len, self._sets))
+        """A factor and an addend for log|Q|, then the sets' widths."""
+        return 1, 0, *map(len, self._sets)
 
     @property
     def entries(self) -> Entries:
@@ -94,7 +113,7 @@ class Group(GaussianTerm):
     def precision(theta: Array, constants: Array, coefficients: Array) -> float:
         """Each square goes from Λ to Λ⁻¹ to Λ⁻ᵀΛ⁻¹, in place."""
         at, first, total, c = 0, 0, 0.0, coefficients
-        for k in range(len(constants)):
+        for k in range(2, len(constants)):
             w = int(constants[k])
             _fill_root(theta, at, w, c, first)
             for i in range(w):
@@ -113,7 +132,7 @@ class Group(GaussianTerm):
                         cell += c[first + m * w + i] * c[first + m * w + j]
                     c[first + i * w + j] = cell
             at, first = at + w * (w + 1) // 2, first + w * w
-        return total
+        return float(constants[0] * total + constants[1])
 
     def _triangle(self, theta: Theta) -> list[list[Any]]:
         """Λ for the engines' effects, as nested lists."""
@@ -131,11 +150,11 @@ class Group(GaussianTerm):
         if self.combinations is None:
             return triangle
         columns = list(zip(*triangle, strict=True))
-        return [[_dot(row, each) for each in columns] for row in np.linalg.inv(self.combinations)]
+        return [[_dot(row, each) for each in columns] for row in self.uncentring]
 
     def root(self, theta: Theta, draws: int) -> Array:
         cells = [[np.broadcast_to(cell, draws) for cell in row] for row in self._root(theta)]
-        return np.moveaxis(np.array(cells), 2, 0)
+        return np.moveaxis(np.array(cells) * self.level_sd, 2, 0)
 
     def reported(self, theta: Theta) -> Theta:
         """The sds and correlations. An sd of 0, as a point estimate may have, gives one of 0."""
@@ -146,14 +165,16 @@ class Group(GaussianTerm):
             for i, j in self._cells
         ]
 
+    def triangle_in_pymc(self, pm: Any, theta: Theta) -> Any:
+        return pm.math.stack([pm.math.stack(row) for row in self._triangle(theta)]).astype(float)
+
     def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:
         if len(self._sets) == self.shape[1]:
             return pm.Normal(name, 0.0, pm.math.stack(theta), dims=dims)
-        root = pm.math.stack([pm.math.stack(row) for row in self._triangle(theta)]).astype(float)
-        zeros = np.zeros(self.shape[1])
+        root, zeros = self.triangle_in_pymc(pm, theta), np.zeros(self.shape[1])
         if (there := self.combinations) is None:
             return pm.MvNormal(name, zeros, chol=root, dims=dims)
-        back = np.linalg.inv(there)
+        back = self.uncentring
         # At the origin, the covariance may be too nearly singular to factor.
         return pm.CustomDist(
             name,
@@ -187,7 +208,7 @@ class Group(GaussianTerm):
                     "center(x) for each slope x, or leave out group_sd= and group_corr=."
                 )
             widths, correlation = at_origin, LKJ(_LKJ_ETA)
-        for i, width in enumerate(unit * widths):
+        for i, width in enumerate(unit * widths / self.level_sd):
             yield Default("group_sd", self.keys(i), Exponential(1 / (SD_WIDTH * width)))
         if len(self._sets) < self.shape[1]:
             yield Default("group_corr", (name,), correlation)
@@ -196,6 +217,22 @@ class Group(GaussianTerm):
     def combinations(self) -> Array | None:
         lkj = given(self.settings["group_corr"], (self.spec.name,))
         return np.array(lkj.combinations) if isinstance(lkj, CentredLKJ) else None
+
+    @cached_property
+    def uncentring(self) -> Array:
+        return (
+            np.eye(self.shape[1]) if self.combinations is None else np.linalg.inv(self.combinations)
+        )
+
+    @cached_property
+    def to_reported(self) -> Sparse | None:
+        if self.combinations is None:
+            return None
+        return sparse.kron(sparse.eye_array(self.shape[0]), self.uncentring, format="csr")
+
+    def located(self, rows: RandomRows, *, reported: bool = False) -> Design:
+        is_moved = self.combinations is not None and not reported
+        return super().located(replace(rows, z=rows.z @ self.uncentring) if is_moved else rows)
 
     @cached_property
     def hyperparameters(self) -> Sequence[Hyperparameter]:
@@ -237,7 +274,7 @@ class Group(GaussianTerm):
         lengths = np.linalg.norm(rows, axis=0)
         if INTERCEPT in self.labels:  # a slope varies about its mean
             lengths = np.where(rows[1:].any(axis=0), np.linalg.norm(rows[1:], axis=0), lengths)
-        return [lengths[i] / statistics.count**0.5 or 1.0 for i, _ in self._cells]
+        return [self.level_sd * lengths[i] / statistics.count**0.5 or 1.0 for i, _ in self._cells]
 
     def from_search(self, theta: Array, data: Data, margin: float) -> Array:
         """An intercept is sought at its slopes' means, where it is hardly correlated with them."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
+from posterity.core.errors import InputError
 from posterity.core.posterior import ClosedForm
 from posterity.core.predictive import NormalPredictive
 from posterity.core.rows import Rows
@@ -38,7 +39,13 @@ class KnownScales(ClosedForm):
 
     @cached_property
     def _factor(self) -> Factor:
-        return self.model.system.factor(self._whole[0][:-1, :-1])
+        try:
+            return self.model.system.factor(self._whole[0][:-1, :-1])
+        except np.linalg.LinAlgError as error:
+            raise InputError(
+                "Under these known values a term is so tight that rounding hides the rows. Give a "
+                "larger sd or a weaker correlation, or leave the term out."
+            ) from error
 
     @cached_property
     def _mean(self) -> Array:
@@ -62,9 +69,7 @@ class KnownScales(ClosedForm):
         """The means and sds of its reported effects."""
         first = self.model.latent.spans[term.place].start
         rows = sparse.eye_array(term.count, len(self._mean), k=first, format="csr")
-        if term.combinations is not None:
-            level = np.linalg.inv(term.combinations)
-            rows = sparse.kron(sparse.eye_array(term.shape[0]), level) @ rows
+        rows = rows if term.to_reported is None else term.to_reported @ rows
         mean, variance = self._of(rows)
         return mean, np.sqrt(variance)
 

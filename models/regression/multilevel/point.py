@@ -113,7 +113,9 @@ class Search:
 
     def _theta(self, point: Array, margin: float = _MARGIN) -> Array:
         (is_sd, is_share), latent = self._kinds, self.system.latent
-        sds = np.copysign(np.maximum(np.abs(point), margin * self._start.shift), point)
+        # A constrained term's Q is singular, and would hide the rows sooner.
+        least = margin**0.5 if self.system.constraints.shape[0] else margin
+        sds = np.copysign(np.maximum(np.abs(point), least * self._start.shift), point)
         own = [sds, (1 + np.sin(point)) / 2], self.space.constrain(point[None])[0]
         theta = np.select([is_sd, is_share], *own)
         searched = latent.by_term(latent.thetas(self.space.split(theta[None]), 1)[0])

@@ -25,6 +25,7 @@ from posterity.problems.marginal import Marginal
 
 _MOST_ELIMINATED = 2000  # in the dense border. Each θ then takes about 50 ms
 _MOST_FOR_A_POINT = 5000
+_MOST_IN_CHAINS = 30_000  # chains hold every draw of every effect
 _MOST_SCALES = 30  # differences take their square in evaluations
 _CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
 _STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one without the effects
@@ -66,7 +67,7 @@ class Multilevel:
         cells = data.count * sum(8 * len(term.columns) for term in data.layout.random) + data.x.size
         cost, whole = model.cost, _STEPS_PER_STEP * cells
         variables = *model.latent.variables, *self.parts.family.variables
-        weighs = cost < _CALL_CELLS + whole
+        weighs = cost < _CALL_CELLS + whole or model.latent.count > _MOST_IN_CHAINS
         chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
         return Marginal(density, variables, model.draw, weighs, chains)
 

@@ -96,7 +96,7 @@ def group_notes(
             for column, mean, sd in zip(term.columns, own.mean, own.sd, strict=False)
             if INTERCEPT in term.columns and 0 < _FAR_ORIGIN * sd < abs(mean)
         ]
-        if far and latent.terms[t].combinations is None and (has_priors or not term.margins):
+        if far and latent.terms[t].to_reported is None and (has_priors or not term.margins):
             notes.append(
                 f"The intercepts of {term.name} are those at {far[0]} = 0, far from the data. "
                 "Your priors on them, or ||, can then hide how much the slopes vary. Write "

@@ -1,8 +1,8 @@
 """A Gaussian term's part of η: Zb."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from posterity.core.data import Data
 from posterity.core.rows import NEW_LEVEL, RandomRows, Rows
-from posterity.models.regression.gaussian_term import Design, GaussianTerm, Normals, Theta
+from posterity.models.regression.gaussian_term import Design, GaussianTerm, Theta
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.vectorised import TILE, accumulate, add_columns, tiled
@@ -47,73 +47,72 @@ class Effects(Term):
     def root(self, draws: Parameters, count: int) -> Array:
         return self.term.root(self.theta(draws), count)
 
+    def _each(self, draws: Parameters, count: int) -> Theta:
+        return [np.broadcast_to(each, count) for each in self.theta(draws)]
+
     def value(self, draws: Parameters, rows: Rows) -> Array:
         term, own, effects = self.term, rows.random[self.term.place], self.of(draws)
         if not own.z.any():
             return np.zeros((len(effects), len(rows)))
-        eta = self._at(effects, draws, own, np.arange(term.shape[0]))
-        if (new := own.codes < 0).any():
-            root = self.root(draws, len(effects))
+        eta = _gathered(effects.reshape(len(effects), -1), term.located(own, reported=True))
+        new = (own.codes < 0) & (not term.is_ragged)
+        if new.any():
+            root = self.root(draws, len(eta))
             codes, which = np.unique(own.codes[new], return_inverse=True)
             standard = np.stack([_standard(term.place, c, root.shape[:2]) for c in codes], -1)
-            fresh = replace(own.take(new), codes=which)
-            eta[:, new] = self._at((root @ standard).mT, draws, fresh, codes)
+            fresh = (root @ standard).mT
+            design = term.located(replace(own.take(new), codes=which), reported=True)
+            eta[:, new] = _gathered(fresh.reshape(len(eta), -1), design)
+        for code, at, x, copies in self._unseen(own):
+            place = 0 if term.is_ragged else code
+            level = fresh[:, codes.searchsorted(code)] if new[at[0]] else effects[:, place]
+            normal = cache(partial(_normals, term.place, code, len(eta)))
+            found = term.unseen(level, self._each(draws, len(eta)), x, normal)
+            eta[:, at] = found[:, copies] * own.z[at].T
         return eta
 
-    def _at(self, effects: Array, draws: Parameters, rows: RandomRows, codes: Array) -> Array:
-        """`effects` are those of the levels with these `codes`, which the rows give by position."""
-        term, unseen = self.term, self.term.is_unseen(rows) & (rows.codes >= 0)
-        eta = _gathered(effects.reshape(len(effects), -1), term.located(rows, reported=True))
-        for level in np.unique(rows.codes[unseen]).tolist():
-            at, normal = (
-                unseen & (rows.codes == level),
-                partial(_normals, term.place, int(codes[level]), len(eta)),
-            )
-            eta[:, at] = self._unseen(effects[:, level], draws, rows.take(at), normal)
-        return eta
-
-    def _unseen(
-        self, effects: Array, draws: Parameters, rows: RandomRows, normal: Normals | None = None
-    ) -> Array:
-        """From one level's effects. Without `normal`, it is the mean given them."""
-        assert rows.inputs is not None
-        theta = [np.broadcast_to(each, len(effects)) for each in self.theta(draws)]
-        x, which = np.unique(rows.inputs, axis=0, return_inverse=True)
-        found = self.term.unseen(effects, theta, x, normal or (lambda _: np.zeros(len(effects))))
-        return np.asarray(found[:, which] * rows.z.T)
-
-    def _unseen_variance(self, draws: Parameters, count: int, rows: RandomRows) -> Array | float:
-        """Given the effects. A draw is linear in its normals, so each in turn shows its share."""
-        none, keys = np.zeros((count, self.term.shape[1])), dict[float, Array]()
-        self._unseen(none, draws, rows, lambda key: keys.setdefault(key, none[:, 0]))
-        each = (partial(lambda own, key: np.full(count, 1.0 * (key == own)), own) for own in keys)
-        return sum(self._unseen(none, draws, rows, normal) ** 2 for normal in each)
+    def _unseen(self, rows: RandomRows) -> Iterator[tuple[int, Array, Array, Array]]:
+        """For each level with unseen rows: its code, the rows, their distinct x, and each one's."""
+        unseen = np.flatnonzero(self.term.is_unseen(rows))
+        for code in np.unique(rows.codes[unseen]).tolist():
+            at = unseen[rows.codes[unseen] == code]
+            x = self.term.arguments(rows.take(at))
+            yield code, at, *np.unique(x, axis=0, return_inverse=True)
 
     def variance(self, draws: Parameters, count: int, rows: RandomRows) -> Array:
         """Of what a new level adds to η: (S, R), or (S, 1) if all rows are alike."""
-        is_alike = rows.inputs is None and (rows.z == rows.z[:1]).all()
-        design = self.term.in_level(rows.take(slice(1)) if is_alike else rows)
-        columns = np.moveaxis(self.root(draws, count), 2, 0)
-        found = np.asarray(sum(_gathered(column, design) ** 2 for column in columns))
-        if (unseen := self.term.is_unseen(rows)).any():
-            own = rows.take(unseen)
-            found[:, unseen] = sum(self._unseen(column, draws, own) ** 2 for column in columns)
-            found[:, unseen] += self._unseen_variance(draws, count, own)
+        term, theta = self.term, self._each(draws, count)
+        rows = replace(rows, codes=0 * rows.codes - 1)
+        rows = rows.take(slice(1)) if rows.inputs is None and (rows.z == rows.z[:1]).all() else rows
+        columns = [] if term.is_ragged else list(np.moveaxis(self.root(draws, count), 2, 0))
+        design, found = term.in_level(rows), np.zeros((count, len(rows.codes)))
+        for column in columns:
+            found += _gathered(column, design) ** 2
+        for _, at, x, copies in self._unseen(rows):
+            own = sum(
+                term.unseen(each, theta, x, lambda _: np.zeros(count)) ** 2 for each in columns
+            )
+            found[:, at] = (own + term.unseen_variance(theta, x))[:, copies] * rows.z[at].T ** 2
         return found
 
     def given_effects(self, rows: RandomRows) -> tuple[Sparse, Array]:
         """Where θ is known: the map from the engines' effects to η, and the variance left."""
         term, variance, new = self.term, np.zeros(len(rows.codes)), rows.codes < 0
-        matrix = sparse.csr_array(term.matrix(rows))
+        cells = [sparse.coo_array(term.matrix(rows))]
         if new.any():
             variance[new] = self.variance({}, 1, rows.take(new))[0]
-        if len(at := np.flatnonzero(term.is_unseen(rows) & ~new)):
-            own, width = rows.take(at), term.shape[1]
-            variance[at] = np.ravel(self._unseen_variance({}, 1, own))
-            cells = sparse.coo_array(self._unseen(np.eye(width), {}, own).T)
-            places = at[cells.row], own.codes[cells.row] * width + cells.col
-            matrix = matrix + sparse.csr_array((cells.data, places), matrix.shape)
-        return matrix, variance
+        for code, at, x, copies in (each for each in self._unseen(rows) if each[0] >= 0):
+            left = term.unseen_variance(self._each({}, 1), x)
+            variance[at] = left[0, copies] * rows.z[at, 0] ** 2
+            places, values = term.unseen_mean(self.theta({}), x)
+            places = np.arange(term.shape[1]) if places is None else places[copies]
+            first, values = (
+                0 if term.is_ragged else code * term.shape[1],
+                values[copies] * rows.z[at],
+            )
+            *own, values = map(np.ravel, np.broadcast_arrays(at[:, None], first + places, values))
+            cells.append(sparse.coo_array((values, own), cells[0].shape))
+        return sum(cells[1:], cells[0].tocsr()), variance
 
     def steps(self, data: Data, rows: Rows) -> Steps:
         places, values = self.term.located(rows.random[self.term.place])

@@ -4,10 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from posterity.core.errors import InputError
-from posterity.core.layout import INTERCEPT
+from posterity.core.layout import INTERCEPT, Label
 from posterity.tables.formulas.coding import ColumnBlock, Use, full_rank_blocks
 from posterity.tables.formulas.factor import CodedTerm, Factor
-from posterity.tables.formulas.formula import Formula, Product, Written, WrittenCall, WrittenSmooth
+from posterity.tables.formulas.formula import (
+    Formula,
+    Product,
+    Written,
+    WrittenCall,
+    WrittenGroup,
+    WrittenSmooth,
+)
 from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth, Slopes
 
@@ -32,8 +39,13 @@ class Coder:
             for product, coded in zip(products, blocks, strict=True)
         )
 
-    def groups(self, formula: Formula, factors: Mapping[Written, Factor]) -> tuple[CodedGroup, ...]:
-        """Their levels are yet to be learned."""
+    def groups(
+        self,
+        formula: Formula,
+        factors: Mapping[Written, Factor],
+        levels: Mapping[str, tuple[Label, ...]],
+    ) -> tuple[CodedGroup, ...]:
+        """Any levels that are not among `levels` are yet to be learned."""
         found: dict[object, CodedGroup] = {}
         for order, group in enumerate(formula.with_bars):
             if wide := [written.text for written in group.by if factors[written].parsed.fields]:
@@ -44,7 +56,14 @@ class Coder:
                         f"A group has an effect for each level in its rows, so {factor.label} "
                         "cannot set its levels or contrasts. Write the column alone after the bar."
                     )
-            grouping = Grouping(tuple(factors[written] for written in group.by))
+            own = tuple(factors[written] for written in group.by)
+            if (
+                is_declared := len(own) == 1
+                and own[0].label in levels
+                and isinstance(group, WrittenGroup)
+            ):
+                own = (replace(own[0], levels=levels[own[0].label]),)
+            grouping = Grouping(own, is_declared=is_declared)
             if isinstance(group, WrittenCall):
                 found[order] = CodedGroup(grouping, (), group.parameter, self.call(group))
                 continue

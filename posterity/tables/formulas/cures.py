@@ -43,8 +43,11 @@ _BY_NAMES = {
     "cluster frailty Error gr": "For an effect at each level of g, write (1 | g).",
     "us diag": "Write (1 + x | g) for correlated effects, or (1 + x || g) for independent ones.",
     "mm": "A row belongs to one level of a group. There is no multiple membership.",
-    "ar ar1 arma ma ou toep cosy unstr car sar": (
-        "There are no correlated residuals. A smooth such as s(time) follows a slow drift."
+    "ar arma ma ou toep cosy unstr": (
+        "For a process in time, write ar1(t | g) or rw(t | g). For correlated residuals, give the "
+        'family a correlation, as in families.Gaussian(correlation="ar1(t | g)").'
     ),
+    "car sar icar bym": "For neighbouring areas, write bym2(area), and give the model neighbours=.",
+    "ar1 rw bym2": "It is a term of models.Regression, and stands by itself in the formula.",
 }
 CURES = {name: cure for names, cure in _BY_NAMES.items() for name in names.split()}

@@ -32,7 +32,8 @@ class Factor:
     baseline: int = 0
     states: dict[str, Learned] = field(default_factory=dict)
     in_grouping: bool = False
-    """Whether it stands on the right of a bar, where its `Grouping` learns its levels."""
+    """Whether it stands on the right of a bar, where its `Grouping` learns its levels, or has
+    levels from `Inputs.levels`."""
 
     @property
     def label(self) -> str:
@@ -77,6 +78,12 @@ class Factor:
             known = [str(known) for known in self.levels]
             near = suggestion(level, known) if isinstance(level, str) else ""
             where = source.locate(dict(self.reads), rows, unseen)
+            if self.in_grouping:
+                raise InputError(
+                    f"{self.reads[0][0]} has the level {level!r} at {where}, which neighbours= or "
+                    f"group_cov= lacks.{near} Add it there. An area with no neighbour has an empty "
+                    "list, or a row with an empty partner."
+                )
             raise InputError(
                 f"The level {level!r} of {self.label} was not in the fitted data: see {where}."
                 f"{near} Use one of {', '.join(known[:20])}{', ...' * (len(known) > 20)}, "

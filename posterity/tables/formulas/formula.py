@@ -141,6 +141,7 @@ def _as_call(factor: Written, names: Collection[str]) -> tuple[Masked, ast.Call]
     if factor.is_column or "(" not in factor.text or factor.text.partition("(")[0] not in names:
         return None
     masked = Masked(factor.text, names)
+    masked.code = masked.code.replace(":", "@")  # as in (t | a:b), which Python cannot read
     call = syntax_tree(masked, factor.text)
     return (masked, call) if isinstance(call, ast.Call) else None
 
@@ -154,11 +155,19 @@ def _call_in(factor: Written, kinds: Collection[str]) -> WrittenCall | None:
     if (found := _as_call(factor, kinds)) is None:
         return None
     (masked, call), kind = found, factor.text.partition("(")[0]
-    name, inputs, by = masked.restore(ast.unparse(call)), list(call.args), []
+    name, inputs = masked.restore(ast.unparse(call).replace(" @ ", ":")), list(call.args)
+    by: list[ast.expr] = []
     if not inputs:
         raise InputError(f"{name} has no input. Write it like {kind}(x), or {kind}(x | g).")
     if isinstance(last := inputs[-1], ast.BinOp) and isinstance(last.op, ast.BitOr):
         inputs[-1], by = last.left, [last.right]
+    while by and isinstance(pair := by[0], ast.BinOp) and isinstance(pair.op, ast.MatMult):
+        by[:1] = pair.left, pair.right
+    if any(isinstance(each, ast.BinOp) for each in by) or "by" in [w.arg for w in call.keywords]:
+        raise InputError(
+            f"In {name}, the levels come after a bar, as one column or several joined by colons: "
+            f"{kind}(x | g), or {kind}(x | a:b)."
+        )
     written = (tuple(_written(masked, node) for node in each) for each in (inputs, by))
     options = {masked.restore(str(w.arg)): literal(masked, name, w.value) for w in call.keywords}
     return WrittenCall(kind, name, next(written), next(written), options)

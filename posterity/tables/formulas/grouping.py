@@ -31,6 +31,8 @@ class Grouping:
     factors: tuple[Factor, ...]
     combinations: tuple[tuple[int, ...], ...] = ()
     """For each of several factors, the position of its level in each combination."""
+    is_declared: bool = False
+    """Whether its one factor's levels were given, and so are not learned."""
 
     @property
     def name(self) -> str:
@@ -46,6 +48,9 @@ class Grouping:
 
     def learned(self, source: Source, rows: Selection) -> Self:
         """With the levels that these complete rows hold."""
+        if self.is_declared:
+            self.factors[0].values(source, rows)  # it refuses any other level
+            return self
         factors, positions = [], []
         for factor in self.factors:
             cells = factor.cells(source, rows)

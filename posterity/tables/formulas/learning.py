@@ -58,8 +58,9 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     source = survey.source
     formula, further = _with_predictors(_requested(inputs, source), inputs, source)
     extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
+    formula, declared = _with_declared(formula, inputs)
     positions = _positions(formula, further, extras)
-    predictors = [_parsed(written) for written in positions]
+    predictors = [declared.get(written) or _parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
     weights = Weights.of(inputs)
     named = {role: _column(name) for role, name in inputs.named.items()}
@@ -88,7 +89,7 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         tuple(sorted(source.dates)),
         survey.learned_weights([*responses, *predictors, *others], weights),
         tuple(positions[written] for written in extras),
-        coder.groups(formula, groupings),
+        coder.groups(formula, groupings, inputs.levels),
         coder.smooths(formula.smooths),
         {name: coder.terms(terms) for name, terms in further.items()},
         named,
@@ -104,6 +105,26 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         if layout.columns or not (layout.ordered or layout.random):
             _check_columns(layout.columns, count)
     return design
+
+
+def _with_declared(formula: Formula, inputs: Inputs) -> tuple[Formula, dict[Written, Factor]]:
+    """A call reads a column with declared levels as those categories. Return their factors too."""
+    given = {Written(name, is_column=True): levels for name, levels in inputs.levels.items()}
+    used = [
+        *(g.by[0] for g in formula.groups if len(g.by) == 1),
+        *(x for c in formula.calls for x in c.inputs),
+    ]
+    for column in given.keys() - used:
+        raise InputError(
+            f"neighbours= or group_cov= has an entry for {column.text!r}, and the formula has no "
+            f"bym2({column.text}) or (1 | {column.text}). Name the column that the term reads."
+        )
+    written = {column: Written(f"C({quoted(column.text)})", is_column=False) for column in given}
+    calls = (c._replace(inputs=tuple(written.get(x, x) for x in c.inputs)) for c in formula.calls)
+    factors = {
+        own: replace(_parsed(own), levels=given[x], in_grouping=True) for x, own in written.items()
+    }
+    return replace(formula, calls=tuple(calls)), factors
 
 
 def _positions(
@@ -228,7 +249,11 @@ def _column(name: str) -> Factor:
 def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
     """Mark a category by giving it levels, as yet none."""
     of_text = categories and factor.is_column and source.kind(factor.text) == "category"
-    return replace(factor, levels=()) if factor.parsed.categorical or of_text else factor
+    return (
+        replace(factor, levels=factor.levels or ())
+        if factor.parsed.categorical or of_text
+        else factor
+    )
 
 
 def _with_boolean_levels(
@@ -274,7 +299,7 @@ def _typed_response(factor: Factor, source: Source, is_label: bool) -> Factor:
 def _refuse_identifiers(factors: list[Factor], source: Source) -> None:
     """Before each of a million labels is looked at. Nearer the limit, usable rows decide."""
     for factor in factors:
-        for name, as_categories in factor.reads if factor.levels is not None else ():
+        for name, as_categories in factor.reads if factor.levels == () else ():
             column = source.column(name)
             if as_categories and len(column) > _MANY_LEVELS:
                 count = len(factorized(name, column)[1])

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.layout import RandomTerm
+from posterity.core.layout import Argument, CallRows, RandomTerm
 from posterity.tables import limits
 from posterity.tables.formulas.design import Design
+from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth
 from posterity.tables.reading.numerals import MOST_CODES
 from posterity.tables.reading.source import Selection, Source
@@ -23,15 +24,28 @@ def with_checked_random_terms(design: Design, source: Source) -> Design:
         _refuse_measurement(design, group, source, rows)
     smooths = tuple(_with_origin(design, smooth, source, rows) for smooth in design.smooths)
 
-    def learned(call: CodedCall) -> CodedCall:
-        state = design.learners[call.kind](design.inputs(call, source, rows), **call.options)
-        return replace(call, state=state)
+    design = design.with_groups_of(source, rows)
+    positions = np.arange(len(source.frame))[rows]
 
-    groups = tuple(replace(each, call=each.call and learned(each.call)) for each in design.groups)
+    def learned(call: CodedCall, grouping: Grouping | None = None) -> CodedCall:
+        codes = grouping.codes(source, positions, "fitted", None) if grouping else 0 * positions
+        factors = (design.factors[at] for at in call.inputs)
+        arguments = tuple(
+            Argument(
+                f.reads[0][0] if f.in_grouping else f.label,
+                f.text in design.dates,
+                f.levels,
+                f.in_grouping,
+            )
+            for f in factors
+        )
+        own = CallRows(design.inputs(call, source, rows), codes, arguments)
+        return replace(call, state=design.learners[call.kind](own, **call.options))
+
+    groups = tuple(replace(g, call=g.call and learned(g.call, g.grouping)) for g in design.groups)
     design = replace(
         design, groups=groups, smooths=smooths, calls=tuple(map(learned, design.calls))
     )
-    design = design.with_groups_of(source, rows)
     for term in design.layout.random:
         (_check_group if term.is_group else _check_smooth)(term)
     return design

@@ -26,7 +26,10 @@ def relearned(design: Design, rows: pd.DataFrame) -> Design:
     factors = [replace(f, states={}) for f in (*design.factors, *filter(None, [design.outcome]))]
     survey.learn_states(factors, design.weights)
     labels = survey.labels(factors, design.weights)
-    factors = [_with_levels(f, labels[i]) if f.levels else f for i, f in enumerate(factors)]
+    factors = [
+        _with_levels(f, labels[i]) if f.levels and not f.in_grouping else f
+        for i, f in enumerate(factors)
+    ]
     outcome = factors.pop() if design.outcome else None
     weights = survey.learned_weights([], design.weights)
     design = replace(design, factors=tuple(factors), outcome=outcome, weights=weights)

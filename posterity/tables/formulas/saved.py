@@ -95,6 +95,8 @@ def _factor_to_json(factor: Factor) -> dict[str, Any]:
     record: dict[str, Any] = {"column" if factor.is_column else "expression": factor.text}
     if factor.levels is not None:
         record |= {"levels": list(factor.levels), "baseline": factor.baseline}
+    if factor.in_grouping and not factor.is_column:
+        record["in_grouping"] = True
     if factor.states:
         record["states"] = copy.deepcopy(factor.states)
     return record
@@ -112,7 +114,9 @@ def _factor_from_json(record: Mapping[str, Any]) -> Factor:
             raise ValueError(f"the levels of {text}")
     states = copy.deepcopy(dict(record.get("states", {})))
     _check_states(parsed.expression, states)
-    return Factor(text, is_column, parsed, levels, baseline, states)
+    return Factor(
+        text, is_column, parsed, levels, baseline, states, bool(record.get("in_grouping"))
+    )
 
 
 def _term_to_json(term: CodedTerm) -> dict[str, Any]:
@@ -131,6 +135,7 @@ def _group_to_json(group: CodedGroup) -> dict[str, Any]:
         "factors": list(map(_factor_to_json, group.grouping.factors)),
         "combinations": list(map(list, group.grouping.combinations)),
         "parameter": group.parameter,
+        **({"is_declared": True} if group.grouping.is_declared else {}),
         **({"call": asdict(group.call)} if group.call else {}),
         "slopes": [
             vars(each) | {"terms": list(map(_term_to_json, each.terms))} for each in group.slopes
@@ -144,7 +149,9 @@ def _group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup
         Slopes(**each | {"terms": tuple(_term_from_json(t, factor_count) for t in each["terms"])})
         for each in record["slopes"]
     )
-    grouping = Grouping(tuple(factors), tuple(map(tuple, record["combinations"])))
+    grouping = Grouping(
+        tuple(factors), tuple(map(tuple, record["combinations"])), "is_declared" in record
+    )
     call = _call_from_json(record["call"]) if "call" in record else None
     return CodedGroup(grouping, tuple(slopes), record["parameter"], call)
 

@@ -1,0 +1,1 @@
+"""What several Gaussian terms share, and the variants that a setting chooses."""
