@@ -154,7 +154,7 @@ class Group(GaussianTerm):
 
     def root(self, theta: Theta, draws: int) -> Array:
         cells = [[np.broadcast_to(cell, draws) for cell in row] for row in self._root(theta)]
-        return np.moveaxis(np.array(cells) * self.level_sd, 2, 0)
+        return np.asarray(self.level_sd * np.moveaxis(np.array(cells), 2, 0))
 
     def reported(self, theta: Theta) -> Theta:
         """The sds and correlations. An sd of 0, as a point estimate may have, gives one of 0."""
