@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,18 +13,29 @@ import pandas as pd
 import typer
 
 from benchmarks import markdown, released, scoring, timing, workloads
-from benchmarks.workload import RESULTS, ROOT, Contender, FitCall
+from benchmarks.workload import RESULTS, ROOT, Contender, FitCall, Target, Workload
 
 
-def measure(name: str, runs: int, only: list[str], patience: float, quick: bool) -> pd.DataFrame:
-    workload = workloads.load(name)
+def beside_release(workload: Workload) -> Workload:
+    """Its fit calls race their own released selves, and may lose a tenth."""
+    own = [each for each in workload.contenders if isinstance(each, FitCall) and not each.is_peer]
+    earlier = [
+        replace(each, name=each.name + released.AT_RELEASE, is_released=True) for each in own
+    ]
+    targets = [Target(each.name, 0.9, each.name + released.AT_RELEASE) for each in own]
+    return replace(workload, contenders=[*own, *earlier], targets=targets)
+
+
+def measure(
+    name: str, workload: Workload, runs: int, only: list[str], patience: float, quick: bool
+) -> pd.DataFrame:
     data = workload.data()
     reference = workload.reference(data)
     chosen = [each for each in workload.contenders if any(part in each.name for part in only)]
     if quick and workload.best_peers:
         named = {*workload.best_peers}
         named.update(*((goal.contender, goal.against) for goal in workload.targets))
-        chosen = [each for each in chosen if each.name in named or is_released(each)]
+        chosen = [each for each in chosen if each.name in named]
     own_references = {
         each.name: each.reference(data)
         for each in chosen
@@ -74,6 +86,9 @@ def main(
     quick: Annotated[
         bool, typer.Option(help="Run only the targets' contenders and the best peers.")
     ] = False,
+    release: Annotated[
+        bool, typer.Option(help="Race the released commit in place of the peers.")
+    ] = False,
 ) -> None:
     """Time posterity beside its peers, on the named workloads or on all."""
     if unknown := set(names or []) - set(workloads.names()):
@@ -82,18 +97,19 @@ def main(
     timing.write_bytecode()
     headlines = []
     for name in names or workloads.names():
-        if absent := [each for each in workloads.load(name).programs if not shutil.which(each)]:
+        workload = beside_release(workloads.load(name)) if release else workloads.load(name)
+        if absent := [each for each in workload.programs if not shutil.which(each)]:
             print(f"{name}: skipped, since {absent[0]} was not found", file=sys.stderr)
             continue
-        measured = measure(name, runs, only or [""], patience, quick)
+        measured = measure(name, workload, runs, only or [""], patience, quick)
         if measured.empty:
             print(f"{name}: no contender matches --only", file=sys.stderr)
             continue
         saved = RESULTS / f"{name}.json"
         measured.to_json(saved, orient="records", indent=2)
-        print(markdown.report(workloads.load(name), measured), flush=True)
+        print(markdown.report(workload, measured), flush=True)
         print(f"{name}: saved {saved}", file=sys.stderr)
-        headlines += markdown.headlines(workloads.load(name), measured)
+        headlines += markdown.headlines(workload, measured)
     if headlines:
         print(markdown.table(headlines))
 

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.released import COMMIT
 from benchmarks.workload import CHAINS, DRAWS, Answer, FitCall
 
 # Arrays by name, each of shape (chain, draw, ...).
@@ -16,7 +14,6 @@ type Draws = Mapping[str, np.ndarray]
 # Turns a peer's variables into the rows of posterity's summary. Relabelling belongs here.
 type Labeller = Callable[[Draws, pd.DataFrame], Draws]
 
-RELEASED = f"posterity at {COMMIT}"
 NUMPYRO_WARMUP = 500
 JAX_ENVIRONMENT = {
     "JAX_ENABLE_X64": "1",
@@ -32,10 +29,6 @@ def posterity(build_model: Callable[[pd.DataFrame], Any], method: str) -> FitCal
         return po.fit(build_model(data), data, method=method, seed=seed, draws=DRAWS)
 
     return FitCall(f"posterity {method}", fit, _read_fit, is_peer=False)
-
-
-def released(own: FitCall) -> FitCall:
-    return replace(own, name=RELEASED, is_released=True)
 
 
 def _read_fit(fit: Any, _: pd.DataFrame) -> Answer:

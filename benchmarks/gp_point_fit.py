@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks import contenders
 from benchmarks.workload import Answer, FitCall, Target, Workload
 
 LOG_RMSE_UNIT = 0.2  # the tolerance of 0.15 units is then 3% of the error
@@ -45,12 +44,11 @@ def workload(
 
     own = FitCall("posterity auto", posterity_fit, read_posterity, is_peer=False)
     peer = FitCall("scikit-learn", sklearn_fit, read_sklearn, own_environment=True)
-    earlier = [contenders.released(own) for goal in targets if goal.against == contenders.RELEASED]
     return Workload(
         title=title,
         data=data,
         reference=lambda data: read_sklearn(sklearn_fit(data, 0), data).summary,
-        contenders=[own, *earlier, peer],
+        contenders=[own, peer],
         targets=targets,
         counts_ess=False,
     )

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-COMMIT = "8d89108"
+COMMIT = "261c2a3"
+AT_RELEASE = f" at {COMMIT}"
 ROOT = Path(__file__).parents[1]
 _PACKAGES = "posterity", "models", "inference"
 

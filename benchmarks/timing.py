@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks.released import AT_RELEASE
 from benchmarks.workload import OWN_BIN, PEERS_BIN, ROOT, Answer, Contender, FitCall, Program
 
 
@@ -63,7 +64,8 @@ class Timer:
 
     def _call(self, call: FitCall, seed: int, cold: bool) -> Timing:
         python = (PEERS_BIN if call.is_peer and not call.own_environment else OWN_BIN) / "python"
-        worker = [python, "-m", "benchmarks.worker", self._workload, call.name, self._table, seed]
+        name = call.name.removesuffix(AT_RELEASE)
+        worker = [python, "-m", "benchmarks.worker", self._workload, name, self._table, seed]
         process = launch(
             worker if cold else [*worker, self._modules], self._environment, self._source
         )

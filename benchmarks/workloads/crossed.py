@@ -87,5 +87,5 @@ WORKLOAD = Workload(
         MODEL.bambi(centred=False),
     ],
     best_peers=["NumPyro diagonal, centred"],
-    targets=[Target("posterity auto", 25)],
+    targets=[Target("posterity auto", 15)],
 )

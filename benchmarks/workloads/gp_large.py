@@ -1,6 +1,6 @@
 """A Gaussian process on so many rows that a sampler of the textbook model would take hours."""
 
-from benchmarks import contenders, gp_point_fit
+from benchmarks import gp_point_fit
 from benchmarks.workload import Target
 from benchmarks.workloads.gp import generate
 
@@ -10,5 +10,5 @@ WORKLOAD = gp_point_fit.workload(
     f"Gaussian process, {ROWS:,} rows",
     lambda: generate(ROWS + HELD_OUT),
     ROWS,
-    [Target("posterity auto", 3, against=contenders.RELEASED), Target("posterity auto", None)],
+    [Target("posterity auto", None)],
 )

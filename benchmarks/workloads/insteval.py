@@ -68,7 +68,7 @@ WORKLOAD = Workload(
             seconds=lambda output: float(output.splitlines()[0]),
         ),
     ],
-    targets=[Target("posterity auto", 1 / 5, against="lmer")],
+    targets=[Target("posterity auto", 1 / 2, against="lmer")],
     counts_ess=False,
     programs=[RSCRIPT],
     # With 14 departments their sd is skewed: its mean lies a third of a standard error above

@@ -81,8 +81,7 @@ WORKLOAD = Workload(
     reference=reference,
     contenders=[
         OWN,
-        contenders.released(OWN),
         contenders.numpyro_nuts(numpyro_model, label, NO_YNN_FUSION, dense=False),
     ],
-    targets=[Target(OWN.name, 3, against=contenders.RELEASED), Target(OWN.name, None)],
+    targets=[Target(OWN.name, None)],
 )

@@ -56,7 +56,7 @@ WORKLOAD = Workload(
     title=f"Softmax regression, {ROWS:,} × {WIDTH}, {CLASSES} classes",
     data=lambda: softmax.generate(ROWS, WIDTH, CLASSES),
     reference=reference,
-    contenders=[OWN, contenders.released(OWN), judged(PEER)],
-    targets=[Target(OWN.name, 3, against=contenders.RELEASED), Target(OWN.name, None)],
+    contenders=[OWN, judged(PEER)],
+    targets=[Target(OWN.name, None)],
     counts_ess=False,
 )
