@@ -208,7 +208,7 @@ def _guide(guides: Array, none: Array, share: float, state: Array) -> Any:
 @jit
 def move(
     given: Any, guides: Array, tables: Array, labels: Array, rows: int, sweeps: int, state: Array
-) -> None:
+) -> tuple[Array, Array]:
     """Sweeps between two mirrored sets of reallocations and jumps, which keeps it reversible."""
     model, components = unpacked(given), tables.shape[1]
     logs, among = np.empty(components), np.empty(components, np.int64)
@@ -236,3 +236,4 @@ def move(
                 _jump(model, table, labels[p], rows, work, how)
             else:
                 _reallocate(model, table, labels[p], rows, work, how)
+    return base, trial  # numba frees an array after its last use, and their views do not count
