@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
@@ -20,6 +22,7 @@ from posterity.inference.mcmc import nutpie
 from posterity.inference.mcmc.chains import from_chains
 from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes, with_rivals
+from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Engine, Problem
 
@@ -28,6 +31,9 @@ _CURABLE_DIVERGENCES = 0.02  # more than this share is the geometry's fault, not
 _ACCEPTANCE, _AMONG_EFFECTS = (0.8, 0.95, 0.99), 0.9
 _DEARER = 1.5  # each next acceptance rate takes about this many times the steps
 _PLAIN_TUNING = 1000  # `pm.sample`'s
+_LONGER = 4
+_CURED_BY_LENGTH = {CheckKind.R_HAT, CheckKind.BULK_ESS, CheckKind.TAIL_ESS}
+CHAINS_DISAGREE = 1.05  # an R-hat that more draws seldom cure
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ class NUTS(Engine):
 
     Chains are spread over the modes found. Where a search does not suit the density, they take
     its own preconditioner. Unless `target_accept` is given, a run with a few divergences is
-    repeated with smaller steps.
+    repeated with smaller steps. After a near miss in R-hat or ESS, the draws come from chains that
+    are four times as long.
     """
 
     chains: int = 4
@@ -63,14 +70,12 @@ class NUTS(Engine):
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
         preconditioners = chain_preconditioners(problem.density, modes)
-        return self.run_chains(
-            problem,
-            preconditioners,
-            draws,
-            rng,
-            is_near_standard(problem.density, preconditioners),
-            modes=modes,
-        )
+        standard = is_near_standard(problem.density, preconditioners)
+        run = partial(self.run_chains, problem, preconditioners, draws, rng, standard, modes=modes)
+        if not _is_near_miss(found := run()):
+            return found
+        del found  # its draws may fill much of the memory
+        return run(thin=_LONGER)
 
     def run_chains(
         self,
@@ -81,6 +86,7 @@ class NUTS(Engine):
         near_standard: bool,
         allowance: Allowance | None = None,
         modes: Sequence[Mode] = (),
+        thin: int = 1,
     ) -> Posterior:
         """The chains take the preconditioners in turn."""
         density, allowance = problem.density, allowance or Allowance()
@@ -100,7 +106,9 @@ class NUTS(Engine):
                 )
                 for preconditioner in preconditioners
             ]
-            points, stats = nutpie.sample(quick, chains, each, self.tune, acceptance, near_standard)
+            points, stats = nutpie.sample(
+                quick, chains, each, self.tune, acceptance, near_standard, thin
+            )
             seconds = reckoned_seconds(density, stats) * self.chains
             allowance.plain_run = allowance.plain_run or seconds * (each + _PLAIN_TUNING)
             allowance.spent += (seconds := seconds * (each + self.tune))
@@ -110,6 +118,15 @@ class NUTS(Engine):
         return from_chains(
             problem, self.name, points, stats, self.chains, preconditioners[0], rng, modes
         )
+
+
+def _is_near_miss(found: Posterior) -> bool:
+    """Whether as many draws would pass if they lay further apart."""
+    if found.ok or not found.failed <= _CURED_BY_LENGTH:
+        return False
+    ess = min(found.measured(CheckKind.BULK_ESS), found.measured(CheckKind.TAIL_ESS))
+    within_reach = min(_LONGER * ess, found.size / 2) >= LEAST_ESS
+    return within_reach and found.measured(CheckKind.R_HAT) <= CHAINS_DISAGREE
 
 
 def reckoned_seconds(density: Density, stats: Parameters) -> float:

@@ -19,7 +19,7 @@ from posterity.inference.diagnostics.normality import is_near_standard, suits_im
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
-from posterity.inference.nuts import NUTS, reckoned_seconds
+from posterity.inference.nuts import CHAINS_DISAGREE, NUTS, reckoned_seconds
 from posterity.inference.one_block import OneBlock
 from posterity.inference.optimise.modes import significant_modes, with_rivals, with_search_check
 from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
@@ -28,7 +28,6 @@ from posterity.inference.smc import SMC
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 2e-3
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
-_CHAINS_DISAGREE = 1.05  # an R-hat that more draws seldom cure
 
 
 def _importance_on_the_marginal(search: Search) -> bool:
@@ -112,7 +111,7 @@ def _nuts(search: Search) -> bool:
         if search.offer(with_rivals(found, density, modes)):
             return True
         ess, seconds_each = smallest_ess(found), reckoned_seconds(density, found.stats)
-        search.chains_disagree |= found.measured(CheckKind.R_HAT) > _CHAINS_DISAGREE
+        search.chains_disagree |= found.measured(CheckKind.R_HAT) > CHAINS_DISAGREE
         # Longer chains cure neither divergences nor chains that sit in different modes.
         hopeless = CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / draws)
         del found  # its draws may fill much of the memory
