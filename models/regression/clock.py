@@ -75,7 +75,10 @@ def _moments(days: Array) -> Array:
 def _calendar(days: Array) -> tuple[Array, Array, Array]:
     """Months since 1970, the day within each, and its length."""
     months = _moments(days).astype("datetime64[M]")
-    first, last = ((months + later).astype("datetime64[D]").astype(float) for later in (0, 1))
+    first, last = (
+        (months + np.timedelta64(later, "M")).astype("datetime64[D]").astype(float)
+        for later in (0, 1)
+    )
     return months.astype(float), days - first + 1, last - first
 
 

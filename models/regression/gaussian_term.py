@@ -29,6 +29,7 @@ type Normals = Callable[[float], Array]
 """Standard normals (S,) for a key, such as a time. They are the same whenever that key is given."""
 
 UNSEEN = -1
+_RIDGE = 1e-8
 SD_WIDTH = 1.5
 """The mean of an sd's default prior, for each unit that the fixed terms leave unexplained."""
 
@@ -225,16 +226,42 @@ class GaussianTerm(ABC):
     def root(self, theta: Theta, draws: int) -> Array:
         """(S, K, K): Λ, where ΛΛᵀ is the covariance of a new level's effects."""
         (row, column, which, factor), size = np.broadcast_arrays(*self.entries), self.shape[1]
-        coefficients = np.zeros((draws, which.max() + 1))
-        constants = np.array(self.constants, float)
-        thetas = np.column_stack([np.broadcast_to(each, draws) for each in theta])
-        for own, out in zip(thetas, coefficients, strict=True):
-            self.precision(own, constants, out)
+        coefficients = self._coefficients(theta, draws)
         lower, cells = np.zeros((draws, size, size)), np.sort([row, column], axis=0)
         np.add.at(lower.T, tuple(cells), (factor * coefficients[:, which]).T)
         return np.linalg.inv(np.linalg.cholesky(lower)).mT
 
+    def given_the_rest(self, effects: Array, theta: Theta, places: Array) -> tuple[Array, Array]:
+        """For the effects at each row of `places` (R, W), given all others: how far they are from
+        their mean (S, R, W), and their covariance (S, R or 1, W, W). Constraints are ignored.
+        """
+        row, column, which, factor = np.broadcast_arrays(*self.entries)
+        ends = np.array([np.r_[row, column], np.r_[column, row]])
+        which, factor = np.tile(which, 2), np.tile(factor / (1 + (row == column)), 2)
+        own, width = places.ravel() % (size := self.count // self.copies), places.shape[1]
+        marks = np.ones(len(which)), (ends[0], np.arange(len(which)))
+        at, entry = sparse.csr_array(marks, (size, len(which)))[own].nonzero()
+        cells = self._coefficients(theta, len(effects))[:, which[entry]] * factor[entry]
+        others = ends[1, entry] + (places.ravel() - own)[at]
+        sums = sparse.csr_array((np.ones(len(at)), (np.arange(len(at)), at)), (len(at), len(own)))
+        parts = effects.reshape(len(effects), -1)[:, others], *(others == places[at // width].T)
+        found = np.stack([(cells * each) @ sums for each in parts], -1)
+        found = found.reshape(len(effects), *places.shape, -1)
+        cov = np.linalg.inv(found[..., 1:] * (1 + _RIDGE * np.eye(width)))  # a place may repeat
+        return np.matvec(cov, found[..., 0]), cov
+
     # What follows is derived from the above.
+
+    def _coefficients(self, theta: Theta, draws: int) -> Array:
+        """Of Q, with a row for each draw."""
+        from posterity.numerics.jit import compiled_once
+
+        found = np.zeros((draws, np.max(self.entries.which) + 1))
+        constants, precision = np.array(self.constants, float), compiled_once(type(self).precision)
+        thetas = np.column_stack([np.broadcast_to(each, draws) for each in theta])
+        for own, out in zip(thetas.astype(float), found, strict=True):
+            precision(own, constants, out)
+        return found
 
     def setting(self, name: str) -> Any:
         """A hyperparameter's prior or known value."""

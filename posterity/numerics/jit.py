@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,10 @@ def jit(function: Callable[..., Any]) -> Any:
     return _with_cache(
         numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function), function
     )
+
+
+compiled_once = cache(jit)
+"""For a function that is chosen while running."""
 
 
 def jit_step(function: Callable[..., Any]) -> Any:

@@ -156,6 +156,10 @@ class Group(GaussianTerm):
         cells = [[np.broadcast_to(cell, draws) for cell in row] for row in self._root(theta)]
         return np.asarray(self.level_sd * np.moveaxis(np.array(cells), 2, 0))
 
+    def given_the_rest(self, effects: Array, theta: Theta, places: Array) -> tuple[Array, Array]:
+        root = self.root(theta, len(effects))
+        return effects.reshape(len(effects), -1)[:, places], (root @ root.mT)[:, None]
+
     def reported(self, theta: Theta) -> Theta:
         """The sds and correlations. An sd of 0, as a point estimate may have, gives one of 0."""
         root = self._root(theta)

@@ -62,6 +62,13 @@ class Related(Group):
             )
         return Design(None, self.matrix(rows, reported=True) @ self.to_reported)
 
+    def given_the_rest(self, effects: Array, theta: Theta, places: Array) -> tuple[Array, Array]:
+        (values, vectors), levels = self._spectrum, places[:, 0] // self.shape[1]
+        rows = vectors[levels] / values @ vectors.T  # of the table's inverse
+        own = rows[np.arange(len(rows)), levels, None]
+        cov = super().given_the_rest(effects, theta, places)[1] / self.level_sd**2
+        return (effects.mT @ (rows / own).T).mT, cov / own[..., None]
+
     def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:
         (values, vectors), back = self._spectrum, self.uncentring
         left, zeros = vectors * values**0.5, np.zeros(self.shape[1])

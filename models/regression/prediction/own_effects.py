@@ -1,7 +1,7 @@
-"""Training rows given the others, with their own group effects integrated out.
+"""Training rows given the others, with their own effects integrated out.
 
-Importance sampling cannot leave out a row that all but sets its level's effects b. It can once b
-is integrated out, given the level's other rows (Vehtari, Mononen, Tolvanen, Sivula and Winther).
+Importance sampling cannot leave out a row that all but sets the effects b of its level, time or
+area. It can once b is integrated out, given the other rows and effects (Vehtari and others, 2016).
 One line through b is enough: that along which the row pulls it. Under each draw, the row's shift u
 along that line is Gaussian, and moves the other rows by their covariance with u.
 
@@ -9,8 +9,10 @@ The nodes form a lattice through the draw's own u. To sum over it is to conditio
 step, so a coarse lattice only makes the importance weights less even, and adds no bias.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from posterity.core.data import Data
 from posterity.core.rows import Rows
@@ -18,12 +20,24 @@ from posterity.distributions.nodes import OverNodes
 from posterity.models.regression.family import Family
 from posterity.models.regression.latent import Latent
 from posterity.models.regression.prediction.population import Arguments
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array, Parameters, Sparse
 
 _LARGEST_LEVEL = 50  # in a larger one, a row does not set the effects
+_MOST_IN_A_CALL = 4  # effects of one row. More are a basis, which no row sets
 _NODES, _MORE_NODES = 16, 48
 _REACH = 6  # in sds of u
 _TINY = 1e-100  # a row with no such effects then gets nodes that all lie at its own η
+
+
+class _Own(NamedTuple):
+    """One term's effects of the left-out rows: (R, K) `places`, and their values `z` there."""
+
+    places: Array
+    z: Array
+    matrix: Sparse
+    """Of all rows."""
+    sizes: Array
+    """(R,): how many rows have one of those effects."""
 
 
 def without_own_effects(
@@ -40,7 +54,7 @@ def without_own_effects(
     The effects are those of the row's smallest level. If `thorough`, they are those of all its
     small levels, on a finer lattice.
     """
-    if not (chosen := _small_levels(data, positions, thorough)):
+    if not (chosen := _small_levels(latent, data, positions, thorough)):
         return None
     owner, other, counts = _neighbours(data.rows, positions, chosen)
     rows, others = data.rows.take(positions), data.rows.take(other)
@@ -51,14 +65,17 @@ def without_own_effects(
         each = family.distribution(other_eta + shifts, other_parameters, data.layout, others)
         return np.fmax(each.log_likelihood(others.response), -1 / _TINY)  # −∞ × 0 is NaN
 
-    roots, parts = [latent.effects[t].root(draws, len(eta)) for t in chosen], []
-    for t, marks in chosen.items():
-        own, theirs = rows.random[t], others.random[t]
-        effects = latent.effects[t].of(draws)
-        shared = (theirs.codes == own.codes[owner]) & marks[owner]
-        parts.append((effects[:, own.codes], own.z * marks[:, None], theirs.z * shared[:, None]))
+    parts, covs = [], []
+    for t, own in chosen.items():
+        effects = latent.effects[t]
+        b, cov = effects.term.given_the_rest(
+            effects.of(draws), effects.each(draws, len(eta)), own.places
+        )
+        theirs = _cells(own.matrix, other, own.places[owner])
+        parts.append((b, own.z, theirs * own.z[owner].any(axis=1, keepdims=True)))
+        covs.append(cov)
     b, z, other_z = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    cov = _block_diagonal([root @ root.mT for root in roots])[:, None]
+    cov = _block_diagonal(covs)
 
     # Given the other rows, whose precision is H, the row pulls b along Σg, with g = (I + HΣ)⁻¹z.
     steps = other_eta.std(axis=0) + _TINY
@@ -77,38 +94,60 @@ def without_own_effects(
     return OverNodes(at_nodes, special.log_softmax(log_weights, axis=0))
 
 
-def _small_levels(data: Data, positions: Array, every: bool) -> dict[int, Array]:
-    """By group term: marks on the rows whose level of it is integrated out."""
-    terms = zip(data.layout.random, data.rows.random, strict=True)
-    sizes = {
-        t: np.bincount(each.codes)[each.codes[positions]]
-        for t, (term, each) in enumerate(terms)
-        if term.is_group and term.parameter is None
-    }
+def _small_levels(latent: Latent, data: Data, positions: Array, every: bool) -> dict[int, _Own]:
+    """By term. z is 0 for a row whose effects of it are not integrated out."""
+    found = {}
+    for term, rows in zip(latent.terms, data.rows.random, strict=True):
+        places = term.located(rows, reported=True).places
+        if places is None or term.spec.parameter:
+            continue
+        if not term.spec.is_group and places.shape[1] > _MOST_IN_A_CALL:
+            continue
+        # A sum to 0 over many effects hardly holds any one of them. Over few, it does.
+        sums, own, matrix = (
+            term.constraints.tocoo(),
+            places[positions],
+            term.matrix(rows, reported=True),
+        )
+        held = sums.col[np.bincount(sums.row)[sums.row] <= _LARGEST_LEVEL]
+        is_held = np.isin(own % term.shape[1], held)
+        own = np.where(is_held, own[:, -1:], own)
+        z = _cells(matrix, positions, own) * ~is_held[:, -1:]
+        found[term.place] = _Own(own, z, matrix, np.bincount(places.ravel())[own].max(axis=1))
     most = np.full(len(positions), _LARGEST_LEVEL)
-    most = most if every else np.min([most, *sizes.values()], axis=0)
-    return {t: size <= most for t, size in sizes.items() if (size <= most).any()}
+    most = most if every else np.min([most, *(own.sizes for own in found.values())], axis=0)
+    found = {t: own._replace(z=own.z * (own.sizes <= most)[:, None]) for t, own in found.items()}
+    return {t: own for t, own in found.items() if own.z.any()}
 
 
-def _neighbours(rows: Rows, positions: Array, chosen: dict[int, Array]) -> list[Array]:
-    """For each pair of a left-out row and a row in one of its chosen levels: the first's place
-    among `positions`, the second's position, and the second's weight that stays in.
+def _neighbours(rows: Rows, positions: Array, chosen: dict[int, _Own]) -> list[Array]:
+    """For each pair of a left-out row and a row that has one of its chosen effects: the first's
+    place among `positions`, the second's position, and the second's weight that stays in.
     """
-    shared = np.zeros((len(positions), len(rows)), dtype=bool)
-    for t, marks in chosen.items():
-        codes = rows.random[t].codes
-        shared |= (codes[positions, None] == codes) & marks[:, None]
-    owner, other = np.nonzero(shared)
+    shared = sparse.csr_array((len(positions), len(rows)))
+    for own in chosen.values():
+        marked = np.flatnonzero(own.z.any(axis=1))
+        cells = np.repeat(marked, own.places.shape[1]), own.places[marked].ravel()
+        marks = sparse.csr_array(
+            (np.ones(len(cells[0])), cells), (len(positions), own.matrix.shape[1])
+        )
+        shared += marks @ abs(own.matrix).T
+    owner, other = shared.nonzero()
     counts = rows.weighted(np.ones(len(rows)))[other] - (other == positions[owner])
     return [each[counts > 0] for each in (owner, other, counts)]
 
 
+def _cells(matrix: Sparse, rows: Array, places: Array) -> Array:
+    found = matrix[np.repeat(rows, places.shape[1]), places.ravel()] if len(rows) else []
+    return np.reshape(found, places.shape)
+
+
 def _block_diagonal(blocks: list[Array]) -> Array:
-    """Of (S, K, K) blocks."""
-    ends = np.cumsum([block.shape[1] for block in blocks])
-    whole = np.zeros((len(blocks[0]), ends[-1], ends[-1]))
+    """Of (S, R, K, K) blocks, where R may be 1."""
+    ends = np.cumsum([block.shape[-1] for block in blocks])
+    whole = np.zeros((len(blocks[0]), max(b.shape[1] for b in blocks), ends[-1], ends[-1]))
     for block, end in zip(blocks, ends, strict=True):
-        whole[:, end - block.shape[1] : end, end - block.shape[1] : end] = block
+        whole[..., end - block.shape[-1] : end, end - block.shape[-1] : end] = block
     return whole
 
 

@@ -47,7 +47,7 @@ class Effects(Term):
     def root(self, draws: Parameters, count: int) -> Array:
         return self.term.root(self.theta(draws), count)
 
-    def _each(self, draws: Parameters, count: int) -> Theta:
+    def each(self, draws: Parameters, count: int) -> Theta:
         return [np.broadcast_to(each, count) for each in self.theta(draws)]
 
     def value(self, draws: Parameters, rows: Rows) -> Array:
@@ -67,7 +67,7 @@ class Effects(Term):
             place = 0 if term.is_ragged else code
             level = fresh[:, codes.searchsorted(code)] if new[at[0]] else effects[:, place]
             normal = cache(partial(_normals, term.place, code, len(eta)))
-            found = term.unseen(level, self._each(draws, len(eta)), x, normal)
+            found = term.unseen(level, self.each(draws, len(eta)), x, normal)
             eta[:, at] = found[:, copies] * own.z[at].T
         return eta
 
@@ -81,7 +81,7 @@ class Effects(Term):
 
     def variance(self, draws: Parameters, count: int, rows: RandomRows) -> Array:
         """Of what a new level adds to η: (S, R), or (S, 1) if all rows are alike."""
-        term, theta = self.term, self._each(draws, count)
+        term, theta = self.term, self.each(draws, count)
         rows = replace(rows, codes=0 * rows.codes - 1)
         rows = rows.take(slice(1)) if rows.inputs is None and (rows.z == rows.z[:1]).all() else rows
         columns = [] if term.is_ragged else list(np.moveaxis(self.root(draws, count), 2, 0))
@@ -102,7 +102,7 @@ class Effects(Term):
         if new.any():
             variance[new] = self.variance({}, 1, rows.take(new))[0]
         for code, at, x, copies in (each for each in self._unseen(rows) if each[0] >= 0):
-            left = term.unseen_variance(self._each({}, 1), x)
+            left = term.unseen_variance(self.each({}, 1), x)
             variance[at] = left[0, copies] * rows.z[at, 0] ** 2
             places, values = term.unseen_mean(self.theta({}), x)
             places = np.arange(term.shape[1]) if places is None else places[copies]

@@ -1,5 +1,7 @@
 """Group terms and smooths for the contract suite. A family joins by existing."""
 
+import numpy as np
+import pandas as pd
 from examples import EVERY_FAMILY
 
 from posterity import priors as p
@@ -21,4 +23,8 @@ VARIANTS = [
         group_sd={"a | g": 0.5, "b | g": p.Beta(2, 3)},
         group_corr=p.LKJ(1),
     ),
+    Regression("y ~ a + ar1(b | g)", "poisson"),
+    Regression("y ~ rw(a) + rw(b | g, order=2)"),
+    Regression("y ~ a + bym2(g)", "bernoulli", neighbours={"g": {"u": ["v"], "w": []}}),
+    Regression("y ~ (a | g)", group_cov={"g": pd.DataFrame(np.eye(3) + 1, [*"uvw"], [*"uvw"])}),
 ]
