@@ -144,16 +144,16 @@ class Multilevel:
 
     def nutpie(self, *, centred: bool) -> FitCall:
         build = partial(self.pymc_model, centred=centred)
-        return _named(contenders.pymc_nutpie(build, self.label), centred)
+        return named(contenders.pymc_nutpie(build, self.label), centred)
 
     def numpyro(self, *, centred: bool) -> FitCall:
         model = partial(self.numpyro_model, centred=centred)
-        return _named(contenders.numpyro_nuts(model, self.label, "", dense=False), centred)
+        return named(contenders.numpyro_nuts(model, self.label, "", dense=False), centred)
 
     def bambi(self, *, centred: bool) -> FitCall:
         build = partial(self.bambi_model, centred=centred)
-        return _named(contenders.bambi_nutpie(build, self.bambi_label, low_rank=False), centred)
+        return named(contenders.bambi_nutpie(build, self.bambi_label, low_rank=False), centred)
 
 
-def _named(call: FitCall, centred: bool) -> FitCall:
+def named(call: FitCall, centred: bool) -> FitCall:
     return replace(call, name=f"{call.name}, {'centred' if centred else 'non-centred'}")

@@ -19,12 +19,12 @@ def scores(name: str, seed: int) -> pd.DataFrame:
     """A row for each quantity: whether it is covered, its error, and maximum likelihood's."""
     study = STUDIES[name]
     table, eta = study.simulated(np.random.default_rng([seed, zlib.crc32(name.encode())]))
-    model = po.models.Regression(f"y ~ {study.terms}", study.response.family)
+    model = po.models.Regression(f"y ~ {study.terms}", study.response.family, **study.settings)
     with warnings.catch_warnings(action="ignore"):
         fit = po.fit(model, table, seed=seed)
-        found = _estimates(study, fit, eta)
+        found = _estimates(study, fit, table, eta)
         try:
-            plain = _estimates(study, po.fit(model, table, "ml"), eta)["mean"]
+            plain = _estimates(study, po.fit(model, table, "ml"), table, eta)["mean"]
         except po.InputError:  # under separation there is no maximum
             plain = np.nan
     truth = found["truth"]
@@ -36,11 +36,11 @@ def scores(name: str, seed: int) -> pd.DataFrame:
     return pd.DataFrame(columns).reset_index().assign(study=name, seed=seed, ok=fit.ok)
 
 
-def _estimates(study: Study, fit: po.Fit, eta: np.ndarray) -> pd.DataFrame:
+def _estimates(study: Study, fit: po.Fit, table: pd.DataFrame, eta: np.ndarray) -> pd.DataFrame:
     parts = {
         "coefficients": fit.summary().join(study.coefficients.rename("truth"), how="inner"),
         "predictions": pd.concat(_predictions(study, fit, eta)),
-        "contrasts": _contrasts(study, fit),
+        "contrasts": _contrasts(fit, study.means(table)),
     }
     for part in parts.values():  # the median stands in for a mean that a few draws would set
         part["mean"] = part["mean"].fillna(part.get("median", np.nan))
@@ -67,10 +67,10 @@ def _predictions(study: Study, fit: po.Fit, eta: np.ndarray) -> Iterator[pd.Data
         yield own.assign(truth=chances)
 
 
-def _contrasts(study: Study, fit: po.Fit) -> pd.DataFrame:
+def _contrasts(fit: po.Fit, means: dict[str, np.ndarray]) -> pd.DataFrame:
     found = po.contrasts(fit, "g")
     pairs = (each.split(" - ") for each in found.index.unique("contrast"))
-    truth = [study.means[first] - study.means[second] for first, second in pairs]
+    truth = [means[first] - means[second] for first, second in pairs]
     return found.assign(truth=np.hstack(truth))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.coverage import responses as r
+from benchmarks.coverage.dependent_studies import DEPENDENT
 from benchmarks.coverage.study import Effects, Study
 
 
@@ -120,6 +121,7 @@ PERSON, TANK = ("person",), ("g", "rep")
 STUDIES = {
     study.name: study
     for study in [
+        *DEPENDENT,
         Study(
             "years_by_arm",
             "year * g",
