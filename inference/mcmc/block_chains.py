@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from posterity.densities.blocked import Blocked
+from posterity.densities.blocked import Blocked, Mode
 from posterity.inference.mcmc import block_sweeps
 from posterity.inference.mcmc.block_sweeps import (
     DF,
@@ -45,8 +45,11 @@ class Chains:
         for share, rate in _WINDOWS:
             count = math.ceil(share * sweeps)
             found, stats = self._run(count, rate, with_gradients=True)
-            self._adapt(*np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2))
-        self._moves_all = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
+            points, gradients = np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2)
+            if not self._moves_all:  # the paths have left out the outer coordinates' slopes
+                gradients = self._blocked.at(points, Mode.WHOLE)[1]
+            self._adapt(points, gradients)
+            self._moves_all = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
 
     def sample(self, count: int) -> tuple[Array, Parameters]:
