@@ -10,6 +10,7 @@ import pandas as pd
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT, Gaps, Label
 from posterity.numerics.arrays import Array
+from posterity.numerics.threads import parallel_map
 from posterity.tables.bases import contrasts
 from posterity.tables.bases.transforms import Learned
 from posterity.tables.formulas.allow_list import Parsed
@@ -19,6 +20,8 @@ from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading import mistakes
 from posterity.tables.reading.categories import Categories, categories_of, positions_among
 from posterity.tables.reading.source import Selection, Source
+
+_MANY_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -157,15 +160,17 @@ class CodedTerm:
 def as_read(reads: Sequence[tuple[str, bool]], source: Source, rows: Selection) -> pd.DataFrame:
     """A copy of the columns in some factors' `reads`, as numbers, dates and labels."""
     categorical = {name for name, as_categories in reads if as_categories}
-    columns, index = {}, source.frame.index[rows].copy(deep=True)
-    for name in dict(reads):
+    names, index = list(dict(reads)), source.frame.index[rows].copy(deep=True)
+
+    def copied(name: str) -> pd.Series:
         if name in categorical:
             cells = source.categories(name)
-            values = pd.Series(cells.labels).array.take(cells.codes[rows])
-            columns[name] = pd.Series(values, index)
-        elif name in source.dates:
-            columns[name] = pd.Series(source.moments(name)[rows], index, copy=True)
-        else:
-            kind = np.float32 if source.is_single(name) else float
-            columns[name] = pd.Series(source.numbers(name)[rows].astype(kind), index, copy=False)
-    return pd.DataFrame(columns, index, copy=False)
+            return pd.Series(pd.Series(cells.labels).array.take(cells.codes[rows]), index)
+        if name in source.dates:
+            return pd.Series(source.moments(name)[rows], index, copy=True)
+        kind = np.float32 if source.is_single(name) else float
+        return pd.Series(source.numbers(name)[rows].astype(kind), index, copy=False)
+
+    # Most of a large copy's time goes on getting fresh memory, which threads share out.
+    columns = parallel_map(copied, names) if len(index) > _MANY_ROWS else map(copied, names)
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), index, copy=False)
