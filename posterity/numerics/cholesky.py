@@ -22,7 +22,8 @@ class Factor:
     border, whose Schur complement is dense. Each method takes a vector, or a matrix of columns.
 
     With `constraints`, A acts only on the vectors that are orthogonal to those rows. They are
-    orthonormal, and each lies within the interior or within the border.
+    orthonormal, and each lies within the interior or within the border. A need be definite only on
+    those vectors, if fixing each constraint's last unknown would make it so on all.
 
     >>> factor = Factor(sparse.diags_array([4.0] * 5), interior=np.arange(3))
     >>> factor.solve(np.ones(5)).tolist(), round(factor.log_det, 3)
@@ -35,16 +36,20 @@ class Factor:
             raise np.linalg.LinAlgError("The matrix is not finite.")
         self._interior, self._border = interior, np.delete(np.arange(matrix.shape[0]), interior)
         self._is_free = constraints is None
-        self._sparse = SparseLDL(inner := matrix[interior][:, interior])
-        self._inner = _kept_to(constraints, interior, inner, self._sparse)
+        inner, own = matrix[interior][:, interior], _on(constraints, interior)
+        pins = _pins(inner, own)
+        self._sparse = SparseLDL(inner + pins.T @ pins)
+        self._pinned = _Kriged(self._sparse, inner, own) if own.nnz else self._sparse
+        self._inner = _Kriged(self._pinned, inner, pins, own) if own.nnz else self._sparse
+        self.noise_size = matrix.shape[0] + pins.shape[0]
         by_border = matrix[self._border]
         self._coupling, schur = by_border[:, interior], by_border[:, self._border].toarray()
         for at in blocks(len(schur), _CELLS_AT_ONCE // (len(interior) + 1)):
             schur[:, at] -= self._coupling @ self._inner.solve(self._coupling[at].toarray().T)
-        if constraints is not None and (own := constraints[:, self._border].toarray()).any():
-            schur += own.T @ own * np.diag(schur)[own.any(axis=0)].mean()  # to be definite
+        if (own := _on(constraints, self._border)).nnz:
+            schur += own.T @ own * np.diag(schur)[own.indices].mean()  # to be definite
         self._dense = _DenseCholesky(schur)
-        self._outer = _kept_to(constraints, self._border, schur, self._dense)
+        self._outer = _Kriged(self._dense, schur, own) if own.nnz else self._dense
 
     @property
     def log_det(self) -> float:
@@ -52,21 +57,21 @@ class Factor:
 
     def solve(self, right: Array) -> Array:
         """A⁻¹·right"""
-        inner = right[self._interior]
-        return self._substituted(
-            inner, right[self._border] - self._coupling @ self._inner.solve(inner)
-        )
+        alone = self._inner.solve(right[self._interior])
+        return self._substituted(alone, right[self._border] - self._coupling @ alone)
 
     def sample(self, noise: Array) -> Array:
-        """From standard normals to a draw from N(0, A⁻¹)."""
-        return self._substituted(
-            self._sparse.root @ noise[self._interior], self._dense.root @ noise[self._border]
-        )
+        """From `noise_size` standard normals to a draw from N(0, A⁻¹)."""
+        alone = self._pinned.solve(self._sparse.root @ noise[self._interior])
+        if isinstance(self._inner, _Kriged):
+            alone += self._inner.released(noise[len(alone) + len(self._border) :])
+        return self._substituted(alone, self._dense.root @ noise[self._border])
 
-    def _substituted(self, inner: Array, reduced: Array) -> Array:
-        found = np.empty((len(inner) + len(reduced), *inner.shape[1:]))
+    def _substituted(self, alone: Array, reduced: Array) -> Array:
+        """`alone` is the interior, if the border were 0."""
+        found = np.empty((len(alone) + len(reduced), *alone.shape[1:]))
         found[self._border] = border = self._outer.solve(reduced)
-        found[self._interior] = self._inner.solve(inner - self._coupling.T @ border)
+        found[self._interior] = alone - self._inner.solve(self._coupling.T @ border)
         return found
 
     def variances(self, rows: Sparse) -> Array:
@@ -102,38 +107,56 @@ class _DenseCholesky:
         return solve_lower(self.root, solve_lower(self.root, right), transposed=True)
 
 
-def _kept_to(constraints: Sparse | None, unknowns: Array, matrix: Sparse, free: _Solver) -> _Solver:
-    """With those of the constraints that are on these unknowns."""
-    if constraints is None or not (own := sparse.csr_array(constraints[:, unknowns])).nnz:
-        return free
-    return _Kriged(free, matrix, own[np.diff(own.indptr) > 0])
+def _on(constraints: Sparse | None, unknowns: Array) -> Sparse:
+    """Those of the constraints that are on these unknowns."""
+    if constraints is None:
+        return sparse.csr_array((0, len(unknowns)))
+    own = sparse.csr_array(constraints[:, unknowns])
+    return own[np.diff(own.indptr) > 0]
+
+
+def _pins(matrix: Sparse, constraints: Sparse) -> Sparse:
+    """Rows E, for which EᵀE doubles the diagonal at each constraint's last unknown."""
+    lasts = constraints.indices[constraints.indptr[1:] - 1]
+    cells = np.abs(matrix.diagonal()[lasts]) ** 0.5, lasts, np.arange(len(lasts) + 1)
+    return sparse.csr_array(cells, constraints.shape)
 
 
 class _Kriged:
-    """A solver corrected by kriging, so that C times its solutions is 0 (Rue and Held)."""
+    """A solver corrected by kriging, so that `rows` times its solutions is 0 (Rue and Held).
 
-    def __init__(self, free: _Solver, matrix: Sparse, constraints: Sparse) -> None:
+    If it already keeps `constraints`, the rows are pins E, and EᵀE is taken out of its matrix.
+    """
+
+    def __init__(
+        self, free: _Solver, matrix: Sparse, rows: Sparse, constraints: Sparse | None = None
+    ) -> None:
         from scipy.sparse.csgraph import connected_components
 
-        self._free, self._constraints, count = free, constraints, constraints.shape[0]
+        self._free, self._rows, count = free, rows, rows.shape[0]
+        joins = rows if constraints is None else constraints
         # Constraints on parts of the matrix that are not joined share one solve.
-        graph = sparse.block_array([[sparse.csr_array(matrix), constraints.T], [constraints, None]])
+        graph = sparse.block_array([[sparse.csr_array(matrix), joins.T], [joins, None]])
         parts, homes = np.split(connected_components(graph)[1], [matrix.shape[0]])
         turns, order = np.empty(count, dtype=int), np.argsort(homes, kind="stable")
         turns[order] = np.arange(count) - np.searchsorted(homes[order], homes[order])
         by_turn = sparse.csr_array((np.ones(count), (np.arange(count), turns)))
-        solved = free.solve((constraints.T @ by_turn).toarray())
+        solved = free.solve((rows.T @ by_turn).toarray())
         ones = sparse.eye_array(parts.max() + 1, format="csr")
         row, column = (ones[parts] @ ones[homes].T).nonzero()
-        self._response = sparse.csr_array(
-            (solved[row, turns[column]], (row, column)), constraints.T.shape
-        )
-        self._small = SparseLDL(constraints @ self._response)
+        response = sparse.csr_array((solved[row, turns[column]], (row, column)), rows.T.shape)
+        self._response = response if constraints is None else -response
+        small = rows @ self._response
+        self._small = SparseLDL(small if constraints is None else small + sparse.eye_array(count))
         self.log_det = free.log_det + self._small.log_det
 
     def solve(self, right: Array) -> Array:
         found = self._free.solve(right)
-        return np.asarray(found - self._response @ self._small.solve(self._constraints @ found))
+        return np.asarray(found - self._response @ self._small.solve(self._rows @ found))
+
+    def released(self, noise: Array) -> Array:
+        """What a draw gains when the pins are taken out."""
+        return np.asarray(self._response @ self._small.solve(self._small.root @ noise))
 
 
 class SparseLDL:

@@ -29,10 +29,10 @@ class Pattern:
     interior: int
 
     @classmethod
-    def of(cls, links: Sparse, interior: Array, multipliers: Array, border: Array) -> Self:
+    def of(cls, links: Sparse, interior: Array, late: Array, border: Array) -> Self:
         """`links` is symmetric, and not 0 wherever the matrix may have an entry.
 
-        The `multipliers` of the interior's constraints come at its end.
+        The `late` unknowns, such as its constraints' multipliers, end the interior in their order.
         """
         links = sparse.csr_array(links != 0)
         inner = links[interior][:, interior].astype(float)
@@ -40,11 +40,11 @@ class Pattern:
         ldl = SparseLDL(sparse.diags_array(inner.sum(axis=1) + 2) - inner)
         fill = sparse.csc_array(ldl.below)
         fill.sort_indices()
-        fill.data[:], interior, later = 1, interior[ldl.order], np.append(multipliers, border)
+        fill.data[:], interior, later = 1, interior[ldl.order], np.append(late, border)
         below = _inherited(sparse.csc_array(links[later][:, interior]), fill)
         parts = [sparse.vstack([fill + sparse.eye_array(len(interior)), below])]
-        if count := len(multipliers):
-            own = _among_multipliers(sparse.csr_array(below), count)
+        if count := len(late):
+            own = _among_late(sparse.csr_array(below), links[later][:, late])
             parts.append(sparse.vstack([sparse.csr_array((len(interior), count)), own]))
         left = sparse.hstack(parts, format="csc")
         left.sort_indices()
@@ -125,11 +125,12 @@ def _inherited(below: Sparse, fill: Sparse) -> Sparse:
     return below
 
 
-def _among_multipliers(below: Sparse, count: int) -> Sparse:
-    """The columns of the first `count` of these rows. Those that are joined at all fill in."""
+def _among_late(below: Sparse, links: Sparse) -> Sparse:
+    """The columns of the first rows, which have `links`. Those that are joined at all fill in."""
     from scipy.sparse.csgraph import connected_components
 
-    joined = below @ below[:count].T
+    count = links.shape[1]
+    joined = below @ below[:count].T + links + sparse.eye_array(*links.shape)
     parts = connected_components(joined[:count])[1]
     members = sparse.csr_array((np.ones(count, dtype=bool), (np.arange(count), parts)))
     return sparse.tril(joined @ members @ members.T)

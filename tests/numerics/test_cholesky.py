@@ -23,7 +23,7 @@ def test_a_factor_solves_and_samples_as_the_dense_inverse_does(interior):
     matrix, rng = precision(0), np.random.default_rng(1)
     factor = Factor(sparse.csr_array(matrix), rng.permutation(SIZE)[:interior])
     inverse, rows = np.linalg.inv(matrix), sparse.random_array((7, SIZE), density=0.2, rng=rng)
-    root = factor.sample(np.eye(SIZE))
+    root = factor.sample(np.eye(factor.noise_size))
     assert factor.log_det == pytest.approx(np.linalg.slogdet(matrix).logabsdet)
     np.testing.assert_allclose(factor.solve(np.eye(SIZE)), inverse, atol=1e-12)
     np.testing.assert_allclose(factor.solve(matrix[3]), np.eye(SIZE)[3], atol=1e-12)
@@ -38,7 +38,7 @@ def test_a_constrained_factor_is_that_on_the_subspace(interior):
     members = np.repeat([0, 1, 2, 3], [5, 7, 12, 16]) == np.arange(4)[:, None]
     constraints = members / np.sqrt(members.sum(axis=1, keepdims=True))
     factor = Factor(sparse.csr_array(matrix), np.arange(interior), sparse.csr_array(constraints))
-    basis, root = linalg.null_space(constraints), factor.sample(np.eye(SIZE))
+    basis, root = linalg.null_space(constraints), factor.sample(np.eye(factor.noise_size))
     inverse = basis @ np.linalg.solve(basis.T @ matrix @ basis, basis.T)
     assert factor.log_det == pytest.approx(np.linalg.slogdet(basis.T @ matrix @ basis).logabsdet)
     np.testing.assert_allclose(factor.solve(np.eye(SIZE)), inverse, atol=1e-12)

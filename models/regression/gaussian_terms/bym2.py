@@ -21,8 +21,6 @@ from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.cholesky import SparseLDL
 from posterity.priors.base import Support
 
-_RIDGE = 1e-10  # gives the matrix a factor even where a piece of the map has no rows
-
 
 class BYM2(GaussianTerm):
     """The effects are each area's spatial part, then each one's independent part."""
@@ -98,7 +96,7 @@ class BYM2(GaussianTerm):
     @property
     def entries(self) -> Entries:
         (first, second), areas = self._map.pairs, np.arange(len(self._scales))
-        own = self._scales * (self._map.matrix.sum(axis=1) + (self._pieces < 0) + _RIDGE)
+        own = self._scales * (self._map.matrix.sum(axis=1) + (self._pieces < 0))
         rows, columns = (np.r_[areas, each, len(areas) + areas] for each in (first, second))
         which = np.repeat([0, 1], [len(areas) + len(first), len(areas)])
         return Entries(rows, columns, which, np.r_[own, -self._scales[first], np.ones(len(areas))])
@@ -130,7 +128,7 @@ class BYM2(GaussianTerm):
         def log_density(b: Any, sd: Any, share: Any) -> Any:
             spatial = b[:count] / (sd * share**0.5)
             squares = (scales[first] * (spatial[first] - spatial[second]) ** 2).sum()
-            squares += (scales * ((self._pieces < 0) + _RIDGE) * spatial**2).sum()
+            squares += (scales * (self._pieces < 0) * spatial**2).sum()
             volume = self.constants[0] * pm.math.log(2 * np.pi * sd**2 * share) - self._log_det
             own = pm.logp(pm.Normal.dist(0, sd * (1 - share) ** 0.5), b[count:]).sum()
             return own - (squares + volume) / 2

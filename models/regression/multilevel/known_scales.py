@@ -80,7 +80,7 @@ class KnownScales(ClosedForm):
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
         x = np.empty((count, len(self._mean)))
         for at in blocks(count, _VALUES_AT_ONCE // len(self._mean)):
-            noise = self._variance**0.5 * rng.standard_normal(x[at].shape)
+            noise = self._variance**0.5 * rng.standard_normal((len(x[at]), self._factor.noise_size))
             x[at] = self._mean + self._factor.sample(noise.T).T
         return self._named(x)
 

@@ -93,6 +93,7 @@ class System:
         """Orthonormal rows, to which the effects are orthogonal."""
         each = [sparse.kron(sparse.eye_array(t.copies), t.constraints) for t in self.latent.terms]
         found = sparse.csr_array(sparse.block_diag(each))
+        found.eliminate_zeros()
         return sparse.csr_array(found / np.sqrt((found**2).sum(axis=1))[:, None])
 
     def _constraints_among(self, size: int) -> Sparse:
@@ -109,13 +110,16 @@ class System:
         constraints, is_interior = self._constraints_among(size), np.isin(np.arange(size), interior)
         matrix = sparse.block_array([[matrix, constraints.T], [constraints, None]], format="csr")
         links = sparse.coo_array((np.ones(len(row)), (row, column)), matrix.shape)
-        inner = is_interior[constraints.indices[constraints.indptr[:-1]]]
-        border = np.r_[
-            np.flatnonzero(~is_interior[:count]), size + np.flatnonzero(~inner), count:size
+        # Without its constraint, Q may be singular. So one effect of each follows its multiplier.
+        lasts = constraints.indices[constraints.indptr[1:] - 1]
+        is_held, is_inner = np.diff(constraints.indptr) > 1, is_interior[lasts]
+        late = [
+            np.r_[size + np.flatnonzero(at), lasts[at & is_held]] for at in (is_inner, ~is_inner)
         ]
-        pattern = Pattern.of(
-            abs(matrix) + links + links.T, interior, size + np.flatnonzero(inner), border
-        )
+        is_early = ~np.isin(np.arange(count), lasts[is_held])
+        border = np.r_[np.flatnonzero(~is_interior[:count] & is_early), late[1], count:size]
+        links = abs(matrix) + links + links.T
+        pattern = Pattern.of(links, interior[is_early[interior]], late[0], border)
         return pattern, pattern.entries(matrix)
 
     def log_prior(self, theta: Array, effects: Array) -> float:

@@ -1,9 +1,9 @@
 import numpy as np
 import pymc as pm
 import pytest
+from tolerances import assert_moments
 
 import posterity as po
-from tests.tolerances import assert_moments
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ VARIANTS = [
         group_corr=p.LKJ(1),
     ),
     Regression("y ~ a + ar1(b | g)", "poisson"),
-    Regression("y ~ rw(a) + rw(b | g, order=2)"),
+    Regression("y ~ rw(I(a // 0.5)) + rw(I(b // 0.5) | g, order=2)"),
     Regression("y ~ a + bym2(g)", "bernoulli", neighbours={"g": {"u": ["v"], "w": []}}),
     Regression("y ~ (a | g)", group_cov={"g": pd.DataFrame(np.eye(3) + 1, [*"uvw"], [*"uvw"])}),
 ]

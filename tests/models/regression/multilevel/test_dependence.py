@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import linalg, stats
+from tolerances import assert_average
 
 import posterity as po
 from posterity import priors as p
@@ -11,7 +12,6 @@ from posterity.evaluation.loo import leave_one_out
 from posterity.families import Gaussian
 from posterity.fitting.fit_object import result_of
 from posterity.models import Regression
-from tests.tolerances import assert_average
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit has not seen these levels")
 
@@ -87,6 +87,9 @@ TERMS = {
     ),
     "(1 | area)": ({"group_sd": SD, "group_cov": {"area": KINSHIP}}, at_areas(KINSHIP)),
 }
+# Together these leave a direction that only their sums to 0 fix.
+TERMS["rw(t) + rw(t | g)"] = WALK, TERMS["rw(t)"][1] + TERMS["rw(t | g)"][1]
+TERMS["rw(t) + bym2(area)"] = TERMS["bym2(area)"][0], TERMS["rw(t)"][1] + TERMS["bym2(area)"][1]
 
 
 def known(term, noise=NOISE):
