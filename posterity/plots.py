@@ -19,8 +19,11 @@ from posterity.reporting.plots.penalty_geometry import constraint, curvature
 from posterity.reporting.plots.residuals import qq, residuals
 from posterity.reporting.plots.simulations import predictive, ranks
 from posterity.reporting.plots.smooths import smooths
+from posterity.reporting.plots.surfaces import surface
+from posterity.reporting.plots.time_series import autocorrelation, forecast
 
 __all__ = [
+    "autocorrelation",
     "chains",
     "coefficients",
     "constraint",
@@ -29,6 +32,7 @@ __all__ = [
     "curve",
     "ellipses",
     "engines",
+    "forecast",
     "function_draws",
     "group_effects",
     "means",
@@ -43,5 +47,6 @@ __all__ = [
     "scores",
     "slopes",
     "smooths",
+    "surface",
     "training",
 ]

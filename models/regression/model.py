@@ -13,7 +13,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout, WeightsAre
 from posterity.core.posterior import ClosedForm, Posterior
-from posterity.core.predictive import Forecaster, Predictive, rows_per_block
+from posterity.core.predictive import Forecaster, OneStepAhead, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates
@@ -417,6 +417,14 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             self._family, latent, self.data, parameters, arguments, positions, thorough
         )
 
+    def one_step_ahead(self, point: Parameters) -> OneStepAhead | None:
+        if (latent := self._latent) is None:
+            return None
+        from posterity.models.regression.prediction.filtering import one_step_ahead
+
+        arguments = partial(self._arguments, point)
+        return one_step_ahead(self._family, latent, self.data, point, arguments)
+
     def rows_per_block(self, draws: int) -> int:
         return rows_per_block(_NEW_LEVEL_DRAWS if draws == 1 and self.layout.random else draws)
 
@@ -483,8 +491,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
                 notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
             # A survey's intervals allow for any dispersion.
             if isinstance(family, FixedDispersion) and not is_survey(data):
-                point = {k: v.mean(axis=0, keepdims=True) for k, v in posterior.draws.items()}
-                eta, own = self._arguments(point, data.rows)
+                eta, own = self._arguments(posterior.mean, data.rows)
                 moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
                 notes += dispersion_notes(data, moments, family.dispersion_cure)
         return tuple(notes)
@@ -498,6 +505,13 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         # Precision weights tell the noise from the effect of a level with one row.
         infers_noise &= self.model.weights_are != "precision"
         return group_notes(latent, self.data, infers_noise, has_priors=posterior.method != "ml")
+
+    def autocorrelation_cure(self, arguments: str, is_shared: bool) -> str | None:
+        if any(term.name == f"ar1{arguments}" for term in self.layout.random):
+            return None
+        if self._linear and not is_shared:
+            return f'Use Regression with family=Gaussian(correlation="ar1{arguments}")'
+        return f"Add ar1{arguments} to the formula"
 
     def ends(self) -> tuple[End, ...]:
         return separation.ends(self._family, self.data) if self._family.has_ends else ()

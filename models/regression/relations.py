@@ -55,6 +55,12 @@ class Neighbours(_Relation, tag="Neighbours"):
             )
         codes, areas = pd.factorize(_labels(table.to_numpy(dtype=object).ravel()))
         pairs = np.unique(np.sort(codes.reshape(-1, 2), axis=1), axis=0)
+        header = pd.Index(list(map(str, areas))).get_indexer_for(table.columns)
+        if header.min() >= 0 and not (pairs == np.sort(header)).all(axis=1).any():
+            raise InputError(
+                f"The header of neighbours is {list(table.columns)}, which are two of its areas. "
+                "Put a line of column names above the first pair, such as area,neighbour."
+            )
         pairs = pairs[(pairs[:, 0] >= 0) & (pairs[:, 0] < pairs[:, 1])]
         if len(areas) > MOST_AREAS or len(pairs) > max(MOST_NEIGHBOURS * len(areas), 100_000):
             raise InputError(

@@ -48,6 +48,9 @@ def evaluate(
     stratify: _Column = None,
     group: _Column = None,
     time: _Column = None,
+    horizon: Annotated[
+        int | None, typer.Option(help="With --time: the times in each fold.", show_default=False)
+    ] = None,
     grid: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=[…]", help="Settings for inner folds to choose. Repeatable."),
@@ -61,22 +64,24 @@ def evaluate(
 ) -> None:
     """Score formulas on held-out rows, beside a constant and a linear baseline.
 
-    Folds spread the levels of --stratify, keep each --group whole, or follow --time.
+    Folds spread the levels of --stratify, keep each --group whole, or are forecast along --time.
 
     \b
     posterity evaluate trial.csv "mass ~ dose" "mass ~ dose * site" --group clinic
+    posterity evaluate sales.csv "sold ~ ar1(week)" "sold ~ rw(week)" --time week --horizon 4
     posterity evaluate trial.csv "mass ~ ." --model ridge --grid "penalty=[0.1, 1, 10]"
     """
     from posterity.cli import output, settings
 
     found = po.evaluate(
-        {formula: model_options.build(formula) for formula in formulas},
+        {formula: model_options.build(formula, reading) for formula in formulas},
         reading.read(table),
         folds=folds,
         test=test and reading.read(test),
         stratify=stratify,
         group=group,
         time=time,
+        horizon=horizon,
         grid=settings.build_grid(grid or []),
         method=settings.build_engine(method),
         prob=prob,

@@ -69,7 +69,7 @@ def fit(
     """
     from posterity.cli import settings
 
-    model = model_options.build(formula)
+    model = model_options.build(formula, reading)
     _check_saving(out, model, keep_data, table)
     engine = settings.build_engine(method)
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
@@ -232,7 +232,7 @@ def verify(
     """
     from posterity.cli import output
 
-    model = model_options.build(formula)
+    model = model_options.build(formula, reading)
     frame = reading.read(table)
     result = po.verify(model, frame, seed, draws=draws)
     if as_json:

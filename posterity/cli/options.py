@@ -90,6 +90,14 @@ class ModelOptions:
         str | None,
         _model("--kernel", "KERNEL", 'For gp or svr, such as "rbf + periodic(period=1) * rbf".'),
     ] = None
+    neighbours: Annotated[
+        list[str] | None,
+        _model("--neighbours", "COLUMN=FILE", "For bym2(COLUMN): the pairs of areas that touch."),
+    ] = None
+    group_cov: Annotated[
+        list[str] | None,
+        _model("--group-cov", "COLUMN=FILE", "For (1 | COLUMN): covariances, labelled by level."),
+    ] = None
     weights: Annotated[str | None, _model("--weights", "COLUMN", "Each row's weight.")] = None
     weights_are: Annotated[
         str | None,
@@ -109,7 +117,8 @@ class ModelOptions:
         ),
     ] = None
 
-    def build(self, formula: str) -> "Model":
+    def build(self, formula: str, reading: "ReadingOptions") -> "Model":
+        from posterity.cli.relations import read_relations
         from posterity.cli.settings import build_model
 
         named = {
@@ -118,7 +127,9 @@ class ModelOptions:
         }
         named["weights"] = self.weights and repr(self.weights)
         named["weights_are"] = self.weights_are and repr(self.weights_are)
-        return build_model(self.model, formula, self.coef or [], named, self.others or [])
+        files = {"neighbours": self.neighbours, "group_cov": self.group_cov}
+        tables = {name: read_relations(name, own, reading) for name, own in files.items() if own}
+        return build_model(self.model, formula, self.coef or [], named, self.others or [], **tables)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from posterity.models.regression.predictor import Predictor
 from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 
-_NAMES = "event", "known_sd", "exposure", "baseline"
+_NAMES = "event", "known_sd", "exposure", "baseline", "correlation"
 _NUMBERS_OR_COLUMNS = "trials", "lower", "upper"
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 
@@ -28,6 +28,7 @@ def build_model(
     coef: list[str],
     named: Mapping[str, str | None],
     others: list[str],
+    **tables: Any,
 ) -> Model:
     texts = {key: text for key, text in named.items() if text is not None}
     for setting in others:
@@ -35,7 +36,7 @@ def build_model(
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, such as noise_variance=4, not {setting!r}.")
         key = key.strip().replace("-", "_")
-        if key in texts or (key == "coef" and coef):
+        if key in texts or key in tables or (key == "coef" and coef):
             raise InputError(f"{key} is set twice. Give it once.")
         texts[key] = text
     if texts.get("kernel", "").strip().isidentifier():
@@ -45,7 +46,7 @@ def build_model(
     fields = [field.name for field in dataclasses.fields(kind)]
     if "family" in texts and "family" not in fields:
         raise InputError(f"--model {name} has its own family. Leave out --model or --family.")
-    family, arguments = texts.pop("family", "gaussian"), {}
+    family, arguments = texts.pop("family", "gaussian"), dict(tables)
     if "family" in fields:
         own = {key: texts.pop(key) for key in list(texts) if key not in fields}
         arguments["family"] = _family(family, own)

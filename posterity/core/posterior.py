@@ -177,6 +177,11 @@ class Posterior:
         return replace(self, draws=draws, stats=stats)
 
     @property
+    def mean(self) -> Parameters:
+        """As one draw."""
+        return {name: values.mean(axis=0, keepdims=True) for name, values in self.draws.items()}
+
+    @property
     def groups(self) -> Array:
         """For each draw, a group number from 0. Different groups are as good as independent."""
         if key := {"resampled": "source", "runs": "run"}.get(self.kind):

@@ -116,6 +116,16 @@ class Predictive(Forecast):
 
 
 @dataclass(frozen=True, eq=False)
+class OneStepAhead:
+    """The training rows of a series, each given the earlier ones."""
+
+    forecast: Callable[[Array], Predictive]
+    """For the rows at some positions. It has the nodes of a quadrature in place of draws."""
+    shares: Array
+    """(nodes, 1)"""
+
+
+@dataclass(frozen=True, eq=False)
 class NormalPredictive(Predictive):
     """y ~ N(mean, function_variance + noise_variance). Both variances broadcast to (S, R)."""
 

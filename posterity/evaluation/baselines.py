@@ -18,8 +18,8 @@ def baselines(
 ) -> dict[str, tuple[Model, str]]:
     """Each baseline with its method. They are scored on the same scale as the candidates.
 
-    There is one design for each candidate. Baselines pool the levels of a group term, and take a
-    smooth as a straight line.
+    There is one design for each candidate. Baselines pool the levels of a group term or a map, and
+    take a smooth as a straight line.
     """
     outcome, layout = designs[0].outcome, designs[0].layout
     if outcome is None:
@@ -35,7 +35,7 @@ def baselines(
         name: levels
         for design in designs
         for position, factor in enumerate(design.factors)
-        if _in_a_term(design, position)
+        if _in_a_term(design, position) and not factor.in_grouping
         for name, levels in factor.reads
         if name.strip().casefold() not in reserved
     }

@@ -36,6 +36,7 @@ def evaluate(
     stratify: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    horizon: int | None = None,
     grid: Mapping[str, Iterable[Any]] | None = None,
     inner_folds: int = 5,
     prepare: Model | None = None,
@@ -46,6 +47,7 @@ def evaluate(
 ) -> Evaluation:
     """Score models on rows that they were not fitted to: by K folds, or on a `test` table.
 
+    With `time`, each fold is forecast from its past, and holds the next `horizon` times.
     A list of models, or a `grid` of settings, is one procedure: inner folds choose from it.
     `prepare`, such as a PCA, is fitted inside each fold, and its scores become further columns.
     The copies of a counted row are shared among the folds, as repeated rows would be.
@@ -57,8 +59,9 @@ def evaluate(
     ):
         raise InputError("prepare must be a model with a transform, such as models.PCA.")
     methods = _methods(method, list(candidates))
+    folds = whole_number("folds", folds, least=2)
     inner_folds = whole_number("inner_folds", inner_folds, least=2)
-    seed, scheme = checked_seed(seed), Scheme(stratify, group, time)
+    seed, scheme = checked_seed(seed), Scheme(stratify, group, time, horizon)
     scorer = FoldScorer(scheme, inner_folds, prepare, probability("prob", prob), seed)
 
     everything = list(itertools.chain(*candidates.values()))
@@ -86,7 +89,7 @@ def evaluate(
         for category in (FitWarning, DataWarning):
             warnings.simplefilter("ignore", category)
         runs = scorer.run(candidates, methods, numbered, cuts)
-    return _gathered(runs, sample, cuts, scorer)
+    return _gathered(runs, sample, cuts, scorer, folds)
 
 
 def _named_candidates(models: object, grid: Mapping[str, Iterable[Any]]) -> dict[str, list[Model]]:
@@ -146,7 +149,7 @@ def _candidates(given: object, grid: Mapping[str, Iterable[Any]]) -> list[Model]
 
 
 def _gathered(
-    runs: Mapping[str, Run], sample: WeightedTable, cuts: list[Cut], scorer: FoldScorer
+    runs: Mapping[str, Run], sample: WeightedTable, cuts: list[Cut], scorer: FoldScorer, folds: int
 ) -> Evaluation:
     held, tables = held_out(cuts), {name: pd.concat(run.scores) for name, run in runs.items()}
     frame, counts = sample.frame, sample.observations(held.weights)
@@ -159,7 +162,8 @@ def _gathered(
             "identifier out of the formula, or use it only in group terms such as (1 | g)."
         )
     heading = f"Scores on {as_rows(counts[scored].sum())} held-out rows"
-    heading += f", in {len(cuts)} folds." if len(cuts) > 1 else "."
+    forecast = ", each forecast from its past" * bool(scorer.scheme.time)
+    heading += f", in {len(cuts)} folds{forecast}." if len(cuts) > 1 else "."
     if unseen := counts[order[~by_all]].sum():
         note = (
             f"{as_rows(unseen)} row(s) are not scored: the fitted rows lacked their level or class."
@@ -176,13 +180,14 @@ def _gathered(
         message = f"In some folds {failed} failed a check. Fit the whole table once to see why."
         warnings.warn(message, FitWarning, stacklevel=3)
     rows = held.rows[scored]
-    units = rows if sample.is_survey else None
+    if (units := scorer.scheme.clusters(frame.iloc[rows], folds)) is None and sample.is_survey:
+        units = rows
     return Evaluation(
         {name: table.loc[scored].set_axis(frame.index[rows]) for name, table in tables.items()},
         {name: tuple(run.chosen) for name, run in runs.items()},
         scorer.seed,
         {name: run.failed for name, run in runs.items()},
-        scorer.scheme.units(frame)[rows] if scorer.scheme.group else units,
+        units,
         heading,
         pd.Series(held.weights[scored], frame.index[rows], name="weight"),
     )

@@ -10,6 +10,7 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.spec import number, whole_number
 from posterity.fitting.arguments import checked_seed
+from posterity.fitting.time_order import times_in
 from posterity.numerics.arrays import Array
 from posterity.tables import TableSource, read_table
 from posterity.tables.reading.source import Source
@@ -25,13 +26,17 @@ class Scheme:
     stratify: str | None = None
     group: str | None = None
     time: str | None = None
+    horizon: int | None = None
+    """How many times each fold holds. By default the times are shared out evenly."""
 
     def __post_init__(self) -> None:
-        for name, column in vars(self).items():
-            if not isinstance(column, str | None):
+        for name in ("stratify", "group", "time"):
+            if not isinstance(column := getattr(self, name), str | None):
                 raise InputError(f"{name} must be the name of a column, not {column!r:.80}.")
         if self.time and (self.stratify or self.group):
             raise InputError("time= fixes the order of the rows, so leave out stratify and group.")
+        if self.horizon is not None and whole_number("horizon", self.horizon) and not self.time:
+            raise InputError("horizon= counts the times in a fold, so name their column in time=.")
 
     def for_classes(self, column: str) -> Self:
         return self if self.time or self.stratify else type(self)(column, self.group)
@@ -40,11 +45,17 @@ class Scheme:
         """Number the units that stay whole in a fold: each row's group, its time, or itself."""
         source = Source(frame)
         if self.time:
-            source.dates = {self.time} if source.kind(self.time) == "date" else set()
-            times = source.numbers(self.time)
+            times = times_in(source, self.time)
             _refuse_gaps(self.time, np.isnan(times), source)
             return np.unique(times, return_inverse=True)[1]
         return _codes(source, self.group) if self.group else np.arange(len(frame))
+
+    def clusters(self, held: pd.DataFrame, count: int) -> Array | None:
+        """Number the held-out rows that err together: by group, or in `count` stretches of time."""
+        if not (self.time or self.group):
+            return None
+        units = self.units(held)
+        return units if self.group else units * count // (units.max() + 1)
 
     def strata(self, frame: pd.DataFrame) -> Array | None:
         return _codes(Source(frame), self.stratify) if self.stratify else None
@@ -58,11 +69,14 @@ class Scheme:
         rows = np.arange(len(frame)) if rows is None else rows
         units = self.units(frame)[rows] if self.time or self.group else np.arange(len(rows))
         available = int(units.max(initial=-1)) + 1 - bool(self.time)
-        if whole_number("folds", count, least=2) > available:
+        needed = whole_number("folds", count, least=2) * (self.horizon or 1)
+        if needed > available:
             kind = "groups" if self.group else "later times" if self.time else "rows"
-            raise InputError(f"{count} folds need as many {kind}, and there are {available}.")
+            raise InputError(f"{count} folds need {needed} {kind}, and there are {available}.")
         if self.time:
-            cuts = cv.TimeSeriesSplit(count).split(np.arange(units.max() + 1))
+            cuts = cv.TimeSeriesSplit(count, test_size=self.horizon).split(
+                np.arange(units.max() + 1)
+            )
             return [
                 (np.flatnonzero(units < later[0]), np.flatnonzero(np.isin(units, later)))
                 for _, later in cuts

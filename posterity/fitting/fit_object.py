@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from posterity.core.checks import Check
@@ -217,6 +218,18 @@ class Fit:
 
         seed = self.seed if seed is None else checked_seed(seed)
         return prediction.mean_draws(self._result, new, seed, coords, groups)
+
+    def residuals(self, seed: int | None = None) -> pd.Series:
+        """Each fitted row's quantile residual. Under the right model they are N(0, 1).
+
+        A row is predicted from the others, or in a series from the earlier ones. A count, a class
+        or a censored value has a range of residuals, and `seed`, by default the fit's, draws one.
+        """
+        from posterity.fitting.residuals import quantile_residuals
+
+        seed = self.seed if seed is None else checked_seed(seed)
+        values = quantile_residuals(self._result, np.arange(self.rows_used or 0), seed).values
+        return pd.Series(values, self._result.fitted.row_index(), name="residual")
 
     def spread(self, new: TableSource, prob: float = 0.95) -> pd.DataFrame:
         """How much a bagged fit's members differ at each row: `mean`, `sd`, `lower` and `upper`.

@@ -20,6 +20,8 @@ from posterity.tables.reading import mistakes
 from posterity.tables.reading.files import FileBlocks
 from posterity.tables.reading.source import Source
 
+HEAD_ROWS = 5000
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -32,6 +34,8 @@ class Table:
     """The model before its defaults were filled in. Some saved fits lack it."""
     patterns: tuple[str, ...] = ()
     """Notes on residual patterns that the smooths could not fit."""
+    head: pd.DataFrame | None = None
+    """The table's first rows with all of their columns, until the fit's notes are written."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"rows": self.unlabelled_rows}
@@ -83,7 +87,8 @@ def read_data(
     if not data.count:
         raise no_usable_rows()
     warn_of_dropped(tally, data.count)
-    return data, Table(design, rows, tally, model, patterns)
+    head = None if isinstance(table, Blocks) else table.iloc[:HEAD_ROWS]
+    return data, Table(design, rows, tally, model, patterns, head)
 
 
 def in_memory(

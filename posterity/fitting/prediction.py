@@ -184,7 +184,7 @@ def _point(problem: BoundModel, result: Result, using: str) -> Parameters:
         if not point.ok:
             raise InputError(f"The search found no {using} to plug in. Plug in the mean.")
         return problem.arranged(point).draws
-    means = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.draws.items()}
+    means = dict(posterior.mean)
     if posterior.closed_form is not None:
         exact = iter(posterior.closed_form.moments()[0])
         for variable in filter(lambda variable: variable.reported, result.variables):

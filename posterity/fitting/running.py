@@ -1,6 +1,7 @@
 """Run an engine on a posed problem, first or again with more rows."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from posterity.core.errors import FitWarning
 from posterity.core.posterior import Posterior, kept_draws
 from posterity.core.variables import Variable
 from posterity.fitting.arguments import checked_draws
+from posterity.fitting.autocorrelation import autocorrelation_notes
 from posterity.fitting.intake import Table
 from posterity.fitting.level_notes import one_sided_notes
 from posterity.fitting.result import Result
@@ -27,8 +29,10 @@ def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed:
     with single_threaded_blas():
         notes = problem.notes(posterior)
         if table:
-            levels = one_sided_notes(BoundModel.of(problem, "A table needs a model."), table.design)
-            notes = table.patterns + notes + levels
+            bound = BoundModel.of(problem, "A table needs a model.")
+            notes = table.patterns + notes + one_sided_notes(bound, table.design)
+            notes += autocorrelation_notes(bound, table, posterior)
+            table = replace(table, head=None)
     if (seconds := posterior.records.get("cut_short_after")) is not None:
         notes += (f"The fit was cut short at its limit of {float(seconds):g} seconds.",)
     if (kept := kept_draws(problem.variables, draws, posterior.chains)) == posterior.size < draws:

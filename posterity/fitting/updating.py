@@ -8,6 +8,7 @@ from posterity.core.data import Data, merged
 from posterity.core.errors import InputError
 from posterity.fitting.arguments import checked_seed, engine_for, resolved
 from posterity.fitting.intake import (
+    HEAD_ROWS,
     Table,
     in_memory,
     read_data,
@@ -74,7 +75,8 @@ def _by_rows(
     refuse_impossible(model, design, design.observed(added), new, usable=True)
     warn_of_dropped(tally := tally_of(design, new, added), len(added))
     data, design, patterns = in_memory(model, design, rows, rows)
-    return data, Table(design, rows, table.tally + tally, table.given, patterns)
+    head = rows.iloc[:HEAD_ROWS]
+    return data, Table(design, rows, table.tally + tally, table.given, patterns, head)
 
 
 def _by_statistics(

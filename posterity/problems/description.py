@@ -59,6 +59,13 @@ class Description(ABC):
         """Sentences on what the checks cannot see. A sound model has none."""
         return ()
 
+    def autocorrelation_cure(self, arguments: str, is_shared: bool) -> str | None:
+        """What would let rows be alike along `arguments`, such as "(t | g)", if they cannot be yet.
+
+        `is_shared` says that several rows have one time.
+        """
+        return None
+
     @property
     def dependences(self) -> tuple[Dependence, ...]:
         """Collinear columns of a linear predictor, whose coefficients only the prior separates."""

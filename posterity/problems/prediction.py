@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecaster, Predictive, rows_per_block
+from posterity.core.predictive import Forecaster, OneStepAhead, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.weights import weights_of
 from posterity.distributions.censored import Censoring
@@ -134,6 +134,10 @@ class Prediction(ABC):
 
         A `thorough` attempt costs more, and is for the rows that a first one did not settle.
         """
+        return None
+
+    def one_step_ahead(self, point: Parameters) -> OneStepAhead | None:
+        """Under one value of the parameters. None unless the rows form series in time."""
         return None
 
     def rough_residuals(self) -> Array:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import posterity as po
 from posterity import models, priors
-from posterity.cli import commands, main, output, questions
+from posterity.cli import commands, output, questions
 from posterity.core.checks import CheckKind
 from posterity.fitting.fit_object import result_of
 from posterity.tables.reading import files
@@ -37,17 +36,9 @@ FIT_PAIRS = "fit pairs.csv 'y ~ 1 + (1 | g)' --intercept flat --noise-sd 1 --set
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     for name, text in FILES.items():
         Path(name).write_text(text)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["posterity", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
     return run
 
 

@@ -3,17 +3,14 @@
 import io
 import json
 import re
-import shlex
 import shutil
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from posterity import families, models, priors
-from posterity.cli import main
-from posterity.cli.options import ModelOptions
+from posterity.cli.options import ModelOptions, ReadingOptions
 from posterity.models.regression.family import every_family
 
 NAMES = [name for kind in every_family().values() for name in kind.names()]
@@ -26,17 +23,9 @@ TABLE["grade"] = RNG.choice(["low", "so-so", "very good"], 60)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     TABLE.to_csv("t.csv", index=False)
     TABLE[["x", "herd size"]].head(3).to_csv("new.csv", index=False)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["posterity", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
     return run
 
 
@@ -83,7 +72,7 @@ def test_help_lists_every_family(run, monkeypatch):
 )
 def test_settings_are_read_as_typed(name, settings, expected):
     family = every_family()[name or "gaussian"](**expected)
-    found = ModelOptions(family=name, others=settings).build("y ~ x")
+    found = ModelOptions(family=name, others=settings).build("y ~ x", ReadingOptions())
     assert found == models.Regression("y ~ x", family=family)
 
 

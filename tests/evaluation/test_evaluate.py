@@ -120,7 +120,7 @@ def test_a_model_without_a_response_is_scored_by_its_density():
     ("given", "options", "cause"),
     [
         ({"a": CURVE, "b": models.LinearRegression("exp(y) ~ a")}, {}, "different things"),
-        (CURVE, {"folds": 13, "group": "site"}, "13 folds need as many groups"),
+        (CURVE, {"folds": 13, "group": "site"}, "13 folds need 13 groups"),
         (CURVE, {"time": "day", "group": "site"}, "leave out"),
         (CURVE, {"grid": {"cof": [1]}}, "Did you mean 'coef'"),
         (models.LinearRegression("y ~ C(site)"), {"group": "site"}, "Leave the group"),

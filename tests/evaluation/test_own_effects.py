@@ -11,8 +11,8 @@ from tolerances import assert_average, assert_within_error, draws_of, smallest_e
 import posterity as po
 from posterity import families, kernels, models, priors
 from posterity.evaluation.loo import leave_one_out
-from posterity.evaluation.residuals import quantile_residuals
 from posterity.fitting.fit_object import result_of
+from posterity.fitting.residuals import quantile_residuals
 
 ALL = {"log_likelihood": True, "predictive": True}
 

@@ -10,6 +10,7 @@ from html import escape
 from posterity.core.errors import FitWarning, InputError
 from posterity.evaluation.predictive_checks import PredictiveCheck
 from posterity.fitting import Fit, markup
+from posterity.fitting.autocorrelation import AUTOCORRELATED
 from posterity.reporting.html.assessment import Assessment
 from posterity.reporting.plots import (
     classifiers,
@@ -21,6 +22,8 @@ from posterity.reporting.plots import (
     residuals,
     simulations,
     smooths,
+    surfaces,
+    time_series,
 )
 from posterity.reporting.plots.canvas import Figure
 from posterity.system.progress import tracked
@@ -32,8 +35,12 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         smooths.smooth_names(assessment.result),
     )
     scaled = len(estimates.slope_units(assessment.result)) > 1
+    is_series = time_series.modelled_order(assessment.result) is not None
+    has_note = any(note.startswith(AUTOCORRELATED) for note in fit.notes)
     wanted: dict[str, Callable[[], Figure]] = {
         "The data and the fitted curve": lambda: curves.curve(fit),
+        "The forecast": lambda: time_series.forecast(fit),
+        "The fitted surface": lambda: surfaces.surface(fit),
         **{f"The smooth {name}": partial(smooths.smooths, fit, name) for name in curved},
         "Functions that fit the data": lambda: curves.function_draws(fit),
         "Class probabilities": lambda: classifiers.probabilities(fit),
@@ -47,10 +54,17 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         },
         "Residuals": lambda: residuals.residuals(fit),
         "Residuals against normal quantiles": lambda: residuals.qq(fit),
+        "The residuals' autocorrelation": lambda: time_series.autocorrelation(fit),
         "Regularisation path": lambda: estimates.path(fit, scaled=scaled or None),
         "Training": lambda: convergence.training(fit),
         "Chains": lambda: convergence.chains(fit),
     }
+    if not is_series:
+        del wanted["The forecast"]
+    if not (is_series or has_note):
+        del wanted["The residuals' autocorrelation"]
+    if not surfaces.joint_inputs(assessment.result):
+        del wanted["The fitted surface"]
     if isinstance(replicates := assessment.replicates, PredictiveCheck):
         wanted["Predictive check"] = lambda: simulations.predictive(replicates)
     drawn = (picture(title, draw) for title, draw in wanted.items())

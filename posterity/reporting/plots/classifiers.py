@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
@@ -18,6 +17,7 @@ from posterity.numerics.arrays import Array
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import Figure, colour, short
 from posterity.reporting.plots.input_columns import Columns, check_finite, dated, training_rows
+from posterity.reporting.plots.surfaces import Plane
 from posterity.tables import TableSource, read_table
 
 _STEPS = 80
@@ -35,14 +35,7 @@ def probabilities(
     result = result_of(fit)
     classes = _classes(result)
     columns = Columns(result)
-    if len(columns.numbers) < 2:
-        raise InputError("Contours need two numeric inputs. For one, use curve.")
-    x = columns.chosen("x", x, [name for name in columns.numbers if name != y])
-    y = columns.chosen("y", y, [name for name in columns.numbers if name != x])
-    held, held_note = columns.held([x, y], at)
-    across, up = np.meshgrid(*(columns.steps(columns.rows[name], _STEPS) for name in (x, y)))
-    new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
-    plane = columns.slice(new, at)
+    x, y, across, up, plane, held_note = Plane.of(result, x, y, at, _STEPS)
     shares = _predicted(result, plane.typical).T.reshape(-1, *across.shape)
     figure, (axes,) = canvas.panels(height=4.2)
     shown, areas, row_note = canvas.sampled_by_weight(columns.data.weights, len(columns.rows))

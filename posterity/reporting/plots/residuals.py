@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import special
 
 from posterity.core.spec import one_of, probability
-from posterity.evaluation.residuals import Residuals, quantile_residuals
 from posterity.fitting import Fit
 from posterity.fitting.arguments import checked_seed
 from posterity.fitting.fit_object import result_of
+from posterity.fitting.residuals import Residuals, quantile_residuals
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
 from posterity.reporting.plots import canvas

@@ -1,6 +1,7 @@
 """Randomised quantile residuals, which are N(0, 1) under the right model in every family.
 
 A row's residual is Φ⁻¹(P(Y < y) + v·P(Y = y)), with v uniform, and Y predicted from the other rows.
+In a series that would make neighbours correlate negatively, so there only the earlier rows count.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ import numpy as np
 from scipy import special
 
 from posterity.core.errors import InputError
-from posterity.core.predictive import Predictive
+from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive, rows_per_block
 from posterity.core.weights import copies_of, is_survey, of_one_observation, weights_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
@@ -18,7 +20,7 @@ from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.model import BoundModel
 from posterity.system.progress import tracked
 
-_WORK = 1_500_000  # draws × rows
+_WORK, _MOST_WORK = 1_500_000, 20_000_000  # draws × rows
 _LEAST_DRAWS, _LEAST_COSTLY_DRAWS = 500, 20
 _FEW_EFFECTIVE_DRAWS = 0.02  # as a share of all
 _SMALLEST_TAIL = 1e-300
@@ -42,7 +44,8 @@ class Residuals:
     total: int
 
 
-def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
+def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residuals:
+    """For up to so many copies, or for one copy of the row at each of these positions."""
     problem = BoundModel.of(
         result.problem,
         "Quantile residuals need one of posterity's models. For your own PyMC model, use "
@@ -59,8 +62,9 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
     rng, weights = np.random.default_rng([seed, 3]), weights_of(problem.data)
     copies = copies_of(weights, survey=is_survey(problem.data))
     total = int(copies.sum())
-    chosen = np.arange(total) if total <= most else np.sort(rng.choice(total, most, replace=False))
-    rows = np.searchsorted(np.cumsum(copies), chosen, side="right")
+    if isinstance(rows := wanted, int):
+        chosen = np.arange(total) if total <= rows else rng.choice(total, rows, replace=False)
+        rows = np.searchsorted(np.cumsum(copies), np.sort(chosen), side="right")
     distinct, which = np.unique(rows, return_inverse=True)
     with single_threaded_blas(), np.errstate(all="ignore"):
         below, at, above, fitted, even = _left_out(result, problem, distinct)[:, which]
@@ -75,11 +79,20 @@ def quantile_residuals(result: Result, most: int, seed: int) -> Residuals:
 def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
     """(5, R): the three masses, the fitted value, and the effective share of the draws."""
     data, posterior, found = problem.data, problem.of_density(result.posterior), []
+    if ahead := problem.one_step_ahead(posterior.mean):
+        tasks = blocks(len(positions), rows_per_block(len(ahead.shares)))
+        for at in (positions[part] for part in tracked("Finding residuals", tasks, len(tasks))):
+            each = ahead.forecast(at)
+            parts = np.array([*each.masses(data.y[at]), _means(each, data.layout)])
+            found.append(np.vstack([(ahead.shares * parts).sum(axis=1), np.ones(len(at))]))
+        return np.hstack(found)
     count = max(_WORK // len(positions), _LEAST_DRAWS)
     if problem.has_latent_function:  # each draw goes through all the rows
         count = int(np.clip(_WORK / problem.log_likelihood_cost, _LEAST_COSTLY_DRAWS, _LEAST_DRAWS))
     elif data.layout.random:  # a row may take a quadrature under each draw
         count = min(count, 2 * _LEAST_DRAWS)
+    else:  # among very many rows, the posterior is too narrow to matter
+        count = min(count, max(_MOST_WORK // len(positions), _LEAST_COSTLY_DRAWS))
     draws = posterior.thinned(count).draws
     amounts = of_one_observation(data) * (posterior.kind != "point")
     # Shrunken effects would correlate with the residuals. Elsewhere, left-out means would.
@@ -88,10 +101,7 @@ def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
     def described(each: Predictive, at: Array, scores: Array) -> Array:
         # Dividing by a row's likelihood takes one copy of it out of the posterior.
         shares = special.softmax(-amounts[at] * np.nan_to_num(scores), axis=0)
-        means = each.expected
-        if means.ndim == 3:
-            levels = np.arange(means.shape[2]) + 1
-            means = means @ levels if data.layout.ordered else means[..., -1]
+        means = _means(each, data.layout)
         masses = (shares * each.masses(data.y[at])).sum(axis=1)
         fitted = (shares * means).sum(axis=0) if follows_rows else means.mean(axis=0)
         return np.array([*masses, fitted, 1 / (len(shares) * (shares**2).sum(axis=0))])
@@ -102,6 +112,12 @@ def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
         for places, own in problem.observations.without_own_effects(draws, at, scores):
             part[:, places] = described(own, at[places], scores[:, places])
     return np.hstack(found)
+
+
+def _means(each: Predictive, layout: Layout) -> Array:
+    if (means := each.expected).ndim < 3:
+        return means
+    return means @ (np.arange(means.shape[2]) + 1) if layout.ordered else means[..., -1]
 
 
 def _predictions(
