@@ -78,7 +78,7 @@ def _note(problem: BoundModel, order: TimeOrder, correlation: float) -> tuple[st
         return ()
     along = f"along {time}" if order.time else "in the order of the rows"
     along += f" within each {series}" if series else ""
-    unnamed = "" if order.time else ", with each row's time in a column t"
+    unnamed = "" if order.time else ", where t is each row's time, if they have one"
     note = (
         f"{AUTOCORRELATED} {along}: neighbours have a correlation of about "
         f"{correlation:.2f}, so the intervals are too narrow. {cure}{unnamed}. Give any trend or "

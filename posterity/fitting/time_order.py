@@ -17,7 +17,7 @@ from posterity.tables.reading.source import Source
 
 _TIME_NAME = re.compile(
     r"(t|wk|yr|.*date|(time|day|week|month|quarter|year|hour|minute|second|period|visit|wave)s?)"
-    r"[\W_]?(stamp|time|point|step|index|idx|num|number|no|\d*)",
+    r"([\W_]?(stamp|time|point|step|index|idx|num|number|no))?",
     re.IGNORECASE,
 )
 _MOST_COLUMNS, _MOST_TIMES, _SCREENED_ROWS = 40, 3, 500
@@ -66,7 +66,7 @@ def time_orders(design: Design, frame: pd.DataFrame) -> Iterator[TimeOrder]:
     inputs, outcome = (
         _columns(source, factors) for factors in (design.factors, [*filter(None, [design.outcome])])
     )
-    steps, wandering = _screened(frame)
+    steps, is_serial = _screened(frame)
     dates = {str(name) for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
     dates |= {*source.headed(design.dates)}
     named = [name for name in source.names if name in dates or _TIME_NAME.fullmatch(name)]
@@ -83,7 +83,7 @@ def time_orders(design: Design, frame: pd.DataFrame) -> Iterator[TimeOrder]:
         order = in_series(name, times[name], design, source, others * (name in named))
         if not order.has_ties or name in source.dates or (name in named and name in inputs):
             yield order
-    if wandering > 1:
+    if is_serial:
         yield TimeOrder.of(None, np.arange(len(frame), dtype=float))
 
 
@@ -115,10 +115,10 @@ def _columns(source: Source, factors: Sequence[Factor]) -> list[str]:
     return source.headed(name for factor in factors for name, _ in factor.reads)
 
 
-def _screened(frame: pd.DataFrame) -> tuple[dict[str, int], int]:
-    """The number of steps in each column that has even ones, and how many others wander.
+def _screened(frame: pd.DataFrame) -> tuple[dict[str, int], bool]:
+    """The number of steps in each column that has even ones, and whether most measurements wander.
 
-    Such a column is closer to itself one row on than two rows on, though it is not sorted.
+    One that does is closer to itself one row on than two rows on, though it is not sorted.
     """
     places = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"][:_MOST_COLUMNS]
     sample = frame.iloc[:_SCREENED_ROWS].take(places, axis="columns")
@@ -131,6 +131,6 @@ def _screened(frame: pd.DataFrame) -> tuple[dict[str, int], int]:
         near, far = (np.nansum((values[k:] - values[:-k]) ** 2, axis=0) for k in (1, 2))
         changes = np.diff(values, axis=0)
         turns = np.minimum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
-    wanders = (near < _WANDERS * far) & (turns > len(values) / 5) & (counts >= _MANY_STEPS)
+    wanders = (near < _WANDERS * far)[(turns > len(values) / 5) & (counts >= _MANY_STEPS)]
     steps = dict(zip(map(str, sample.columns), (counts * is_even).tolist(), strict=True))
-    return steps, int(wanders.sum())
+    return steps, bool(wanders.sum() > max(1, len(wanders) * 2 / 3))
