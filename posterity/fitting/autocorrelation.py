@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from posterity.core.layout import Layout
 from posterity.core.posterior import Posterior
 from posterity.core.weights import is_survey
 from posterity.fitting.intake import Table
@@ -13,7 +14,7 @@ from posterity.tables.reading.source import Source, quoted
 AUTOCORRELATED = "The residuals are autocorrelated"
 _CLEAR = 3.0  # standard errors, which independent rows pass less than once in 700
 _HARMLESS = 0.1  # below this correlation, sds are less than a tenth too small
-_DRAWS = 200
+_LONG_SERIES, _DRAWS = 20, 200
 
 
 def autocorrelation_notes(
@@ -27,6 +28,8 @@ def autocorrelation_notes(
         head = head.iloc[table.design.usable(Source(head, table.design.dates))]
     residuals = None
     for order in time_orders(table.design, head):
+        if _has_own_trends(order, problem.layout):
+            continue
         with np.errstate(all="ignore"):  # a failed fit may have run off
             if residuals is None:
                 residuals = _residuals(problem, table, posterior, len(head))
@@ -34,6 +37,13 @@ def autocorrelation_notes(
         if correlation > _HARMLESS and correlation > _CLEAR * error:
             return _note(problem, order, correlation)
     return ()
+
+
+def _has_own_trends(order: TimeOrder, layout: Layout) -> bool:
+    """Whether short series have slopes as in (t | g), which widen the intervals already."""
+    own = (term for term in layout.random if term.name == ":".join(order.series))
+    is_short = len(order.codes) < _LONG_SERIES * (order.codes.max() + 1)
+    return is_short and any(str(order.time) in name for term in own for name in term.columns[1:])
 
 
 def _residuals(problem: BoundModel, table: Table, posterior: Posterior, count: int) -> Array:

@@ -231,7 +231,11 @@ def test_importing_the_plots_loads_no_plotting_library():
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(plots.__all__) - {"curve", "coefficients", "qq", "residuals"})
+    "name",
+    sorted(
+        set(plots.__all__)
+        - {"autocorrelation", "curve", "coefficients", "qq", "residuals", "surface"}
+    ),
 )
 def test_a_plot_that_does_not_apply_is_refused(linear, name):
     for given in linear, None:
