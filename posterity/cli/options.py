@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -128,7 +128,9 @@ class ModelOptions:
         named["weights"] = self.weights and repr(self.weights)
         named["weights_are"] = self.weights_are and repr(self.weights_are)
         files = {"neighbours": self.neighbours, "group_cov": self.group_cov}
-        tables = {name: read_relations(name, own, reading) for name, own in files.items() if own}
+        # They were saved as the table was, but are laid out in their own way.
+        read = replace(reading, separator=None, skip=None, sheet=None, missing=None).read
+        tables = {name: read_relations(name, own, read) for name, own in files.items() if own}
         return build_model(self.model, formula, self.coef or [], named, self.others or [], **tables)
 
 

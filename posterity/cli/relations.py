@@ -1,21 +1,19 @@
 """Maps and covariances from files, which are read as any table is."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
-from posterity.cli.options import ReadingOptions
 from posterity.core.errors import InputError
 from posterity.tables.reading.source import Source
 
 
 def read_relations(
-    setting: str, texts: list[str], reading: ReadingOptions
+    setting: str, texts: list[str], read: Callable[[Path], pd.DataFrame]
 ) -> dict[str, pd.DataFrame]:
-    """From texts of the form COLUMN=FILE. The files share the table's encoding and number marks."""
+    """From texts of the form COLUMN=FILE."""
     option, found = "--" + setting.replace("_", "-"), {}
-    reading = replace(reading, separator=None, skip=None, sheet=None, missing=None)
     for text in texts:
         column, _, path = (part.strip() for part in text.partition("="))
         if not path or column in found:
@@ -23,7 +21,7 @@ def read_relations(
                 f"{option} takes COLUMN=FILE, once for each column, such as area=areas.csv, and "
                 f"not {text!r}."
             )
-        source = Source(reading.read(Path(path)))
+        source = Source(read(Path(path)))
         if setting == "neighbours":
             kept = [n for at, n in enumerate(source.names) if at not in source.row_labels]
             found[column] = pd.DataFrame({name: _labels(source, name) for name in kept})
