@@ -396,27 +396,20 @@ class Family(Spec, ABC):
 
 
 class InNumPy(ABC):
-    """A family that can search and weigh without the compiler, when it infers no parameter."""
+    """A log-likelihood y·η − b(η), which can be searched and weighed without the compiler."""
 
     @abstractmethod
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array, Array]:
         """For each row: the log-likelihood, its slope in η, and minus its second derivative."""
 
     @abstractmethod
-    def totals(self, eta: Array, rows: Rows) -> Array:
-        """The weighted log-likelihood for each column of `eta`, which it may overwrite.
-
-        A total that overflows is computed again by `derivatives`.
-        """
+    def cumulants(self, eta: Array, rows: Rows) -> Array:
+        """Σ weight·b(η) for each column of `eta`, which it may overwrite. It may overflow."""
 
     @property
     @abstractmethod
     def in_numpy(self) -> bool:
         """Whether the two methods hold under these settings."""
-
-    def shortcut(self, data: Data) -> Callable[[Array], Array] | None:
-        """For `Likelihood.shortcut`."""
-        return None
 
 
 def column_name(setting: str, given: object) -> None:

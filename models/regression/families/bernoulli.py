@@ -1,7 +1,7 @@
 """One of two labels."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,7 +15,6 @@ from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes, refuse_separation
 from posterity.models.common.least_squares import gaussian_update
-from posterity.models.regression.families.parts import logistic_series
 from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.models.regression.family import InNumPy, LogLikelihood, Setting, Start
 from posterity.numerics.arrays import Array, Parameters
@@ -149,18 +148,14 @@ class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
         slopes = signs * np.where(margins > 0, small, 1) * larger
         return np.minimum(margins, 0) - np.log1p(small), slopes, small * larger**2
 
-    def totals(self, eta: Array, rows: Rows) -> Array:
-        eta *= (1 - 2 * rows.response)[:, None]
-        odds_against = np.exp(eta, out=eta)
+    def cumulants(self, eta: Array, rows: Rows) -> Array:
+        odds = np.exp(eta, out=eta)
         if rows.weights is not None:
-            return np.asarray(-rows.total(np.log1p(odds_against, out=eta)))
+            return np.asarray(rows.total(np.log1p(odds, out=eta)))
         eta += 1
         whole = len(eta) - len(eta) % _FACTORS_PER_LOG
         products = eta[:whole].reshape(_FACTORS_PER_LOG, -1, eta.shape[1]).prod(axis=0)
-        return np.asarray(-np.log(products).sum(axis=0) - np.log(eta[whole:].prod(axis=0)))
-
-    def shortcut(self, data: Data) -> Callable[[Array], Array]:
-        return logistic_series.shortcut(data.fold, data.statistics)
+        return np.asarray(np.log(products).sum(axis=0) + np.log(eta[whole:].prod(axis=0)))
 
 
 def _without_weights_or_noise(

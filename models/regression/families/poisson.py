@@ -82,6 +82,5 @@ class Poisson(Inflatable, InNumPy, FixedDispersion, tag="PoissonFamily"):
         rates = np.exp(eta)
         return y * eta - rates, y - rates, rates
 
-    def totals(self, eta: Array, rows: Rows) -> Array:
-        linear = rows.weighted(rows.response) @ eta
-        return np.asarray(linear - rows.total(np.exp(eta, out=eta)))
+    def cumulants(self, eta: Array, rows: Rows) -> Array:
+        return np.asarray(rows.total(np.exp(eta, out=eta)))

@@ -114,7 +114,6 @@ class Parts:
                 rows = data.rows
                 constant = self.family.constant(rows)
                 found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
-            found = replace(found, shortcut=family.shortcut(data))
         else:
             found = Likelihood(
                 data.x.size + _FAMILY_CELLS * data.count, lambda: self.compiled(data.rows)

@@ -90,7 +90,8 @@ def _values(family: InNumPy, rows: Rows, thetas: Array) -> Array:
         if some.extras:
             eta += some.offset[:, None]
         with np.errstate(over="ignore"):
-            totals = family.totals(eta, some)
+            y = some.weighted(some.response)
+            totals = thetas @ (y @ some.x) + y @ some.offset - family.cumulants(eta, some)
             if (lost := np.isinf(totals)).any():
                 eta = some.x @ thetas[lost].T + some.offset[:, None]
                 totals[lost] = some.total(family.derivatives(eta, some.response[:, None])[0])

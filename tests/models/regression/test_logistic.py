@@ -326,7 +326,7 @@ def test_unscaled_breast_cancer_data_give_no_nan_and_auto_agrees_with_a_long_run
 
 
 @pytest.mark.parametrize("width", [1, 3, 30])
-def test_the_series_gives_the_likelihood_wherever_it_gives_anything(width):
+def test_many_points_at_once_have_their_own_likelihoods(width):
     rng = np.random.default_rng(0)
     x = rng.standard_t(5, (6000, 2)) @ [[1, 1], [0, 0.01]] + 1e4
     table = {"a": x[:, 0], "b": x[:, 1], "y": x[:, 0] + rng.logistic(size=6000) > 1e4}
@@ -336,13 +336,6 @@ def test_the_series_gives_the_likelihood_wherever_it_gives_anything(width):
     frame = find_modes(density, rng)[0].laplace
     points = frame.place(rng.standard_normal((600, 3)) * np.resize([width] + [1] * 59, (600, 1)))
     logits = (points[:, :1] + points[:, 1:] @ x.T) * np.where(table["y"], 1, -1)
-    found = density.likelihood.shortcut(points)
-    served = ~np.isnan(found)
-    # Far points may rule the series out, and the density must then be right without it.
-    assert served.mean() > 0.9 if width < 30 else not served[::60].any()
     prior = density.space.log_prior(points, points, True)
     whole = special.log_expit(logits) @ table["w"]
-    np.testing.assert_allclose(density.values(points) - prior, whole, atol=1e-3, rtol=0)
-    expected = special.log_expit(logits[served]) @ table["w"]
-    np.testing.assert_allclose(found[served], expected, atol=1e-3, rtol=0)
-    assert not served.any() or np.median(np.abs(found[served] - expected)) < 1e-6
+    np.testing.assert_allclose(density.values(points) - prior, whole, atol=1e-4, rtol=0)
