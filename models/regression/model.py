@@ -22,18 +22,18 @@ from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
-from posterity.models.common.noise import as_given
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import term_settings
 from posterity.models.regression.checks import separation, weighting
 from posterity.models.regression.checks.perfect_fit import refuse_perfect_fit
 from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
+from posterity.models.regression.families.parts.censoring import as_recorded, censoring_of
 from posterity.models.regression.families.parts.dispersion import FixedDispersion, dispersion_notes
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, named
+from posterity.models.regression.family_parameters import FamilyParameters
 from posterity.models.regression.prediction.population import population_mean
-from posterity.models.regression.predictor import Predictor
 from posterity.models.regression.term import Term
 from posterity.models.regression.term_kinds import calls, may_be_random
 from posterity.models.regression.term_settings import OneOrEach, Sd
@@ -159,7 +159,9 @@ class Regression(LinearPredictor, tag="Regression"):
         levels = term_settings.declared_levels(self._term_settings)
         usual = Inputs(self.formula, offsets=True, random=True, calls=calls(), levels=levels)
         usual = replace(usual, weights=self.weights, weights_are=self.weights_are)
-        return self._family.inputs(usual)
+        own = self._family.parameters
+        formulas = {name: each.formula for name, each in own.formulas.items()}
+        return self._family.inputs(replace(usual, predictors=formulas, named=own.columns))
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         yield from self._family.unusable(rows)
@@ -198,9 +200,9 @@ class Regression(LinearPredictor, tag="Regression"):
             name: formula.with_default_priors(
                 data.of_predictor(name), defaults.priors.get(f"{name}_coef")
             )
-            for name, formula in family.predictors.items()
+            for name, formula in family.parameters.formulas.items()
         }
-        family = replace(family, **formulas).spanning(data, defaults.size)
+        family = replace(family, **formulas).parameters.spanning(data, defaults.size)
         model = self.with_default_priors(data, defaults.priors.get("coef"))
         wanted = (
             latent.defaults(data, defaults.unit) if (latent := self._latent(data.layout)) else ()
@@ -210,14 +212,14 @@ class Regression(LinearPredictor, tag="Regression"):
         return model if self._conjugate else replace(model, family=family)
 
     def with_flat_priors(self, layout: Layout) -> Self:
-        family = self._family.with_flat_priors(layout)
+        family = self._family.parameters.flat(layout)
         return replace(super().with_flat_priors(layout), family=family)
 
     def baseline_model(self, formula: str) -> Self:
         plain = dict.fromkeys(
             ["coef", "intercept", "prior", "prior_scale", *term_settings.as_fields({})]
         )
-        family = self._family.with_defaults()
+        family = self._family.parameters.unset()
         return replace(self, formula=formula, family=family, **plain)  # type: ignore[arg-type]
 
 
@@ -227,6 +229,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     @cached_property
     def _family(self) -> Family:
         return self.model._family
+
+    @cached_property
+    def _parameters(self) -> FamilyParameters:
+        return self._family.parameters
 
     @cached_property
     def _latent(self) -> "Latent | None":
@@ -245,7 +251,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         else:
             fixed = Fixed(layout, prior)
         others: list[Term] = [Offset()] if layout.extras else []
-        for name, formula in self._family.predictors.items():
+        for name, formula in self._parameters.formulas.items():
             from posterity.models.regression.terms.parameter import ParameterFixed
 
             own = layout.predictors[name]
@@ -262,7 +268,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         from posterity.models.regression.likelihood.density import Parts
 
         data, (fixed, *others) = self.data, self._terms
-        if origin := self._family.origin:
+        if origin := self._parameters.origin:
             data = Data.of(self.layout, replace(data.rows, x=data.x - origin))
         return Parts(data, self._family, fixed, tuple(others), self._linear, self._latent)
 
@@ -277,15 +283,15 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     @cached_property
     def _linear(self) -> GaussianLinear | None:
         """Where the sufficient statistics say all about the fixed term."""
-        return None if self._family.columns else self.model._gaussian(self.data)
+        return None if self._parameters.columns else self.model._gaussian(self.data)
 
     def _refuse_improper(self) -> None:
         family = self._family
-        for name, formula in family.predictors.items():
+        for name, formula in self._parameters.formulas.items():
             formula.refuse_unidentified(self.data.of_predictor(name))
         self.model.refuse_unidentified(self.data)
         if (prior := self.model.coefficients(self.layout)).flat.any():
-            family.refuse_improper(self.data, prior)
+            separation.refuse_improper(family, self.data, prior)
         if linear := self._linear:
             linear.refuse_improper_noise()
         if self.layout.random or not linear:
@@ -296,37 +302,38 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         own = [variable for term in self._terms for variable in term.variables]
         if latent := self._latent:
             own += *latent.variables, *(term.variable for term in latent.terms)
-        return *own, *self._family.variables
+        return *own, *self._parameters.variables
 
     @property
     def priors(self) -> dict[str, object]:
         if self.model._conjugate:
             return {"coef, noise_variance": self.model.prior}
-        own: dict[str, object] = {}
-        for name, setting in self._family.shown.items():
-            if isinstance(setting, Predictor):
-                each = setting.priors(self.layout.predictors[name])
-                own |= {f"{name}_{label}": prior for label, prior in each.items()}
-            elif setting:
-                own[name] = setting
-        return {**super().priors, **(self._latent.shown if self._latent else {}), **as_given(own)}
+        own = self._parameters.shown(self.layout)
+        return {**super().priors, **(self._latent.shown if self._latent else {}), **own}
 
     def pymc(self) -> Any:
         import pymc as pm
 
-        family, coords = self._family, coordinates(self.variables)
-        with pm.Model(coords={**coords, "row": range(self.data.count)}) as model:
-            parameters = family.pymc_parameters()
-            etas = _summed(self._terms, lambda term: term.pymc(self.data, parameters))
+        from posterity.models.regression.observed import Observed
+
+        family, own, rows = self._family, self._parameters, self.data.rows
+        with pm.Model(coords={**coordinates(self.variables), "row": range(len(rows))}) as model:
+            values = own.pymc()
+            etas = _summed(self._terms, lambda term: term.pymc(self.data, values))
             if latent := self._latent:
                 latent.pymc(pm)
-                etas = _summed(latent.effects, lambda term: term.pymc(self.data, parameters), etas)
-            for name in family.predictors:
+                etas = _summed(latent.effects, lambda term: term.pymc(self.data, values), etas)
+            for name in own.formulas:
                 is_unit = family.supports[name] is Support.UNIT
-                parameters[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
-            parameters |= {name: self.data.rows.named[name] for name in family.columns}
-            parameters = family.at_precision(parameters, self.data.rows.precisions)
-            family.observed(pm, etas[None], parameters, self.data.rows).add(pm, self.data.rows)
+                values[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
+            values |= {name: rows.named[name] for name in own.columns}
+            values = own.at_precision(values, rows.precisions)
+            observed = Observed.of(pm, *family.pymc(pm, etas[None], values))
+            if censoring := self.censoring(rows):
+                observed = observed.censored(pm, censoring)
+            if "zero_inflation" in values:
+                observed = observed.inflated(pm, values["zero_inflation"])
+            observed.add(pm, rows)
         return model
 
     def new_density(self) -> "Density":
@@ -359,8 +366,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return self._linear.checks_of_draws() if sampled and self._linear else ()
 
     def simulated(self, observed: Parameters) -> Data:
-        rows = replace(self.data.rows, weights=None)
-        return Data.of(self.layout, self._family.with_response(rows, observed["y"].astype(float)))
+        """The model does not say when an event goes unseen, so in a simulation none does."""
+        rows = replace(self.data.rows, y=observed["y"].astype(float), weights=None)
+        seen = {"event": np.ones(len(rows))} if "event" in rows.named else {}
+        return Data.of(self.layout, replace(rows, named={**rows.named, **seen}))
 
     def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
         """(S, R): the linear predictor, or that `of` a parameter with a formula."""
@@ -369,16 +378,15 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     def _arguments(self, parameters: Parameters, rows: Rows) -> tuple[Array, Parameters]:
         """η, and the family's parameters at each row."""
-        family = self._family
+        own, supports = self._parameters, self._family.supports
         etas = _summed(self._every_term, lambda term: term.value(parameters, rows))
-        own = {name: family.supports[name].constrain(etas[name]) for name in family.predictors}
-        own |= {name: rows.named[name][None] for name in family.columns}
-        every = {**family.values(parameters), **own}
-        return etas[None], family.at_precision(every, rows.precisions)
+        values = {name: supports[name].constrain(etas[name]) for name in own.formulas}
+        values |= {name: rows.named[name][None] for name in own.columns}
+        return etas[None], own.at_precision({**own.values(parameters), **values}, rows.precisions)
 
     def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
         eta, own = self._arguments(parameters, rows)
-        return self._family.distribution(eta, own, self.layout, rows)
+        return as_recorded(self._family, eta, own, self.layout, rows)
 
     def forecaster(self, posterior: Posterior) -> Forecaster:
         """A single point is repeated, so that new levels are still averaged over."""
@@ -434,14 +442,15 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return self.rows_per_block(draws // 4 if searches else draws)
 
     def censoring(self, rows: Rows) -> Censoring | None:
-        return self._family.censoring(rows)
+        return censoring_of(self._family, rows)
 
     def trials(self, rows: Rows) -> Array | None:
-        given = rows.named.get("trials", self._family.settings.get("trials"))
+        given = rows.named.get("trials", self._family.known.get("trials"))
         return None if given is None else np.full(len(rows), given)
 
     def exposures(self, rows: Rows) -> Array | None:
-        return self._family.exposures(rows)
+        is_count = "zero_inflation" in self._family.supports
+        return np.exp(rows.offset) if is_count and rows.extras else None
 
     def rough_residuals(self) -> Array:
         from posterity.models.regression.checks.rough_fit import rough_residuals
@@ -453,7 +462,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         family, scales = self._family, {Support.POSITIVE: "log", Support.UNIT: "logit"}
         formulas = (
             f"The {scales[family.supports[name]]} of {name} follows {each.formula.strip()}."
-            for name, each in family.predictors.items()
+            for name, each in self._parameters.formulas.items()
         )
         return (
             *family.description(self.layout),
@@ -469,11 +478,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             return ()
         from posterity.models.regression.prediction.group_summaries import group_lines
 
-        family = self._family
-        noise = None
-        if not family.predictors:
-            typical = family.at_precision(family.values(posterior.draws), data.typical_precision)
-            noise = family.residual_variance(data, typical)
+        own, noise = self._parameters, None
+        if not own.formulas:
+            typical = own.at_precision(own.values(posterior.draws), data.typical_precision)
+            noise = self._family.residual_variance(data, typical)
         lines = (line for term in latent.terms for line in term.description())
         return *lines, *group_lines(latent, data, posterior, noise)
 
@@ -487,7 +495,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         if isinstance(family, Gaussian):
             notes += binary_response(data)
         with np.errstate(all="ignore"):  # a failed fit may have run off
-            if family.has_ends:
+            if separation.has_ends(family):
                 notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
             # A survey's intervals allow for any dispersion.
             if isinstance(family, FixedDispersion) and not is_survey(data):
@@ -501,7 +509,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             return ()
         from posterity.models.regression.prediction.group_summaries import group_notes
 
-        infers_noise = any("noise" in name for name in self._family.priors)
+        infers_noise = any("noise" in name for name in self._parameters.priors)
         # Precision weights tell the noise from the effect of a level with one row.
         infers_noise &= self.model.weights_are != "precision"
         return group_notes(latent, self.data, infers_noise, has_priors=posterior.method != "ml")
@@ -514,7 +522,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return f"Add ar1{arguments} to the formula"
 
     def ends(self) -> tuple[End, ...]:
-        return separation.ends(self._family, self.data) if self._family.has_ends else ()
+        return separation.ends(self._family, self.data) if separation.has_ends(self._family) else ()
 
     @offered
     def group_effects(

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from posterity.core.rows import Rows
+from posterity.distributions.censored import Censoring
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,30 @@ class Observed:
             return pm.logp(kind.dist(**own), value)
 
         return cls(arguments, kind.dist, logp, issubclass(kind, pm.Discrete), kind)
+
+    def censored(self, pm: Any, own: Censoring) -> Self:
+        unseen = np.zeros(len(own.lower), dtype=bool) if own.unseen is None else own.unseen
+
+        def dist(**arguments: Any) -> Any:
+            return pm.math.clip(self.dist(**arguments), own.lower, own.upper)
+
+        def logp(value: Any, **arguments: Any) -> Any:
+            base, at = self.dist(**arguments), pm.math.clip(value, own.lower, own.upper)
+            seen = pm.math.switch(value <= own.lower, pm.logcdf(base, at), pm.logp(base, at))
+            return pm.math.switch((value >= own.upper) | unseen, pm.logccdf(base, at), seen)
+
+        return type(self)(self.arguments, dist, logp, is_discrete=False)
+
+    def inflated(self, pm: Any, extra_zeros: Any) -> Self:
+        def dist(share: Any, size: Any, **own: Any) -> Any:
+            return self.dist(**own, size=size) * pm.Bernoulli.dist(1 - share, size=size)
+
+        def logp(value: Any, share: Any, **own: Any) -> Any:
+            counted = pm.math.log1p(-share) + self.logp(value, **own)
+            either = pm.math.logaddexp(pm.math.log(share), counted)
+            return pm.math.switch(pm.math.eq(value, 0), either, counted)
+
+        return type(self)(self.arguments | {"share": extra_zeros}, dist, logp, is_discrete=True)
 
     def add(self, pm: Any, rows: Rows) -> None:
         """As `y`, to the enclosing model. A weight multiplies its row's log-likelihood."""

@@ -110,7 +110,7 @@ class LogisticRegression(_Preset, tag="LogisticRegression"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self._family.predictors:
+        if self._family.parameters.formulas:
             raise InputError(
                 "For a formula in label_noise, use Regression with families.Bernoulli."
             )
@@ -131,7 +131,8 @@ class BoundLogisticRegression(BoundRegression, of=LogisticRegression):
         if self.layout.random:
             return {}
         coef = posterior.draws["coef"]
-        mean, noise = coef.mean(axis=0), self._family.values(posterior.draws)["label_noise"].mean()
+        mean = coef.mean(axis=0)
+        noise = self._parameters.values(posterior.draws)["label_noise"].mean()
         root = np.linalg.qr((coef - mean) / math.sqrt(max(len(coef) - 1, 1)), mode="r")
         return {"probit": probit}
 
@@ -141,7 +142,7 @@ class BoundLogisticRegression(BoundRegression, of=LogisticRegression):
         if not self.model.label_noise:
             raise InputError("Without label_noise the model trusts every label. Fit with it.")
         data, draws = self.data, fitted.posterior.draws
-        noise, parts = self._family.values(draws)["label_noise"], []
+        noise, parts = self._parameters.values(draws)["label_noise"], []
         for rows in map(data.rows.take, blocks(data.count, 2**18 // fitted.posterior.size)):
             logits = self.eta(draws, rows)
             agrees = special.expit((2 * rows.response - 1) * logits)

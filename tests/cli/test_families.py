@@ -11,9 +11,9 @@ import pytest
 
 from posterity import families, models, priors
 from posterity.cli.options import ModelOptions, ReadingOptions
-from posterity.models.regression.family import every_family
+from posterity.models.regression.family import every_family, every_name
 
-NAMES = [name for kind in every_family().values() for name in kind.names()]
+NAMES = every_name()
 QUICK = "binomial", "ordinal", "weibull"
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": RNG.normal(size=60), "herd size": 9, "seen": [1, 1, 0] * 20})

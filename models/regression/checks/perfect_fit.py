@@ -15,12 +15,12 @@ _FEW_ROWS, _FEW_LEVELS = 300, 30
 
 def refuse_perfect_fit(family: Family, data: Data) -> None:
     """By the fixed terms, alone or with any one group."""
-    name = next((n for n in family.settings if n in family.dispersions), None)
-    if name is None or isinstance(setting := family.settings[name], float):
+    name = next((n for n in family.parameters.settings if n in family.dispersions), None)
+    if name is None or isinstance(setting := family.parameters.settings[name], float):
         return
     if isinstance(setting, ScalarPrior):  # a prior that falls fast enough stops it running off
         terms, vanishes = setting.terms, setting.power_at_zero > data.statistics.count
-        if vanishes if family.has_noise else terms.absolute or terms.square:
+        if vanishes if family.parameters.has_noise else terms.absolute or terms.square:
             return
     rows, layout = data.rows, data.layout
     groups = [t for t, term in enumerate(layout.random) if term.is_group and not term.parameter]

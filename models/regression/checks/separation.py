@@ -3,11 +3,60 @@
 import numpy as np
 
 from posterity.core.data import Data
+from posterity.core.errors import InputError
+from posterity.core.layout import Layout
+from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.labels import is_separable, refuse_separation
+from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.family import Family
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array
 
 _FIRST_ROWS = 256
+
+
+def has_ends(family: Family) -> bool:
+    """Whether any row can have an open side. Asking needs no rows."""
+    if isinstance(family, Censorable):
+        return family.is_censored
+    return type(family).open_sides is not Family.open_sides
+
+
+def _at_end(family: Family, layout: Layout, side: int) -> str:
+    """What is true of the response in rows that are all open on this side."""
+    if layout.classes:
+        return f"is always {layout.classes[0 if side < 0 else -1]!r}"
+    if isinstance(family, Censorable):
+        return "is always censored"
+    return "is always 0" if side < 0 else "is always as high as it can be"
+
+
+def refuse_improper(family: Family, data: Data, prior: Coefficients) -> None:
+    """Refuse data whose likelihood never falls along some direction that has a flat prior."""
+    if family.parameters.settings.get("label_noise"):
+        raise InputError(
+            "With label noise the likelihood never falls to zero, so a flat prior gives "
+            "no posterior. Leave the priors out, or give proper ones."
+        )
+    if not has_ends(family):
+        return
+    if not data.has_rows:
+        raise InputError(
+            "Under a flat prior, separable classes give no posterior, and ruling that "
+            "out needs the rows in memory. To stream, leave the priors out."
+        )
+    if not (sides := family.open_sides(data.rows)).any():
+        return
+    free = data.x @ prior.flat_directions
+    margins = np.vstack([free[sides >= 0], -free[sides <= 0]])
+    if data.layout.classes and not data.layout.ordered:
+        refuse_separation(margins, data.layout)
+    elif not len(margins) or is_separable(margins):
+        raise InputError(
+            f"{data.layout.response} is at the end of its range throughout some group of "
+            "rows, as counts of 0 are. Under a flat prior a coefficient then runs off to "
+            "infinity, and there is no posterior. Leave the priors out, or give proper ones."
+        )
 
 
 def ends(family: Family, data: Data) -> tuple[End, ...]:
@@ -17,10 +66,10 @@ def ends(family: Family, data: Data) -> tuple[End, ...]:
         rows = statistics.stand_in_rows
         later = np.append(rows[:, -1] @ rows[:, :size], statistics.count * statistics.mean[-1])
         earlier = statistics.count * np.append(statistics.mean[:size], 1) - later
-        return End(family.at_end(layout, -1), later), End(family.at_end(layout, 1), earlier)
+        return End(_at_end(family, layout, -1), later), End(_at_end(family, layout, 1), earlier)
     sides = family.open_sides(data.rows)
     return tuple(
-        End.of(family.at_end(layout, side), data.rows, side * sides <= 0) for side in (-1, 1)
+        End.of(_at_end(family, layout, side), data.rows, side * sides <= 0) for side in (-1, 1)
     )
 
 
@@ -34,7 +83,7 @@ def separation_notes(family: Family, data: Data, coef: Array) -> tuple[str, ...]
     first = family.open_sides(few)
     is_one_sided = abs(side := first[0]) == 1 and (first == side).all()
     if is_one_sided and (family.open_sides(data.rows) == side).all():
-        state = f"{layout.response} {family.at_end(layout, int(side))}"
+        state = f"{layout.response} {_at_end(family, layout, int(side))}"
         return (f"{state}. The data bound it on one side only, so the fit is set by the prior.",)
     is_binary = data.statistics.is_binary
     numbers = [

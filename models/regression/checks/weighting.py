@@ -34,7 +34,7 @@ def _check_precision(family: Family) -> None:
             'families.Binomial(trials="n"); for counts over a time t, add offset(log(t)); for rows '
             'that repeat, say weights_are="counts".'
         )
-    if family.precision_powers.keys() & family.columns:
+    if family.precision_powers.keys() & family.parameters.columns:
         raise InputError(
             "known_sd= and precision weights both set each row's noise. Keep known_sd= if the sds "
             "are known, and the weights if only their ratios are."
@@ -42,7 +42,7 @@ def _check_precision(family: Family) -> None:
 
 
 def _check_sampling(model: FormulaPriors, family: Family) -> None:
-    formulas = model.formula, *(each.formula for each in family.predictors.values())
+    formulas = model.formula, *(each.formula for each in family.parameters.formulas.values())
     if any(map(may_be_random, formulas)):
         raise InputError(
             "Sampling weights do not go with group terms or s(), whose sds they would inflate. "

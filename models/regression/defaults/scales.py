@@ -14,6 +14,8 @@ from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.defaults.within import within_terms
+from posterity.models.regression.families.parts.censoring import is_censored
+from posterity.models.regression.families.parts.working import usual_predictor, working_statistics
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array
 
@@ -40,22 +42,23 @@ class Defaults:
     def of(cls, formula: FormulaPriors, family: Family, data: Data, group_sd: float) -> Self:
         """`group_sd` is the size that the user's settings give the groups' effects."""
         layout, priors = data.layout, {}
-        for name, own in family.predictors.items():
+        for name, own in family.parameters.formulas.items():
             if own.lacking(layout.predictors[name]):
-                usual = family.usual_predictor(data, name)
+                usual = usual_predictor(family, data, name)
                 priors[f"{name}_coef"] = default_prior.by_range(data, usual, 1.0, name)
         is_ridge = formula.prior_scale is not None or default_prior.is_wide(data)
-        if not family.has_noise:
+        if not family.parameters.has_noise:
             location, scale = family.location_and_scale(data)
             if formula.lacking(layout) or layout.ordered:
-                working = partial(family.working_statistics, data)
+                working = partial(working_statistics, family, data)
                 priors["coef"] = formula.default_on_link(data, location, scale, working)
             return cls(priors, scale, math.sqrt(2) * scale, bool(priors) and not is_ridge)
 
-        statistics = family.working_statistics(data)
+        statistics = working_statistics(family, data)
         location, scale = location_and_scale(statistics)
-        scale = max(scale, least := _STATED * math.hypot(family.stated_noise(data), group_sd))
-        if family.has_ends and not is_ridge:
+        least = _STATED * math.hypot(family.parameters.stated_noise(data), group_sd)
+        scale = max(scale, least)
+        if is_censored(family) and not is_ridge:
             priors["coef"] = default_prior.by_range(data, location, scale, level=_CENSORED_LEVEL)
             return cls(priors, scale, scale, needs_pilot=True)
         if not (formula.lacking(layout) or layout.random):
@@ -85,9 +88,8 @@ class Defaults:
         """`pooled` gives the posterior of the fixed terms alone, under some defaults."""
         from posterity.models.common.pilot import LINK_SHARE, Pilot, widened
 
-        lacking = {
-            f"{n}_coef": f.lacking(data.layout.predictors[n]) for n, f in family.predictors.items()
-        }
+        formulas = family.parameters.formulas.items()
+        lacking = {f"{n}_coef": f.lacking(data.layout.predictors[n]) for n, f in formulas}
         lacking["coef"] = formula.lacking(data.layout)
         priors: Priors = {
             name: replace(p, columns=lacking[name]) for name, p in self.priors.items()
@@ -97,10 +99,10 @@ class Defaults:
             return pooled(replace(self, priors=priors, size=factor * self.size))
 
         unit, share = self.unit, LINK_SHARE * (_ATTENUATION if data.layout.random else 1)
-        if not family.has_noise:
+        if not family.parameters.has_noise:
             priors, found = widened(priors, density, share)
         elif pilot := Pilot.loose(priors, density):  # the censored rows hide the response's scale
-            unit = max(_noise(pilot, family, data), _STATED * family.stated_noise(data))
+            unit = max(_noise(pilot, family, data), _STATED * family.parameters.stated_noise(data))
             priors = {**priors, "coef": priors["coef"].times(unit / self.unit)}
             found = {name: pilot.measured(name, prior) for name, prior in priors.items()}
             priors = {name: each.reaching(found[name], share) for name, each in priors.items()}
@@ -122,9 +124,9 @@ def _sd_of_eta(data: Data, prior: default_prior.DefaultPrior, u: Array) -> float
 
 def _noise(pilot: "Pilot", family: Family, data: Data) -> float:
     """Its sd at the average row, or 0 if that was not inferred."""
-    if "noise_sd" in family.predictors:
+    if "noise_sd" in family.parameters.formulas:
         average = data.of_predictor("noise_sd").statistics.mean[:-1]
         sd = math.exp(average @ pilot.peak["noise_sd_coef"][0])
     else:
         sd = float(pilot.peak["noise_sd"][0]) if "noise_sd" in pilot.peak else 0.0
-    return sd * family.typical_factor(data, "noise_sd")
+    return sd * family.parameters.typical_factor(data, "noise_sd")

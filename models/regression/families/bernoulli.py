@@ -13,7 +13,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.rows import Rows
 from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.labels import check_classes, refuse_separation
+from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.models.regression.family import InNumPy, LogLikelihood, Setting, Start
@@ -48,7 +48,7 @@ class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
         return "Logistic regression" if self.link == "logit" else f"Binary regression ({self.link})"
 
     def inputs(self, usual: Inputs) -> Inputs:
-        return replace(super().inputs(usual), response="label")
+        return replace(usual, response="label")
 
     @property
     def in_numpy(self) -> bool:
@@ -84,20 +84,6 @@ class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
 
     def open_sides(self, rows: Rows) -> Array:
         return np.asarray(2 * rows.response - 1)
-
-    def refuse_improper(self, data: Data, coefficients: Coefficients) -> None:
-        if self.label_noise:
-            raise InputError(
-                "With label noise the likelihood never falls to zero, so a flat prior gives "
-                "no posterior. Leave the priors out, or give proper ones."
-            )
-        if not data.has_rows:
-            raise InputError(
-                "Under a flat prior, separable classes give no posterior, and ruling that "
-                "out needs the rows in memory. To stream, leave the priors out."
-            )
-        margins = (2 * data.y - 1)[:, None] * (data.x @ coefficients.flat_directions)
-        refuse_separation(margins, data.layout)
 
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
         """The default's, from the sufficient statistics, so that a streamed table needs no pass."""

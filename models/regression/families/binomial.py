@@ -39,12 +39,9 @@ class Binomial(Linked, FixedDispersion, tag="BinomialFamily"):
             self._store(trials=whole_number("trials, unless it names a column,", self.trials))
 
     @property
-    def columns(self) -> dict[str, str]:
-        return {"trials": self.trials} if isinstance(self.trials, str) else {}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"trials": float(self.trials)} if isinstance(self.trials, int) else {}
+    def known(self) -> dict[str, Any]:
+        trials = float(self.trials) if isinstance(self.trials, int) else self.trials
+        return {"trials": trials, **super().known}
 
     def _trials(self, rows: Rows) -> Any:
         return rows.named.get("trials", self.trials)

@@ -41,7 +41,7 @@ class Gamma(Family, tag="GammaFamily"):
         return not_positive(self.name, rows.response)
 
     def resolve(self, data: Data) -> Self:
-        default = LogNormal(2 - math.log(self.typical_factor(data, "shape")), 3)
+        default = LogNormal(2 - math.log(self.parameters.typical_factor(data, "shape")), 3)
         return replace(self, shape=self.shape or default)
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:

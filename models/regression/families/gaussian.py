@@ -16,10 +16,10 @@ from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.common.noise import Noise, as_sd
 from posterity.models.regression.families.parts import linear
 from posterity.models.regression.families.parts.censoring import Censorable
+from posterity.models.regression.families.parts.working import working_statistics
 from posterity.models.regression.family import Setting, column_name
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.special import log_normal_cdf
-from posterity.numerics.statistics import Statistics
 from posterity.priors.base import ScalarPrior, Support
 
 
@@ -46,22 +46,18 @@ class Gaussian(Censorable, tag="GaussianFamily"):
         column_name("known_sd", self.known_sd)
 
     @property
-    def _is_plain(self) -> bool:
-        return not (self.is_censored or self.predictors or self.known_sd)
-
-    @property
     def noise(self) -> Noise | None:
-        if self.is_censored or self.predictors:
+        if self.is_censored or self.parameters.formulas:
             return None
         return Noise(self.noise_sd or 1.0)  # type: ignore[arg-type]
 
     @property
-    def columns(self) -> dict[str, str]:
+    def known(self) -> dict[str, float | str]:
         return {"noise_sd": self.known_sd} if self.known_sd else {}
 
     @property
     def needs(self) -> Literal["statistics", "rows"]:
-        return "statistics" if self._is_plain else "rows"
+        return "statistics" if self.noise and not self.known_sd else "rows"
 
     def unusable(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         if self.known_sd:
@@ -71,19 +67,14 @@ class Gaussian(Censorable, tag="GaussianFamily"):
         """How far a value lies past its limit says nothing."""
         return self.recorded(rows), np.ones(len(rows))
 
-    def working_statistics(self, data: Data) -> Statistics:
-        return super().working_statistics(data) if self.is_censored else linear.less_offset(data)
-
     def location_and_scale(self, data: Data) -> tuple[float, float]:
-        location, scale = location_and_scale(self.working_statistics(data))
-        return location, max(scale, self.stated_noise(data))
+        location, scale = location_and_scale(working_statistics(self, data))
+        return location, max(scale, self.parameters.stated_noise(data))
 
     def working_sd(self, data: Data) -> float:
-        known = self._is_plain and (noise := self.noise) and noise.prior is None and noise.known_sd
-        return self.stated_noise(data) if known else linear.residual_sd(linear.less_offset(data))
-
-    def residual_variance(self, data: Data, parameters: Parameters) -> Array | None:
-        return parameters["noise_sd"] ** 2 if "noise_sd" in parameters else None
+        if self.needs == "statistics" and isinstance(self.noise_sd, float):
+            return self.parameters.stated_noise(data)
+        return linear.residual_sd(linear.less_offset(data))
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.Normal, {"mu": eta, "sigma": parameters["noise_sd"]}

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
@@ -42,9 +41,6 @@ class LogNormal(Censorable, tag="LogNormalFamily"):
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         return np.log(self.recorded(rows)), np.ones(len(rows))
-
-    def residual_variance(self, data: Data, parameters: Parameters) -> Array:
-        return parameters["noise_sd"] ** 2
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.LogNormal, {"mu": eta, "sigma": parameters["noise_sd"]}

@@ -14,10 +14,8 @@ from posterity.core.rows import Rows
 from posterity.distributions.from_scipy import from_scipy
 from posterity.distributions.student import Student
 from posterity.models.common.coefficients import Coefficients
-from posterity.models.common.least_squares import gaussian_update
-from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.regression.families.parts.censoring import Censorable
-from posterity.models.regression.families.parts.rival_fits import RIVAL_DF, rival_fits
+from posterity.models.regression.families.parts.rival_fits import robust_starts
 from posterity.models.regression.family import Setting, Start
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
@@ -25,8 +23,6 @@ from posterity.numerics.special import log_student_cdf, log_student_constant
 from posterity.numerics.vectorised import log1p_positive
 from posterity.priors import Gamma
 from posterity.priors.base import Support
-
-_REWEIGHTINGS, _START_DF = 10, 3
 
 
 @dataclass(frozen=True)
@@ -48,32 +44,8 @@ class StudentT(Censorable, tag="StudentTFamily"):
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         return self.recorded(rows), np.ones(len(rows))
 
-    def location_and_scale(self, data: Data) -> tuple[float, float]:
-        return location_and_scale(self.working_statistics(data))
-
     def starts(self, data: Data, prior: Coefficients, rng: np.random.Generator) -> list[Start]:
-        """Least squares, the fit that discounts its outliers, and rivals. Each may be a mode."""
-        plain, rows = super().starts(data, prior, rng), data.rows
-        y, coef = self.recorded(rows) - rows.offset, plain[0].coef
-        x, y = (rows.x.T / rows.noise_scales).T, y / rows.noise_scales
-        for _ in range(_REWEIGHTINGS):
-            squares = (y - x @ coef) ** 2
-            scale = math.sqrt(2 * np.median(squares)) or self.working_sd(data)
-            roots = np.sqrt(rows.weighted((_START_DF + 1) / (_START_DF * scale**2 + squares)))
-            coef, root = gaussian_update(x * roots[:, None], y * roots, prior.as_gaussian())
-
-        def start(change: Array | float, noise_sd: float, df: float) -> Start:
-            guesses, width = {"noise_sd": noise_sd, "df": df}, 2 / data.statistics.count**0.5
-            own = {name: (value, width * value) for name, value in guesses.items()}
-            return Start(coef + change, root * (noise_sd / scale), own)
-
-        rivals = rival_fits(x @ root, y - x @ coef)
-        others = [start(root @ change, noise_sd, RIVAL_DF) for change, noise_sd in rivals]
-        return [start(0.0, scale, _START_DF), *plain, *others]
-
-    def residual_variance(self, data: Data, parameters: Parameters) -> Array:
-        """The squared scale, since a variance may not exist."""
-        return parameters["noise_sd"] ** 2
+        return robust_starts(self, data, prior, super().starts(data, prior, rng))
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return pm.StudentT, {"nu": parameters["df"], "mu": eta, "sigma": parameters["noise_sd"]}

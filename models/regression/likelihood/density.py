@@ -14,6 +14,7 @@ from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression.families.parts.linear import GaussianLinear
+from posterity.models.regression.families.parts.working import usual_predictor
 from posterity.models.regression.family import Family, InNumPy, Start
 from posterity.models.regression.likelihood import in_numpy
 from posterity.models.regression.term import Steps, Term
@@ -45,7 +46,8 @@ class Parts:
     @cached_property
     def space(self) -> Space:
         own = (block for term in self.terms for block in term.blocks(self.data))
-        return Space(*self.family.blocks, *own, *(self.latent.blocks if self.latent else ()))
+        hyperparameters = self.latent.blocks if self.latent else ()
+        return Space(*self.family.parameters.blocks, *own, *hyperparameters)
 
     @property
     def pooled(self) -> Self:
@@ -54,7 +56,7 @@ class Parts:
 
     @property
     def proper(self) -> bool:
-        own = all(prior.proper for prior in self.family.priors.values())
+        own = all(prior.proper for prior in self.family.parameters.priors.values())
         return own and not any(
             term.prior.flat.any() for term in self.terms if isinstance(term, Fixed)
         )
@@ -68,7 +70,7 @@ class Parts:
         found = dict(self.latent.derive(free) if self.latent else {})
         for term in self.terms:
             found |= term.derive(self.data, free)
-        return {**self.family.derive({**free, **found}), **found}
+        return {**self.family.parameters.derive({**free, **found}), **found}
 
     def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:
         data, fixed = self.data, self.fixed
@@ -82,17 +84,17 @@ class Parts:
         ]
 
     def _start(self, start: Start, theta: Array, axes: Array) -> DensePreconditioner:
-        values, widths = [], []
-        for name, prior in self.family.priors.items():
+        values, widths, own = [], [], self.family.parameters
+        for name, prior in own.priors.items():
             typical, width = prior.typical
             narrowed = min(width, max(typical, 1) * self.data.statistics.count**-0.5)
-            if not prior.proper and (unit := self.family.typical_factor(self.data, name)) != 1:
+            if not prior.proper and (unit := own.typical_factor(self.data, name)) != 1:
                 typical = narrowed = narrowed / unit  # a flat prior says nothing of its size
             value, width = start.parameters.get(name, (typical, narrowed))
             values.append(value)
             widths.append(np.diag(np.atleast_1d(width)))
         further = [
-            term.start(self.data, self.family.usual_predictor(self.data, term.parameter))
+            term.start(self.data, usual_predictor(self.family, self.data, term.parameter))
             for term in self.others
             if isinstance(term, ParameterFixed)
         ]

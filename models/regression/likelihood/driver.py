@@ -14,6 +14,7 @@ from posterity.core.rows import Rows
 from posterity.densities.native import compiled
 from posterity.densities.tuned import CompiledLikelihood
 from posterity.models.regression.families.parts import row_by_row
+from posterity.models.regression.families.parts.censoring import censoring_of
 from posterity.models.regression.families.parts.row_by_row import FAMILY, WRAPPER, call_family
 from posterity.models.regression.family import Family
 from posterity.models.regression.term import Steps
@@ -45,35 +46,34 @@ class CompiledFamily:
     """A family with its rows. Its predictors are η, then those of its parameters' formulas."""
 
     def __init__(self, family: Family, rows: Rows) -> None:
-        self._family, sizes = family, {block.name: len(block.priors) for block in family.blocks}
+        own = family.parameters
+        self._priors, sizes = own.priors, {block.name: len(block.priors) for block in own.blocks}
         self.inferred = sum(sizes.values())
-        names = [name for name in family.settings for _ in range(sizes.get(name, 1))]
-        known = [own if isinstance(own := family.settings[n], float) else 0.0 for n in names]
-        known = [math.nan if name in sizes else own for name, own in zip(names, known, strict=True)]
-        names += family.columns
-        self.parameters = np.array([*known, *[0.0] * len(family.columns), *family.options])
+        names = [name for name in own.settings | family.known for _ in range(sizes.get(name, 1))]
+        numbers = own.numbers | dict.fromkeys(sizes, math.nan)
+        self.parameters = np.array([numbers.get(name, 0.0) for name in names])
         """NaN for those in θ."""
 
         y, sides = rows.response, np.zeros(len(rows))
-        if censoring := family.censoring(rows):
+        if censoring := censoring_of(family, rows):
             y, sides = censoring.values(y), censoring.sides(y)
         self.constant = family.constant(rows)
         if family.takes_logs:
             y = np.log(y)
             self.constant -= float(rows.total(y * (sides == 0)))
         plan = row_by_row.plan(family, rows, names)
-        further = [sides, *(rows.named[name] for name in family.columns)] if plan else []
+        further = [sides, *(rows.named[name] for name in own.columns)] if plan else []
         further += row_by_row.factors(family, rows).values()
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan[1] if plan else [], dtype=np.int64).view(float)
         function = (plan[0], WRAPPER) if plan else (family.compiled(rows), FAMILY)
-        first = compiled(*function).address, 1 + len(family.predictors), 0
+        first = compiled(*function).address, 1 + len(own.formulas), 0
         self.table = [first, *addresses([self.plan])]
 
     def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
         """The log-likelihood at `etas` (predictors, N) and one draw, and its slope in each."""
         parameters, slopes = self.parameters.copy(), np.array(etas, dtype=float, order="C")
-        own = (free[name].ravel() for name in self._family.priors)
+        own = (free[name].ravel() for name in self._priors)
         parameters[np.isnan(parameters)] = np.concatenate([[], *own])
         total = _over_tiles(np.array(self.table, dtype=np.int64), slopes, self.x, parameters)
         return total + self.constant, slopes
@@ -89,7 +89,7 @@ def assembled(
         functions = (steps.forward, steps.backward)
         data = [np.ascontiguousarray(array, dtype=float) for array in (steps.x, steps.settings)]
         table.append((*(compiled(f, _STEP).address if f else 0 for f in functions), 0))
-        place = start, (start := start + size), [None, *family.predictors].index(parameter)
+        place = start, (start := start + size), [None, *family.parameters.formulas].index(parameter)
         table += [place, *addresses(data)]
         arrays += data
     return CompiledLikelihood(

@@ -40,7 +40,7 @@ class Multilevel:
     def _system(self) -> System:
         parts = self.parts
         assert parts.latent is not None
-        return System(parts.latent, parts.data.rows, [None, *parts.family.predictors])
+        return System(parts.latent, parts.data.rows, [None, *parts.family.parameters.formulas])
 
     def _integrated(self, most: int) -> Integrated | None:
         linear = self.linear
@@ -50,7 +50,7 @@ class Multilevel:
 
     @cached_property
     def _unknowns(self) -> int:
-        return len(self.parts.family.blocks) + len(self._system.latent.inferred)
+        return len(self.parts.family.parameters.blocks) + len(self._system.latent.inferred)
 
     def closed_form(self) -> ClosedForm | None:
         if self._unknowns or (model := self._integrated(_MOST_FOR_A_POINT)) is None:
@@ -66,7 +66,7 @@ class Multilevel:
         density, data = MarginalDensity(model), self.parts.data
         cells = data.count * sum(8 * len(term.columns) for term in data.layout.random) + data.x.size
         cost, whole = model.cost, _STEPS_PER_STEP * cells
-        variables = *model.latent.variables, *self.parts.family.variables
+        variables = *model.latent.variables, *self.parts.family.parameters.variables
         weighs = cost < _CALL_CELLS + whole or model.latent.count > _MOST_IN_CHAINS
         chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
         return Marginal(density, variables, model.draw, weighs, chains)

@@ -17,6 +17,7 @@ from scipy import sparse, special
 from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.distributions.nodes import OverNodes
+from posterity.models.regression.families.parts.censoring import as_recorded
 from posterity.models.regression.family import Family
 from posterity.models.regression.latent import Latent
 from posterity.models.regression.prediction.population import Arguments
@@ -62,7 +63,7 @@ def without_own_effects(
     totals = (owner == np.arange(len(rows))[:, None]) * counts
 
     def other_scores(shifts: Array) -> Array:
-        each = family.distribution(other_eta + shifts, other_parameters, data.layout, others)
+        each = as_recorded(family, other_eta + shifts, other_parameters, data.layout, others)
         return np.fmax(each.log_likelihood(others.response), -1 / _TINY)  # −∞ × 0 is NaN
 
     parts, covs = [], []
@@ -90,7 +91,7 @@ def without_own_effects(
 
     nodes, log_weights = _lattice(eta, u, slope * moved, _MORE_NODES if thorough else _NODES)
     log_weights += [other_scores(other_slopes * (n - u)[:, owner]) @ totals.T for n in nodes]
-    at_nodes = [family.distribution(eta + n - u, parameters, data.layout, rows) for n in nodes]
+    at_nodes = [as_recorded(family, eta + n - u, parameters, data.layout, rows) for n in nodes]
     return OverNodes(at_nodes, special.log_softmax(log_weights, axis=0))
 
 

@@ -48,7 +48,9 @@ def population_mean(
             parameters = {**parameters, name: special.expit(logits)}
         else:
             _refuse_if_it_moves_the_mean(family, layout, eta, parameters, name)
-    return family.marginal_mean(eta, variances.get(None), parameters, layout)
+    if None not in variances:
+        return family.predictive(eta, parameters, layout).expected
+    return family.marginal_mean(eta, variances[None], parameters, layout)
 
 
 def _refuse_if_it_moves_the_mean(

@@ -1,9 +1,9 @@
 """Responses that are only known to lie above or below a value."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import number
 from posterity.distributions.censored import CensoredPredictive, Censoring
-from posterity.models.regression.family import Family, LogTail, column_name
-from posterity.models.regression.observed import Observed
+from posterity.models.regression.family import Family, column_name
 from posterity.numerics.arrays import Array, Parameters
 
 
@@ -60,7 +59,7 @@ class Censorable(Family):
     def inputs(self, usual: Inputs) -> Inputs:
         given = {"event": self.event, **self._limits}
         marks = {role: column for role, column in given.items() if isinstance(column, str)}
-        return replace(super().inputs(usual), marks=marks)
+        return replace(usual, marks=marks)
 
     def _censoring(self, rows: Rows) -> Censoring:
         given = {"lower": -np.inf, "upper": np.inf, **self._limits, **rows.named}
@@ -100,47 +99,19 @@ class Censorable(Family):
     def open_sides(self, rows: Rows) -> Array:
         return self._censoring(rows).sides(rows.response)
 
-    @property
-    def has_ends(self) -> bool:
-        return self.is_censored
 
-    def at_end(self, layout: Layout, side: int) -> str:
-        return "is always censored"
+def is_censored(family: Family) -> TypeGuard[Censorable]:
+    return isinstance(family, Censorable) and family.is_censored
 
-    def censoring(self, rows: Rows) -> Censoring | None:
-        return self._censoring(rows) if self.is_censored else None
 
-    @property
-    def compiled_tail(self) -> LogTail | None:
-        return type(self).log_tail if self.is_censored else None
+def censoring_of(family: Family, rows: Rows) -> Censoring | None:
+    return family._censoring(rows) if is_censored(family) else None
 
-    def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
-        inner = super().observed(pm, eta, parameters, rows)
-        if not self.is_censored:
-            return inner
-        own = self._censoring(rows)
-        unseen = np.zeros(len(rows), dtype=bool) if own.unseen is None else own.unseen
 
-        def dist(**arguments: Any) -> Any:
-            return pm.math.clip(inner.dist(**arguments), own.lower, own.upper)
-
-        def logp(value: Any, **arguments: Any) -> Any:
-            base, at = inner.dist(**arguments), pm.math.clip(value, own.lower, own.upper)
-            seen = pm.math.switch(value <= own.lower, pm.logcdf(base, at), pm.logp(base, at))
-            return pm.math.switch((value >= own.upper) | unseen, pm.logccdf(base, at), seen)
-
-        return Observed(inner.arguments, dist, logp, is_discrete=False)
-
-    def distribution(
-        self, eta: Array, parameters: Parameters, layout: Layout, rows: Rows
-    ) -> Predictive:
-        """Rows to predict have no response, and get the uncensored value."""
-        inner = super().distribution(eta, parameters, layout, rows)
-        if rows.y is None or not self.is_censored:
-            return inner
-        return CensoredPredictive(inner, self._censoring(rows))
-
-    def with_response(self, rows: Rows, drawn: Array) -> Rows:
-        """The model does not say when an event goes unseen, so in a simulation none does."""
-        seen = {"event": np.ones(len(rows))} if self.event else {}
-        return replace(rows, y=drawn, named={**rows.named, **seen})
+def as_recorded(
+    family: Family, eta: Array, parameters: Parameters, layout: Layout, rows: Rows
+) -> Predictive:
+    """The family's `predictive`, censored unless these are rows to predict."""
+    inner = family.predictive(eta, parameters, layout)
+    censoring = None if rows.y is None else censoring_of(family, rows)
+    return CensoredPredictive(inner, censoring) if censoring else inner

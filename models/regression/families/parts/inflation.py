@@ -1,8 +1,8 @@
 """Counts, which may have more zeros than their distribution makes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -14,9 +14,7 @@ from posterity.core.rows import Rows
 from posterity.distributions.counts import ZeroInflated
 from posterity.distributions.from_scipy import from_scipy
 from posterity.models.regression.family import Family, Setting
-from posterity.models.regression.observed import Observed
 from posterity.numerics.arrays import Array, Parameters
-from posterity.priors import Beta
 from posterity.priors.base import Support
 
 ZERO_INFLATION = "zero_inflation"
@@ -45,10 +43,6 @@ class Inflatable(Family):
         super().__post_init__()
         self._store(zero_inflation=self.zero_inflation or None)
 
-    @classmethod
-    def names(cls) -> dict[str, Mapping[str, Any]]:
-        return super().names() | {f"zero-inflated-{cls.name}": {ZERO_INFLATION: Beta(1, 1)}}
-
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         need = f"The {self.name} family needs counts."
         yield rows.response < 0, f"{need} For numbers of either sign, use the gaussian family."
@@ -72,28 +66,6 @@ class Inflatable(Family):
     def open_sides(self, rows: Rows) -> Array:
         return np.where(rows.response > 0, 0, np.nan if self.zero_inflation else -1)
 
-    def exposures(self, rows: Rows) -> Array | None:
-        return np.exp(rows.offset) if rows.extras else None
-
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
         counts = ZeroInflated(self.counts) if self.zero_inflation else self.counts
         return from_scipy(counts, log_mean=eta, **parameters)
-
-    def observed(self, pm: Any, eta: Any, parameters: Mapping[str, Any], rows: Rows) -> Observed:
-        inner = super().observed(pm, eta, parameters, rows)
-        if not self.zero_inflation:
-            return inner
-
-        def dist(share: Any, size: Any, **own: Any) -> Any:
-            return inner.dist(**own, size=size) * pm.Bernoulli.dist(1 - share, size=size)
-
-        def logp(value: Any, share: Any, **own: Any) -> Any:
-            counted = pm.math.log1p(-share) + inner.logp(value, **own)
-            either = pm.math.logaddexp(pm.math.log(share), counted)
-            return pm.math.switch(pm.math.eq(value, 0), either, counted)
-
-        arguments = inner.arguments | {"share": parameters[ZERO_INFLATION]}
-        return Observed(arguments, dist, logp, is_discrete=True)
-
-    def with_defaults(self) -> Self:
-        return replace(super().with_defaults(), zero_inflation=self.zero_inflation and Beta(1, 1))

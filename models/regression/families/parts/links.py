@@ -32,8 +32,8 @@ class Linked(Family):
         one_of("link", self.link, *_LINKS)
 
     @property
-    def options(self) -> tuple[float, ...]:
-        return (_LINKS.index(self.link),)
+    def known(self) -> dict[str, float | str]:
+        return {"link": _LINKS.index(self.link)}
 
     @property
     def mean_link(self) -> Link:  # type: ignore[override]

@@ -11,6 +11,7 @@ from numba import types
 
 from posterity.core.rows import Rows
 from posterity.densities.native import compiled
+from posterity.models.regression.families.parts.censoring import is_censored
 from posterity.models.regression.families.parts.inflation import ZERO_INFLATION
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array
@@ -37,20 +38,20 @@ def factors(family: Family, rows: Rows) -> dict[str, Array]:
     """By parameter, what the rows' precision weights multiply it by."""
     if rows.precisions is None:
         return {}
-    powers = family.precision_powers
-    return {name: rows.precisions ** powers[name] for name in family.settings if name in powers}
+    powers, names = family.precision_powers, family.parameters.settings
+    return {name: rows.precisions ** powers[name] for name in names if name in powers}
 
 
 def plan(family: Family, rows: Rows, names: list[str]) -> tuple[Any, list[int]] | None:
     """A wrapper and its plan, for parameters with these `names`. None if the family needs none."""
-    varying = [
-        (names.index(name), family.supports[name], i) for i, name in enumerate(family.predictors, 1)
-    ]
-    varying += [(names.index(n), _COLUMN, i) for i, n in enumerate(family.columns, _FIRST_COLUMN)]  # type: ignore[misc]
-    scaled = enumerate(factors(family, rows), _FIRST_COLUMN + len(family.columns))
-    varying += [(names.index(name), _FACTOR, i) for i, name in scaled]  # type: ignore[misc]
+    formulas, columns = family.parameters.formulas, family.parameters.columns
+    varying: list[tuple[int, int, int]] = []
+    varying += [(names.index(n), family.supports[n], i) for i, n in enumerate(formulas, 1)]
+    varying += [(names.index(n), _COLUMN, i) for i, n in enumerate(columns, _FIRST_COLUMN)]
+    scaled = enumerate(factors(family, rows), _FIRST_COLUMN + len(columns))
+    varying += [(names.index(name), _FACTOR, i) for i, name in scaled]
     zero = names.index(ZERO_INFLATION) if ZERO_INFLATION in names else -1
-    tail = family.compiled_tail
+    tail = type(family).log_tail if is_censored(family) else None
     if not (varying or tail or zero >= 0):
         return None
     own = compiled(family.compiled(rows), FAMILY).address

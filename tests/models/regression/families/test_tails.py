@@ -14,6 +14,9 @@ import pytest
 from posterity import families as f
 from posterity import priors
 from posterity.core.rows import Rows
+from posterity.models.regression.families.parts.censoring import (
+    as_recorded,
+)
 from posterity.models.regression.family import every_family
 from posterity.models.regression.likelihood import driver
 from posterity.numerics.vectorised import TILE
@@ -290,11 +293,11 @@ def in_numpy(case, point):
     draws = {name: np.array([x], float) for name, x in zip(case.names, point[2:], strict=True)}
     if isinstance(family, f.Ordinal):
         draws = {"cutpoints": np.array([point[2:]])}
-    own = family.values(draws | family.derive(draws)) | {
-        name: rows.named[name][None] for name in family.columns
+    own = family.parameters.values(draws) | {
+        name: rows.named[name][None] for name in family.parameters.columns
     }
     layout = SimpleNamespace(classes=tuple(getattr(family, "levels", (0, 1))))
-    found = family.distribution(np.full((1, 1), float(point[1])), own, layout, rows)
+    found = as_recorded(family, np.full((1, 1), float(point[1])), own, layout, rows)
     return found.log_likelihood(rows.response).item()
 
 

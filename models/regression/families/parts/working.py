@@ -1,0 +1,36 @@
+"""The working response: what each y alone suggests for η."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from posterity.core.data import Data
+from posterity.core.rows import Rows
+from posterity.models.common.linear_posterior import location_and_scale
+from posterity.models.regression.families.parts.linear import less_offset
+from posterity.models.regression.family import Family
+from posterity.numerics.statistics import Statistics
+
+
+def working_statistics(family: Family, data: Data) -> Statistics:
+    """Of the design columns, then the working response less its offset."""
+    if family.needs == "statistics":
+        return less_offset(data)
+    return data.fold(partial(_of_rows, family), Statistics.merge)
+
+
+def _of_rows(family: Family, rows: Rows) -> Statistics:
+    guesses = family.working_response(rows)[0] - rows.offset
+    return Statistics.of(rows.x, guesses, weights=rows.weights)
+
+
+def usual_predictor(family: Family, data: Data, name: str) -> float:
+    """Where a parameter's formula is expected: about the parameter's own default."""
+    plain = replace(family, **dict.fromkeys(family.parameters.formulas)).resolve(data)
+    if name == "noise_sd":
+        scale = location_and_scale(working_statistics(plain, data))[1]
+        return math.log(scale / family.parameters.typical_factor(data, name))
+    usual = plain.parameters.priors.get(name)
+    return float(family.supports[name].unconstrain(np.array(usual.typical[0] if usual else 0.25)))
