@@ -57,7 +57,7 @@ class ScaledFixed(Fixed):
     def _precisions(self, data: Data) -> Array:
         """Of each slope by itself, in units of its prior's sd. Near 0 for dependent columns."""
         statistics, to_coef = data.statistics, self._uncorrelated[2]
-        rows = statistics.root if self._level else statistics.stand_in_rows
+        rows = statistics.root if self.layout.has_level else statistics.stand_in_rows
         rows = rows[:, : len(to_coef)] @ to_coef[:, : len(self._slopes)]
         scaled = rows * self._means_and_sds[1] / self.working_sd(data)
         lengths = np.maximum(np.linalg.norm(scaled, axis=0), 1e-100)
