@@ -12,6 +12,7 @@ from scipy import special
 from posterity.core.data import Data
 from posterity.core.predictive import OneStepAhead, Predictive
 from posterity.core.weights import weights_of
+from posterity.models.regression.families.parts.censoring import as_recorded
 from posterity.models.regression.family import Family
 from posterity.models.regression.gaussian_terms.parts.series import Markov
 from posterity.models.regression.latent import Latent
@@ -42,8 +43,8 @@ def one_step_ahead(
 
     eta, parameters = arguments(rows)
     fitted, step = effects.of(point).ravel()[places], 1e-3 * np.sqrt(added[places])
-    low, middle, high = weights_of(data) * family.distribution(
-        eta + [[-1], [0], [1]] * step, parameters, data.layout, rows
+    low, middle, high = weights_of(data) * as_recorded(
+        family, eta + [[-1], [0], [1]] * step, parameters, data.layout, rows
     ).log_likelihood(data.y)
     precisions = np.fmax((2 * middle - low - high) / step**2, 0)
     pulls = np.nan_to_num((high - low) / (2 * step)) + precisions * fitted
@@ -52,7 +53,7 @@ def one_step_ahead(
     def forecast(at: Array) -> Predictive:
         eta, parameters = arguments(some := rows.take(at))
         shifts = means[at] - fitted[at] + np.sqrt(variances[at]) * _NODES
-        return family.distribution(eta + shifts, parameters, data.layout, some)
+        return as_recorded(family, eta + shifts, parameters, data.layout, some)
 
     return OneStepAhead(forecast, special.softmax(-(_NODES**2) / 2))
 
