@@ -19,6 +19,7 @@ from posterity.numerics.pointers import Table
 
 _NEGLIGIBLE = 1e-6  # a Gaussian response's falls are rounding, and need no entries
 _GIVEN_PIVOT = 1e100  # the given unknowns are factored with the rest, and must not stop it
+_CHANGES, _NO_LIMIT = (-8, -0.3, 0, 0.3, 8), 1e6  # in the log of a parameter
 _LEAST_BUDGET, _CELLS_PER_ROW = 30_000, 10
 
 
@@ -62,6 +63,29 @@ class Expansion:
     @property
     def powers(self) -> Array:
         return self._information[2]
+
+    @cached_property
+    def _limits(self) -> Array:
+        """For each outer parameter and side: the change at which its effect on the rows levels off.
+
+        An sd near 0 does nothing, and a negative binomial's shape ends in the Poisson.
+        """
+        joint, (head, _, etas, _) = self.joint, self.state
+        parts, by_rows = joint.parts, replace(joint.by_rows, blur=None)
+        etas = np.vstack([parts.family.working_response(parts.data.rows)[0], etas[1:]])
+
+        def log_information(at: int, change: float) -> float:
+            free = joint.free(head + change * np.eye(1, len(head), at))
+            return float(np.log(by_rows.weights(by_rows.curvature(etas, free))[0, 0].sum()))
+
+        found = np.ones((len(joint.outer), 2))
+        found[: by_rows.family.inferred] = _NO_LIMIT
+        for at in np.flatnonzero(parts.space.coordinates[: by_rows.family.inferred, 0] == 1):
+            low, below, centre, above, high = (log_information(at, each) for each in _CHANGES)
+            slope = (above - below) / (_CHANGES[3] - _CHANGES[1])
+            ends = np.array([centre - low, high - centre]) / (slope + 1e-300)
+            found[at] = np.where((ends > 0) & (ends < _CHANGES[-1] / 2), ends.clip(0.5), _NO_LIMIT)
+        return found
 
     @cached_property
     def assembly(self) -> Assembly:
@@ -124,7 +148,7 @@ class Expansion:
             *(assembly.table, inner[0].ctypes.data, np.array([constant]), space.size, family),
             *(len(root), effects, multipliers, unknowns, order),
             *(self.state.head, root / sds[:, None], np.column_stack([sds, bends]), fixed),
-            *(self.powers, len(known), known, inferred.astype(int), size),
+            *(self.powers, self._limits, len(known), known, inferred.astype(int), size),
             *(8 * np.cumsum(lengths)),
             keep_alive=inner,
         )

@@ -33,10 +33,11 @@ from posterity.numerics.refactoring import backward, eliminate, log_det, pull_ba
 
 (
     _ASSEMBLY, _INNER, _CONSTANT, _HEAD, _FAMILY, _OUTER, _EFFECTS, _MULTIPLIERS, _UNKNOWNS, _ORDER,
-    _CENTRE, _OUTER_AXES, _BENDS, _FIXED_AXES, _POWERS, _THETA_SIZE, _KNOWN, _INFERRED, _SIZE,
+    _CENTRE, _OUTER_AXES, _BENDS, _FIXED_AXES, _POWERS, _LIMITS, _THETA_SIZE, _KNOWN, _INFERRED,
+    _SIZE,
     # Offsets in bytes into the memory for the work.
     _KEPT, _THETA, _U, _X, _NUMERATORS, _G, _MODEL, _BY_MODEL, _BY_Q, _TRIAL, _BY_A, _WORK_END,
-) = range(31)  # fmt: skip
+) = range(32)  # fmt: skip
 _SD, _VOLUME, _SLOPES = range(3)  # kept from one call to the next
 _POSITION, _SUPPORT, _OWNER, _FIELDS = range(4)  # of an inferred hyperparameter
 _PLACE, _REUSE, _WHOLE = int(Mode.PLACE), int(Mode.REUSE), int(Mode.WHOLE)
@@ -70,8 +71,8 @@ def _place_outer(table: Pointer, z: Pointer, work: int) -> None:
         curve = 2 * bend * t * (3 + size * (3 + size)) / (1 + size) ** 3
         kept[_SLOPES + 2 * i], kept[_SLOPES + 2 * i + 1] = bends[3 * i] * slope, curve / slope
         volume += math.log(slope)
-        # What a hyperparameter does to the rows levels off, as an sd near 0 does nothing.
-        x[unknowns + i] = u[at] - centre[at] if i < family else math.tanh(u[at] - centre[at])
+        limit = floats(table[_LIMITS])[2 * i + (t > 0)]
+        x[unknowns + i] = limit * math.tanh((u[at] - centre[at]) / limit)
         log_scale -= floats(table[_POWERS])[i] * x[unknowns + i]
         if i >= family:
             own = indices(table[_INFERRED] + 4 * _FIELDS * (i - family))
@@ -204,7 +205,8 @@ def _pull_back_outer(table: Pointer, by_z: Pointer, work: int, by_log_scale: flo
         at = i + (i >= family) * (table[_HEAD] - outer)
         slope, u = by_model[at], floats(work + table[_U])[at]
         by_given = g[unknowns + i] - floats(table[_POWERS])[i] * by_log_scale
-        slope += by_given * (1 - (i >= family) * x[unknowns + i] ** 2)
+        limit = floats(table[_LIMITS])[2 * i + (x[unknowns + i] > 0)]
+        slope += by_given * (1 - (x[unknowns + i] / limit) ** 2)
         if i >= family:
             own = indices(table[_INFERRED] + 4 * _FIELDS * (i - family))
             term, held = term_words(table[_ASSEMBLY], own[_OWNER]), theta[own[_POSITION]]
