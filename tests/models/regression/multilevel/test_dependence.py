@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, stats
+from scipy import linalg, signal, stats
 from tolerances import assert_average
 
 import posterity as po
@@ -223,3 +223,37 @@ def test_ranks_of_the_truth_are_uniform(term, family):
     table = pd.concat([TABLE] * 3, ignore_index=True).assign(y=np.arange(42) % 2)
     found = po.calibrate(model, table, simulations=100, seed=1, draws=1000)
     assert found.ok, found
+
+
+def test_a_negative_binomial_may_leave_all_its_spread_to_the_series():
+    """Its shape is then free to grow without end."""
+    rng = np.random.default_rng(0)
+    eta = 3 + signal.lfilter([0.5], [1, -0.7], rng.normal(size=100))
+    table = {"t": np.arange(100), "y": rng.poisson(np.exp(eta))}
+    fit = po.fit(Regression("y ~ ar1(t)", "negative-binomial"), table, seed=1)
+    assert (fit.method, fit.ok) == ("one-block", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("term", "family", "level", "step", "poles"),
+    [
+        ("ar1(t)", "gaussian", 10, 1, [0.8]),
+        ("ar1(t)", "poisson", 2, 0.3, [0.8]),
+        ("rw(t)", "gaussian", 10, 0.5, [1]),
+        ("rw(t, order=2)", "gaussian", 10, 0.02, [1, 1]),
+    ],
+)
+def test_forecasts_cover_for_sixty_steps(term, family, level, step, poles):
+    covered = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        eta = level + signal.lfilter([step], np.poly(poles), rng.normal(size=260))[50:]
+        y = rng.normal(eta, 0.5) if family == "gaussian" else rng.poisson(np.exp(eta))
+        table = pd.DataFrame({"t": np.arange(210), "y": y})
+        found = po.fit(Regression(f"y ~ {term}", family), table[:150], seed=seed).predict(
+            table[150:]
+        )
+        covered.append(table["y"][150:].between(found["lower"], found["upper"]))
+    print(term, family, np.mean(covered), np.mean(covered, axis=0)[[0, -1]])
+    assert 0.9 <= np.mean(covered) <= 0.99
