@@ -138,9 +138,10 @@ def _table(name: str, given: Any, **options: Any) -> pd.DataFrame:
 def _labels(cells: Array) -> Array:
     """As plain Python values. A whole number that a gap has made a float is whole again."""
     each = (cell.item() if isinstance(cell, np.generic) else cell for cell in cells)
-    return np.array(
-        [int(c) if isinstance(c, float) and c.is_integer() else c for c in each], object
-    )
+    found = [int(c) if isinstance(c, float) and c.is_integer() else c for c in each]
+    if any(isinstance(cell, str) for cell in found):  # one column of pairs may be all numbers
+        found = [None if pd.isna(cell) else str(cell).strip() or None for cell in found]
+    return np.array(found, object)
 
 
 def _packed(array: Array) -> str:

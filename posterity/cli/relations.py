@@ -28,7 +28,7 @@ def read_relations(
         else:
             first, *others = source.names
             numbers = {name: source.numbers(name) for name in others}
-            found[column] = pd.DataFrame(numbers, _labels(source, first))
+            found[column] = pd.DataFrame(numbers, _labels(source, first)).dropna(how="all")
     return found
 
 

@@ -19,7 +19,9 @@ def evidence(run, arguments):
     return json.loads(out)["evidence"]["log_value"] if status == 0 else error
 
 
-@pytest.mark.parametrize("text", ["a,b\n01,02\n02,10\n11,\n", ";a;b\n1;02;01\n2;02;10\n3;11;NA\n"])
+@pytest.mark.parametrize(
+    "text", ["a, b\n01, 02\n02,10\n11,\n", ";a;b\n1;02;01\n2;02;10\n3;11;NA\n"]
+)
 def test_a_map_is_a_file_of_pairs(run, text):
     Path("map.csv").write_text(text)
     settings = "--neighbours area=map.csv --set process_sd=1 --set spatial_share=0.5"

@@ -1,9 +1,10 @@
 """Each training row of a series given the earlier ones, by Kalman's filter.
 
-A row's likelihood enters as a Gaussian in η, matched at the posterior mean. That is exact for
-Gaussian noise. The hyperparameters and the other terms stay at their posterior means.
+A row's likelihood enters as the Gaussian in η that gives the same mean and variance, as in assumed
+density filtering. The hyperparameters and the other terms stay at their posterior means.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from posterity.models.regression.latent import Latent
 from posterity.models.regression.prediction.population import Arguments
 from posterity.numerics.arrays import Array, Parameters
 
+_PASSES, _MATCHING_NODES = 4, 15
 _NODES = np.linspace(-7, 7, 501)[:, None]  # close, since the noise may be tiny beside the process
 
 
@@ -41,14 +43,19 @@ def one_step_ahead(
     new = replace(own.take(starts), codes=np.full(len(starts), -1))
     added[places[starts]] = term.unseen_variance(theta, term.arguments(new))[0]
 
-    eta, parameters = arguments(rows)
-    fitted, step = effects.of(point).ravel()[places], 1e-3 * np.sqrt(added[places])
-    low, middle, high = weights_of(data) * as_recorded(
-        family, eta + [[-1], [0], [1]] * step, parameters, data.layout, rows
-    ).log_likelihood(data.y)
+    (eta, parameters), fitted = arguments(rows), effects.of(point).ravel()[places]
+
+    def scores(values: Array) -> Array:
+        each = as_recorded(family, eta + values - fitted, parameters, data.layout, rows)
+        return np.asarray(weights_of(data) * each.log_likelihood(data.y))
+
+    step = 1e-3 * np.sqrt(added[places])
+    low, middle, high = scores(fitted + [[-1], [0], [1]] * step)
     precisions = np.fmax((2 * middle - low - high) / step**2, 0)
-    pulls = np.nan_to_num((high - low) / (2 * step)) + precisions * fitted
-    means, variances = _filtered(places, kept, added, precisions, pulls)
+    sites = precisions, np.nan_to_num((high - low) / (2 * step)) + precisions * fitted
+    for _ in range(_PASSES):
+        means, variances = _filtered(places, kept, added, *sites)
+        sites = _matched(scores, means, variances, *sites)
 
     def forecast(at: Array) -> Predictive:
         eta, parameters = arguments(some := rows.take(at))
@@ -71,3 +78,22 @@ def _filtered(places: Array, kept: Array, added: Array, precisions: Array, pulls
         shrink = 1 / (1 + variance * precisions[n])
         mean, variance = (mean + variance * pulls[n]) * shrink, variance * shrink
     return found
+
+
+def _matched(
+    scores: Callable[[Array], Array],
+    means: Array,
+    variances: Array,
+    precisions: Array,
+    pulls: Array,
+) -> tuple[Array, Array]:
+    """Precisions and pulls that give each row's effect its true moments once the row is seen."""
+    nodes, weights = special.roots_hermitenorm(_MATCHING_NODES)
+    left = 1 / (1 / variances + precisions)
+    centres = left * (means / variances + pulls)
+    values = centres + np.sqrt(left) * nodes[:, None]
+    logs = scores(values) - (values - means) ** 2 / (2 * variances) + nodes[:, None] ** 2 / 2
+    shares = special.softmax(np.fmax(logs, -1e300) + np.log(weights)[:, None], axis=0)
+    centres = (shares * values).sum(axis=0)
+    left = np.clip((shares * (values - centres) ** 2).sum(axis=0), left / 10, variances)
+    return 1 / left - 1 / variances, centres / left - means / variances

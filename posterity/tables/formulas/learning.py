@@ -119,6 +119,8 @@ def _with_declared(formula: Formula, inputs: Inputs) -> tuple[Formula, dict[Writ
             f"neighbours= or group_cov= has an entry for {column.text!r}, and the formula has no "
             f"bym2({column.text}) or (1 | {column.text}). Name the column that the term reads."
         )
+    for name, levels in inputs.levels.items():
+        mistakes.warn_about_levels(f"{name} in neighbours= or group_cov=", levels, 0)
     written = {column: Written(f"C({quoted(column.text)})", is_column=False) for column in given}
     calls = (c._replace(inputs=tuple(written.get(x, x) for x in c.inputs)) for c in formula.calls)
     factors = {
