@@ -54,6 +54,11 @@ class Bootstrap(Engine):
                 "The bootstrap repeats rows, which group terms and smooths would take for "
                 "replicates without noise. Use method 'auto', or 'ml' for a point."
             )
+        if data.layout.series:
+            raise InputError(
+                "The bootstrap takes rows to be independent, and their noise is correlated. Use "
+                "method 'auto', or 'ml' for a point."
+            )
         groups = _groups(data)
 
         def member(rng: np.random.Generator) -> tuple[Posterior, np.random.Generator] | InputError:

@@ -2,7 +2,7 @@
 
 A file `models/*/variants*.py` adds configured models in the lists `VARIANTS` and `SLOW_VARIANTS`.
 They may use the numeric columns `a`, `b` and positive `w`, the category `g`, the response `y`,
-whole numbers `n` above it, and zeros and ones in `seen`.
+whole numbers `n` above it, zeros and ones in `seen`, and numbers `id` that repeat no `g`.
 """
 
 import contextlib
@@ -67,6 +67,7 @@ def table_for(model):
         y = np.where(y > np.median(y), "yes", "no")
     columns = {"a": a, "b": b, "g": np.resize(["u", "v", "w"], ROWS), "y": y}
     columns |= {"w": rng.uniform(0.5, 3, ROWS), "n": most + (y == 0), "seen": (a < 1) | (y == 0)}
+    columns["id"] = np.arange(ROWS) * 2 // 5
     table = pd.DataFrame(columns, index=100 - np.arange(ROWS))
     if model.inputs.response == "number" and isinstance(model, models.Regression):
         # A family takes the first that suits it: counts, positive amounts, or proportions.
@@ -109,18 +110,23 @@ def quick_fit(model, table):
         return po.fit(model, table, method, seed=1, draws=DRAWS)
 
 
+def tuned_densities(problem):
+    every = {problem.density, problem.marginalised.density}
+    return [each for each in every if not isinstance(each, PyMCDensity)]
+
+
 def test_a_density_in_other_coordinates_agrees_with_pymc(problem, textbook, points):
-    if problem.density.in_definition(points) is None:
+    if problem.marginal is None and problem.density.in_definition(points) is None:
         pytest.skip("its coordinates are PyMC's")
-    for density in {problem.density, problem.marginalised.density}:
+    for density in tuned_densities(problem):
         assert difference(density, textbook, np.random.default_rng(1)) < 1e-8
         assert density.proper == textbook.proper
 
 
 def test_a_tuned_density_takes_any_point_that_a_probe_may_reach(problem):
-    if isinstance(problem.density, PyMCDensity):
+    if not tuned_densities(problem):
         pytest.skip("it has no tuned density")
-    for density in {problem.density, problem.marginalised.density}:
+    for density in tuned_densities(problem):
         sizes = [0, 0, 0, 30, -30, 1e3, -1e3, 1e200, np.inf, -np.inf, np.nan]
         steps = np.random.default_rng(0).choice(sizes, (30, density.size))
         points = density.preconditioner().shift + np.tril(steps)
@@ -152,6 +158,8 @@ def test_a_compiled_pymc_density_has_numpys_likelihood_and_its_own_slope(problem
     density, graph, point = problem.density, problem.pymc_model, points[0]
     if not isinstance(density, PyMCDensity):
         pytest.skip("a tuned density is checked against PyMC")
+    if problem.layout.series:
+        pytest.skip("each row's likelihood is given the others, so they do not add up")
     value, gradient = density.value_and_gradient(point)
     shapes = {name: np.shape(start) for name, start in graph.initial_point().items()}
     pieces = np.split(point, np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1])

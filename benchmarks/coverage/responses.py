@@ -31,6 +31,19 @@ def known_sds() -> Response:
     return Response(family, lambda rng, eta, t: {"y": rng.normal(eta, t["se"])}, lambda eta: eta)
 
 
+def correlated(
+    correlation: str, covariance: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> Response:
+    """Within each `person`, if the table has any, `covariance` is that of two rows' `year`."""
+
+    def draw(rng, eta, table):
+        year, person = table["year"].to_numpy(), np.asarray(table.get("person", 0))
+        cov = covariance(year[:, None], year) * np.equal.outer(person, person)
+        return {"y": rng.multivariate_normal(eta, cov, method="cholesky")}
+
+    return Response(families.Gaussian(correlation=correlation), draw, lambda eta: eta)
+
+
 def student_t(scale: float, df: float) -> Response:
     def draw(rng, eta, _):
         return {"y": eta + scale * rng.standard_t(df, len(eta))}

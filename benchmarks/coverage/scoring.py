@@ -54,7 +54,9 @@ def _predictions(study: Study, fit: po.Fit, eta: np.ndarray) -> Iterator[pd.Data
     order = np.argsort(study.eta(study.table).to_numpy(), kind="stable")
     rows = order[np.linspace(0, len(order) - 1, _PREDICTED_ROWS + 2)[1:-1].astype(int)]
     new, truth = study.table.iloc[rows], study.response.mean(eta[rows])
-    found = fit.predict(new, mean_interval=True)
+    # A fitted series' mean would hold its residuals, which are no part of η.
+    groups = "new" if fit.model.inputs.series else "fitted"
+    found = fit.predict(new, groups=groups, mean_interval=True)
     if not (labels := [column[2:-1] for column in found if column.startswith("p[")]):
         found = found.drop(columns=["lower", "upper"], errors="ignore")
         found = found.rename(columns={"mean_lower": "lower", "mean_upper": "upper"})

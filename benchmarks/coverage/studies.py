@@ -117,6 +117,21 @@ def crossed(rng):
     return {"person": person, "item": item, "g": arms(2)[(person + item) % 2]}
 
 
+def one_series(rng):
+    """A few years are missing, and the arm changes every twelve."""
+    year = np.sort(rng.choice(np.arange(1900, 2020), 110, replace=False))
+    return {"year": year, "g": arms(2)[year // 12 % 2]}
+
+
+def with_dropout(columns, share):
+    def fewer(rng):
+        table = pd.DataFrame(columns(rng))
+        leaves = (rng.random(len(table)) < share) & table.duplicated("person")
+        return table[~leaves.groupby(table["person"]).cummax()].to_dict("list")
+
+    return fewer
+
+
 PERSON, TANK = ("person",), ("g", "rep")
 STUDIES = {
     study.name: study
@@ -434,6 +449,23 @@ STUDIES = {
             crossed,
             lambda t: 600 + 25 * b(t),
             (Effects(PERSON, 70), Effects(("item",), 40)),
+        ),
+        Study(
+            "lake_levels",
+            "year + g",
+            r.correlated("ar1(year)", lambda s, t: 4 * 0.7 ** abs(s - t)),
+            one_series,
+            lambda t: 580 - 0.02 * (t.year - 1960) + b(t),
+        ),
+        Study(
+            "trial_with_dropout",
+            "year * g",
+            r.correlated(
+                "unstructured(year | person)",
+                lambda s, t: (s - 2010) * (t - 2010) * (0.4 + 0.6 * 0.5 ** abs(s - t)),
+            ),
+            with_dropout(people(80, 5), 0.1),
+            lambda t: 25 - (1 + b(t)) * (t.year - 2015),
         ),
         Study(
             "meta_analysis",

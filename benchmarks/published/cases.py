@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 
 @dataclass(frozen=True)
 class Case:
     table: str
-    """package::name"""
+    """package::name, or one of `SIMULATED`"""
     formula: str
     r: str
     """The fastest of the usual calls, on the table `d`."""
@@ -34,6 +37,19 @@ def gam(table: str, formula: str, family: str = "Gaussian", rows: str | None = N
     return Case(table, formula, f'gam({smooths}, {theirs}, d, method = "REML")', family, rows=rows)
 
 
+def trial() -> pd.DataFrame:
+    """1,000 patients at 6 visits. Some drop out, and others miss a visit."""
+    rng, (patient, visit) = np.random.default_rng(0), np.indices((1000, 6)).reshape(2, -1)
+    sds, apart = np.linspace(5, 9, 6), abs(np.subtract.outer(range(6), range(6)))
+    noise = rng.multivariate_normal(0 * sds, np.outer(sds, sds) * (0.3 + 0.7 * 0.6**apart), 1000)
+    baseline, arm = rng.normal(25, 6, 1000)[patient], patient % 2
+    score = 0.6 * baseline - (1 + 0.5 * arm) * visit + noise.ravel()
+    table = pd.DataFrame({"patient": patient, "n": visit + 1, "baseline": baseline, "score": score})
+    table = table.assign(visit=[f"v{n}" for n in table["n"]], arm=np.where(arm, "drug", "control"))
+    return table[(visit < rng.geometric(0.04, 1000)[patient]) & (rng.random(6000) > 0.03)]
+
+
+SIMULATED = {"trial": trial}
 CASES = {
     "sleepstudy": lmer("lme4::sleepstudy", "Reaction ~ Days + (Days | Subject)"),
     "Penicillin": lmer("lme4::Penicillin", "diameter ~ 1 + (1 | plate) + (1 | sample)"),
@@ -90,6 +106,19 @@ CASES = {
         "clmm(factor(rating) ~ temp + contact + (1 | judge),"
         " data = transform(d, judge = factor(judge)))",
         "Ordinal",
+    ),
+    "LakeHuron": Case(
+        "datasets::LakeHuron",
+        "value ~ time",
+        "gls(value ~ time, d, corAR1(form = ~ time))",
+        settings={"correlation": "ar1(time)"},
+    ),
+    "trial": Case(
+        "trial",
+        "score ~ baseline + arm * visit",
+        "gls(score ~ baseline + arm * visit, d, corSymm(form = ~ n | patient),"
+        " varIdent(form = ~ 1 | visit))",
+        settings={"correlation": "unstructured(visit | patient)"},
     ),
     "mcycle": gam("MASS::mcycle", "accel ~ s(times)"),
     "Weather": gam(

@@ -157,7 +157,7 @@ class FormulaPriors(Spec):
     def with_default_priors(self, data: Data, default: DefaultPrior | None) -> Self:
         """Give each column a prior. There is a `default` if any is `lacking`."""
         layout = data.layout
-        if not (layout.columns or layout.ordered or layout.random):
+        if not (layout.columns or layout.ordered or layout.random or layout.series):
             raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
         if self.prior is not None:
             return self

@@ -126,7 +126,8 @@ class Latent:
 
     def thetas(self, free: Parameters, count: int) -> Array:
         """θ with a row for each draw."""
-        return np.column_stack([np.broadcast_to(each, count) for each in self.theta(free)])
+        columns = [np.broadcast_to(each, count) for each in self.theta(free)]
+        return np.column_stack([np.empty((count, 0)), *columns])
 
     def derive(self, free: Mapping[str, Any], stack: Callable[..., Any] = np.stack) -> Parameters:
         """The reported variables that are not free ones."""

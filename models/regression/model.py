@@ -22,10 +22,11 @@ from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
+from posterity.models.common.noise import Noise
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import term_settings
 from posterity.models.regression.checks import separation, weighting
-from posterity.models.regression.checks.perfect_fit import refuse_perfect_fit
+from posterity.models.regression.checks.perfect_fit import refuse_perfect_fit, refuse_perfect_visit
 from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.parts.censoring import as_recorded, censoring_of
@@ -45,6 +46,7 @@ from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.priors.scalar import SquareRoot
+from posterity.problems.model import BoundModel
 from posterity.problems.offers import Fitted, offered
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
     from posterity.models.regression.latent import Latent
     from posterity.models.regression.likelihood.density import Parts
     from posterity.models.regression.multilevel.route import Multilevel
+    from posterity.models.regression.noise.correlation import Correlation
     from posterity.problems.marginal import Marginal
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
@@ -99,7 +102,7 @@ class Regression(LinearPredictor, tag="Regression"):
         weighting.check(self, family, self.weights_are)
         if self._conjugate and family != Gaussian():
             raise InputError(
-                "NormalInverseGamma covers the noise, so leave out noise_sd= and any censoring."
+                "NormalInverseGamma covers the noise, so leave out the family's settings."
             )
 
     @property
@@ -184,7 +187,7 @@ class Regression(LinearPredictor, tag="Regression"):
             )
         latent = self._latent(data.layout)
         defaults = Defaults.of(self, family, data, latent.stated_sd if latent else 0.0)
-        BoundRegression(model := self._with(defaults, family, data), data)._refuse_improper()
+        (model := self._with(defaults, family, data)).bind(data)._refuse_improper()
         if defaults.needs_pilot and model != self:
             fixed = data.without_random_terms()
             piloted = defaults.piloted(
@@ -210,6 +213,10 @@ class Regression(LinearPredictor, tag="Regression"):
         settings = term_settings.filled(self._term_settings, wanted)
         model = replace(model, **term_settings.as_fields(settings))
         return model if self._conjugate else replace(model, family=family)
+
+    def bind(self, data: Data) -> "BoundRegression":
+        kind = BoundCorrelated if data.layout.series else self.bound_class
+        return cast("BoundRegression", kind(self, data))
 
     def with_flat_priors(self, layout: Layout) -> Self:
         family = self._family.parameters.flat(layout)
@@ -319,10 +326,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         family, own, rows = self._family, self._parameters, self.data.rows
         with pm.Model(coords={**coordinates(self.variables), "row": range(len(rows))}) as model:
             values = own.pymc()
-            etas = _summed(self._terms, lambda term: term.pymc(self.data, values))
-            if latent := self._latent:
-                latent.pymc(pm)
-                etas = _summed(latent.effects, lambda term: term.pymc(self.data, values), etas)
+            etas = self._pymc_etas(pm, values)
             for name in own.formulas:
                 is_unit = family.supports[name] is Support.UNIT
                 values[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
@@ -336,6 +340,13 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             observed.add(pm, rows)
         return model
 
+    def _pymc_etas(self, pm: Any, values: Mapping[str, Any]) -> dict[str | None, Any]:
+        etas = _summed(self._terms, lambda term: term.pymc(self.data, values))
+        if latent := self._latent:
+            latent.pymc(pm)
+            etas = _summed(latent.effects, lambda term: term.pymc(self.data, values), etas)
+        return etas
+
     def new_density(self) -> "Density":
         if self._multilevel:
             return self._multilevel.density()
@@ -346,7 +357,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return self._multilevel.marginal() if self._multilevel else None
 
     def marginal_mode(self, priors: bool) -> "Solution | None":
-        if not self.layout.random:
+        if self._multilevel is None:
             return None
         multilevel = (self if priors else self.without_priors())._multilevel
         return multilevel.mode(priors) if multilevel else None
@@ -532,6 +543,86 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         from posterity.models.regression.prediction.group_summaries import group_effects
 
         return group_effects(self._latent, fitted.posterior, group, probability("prob", prob))
+
+
+class BoundCorrelated(BoundRegression):
+    """A Gaussian response whose noise is correlated within each series."""
+
+    @cached_property
+    def _noise(self) -> "Correlation":
+        return cast("Gaussian", self._family).correlated(self.data)
+
+    @cached_property
+    def _multilevel(self) -> "Multilevel":
+        from posterity.models.regression.multilevel.correlated_route import CorrelatedRoute
+
+        linear = GaussianLinear(self.data, self._terms[0].prior, Noise(1.0), None)
+        return CorrelatedRoute(self._parts, linear, self._noise)
+
+    def _refuse_improper(self) -> None:
+        super()._refuse_improper()
+        refuse_perfect_visit(self._family, self.data, self._noise.rows_by_sd)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return *(v for v in super().variables if v.name != "noise_sd"), *self._noise.variables
+
+    @property
+    def priors(self) -> dict[str, object]:
+        return {**super().priors, "noise_corr": self._noise.corr}
+
+    def pymc(self) -> Any:
+        import pymc as pm
+
+        from posterity.models.regression.noise.prediction import observe
+
+        with pm.Model(
+            coords={**coordinates(self.variables), "row": range(self.data.count)}
+        ) as model:
+            theta = self._noise.pymc(pm)
+            observe(pm, self._noise, self._pymc_etas(pm, {})[None], theta)
+        return model
+
+    def new_density(self) -> "Density":
+        return BoundModel.new_density(self)
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(len(v.rows) for v in self.variables if v.reported)
+
+    def _given_series(self, parameters: Parameters, rows: Rows, *, later: bool) -> Predictive:
+        from posterity.models.regression.noise.prediction import predictive
+
+        noise, eta = self._noise, partial(self.eta, parameters)
+        return predictive(
+            noise, noise.thetas(parameters, len(parameters["coef"])), eta, rows, later=later
+        )
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
+        """Given the series' other fitted rows, so that leave-one-out can score it."""
+        return self._given_series(parameters, rows, later=True)
+
+    def left_out(self, parameters: Parameters, positions: Array) -> Predictive:
+        """Given only the earlier rows, which makes the residuals independent."""
+        return self._given_series(parameters, self.data.rows.take(positions), later=False)
+
+    def replicates(self, parameters: Parameters, rng: np.random.Generator) -> Array:
+        from posterity.models.regression.noise.prediction import replicates
+
+        eta = self.eta(parameters, self.data.rows)
+        return replicates(self._noise, self._noise.thetas(parameters, len(eta)), eta, rng)
+
+    def without_own_effects(self, parameters: Parameters, positions: Array, thorough: bool) -> None:
+        """Its sums over a level's other rows take those to be independent."""
+
+    def one_step_ahead(self, point: Parameters) -> None:
+        """So does its filter. `left_out` serves instead."""
+
+    def autocorrelation_cure(self, arguments: str, is_shared: bool) -> None:
+        """The noise has it already, and rows given both their neighbours would not show it."""
+
+    def description(self, posterior: Posterior) -> tuple[str, ...]:
+        return *super().description(posterior), *self._noise.description()
 
 
 def _summed(

@@ -198,6 +198,8 @@ class Data:
             found.append(
                 self._beside_response("named", lambda rows: map(rows.named.__getitem__, roles))
             )
+        if self.layout.series:
+            found.append(self._beside_response("series", _places_in_series))
         return found
 
     @property
@@ -208,6 +210,11 @@ class Data:
             if name not in self.known_statistics:
                 self.known_statistics[name] = Statistics.of(self.x[self.y == k])
         return [self.known_statistics[name] for name in names]
+
+
+def _places_in_series(rows: Rows) -> tuple[Array, Array]:
+    assert rows.series is not None
+    return rows.series.z, rows.series.codes
 
 
 def summarise(layout: Layout, by_class: bool, rows: Rows) -> tuple[int, Summary]:

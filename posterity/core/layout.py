@@ -10,12 +10,22 @@ from posterity.core.spec import list_of
 from posterity.numerics.arrays import Array
 
 INTERCEPT = "Intercept"
+SERIES = "series"
 
 type Label = str | int | float | bool
 type Learner = Callable[..., Mapping[str, Any]]
 """From `CallRows` and the call's keywords to `RandomTerm.state`."""
 type Gaps = Literal["never", "predicting", "always"]
 type WeightsAre = Literal["counts", "precision", "sampling"]
+
+
+@dataclass(frozen=True)
+class SeriesCall:
+    """`kind(time | g)`, which says which rows' noise is correlated."""
+
+    text: str
+    kind: str
+    learn: Learner = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,11 @@ class Inputs:
     gaps: Gaps = "never"
     """When the model integrates missing cells out. It then gets NaN in the terms that need them,
     and a row is left out only if it has no term at all."""
+    series: SeriesCall | None = None
+
+    @property
+    def learners(self) -> Mapping[str, Learner]:
+        return {**self.calls, SERIES: self.series.learn} if self.series else self.calls
 
     @staticmethod
     def names(columns: object) -> tuple[str, ...]:
@@ -159,6 +174,8 @@ class Layout:
     """Lowest order first. They leave out the intercept."""
     weights_are: WeightsAre = "counts"
     """Rows without weights count once."""
+    series: RandomTerm | None = None
+    """Of `Inputs.series`. It has no effects, so it is none of `random`."""
 
     @property
     def has_level(self) -> bool:

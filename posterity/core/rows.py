@@ -58,6 +58,8 @@ class Rows:
     """An (N,) array for each of `Layout.named`. Marks come only with the response."""
     precisions: Array | None = None
     """(N,): what each row's noise variance is divided by."""
+    series: RandomRows | None = None
+    """For `Layout.series`: which one each row is in, and as `z` its time."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -101,6 +103,5 @@ class Rows:
             for part in (self.extras, self.predictors, self.named)
         )
         random = tuple(each.take(positions) for each in self.random)
-        return Rows(
-            self.x[positions], y, weights, extras, lacking, random, predictors, named, precisions
-        )
+        x, series = self.x[positions], self.series and self.series.take(positions)
+        return Rows(x, y, weights, extras, lacking, random, predictors, named, precisions, series)

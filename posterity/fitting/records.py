@@ -159,7 +159,7 @@ def from_record(
     _import_tagged_classes()
     model = decode(record["model"])
     design = design_from_json(record["design"])
-    design = replace(design, gaps=model.inputs.gaps, learners=model.inputs.calls)
+    design = replace(design, gaps=model.inputs.gaps, learners=model.inputs.learners)
     rows = record["rows"] and _frame(record["rows"], store)
     statistics = {
         name: Statistics(part["count"], store.arrays[part["mean"]], store.arrays[part["root"]])

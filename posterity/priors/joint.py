@@ -171,3 +171,14 @@ class CentredLKJ(LKJ, tag="CentredLKJ"):
 
     def __str__(self) -> str:
         return f"{LKJ(self.eta)} at average predictors"
+
+
+@dataclass(frozen=True)
+class PairwiseLKJ(LKJ, tag="PairwiseLKJ"):
+    """The default for visits: each pair's correlation, given the earlier visits, is LKJ by itself.
+
+    Over a whole matrix, LKJ pulls each correlation towards 0 the harder, the more visits there are.
+    """
+
+    def __str__(self) -> str:
+        return f"{LKJ(self.eta)} for each pair, given the earlier visits"

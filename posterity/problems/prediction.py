@@ -100,6 +100,10 @@ class Prediction(ABC):
         tasks = blocks(len(rows), self.rows_per_block(draws))
         return np.hstack([work(self.predictive(parameters, rows.take(at)), at) for at in tasks])
 
+    def replicates(self, parameters: Parameters, rng: np.random.Generator) -> Array:
+        """(S, N, ...): all the training rows, drawn afresh under each draw."""
+        return self.over_training_rows(parameters, lambda each, _: each.draw(rng))
+
     def response_log_likelihood(self, parameters: Parameters) -> Array:
         """(S, N): of one copy of each response, given its inputs."""
         y = self.data.y

@@ -98,15 +98,12 @@ class RowObservations(Observations):
             each *= weights
         return each
 
-    def _replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
-        return self.bound.over_training_rows(draws, lambda each, _: each.draw(rng))
-
     def matching_replicates(self, draws: Parameters, rng: np.random.Generator) -> Array:
         """Replicates from the distributions that `for_leaving_out` scores, as LOO-PIT needs."""
         data, positions = self.data, np.arange(self.count)
         if self.bound.has_latent_function:
             return self.bound.left_out(draws, positions).draw(rng)
-        drawn = self._replicates(draws, rng)
+        drawn = self.bound.over_training_rows(draws, lambda each, _: each.draw(rng))
         if data.layout.random:
             scores = self.bound.response_log_likelihood(draws)
             for places, each in self.without_own_effects(draws, positions, scores):
@@ -193,7 +190,7 @@ class RowObservations(Observations):
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         with single_threaded_blas():
-            return {"y": self._replicates(draws, np.random.default_rng(seed))}
+            return {"y": self.bound.replicates(draws, np.random.default_rng(seed))}
 
     def by_column(self, drawn: Parameters) -> dict[str, Array]:
         columns = list(np.moveaxis(drawn["y"].reshape(len(drawn["y"]), self.count, -1), -1, 0))

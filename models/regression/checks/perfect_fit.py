@@ -1,5 +1,7 @@
 """Refuse a continuous response that the terms fit exactly, which leaves no noise to infer."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from posterity.core.data import Data
@@ -8,6 +10,7 @@ from posterity.core.rows import Rows
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.regression.defaults.within import ROUNDING, within_levels
 from posterity.models.regression.family import Family
+from posterity.numerics.arrays import Array
 from posterity.priors.base import ScalarPrior
 
 _FEW_ROWS, _FEW_LEVELS = 300, 30
@@ -39,6 +42,17 @@ def refuse_perfect_fit(family: Family, data: Data) -> None:
                 f"The formula fits {layout.response} perfectly{within}, as when it is constant, so "
                 f"there is no noise to infer and no posterior.{group} Check the response, or give "
                 f"{name} a number."
+            )
+
+
+def refuse_perfect_visit(family: Family, data: Data, visits: Mapping[str, Array]) -> None:
+    """Each of these has a noise sd of its own, and is given with its rows' positions."""
+    for visit, at in visits.items():
+        if len(at) and _spare_rows(family, data.rows.take(at), None):
+            raise DegenerateError(
+                f"The formula fits {data.layout.response} perfectly at {visit}, as it does a "
+                "baseline that is also a predictor, or a change from it. That visit has no noise, "
+                "so leave out its rows."
             )
 
 

@@ -15,6 +15,11 @@ from posterity.priors import NormalInverseGamma
 
 
 def check(model: FormulaPriors, family: Family, kind: WeightsAre | None) -> None:
+    if getattr(family, "correlation", None) and model.weights and kind != "precision":
+        raise InputError(
+            "With correlation=, weights can only divide the noise variance, so say "
+            'weights_are="precision". A count would put several rows of a series at one time.'
+        )
     if kind is None:
         return
     one_of("weights_are", kind, "counts", "precision", "sampling")

@@ -16,6 +16,7 @@ from numba import types
 from posterity.densities.native import compiled
 from posterity.models.regression.gaussian_term import Entries
 from posterity.models.regression.multilevel.system import System
+from posterity.models.regression.noise.correlation import Correlation
 from posterity.numerics import lapack
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
@@ -39,20 +40,30 @@ _LEAST_FOR_LAPACK, _LEAST_PIVOT = 32, 1e-12
 (
     SIZE, STARTS, ROWS, REACH, CELLS, _BASE, _RESET_COUNT, _RESET, _DENSE, _POTRF,
     _LINK_COUNT, _LINK_PLACES, _LINK_COLUMNS, _SIGNS,
-    ENTRY_COUNT, PLACES, WHICH, FACTORS, ROW, COLUMN, COEFFICIENTS, _TERM_COUNT, _TERMS,
-) = range(23)  # fmt: skip
-_ADDRESS, _COPIES, _THETA, _THETA_END, _CONSTANTS, _CONSTANT_COUNT, FIRST, END, _WORDS = range(9)
+    ENTRY_COUNT, PLACES, WHICH, FACTORS, ROW, COLUMN, COEFFICIENTS, ALL_COEFFICIENTS,
+    TERM_COUNT, _TERMS,
+) = range(24)  # fmt: skip
+_ADDRESS, _COPIES, THETA, THETA_END, _CONSTANTS, _CONSTANT_COUNT, FIRST, END, _WORDS = range(9)
 
 
 @dataclass(frozen=True, eq=False)
 class Assembly:
-    """`base` is B on the pattern. Q has the terms' entries, and any others with coefficient 1."""
+    """`base` is B on the pattern. Q has the terms' entries, and any others with coefficient 1.
+
+    A correlated `noise` is one more term, at the end of θ. Its coefficients follow that 1.
+    """
 
     system: System
     pattern: Pattern
     reach: Array
     base: Array
     entries: Entries
+    noise: Correlation | None = None
+
+    @property
+    def coefficient_count(self) -> int:
+        """With the 1."""
+        return self.system.coefficient_count + 1 + (self.noise.piece_count if self.noise else 0)
 
     @cached_property
     def _is_multiplier(self) -> Array:
@@ -72,7 +83,7 @@ class Assembly:
     def work_size(self) -> int:
         """In floats. The first of them must be 0 before the memory is first used."""
         dense = self.pattern.size - self._first_dense
-        return int(len(self.base) + self.system.coefficient_spans[-1].stop + 3 + dense**2)
+        return int(len(self.base) + self.coefficient_count + 2 + dense**2)
 
     @cached_property
     def table(self) -> Table:
@@ -81,8 +92,14 @@ class Assembly:
         is_changed = np.append(False, reach[1:] == reach[:-1])[pattern.columns]
         is_changed[places] = is_changed[pattern.starts[self._first_dense] :] = True
         reset, terms = np.flatnonzero(is_changed), list[Any]()
-        each = zip(system.latent.terms, system.latent.theta_spans, strict=True)
-        for (term, theta), at in zip(each, system.coefficient_spans, strict=True):
+        latent, one = system.latent, system.coefficient_count
+        each: list[Any] = [
+            *zip(latent.terms, latent.theta_spans, system.coefficient_spans, strict=True)
+        ]
+        if noise := self.noise:
+            theta = slice(first := len(latent.hyperparameters), first + len(noise.settings))
+            each.append((noise, theta, slice(one + 1, self.coefficient_count)))
+        for term, theta, at in each:
             address = compiled(type(term).precision, _PRECISION).address
             constants = np.array(term.constants, dtype=float)
             terms += address, term.copies, theta.start, theta.stop, constants, len(constants)
@@ -93,7 +110,7 @@ class Assembly:
             *(len(reset), reset, self._first_dense, lapack.address("dpotrf")),
             *(len(links), links, pattern.columns[links], 1 - 2 * self._is_multiplier),
             *(len(places), places, which, factors, pattern.position[row], pattern.position[column]),
-            *(system.coefficient_spans[-1].stop, len(system.latent.terms), *terms),
+            *(one, self.coefficient_count, len(each), *terms),
         )
 
     def factored(self, theta: Array, scale: float = 1.0) -> Array:
@@ -116,15 +133,15 @@ def constraints(table: Pointer) -> Constraints:
 
 
 @jitable
-def term_words(table: int, term: int) -> Pointer:
+def term_words(table: Any, term: int) -> Pointer:
     return words(table + 8 * (_TERMS + _WORDS * term))
 
 
 @jitable
-def precision(own: Pointer, theta: int, coefficients: int) -> float:
+def precision(own: Pointer, theta: Any, coefficients: Any) -> float:
     """One term's part of the coefficients of Q, and of log|Q|."""
     arguments = (
-        numba.carray(floats(theta + 8 * own[_THETA]), own[_THETA_END] - own[_THETA]),
+        numba.carray(floats(theta + 8 * own[THETA]), own[THETA_END] - own[THETA]),
         numba.carray(floats(own[_CONSTANTS]), own[_CONSTANT_COUNT]),
         numba.carray(floats(coefficients + 8 * own[FIRST]), own[END] - own[FIRST]),
     )
@@ -136,7 +153,7 @@ def refactor(address: Any, theta: Any, scale: float, work: Any) -> float:
     """log|Q|, or NaN if there is no factor."""
     table, a, total = words(address), floats(work), 0.0
     at, base, reset = work + 8 * table[CELLS], floats(table[_BASE]), indices(table[_RESET])
-    for term in range(table[_TERM_COUNT]):
+    for term in range(table[TERM_COUNT]):
         total += precision(term_words(address, term), theta, at)
     coefficients, places, which = floats(at), indices(table[PLACES]), indices(table[WHICH])
     coefficients[table[COEFFICIENTS]], factors = 1.0, floats(table[FACTORS])
@@ -148,7 +165,7 @@ def refactor(address: Any, theta: Any, scale: float, work: Any) -> float:
             a[reset[i]] = base[reset[i]]
     for e in range(table[ENTRY_COUNT]):
         a[places[e]] += scale * factors[e] * coefficients[which[e]]
-    pattern, scratch = columns(table), at + 8 * table[COEFFICIENTS] + 8
+    pattern, scratch = columns(table), at + 8 * table[ALL_COEFFICIENTS]
     done = factor(pattern, indices(table[_SIGNS]), a, table[_DENSE])
     if done and table[_DENSE] < table[SIZE]:
         done = factor_dense(pattern, a, table[_DENSE], table[_POTRF], scratch)

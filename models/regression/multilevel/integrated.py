@@ -13,6 +13,7 @@ import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.common.noise import Noise
 from posterity.models.regression.families.parts.linear import (
     GaussianLinear,
     less_offset,
@@ -28,6 +29,7 @@ from posterity.system.progress import tracked
 
 if TYPE_CHECKING:
     from posterity.models.regression.multilevel.assembly import Assembly
+    from posterity.models.regression.noise.correlation import Correlation
 
 _LARGEST_ROUNDING = 0.1  # in the log-likelihood
 _COST_PER_TASK, _VALUES_PER_TASK = 3e6, 2**17
@@ -48,6 +50,10 @@ class Integrated:
     @property
     def latent(self) -> Latent:
         return self.system.latent
+
+    @property
+    def noise(self) -> "Noise | Correlation":
+        return self.linear.noise
 
     @cached_property
     def rough_sd(self) -> float:
@@ -142,12 +148,12 @@ class Integrated:
         return float(work[0].sum() + work[1].sum() / 10 + 5 * len(pattern.rows))
 
     @cached_property
-    def _assembly(self) -> "Assembly":
+    def assembly(self) -> "Assembly":
         from posterity.models.regression.multilevel.assembly import Assembly
 
         system, pattern, count = self.system, self.pattern, self.latent.count
         row, column = np.tril_indices_from(self.prior[0])
-        which = np.full(len(row), system.coefficient_spans[-1].stop)
+        which = np.full(len(row), system.coefficient_count)
         prior = count + row, count + column, which, self.prior[0][row, column]
         entries = Entries(*map(np.append, system.entries, prior))
         reach = np.full(pattern.size, pattern.size)
@@ -156,7 +162,7 @@ class Integrated:
     def _integrate(self, thetas: Array, ends: Array, offsets: Array, x: Array) -> Array:
         from posterity.models.regression.multilevel.assembly import integrate
 
-        assembly, results = self._assembly, np.empty((len(thetas), 3))
+        assembly, results = self.assembly, np.empty((len(thetas), 3))
         work, thetas = np.empty(assembly.work_size), np.ascontiguousarray(thetas)
         work[0] = 0
         integrate(
@@ -169,7 +175,7 @@ class Integrated:
             none = np.zeros(len(thetas[at]) + 1, dtype=np.int64)
             return self._integrate(thetas[at], none, none, np.empty(0))
 
-        _, tasks = self._assembly.table, blocks(len(thetas), int(_COST_PER_TASK / self.cost))
+        _, tasks = self.assembly.table, blocks(len(thetas), int(_COST_PER_TASK / self.cost))
         parts = tracked("Evaluating the density", parallel_map(work, tasks), len(tasks))
         return np.concatenate(list(parts))
 
@@ -192,13 +198,17 @@ class Integrated:
         self._integrate(theta[None], np.array([0, 1]), np.array([0, len(x)]), x)
         return x[None, self.pattern.position[:count]], x[None, self._first_fixed : -1]
 
+    def log_det(self, theta: Array) -> float:
+        """log|Q|, as `assembly` counts it."""
+        return self.system.precision(theta[:-1], self.latent.count)[1]
+
     def log_density_of_normals(self, theta: Array, normals: Array) -> float:
         """That of the effects and coefficients which they make, given θ.
 
         Under constraints, the normals must be 0.
         """
         effects, fixed, _ = self.pivots(theta[None])[0]
-        log_det = self.system.precision(theta[:-1], self.latent.count)[1] - effects + fixed
+        log_det = self.log_det(theta) - effects + fixed
         misfit = normals @ normals + (self.latent.count + len(self.pooled[0])) * math.log(
             2 * math.pi
         )
@@ -226,7 +236,7 @@ class Integrated:
             )
             effects[places[some][places[some] >= 0]] = x[whole]
 
-        _, spans = self._assembly.table, blocks(count, max(_VALUES_PER_TASK // size, 8))
+        _, spans = self.assembly.table, blocks(count, max(_VALUES_PER_TASK // size, 8))
         tasks = zip(spans, rng.spawn(len(spans)), strict=True)
         list(tracked("Drawing the effects", parallel_map(work, tasks), len(spans)))
         return self.named(effects, v)

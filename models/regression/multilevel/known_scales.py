@@ -32,10 +32,10 @@ class KnownScales(ClosedForm):
     @cached_property
     def _whole(self) -> tuple[Sparse, float]:
         """The matrix of the unknowns and the response, and log|Q|."""
-        model, theta = self.model, self.model.latent.thetas({}, 1)[0]
-        precision, log_det = model.system.precision(theta, model.latent.count)
+        model, theta = self.model, self.model.thetas({}, 1)[0]
+        precision = model.system.precision(theta, model.latent.count)[0]
         prior = sparse.block_diag([precision, model.prior[0]])
-        return sparse.csr_array(model.products + self._variance * prior), log_det
+        return sparse.csr_array(model.products + self._variance * prior), model.log_det(theta)
 
     @cached_property
     def _factor(self) -> Factor:
@@ -54,7 +54,7 @@ class KnownScales(ClosedForm):
     def _named(self, x: Array) -> Parameters:
         return self.model.named(*np.hsplit(x, [self.model.latent.count]))
 
-    def _of(self, rows: Sparse) -> tuple[Array, Array]:
+    def moments_of(self, rows: Sparse) -> tuple[Array, Array]:
         """The mean and variance of each row's combination of the unknowns."""
         return rows @ self._mean, self._variance * self._factor.variances(rows)
 
@@ -70,7 +70,7 @@ class KnownScales(ClosedForm):
         first = self.model.latent.spans[term.place].start
         rows = sparse.eye_array(term.count, len(self._mean), k=first, format="csr")
         rows = rows if term.to_reported is None else term.to_reported @ rows
-        mean, variance = self._of(rows)
+        mean, variance = self.moments_of(rows)
         return mean, np.sqrt(variance)
 
     def quantile(self, probability: float) -> Array:
@@ -79,20 +79,23 @@ class KnownScales(ClosedForm):
 
     def draw(self, count: int, rng: np.random.Generator) -> Parameters:
         x = np.empty((count, len(self._mean)))
-        for at in blocks(count, _VALUES_AT_ONCE // len(self._mean)):
+        for at in blocks(count, _VALUES_AT_ONCE // max(len(self._mean), 1)):
             noise = self._variance**0.5 * rng.standard_normal((len(x[at]), self._factor.noise_size))
             x[at] = self._mean + self._factor.sample(noise.T).T
         return self._named(x)
 
-    def forecast(self, rows: Rows) -> NormalPredictive:
+    def linear_parts(self, rows: Rows) -> tuple[Sparse, Array, Array]:
+        """η is a map of the unknowns, plus a shift, plus noise of some variance."""
         effects, (centre, axes) = self.model.latent.effects, self.model.pooled
-        maps, left = zip(
-            *(e.given_effects(rows.random[e.term.place]) for e in effects), strict=True
-        )
-        mean, variance = self._of(sparse.hstack([*maps, sparse.csr_array(rows.x @ axes)]))
-        mean, variance = mean + rows.x @ centre + rows.offset, variance + sum(left)
+        each = [e.given_effects(rows.random[e.term.place]) for e in effects]
+        maps = sparse.hstack([*(own for own, _ in each), sparse.csr_array(rows.x @ axes)])
+        return maps, rows.x @ centre + rows.offset, np.asarray(sum(left for _, left in each))
+
+    def forecast(self, rows: Rows) -> NormalPredictive:
+        maps, shift, left = self.linear_parts(rows)
+        mean, variance = self.moments_of(maps)
         noise = self._variance * known_sds(rows)[None] ** 2
-        return NormalPredictive(mean[None], noise, variance[None])
+        return NormalPredictive((mean + shift)[None], noise, (variance + left)[None])
 
     def leave_out(self, rows: Rows, amounts: Array) -> Array:
         """The leverage undoes a row's own influence."""

@@ -20,7 +20,7 @@ from posterity.numerics.threads import sole_use_of_pytensor
 
 _GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
 _SLOW_COST = 2_000_000
-_START_SHARE = 0.7  # of the residual sd, for the noise and for each term
+START_SHARE = 0.7  # of the residual sd, for the noise and for each term
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class MarginalDensity(Density):
 
     @cached_property
     def proper(self) -> bool:
-        return self.model.linear.noise.proper and not self.model.linear.prior.flat.any()
+        return self.model.noise.proper and not self.model.linear.prior.flat.any()
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -45,7 +45,7 @@ class MarginalDensity(Density):
 
     @cached_property
     def space(self) -> Space:
-        return Space(*self.model.linear.noise.blocks, *self.model.latent.blocks)
+        return Space(*self.model.noise.blocks, *self.model.latent.blocks)
 
     @cached_property
     def _rival(self) -> int | None:
@@ -127,26 +127,28 @@ class MarginalDensity(Density):
 
     def guesses(self) -> list[DensePreconditioner]:
         """In the `space`, best first."""
-        model, linear, noise = self.model, self.model.linear, self.model.linear.noise
-        sd = _START_SHARE * model.rough_sd
-        theta, axes = model.latent.start(linear.data, sd)
-        if noise.prior:
-            theta = np.append(level := sd * model.noise_unit, theta)
-            axes = linalg.block_diag(level / (2 * linear.statistics.count) ** 0.5, axes)
-        start = self.space.start(theta, axes)
+        model, (values, widths) = self.model, self._noise_start()
+        theta, axes = model.latent.start(model.linear.data, START_SHARE * model.rough_sd)
+        start = self.space.start(np.append(values, theta), linalg.block_diag(np.diag(widths), axes))
         logs = scanned(model.latent, groups=not self.geometry.slow_values)
         return [replace(start, shift=each) for each in peaks(self._profiled, start.shift, logs)]
 
+    def _noise_start(self) -> tuple[Array, Array]:
+        """A value and a width for each of its free parameters."""
+        model = self.model
+        sd = np.full(len(model.noise.blocks), START_SHARE * model.rough_sd * model.noise_unit)
+        return sd, sd / (2 * model.linear.statistics.count) ** 0.5
+
     def _profiled(self, points: Array) -> Array:
         """Log densities in the `space`, after scaling the sds in place to suit the residuals."""
-        model, space, noise = self.model, self.space, self.model.linear.noise
+        model, space, noise = self.model, self.space, self.model.noise
 
         def thetas() -> Array:
             return model.thetas(space.split(space.constrain(points)), len(points))
 
         if noise.prior:
             log_ratio = np.log(model.best_variance(own := thetas()) / own[:, -1])[:, None] / 2
-            points[:, :1] += log_ratio
+            points[:, : len(noise.blocks[0].priors)] += log_ratio
             points[:, scanned(model.latent, groups=True)] += log_ratio
         values = model.log_likelihood(thetas())
         values += space.log_prior(points, space.constrain(points), jacobian=True)
@@ -157,11 +159,8 @@ class MarginalDensity(Density):
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
         """p(θ, y) = p(θ, w, b, y)/p(w, b | θ, y), at any draw of w and b."""
-        model, points, first = (
-            self.model,
-            self._in_space(points),
-            len(self.model.linear.noise.blocks),
-        )
+        model, points = self.model, self._in_space(points)
+        first = self.size - len(model.latent.inferred)
         thetas = model.thetas(self.space.split(self.space.constrain(points)), len(points))
         normals = np.random.default_rng(0).standard_normal((len(points), model.pattern.size - 1))
         normals *= not model.system.constraints.shape[0]

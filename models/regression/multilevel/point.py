@@ -120,8 +120,8 @@ class Search:
         theta = np.select([is_sd, is_share], *own)
         searched = latent.by_term(latent.thetas(self.space.split(theta[None]), 1)[0])
         each = zip(latent.terms, searched, strict=True)
-        found = np.concatenate(
-            [term.from_search(np.array(own), self.data, margin) for term, own in each]
+        found = np.hstack(
+            [[], *(t.from_search(np.array(own), self.data, margin) for t, own in each)]
         )
         theta[len(theta) - len(latent.inferred) :] = found[latent.inferred]
         return np.asarray(theta)

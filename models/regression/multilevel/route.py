@@ -21,9 +21,10 @@ from posterity.models.regression.multilevel.marginal_density import MarginalDens
 from posterity.models.regression.multilevel.scan import scanned
 from posterity.models.regression.multilevel.system import System
 from posterity.models.regression.terms.fixed import Fixed
+from posterity.numerics.arrays import Parameters
 from posterity.problems.marginal import Marginal
 
-_MOST_ELIMINATED = 2000  # in the dense border. Each θ then takes about 50 ms
+MOST_ELIMINATED = 2000  # in the dense border. Each θ then takes about 50 ms
 _MOST_FOR_A_POINT = 5000
 _MOST_IN_CHAINS = 30_000  # chains hold every draw of every effect
 _MOST_SCALES = 30  # differences take their square in evaluations
@@ -60,7 +61,7 @@ class Multilevel:
         return KnownScales(model)
 
     def marginal(self) -> Marginal | None:
-        model = self._integrated(_MOST_ELIMINATED)
+        model = self._integrated(MOST_ELIMINATED)
         if model is None or not 0 < self._unknowns <= _MOST_SCALES:
             return None
         density, data = MarginalDensity(model), self.parts.data
@@ -70,6 +71,9 @@ class Multilevel:
         weighs = cost < _CALL_CELLS + whole or model.latent.count > _MOST_IN_CHAINS
         chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
         return Marginal(density, variables, model.draw, weighs, chains)
+
+    def _marginal_density(self, model: Integrated) -> MarginalDensity:
+        return MarginalDensity(model)
 
     def density(self) -> Density:
         from posterity.models.regression.multilevel.conditional import conditional_density
@@ -89,7 +93,7 @@ class Multilevel:
             )
         likelihood: point.Likelihood
         if model := self._integrated(_MOST_FOR_A_POINT):
-            density = MarginalDensity(model)
+            density = self._marginal_density(model)
             likelihood, space, start = point.Profiled(model), density.space, density.guesses()[0]
         else:
             joint, start = penalised.Joint.of(parts, system)
@@ -98,4 +102,7 @@ class Multilevel:
                 start = replace(start, shift=whole.placed(np.zeros((1, whole.size)))[0][0])
             likelihood, space = point.ByLaplace(joint), parts.space
         search = point.Search(likelihood, space, system, parts.data, start, priors)
-        return search.solution(parts.derive)
+        return search.solution(self._derive)
+
+    def _derive(self, free: Parameters) -> Parameters:
+        return self.parts.derive(free)

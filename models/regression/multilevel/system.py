@@ -28,7 +28,7 @@ class System:
     parameters: Sequence[str | None] = (None,)
 
     @cached_property
-    def _designs(self) -> list[tuple[int, Sparse]]:
+    def designs(self) -> list[tuple[int, Sparse]]:
         """Each term's predictor and its Z."""
         return [
             (self.parameters.index(t.spec.parameter), t.matrix(self.rows.random[t.place]))
@@ -38,17 +38,17 @@ class System:
     def shift(self, effects: Array) -> Array:
         """Zb"""
         found = np.zeros((len(self.parameters), len(self.rows), *effects.shape[1:]))
-        for (predictor, z), at in zip(self._designs, self.latent.spans, strict=True):
+        for (predictor, z), at in zip(self.designs, self.latent.spans, strict=True):
             found[predictor] += z @ effects[at]
         return found
 
     def pulled(self, slopes: Array) -> Array:
         """Zᵀ·slopes"""
-        return np.concatenate([z.T @ slopes[predictor] for predictor, z in self._designs])
+        return np.concatenate([z.T @ slopes[predictor] for predictor, z in self.designs])
 
     def information(self, weights: Array, weighted: Array, corner: Array) -> Sparse:
         """From W (P, P, N), and for dense columns D, from WD (P, N, C) and DᵀWD."""
-        count, designs = self.latent.count, list(zip(self._designs, self.latent.spans, strict=True))
+        count, designs = self.latent.count, list(zip(self.designs, self.latent.spans, strict=True))
         parts = [(0, count, self.pulled(weighted)), (count, count, corner / 2)]
         for i, ((p, left), at) in enumerate(designs):
             for (q, right), own in designs[i:]:
@@ -64,10 +64,14 @@ class System:
     def coefficient_spans(self) -> list[slice]:
         return spans([np.max(term.entries.which) + 1 for term in self.latent.terms])
 
+    @property
+    def coefficient_count(self) -> int:
+        return max((at.stop for at in self.coefficient_spans), default=0)
+
     @cached_property
     def entries(self) -> Entries:
         """Of all the terms' copies, and over all their coefficients."""
-        found = []
+        found = [[np.arange(0)] * 4]
         each = zip(self.latent.terms, self.latent.spans, self.coefficient_spans, strict=True)
         for term, at, coefficients in each:
             row, column, which, factor = term.entries
@@ -78,7 +82,7 @@ class System:
 
     def precision(self, theta: Array, size: int) -> tuple[Sparse, float]:
         """Q among `size` unknowns, and log|Q|."""
-        coefficients, log_det = np.zeros(self.coefficient_spans[-1].stop), 0.0
+        coefficients, log_det = np.zeros(self.coefficient_count), 0.0
         latent, (row, column, which, factor) = self.latent, self.entries
         each = zip(latent.terms, latent.by_term(theta), self.coefficient_spans, strict=True)
         for term, own, at in each:
@@ -92,7 +96,7 @@ class System:
     def constraints(self) -> Sparse:
         """Orthonormal rows, to which the effects are orthogonal."""
         each = [sparse.kron(sparse.eye_array(t.copies), t.constraints) for t in self.latent.terms]
-        found = sparse.csr_array(sparse.block_diag(each))
+        found = sparse.csr_array(sparse.block_diag([sparse.csr_array((0, 0)), *each]))
         found.eliminate_zeros()
         return sparse.csr_array(found / np.sqrt((found**2).sum(axis=1))[:, None])
 
@@ -132,7 +136,7 @@ class System:
     def nested(self) -> list[int]:
         """The largest sparse term, and those that stay sparse as it is eliminated."""
         terms, found = self.latent.terms, list[int]()
-        each = enumerate(self._designs)
+        each = enumerate(self.designs)
         firsts = {t: z.indices[z.indptr[:-1]] for t, (_, z) in each if sparse.issparse(z)}
         for t in sorted(firsts, key=lambda t: -terms[t].count):
             if all(_is_nested(firsts[inner], firsts[t]) for inner in found):

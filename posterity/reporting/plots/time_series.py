@@ -36,13 +36,17 @@ _DRAWS = 2000
 
 
 def modelled_order(result: Result) -> TimeOrder | None:
-    """The time and series of the model's own term, such as ar1(t | g). One with a bar is first."""
+    """The time and series of the noise, or of a term such as ar1(t | g), first one with a bar."""
     if result.table is None or result.table.rows is None:
         return None
     design = result.table.design
+    source = Source(result.table.rows, design.dates)
+    if (noise := design.series) and "clock" in noise.call.state:
+        time = design.factors[noise.call.inputs[0]].reads[0][0]
+        names = tuple(name for factor in noise.factors for name, _ in factor.reads)
+        return TimeOrder(time, times_in(source, time), names, series_codes(source, names))
     for call in (*(group.call for group in design.groups), *design.calls):
         if call and "clock" in call.state:
-            source = Source(result.table.rows, design.dates)
             time = design.factors[call.inputs[0]].reads[0][0]
             groups = sorted(design.groups, key=lambda group: group.call is not call)
             return in_series(

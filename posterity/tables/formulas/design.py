@@ -30,6 +30,7 @@ from posterity.tables.formulas.grouping import Groups
 from posterity.tables.formulas.magnitudes import is_moderate, refuse_huge
 from posterity.tables.formulas.margins import Monomial, margins, monomial
 from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth
+from posterity.tables.formulas.series import CodedSeries
 from posterity.tables.formulas.tally import Tally
 from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading.categories import positions_among
@@ -73,7 +74,8 @@ class Design:
     calls: tuple[CodedCall, ...] = ()
     """Those without a bar. The others are among the `groups`."""
     learners: Mapping[str, Learner] = field(default_factory=dict, compare=False)
-    """`Inputs.calls`, which is not saved either."""
+    """`Inputs.learners`, which is not saved either."""
+    series: CodedSeries | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -91,6 +93,7 @@ class Design:
             predictors={name: self._fixed_layout(own) for name, own in self.predictors.items()},
             named=(*self.named, *self.marks),
             weights_are=(self.weights.are if self.weights else None) or "counts",
+            series=self.series.layout if self.series else None,
         )
 
     def _fixed_layout(self, terms: Sequence[CodedTerm], ordered: bool = False) -> Layout:
@@ -157,6 +160,8 @@ class Design:
             for group in self.groups:
                 group.grouping.require_columns(source)
         needed = [*self.factors, *self.named.values(), *self._groupings * (groups == "fitted")]
+        if self.series and groups == "fitted" and self.series.is_named_in(source):
+            needed += self.series.factors
         lacking = lacking_rows(needed, source) if self.gaps == "never" else self._blank(source)
         x, *others = matrices = [np.empty((count, width)) for width in widths]
         predictors, zs = (
@@ -183,7 +188,11 @@ class Design:
         named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
         gaps = lacking if lacking.any() else None
         precisions = self.weights.precisions(source, slice(None)) if self.weights else None
-        return Rows(x, None, None, extras, gaps, random, predictors, named, precisions)
+        series = None
+        if own := self.series:
+            times = self._padded_inputs(own.call, source, lacking)
+            series = RandomRows(own.codes(source, lacking, groups, seed), times)
+        return Rows(x, None, None, extras, gaps, random, predictors, named, precisions, series)
 
     def inputs(self, call: CodedCall, source: Source, rows: Selection) -> Array:
         return np.column_stack([self.values(at, source, rows) for at in call.inputs]).astype(float)
@@ -250,7 +259,8 @@ class Design:
     @property
     def _needed(self) -> list[Factor]:
         named = *self.named.values(), *self.marks.values()
-        return [*filter(None, [self.outcome]), *self.factors, *self._groupings, *named]
+        series = self.series.factors if self.series else ()
+        return [*filter(None, [self.outcome]), *self.factors, *self._groupings, *series, *named]
 
     @property
     def _reads(self) -> list[tuple[str, bool]]:

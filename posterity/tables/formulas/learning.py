@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Gaps, Inputs
+from posterity.core.layout import SERIES, Gaps, Inputs
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import Parsed, parse_factor
 from posterity.tables.formulas.coder import Coder
@@ -19,6 +19,7 @@ from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Product, Written, parse_formula
 from posterity.tables.formulas.levels import with_levels, with_order
 from posterity.tables.formulas.random_checks import with_checked_random_terms
+from posterity.tables.formulas.series import CodedSeries, written_series
 from posterity.tables.formulas.survey import Survey
 from posterity.tables.formulas.weights import Weights
 from posterity.tables.reading import mistakes
@@ -59,6 +60,8 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     formula, further = _with_predictors(_requested(inputs, source), inputs, source)
     extras = [*(Written(text, is_column=False) for text in inputs.extras), *formula.offsets]
     formula, declared = _with_declared(formula, inputs)
+    if inputs.series:
+        formula = replace(formula, calls=(*formula.calls, written_series(inputs.series, source)))
     positions = _positions(formula, further, extras)
     predictors = [declared.get(written) or _parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
@@ -97,14 +100,24 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
         ordered,
         inputs.gaps,
         tuple(coder.call(each) for each in formula.calls if not each.by),
-        inputs.calls,
+        inputs.learners,
     )
-    if design.groups or design.smooths or design.calls:
+    design = _with_series_apart(design) if inputs.series else design
+    if design.groups or design.smooths or design.calls or design.series:
         design = with_checked_random_terms(design, source)
     for layout in (design.layout, *design.layout.predictors.values()):
-        if layout.columns or not (layout.ordered or layout.random):
+        if layout.columns or not (layout.ordered or layout.random or layout.series):
             _check_columns(layout.columns, count)
     return design
+
+
+def _with_series_apart(design: Design) -> Design:
+    """It was coded as the last call, with a bar or without."""
+    if design.calls and design.calls[-1].parameter == SERIES:
+        return replace(design, calls=design.calls[:-1], series=CodedSeries(design.calls[-1]))
+    *groups, last = design.groups
+    assert last.call is not None
+    return replace(design, groups=tuple(groups), series=CodedSeries(last.call, last.grouping))
 
 
 def _with_declared(formula: Formula, inputs: Inputs) -> tuple[Formula, dict[Written, Factor]]:
@@ -185,7 +198,7 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
         return Formula(None, tuple((Written(name, is_column=True),) for name in inputs.columns))
     if not isinstance(inputs.formula, str):
         raise InputError(f"A formula is text such as 'y ~ x', not {type(inputs.formula).__name__}.")
-    formula = parse_formula(inputs.formula, source, _reserved(inputs), inputs.calls)
+    formula = parse_formula(inputs.formula, source, _reserved(inputs, source), inputs.calls)
     if formula.offsets and not inputs.offsets:
         raise InputError(
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
@@ -209,9 +222,11 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
     return formula
 
 
-def _reserved(inputs: Inputs) -> list[str]:
+def _reserved(inputs: Inputs, source: Source) -> list[str]:
     """The columns that `.` leaves out."""
-    read = (leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression))
+    read = [leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)]
+    if inputs.series:
+        read += [each.text for each in written_series(inputs.series, source).by if each.is_column]
     return [*read, *filter(None, [inputs.weights]), *inputs.named.values(), *inputs.marks.values()]
 
 
@@ -228,7 +243,8 @@ def _with_predictors(
         response = (
             quoted(formula.response.text) if formula.response.is_column else formula.response.text
         )
-        own = parse_formula(f"{response} ~ {right}", source, _reserved(inputs), inputs.calls)
+        reserved = _reserved(inputs, source)
+        own = parse_formula(f"{response} ~ {right}", source, reserved, inputs.calls)
         if own.offsets:
             raise InputError(f"The formula for {name} takes no offset(). Give it as a term.")
         fixed[name] = own.terms

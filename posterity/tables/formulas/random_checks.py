@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.layout import Argument, CallRows, RandomTerm
+from posterity.core.layout import SERIES, Argument, CallRows, RandomTerm
 from posterity.tables import limits
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth
+from posterity.tables.formulas.series import CodedSeries
 from posterity.tables.reading.numerals import MOST_CODES
 from posterity.tables.reading.source import Selection, Source
 
@@ -40,7 +41,12 @@ def with_checked_random_terms(design: Design, source: Source) -> Design:
             for f in factors
         )
         own = CallRows(design.inputs(call, source, rows), codes, arguments)
-        return replace(call, state=design.learners[call.kind](own, **call.options))
+        learn = design.learners[SERIES if call.parameter == SERIES else call.kind]
+        return replace(call, state=learn(own, **call.options))
+
+    if series := design.series:
+        grouping = series.grouping and series.grouping.learned(source, rows)
+        design = replace(design, series=CodedSeries(learned(series.call, grouping), grouping))
 
     groups = tuple(replace(g, call=g.call and learned(g.call, g.grouping)) for g in design.groups)
     design = replace(

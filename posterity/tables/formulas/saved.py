@@ -18,6 +18,7 @@ from posterity.tables.formulas.factor import CodedTerm, Factor
 from posterity.tables.formulas.grouping import Grouping
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.random_terms import CodedCall, CodedGroup, CodedSmooth, Slopes
+from posterity.tables.formulas.series import CodedSeries
 from posterity.tables.formulas.weights import Weights
 
 VERSION = 1
@@ -34,6 +35,7 @@ def design_to_json(design: Design) -> dict[str, Any]:
         "named": {role: _factor_to_json(each) for role, each in design.named.items()},
         "marks": {role: _factor_to_json(each) for role, each in design.marks.items()},
         "ordered": design.ordered,
+        "series": design.series and _series_to_json(design.series),
     }
     return {
         "version": VERSION,
@@ -70,6 +72,7 @@ def design_from_json(record: Mapping[str, Any]) -> Design:
             {role: _factor_from_json(f) for role, f in record.get("marks", {}).items()},
             bool(record.get("ordered")),
             calls=tuple(map(_call_from_json, record.get("calls", ()))),
+            series=_series_from_json(record["series"]) if "series" in record else None,
         )
         if design.formula is not None:
             Masked(design.formula, [term.kind for term in design.layout.random])
@@ -130,12 +133,34 @@ def _term_from_json(record: Mapping[str, Any], factor_count: int) -> CodedTerm:
     return CodedTerm(str(record["label"]), blocks)
 
 
+def _grouping_to_json(grouping: Grouping) -> dict[str, Any]:
+    return {
+        "factors": list(map(_factor_to_json, grouping.factors)),
+        "combinations": list(map(list, grouping.combinations)),
+        **({"is_declared": True} if grouping.is_declared else {}),
+    }
+
+
+def _grouping_from_json(record: Mapping[str, Any]) -> Grouping:
+    factors = (replace(_factor_from_json(each), in_grouping=True) for each in record["factors"])
+    combinations = tuple(map(tuple, record["combinations"]))
+    return Grouping(tuple(factors), combinations, "is_declared" in record)
+
+
+def _series_to_json(series: CodedSeries) -> dict[str, Any]:
+    grouping = _grouping_to_json(series.grouping) if series.grouping else {}
+    return {"call": asdict(series.call), **grouping}
+
+
+def _series_from_json(record: Mapping[str, Any]) -> CodedSeries:
+    grouping = _grouping_from_json(record) if "factors" in record else None
+    return CodedSeries(_call_from_json(record["call"]), grouping)
+
+
 def _group_to_json(group: CodedGroup) -> dict[str, Any]:
     return {
-        "factors": list(map(_factor_to_json, group.grouping.factors)),
-        "combinations": list(map(list, group.grouping.combinations)),
+        **_grouping_to_json(group.grouping),
         "parameter": group.parameter,
-        **({"is_declared": True} if group.grouping.is_declared else {}),
         **({"call": asdict(group.call)} if group.call else {}),
         "slopes": [
             vars(each) | {"terms": list(map(_term_to_json, each.terms))} for each in group.slopes
@@ -144,16 +169,12 @@ def _group_to_json(group: CodedGroup) -> dict[str, Any]:
 
 
 def _group_from_json(record: Mapping[str, Any], factor_count: int) -> CodedGroup:
-    factors = (replace(_factor_from_json(each), in_grouping=True) for each in record["factors"])
     slopes = (
         Slopes(**each | {"terms": tuple(_term_from_json(t, factor_count) for t in each["terms"])})
         for each in record["slopes"]
     )
-    grouping = Grouping(
-        tuple(factors), tuple(map(tuple, record["combinations"])), "is_declared" in record
-    )
     call = _call_from_json(record["call"]) if "call" in record else None
-    return CodedGroup(grouping, tuple(slopes), record["parameter"], call)
+    return CodedGroup(_grouping_from_json(record), tuple(slopes), record["parameter"], call)
 
 
 def _call_from_json(record: Mapping[str, Any]) -> CodedCall:

@@ -1,0 +1,1 @@
+"""Gaussian noise that is correlated between the rows of a series."""
