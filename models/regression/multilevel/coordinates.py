@@ -74,7 +74,7 @@ class Expansion:
         parts, by_rows = joint.parts, replace(joint.by_rows, blur=None)
         etas = np.vstack([parts.family.working_response(parts.data.rows)[0], etas[1:]])
 
-        def log_information(at: int, change: float) -> float:
+        def log_information(at: np.integer, change: float) -> float:
             free = joint.free(head + change * np.eye(1, len(head), at))
             return float(np.log(by_rows.weights(by_rows.curvature(etas, free))[0, 0].sum()))
 
