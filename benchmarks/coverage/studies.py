@@ -506,5 +506,19 @@ STUDIES = {
             dates(300),
             lambda t: 10 + 4 * np.sin(2 * np.pi * elapsed(t)) + 0.5 * b(t),
         ),
+        Study(
+            "calls_by_hour",
+            "s(x, period=24) + g",
+            r.counts(),
+            plain(300),
+            lambda t: np.exp(np.cos(2 * np.pi * (t.x - 14) / 24)) / 2 + 0.3 * b(t),
+        ),
+        Study(
+            "sales_surface",
+            "s(date, x) + g",
+            r.gaussian(1),
+            with_column(dates(400), "x", lambda rng, n: rng.uniform(2e4, 9e4, n)),
+            lambda t: 4 * np.sin(3 * elapsed(t) + t.x / 3e4) + 0.5 * b(t),
+        ),
     ]
 }

@@ -128,4 +128,15 @@ CASES = {
     ),
     "Wage": gam("ISLR::Wage", "logwage ~ s(age) + year + education"),
     "Pima": gam("MASS::Pima.te", "type ~ s(glu) + s(bmi) + s(age)", "Bernoulli"),
+    "Births78": Case(
+        "mosaicData::Births78",
+        "births ~ s(day_of_year, period=365) + wday",
+        'gam(births ~ s(day_of_year, bs = "cc", k = 20) + wday, data = d, method = "REML",'
+        " knots = list(day_of_year = c(0, 365)))",
+    ),
+    "ethanol": Case(
+        "lattice::ethanol",
+        "NOx ~ s(E, C)",
+        'gam(NOx ~ te(E, C, k = c(8, 5)), data = d, method = "REML")',
+    ),
 }

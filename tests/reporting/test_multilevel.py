@@ -126,6 +126,29 @@ def test_a_smooth_is_the_prediction_less_its_mean_over_the_rows(table, terms):
         assert_allclose([tick[0, 0] for tick in rug.get_segments()], own["x"])
 
 
+@pytest.mark.parametrize("terms", ["s(x, z)", "s(x, z, k=4, by=g) + (1 | g)"])
+def test_a_surface_is_a_map_of_the_prediction_less_its_mean(table, terms, monkeypatch, tmp_path):
+    from matplotlib.axes import Axes
+
+    fit, maps, contourf = known(f"y ~ {terms}", table), [], Axes.contourf
+    monkeypatch.setattr(Axes, "contourf", lambda *a, **k: maps.append(a[1:4]) or contourf(*a, **k))
+    plots.smooths(fit).savefig(io.BytesIO())
+    own = table[table.g == "w"] if "by" in terms else table
+    x, z, heights = maps[-1]
+    new = pd.DataFrame({"x": x[[0, 9, 30]], "z": z[[50, 2, 30]], "g": "w"})
+    expected = fit.mean_draws(new).mean(axis=0) - fit.mean_draws(own).mean()
+    assert_allclose(heights[[50, 2, 30], [0, 9, 30]], expected)
+    plots.smooths(without_rows(fit, tmp_path))
+    if "by" not in terms:
+        assert_allclose(maps[-1][2], heights, atol=1e-9)
+
+
+def test_a_smooth_that_joins_up_shows_one_cycle_and_no_trend(table):
+    fit = known("y ~ x + s(x, period=2)", table)
+    x, curve = plots.smooths(fit).axes[0].lines[0].get_data()
+    assert_allclose([np.ptp(x), curve[0]], [2, curve[-1]])
+
+
 def test_a_smooth_without_wiggles_has_the_band_of_least_squares(table, tmp_path):
     model = models.LinearRegression("y ~ s(x)", coef=priors.Flat(), noise_sd=1, smooth_sd=1e-6)
     fit = po.fit(model, table, seed=1, draws=4000)

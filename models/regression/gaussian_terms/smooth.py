@@ -1,13 +1,14 @@
-"""`s(x, by=g)`: the wiggles of a spline, whose coefficients are independent N(0, sd²)."""
+"""`s(x, by=g)` and `s(x, z)`: the wiggles of a smooth, whose coefficients are independent."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from posterity.core.data import Data
+from posterity.core.layout import RandomTerm
 from posterity.models.common.columns import DEFAULT_WIDTH
 from posterity.models.regression.gaussian_term import (
     Default,
@@ -25,13 +26,23 @@ _DF = 3  # a curve with many turns needs an sd far above its own size
 
 
 class Smooth(GaussianTerm):
-    """Each level of `by` has its own sd, unless the term's name is a key of `smooth_sd`."""
+    """They are N(0, sd²). Each level of `by` has an sd, unless `smooth_sd` names the whole term."""
+
+    @classmethod
+    def of(cls, spec: RandomTerm, place: int, settings: Mapping[str, Any]) -> GaussianTerm:
+        return (Surface if "penalties" in spec.state else Smooth)(spec, place, settings)
+
+    @property
+    def _endings(self) -> list[str]:
+        """Of the labels of one level's sds."""
+        return [f"[{name}]" for name in self.spec.state.get("inputs", ())] or [""]
 
     @cached_property
     def _sd_labels(self) -> list[str]:
-        name, levels = self.spec.name, self.spec.levels
-        is_shared = has_key(self.settings["smooth_sd"], name) or not levels
-        return [name] if is_shared else [f"{name}[{level}]" for level in levels]
+        name, levels, given = self.spec.name, self.spec.levels, self.settings["smooth_sd"]
+        is_shared = any(has_key(given, name + end) for end in ("", *self._endings)) or not levels
+        stems = [name] if is_shared else [f"{name}[{level}]" for level in levels]
+        return [stem + ending for stem in stems for ending in self._endings]
 
     @property
     def labels(self) -> Sequence[str]:
@@ -45,7 +56,7 @@ class Smooth(GaussianTerm):
         return 1
 
     @property
-    def constants(self) -> Sequence[float]:
+    def constants(self) -> Sequence[float] | Array:
         return [self.count // len(self._sd_labels)]
 
     @property
@@ -66,8 +77,8 @@ class Smooth(GaussianTerm):
         return pm.Normal(name, 0.0, sds, dims=dims)
 
     def defaults(self, data: Data, unit: float) -> Iterator[Default]:
-        prior = HalfStudentT(_DF, DEFAULT_WIDTH * unit / self.sizes(data)[0])
-        for label in self._sd_labels:
+        for label, size in zip(self._sd_labels, self.sizes(data), strict=True):
+            prior = HalfStudentT(_DF, DEFAULT_WIDTH * unit / size)
             yield Default("smooth_sd", tuple(dict.fromkeys([label, self.spec.name])), prior)
 
     @cached_property
@@ -82,4 +93,54 @@ class Smooth(GaussianTerm):
         return [length / math.sqrt(statistics.count) or 1.0] * len(self._sd_labels)
 
     def description(self) -> tuple[str, ...]:
-        return (f"Smooth {self.spec.name}: {self.shape[1] + 2} knots",)
+        size, is_cyclic = self.shape[1], "period" in self.spec.state
+        detail = f"{size // 2} harmonic{'s' * (size > 2)}" if is_cyclic else f"{size + 2} knots"
+        return (f"Smooth {self.spec.name}: {detail}",)
+
+
+class Surface(Smooth, is_call=False):
+    """A coefficient's precision is the sum, over both inputs, of its penalty / that input's sd²."""
+
+    @cached_property
+    def _penalties(self) -> Array:
+        """(2, K)"""
+        return np.array(self.spec.state["penalties"])
+
+    @property
+    def constants(self) -> Array:
+        """How many levels share each pair of sds, then the penalties."""
+        return np.append(2 * self.shape[0] / len(self._sd_labels), self._penalties.T)
+
+    @property
+    def entries(self) -> Entries:
+        penalties = np.tile(self._penalties, self.shape[0])
+        along, at = np.nonzero(penalties)
+        pairs = at // (2 * self.count // len(self._sd_labels))
+        return Entries(at, at, 2 * pairs + along, penalties[along, at])
+
+    @staticmethod
+    def precision(theta: Array, constants: Array, coefficients: Array) -> float:
+        total = 0.0
+        for i in range(0, len(theta), 2):
+            coefficients[i] = first = 1 / (theta[i] * theta[i])
+            coefficients[i + 1] = second = 1 / (theta[i + 1] * theta[i + 1])
+            for k in range(1, len(constants), 2):
+                total += math.log(constants[k] * first + constants[k + 1] * second)
+        return float(constants[0] * total)
+
+    def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:
+        precisions = pm.math.stack(theta).reshape((-1, 2)) ** -2 @ self._penalties
+        return pm.Normal(
+            name, 0.0, tau=precisions if self.spec.levels else precisions[0], dims=dims
+        )
+
+    def sizes(self, data: Data) -> Sequence[float]:
+        """Of the wiggles that only one input's sd holds in."""
+        statistics, penalties = data.random_statistics[self.place], self._penalties
+        squares = (statistics.stand_in_rows[:, : self.shape[1]] ** 2).sum(axis=0) / statistics.count
+        each = zip(penalties, penalties[::-1] == 0, strict=True)
+        sizes = [math.sqrt((squares[alone] / own[alone]).sum()) or 1.0 for own, alone in each]
+        return sizes * (len(self._sd_labels) // 2)
+
+    def description(self) -> tuple[str, ...]:
+        return (f"Smooth {self.spec.name}: {' × '.join(map(str, self.spec.state['knots']))} knots",)

@@ -1,7 +1,9 @@
-"""Each smooth as a curve: its wiggles, with the straight part that lies among the fixed terms."""
+"""Each smooth as a curve or a map: its wiggles, with its straight part from the fixed terms."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,17 +15,17 @@ from posterity.core.weights import weights_of
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import check_finite, dated
 from posterity.reporting.plots.term_scale import scale_of
 from posterity.tables.bases import smooths as bases
-from posterity.tables.formulas.coding import ColumnBlock, Use
 from posterity.tables.formulas.expressions import Call, Column
 from posterity.tables.reading.source import Source
 
-_STEPS = 300
+_STEPS, _SURFACE_STEPS = 300, 60
+_SHADES = 12
 _MOST_PANELS = 6
 _MOST_DRAWS = 4000
 _MOST_IN_RUG = 500
@@ -38,6 +40,7 @@ def smooth_names(result: Result) -> list[str]:
 def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     """What each smooth, or only `term` such as "s(x)", adds to the linear predictor, with a band.
 
+    A surface is a map of its mean. A smooth that joins up shows one cycle.
     A curve includes its straight part, and averages 0 over its rows. Under a numeric `by` it is
     that column's slope, and is not centred. One in a parameter's formula, such as
     "noise_sd: s(x)", adds to that parameter's log or logit.
@@ -50,22 +53,31 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     check_finite(result)
     wanted = names if term is None else [term]
     drawn = [_Smooth(result, names.index(name)) for name in wanted[:_MOST_PANELS]]
-    columns = 1 if any(smooth.term.levels for smooth in drawn) else 2  # a legend needs the width
-    figure, places = canvas.panels(len(drawn), columns, 3.4 if len(drawn) == 1 else 2.4)
+    curves = [smooth for smooth in drawn if len(smooth.inputs) == 1]
+    maps = [(each, level) for each in drawn if each not in curves for level in each.levels()]
+    columns = 1 if any(smooth.term.levels for smooth in curves) else 2  # a legend needs the width
+    count = len(curves) + len(maps)
+    figure, places = canvas.panels(count, columns, 3.4 if count == 1 else 2.4)
     scales = dict.fromkeys(scale_of(result, smooth.term.parameter) for smooth in drawn)
     notes = [
         f"On {' or '.join(scales)}, with the straight part included.",
-        "Each curve averages 0 over the rows." * any(s.multiplier is None for s in drawn),
+        f"Each {'smooth' if maps else 'curve'} averages 0 over the rows."
+        * any(smooth.multiplier is None for smooth in drawn),
         "A point fit has no bands."
         if result.posterior.kind == "point"
-        else f"Band: {100 * prob:.4g}% for the curve.",
-        "Ticks mark the rows." if drawn[0].seen is not None else "",
+        else f"Band: {100 * prob:.4g}% for the curve." * bool(curves),
+        "Ticks mark the rows." * bool(curves and drawn[0].seen is not None),
     ]
-    for axes, smooth in zip(places, drawn, strict=True):
-        notes += _panel(axes, smooth, prob)
+    for axes, smooth in zip(places, curves, strict=False):
+        _curves(axes, smooth, prob)
+    for axes, (smooth, level) in zip(places[len(curves) :], maps, strict=True):
+        _map(axes, smooth, level)
+    notes += [note for smooth in drawn for note in _notes(smooth)]
     if len(drawn) < len(wanted):
         notes.append(f"Shows the first {len(drawn)} of {len(wanted)} smooths.")
-    return canvas.finished(figure, " ".join(notes[:4]), *dict.fromkeys(notes[4:]), of=result)
+    return canvas.finished(
+        figure, " ".join(filter(None, notes[:4])), *dict.fromkeys(notes[4:]), of=result
+    )
 
 
 class _Smooth:
@@ -81,47 +93,61 @@ class _Smooth:
         of = self.term.parameter
         self.fixed = design.terms if of is None else design.predictors[of]
         self.by = design.smooths[position].by
-        self.input, self.multiplier, self.state = self._parts(position)
+        self.inputs, self.multiplier, self.state = self._parts(position)
         # The curves of s(x, by=g) are departures from an s(x) beside it, so that is added.
         self.bases = {self.place: self.state}
         for other, smooth in enumerate(design.smooths if self.by is not None else ()):
-            own_input, multiplier, state = self._parts(other)
-            beside = smooth.parameter == self.term.parameter
-            if beside and (own_input, multiplier, smooth.by) == (self.input, None, None):
-                self.bases[len(design.groups) + other] = state
+            inputs, multiplier, state = self._parts(other)
+            term = design.layout.random[place := len(design.groups) + other]
+            beside = (term.parameter, term.state.get("period")) == (of, self.period)
+            if beside and (inputs, multiplier, smooth.by) == (self.inputs, None, None):
+                self.bases[place] = state
         self.seen: Array | None = None
+        """(rows, inputs)"""
         if table.rows is not None:
-            self.seen = design.values(self.input, Source(table.rows, design.dates), slice(None))
+            source, low = Source(table.rows, design.dates), self.state["low"]
+            seen = np.column_stack([design.values(at, source, slice(None)) for at in self.inputs])
+            self.seen = low + (seen - low) % self.period if self.period else seen
 
-    def _parts(self, position: int) -> tuple[int, int | None, Any]:
-        """The factors that are its input and its numeric `by`, and the state of its basis."""
-        factors = self.design.factors
-        basis, *by = (use.factor for use in self.design.smooths[position].term.blocks[0])
-        call = cast(Call, factors[basis].parsed.expression)
-        numbers = [f.parsed.expression if f.levels is None else None for f in factors]
-        state = factors[basis].states[call.text]
-        return numbers.index(call.arguments[0]), next(iter(by), None), state
+    @property
+    def period(self) -> float | None:
+        return self.term.state.get("period")
 
-    def _blocks(self) -> Iterator[tuple[ColumnBlock, slice]]:
-        """Each block of the fixed terms, with its columns. center(x) counts as x."""
+    def _parts(self, position: int) -> tuple[list[int], int | None, Any]:
+        """The factors that are its inputs and its numeric `by`, and the state of its basis."""
+        design, smooth = self.design, self.design.smooths[position]
+        state = design.factors[smooth.basis].states[design.basis_call(smooth).text]
+        return design.smooth_inputs(smooth), smooth.multiplier, state
+
+    @cached_property
+    def _origins(self) -> dict[int, tuple[int, float]]:
+        """For each factor that is an input or its center(): which input, less what."""
+        factors, inputs = self.design.factors, [] if self.period else self.inputs
+        found = {at: (which, 0.0) for which, at in enumerate(inputs)}
+        own = [(factors[at].parsed.expression,) for at in inputs]
+        for at, call in enumerate(factor.parsed.expression for factor in factors):
+            if isinstance(call, Call) and call.function == "center" and call.arguments in own:
+                found[at] = own.index(call.arguments), factors[at].states[call.text]["mean"]
+        return found
+
+    def _blocks(self) -> Iterator[tuple[set[int], dict[int, bool], slice]]:
+        """Each block of the fixed terms: its factors among `_origins`, the others, its columns."""
         start, factors = 0, self.design.factors
-        own = (factors[self.input].parsed.expression,)
-        centred = {
-            at
-            for at, call in enumerate(factor.parsed.expression for factor in factors)
-            if isinstance(call, Call) and (call.function, call.arguments) == ("center", own)
-        }
         for block in (block for term in self.fixed for block in term.blocks):
             widths = [len(factors[factor].column_labels(reduced)) for factor, reduced in block]
-            uses = (Use(self.input, False) if use.factor in centred else use for use in block)
-            yield tuple(uses), slice(start, start := start + int(np.prod(widths)))
+            others = {factor: reduced for factor, reduced in block if factor not in self._origins}
+            at = slice(start, start := start + int(np.prod(widths)))
+            yield dict(block).keys() - others.keys(), others, at
 
     @property
     def interacts(self) -> bool:
-        """Whether the input's slope depends on a column that this curve does not show."""
-        each = ({use.factor for use in block} for block, _ in self._blocks())
-        own = {self.input, self.by, self.multiplier}
-        return any({self.input, self.multiplier} - {None} <= uses and uses - own for uses in each)
+        """Whether an input's slope depends on a column that this smooth does not show."""
+        return any(
+            own
+            and self.multiplier in (None, *others)
+            and others.keys() - {self.by, self.multiplier}
+            for own, others, _ in self._blocks()
+        )
 
     def levels(self) -> list[int]:
         """The positions of the commonest levels."""
@@ -133,89 +159,125 @@ class _Smooth:
     def members(self, level: int) -> Array:
         return np.flatnonzero(self.data.rows.random[self.place].codes == level)
 
-    def grid(self, level: int) -> Array:
-        if self.seen is None:
-            return np.asarray(self.state["low"] + self.state["span"] * np.linspace(0, 1, _STEPS))
+    def grid(self, level: int, steps: int) -> Array:
+        """(steps, inputs)"""
+        if self.seen is None or self.period:
+            shares = np.linspace(0, 1, steps)[:, None]
+            return np.asarray(self.state["low"] + shares * self.state["span"])
         own = self.seen[self.members(level)]
-        return np.linspace(own.min(), own.max(), _STEPS)
+        return np.linspace(own.min(axis=0), own.max(axis=0), steps)
 
-    def draws(self, grid: Array, level: int) -> Array:
+    def values(self, draws: Parameters, grid: Array, level: int) -> Array:
         """(S, len(grid))"""
-        layout, count = self.design.layout, len(grid)
-        centre, means = self._centre(level)
-        of = self.term.parameter
+        layout, count, of = self.design.layout, len(grid), self.term.parameter
         x = np.zeros((count, len((layout if of is None else layout.predictors[of]).columns)))
-        for block, at in self._blocks():
-            uses = dict(block)
+        for own, others, at in self._blocks():
             if self.multiplier is not None:
-                if set(uses) - {self.input} == {self.multiplier}:
-                    x[:, at] = grid[:, None] if self.input in uses else 1
-            elif set(uses) - {self.by} == {self.input}:
-                x[:, at] = (grid - centre)[:, None]
-                if self.by is not None and self.by in uses:
-                    x[:, at] *= self.design.factors[self.by].columns(np.r_[level], uses[self.by])
+                if set(others) == {self.multiplier}:
+                    x[:, at] = self._product(own, grid)
+            elif own and set(others) <= {self.by}:
+                x[:, at] = self._product(own, grid) - self._mean_product(own, level)
+                for by, reduced in others.items():
+                    x[:, at] *= self.design.factors[by].columns(np.r_[level], reduced)
         random = []
         for t, term in enumerate(layout.random):
             z = np.zeros((count, len(term.columns)))
             if t in self.bases:
-                z = bases.apply(grid, **self.bases[t]) - means.get(t, 0)
+                z = bases.apply(grid, **self.bases[t])
+                if self.seen is not None and self.multiplier is None:  # over all rows, it has none
+                    z -= self._mean(self.data.rows.random[t].z, level)
             random.append(RandomRows(np.full(count, level * (t == self.place)), z))
-        draws = self.result.posterior.thinned(_MOST_DRAWS).draws
         rows = Rows(x, random=tuple(random), predictors={} if of is None else {of: x})
         return self.eta(draws, rows, of)
 
-    def _centre(self, level: int) -> tuple[float, dict[int, Array]]:
-        """The means of the input and of each basis. Over all rows, a basis has none."""
-        if self.multiplier is not None:
-            return 0, {}
-        if self.seen is None:
-            # The input is a column of its own, or else is split among the levels' columns.
-            places = [at for b, at in self._blocks() if set(dict(b)) == {self.input}]
-            places += [at for b, at in self._blocks() if set(dict(b)) == {self.input, self.by}]
-            of = self.term.parameter
-            data = self.data if of is None else self.data.of_predictor(of)
-            return data.statistics.mean[places[0]].sum(), {}
+    def _product(self, factors: set[int], points: Array) -> Array:
+        """(len(points), 1)"""
+        each = (
+            points[:, [which]] - origin for which, origin in map(self._origins.__getitem__, factors)
+        )
+        return math.prod(each, start=np.ones((len(points), 1)))
+
+    def _mean_product(self, factors: set[int], level: int) -> Array:
+        if self.seen is not None:
+            return self._mean(self._product(factors, self.seen), level)
+        # It is a column of its own, or else is split among the levels' columns.
+        each = [(set(others), at) for own, others, at in self._blocks() if own == factors]
+        places = [at for wanted in (set(), {self.by}) for others, at in each if others == wanted]
+        of = self.term.parameter
+        data = self.data if of is None else self.data.of_predictor(of)
+        return np.asarray(data.statistics.mean[places[0]].sum())
+
+    def _mean(self, values: Array, level: int) -> Array:
         own = self.members(level)
-        shares = weights_of(self.data)[own] / weights_of(self.data)[own].sum()
-        means = {t: shares @ self.data.rows.random[t].z[own] for t in self.bases}
-        return shares @ self.seen[own], means
+        return np.asarray(np.average(values[own], axis=0, weights=weights_of(self.data)[own]))
 
-    def as_given(self, values: Array) -> Any:
-        """Dates, if the input is a column of them."""
-        expression = self.design.factors[self.input].parsed.expression
-        is_date = isinstance(expression, Column) and expression.name in self.design.dates
-        return pd.to_datetime(values * 86_400, unit="s").to_numpy() if is_date else values
+    def as_given(self, points: Array) -> list[Any]:
+        """Each input's values, as dates if it is a column of them."""
+        each = (self.design.factors[at].parsed.expression for at in self.inputs)
+        are_dates = (isinstance(own, Column) and own.name in self.design.dates for own in each)
+        return [
+            pd.to_datetime(values * 86_400, unit="s").to_numpy() if is_date else values
+            for values, is_date in zip(points.T, are_dates, strict=True)
+        ]
+
+    def marks(self, level: int) -> list[Any]:
+        """Each input at some of the level's rows."""
+        own = (
+            np.empty((0, len(self.inputs))) if self.seen is None else self.seen[self.members(level)]
+        )
+        return self.as_given(own[canvas.sampled(len(own), _MOST_IN_RUG)[0]])
+
+    @property
+    def axis_labels(self) -> list[str]:
+        return [short(self.design.factors[at].label, 30) for at in self.inputs]
 
 
-def _panel(axes: Any, smooth: _Smooth, prob: float) -> list[str]:
-    """Draw it, and return its notes."""
+def _map(axes: Any, smooth: _Smooth, level: int) -> None:
+    sides = smooth.grid(level, _SURFACE_STEPS)
+    grid = np.reshape(np.meshgrid(*sides.T), (2, -1)).T
+    means = {k: v.mean(axis=0, keepdims=True) for k, v in smooth.result.posterior.draws.items()}
+    heights = smooth.values(means, grid, level).reshape(len(sides), -1)
+    shades = axes.contourf(*smooth.as_given(sides), heights, _SHADES, cmap="viridis")
+    axes.scatter(*smooth.marks(level), s=5, color="white", edgecolors="black", linewidths=0.3)
+    name = smooth.term.name + (f"[{smooth.term.levels[level]}]" if smooth.term.levels else "")
+    axes.figure.colorbar(shades, ax=axes, label=short(name, 28))
+    axes.set(**dict(zip(("xlabel", "ylabel"), smooth.axis_labels, strict=True)))
+    dated(axes)
+
+
+def _curves(axes: Any, smooth: _Smooth, prob: float) -> None:
     levels, labels, lines = smooth.levels(), smooth.term.levels, []
+    some = smooth.result.posterior.thinned(_MOST_DRAWS).draws
     for k, level in enumerate(levels):
-        grid = smooth.grid(level)
-        draws, x = smooth.draws(grid, level), smooth.as_given(grid)
+        grid = smooth.grid(level, _STEPS)
+        draws, (x,) = smooth.values(some, grid, level), smooth.as_given(grid)
         lines += axes.plot(x, draws.mean(axis=0), color=colour(k), linewidth=1.6)
         if smooth.result.posterior.kind != "point":
             low, high = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
             alpha = max(0.3 / len(levels) ** 0.5, 0.1)
             axes.fill_between(x, low, high, color=colour(k), alpha=alpha, linewidth=0)
         if smooth.seen is not None:
-            own = smooth.seen[smooth.members(level)]
-            marks = smooth.as_given(own[canvas.sampled(len(own), _MOST_IN_RUG)[0]])
             ends = _RUG_HEIGHT * k, _RUG_HEIGHT * (k + 1)
             style = {"linewidth": 0.6, "alpha": 0.7, "transform": axes.get_xaxis_transform()}
-            axes.vlines(marks, *ends, color=colour(k), **style)
+            axes.vlines(*smooth.marks(level), *ends, color=colour(k), **style)
     axes.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     low, high = axes.get_ylim()
     axes.set_ylim(low - (high - low) * _RUG_HEIGHT * len(levels), high)  # room for the rug
-    factors, name = smooth.design.factors, short(smooth.term.name)
-    axes.set(xlabel=short(factors[smooth.input].label, 30), ylabel=short(name, 28))
+    axes.set(xlabel=smooth.axis_labels[0], ylabel=short(smooth.term.name, 28))
     dated(axes)
     if smooth.by is not None:
         names = [short(labels[level], 14) for level in levels]
         place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-        title = short(factors[smooth.by].label, 16)
+        title = short(smooth.design.factors[smooth.by].label, 16)
         axes.legend(lines, names, title=title, frameon=False, fontsize=9, **place)
-    notes = []
+
+
+def _notes(smooth: _Smooth) -> list[str]:
+    factors, name = smooth.design.factors, short(smooth.term.name)
+    levels, labels, notes = smooth.levels(), smooth.term.levels, []
+    marks = "A curve's ticks" if len(smooth.inputs) == 1 else "A map's dots"
+    if smooth.seen is not None and len(smooth.inputs) > 1:
+        notes.append("A map shows the mean. Dots mark the rows, and far from them it is unsure.")
     if smooth.multiplier is not None:
         notes.append(f"{name} is the slope of {short(factors[smooth.multiplier].label)}.")
     if smooth.interacts:
@@ -224,5 +286,5 @@ def _panel(axes: Any, smooth: _Smooth, prob: float) -> list[str]:
         which = f"first {len(levels)}" if smooth.seen is None else f"{len(levels)} commonest"
         notes.append(f"{name} shows the {which} of {len(labels):,} levels.")
     if smooth.seen is not None and max(len(smooth.members(at)) for at in levels) > _MOST_IN_RUG:
-        notes.append(f"A curve's ticks are a sample of {_MOST_IN_RUG} rows.")
+        notes.append(f"{marks} are a sample of {_MOST_IN_RUG} rows.")
     return notes

@@ -1,59 +1,58 @@
-"""The wiggles of a natural cubic spline, scaled so that independent coefficients penalise ∫f″²."""
+"""`s()`, whose basis is a curve, a cycle or a surface.
+
+What costs no penalty, such as a curve's level and slope, is left to ordinary terms of the formula.
+"""
 
 from typing import Any
-
-import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
+from posterity.tables.bases import curves, cycles, surfaces
 from posterity.tables.bases.samples import Sample
-from posterity.tables.bases.splines import continued_straight
 
-KNOTS = 20
+type Knots = int | list[int] | None
 
-
-def fields(inputs: int, k: int) -> range:
-    """The level and the slope cost no penalty, so they are ordinary terms of the formula."""
-    limits.check_count("k", k, 3, limits.SMOOTH_KNOTS)
-    return range(1, k - 1)
+_CURVE_KNOTS, _SURFACE_KNOTS = 20, 8
 
 
-def learn(sample: Sample, k: int) -> dict[str, Any]:
-    """The columns have no mean and no trend over the sample, and their squares average to 1."""
-    x, weights = sample.column()
-    distinct, where = np.unique(x, return_inverse=True)
-    if len(distinct) < 3:
-        raise InputError("a curve needs at least 3 distinct values. Write the column without s()")
-    low, span = distinct[0], np.ptp(distinct)
-    places, shares = (distinct - low) / span, np.bincount(where, weights) / weights.sum()
-    knots = np.quantile(places, np.linspace(0, 1, k))
-    # With second derivatives c at the inner knots, ∫f″² = cᵀBc, and Bc = the changes of slope.
-    gaps = np.diff(knots)
-    if gaps.min() < 1e-9:
-        raise InputError("nearly all the values lie in one spot. Take their log, or lower k")
-    bends = np.diag(gaps[:-1] + gaps[1:]) / 3 + np.diag(gaps[1:-1], -1) / 6
-    slopes = np.cumsum(np.linalg.cholesky(bends + np.tril(bends, -1).T), axis=0)
-    heights = np.vstack([np.zeros((2, k - 2)), np.cumsum(slopes * gaps[1:, None], axis=0)])
-
-    line, roots = np.vander(places, 2), np.sqrt(shares)[:, None]
-    wiggles = roots * _spline(places, knots, heights)
-    trend = np.linalg.lstsq(roots * line, wiggles)[0]
-    wiggles -= roots * line @ trend
-    # Broad wiggles first. A rotation leaves the penalty as it is.
-    turn = np.linalg.eigh(wiggles.T @ wiggles).eigenvectors[:, ::-1]
-    heights = (heights - np.vander(knots, 2) @ trend) @ turn / np.linalg.norm(wiggles)
-    heights *= np.where(heights[0] < 0, -1, 1)
-    return {"low": low, "span": span, "knots": knots.tolist(), "heights": heights.tolist()}
+def counts(inputs: int, k: Knots) -> tuple[int, ...]:
+    """The number of knots along each input."""
+    if k is None:
+        k = _CURVE_KNOTS if inputs == 1 else _SURFACE_KNOTS
+    found = tuple(k) if isinstance(k, list) else (k,) * inputs
+    if len(found) != inputs:
+        raise InputError("k must be a whole number, or a list with one for each input")
+    for count in found:
+        limits.check_count("k", count, 3, limits.SMOOTH_KNOTS)
+    return found
 
 
-def apply(
-    x: Array, low: float, span: float, knots: list[float], heights: list[list[float]]
-) -> Array:
-    return _spline((x - low) / span, np.array(knots), np.array(heights))
+def fields(inputs: int, k: Knots, period: float | None) -> range:
+    first, *others = counts(inputs, k)
+    if period is not None:
+        if others:
+            raise InputError("a period is for one input. Write s(x, period=24) + s(z)")
+        if type(period) not in (int, float) or period <= 0:
+            raise InputError(f"period must be a number above 0, not {period!r}")
+        return range(1, first // 2 * 2 + 1)
+    size = first * others[0] - 4 if others else first - 2
+    if size > limits.SMOOTH_COEFFICIENTS:
+        raise InputError(
+            f"k makes {size:,} coefficients, and the limit is {limits.SMOOTH_COEFFICIENTS:,}. "
+            "Lower it"
+        )
+    return range(1, size + 1)
 
 
-def _spline(places: Array, knots: Array, heights: Array) -> Array:
-    from scipy.interpolate import CubicSpline
+def learn(sample: Sample, k: Knots, period: float | None) -> dict[str, Any]:
+    own = counts(sample.x.shape[1], k)
+    if period is not None:
+        return cycles.learn(sample, own[0], period)
+    return curves.learn(sample, own[0]) if len(own) == 1 else surfaces.learn(sample, own)
 
-    return continued_straight(CubicSpline(knots, heights, bc_type="natural"), places)
+
+def apply(x: Array, **state: Any) -> Array:
+    if x.shape[1] > 1:
+        return surfaces.apply(x, **state)
+    return (curves.apply if "knots" in state else cycles.apply)(x[:, 0], **state)

@@ -80,7 +80,7 @@ TRANSFORMS: dict[str, Transform] = {
         natural_splines.fields,
         condense=splines.condense,
     ),
-    "s": Transform(smooths.apply, smooths.learn, {"k": smooths.KNOTS}, smooths.fields),
+    "s": Transform(smooths.apply, smooths.learn, {"k": None, "period": None}, smooths.fields, True),
     "radial": Transform(
         bumps.radial,
         bumps.learn,

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
+from posterity.tables.bases import smooths
 from posterity.tables.formulas.coding import ColumnBlock
+from posterity.tables.formulas.expressions import Call
 from posterity.tables.formulas.factor import (
     CodedTerm,
     Factor,
@@ -143,7 +145,22 @@ class Design:
         levels = () if smooth.by is None else self.factors[smooth.by].levels or ()
         numbers = tuple(map(str, range(1, len(self._columns(smooth.terms)) + 1)))
         name = _qualified(smooth.term.label, smooth.parameter)
-        return RandomTerm("smooth", name, levels, numbers, parameter=smooth.parameter)
+        call, state = self.basis_call(smooth), dict[str, object]()
+        if len(call.arguments) > 1:
+            state["inputs"] = [self.factors[at].label for at in self.smooth_inputs(smooth)]
+            state["knots"] = smooths.counts(len(call.arguments), call.settings["k"])
+            state["penalties"] = self.factors[smooth.basis].states[call.text]["penalties"]
+        elif call.settings["period"]:
+            state["period"] = call.settings["period"]
+        return RandomTerm("smooth", name, levels, numbers, parameter=smooth.parameter, state=state)
+
+    def basis_call(self, smooth: CodedSmooth) -> Call:
+        return cast("Call", self.factors[smooth.basis].parsed.expression)
+
+    def smooth_inputs(self, smooth: CodedSmooth) -> list[int]:
+        """Their positions among the factors."""
+        numbers = [f.parsed.expression if f.levels is None else None for f in self.factors]
+        return list(map(numbers.index, self.basis_call(smooth).arguments))
 
     def rows(self, frame: pd.DataFrame, groups: Groups = "fitted", seed: int | None = None) -> Rows:
         """The inputs of every row of `frame`, for prediction. It needs no response or weights.
@@ -182,8 +199,7 @@ class Design:
             z[:] = 0
         for matrix in matrices:
             matrix[lacking] = np.nan
-        calls = [*(group.call for group in self.groups), *[None] * len(self.smooths), *self.calls]
-        inputs = (self._padded_inputs(call, source, lacking) if call else None for call in calls)
+        inputs = (self._padded_inputs(c, source, lacking) if c else None for c in self.each_call)
         random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs, inputs))
         named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
         gaps = lacking if lacking.any() else None
@@ -193,6 +209,21 @@ class Design:
             times = self._padded_inputs(own.call, source, lacking)
             series = RandomRows(own.codes(source, lacking, groups, seed), times)
         return Rows(x, None, None, extras, gaps, random, predictors, named, precisions, series)
+
+    @property
+    def each_call(self) -> list[CodedCall | None]:
+        """For each of `layout.random`."""
+        return [*(group.call for group in self.groups), *[None] * len(self.smooths), *self.calls]
+
+    def read_by_terms(self, but: Collection[int] = ()) -> set[str]:
+        """The columns that terms read, but for offsets, groupings and the calls at these places."""
+        parts = [self.terms, *self.predictors.values()]
+        parts += [own.terms for part in (self.groups, self.smooths) for own in part]
+        used = {use.factor for terms in parts for t in terms for block in t.blocks for use in block}
+        used.update(
+            *(call.inputs for t, call in enumerate(self.each_call) if call and t not in but)
+        )
+        return {name for at in used for name, _ in self.factors[at].reads}
 
     def inputs(self, call: CodedCall, source: Source, rows: Selection) -> Array:
         return np.column_stack([self.values(at, source, rows) for at in call.inputs]).astype(float)

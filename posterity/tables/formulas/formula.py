@@ -40,13 +40,14 @@ class WrittenGroup(NamedTuple):
 
 
 class WrittenSmooth(NamedTuple):
-    """`s(x, by=by)`. Its `name` leaves out k, and its `basis` leaves out `by`."""
+    """`s(inputs, by=by)`. Its `name` leaves out k, and its `basis` leaves out `by`."""
 
     name: str
-    x: Written
+    inputs: Product
     basis: Written
     by: Written | None
     grows: bool
+    is_cyclic: bool
     parameter: str | None = None
 
 
@@ -115,6 +116,7 @@ def parse_formula(
     for smooth in smooths.values():
         plain += _straight_part(smooth, groups.values())
     used = [*plain, *(t for g in groups.values() for t in (*g.slopes, g.by))]
+    used += [each.inputs for each in smooths.values()]
     if any(response in t for t in [*used, *(each.inputs + each.by for each in calls.values())]):
         raise InputError(f"The response of {text!r} is also a predictor. Remove it on the right.")
     return Formula(
@@ -178,32 +180,38 @@ def _smooth_in(factor: Written) -> WrittenSmooth | None:
         return None
     masked, call = found
     settings = {word.arg: word.value for word in call.keywords}
-    if len(call.args) != 1 or set(settings) - {"k", "by"}:
+    inputs = tuple(_written(masked, node) for node in call.args)
+    if len(set(inputs)) != len(inputs) or len(inputs) not in (1, 2):
         raise InputError(
-            f"In {factor.text[:200]}, s() takes one column or expression, and then k= and by=. "
-            "It is a cubic spline. For two inputs write s(x) + s(z), and for a group (1 | g)."
+            f"In {factor.text[:200]}, s() takes one column or expression, or two different ones "
+            "for a surface. For more, add smooths, as in s(x, z) + s(w)."
+        )
+    if set(settings) - {"k", "period", "by"} or any(isinstance(x, ast.Constant) for x in call.args):
+        raise InputError(
+            f"In {factor.text[:200]}, the settings of s() are k=, period= and by=. For a curve "
+            "that joins up, write s(x, period=24), and for a group (1 | g)."
         )
 
-    def text(node: ast.expr) -> str:
-        return masked.restore(ast.unparse(node))
+    def text(*keys: str) -> str:
+        given = (f"{key}={ast.unparse(settings[key])}" for key in keys if key in settings)
+        return masked.restore(f"s({', '.join([*map(ast.unparse, call.args), *given])})")
 
-    x, by = call.args[0], settings.get("by")
-    k = f", k={text(settings['k'])}" if "k" in settings else ""
-    name = f"s({text(x)}, by={text(by)})" if by else f"s({text(x)})"
-    basis = Written(f"s({text(x)}{k})", is_column=False)
+    by = _written(masked, settings["by"]) if "by" in settings else None
+    basis = Written(text("period", "k"), is_column=False)
     return WrittenSmooth(
-        name, _written(masked, x), basis, _written(masked, by) if by else None, not k
+        text("period", "by"), inputs, basis, by, "k" not in settings, "period" in settings
     )
 
 
 def _straight_part(smooth: WrittenSmooth, groups: Iterable[WrittenGroup]) -> list[Product]:
-    """A curve's level and slope are not penalised. A group term may give the levels instead."""
-    if smooth.by is None:
-        return [(smooth.x,)]
-    if any(group.by == (smooth.by,) and () in group.slopes for group in groups):
-        x = quoted(smooth.x.text) if smooth.x.is_column else smooth.x.text
-        return [(Written(f"center({x})", is_column=False), smooth.by)]  # wherever its origin lies
-    return [(smooth.by,), (smooth.x, smooth.by)]
+    """A smooth's level and slopes are not penalised. A group term may give the levels instead."""
+    inputs, by = () if smooth.is_cyclic else smooth.inputs, (smooth.by,) if smooth.by else ()
+    has_levels = any(group.by == by and () in group.slopes for group in groups)
+    if has_levels:  # wherever the origins lie
+        texts = (quoted(x.text) if x.is_column else x.text for x in inputs)
+        inputs = tuple(Written(f"center({text})", is_column=False) for text in texts)
+    sizes = range(has_levels or not by, len(inputs) + 1)
+    return [(*some, *by) for size in sizes for some in itertools.combinations(inputs, size)]
 
 
 def _offset_in(factor: Written) -> Written | None:

@@ -71,6 +71,12 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
+    for smooth in formula.smooths:
+        for x in (x for x in smooth.inputs if predictors[positions[x]].levels is not None):
+            raise InputError(
+                f"In {smooth.name}, {x.text} holds categories, and a smooth needs numbers. For a "
+                "curve at each level of g, write s(x, by=g)."
+            )
     if not inputs.features:
         predictors = _with_boolean_levels(predictors, positions, formula, further, survey)
     responses = [_typed_response(f, source, inputs.response == "label") for f in responses]
@@ -147,9 +153,7 @@ def _positions(
 ) -> dict[Written, int]:
     """Each factor of the design, numbered in the order of first use."""
     slopes = [term for group in formula.groups for term in group.slopes]
-    curves = [
-        tuple(filter(None, (smooth.basis, smooth.by, smooth.x))) for smooth in formula.smooths
-    ]
+    curves = [tuple(filter(None, (each.basis, each.by, *each.inputs))) for each in formula.smooths]
     terms = *formula.terms, *itertools.chain(*further.values()), *slopes, *curves
     terms += tuple(call.inputs for call in formula.calls)
     needed = dict.fromkeys(itertools.chain(*terms, extras))

@@ -7,7 +7,6 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
-from posterity.tables.bases.smooths import KNOTS
 from posterity.tables.formulas import knots
 from posterity.tables.formulas.design import Design
 from posterity.tables.formulas.expressions import Call, learning_calls
@@ -34,8 +33,8 @@ def relearned(design: Design, rows: pd.DataFrame) -> Design:
     weights = survey.learned_weights([], design.weights)
     design = replace(design, factors=tuple(factors), outcome=outcome, weights=weights)
     for i, smooth in enumerate(design.smooths):
-        if smooth.grows and knots.count(design, i) != KNOTS:
-            design = knots.with_count(design, i, KNOTS, rows)
+        if smooth.grows and design.basis_call(smooth).settings["k"]:
+            design = knots.with_counts(design, i, None, rows)
     return with_checked_random_terms(design, survey.source)
 
 

@@ -16,6 +16,10 @@ VARIANTS = [
     ),
     LinearRegression("y ~ a + (b || g)", group_sd=0.7, noise_sd=1.5),
     LogisticRegression("y ~ s(a, k=4, by=g) + b", prior_scale=p.HalfNormal(1)),
+    Regression("y ~ s(a, period=2.5, k=4, by=g) + b", "poisson"),
+    LinearRegression("y ~ s(a, b, k=[3, 4])"),
+    LinearRegression("y ~ s(a, b, k=3, by=g)", smooth_sd={"s(a, b, by=g)[a]": 0.5}),
+    LogisticRegression("y ~ s(a, b, k=3, by=g)"),
     PoissonRegression(
         "y ~ a + (a + b | g)",
         exposure="w",

@@ -72,7 +72,7 @@ def test_the_fixed_columns_leave_out_groups_and_hold_a_smooths_straight_part(for
         ("y ~ (y | a)", {}, "also a predictor"),
         ("y ~ (I(x + 1e6) | a)", {"group_sd": 1}, "center"),
         ("y ~ s(x, by=b)", {}, r"by=C\(b\).*by=I\(b\)"),
-        ("y ~ s(x, b)", {}, "takes one column"),
+        ("y ~ s(x, b, log(b))", {}, "takes one column"),
         ("y ~ s(x, k=2)", {}, "k must be"),
         ("y ~ s(x) + s(x, k=5)", {}, "twice"),
         ("y ~ s(x > 3)", {}, "3 distinct values"),
