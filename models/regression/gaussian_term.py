@@ -109,6 +109,9 @@ class GaussianTerm(ABC):
     """Whether its levels have unlike effects. It then describes those of all levels together, and x
     ends with a column for the row's level, in which −1 is a new one."""
 
+    has_slope: ClassVar[bool] = False
+    """Whether a call's effects have a derivative by its inputs. If not, slopes hold them fixed."""
+
     def __init_subclass__(cls, is_call: bool = True) -> None:
         if is_call:
             KINDS[cls.__name__.lower()] = cls

@@ -401,17 +401,17 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     def forecaster(self, posterior: Posterior) -> Forecaster:
         """A single point is repeated, so that new levels are still averaged over."""
-        if posterior.size > 1 or (latent := self._latent) is None:
+        if posterior.size > 1 or self._latent is None:
             return super().forecaster(posterior)
-        point = posterior.draws
-        copies = {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
+        return lambda rows: self.predictive(self._repeated(posterior.draws, rows), rows)
 
-        def forecast(rows: Rows) -> Predictive:
-            each = zip(latent.terms, rows.random, strict=True)
-            has_new = any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each)
-            return self.predictive(copies if has_new else point, rows)
-
-        return forecast
+    def _repeated(self, point: Parameters, rows: Rows, but: Sequence[int] = ()) -> Parameters:
+        """Copies of one draw, if a term's fitted effects do not determine all these rows."""
+        terms = (t for t in (self._latent.terms if self._latent else ()) if t.place not in but)
+        each = ((term, rows.random[term.place]) for term in terms)
+        if not any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each):
+            return point
+        return {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
 
     @property
     def mean_link(self) -> Link | None:
@@ -420,9 +420,16 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     def population_mean(
         self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
     ) -> Array:
-        latent, arguments = self._latent, partial(self._arguments, parameters)
+        is_point = len(parameters["coef"]) == 1
+        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
+        latent, arguments = self._latent, partial(self._arguments, draws)
         averaged = [latent.effects[t] for t in integrated] if latent else []
-        return population_mean(self._family, self.layout, parameters, arguments, rows, averaged)
+        found = population_mean(self._family, self.layout, draws, arguments, rows, averaged)
+        return found.mean(axis=0, keepdims=True) if is_point else found
+
+    @property
+    def rough_terms(self) -> Sequence[int]:
+        return [t.place for t in self._latent.terms if not t.has_slope] if self._latent else ()
 
     def without_own_effects(
         self, parameters: Parameters, positions: Array, thorough: bool

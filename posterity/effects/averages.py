@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,12 +70,17 @@ class Averages:
         keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
         self.keys = pd.DataFrame(keys, columns=[*within, *given])
 
-    def draws(self, variants: Variants | None = None) -> Array:
-        """(S, averages, outcomes). Two classes count as one outcome, the later label."""
-        found = expected.summed(self._result, self._pieces(variants), self._result.seed)
+    def draws(self, variants: Variants | None = None, held: Sequence[int] = ()) -> Array:
+        """(S, averages, outcomes). Two classes count as one outcome, the later label.
+
+        The `variants` do not move the random terms that are `held`.
+        """
+        found = expected.summed(self._result, self._pieces(variants, held), self._result.seed)
         return found[..., None] if found.ndim == 2 else found[..., int(found.shape[2] == 2) :]
 
-    def _pieces(self, variants: Variants | None) -> Iterator[expected.SummedRows]:
+    def _pieces(
+        self, variants: Variants | None, held: Sequence[int]
+    ) -> Iterator[expected.SummedRows]:
         design, levels = self._result.ready_made("This")[1].design, self._levels
         size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
         for at in blocks(len(self._cells) * len(self._rows), size):
@@ -84,8 +89,13 @@ class Averages:
             values = {name: column.array.take(cell) for name, column in self._cells.items()}
             frame = own.assign(**self._filler | values)
             places = self._members[row] * len(self._cells) + cell, np.arange(len(row) + 1)
+            still = design.rows(frame, levels.unnamed).random if held else ()
             for changed, factors in variants(frame) if variants else [(frame, np.ones(len(row)))]:
-                rows = levels.placed(design.rows(changed, levels.unnamed), own, frame)
+                rows = design.rows(changed, levels.unnamed)
+                random = tuple(
+                    still[t] if t in held else each for t, each in enumerate(rows.random)
+                )
+                rows = levels.placed(replace(rows, random=random), own, frame)
                 shares = factors * self._shares[row]
                 if self._per_unit:
                     rows = self._units.with_one_trial(rows)

@@ -1,6 +1,7 @@
 """`po.means`, `po.contrasts` and `po.slopes`."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -107,16 +108,36 @@ def slopes(
     groups: GroupEffects = "population",
     prob: float = 0.95,
 ) -> pd.DataFrame:
-    """The expected response's derivative by `column`, through every term, averaged over rows."""
+    """The expected response's derivative by `column`, through every term, averaged over rows.
+
+    A process that has no derivative, such as `ar1(t)` or `rw(t)`, is held fixed.
+    """
     result, prob = result_of(fit), probability("prob", prob)
     inputs = InputColumns(result, "po.slopes")
-    is_kernel = result.ready_made("po.slopes")[0].has_latent_function
-    differences = Differences(inputs, inputs.checked("column", column), is_kernel)
+    problem = result.ready_made("po.slopes")[0]
+    differences = Differences(inputs, inputs.checked("column", column), problem.has_latent_function)
+    held = _held(inputs, column, problem.rough_terms)
     question = posed(inputs, within, by, at, groups)
     averages = Averages(result, inputs, question, is_per_unit(inputs, question, column))
     keys = averages.keys[question.shown]
     keys = keys if len(keys.columns) else pd.DataFrame({"slope": [column]})
-    return _table(result, averages.draws(differences), keys, prob)
+    return _table(result, averages.draws(differences, held), keys, prob)
+
+
+def _held(inputs: InputColumns, column: str, rough: Sequence[int]) -> list[int]:
+    """Those of the rough terms whose inputs read the column."""
+    design = inputs.design
+    calls = {t: call for t in rough if (call := design.each_call[t])}
+    reads = {t: [dict(design.factors[at].reads) for at in call.inputs] for t, call in calls.items()}
+    held = [t for t, each in reads.items() if any(column in own for own in each)]
+    offsets = {name for at in design.extras for name, _ in design.factors[at].reads}
+    if held and column not in design.read_by_terms(but=held) | offsets:
+        raise InputError(
+            f"Only {calls[held[0]].name} reads {column!r}, and it is too rough to have a slope. "
+            f"For a trend, add {column} or s({column}) to the formula. To compare two values, use "
+            f"po.contrasts(fit, {column!r})."
+        )
+    return held
 
 
 def posed(inputs: InputColumns, within: By, by: By, at: At, groups: GroupEffects) -> Question:

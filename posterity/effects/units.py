@@ -31,13 +31,9 @@ class Units:
             factors = [design.factors[position] for position in design.extras]
             self.name = _exposure_name(layout.extras)
         self.are_trials = trials is not None
-        parts = [design.terms, *design.predictors.values()]
-        parts += [g.terms for g in design.groups] + [s.terms for s in design.smooths]
-        used = {use.factor for terms in parts for t in terms for block in t.blocks for use in block}
-        others = [design.factors[position] for position in used]
-        others += [factor for group in design.groups for factor in group.grouping.factors]
+        groupings = [factor for group in design.groups for factor in group.grouping.factors]
         self.columns = {name for factor in factors for name, _ in factor.reads}
-        self.columns -= {name for factor in others for name, _ in factor.reads}
+        self.columns -= design.read_by_terms() | {name for f in groupings for name, _ in f.reads}
 
     def of(self, rows: Rows) -> Array:
         """Ones, if the response has no units."""

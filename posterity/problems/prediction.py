@@ -65,6 +65,11 @@ class Prediction(ABC):
         """The expected response, averaged over all possible levels of these random terms."""
         return self.predictive(parameters, rows).expected
 
+    @property
+    def rough_terms(self) -> Sequence[int]:
+        """The random terms that have no derivative by their inputs, such as a random walk."""
+        return ()
+
     def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
         """(S, R): in a model with smooths, the linear predictor, or that `of` a parameter."""
         raise NotImplementedError

@@ -1,6 +1,8 @@
 """What a fit says about its groups: their effects, their share of the variance, and notes."""
 
 import itertools
+import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT
 from posterity.core.posterior import Posterior
+from posterity.models.regression.gaussian_term import GaussianTerm
+from posterity.models.regression.gaussian_terms.parts.series import Series
 from posterity.models.regression.latent import Latent
 from posterity.models.regression.multilevel.known_scales import KnownScales
 from posterity.numerics.arrays import Array
@@ -22,16 +26,7 @@ _FAR_ORIGIN = 10  # in sds of a slope's column
 def group_effects(
     latent: Latent | None, posterior: Posterior, group: str | None, prob: float
 ) -> pd.DataFrame:
-    groups = {t.spec.name: t for t in (latent.terms if latent else ()) if t.spec.is_group}
-    if not (names := list(groups)):
-        raise InputError("The formula has no group term such as (1 | g), so it has no effects.")
-    wanted = names[0] if group is None and len(names) == 1 else str(group).replace("`", "")
-    if wanted not in names:
-        raise InputError(
-            f"Name one of the formula's groups: {', '.join(map(repr, names))}."
-            + suggestion(wanted, names)
-        )
-    term = groups[wanted]
+    term = _named(latent.terms if latent else (), group)
     draws = posterior.draws[term.variable.name].reshape(posterior.size, -1)
     tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.count), np.nan)
     if isinstance(exact := posterior.closed_form, KnownScales):
@@ -43,8 +38,40 @@ def group_effects(
         for at in blocks(term.count, _VALUES_AT_ONCE // posterior.size):
             own = np.ascontiguousarray(draws[:, at].T)
             found[:, at] = own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, tails, 1)
-    index = pd.MultiIndex.from_product([term.spec.levels, term.labels], names=["level", "term"])
-    return pd.DataFrame(found.T, index, ["mean", "sd", "lower", "upper"])
+    return pd.DataFrame(found.T, _index(term), ["mean", "sd", "lower", "upper"])
+
+
+def _index(term: GaussianTerm) -> pd.MultiIndex:
+    """A series has its times in place of terms."""
+    levels, names = term.spec.levels, ["level", "term"]
+    if not isinstance(term, Series):
+        return pd.MultiIndex.from_product([levels, term.labels], names=names)
+    each = zip(map(levels.__getitem__, term.levels), term.labels, strict=True)
+    pairs = [(level, label.removeprefix(f"{level}, ")) for level, label in each]
+    return pd.MultiIndex.from_tuples(pairs, names=names)
+
+
+def _named(terms: Sequence[GaussianTerm], group: str | None) -> GaussianTerm:
+    """A call with a bar has its own name. It also stands for its group, if nothing else does."""
+    groups = {t.spec.name: t for t in terms if t.spec.levels and t.spec.kind != "smooth"}
+    if not (names := list(groups)):
+        raise InputError(
+            "The formula has no group term such as (1 | g) or ar1(t | g), so it has no group "
+            "effects. For those of another term, use fit.predict or po.means."
+        )
+    if group is None:
+        found = [term for term in groups.values() if term.spec.is_group] or list(groups.values())
+    elif (wanted := str(group).replace("`", "")) in groups:
+        found = [groups[wanted]]
+    else:
+        pattern = re.compile(rf"{re.escape(wanted)}$|.* \| {re.escape(wanted)}[,)]")
+        found = [term for name, term in groups.items() if pattern.match(name.replace("`", ""))]
+    if len(found) != 1:
+        raise InputError(
+            f"Name one of the formula's groups: {', '.join(map(repr, names))}."
+            + suggestion(str(group), names)
+        )
+    return found[0]
 
 
 def group_lines(
@@ -79,6 +106,7 @@ def group_notes(
         if (
             infers_noise
             and not term.parameter
+            and term.name not in (latent.settings["group_cov"] or ())
             and len(term.levels) >= own.count
             and INTERCEPT in term.columns
         ):
