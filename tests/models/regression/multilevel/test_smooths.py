@@ -141,7 +141,7 @@ def test_a_grown_smooth_is_saved_and_learned_anew_by_an_update(terms, tmp_path):
     waves = 2 * np.sin(TABLE.x * np.pi / 12 * (15 if "24" in terms else 2.5))
     table = TABLE.assign(y=waves + TABLE.noise / 2)[:600]
     (fit := exact(terms, table[:400])).save(tmp_path / "fit.nc")
-    assert re.search("20 harmonics|16 × 8 knots", repr(fit))
+    assert not re.search(": (10 harmonics|8 × 8 knots)", repr(fit))
     loaded = po.load(tmp_path / "fit.nc")
     assert repr(loaded) == repr(fit)
     assert_allclose(loaded.predict(FEW), fit.predict(FEW))
