@@ -34,7 +34,8 @@ def autocorrelation_notes(
             if residuals is None:
                 residuals = _residuals(problem, table, posterior, len(head))
             correlation, error = _of_neighbours(order, residuals)
-        if correlation > _HARMLESS and correlation > _CLEAR * error:
+        # Rows that all lie well within a known noise leave no interval too narrow.
+        if correlation > max(_HARMLESS, _CLEAR * error) and np.abs(residuals).max() > 0.5:
             return _note(problem, order, correlation)
     return ()
 
@@ -50,7 +51,9 @@ def _residuals(problem: BoundModel, table: Table, posterior: Posterior, count: i
     """P(Y < y) − P(Y > y) in the first rows. It is bounded, and has mean 0 in every family."""
     assert table.rows is not None
     data, point = problem.data, posterior.thinned(_DRAWS).mean
-    rows = data.rows.take(slice(count)) if data.built else table.design.fitted(table.rows[:count])
+    rows = (
+        data.rows.take(slice(count)) if data.built else table.design.fitted(table.rows.iloc[:count])
+    )
     below, _, above = problem.predictive(point, rows).masses(rows.response)[:, 0]
     return rows.weighted(below - above)
 

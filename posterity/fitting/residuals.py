@@ -12,6 +12,7 @@ from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
+from posterity.core.posterior import Posterior
 from posterity.core.predictive import Predictive, rows_per_block
 from posterity.core.weights import copies_of, is_survey, of_one_observation, weights_of
 from posterity.fitting.result import Result
@@ -67,7 +68,7 @@ def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residu
         rows = np.searchsorted(np.cumsum(copies), np.sort(chosen), side="right")
     distinct, which = np.unique(rows, return_inverse=True)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        below, at, above, fitted, even = _left_out(result, problem, distinct)[:, which]
+        below, at, above, fitted, even = _left_out(result, problem, distinct, seed)[:, which]
     v = rng.uniform(size=len(rows))
     # Each side is worked out from its own tail, which keeps the digits of an outlier.
     lower, upper = np.maximum([below + v * at, above + (1 - v) * at], _SMALLEST_TAIL)
@@ -76,10 +77,12 @@ def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residu
     return Residuals(values, rows, shares, fitted, at > 0, even < _FEW_EFFECTIVE_DRAWS, total)
 
 
-def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
+def _left_out(result: Result, problem: BoundModel, positions: Array, seed: int) -> Array:
     """(5, R): the three masses, the fitted value, and the effective share of the draws."""
     data, posterior, found = problem.data, problem.of_density(result.posterior), []
-    if ahead := problem.one_step_ahead(posterior.mean):
+    if data.layout.random and (
+        ahead := problem.one_step_ahead(_point(posterior, data.layout, seed))
+    ):
         tasks = blocks(len(positions), rows_per_block(len(ahead.shares)))
         for at in (positions[part] for part in tracked("Finding residuals", tasks, len(tasks))):
             each = ahead.forecast(at)
@@ -112,6 +115,13 @@ def _left_out(result: Result, problem: BoundModel, positions: Array) -> Array:
         for places, own in problem.observations.without_own_effects(draws, at, scores):
             part[:, places] = described(own, at[places], scores[:, places])
     return np.hstack(found)
+
+
+def _point(posterior: Posterior, layout: Layout, seed: int) -> Parameters:
+    """The means of a second term's effects would shrink the residuals. A draw does not."""
+    if len(layout.random) == 1:
+        return posterior.mean
+    return {name: values[[seed % posterior.size]] for name, values in posterior.draws.items()}
 
 
 def _means(each: Predictive, layout: Layout) -> Array:

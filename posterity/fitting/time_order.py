@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,9 @@ def time_orders(design: Design, frame: pd.DataFrame) -> Iterator[TimeOrder]:
         _columns(source, factors) for factors in (design.factors, [*filter(None, [design.outcome])])
     )
     steps, is_serial = _screened(frame)
-    dates = {str(name) for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
+    is_serial |= _holds_dates(frame.index.dtype) and frame.index.is_monotonic_increasing
+    steps |= {str(name): 1 for name in frame.index.names}
+    dates = {str(name) for name, dtype in frame.dtypes.items() if _holds_dates(dtype)}
     dates |= {*source.headed(design.dates)}
     named = [name for name in source.names if name in dates or _TIME_NAME.fullmatch(name)]
     stepping = [name for name in inputs if steps.get(name, 0) >= _MANY_STEPS]
@@ -109,6 +111,10 @@ def series_codes(source: Source, names: Sequence[str]) -> Array:
     for name in names:
         codes = pd.factorize(codes * (len(codes) + 1) + source.categories(name).codes)[0]
     return codes
+
+
+def _holds_dates(dtype: Any) -> bool:
+    return dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)
 
 
 def _columns(source: Source, factors: Sequence[Factor]) -> list[str]:

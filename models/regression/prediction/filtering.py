@@ -1,7 +1,7 @@
 """Each training row of a series given the earlier ones, by Kalman's filter.
 
 A row's likelihood enters as the Gaussian in η that gives the same mean and variance, as in assumed
-density filtering. The hyperparameters and the other terms stay at their posterior means.
+density filtering. The hyperparameters and the other terms stay at one point.
 """
 
 from collections.abc import Callable
