@@ -535,7 +535,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     def autocorrelation_cure(self, arguments: str, is_shared: bool) -> str | None:
         if any(term.name == f"ar1{arguments}" for term in self.layout.random):
             return None
-        if self._linear and not is_shared:
+        has_counts = self.model.weights and self.model.weights_are != "precision"
+        if self._linear and not (is_shared or has_counts):
             return f'Use Regression with family=Gaussian(correlation="ar1{arguments}")'
         return f"Add ar1{arguments} to the formula"
 

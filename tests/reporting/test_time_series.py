@@ -49,6 +49,12 @@ def test_a_forecast_continues_a_cycle_and_takes_each_series_of_new():
         plots.forecast(fit, table, ahead=2)
 
 
+def test_each_level_of_a_term_with_a_bar_is_a_series_however_short():
+    table = {"g": [1, 1, 2, 2], "t": [1, 2, 3, 4], "y": [0, 1, 2, 3]}
+    fit = po.fit(models.LinearRegression("y ~ ar1(t | g)", **KNOWN), table, seed=1)
+    assert [axes.get_title() for axes in plots.forecast(fit).axes] == ["g = 1", "g = 2"]
+
+
 def test_the_autocorrelation_is_by_steps_within_series_until_a_term_takes_it_up(tmp_path):
     rng, (g, t) = np.random.default_rng(0), np.indices((2, 600)).reshape(2, -1)
     y = signal.lfilter([0.75**0.5], [1, -0.5], rng.standard_normal((2, 600))).ravel()

@@ -40,18 +40,15 @@ def modelled_order(result: Result) -> TimeOrder | None:
     if result.table is None or result.table.rows is None:
         return None
     design = result.table.design
-    source = Source(result.table.rows, design.dates)
-    if (noise := design.series) and "clock" in noise.call.state:
-        time = design.factors[noise.call.inputs[0]].reads[0][0]
-        names = tuple(name for factor in noise.factors for name, _ in factor.reads)
-        return TimeOrder(time, times_in(source, time), names, series_codes(source, names))
-    for call in (*(group.call for group in design.groups), *design.calls):
-        if call and "clock" in call.state:
-            time = design.factors[call.inputs[0]].reads[0][0]
-            groups = sorted(design.groups, key=lambda group: group.call is not call)
-            return in_series(
-                time, times_in(source, time), replace(design, groups=(*groups,)), source
-            )
+    calls = [(design.series.call, design.series.factors)] if design.series else []
+    calls += [(group.call, group.grouping.factors) for group in design.groups if group.call]
+    for call, factors in calls + [(call, ()) for call in design.calls]:
+        if "clock" in call.state:
+            source = Source(result.table.rows, design.dates)
+            times = times_in(source, time := design.factors[call.inputs[0]].reads[0][0])
+            if names := tuple(name for factor in factors for name, _ in factor.reads):
+                return TimeOrder(time, times, names, series_codes(source, names))
+            return in_series(time, times, design, source)
     return None
 
 
@@ -59,9 +56,11 @@ def time_order(result: Result, time: str | None = None, by: str | None = None) -
     """The user's columns, or else the model's, those that look like a time, or the rows' order."""
     rows, design = training_rows(result), result.ready_made("This plot")[1].design
     source = Source(rows, design.dates)
-    if time is None:
+    if (own := modelled_order(result)) and time in (None, own.time):
+        order = own
+    elif time is None:
         plain = TimeOrder.of(None, np.arange(len(rows), dtype=float))
-        order = modelled_order(result) or next(time_orders(design, rows), plain)
+        order = next(time_orders(design, rows), plain)
     else:
         one_of("time", time, *source.names)
         labels = [factor.reads[0][0] for factor in design.factors if factor.levels]
@@ -117,7 +116,8 @@ def forecast(
         axes.set(xlabel=short(time), ylabel=short(response.label, 24))
         axes.set_title(short(title, 34), size=9)
         dated(axes)
-    held = [name for name in columns.names + columns.known if name not in (time, *order.series)]
+    inputs = columns.names + columns.groups + columns.known
+    held = [name for name in inputs if name not in (time, *order.series)]
     if held and given is None:
         notes.append(f"Assumes the last value, or cycle, of {short(', '.join(held))}.")
     if len(drawn) < len(series):
@@ -143,9 +143,10 @@ def _clock(order: TimeOrder, is_date: bool) -> Clock:
 
 def _later(past: pd.DataFrame, order: TimeOrder, ahead: int | None) -> pd.DataFrame:
     """A row for each of the next steps."""
+    past = past.drop_duplicates(order.time, keep="last")
     times = past[order.time]
     if ahead is None:
-        ahead = int(np.clip(times.nunique() // 5, 3, _USUAL_AHEAD))
+        ahead = int(np.clip(len(times) // 5, 3, _USUAL_AHEAD))
     steps = np.arange(whole_number("ahead", ahead, most=_MOST_AHEAD)) + 1
     clock, last = _clock(order, times.dtype.kind == "M"), times.iloc[-1]
     if clock.day is not None:
@@ -201,7 +202,7 @@ def _draw_forecast(
     axes.plot(fan["mean"], color=colour(1), linewidth=1.4, marker="o" * (len(fan) == 1), zorder=4)
     for prob in () if is_point else _FAN:
         ends = fan[f"lower {prob}"], fan[f"upper {prob}"]
-        axes.fill_between(fan.index, *ends, color=colour(1), alpha=0.18, linewidth=len(fan) == 1)
+        axes.fill_between(fan.index, *ends, color=colour(1), alpha=0.18, lw=8 * (len(fan) == 1))
     what = "the probability" if design.layout.classes else "a new observation"
     notes = ["A point fit has no fan." if is_point else f"Fan: 50, 80 and 95% for {what}."]
     if is_given and design.outcome and all(source.has(n) for n, _ in design.outcome.reads):
