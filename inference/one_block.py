@@ -51,7 +51,7 @@ class OneBlock(Engine):
         from posterity.inference.mcmc.block_chains import Chains
 
         refuse_long_chains(density, draws)
-        chains = Chains(density.blocked, density.size, rng.spawn(self.chains))
+        chains = Chains(density.blocked, density.size, rng.spawn(self.chains), problem.jump_axes)
         with Progress("Warming up"), np.errstate(all="ignore"):
             chains.warm_up(self.tune)
         while True:

@@ -8,6 +8,7 @@ whole numbers `n` above it, zeros and ones in `seen`, and numbers `id` that repe
 import contextlib
 import dataclasses
 import gc
+import json
 import pickle
 import runpy
 import warnings
@@ -338,8 +339,9 @@ def test_a_fit_can_be_printed_to_a_file_on_windows(fit):
 
 def test_a_model_whose_estimates_are_rows_says_so(fit, table):
     result, store = result_of(fit), records.ArrayStore()
-    records.to_record(result, store, keep_data=False)
+    settings = json.dumps(records.to_record(result, store, keep_data=False)["model"])
     saved = [each.ravel() for each in (*store.arrays, *result.posterior.draws.values())]
+    json.loads(settings, parse_float=lambda text: saved.append(np.array([float(text)])))
     found = np.isin(table[["a", "b"]], np.concatenate([x for x in saved if x.dtype == float]))
     assert found.any() == fit.model.memorises_rows
 

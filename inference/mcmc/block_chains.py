@@ -24,6 +24,7 @@ _SELDOM = 0.7  # if the outer proposals are accepted less often, the paths move 
 _FIRST_STEP = 0.4
 _ACCEPTANCE, _FEW_ACCEPTANCE = 0.85, 0.92  # among few coordinates, one far out can hold a chain
 _USUAL_PATH = 2.5
+_ALONE = 0.8  # the share of jumps that hold the other hyperparameters still
 _WINDOWS = (0.15, 0.3), (0.25, 0.2), (0.45, 0.2)  # shares of warm-up, and how fast the step adapts
 _LAST_RATE = 0.15
 _VALUES_PER_TASK, _PIECES = 2**18, 8
@@ -31,14 +32,18 @@ _DIVERGENT, _HALVINGS = 1000.0, 3
 
 
 class Chains:
-    def __init__(self, blocked: Blocked, size: int, rngs: list[np.random.Generator]) -> None:
+    """Given the hyperparameters' `axes`, jumps along those replace the paths that move them."""
+
+    def __init__(
+        self, blocked: Blocked, size: int, rngs: list[np.random.Generator], axes: Array | None
+    ) -> None:
         self._blocked, self._size, self._rngs = blocked, size, rngs
         self._shift, self._scales = np.zeros(size), np.ones(size)
         self._triangle = np.eye(max(min(size, _MOST_DENSE), blocked.outer))
         self._memory = [(blocked.memory(), blocked.memory()) for _ in rngs]
         self._points = np.array([rng.standard_normal(size) for rng in rngs])
         self._step, self._longest = _FIRST_STEP, _USUAL_PATH
-        self._moves_all, self._halvings = True, 0
+        self._axes, self._moves_all, self._halvings = axes, axes is None, 0
         self._kept = np.empty((len(rngs), 0, size)), np.empty((len(rngs), 0, STATS))
 
     def warm_up(self, sweeps: int) -> None:
@@ -49,7 +54,8 @@ class Chains:
             if not self._moves_all:  # the paths have left out the outer coordinates' slopes
                 gradients = self._blocked.at(points, Mode.WHOLE)[1]
             self._adapt(points, gradients)
-            self._moves_all = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
+            is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
+            self._moves_all = is_seldom and self._axes is None
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
 
     def sample(self, count: int) -> tuple[Array, Parameters]:
@@ -124,6 +130,8 @@ class Chains:
                 noise = rng.standard_normal((at.stop - at.start, size + outer + 3))
                 noise[:, size : size + outer] /= np.sqrt(rng.chisquare(DF, (len(noise), 1)) / DF)
                 noise[:, size + outer :] = rng.random((len(noise), 3))
+                if self._axes is not None:
+                    noise = np.hstack([noise, self._jumps(self._axes, len(noise), rng)])
                 block_sweeps.sweep(
                     plan.address, places, step, noise, out[chain, at], stats[chain, at]
                 )
@@ -132,3 +140,11 @@ class Chains:
         steps = list(parallel_map(work, range(len(out))))
         self._points, self._step = out[:, -1, :size].copy(), math.exp(np.log(steps).mean())
         return out, stats
+
+    def _jumps(self, axes: Array, count: int, rng: np.random.Generator) -> Array:
+        """Their noise. Each hyperparameter jumps once, alone or with the others following."""
+        outer = len(axes)
+        slopes, shape = axes @ self._triangle[:outer, :outer], (count, outer)
+        lines = np.where(rng.random((*shape, 1)) < _ALONE, np.linalg.inv(slopes).T, slopes)
+        lines /= np.linalg.norm(lines, axis=2, keepdims=True)
+        return np.dstack([lines, rng.standard_cauchy(shape), rng.random(shape)]).reshape(count, -1)

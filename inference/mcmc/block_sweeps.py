@@ -70,9 +70,28 @@ def _path(
     return value, rise - value
 
 
+@jitable
+def _jump(plan: Pointer, places: Array, noise: Pointer, value: float) -> float:
+    """Along one line through the outer coordinates. It returns the value where it ends.
+
+    `noise` has the line's direction, a Cauchy proposal of the place on it, and a uniform.
+    """
+    outer, y, trial, before = plan[OUTER], floats(places[0]), floats(places[2]), 0.0
+    for i in range(outer):
+        before += noise[i] * y[i]
+    for i in range(plan[SIZE]):
+        trial[i] = y[i] + (noise[outer] - before) * noise[i] if i < outer else y[i]
+    found = _evaluate(plan, places[2], places[3], _INNER)
+    fall = value - found + math.log((1 + before**2) / (1 + noise[outer] ** 2))
+    if not -math.inf < fall < -math.log(noise[outer + 1]):
+        return value
+    places[0], places[1], places[2], places[3] = places[2], places[3], places[0], places[1]
+    return found
+
+
 @jit
 def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, stats: Array) -> None:
-    """One for each row of `noise`, which has momenta, proposals, then uniforms.
+    """One for each row of `noise`, which has momenta, proposals, uniforms, then that of any jumps.
 
     `places` has the addresses of the present state and its memory, then of spare ones. `step` has
     the step size, the acceptance rate to aim at, how fast to adapt, and the longest path.
@@ -114,6 +133,9 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
                 value, places[0], places[2] = found, places[2], places[0]
                 if turn or moves_all:
                     places[1], places[3] = places[3], places[1]
+        for first in range(uniforms + 3, noise.shape[1], outer + 2):
+            own = floats(np.int64(noise.ctypes.data) + s * noise.strides[0] + 8 * first)
+            value = _jump(plan, places, own, value)
         stats[s, VALUE] = value
         for i in range(out.shape[1]):
             out[s, i] = floats(places[0])[2 * size + i]

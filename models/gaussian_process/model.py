@@ -1,7 +1,7 @@
 """Gaussian process regression."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -25,12 +25,13 @@ from posterity.kernels import RBF
 from posterity.kernels.base import Kernel
 from posterity.kernels.stationary import Spectral
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
+from posterity.models.common.kernel_settings import with_defaults
 from posterity.models.common.noise import Noise, Setting, as_sd, checked_noise
 from posterity.models.common.notes import binary_response
 from posterity.models.gaussian_process import dense, predictions
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.flat_density import FlatDensity
-from posterity.models.gaussian_process.hyperparameters import Hyperparameters, with_defaults
+from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.models.gaussian_process.one_kernel import OneKernelSolver
 from posterity.models.gaussian_process.solver import Solver
 from posterity.models.gaussian_process.starts import starts
@@ -56,6 +57,9 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     basis functions along each of one or two inputs, on a box `boundary` times their range.
     `starts` lists dicts of hyperparameters to search from.
 
+    With another `family`, such as "bernoulli", it is a `Regression` on an intercept and `gp()` of
+    the formula's inputs.
+
     >>> import posterity as po
     >>> model = GaussianProcess("y ~ x", kernel=RBF(1, 1), noise_sd=1, mean=0.0)
     >>> round(po.fit(model, {"x": [0, 0], "y": [1, 3]}).predict({"x": [0]})["mean"].item(), 4)
@@ -63,6 +67,7 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     """
 
     formula: str
+    family: Any = "gaussian"
     _: KW_ONLY
     kernel: Kernel = field(default_factory=RBF)
     noise_sd: Setting | None = None
@@ -84,12 +89,38 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             self._numbers("mean")
         if not isinstance(self.boundary, tuple) and not number("boundary", self.boundary) > 1:
             raise InputError(f"boundary must be above 1, not {self.boundary}.")
+        if (preset := self._preset) and (self.mean is not None or self.basis or self.starts):
+            raise InputError(
+                f"mean=, basis= and starts= are for a Gaussian response. {preset.title} has an "
+                "intercept, and chooses the others itself. Leave them out."
+            )
+
+    @property
+    def _preset(self) -> Model | None:
+        """None for a plain Gaussian response, whose function is integrated out."""
+        if self.family == "gaussian":
+            return None
+        from posterity.models.regression.presets import LatentProcess
+
+        noise = as_sd(self.noise_sd, self.noise_variance)
+        return LatentProcess.unless_gaussian(self.formula, self.family, self.kernel, noise)
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.formula, features=True)
+        return preset.inputs if (preset := self._preset) else Inputs(self.formula, features=True)
 
-    def resolve(self, data: Data) -> Self:
+    def impossible(self, rows: Rows) -> Iterable[tuple[Array, str]]:
+        return preset.impossible(rows) if (preset := self._preset) else ()
+
+    def baseline_model(self, formula: str) -> Model | None:
+        return preset.baseline_model(formula) if (preset := self._preset) else None
+
+    def bind(self, data: Data) -> BoundModel:
+        return preset.bind(data) if (preset := self._preset) else super().bind(data)
+
+    def resolve(self, data: Data) -> Model:  # type: ignore[override]
+        if preset := self._preset:
+            return preset.resolve(data)
         if data.layout.response is None:
             raise InputError(
                 f"The formula {self.formula!r} has no response. Write it like 'y ~ x'."
@@ -103,7 +134,9 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         refuse_unresolvable(data)
         mean = float(data.statistics.mean[-1]) if self.mean is None else self.mean
         scale = self._scale(data, mean)
-        kernel = with_defaults(self.kernel, data, scale, boxed=self.basis is not None)
+        kernel = with_defaults(
+            self.kernel, data.layout, data.x, scale, boxed=self.basis is not None
+        )
         model = replace(self, mean=mean, kernel=kernel)
         if not (self.noise_sd or self.noise_variance):
             model = replace(model, noise_sd=Exponential(1 / scale))

@@ -8,7 +8,8 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.densities.preconditioners import DensePreconditioner
-from posterity.models.gaussian_process.hyperparameters import Hyperparameters, extent_of
+from posterity.models.common.kernel_settings import guess
+from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.numerics.arrays import Array
 
 # Lengthscale as a share of the way from spacing to range, and noise as a share of sd(y).
@@ -46,17 +47,8 @@ def starts(
 
 def _guess(hyper: Hyperparameters, data: Data, scale: float, shares: Array, noise: float) -> Array:
     theta = np.full(hyper.size, noise * scale)
-    first_factors = {term[0] for term in hyper.terms}
-    for slot in hyper.slots:
-        leaf, x = hyper.leaves[slot.leaf], data.x[:, hyper.columns[slot.leaf]]
-        extent = extent_of(x, scale if slot.leaf in first_factors else 1.0)
-        value = leaf.guess(slot.setting, x, data.y, extent, shares[slot.leaf])
-        if value is None:
-            default = leaf.defaults(extent)[slot.setting]
-            value = [
-                prior.typical[0] for prior in (default if isinstance(default, tuple) else [default])
-            ]
-        theta[slot.place] = value
+    own = guess(hyper.kernel, data.layout, hyper.slots, data.x, data.y, scale, shares)
+    theta[: len(own)] = own
     return theta
 
 

@@ -56,7 +56,10 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class Hyperparameter:
-    """One element of a vector that the terms share, such as `group_sd`."""
+    """One element of a vector that the terms share, such as `group_sd`.
+
+    One with no label is a variable of its own.
+    """
 
     variable: str
     label: str
@@ -69,6 +72,10 @@ class Hyperparameter:
     """The variable that the summary has in its place. `GaussianTerm.reported` gives its values."""
     shown: tuple[str, object] | None = None
     """Its entry in `fit.priors`, if that is not its row of the summary and its setting."""
+    start: float | None = None
+    """Where searches start, if the term knows better than the prior."""
+    has_plateau: bool = False
+    """As in `Block`. The data bound a lengthscale only from below."""
 
     def __post_init__(self) -> None:
         (low, high), own = self.support.bounds, self.setting
@@ -80,7 +87,11 @@ class Hyperparameter:
 
     @property
     def is_sd(self) -> bool:
-        return self.variable.endswith("_sd")
+        return self.variable.endswith(("_sd", "amplitude"))
+
+    @property
+    def row(self) -> str:
+        return f"{self.variable}[{self.label}]" if self.label else self.variable
 
 
 class Default(NamedTuple):
@@ -89,6 +100,8 @@ class Default(NamedTuple):
     setting: str
     keys: tuple[str, ...]
     prior: object
+    completes: bool = False
+    """Whether it holds what the user gave, with the gaps filled in, and so is not replaced."""
 
 
 @dataclass(frozen=True, eq=False)

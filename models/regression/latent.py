@@ -93,11 +93,7 @@ class Latent:
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        each = ((name, list(own.values())) for name, own in self._vectors.items())
-        return tuple(
-            Block(name, [h.setting for h in own], (len(own),), own[0].support)  # type: ignore[misc]
-            for name, own in each
-        )
+        return tuple(_block(list(own.values())) for own in self._vectors.values())
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -106,7 +102,9 @@ class Latent:
         for name, own in self._vectors.items():
             first = next(iter(own.values()))
             dims = {first.dim or f"{name}_term": tuple(each.label for each in own.values())}
-            found.append(Variable(name, dims, reported=not first.reported_as))
+            found.append(
+                Variable(name, dims if first.label else {}, reported=not first.reported_as)
+            )
             found += [Variable(first.reported_as, dims)] if first.reported_as else []
         return tuple(found)
 
@@ -114,14 +112,14 @@ class Latent:
     def shown(self) -> dict[str, object]:
         """Each prior or known value, as the printed fit lists it."""
         each = (self.hyperparameters[i] for i in self._order)
-        return dict(h.shown or (f"{h.variable}[{h.label}]", h.setting) for h in each)
+        return dict(h.shown or (h.row, h.setting) for h in each)
 
     def theta(self, free: Mapping[str, Any]) -> Theta:
         """From NumPy's draws, or from PyMC's variables."""
         found: list[Any] = [each.setting for each in self.hyperparameters]
         for name, own in self._vectors.items():
             for at, i in enumerate(own):
-                found[i] = free[name][..., at]
+                found[i] = free[name][..., at] if own[i].label else free[name]
         return found
 
     def thetas(self, free: Parameters, count: int) -> Array:
@@ -150,8 +148,13 @@ class Latent:
         """Add the hyperparameters to the enclosing model."""
         from posterity.models.common.coefficients_pymc import coefficient_variable
 
-        dims = {variable.name: next(iter(variable.dims)) for variable in self.variables}
-        free = {b.name: coefficient_variable(b.name, dims[b.name], b.priors) for b in self.blocks}
+        dims = {variable.name: dim for variable in self.variables for dim in variable.dims}
+        free = {
+            b.name: coefficient_variable(b.name, dims[b.name], b.priors)
+            if b.shape
+            else b.priors[0].pymc(b.name)
+            for b in self.blocks
+        }
         for name, values in self.derive(free, pm.math.stack).items():
             pm.Deterministic(name, values, dims=dims[name])
 
@@ -173,11 +176,17 @@ class Latent:
             assert isinstance(own.setting, ScalarPrior)
             typical, width = own.setting.typical
             sd = (_PARAMETER_SIZE if term.spec.parameter else size) / sizes[i]
-            values.append(min(sd, typical + 2 * width) if own.is_sd else typical)
+            values.append(own.start or (min(sd, typical + 2 * width) if own.is_sd else typical))
             shared = term.count / max(sum(each.is_sd for each in term.hyperparameters), 1)
             precision = min(shared, data.statistics.count) + 1
             widths.append((values[-1] if own.support else width) / precision**0.5)
         return np.array(values), np.diag(widths)
+
+
+def _block(each: Sequence[Hyperparameter]) -> Block:
+    first, priors = each[0], [own.setting for own in each]
+    shape = (len(each),) if first.label else ()
+    return Block(first.variable, priors, shape, first.support, has_plateau=first.has_plateau)  # type: ignore[arg-type]
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:

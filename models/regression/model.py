@@ -52,6 +52,8 @@ from posterity.problems.offers import Fitted, offered
 if TYPE_CHECKING:
     from posterity.core.solution import Solution
     from posterity.densities.density import Density
+    from posterity.kernels.base import Kernel
+    from posterity.models.regression.gp_points.growth import Processes
     from posterity.models.regression.latent import Latent
     from posterity.models.regression.likelihood.density import Parts
     from posterity.models.regression.multilevel.route import Multilevel
@@ -86,6 +88,8 @@ class Regression(LinearPredictor, tag="Regression"):
     process_sd: OneOrEach[Sd] = None
     process_corr: OneOrEach[LKJ | Sd] = None
     spatial_share: OneOrEach[Sd] = None
+    kernel: OneOrEach["Kernel"] = None
+    inducing: Mapping[str, Any] | None = None
     neighbours: Mapping[str, Any] | None = None
     group_cov: Mapping[str, Any] | None = None
     term_priors: Mapping[str, Any] | None = None
@@ -177,7 +181,22 @@ class Regression(LinearPredictor, tag="Regression"):
             return Coefficients.multivariate(*prior.moments(layout.columns))
         return super().coefficients(layout)
 
+    @property
+    def memorises_rows(self) -> bool:
+        return bool(self.inducing)
+
     def resolve(self, data: Data) -> Self:
+        model = self._with_priors(data)
+        if not model.kernel:
+            return replace(model, inducing=None) if model.inducing else model
+        from posterity.models.regression.gp_points.growth import grown
+
+        def with_points(inducing: Mapping[str, Any]) -> "Processes":
+            return BoundRegression(replace(model, inducing=inducing), data)._processes
+
+        return replace(model, inducing=grown(with_points, self.inducing or {}))
+
+    def _with_priors(self, data: Data) -> Self:
         refuse_unresolvable(data)
         family = self._family.resolve(data)
         if self._conjugate and data.layout.random:
@@ -374,7 +393,24 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         sampled = posterior.closed_form is None and posterior.kind != "point"
-        return self._linear.checks_of_draws() if sampled and self._linear else ()
+        own = self._linear.checks_of_draws() if sampled and self._linear else ()
+        return (*own, *self._processes.checks(posterior)) if self.model.inducing else own
+
+    @property
+    def _processes(self) -> "Processes":
+        from posterity.models.regression.gp_points.growth import Processes
+
+        assert self._latent is not None
+        return Processes(self, self._latent, self.data, self._family, self._arguments)
+
+    @property
+    def jump_axes(self) -> Array | None:
+        return self._processes.jump_axes() if self.model.inducing else None
+
+    def refined(self, posterior: Posterior) -> BoundModel | None:
+        if (old := self.model.inducing) and (new := self._processes.refined(posterior)):
+            return replace(self.model, inducing={**old, **new}).bind(self.data)
+        return None
 
     def simulated(self, observed: Parameters) -> Data:
         """The model does not say when an event goes unseen, so in a simulation none does."""

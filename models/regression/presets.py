@@ -1,9 +1,9 @@
-"""Linear, logistic and Poisson regression: `Regression` with the family's settings as its own."""
+"""Presets of `Regression`: linear, logistic and Poisson, and a Gaussian process of any family."""
 
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
 from posterity.models.common.noise import checked_noise
+from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.family import Setting, named
 from posterity.models.regression.model import BoundRegression, Regression
 from posterity.numerics.threads import blocks
@@ -188,3 +189,36 @@ class BoundPoissonRegression(BoundRegression, of=PoissonRegression):
         meaning, *others = super().description(posterior)
         per = f" per unit of {self.model.exposure}." if self.model.exposure else "."
         return meaning.removesuffix(".") + per, *others
+
+
+@dataclass(frozen=True)
+class LatentProcess(Regression, tag="LatentProcess"):
+    """What `GaussianProcess(formula, family=)` fits. The plain terms are the inputs of a `gp()`."""
+
+    @classmethod
+    def unless_gaussian(
+        cls, formula: str, family: Any, kernel: Any, noise_sd: Setting
+    ) -> Self | None:
+        """None if the family is the plain Gaussian."""
+        if (family := cls(formula, family)._family) == Gaussian():
+            return None
+        if noise_sd is not None:
+            if getattr(family, "noise_sd", True) is not None:
+                raise InputError(f"{family} takes no further noise_sd. Leave it out.")
+            family = replace(family, noise_sd=noise_sd)
+        return cls(formula, family, kernel=kernel)
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return f"{super().title} on a Gaussian process"
+
+    @property
+    def needs(self) -> Literal["rows"]:
+        return "rows"
+
+    @property
+    def inputs(self) -> Inputs:
+        return replace(super().inputs, within="gp")
+
+    def baseline_model(self, formula: str) -> Any:
+        return Regression(formula, self.family).baseline_model(formula)

@@ -26,11 +26,14 @@ FIELDS = {
     "process_sd": "ar1(), rw() or bym2()",
     "process_corr": "ar1()",
     "spatial_share": "bym2()",
+    "kernel": "gp()",
+    "inducing": "gp()",
     "neighbours": "bym2()",
     "group_cov": "group term such as (1 | g)",
 }
 """The settings that are a regression's own fields, with the terms that take them."""
 _RELATIONS = "neighbours", "group_cov"
+_WITHOUT_DEFAULTS = *_RELATIONS, "inducing"
 
 
 def as_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,6 +65,8 @@ def checked(name: str, setting: object) -> Any:
 
 
 def _checked(name: str, value: object) -> object:
+    if name in ("kernel", "inducing"):
+        return _of_process(name, value)
     if name == "group_corr":
         if not isinstance(value, LKJ):
             raise InputError(
@@ -85,9 +90,30 @@ def _checked(name: str, value: object) -> object:
     return value
 
 
+def _of_process(name: str, value: object) -> object:
+    from posterity.kernels.base import Kernel
+    from posterity.models.regression.inducing import Inducing
+
+    if name == "inducing" and not isinstance(value, Inducing):
+        raise InputError("The fit chooses the inducing points. Leave out inducing=.")
+    if name == "kernel" and not isinstance(value, Kernel):
+        raise InputError(f"kernel must be one such as kernels.RBF(), not {value!r:.80}.")
+    if isinstance(value, Kernel):
+        each = (getattr(leaf, own) for leaf in value.leaves for own in leaf.settings)
+        priors = (prior for own in each for prior in (own if isinstance(own, tuple) else [own]))
+        if any(isinstance(prior, ScalarPrior) and not prior.proper for prior in priors):
+            raise InputError(
+                "The kernel of gp() needs proper priors or numbers, since a flat one can leave no "
+                "posterior. Use method 'ml' for an estimate without priors."
+            )
+    return value
+
+
 def filled(settings: Mapping[str, Any], defaults: Iterable["Default"]) -> dict[str, Any]:
     """With a value for each default."""
-    wanted: dict[str, list[Default]] = {name: [] for name in settings if name not in _RELATIONS}
+    wanted: dict[str, list[Default]] = {
+        name: [] for name in settings if name not in _WITHOUT_DEFAULTS
+    }
     for default in defaults:
         wanted.setdefault(default.setting, []).append(default)
     for name in (name for name, own in wanted.items() if not own and name not in FIELDS):
@@ -115,7 +141,9 @@ def _filled(name: str, setting: Any, wanted: Sequence["Default"]) -> dict[str, A
                 f"be: {', '.join(map(repr, known))}.{suggestion(str(key), known)}"
             )
     return {
-        each.keys[0]: each.prior if (own := given(setting, each.keys)) is None else own
+        each.keys[0]: each.prior
+        if (own := given(setting, each.keys)) is None or each.completes
+        else own
         for each in wanted
     }
 

@@ -88,7 +88,9 @@ class ModelOptions:
     ] = None
     kernel: Annotated[
         str | None,
-        _model("--kernel", "KERNEL", 'For gp or svr, such as "rbf + periodic(period=1) * rbf".'),
+        _model(
+            "--kernel", "KERNEL", 'For gp(), gp or svr, such as "rbf + periodic(period=1) * rbf".'
+        ),
     ] = None
     neighbours: Annotated[
         list[str] | None,

@@ -46,8 +46,9 @@ def build_model(
     fields = [field.name for field in dataclasses.fields(kind)]
     if "family" in texts and "family" not in fields:
         raise InputError(f"--model {name} has its own family. Leave out --model or --family.")
-    family, arguments = texts.pop("family", "gaussian"), dict(tables)
-    if "family" in fields:
+    arguments = dict(tables)
+    if "family" in texts or name == "regression":
+        family = texts.pop("family", "gaussian")
         own = {key: texts.pop(key) for key in list(texts) if key not in fields}
         arguments["family"] = _family(family, own)
     arguments |= {key: _setting(key, text) for key, text in texts.items()}

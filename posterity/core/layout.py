@@ -51,6 +51,8 @@ class Inputs:
     """Whether the formula may hold group terms and smooths."""
     calls: Mapping[str, Learner] = field(default_factory=dict, compare=False)
     """By name, the further terms such as `NAME(x | g)` that it may hold."""
+    within: str | None = None
+    """One of those, which takes what the plain terms read as its inputs, and replaces them."""
     levels: Mapping[str, tuple[Label, ...]] = field(default_factory=dict, compare=False)
     """By column, all the levels that it has as a group or in such a call, even without rows."""
     predictors: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -58,6 +58,8 @@ class Block:
     scale: InferredScale | None = None
     rising: bool = False
     """Whether real elements with one prior are restricted to rising order. u holds the log gaps."""
+    has_plateau: bool = False
+    """Whether the likelihood levels off as it grows, so that a rare far tail sets its sd."""
 
 
 class Space:
@@ -142,6 +144,7 @@ class Space:
         priors = [self._priors[i] for i in self._where(Support.POSITIVE)]
         # A wide log-normal has one, but no feasible number of draws would show it.
         wide = any(0 < prior.terms.log_square < 0.5 / _WIDE_LOG_SD**2 for prior in priors)
+        wide |= any(block.has_plateau for block in self.blocks)
         return not wide and min((prior.decay_at_infinity for prior in priors), default=0) > 5
 
     def _where(self, support: Support) -> Array:

@@ -121,6 +121,7 @@ def _import_tagged_classes() -> None:
     """Decoding finds a class by its tag, which is registered when the class is imported."""
     every_family()
     import_module("posterity.models.regression.relations")
+    import_module("posterity.models.regression.inducing")
     for module in (models, priors, kernels):
         for name in module.__all__:
             getattr(module, name)

@@ -18,11 +18,18 @@ from posterity.problems.model import BoundModel
 from posterity.problems.problem import Engine, Problem, run_engine
 
 DEFAULT_DRAWS = 4000
+_MOST_REFINEMENTS = 3
 
 
 def run(problem: Problem, table: Table | None, engine: Engine, draws: int, seed: int) -> Result:
     draws = checked_draws(draws, problem.variables if problem.is_bayesian else ())
-    posterior = problem.arranged(run_engine(problem, engine, draws, np.random.default_rng(seed)))
+    posterior = run_engine(problem, engine, draws, rng := np.random.default_rng(seed))
+    for _ in range(_MOST_REFINEMENTS):
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            if (finer := problem.refined(posterior)) is None:
+                break
+        problem, posterior = finer, run_engine(finer, engine, draws, rng)
+    posterior = problem.arranged(posterior)
     if failed := [str(check) for check in posterior.checks if not check.passed]:
         message = "\n  ".join([f"Do not trust this {posterior.method} fit.", *failed])
         warnings.warn(message, FitWarning, stacklevel=3)

@@ -15,6 +15,7 @@ from posterity.kernels.inputs import Names, columns_of, read
 from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import sole_use_of_pytensor
+from posterity.priors import HalfNormal, HalfStudentT
 from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import positive_setting
 
@@ -39,6 +40,13 @@ class Extent:
     response_sd: float
     may_switch_off: bool = False
     """Whether only a long lengthscale can say that one of these inputs does not matter."""
+    heavy_tails: bool = False
+    """On a link's scale, where the response's spread does not bound the function's."""
+
+    def amplitude(self, per: float = 1.0) -> ScalarPrior:
+        """The default prior of the function's sd, or of its slope `per` so much of an input."""
+        width = 2 * self.response_sd / per
+        return HalfStudentT(3, width) if self.heavy_tails else HalfNormal(width)
 
 
 class Kernel(Spec, ABC):

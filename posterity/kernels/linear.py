@@ -8,7 +8,6 @@ import numpy as np
 from posterity.kernels.base import Extent, Leaf, Values
 from posterity.kernels.pairs import Pairs, Triangle
 from posterity.numerics.arrays import Array
-from posterity.priors import HalfNormal
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Linear(Leaf, tag="Linear"):
     def defaults(self, extent: Extent) -> dict[str, Any]:
         untouched = self.amplitude is None and self.offset is None
         return {
-            "amplitude": tuple(HalfNormal(2 * extent.response_sd / sd) for sd in extent.sd),
-            "offset": HalfNormal(2 * extent.response_sd),
+            "amplitude": tuple(map(extent.amplitude, extent.sd)),
+            "offset": extent.amplitude(),
             "centre": tuple((extent.centre * untouched).tolist()),
         }
 

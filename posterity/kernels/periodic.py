@@ -10,7 +10,7 @@ from posterity.kernels.base import Extent, Leaf, Values
 from posterity.kernels.pairs import Pairs, Triangle
 from posterity.kernels.stationary import decay, mostly_between
 from posterity.numerics.arrays import Array
-from posterity.priors import HalfNormal, LogNormal
+from posterity.priors import LogNormal
 
 _MOST_FREQUENCIES = 4000
 
@@ -29,7 +29,7 @@ class Periodic(Leaf, tag="Periodic"):
         low, high = np.log([2 * extent.spacing.min(), extent.span.max()])
         return {
             "lengthscale": mostly_between(0.3, 5.0),
-            "amplitude": HalfNormal(2 * extent.response_sd),
+            "amplitude": extent.amplitude(),
             "period": LogNormal((low + high) / 2, (high - low) / 4),
         }
 

@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.kernels.base import Extent, Leaf, Values
 from posterity.kernels.pairs import Pairs, Triangle
 from posterity.numerics.arrays import Array
-from posterity.priors import HalfNormal, InverseGamma, LogNormal
+from posterity.priors import InverseGamma, LogNormal
 
 _TAIL = 0.01
 _MEDIAN_SPANS, _LOG_SD = 10.0, 2.5  # a fifth of the mass lies within the range
@@ -86,7 +86,7 @@ class Stationary(Leaf):
             if extent.may_switch_off
             else map(mostly_between, spacing, span)
         )
-        return {"lengthscale": tuple(lengthscale), "amplitude": HalfNormal(2 * extent.response_sd)}
+        return {"lengthscale": tuple(lengthscale), "amplitude": extent.amplitude()}
 
     def guess(self, setting: str, x: Array, y: Array, extent: Extent, share: float) -> Any:
         if setting != "lengthscale":
@@ -145,7 +145,7 @@ class RBF(Spectral, tag="RBF"):
         return size / 2 * math.log(2 * math.pi) - q / 2, -0.5
 
 
-class _Matern(Spectral):
+class Matern(Spectral):
     order: ClassVar[float]
 
     def log_spectrum(self, q: Array, size: int) -> tuple[Array, Array]:
@@ -155,7 +155,7 @@ class _Matern(Spectral):
         return constant - power * np.log(2 * nu + q), -power / (2 * nu + q)
 
 
-class Matern32(_Matern, tag="Matern32"):
+class Matern32(Matern, tag="Matern32"):
     """a²·(1 + √3·r)·exp(−√3·r)"""
 
     pymc_name, order = "Matern32", 1.5
@@ -168,7 +168,7 @@ class Matern32(_Matern, tag="Matern32"):
         return np.asarray(-1.5 / (1 + np.sqrt(3 * self._r2(pairs, values))))
 
 
-class Matern52(_Matern, tag="Matern52"):
+class Matern52(Matern, tag="Matern52"):
     """a²·(1 + √5·r + 5r²/3)·exp(−√5·r)"""
 
     pymc_name, order = "Matern52", 2.5

@@ -79,6 +79,15 @@ class Problem(Description):
         return self
 
     @property
+    def jump_axes(self) -> Array | None:
+        """Each hyperparameter's slopes by the outer coordinates of a blocked density.
+
+        They are given where it pays to jump along one at a time: the density's derivatives by them
+        are slow, or it has plateaus along them.
+        """
+        return None
+
+    @property
     def assignments(self) -> "Assignments | None":
         """Gibbs steps on which component each row came from."""
         return None
@@ -110,6 +119,10 @@ class Problem(Description):
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         """What the model knows about a result that its engine cannot."""
         return ()
+
+    def refined(self, posterior: Posterior) -> "Problem | None":
+        """The same with a finer approximation, if this result shows that its own is too coarse."""
+        return None
 
     def finished(self, posterior: Posterior) -> Posterior:
         """The final answer, from an engine's posterior. Sampling weights change its spread."""

@@ -100,6 +100,7 @@ def test_columns_other_than_the_fitted_ones_are_refused(estimator):
 # These name columns or terms, so only the wrappers have them.
 OF_A_FORMULA = "weights", "weights_are", "group_sd", "group_corr", "smooth_sd", "term_priors"
 OF_A_FORMULA += "process_sd", "process_corr", "spatial_share", "neighbours", "group_cov"
+OF_A_FORMULA += "kernel", "inducing"
 
 
 @pytest.mark.parametrize(

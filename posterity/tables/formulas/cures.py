@@ -19,7 +19,7 @@ _BY_NAMES = {
     "sign asin acos sinh cosh": "Compute it as a column of the table.",
     "cr rcs lo pspline": "For a spline, write ns(x, df=5), or s(x) to infer its smoothness.",
     "te ti t2": "For a surface with a smoothness for each input, write s(x, z).",
-    "gp hsgp": "Write s(x), or use models.GaussianProcess.",
+    "gp hsgp": "For a Gaussian process, write gp(x) as a term of models.Regression.",
     "mo": "There are no monotonic effects. C(x) gives each level an effect in any order.",
     "cs": "There are no category-specific effects, and no compound symmetry beyond (1 | g).",
     "mi me": (

@@ -4,7 +4,7 @@ import ast
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from posterity.core.errors import InputError
@@ -75,6 +75,13 @@ class Formula:
     @property
     def with_bars(self) -> list[WrittenGroup | WrittenCall]:
         return [*self.groups, *(call for call in self.calls if call.by)]
+
+    def within(self, kind: str) -> "Formula":
+        """With one call of this kind in place of the plain terms. Any intercept stays."""
+        if not (inputs := tuple(dict.fromkeys(part for term in self.terms for part in term))):
+            raise InputError("The formula has no input. Write it like 'y ~ x'.")
+        call = WrittenCall(kind, f"{kind}({', '.join(x.text for x in inputs)})", inputs, (), {})
+        return replace(self, terms=((),) * (() in self.terms), calls=(call, *self.calls))
 
 
 def parse_formula(

@@ -217,6 +217,8 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
             f"This model takes no group term such as (1 | g), and no s(). {able} Here, write C(g) "
             "or bs(x, df=5)."
         )
+    if inputs.within:
+        formula = formula.within(inputs.within)
     if inputs.features:
         return replace(formula, terms=tuple(term for term in formula.terms if term))
     if formula.response is None:

@@ -1,0 +1,1 @@
+"""Where the `gp()` terms of a regression have their effects."""
