@@ -44,6 +44,7 @@ DEPENDENT = [
     study("monthly_counts", "ar1(month)", r.counts(), 2, 0.5**2 * 0.7**_LAGS),
     study("drifting_level", "rw(month)", r.gaussian(1), 50, 0.4**2 * intrinsic(_LAGS == 1)),
     study("drifting_odds", "rw(month)", r.bernoulli(), 0, 0.2**2 * intrinsic(_LAGS == 1), 5),
+    study("smooth_counts", "gp(month)", r.counts(), 2, 0.6**2 * np.exp(-((_LAGS / 12) ** 2) / 2)),
     study(
         "disease_map",
         "bym2(unit)",

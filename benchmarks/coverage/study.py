@@ -64,7 +64,7 @@ class Study:
         """By formulaic's design matrix. A smooth's straight part is no quantity of the truth."""
         if "s(" in re.findall(r"\w+\(", self.terms):
             return pd.Series(dtype=float)
-        fixed = re.sub(r" \+ (\([^()]*\|[^()]*\)|(offset|ar1|rw|bym2)\(.*\))", "", self.terms)
+        fixed = re.sub(r" \+ (\([^()]*\|[^()]*\)|(offset|ar1|rw|bym2|gp)\(.*\))", "", self.terms)
         dates = self.table.select_dtypes("datetime")
         days = {name: (dates[name] - pd.Timestamp(0)) / pd.Timedelta(days=1) for name in dates}
         x = formulaic.model_matrix(fixed, self.table.assign(**days), context={"log": np.log})
