@@ -58,7 +58,8 @@ class Differences:
         for _ in range(_MOST_NARROWINGS):
             narrower = steps[rows] / _NARROWING
             narrow, rounding = self._quotients(position, frame.iloc[rows], narrower, seen)
-            allowed = _TOLERANCE * (np.abs(narrow) + usual) + rounding
+            # A basis's columns share their tolerance, since one may be flat at all the rows.
+            allowed = (_TOLERANCE * (np.abs(narrow) + usual) + rounding).max(axis=1, keepdims=True)
             bends = ~(np.abs(wide - narrow) <= allowed).all(axis=1)
             rows, wide = rows[bends], narrow[bends]
             if not len(rows):

@@ -1,5 +1,6 @@
 """A quick fit of all the terms to the working response, for a look at what they leave."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from posterity.core.data import Data
 from posterity.core.weights import least_squares_weights
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.family import Family
-from posterity.models.regression.gaussian_term import GaussianTerm
 from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array, Sparse
 
@@ -24,16 +24,11 @@ def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     level = np.full((len(rows), 1), data.layout.has_level * data.statistics.count**-0.5)
     fixed = np.hstack([level, design.whitened(rows.x)])
     parts, penalties = [fixed * roots[:, None]], [sparse.csr_array((fixed.shape[1],) * 2)]
-    for term in latent.terms:
-        if term.spec.parameter is None:
-            own = rows.random[term.place]
-            if term.spec.is_group:
-                group = Orthogonal.of_group(data, term.place)
-                own = replace(own, z=own.z @ group.inverse / group.spreads)
-            z, cost = sparse.diags_array(roots) @ term.matrix(own, reported=True), _penalty(term)
-            unit = sparse.diags_array(((z**2).sum(axis=0) + cost.diagonal() + 1e-300) ** -0.5)
-            parts.append(z @ unit)
-            penalties.append(unit @ cost @ unit)
+    for matrix, cost in _effects(latent, data):
+        z = sparse.diags_array(roots) @ matrix
+        unit = sparse.diags_array(((z**2).sum(axis=0) + cost.diagonal() + 1e-300) ** -0.5)
+        parts.append(z @ unit)
+        penalties.append(unit @ cost @ unit)
     ends = np.cumsum([part.shape[1] for part in parts])[:-1]
     penalty = sparse.block_diag(penalties, format="csr")
 
@@ -55,15 +50,33 @@ def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     return np.asarray(residuals / roots)
 
 
-def _penalty(term: GaussianTerm) -> Sparse:
-    """A process is shrunk towards its neighbours, so that it leaves them no likeness."""
-    if term.spec.kind == "smooth":
-        return sparse.csr_array((term.count, term.count))
-    if term.spec.is_group:
-        return sparse.eye_array(term.count)
-    row, column, _, _ = term.entries
-    pairs = sparse.csr_array((np.ones(len(row)), (row, column)), (term.count // term.copies,) * 2)
-    joins = (sparse.triu(pairs + pairs.T, 1) > 0).astype(float)
-    degrees = (joins := joins + joins.T).sum(axis=1)
-    own = sparse.diags_array(np.maximum(degrees, 1)) - joins
-    return sparse.kron(sparse.eye_array(term.copies), own)
+def _effects(latent: Latent, data: Data) -> Iterator[tuple[Sparse, Sparse]]:
+    """Each term's Z and its penalty. Correlated noise counts as a process over the rows."""
+    for term in (term for term in latent.terms if term.spec.parameter is None):
+        own = data.rows.random[term.place]
+        if term.spec.is_group:
+            group = Orthogonal.of_group(data, term.place)
+            own = replace(own, z=own.z @ group.inverse / group.spreads)
+        if own.inputs is None:
+            cost = sparse.eye_array(term.count) * term.spec.is_group
+        else:
+            level = _roughness(*term.entries[:2], term.count // term.copies)
+            cost = sparse.kron(sparse.eye_array(term.copies), level)
+        yield term.matrix(own, reported=True), cost
+    if series := data.rows.series:
+        order = np.lexsort([series.z[:, 0], series.codes])
+        at = np.flatnonzero(np.diff(series.codes[order]) == 0)
+        yield sparse.eye_array(data.count), _roughness(order[at], order[at + 1], data.count)
+
+
+def _roughness(first: Array, second: Array, size: int) -> Sparse:
+    """The squared differences of these neighbours, plus the square of one effect in each piece.
+
+    A process that is shrunk so leaves no likeness of neighbours for knots to chase.
+    """
+    from scipy.sparse import csgraph
+
+    pairs = sparse.csr_array((np.ones(len(first)), (first, second)), (size, size))
+    joins = (pairs + pairs.T).sign()
+    firsts = np.unique(csgraph.connected_components(joins)[1], return_index=True)[1]
+    return sparse.diags_array(joins.sum(axis=1) + np.isin(np.arange(size), firsts)) - joins

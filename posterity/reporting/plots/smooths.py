@@ -55,7 +55,8 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     drawn = [_Smooth(result, names.index(name)) for name in wanted[:_MOST_PANELS]]
     curves = [smooth for smooth in drawn if len(smooth.inputs) == 1]
     maps = [(each, level) for each in drawn if each not in curves for level in each.levels()]
-    columns = 1 if any(smooth.term.levels for smooth in curves) else 2  # a legend needs the width
+    is_wide = any(each.term.levels for each in curves) or any(each.are_dates[0] for each in drawn)
+    columns = 1 if is_wide else 2  # a legend needs the width, and so do dates
     count = len(curves) + len(maps)
     figure, places = canvas.panels(count, columns, 3.4 if count == 1 else 2.4)
     scales = dict.fromkeys(scale_of(result, smooth.term.parameter) for smooth in drawn)
@@ -211,13 +212,16 @@ class _Smooth:
         own = self.members(level)
         return np.asarray(np.average(values[own], axis=0, weights=weights_of(self.data)[own]))
 
+    @property
+    def are_dates(self) -> list[bool]:
+        each = (self.design.factors[at].parsed.expression for at in self.inputs)
+        return [isinstance(own, Column) and own.name in self.design.dates for own in each]
+
     def as_given(self, points: Array) -> list[Any]:
         """Each input's values, as dates if it is a column of them."""
-        each = (self.design.factors[at].parsed.expression for at in self.inputs)
-        are_dates = (isinstance(own, Column) and own.name in self.design.dates for own in each)
         return [
             pd.to_datetime(values * 86_400, unit="s").to_numpy() if is_date else values
-            for values, is_date in zip(points.T, are_dates, strict=True)
+            for values, is_date in zip(points.T, self.are_dates, strict=True)
         ]
 
     def marks(self, level: int) -> list[Any]:
