@@ -159,8 +159,7 @@ def test_knots_grow_along_a_column_that_is_constant_within_each_series():
 
 
 def test_knots_stay_few_under_noise_that_is_skewed():
-    for seed in range(5):
-        rng = np.random.default_rng(seed)
+    for rng in RNG.spawn(5):
         table = TABLE.assign(y=rng.random(1500) < 0.7)
         assert pose(Regression("y ~ s(x, z)", "bernoulli"), table)[0].layout.random[0].size == 60
 
