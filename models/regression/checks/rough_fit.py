@@ -14,7 +14,7 @@ from posterity.models.regression.family import Family
 from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array, Sparse
 
-_STEPS = 100
+_STEPS, _NEAREST = 100, 5
 
 
 def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
@@ -54,6 +54,9 @@ def _effects(latent: Latent, data: Data) -> Iterator[tuple[Sparse, Sparse]]:
     """Each term's Z and its penalty. Correlated noise counts as a process over the rows."""
     for term in (term for term in latent.terms if term.spec.parameter is None):
         own = data.rows.random[term.place]
+        if term.spec.kind == "gp":  # its effects wait for a kernel
+            yield _over_nearest(term.arguments(own))
+            continue
         if term.spec.is_group:
             group = Orthogonal.of_group(data, term.place)
             own = replace(own, z=own.z @ group.inverse / group.spreads)
@@ -67,6 +70,19 @@ def _effects(latent: Latent, data: Data) -> Iterator[tuple[Sparse, Sparse]]:
         order = np.lexsort([series.z[:, 0], series.codes])
         at = np.flatnonzero(np.diff(series.codes[order]) == 0)
         yield sparse.eye_array(data.count), _roughness(order[at], order[at + 1], data.count)
+
+
+def _over_nearest(x: Array) -> tuple[Sparse, Sparse]:
+    """A process with an effect at each distinct point, whose neighbours are the nearest ones."""
+    from scipy.spatial import KDTree
+
+    points, where = np.unique(x, axis=0, return_inverse=True)
+    points = points / (np.ptp(points, axis=0) + 1e-300)
+    nearest = KDTree(points).query(points, range(1, min(_NEAREST, len(points)) + 1), eps=1)[1]
+    own = np.arange(len(points)).repeat(nearest.shape[1])
+    return sparse.eye_array(len(points), format="csr")[where], _roughness(
+        own, nearest.ravel(), len(points)
+    )
 
 
 def _roughness(first: Array, second: Array, size: int) -> Sparse:

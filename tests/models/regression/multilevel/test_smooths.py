@@ -152,6 +152,11 @@ def test_knots_do_not_chase_correlated_noise():
     assert chased.layout.random[0].size > kept.layout.random[0].size == 18
 
 
+def test_knots_grow_beside_a_gaussian_process_on_another_input():
+    table = TABLE[:400].assign(z=TABLE.z.round(), y=3 * np.sin(1.5 * TABLE.x) + TABLE.noise)
+    assert pose(Regression("y ~ s(x) + gp(z)"), table)[0].layout.random[0].size > 18
+
+
 def test_knots_grow_along_a_column_that_is_constant_within_each_series():
     panel = TABLE.assign(t=TABLE.index % 3, g=TABLE.index // 3, x=TABLE.x[:500].repeat(3).array)
     found = size("s(x) + rw(t | g)", 3 * np.sin(2 * panel.x), panel, process_sd=0.1)
