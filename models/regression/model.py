@@ -26,7 +26,11 @@ from posterity.models.common.noise import Noise
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import term_settings
 from posterity.models.regression.checks import separation, weighting
-from posterity.models.regression.checks.perfect_fit import refuse_perfect_fit, refuse_perfect_visit
+from posterity.models.regression.checks.perfect_fit import (
+    refuse_perfect_fit,
+    refuse_perfect_series,
+    refuse_perfect_visit,
+)
 from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.parts.censoring import as_recorded, censoring_of
@@ -606,6 +610,8 @@ class BoundCorrelated(BoundRegression):
     def _refuse_improper(self) -> None:
         super()._refuse_improper()
         refuse_perfect_visit(self._family, self.data, self._noise.rows_by_sd)
+        if not isinstance(self._noise.corr, float):
+            refuse_perfect_series(self._family, self.data)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -667,6 +673,9 @@ class BoundCorrelated(BoundRegression):
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
         return *super().description(posterior), *self._noise.description()
+
+    def notes(self, posterior: Posterior) -> tuple[str, ...]:
+        return *self._noise.notes(), *super().notes(posterior)
 
 
 def _summed(

@@ -1,12 +1,13 @@
 """Refuse a continuous response that the terms fit exactly, which leaves no noise to infer."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import DegenerateError
-from posterity.core.rows import Rows
+from posterity.core.rows import RandomRows, Rows
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.regression.defaults.within import ROUNDING, within_levels
 from posterity.models.regression.family import Family
@@ -43,6 +44,20 @@ def refuse_perfect_fit(family: Family, data: Data) -> None:
                 f"there is no noise to infer and no posterior.{group} Check the response, or give "
                 f"{name} a number."
             )
+
+
+def refuse_perfect_series(family: Family, data: Data) -> None:
+    """The correlations of such noise would run off to 1."""
+    rows, series = data.rows, data.layout.series
+    assert rows.series is not None
+    assert series is not None
+    levels = replace(rows, random=(RandomRows(rows.series.codes, np.ones((len(rows), 1))),))
+    if _spare_rows(family, levels, 0):
+        raise DegenerateError(
+            f"The formula leaves {data.layout.response} constant within each series of "
+            f"{series.name}, so there is no noise within a series to infer. If it is measured once "
+            "for each, fit a row for each, without correlation=."
+        )
 
 
 def refuse_perfect_visit(family: Family, data: Data, visits: Mapping[str, Array]) -> None:

@@ -104,9 +104,10 @@ class Correlated(Integrated):
 
     @cached_property
     def _patterned(self) -> tuple[Pattern, Array]:
+        """No θ changes the constraints or the padding."""
         links = self._summed(np.ones(len(self.pieces.row)))
-        pattern = self.system.patterned(links, self.system.interior)[0]
-        return pattern, pattern.entries(self._corner)
+        pattern, entries = self.system.patterned(links, self.system.interior)
+        return pattern, entries - pattern.entries(links - self._corner)
 
     @cached_property
     def cost(self) -> float:

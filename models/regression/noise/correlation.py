@@ -127,6 +127,9 @@ class Correlation(ABC):
     def description(self) -> tuple[str, ...]:
         return (f"Correlated noise {self.spec.name}: {self.spec.shape[0]:,} series",)
 
+    def notes(self) -> tuple[str, ...]:
+        return ()
+
     # What follows from that
 
     @property

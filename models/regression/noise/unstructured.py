@@ -1,7 +1,8 @@
 """`unstructured(visit | id)`: an sd for each visit, and a correlation for each pair of visits.
 
 The shares are (1 + r)/2 for each pair's partial correlation r given the earlier visits. Under
-LKJ(η) they are independent Beta variables (Lewandowski, Kurowicka and Joe).
+LKJ(η) they are independent Beta variables (Lewandowski, Kurowicka and Joe). The default makes each
+uniform.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from posterity.core.errors import InputError
-from posterity.core.layout import CallRows
+from posterity.core.layout import INTERCEPT, CallRows
 from posterity.models.regression.clock import Clock
 from posterity.models.regression.gaussian_term import Entries
 from posterity.models.regression.noise.correlation import Conditional, Correlation, Dims
@@ -106,6 +107,15 @@ class UnstructuredNoise(Correlation):
 
     def description(self) -> tuple[str, ...]:
         return (f"{super().description()[0]} of up to {self._size} visits",)
+
+    def notes(self) -> tuple[str, ...]:
+        subject = self.spec.name.removesuffix(")").rpartition("| ")[2].replace("`", "")
+        terms = (term for term in self.data.layout.random if term.name == subject)
+        note = (
+            f"{self.spec.name} already gives the visits of one {subject} any covariance, so the "
+            f"data cannot tell it from the group term of {subject}. Leave that term out."
+        )
+        return (note,) * any(INTERCEPT in term.columns for term in terms)
 
     def resolved(self) -> object:
         self.refuse_repeats()

@@ -12,6 +12,7 @@ _PRECEDENCE = {"|": 1, "||": 1, "+": 2, "-": 2, "*": 3, "/": 3, "%in%": 3, ":": 
 _SIGNS = ("+", "-")
 _TOKEN = re.compile(r"\s*(?:(?P<call>[A-Za-z][\w.]*\(|\{)|(?P<other>%in%|\*\*|\|\||[\w.]+|\S))")
 _LEAF = re.compile(r"[\w.{]")
+_AFTER_BAR = re.compile(r"\|[^][{}]*$")
 _NUMBER = re.compile(r"[0-9.]*[0-9][0-9.]*")
 
 
@@ -80,10 +81,11 @@ def _tokens(code: str) -> Iterator[str]:
             depth += (code[position] in "([{") - (code[position] in ")]}")
             position += 1
         text = code[found.start("call") : position]
+        text = _AFTER_BAR.sub(lambda end: end[0].replace(":", "@"), text)  # as in f(t | a:b)
         braced = text[0] + text[-1] == "{}"
         # One spelling, however it was spaced.
         spelled = ast.unparse(ast.parse(text[1:-1].strip() if braced else text, mode="eval"))
-        yield f"{{{spelled}}}" if braced else spelled
+        yield (f"{{{spelled}}}" if braced else spelled).replace(" @ ", ":")
 
 
 def _tree(tokens: list[str]) -> Node:
