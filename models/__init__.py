@@ -20,7 +20,7 @@ _HOMES = {
     "ProbabilisticPCA": "pca.probabilistic",
     "Regression": "regression.model",
     "Ridge": "penalised.ridge",
-    "SoftmaxRegression": "classifiers.softmax",
+    "SoftmaxRegression": "regression.presets",
     "SupportVectorRegression": "penalised.support_vector",
 }
 __all__ = sorted(_HOMES)  # noqa: PLE0605

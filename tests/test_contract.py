@@ -241,7 +241,7 @@ FIXED = ["a", "a * b", "a * g", "g / a + b", "0 + g + a", "a * b * g", "I(b**2) 
 FIXED += ["poly(a, 3, raw=True) * g", "a + b + I(a * b)", "bs(a, df=4) + b", "a + b + I(a - 2 * b)"]
 RANDOM = ["", "(1 | h)", "(a | h)", "(a + b | h)", "s(a, k=5)", "s(b, k=4, by=g)"]
 RANDOM += ["s(a, k=4) + s(a, k=4, by=b)", "s(a, k=4, by=h) + (1 | h)"]
-RESPONSES = [*EVERY_FAMILY, po.families.Gaussian("~ a"), po.families.Gaussian(lower=1), "softmax"]
+RESPONSES = [*EVERY_FAMILY, po.families.Gaussian("~ a"), po.families.Gaussian(lower=1)]
 
 
 @pytest.mark.filterwarnings("ignore::posterity.FitWarning")
@@ -251,10 +251,7 @@ RESPONSES = [*EVERY_FAMILY, po.families.Gaussian("~ a"), po.families.Gaussian(lo
 def test_no_inputs_unit_or_origin_changes_a_prediction_an_effect_or_the_evidence(seed):
     rng = np.random.default_rng(seed)
     family, terms = RESPONSES[seed % len(RESPONSES)], rng.choice(FIXED)
-    if family == "softmax":
-        model = models.SoftmaxRegression(f"y ~ {terms}")
-    else:
-        model = models.Regression(f"y ~ {terms} + {rng.choice(RANDOM) or terms}", family)
+    model = models.Regression(f"y ~ {terms} + {rng.choice(RANDOM) or terms}", family)
     table = pd.DataFrame({"a": rng.normal(size=150), "b": rng.uniform(-2, 2, 150)})
     table = table.assign(g=rng.choice(["u", "v"], 150), h=np.resize(list("ABCDEF"), 150))
     eta = (
@@ -265,7 +262,7 @@ def test_no_inputs_unit_or_origin_changes_a_prediction_an_effect_or_the_evidence
     eta += (1 + table["a"]) * np.resize(rng.normal(size=6), 150) + rng.logistic(size=150)
     ranks = eta.rank(pct=True) - 0.001
     for y in ((5 * ranks).astype(int), ranks):
-        table["y"] = y // 2 if family == "softmax" else y > 2 if "Bernoulli" in str(family) else y
+        table["y"] = {"categorical": y // 2, "bernoulli": y > 2}.get(family.name, y)
         with contextlib.suppress(po.InputError):
             pose(model, table)
             break

@@ -1,1 +1,1 @@
-"""Softmax regression, and the generative classifiers."""
+"""The generative classifiers."""

@@ -4,7 +4,7 @@ Draws are `free_coef`: the last layer's biases and then its weights, flat.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,10 +16,13 @@ from posterity.core.layout import INTERCEPT, Layout
 from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
 from posterity.densities.density import Density
+from posterity.densities.space import Space
+from posterity.densities.tuned import TunedDensity
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.linear_posterior import linear_posterior
 from posterity.models.common.noise import Noise
-from posterity.models.common.softmax import Softmax
+from posterity.models.common.softmax import even_odds, free_columns
+from posterity.models.common.softmax_likelihood import likelihood
 from posterity.models.networks.training import BIAS_SD
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
@@ -41,7 +44,10 @@ def on_features(data: Data, features: Array) -> Data:
 def softmax_density(rows: Data, weight_sd: float) -> Density:
     slopes = [Normal(0, weight_sd)] * (len(rows.layout.columns) - 1)
     prior = Coefficients.separate([Normal(0, BIAS_SD), *slopes])
-    return Softmax(prior, len(rows.layout.classes)).density(rows, None)
+    free, basis = free_columns(prior, len(rows.layout.classes))
+    space = Space(replace(free.block, name="free_coef"))
+    own = likelihood(rows.x, rows.y, basis), lambda _: [space.start(*even_odds(rows, free))]
+    return TunedDensity(space, *own, lambda _: {}, None, True)
 
 
 def same_probabilities(bound: Prediction, found: Parameters, true: Parameters) -> Check:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from posterity.priors import Beta
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.settings import positive_setting, probability_setting
+
+if TYPE_CHECKING:
+    from posterity.models.regression.by_class import ByClass
 
 type LogLikelihood = Callable[[Array, Array, Array, Array, Array], float]
 type Setting = ScalarPrior | float | Predictor | str | None
@@ -143,6 +146,14 @@ class Family(Spec, ABC):
         `gradient`. `parameters` are those of `supports` that are set, then those `known`.
         """
 
+    def by_class(self, layout: Layout) -> "ByClass | None":
+        """Override it for several predictors, in which the log-likelihood must be concave.
+
+        η and the working response then have a last axis. In `log_likelihood`, each predictor
+        starts `TILE` places after the one before. No parameter may then differ by row.
+        """
+        return None
+
     # What it reads from a table
 
     @property
@@ -238,7 +249,8 @@ class Family(Spec, ABC):
 def working_rows(family: Family, data: Data) -> tuple[Array, Array]:
     """The working response less its offset, and its precision in η's own unit."""
     guesses, precisions = family.working_response(data.rows)
-    return guesses - data.rows.offset, precisions / family.location_and_scale(data)[1] ** 2
+    scale = family.location_and_scale(data)[1]
+    return (guesses.T - data.rows.offset).T, precisions / scale**2
 
 
 class InNumPy(ABC):

@@ -21,7 +21,7 @@ _CURES = {
     "t$|tfamily|scat$": "Use 'student-t'.",
     "logistic$|logit$|probit$": "Use 'bernoulli', whose link is a setting.",
     "cumulative|ocat$|ordered(?!beta)": "Use 'ordinal'.",
-    "categorical|multinom": "Use models.SoftmaxRegression.",
+    "multinom|softmax": "Use 'categorical'.",
     "exponential$": "Use families.Weibull(shape=1).",
     "geometric$": "Use families.NegativeBinomial(shape=1).",
     "cox": "There is no Cox model. 'weibull' has proportional hazards too.",

@@ -13,9 +13,10 @@ from posterity.core.layout import INTERCEPT, Layout
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.models.regression import term_settings
+from posterity.models.regression.by_class import ByClass
 from posterity.models.regression.gaussian_term import Default, GaussianTerm, Hyperparameter, Theta
 from posterity.models.regression.term_kinds import term_class
-from posterity.models.regression.terms.effects import Effects
+from posterity.models.regression.terms.effects import ClassEffects, Effects
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import stated_size
@@ -29,11 +30,22 @@ class Latent:
 
     terms: tuple[GaussianTerm, ...]
     settings: Mapping[str, Any]
+    by_class: ByClass | None = None
 
     @classmethod
-    def of(cls, layout: Layout, settings: Mapping[str, Any]) -> Self:
+    def of(cls, layout: Layout, settings: Mapping[str, Any], by_class: ByClass | None) -> Self:
         each = enumerate(layout.random)
-        return cls(tuple(term_class(spec.kind).of(spec, t, settings) for t, spec in each), settings)
+        terms = tuple(term_class(spec.kind).of(spec, t, settings) for t, spec in each)
+        return cls(terms, settings, by_class)
+
+    @property
+    def predictors(self) -> int:
+        """How many have each term's effects. Those lie end to end."""
+        return self.by_class.count if self.by_class else 1
+
+    def copies(self, term: GaussianTerm) -> int:
+        """How many times its `entries` repeat along the diagonal of Q."""
+        return self.predictors * term.copies
 
     def defaults(self, data: Data, unit: float) -> Iterator[Default]:
         """`unit` is how far the fixed terms may leave η unexplained."""
@@ -60,11 +72,11 @@ class Latent:
     @cached_property
     def spans(self) -> list[slice]:
         """Of each term's effects."""
-        return spans([term.count for term in self.terms])
+        return spans([self.predictors * term.count for term in self.terms])
 
     @property
     def count(self) -> int:
-        return sum(term.count for term in self.terms)
+        return self.predictors * sum(term.count for term in self.terms)
 
     @cached_property
     def theta_spans(self) -> list[slice]:
@@ -139,7 +151,8 @@ class Latent:
     @cached_property
     def effects(self) -> list[Effects]:
         """Each term's part of its predictor."""
-        return [Effects(term, partial(self._theta_of, term.place)) for term in self.terms]
+        kind = partial(ClassEffects, count=self.predictors) if self.by_class else Effects
+        return [kind(term, partial(self._theta_of, term.place)) for term in self.terms]
 
     def _theta_of(self, place: int, free: Mapping[str, Any]) -> Theta:
         return self.theta(free)[self.theta_spans[place]]
@@ -161,11 +174,12 @@ class Latent:
     def named(self, effects: Array) -> Parameters:
         """The reported effects, from draws (S, count) of the engines'."""
         found = {}
-        for term, at in zip(self.terms, self.spans, strict=True):
+        each = [(own.term, variable) for own in self.effects for variable in own.variables]
+        for (term, variable), at in zip(each, spans([t.count for t, _ in each]), strict=True):
             own = (
                 effects[:, at] if term.to_reported is None else effects[:, at] @ term.to_reported.T
             )
-            found[term.variable.name] = own.reshape(len(effects), *term.variable.shape)
+            found[variable.name] = own.reshape(len(effects), *variable.shape)
         return found
 
     def start(self, data: Data, size: float) -> tuple[Array, Array]:
@@ -177,7 +191,8 @@ class Latent:
             typical, width = own.setting.typical
             sd = (_PARAMETER_SIZE if term.spec.parameter else size) / sizes[i]
             values.append(own.start or (min(sd, typical + 2 * width) if own.is_sd else typical))
-            shared = term.count / max(sum(each.is_sd for each in term.hyperparameters), 1)
+            sds = max(sum(each.is_sd for each in term.hyperparameters), 1)
+            shared = self.predictors * term.count / sds
             precision = min(shared, data.statistics.count) + 1
             widths.append((values[-1] if own.support else width) / precision**0.5)
         return np.array(values), np.diag(widths)

@@ -57,11 +57,13 @@ if TYPE_CHECKING:
     from posterity.core.solution import Solution
     from posterity.densities.density import Density
     from posterity.kernels.base import Kernel
+    from posterity.models.regression.by_class import ByClass
     from posterity.models.regression.gp_points.growth import Processes
     from posterity.models.regression.latent import Latent
     from posterity.models.regression.likelihood.density import Parts
     from posterity.models.regression.multilevel.route import Multilevel
     from posterity.models.regression.noise.correlation import Correlation
+    from posterity.models.regression.terms.class_fixed import ClassFixed
     from posterity.problems.marginal import Marginal
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
@@ -145,7 +147,7 @@ class Regression(LinearPredictor, tag="Regression"):
             return None
         from posterity.models.regression.latent import Latent
 
-        return Latent.of(layout, self._term_settings)
+        return Latent.of(layout, self._term_settings, self._family.by_class(layout))
 
     def _gaussian(self, data: Data) -> GaussianLinear | None:
         if not isinstance(family := self._family, Gaussian) or family.noise is None:
@@ -203,6 +205,8 @@ class Regression(LinearPredictor, tag="Regression"):
     def _with_priors(self, data: Data) -> Self:
         refuse_unresolvable(data)
         family = self._family.resolve(data)
+        if by_class := family.by_class(data.layout):
+            by_class.refuse_unsupported(data, self.infers_scale)
         if self._conjugate and data.layout.random:
             raise InputError(
                 "NormalInverseGamma gives a closed form only without group terms and smooths. "
@@ -265,6 +269,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return self._family.parameters
 
     @cached_property
+    def _by_class(self) -> "ByClass | None":
+        return self._family.by_class(self.layout)
+
+    @cached_property
     def _latent(self) -> "Latent | None":
         return self.model._latent(self.layout)
 
@@ -274,6 +282,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         prior = self.model.coefficients(layout)
         if self.model._conjugate:
             fixed: Fixed = ConjugateFixed(layout, prior, self.model._conjugate)
+        elif by_class := self._by_class:
+            from posterity.models.regression.terms.class_fixed import ClassFixed
+
+            fixed = ClassFixed.of(layout, prior, by_class)
         elif isinstance(self.model.prior_scale, ScalarPrior):
             from posterity.models.regression.terms.scaled import ScaledFixed
 
@@ -322,6 +334,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         self.model.refuse_unidentified(self.data)
         if (prior := self.model.coefficients(self.layout)).flat.any():
             separation.refuse_improper(family, self.data, prior)
+            if self._by_class:
+                cast("ClassFixed", self._terms[0]).refuse_improper(self.data, prior)
         if linear := self._linear:
             linear.refuse_improper_noise()
         if self.layout.random or not linear:
@@ -331,7 +345,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     def variables(self) -> tuple[Variable, ...]:
         own = [variable for term in self._terms for variable in term.variables]
         if latent := self._latent:
-            own += *latent.variables, *(term.variable for term in latent.terms)
+            own += *latent.variables, *(v for each in latent.effects for v in each.variables)
         return *own, *self._parameters.variables
 
     @property
@@ -425,7 +439,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
         """(S, R): the linear predictor, or that `of` a parameter with a formula."""
         terms = [t for t in self._every_term if t.parameter == of]
-        return np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
+        eta = np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
+        return self._by_class.to_reported(eta) if self._by_class else eta
 
     def _arguments(self, parameters: Parameters, rows: Rows) -> tuple[Array, Parameters]:
         """η, and the family's parameters at each row."""
@@ -441,6 +456,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     def forecaster(self, posterior: Posterior) -> Forecaster:
         """A single point is repeated, so that new levels are still averaged over."""
+        if self._by_class and self._by_class.is_softmax and not self._latent:
+            return cast("ClassFixed", self._terms[0]).forecaster(posterior.draws)
         if posterior.size > 1 or self._latent is None:
             return super().forecaster(posterior)
         return lambda rows: self.predictive(self._repeated(posterior.draws, rows), rows)
@@ -581,7 +598,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return f"Add ar1{arguments} to the formula"
 
     def ends(self) -> tuple[End, ...]:
-        return separation.ends(self._family, self.data) if separation.has_ends(self._family) else ()
+        return separation.ends(self._family, self.data)
 
     @offered
     def group_effects(

@@ -1,4 +1,4 @@
-"""Presets of `Regression`: linear, logistic and Poisson, and a Gaussian process of any family."""
+"""Presets of `Regression`: linear, logistic, softmax, Poisson, and a Gaussian process."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
-from posterity.core.layout import Inputs, Layout
+from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import Forecast
 from posterity.core.rows import Rows
@@ -150,6 +150,25 @@ class BoundLogisticRegression(BoundRegression, of=LogisticRegression):
             flipped = (1 - agrees) * noise / 2
             parts.append((flipped / ((1 - noise) * agrees + noise / 2)).mean(axis=0))
         return pd.Series(np.concatenate(parts), fitted.row_index(), name="mislabelled")
+
+
+@dataclass(frozen=True)
+class SoftmaxRegression(_Preset, tag="SoftmaxRegression"):
+    """P(y = k) ∝ exp(wₖᵀφ), with the same prior on every class's coefficients.
+
+    `coef` sums to zero over the classes, or holds log odds against the class named as `baseline`.
+
+    >>> import posterity as po
+    >>> table = {"x": [0, 1, 4, 5, 8, 9], "y": list("aabbcc")}
+    >>> po.fit(SoftmaxRegression("y ~ x"), table, seed=1).predict({"x": [9]})["label"].item()
+    'c'
+    """
+
+    _: KW_ONLY
+    baseline: Label | None = None
+
+    command = "softmax"
+    _family_name = "categorical"
 
 
 @dataclass(frozen=True)

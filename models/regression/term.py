@@ -16,8 +16,8 @@ from posterity.numerics.arrays import Array, Parameters
 type Step = Callable[[Array, Array, Array, Array, int, Array], float]
 """`step(theta, gradient, x, settings, tile, eta)`, in the plain loops that numba compiles.
 
-`theta` and `gradient` are the term's own part, and `eta` covers the `TILE` rows of one tile.
-It returns 0.
+`theta` and `gradient` are the term's own part, and `eta` starts with the `TILE` rows of one tile.
+Those of any later predictors follow. It returns 0.
 """
 
 

@@ -64,7 +64,7 @@ class ModelOptions:
             "FAMILY",
             "The response's: gaussian, student-t, bernoulli, binomial, poisson, negative-binomial, "
             "zero-inflated-poisson, zero-inflated-negative-binomial, gamma, lognormal, weibull, "
-            "beta or ordinal. Its settings go in --set.",
+            "beta, ordinal or categorical. Its settings go in --set.",
         ),
     ] = None
     coef: Annotated[

@@ -68,10 +68,9 @@ def _in_a_term(design: Design, position: int) -> bool:
 def _of_family(model: Model, design: Design, formula: str) -> tuple[Model, str]:
     if (classes := len(design.layout.classes)) and not design.ordered:
         # The mode predicts labels nearly as the posterior does, and stays quick with many classes.
-        if classes > 2:
-            return models.SoftmaxRegression(formula), "map"
+        preset = models.SoftmaxRegression if classes > 2 else models.LogisticRegression
         weights, kind = model.inputs.weights, model.inputs.weights_are
-        return models.LogisticRegression(formula, weights=weights, weights_are=kind), "map"
+        return preset(formula, weights=weights, weights_are=kind), "map"
     return model.baseline_model(formula) or models.LinearRegression(formula), "auto"
 
 

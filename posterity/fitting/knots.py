@@ -74,7 +74,8 @@ def _too_coarse(residuals: Array, levels: Array, ranks: list[Array], counts: Arr
     for factors in _TRIALS[len(ranks)]:
         finer = np.minimum(counts * factors, distinct).astype(int)
         if (finer > counts).any() and finer.prod() <= limits.SMOOTH_COEFFICIENTS:
-            score = _lack_of_fit(residuals, levels, ranks, np.minimum(counts, finer), finer)
+            trial = levels, ranks, np.minimum(counts, finer), finer
+            score = max(_lack_of_fit(each, *trial) for each in np.atleast_2d(residuals))
             scores = np.maximum(scores, score * (finer > counts))
     return [at for at in np.lexsort([counts, -scores]).tolist() if scores[at] > _CLEAR]
 
@@ -87,8 +88,8 @@ def _has_pattern(residuals: Array, ranks: Array, levels: Array, count: int) -> b
     distinct = ranks.max() + 1
     for bins in {min(each * count, distinct, _MOST_BINS) for each in _BINS_PER_KNOT}:
         cells, where = np.unique(levels * bins + ranks * bins // distinct, return_inverse=True)
-        sums = np.bincount(where, residuals)
-        products = (sums[1:] * sums[:-1])[np.diff(cells // bins) == 0]
+        sums = np.transpose([np.bincount(where, each) for each in np.atleast_2d(residuals)])
+        products = np.vecdot(sums[1:], sums[:-1])[np.diff(cells // bins) == 0]
         if products.sum() > _CLEAR * np.linalg.norm(products):
             return True
     return False

@@ -71,7 +71,10 @@ class Prediction(ABC):
         return ()
 
     def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
-        """(S, R): in a model with smooths, the linear predictor, or that `of` a parameter."""
+        """(S, R): in a model with smooths, the linear predictor, or that `of` a parameter.
+
+        With a predictor for each class, there is a last axis of the classes that `coef` has.
+        """
         raise NotImplementedError
 
     def function_sums(
@@ -150,5 +153,5 @@ class Prediction(ABC):
         return None
 
     def rough_residuals(self) -> Array:
-        """(N,): what a quick fit leaves, to which smooths add knots. It precedes `resolve`."""
+        """(N,) or (classes, N): what a quick fit leaves, for more knots. It precedes `resolve`."""
         return np.zeros(self.data.count)

@@ -79,6 +79,8 @@ def test_settings_are_read_as_typed(name, settings, expected):
 def _arguments(name):
     if name == "ordinal":
         return "grade~x --set 'levels=[low, so-so, very good]'"
+    if name == "categorical":
+        return "grade~x --set baseline=low"
     if name == "binomial":
         return "count~x --set 'trials=herd size'"
     if name in ("lognormal", "weibull"):

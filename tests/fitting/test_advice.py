@@ -49,9 +49,9 @@ def test_a_family_from_r(family, cure):
         models.Regression("y ~ x", family=family)
 
 
-def test_a_softmax_is_not_sent_to_a_model_that_cannot_take_its_classes():
-    with pytest.raises(po.InputError, match="two classes or ordered ones, and no model for others"):
-        po.fit(models.SoftmaxRegression("g ~ x + (1 | y)"), TABLE)
+def test_a_classifier_without_group_terms_names_the_model_with_them():
+    with pytest.raises(po.InputError, match=r"models\.Regression does"):
+        po.fit(models.NaiveBayes("g ~ x + (1 | y)"), TABLE)
 
 
 @pytest.mark.parametrize("sign", ["/", ":", " %in% "])

@@ -43,11 +43,14 @@ def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     def pulled(residuals: Array) -> Array:
         return np.concatenate([part.T @ residuals for part in parts])
 
-    y = family.working_response(rows)[0] - rows.offset
-    y = roots * (y - data.layout.has_level * np.average(y, weights=weights))
-    system = linalg.LinearOperator(penalty.shape, normal, dtype=float)
-    residuals = y - fitted(linalg.cg(system, pulled(y), rtol=1e-8, maxiter=_STEPS)[0])
-    return np.asarray(residuals / roots)
+    def residuals(guesses: Array) -> Array:
+        y = guesses - rows.offset
+        y = roots * (y - data.layout.has_level * np.average(y, weights=weights))
+        system = linalg.LinearOperator(penalty.shape, normal, dtype=float)
+        y -= fitted(linalg.cg(system, pulled(y), rtol=1e-8, maxiter=_STEPS)[0])
+        return np.asarray(y / roots)
+
+    return np.apply_along_axis(residuals, 0, family.working_response(rows)[0]).T
 
 
 def _effects(latent: Latent, data: Data) -> Iterator[tuple[Sparse, Sparse]]:

@@ -61,6 +61,13 @@ def refuse_improper(family: Family, data: Data, prior: Coefficients) -> None:
 
 def ends(family: Family, data: Data) -> tuple[End, ...]:
     layout = data.layout
+    if family.by_class(layout):
+        labels = list(enumerate(layout.classes))
+        always = (End.of(f"is always {label!r}", data.rows, data.y != k) for k, label in labels)
+        never = (End.of(f"is never {label!r}", data.rows, data.y == k) for k, label in labels)
+        return *always, *never
+    if not has_ends(family):
+        return ()
     if len(layout.classes) == 2:  # the statistics have the totals, so a stream needs no pass
         statistics, size = data.statistics, len(layout.columns)
         rows = statistics.stand_in_rows

@@ -64,8 +64,8 @@ class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
             raise InputError(
                 f"{layout.response} has {len(layout.classes)} classes "
                 f"({', '.join(map(str, layout.classes[:6]))}), and logistic regression takes two. "
-                "Use SoftmaxRegression (--model softmax), or if they have an order the ordinal "
-                "family. For successes out of trials, use the binomial family."
+                "Use the categorical family (SoftmaxRegression), or if they have an order the "
+                "ordinal one. For successes out of trials, use the binomial family."
             )
         return self
 

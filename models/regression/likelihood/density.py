@@ -13,11 +13,13 @@ from posterity.core.rows import Rows
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
+from posterity.models.common import softmax_likelihood
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.families.parts.working import usual_predictor
 from posterity.models.regression.family import Family, InNumPy, Start
 from posterity.models.regression.likelihood import in_numpy
 from posterity.models.regression.term import Steps, Term
+from posterity.models.regression.terms.class_fixed import ClassFixed
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.numerics.arrays import Array, Parameters
@@ -48,6 +50,12 @@ class Parts:
         own = (block for term in self.terms for block in term.blocks(self.data))
         hyperparameters = self.latent.blocks if self.latent else ()
         return Space(*self.family.parameters.blocks, *own, *hyperparameters)
+
+    @property
+    def predictors(self) -> list[str | None]:
+        """The parameter that each predictor gives, with None for η."""
+        own = self.fixed.by_class.count if isinstance(self.fixed, ClassFixed) else 1
+        return [*[None] * own, *self.family.parameters.formulas]
 
     @property
     def pooled(self) -> Self:
@@ -103,7 +111,9 @@ class Parts:
         return self.space.start(np.hstack(values), linalg.block_diag(*widths))
 
     def _likelihood(self) -> Likelihood:
-        data, family = self.data, self.family
+        data, family, fixed = self.data, self.family, self.fixed
+        if isinstance(fixed, ClassFixed) and fixed.by_class.is_softmax and data.weights is None:
+            return softmax_likelihood.likelihood(data.x, data.y, fixed.basis)
         if self.linear:
             rows, constant = self.linear.equivalent_rows()
             found = Likelihood(rows.x.size, lambda: self.compiled(rows, constant))
@@ -117,9 +127,8 @@ class Parts:
                 constant = self.family.constant(rows)
                 found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
         else:
-            found = Likelihood(
-                data.x.size + _FAMILY_CELLS * data.count, lambda: self.compiled(data.rows)
-            )
+            cost = (data.x.size + _FAMILY_CELLS * data.count) * self.predictors.count(None)
+            found = Likelihood(cost, lambda: self.compiled(data.rows))
         return replace(found, rows=data.count, on_rows=self._on_rows)
 
     @property
@@ -133,17 +142,17 @@ class Parts:
             rows = rows.take(np.argsort(rows.response, kind="stable"))
         elif self.latent:  # neighbours often share a level, and would wait for each other's sums
             rows = rows.take(np.argsort(np.arange(len(rows)) % (len(rows) // 8 + 1), kind="stable"))
+        first, count = self.predictors.index, self.predictors.count(None)
         terms = [
-            (term.steps(self.data, rows), term.size(self.data), term.parameter)
+            (term.steps(self.data, rows), term.size(self.data), first(term.parameter))
             for term in self.terms
         ]
         if self.latent:
-            terms.append((Steps(None, None, np.empty((0, 0))), len(self.latent.inferred), None))
-            terms += [
-                (e.steps(self.data, rows), e.size(self.data), e.parameter)
-                for e in self.latent.effects
-            ]
-        return driver.assembled(self.family, terms, rows, constant)
+            terms.append((Steps(None, None, np.empty((0, 0))), len(self.latent.inferred), 0))
+            for each in self.latent.effects:
+                own = each.steps(self.data, rows), each.term.count
+                terms += [(*own, first(each.parameter) + k) for k in range(count)]
+        return driver.assembled(driver.CompiledFamily(self.family, rows, count), terms, constant)
 
     def _on_rows(self, thetas: Array, positions: Array) -> Array:
         return self.compiled(self.data.rows.take(positions)).gradients(thetas)

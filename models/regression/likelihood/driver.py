@@ -43,10 +43,10 @@ _FORWARD, _BACKWARD = range(2)
 
 
 class CompiledFamily:
-    """A family with its rows. Its predictors are η, then those of its parameters' formulas."""
+    """A family with its rows. Its `predictors` come first, then those of parameters' formulas."""
 
-    def __init__(self, family: Family, rows: Rows) -> None:
-        own = family.parameters
+    def __init__(self, family: Family, rows: Rows, predictors: int = 1) -> None:
+        own, self.predictors = family.parameters, predictors
         self._priors, sizes = own.priors, {block.name: len(block.priors) for block in own.blocks}
         self.inferred = sum(sizes.values())
         names = [name for name in own.settings | family.known for _ in range(sizes.get(name, 1))]
@@ -67,7 +67,7 @@ class CompiledFamily:
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan[1] if plan else [], dtype=np.int64).view(float)
         function = (plan[0], WRAPPER) if plan else (family.compiled(rows), FAMILY)
-        first = compiled(*function).address, 1 + len(own.formulas), 0
+        first = compiled(*function).address, predictors + len(own.formulas), 0
         self.table = [first, *addresses([self.plan])]
 
     def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
@@ -80,16 +80,15 @@ class CompiledFamily:
 
 
 def assembled(
-    family: Family, terms: Sequence[tuple[Steps, int, str | None]], rows: Rows, constant: float
+    own: CompiledFamily, terms: Sequence[tuple[Steps, int, int]], constant: float
 ) -> CompiledLikelihood:
-    """Each term comes with its size and its parameter. In θ they follow the family's."""
-    own = CompiledFamily(family, rows)
+    """Each term comes with its size and its first predictor. In θ they follow the family's."""
     table, start, arrays = list(own.table), own.inferred, [own.plan]
-    for steps, size, parameter in terms:
+    for steps, size, predictor in terms:
         functions = (steps.forward, steps.backward)
         data = [np.ascontiguousarray(array, dtype=float) for array in (steps.x, steps.settings)]
         table.append((*(compiled(f, _STEP).address if f else 0 for f in functions), 0))
-        place = start, (start := start + size), [None, *family.parameters.formulas].index(parameter)
+        place = start, (start := start + size), predictor
         table += [place, *addresses(data)]
         arrays += data
     return CompiledLikelihood(
@@ -159,7 +158,7 @@ def _on_tile(
     if table[_PLAN, 1]:
         plan = vector_at(table, _PLAN)
         return float(_call_wrapper(address, (plan, eta, x, first, parameters, gradient)))
-    rows = eta[: last - first], x[0, first:last], x[1, first:last]
+    rows = eta[: len(eta) - TILE + last - first], x[0, first:last], x[1, first:last]
     return float(call_family(address, (rows[0], rows[1], rows[2], parameters, gradient)))
 
 
@@ -172,5 +171,5 @@ def _step_terms(
         if address:
             start, stop = table[term + _PLACE, 0], table[term + _PLACE, 1]
             x, settings = matrix_at(table, term + _X), vector_at(table, term + _SETTINGS)
-            own = eta[table[term + _PLACE, 2] * TILE :][:TILE]
+            own = eta[table[term + _PLACE, 2] * TILE :]
             _call_step(address, (theta[start:stop], gradient[start:stop], x, settings, tile, own))

@@ -102,7 +102,8 @@ class Assembly:
         for term, theta, at in each:
             address = compiled(type(term).precision, _PRECISION).address
             constants = np.array(term.constants, dtype=float)
-            terms += address, term.copies, theta.start, theta.stop, constants, len(constants)
+            copies = system.latent.copies(term)
+            terms += address, copies, theta.start, theta.stop, constants, len(constants)
             terms += at.start, at.stop
         links = np.flatnonzero(self._is_multiplier[pattern.rows] & (pattern.rows > pattern.columns))
         return Table(

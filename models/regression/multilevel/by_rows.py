@@ -1,6 +1,7 @@
 """Any family's log-likelihood as a function of every row's predictors, with two derivatives.
 
-The predictors are (P, N): η, then those of any parameters with formulas.
+The predictors are (P, N): η, which a family may have several of, then those of any parameters with
+formulas.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from posterity.models.regression.likelihood.driver import CompiledFamily
 from posterity.numerics.arrays import Array, Parameters
 
 _STEP = 1e-4
-_NODES, _WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6  # Gauss and Hermite's
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +28,13 @@ class ByRows:
         """The total, and its slope in each. `free` is one draw of the family's parameters."""
         if self.blur is None:
             return self.family.at(etas, free)
-        step = np.eye(len(etas), 1) * self.blur
-        totals, slopes = zip(*(self.family.at(etas + x * step, free) for x in _NODES), strict=True)
-        return float(_WEIGHTS @ totals), np.tensordot(_WEIGHTS, slopes, 1)
+        # Nodes on each axis of η. With one axis they are Gauss and Hermite's three.
+        count = self.family.predictors
+        axes = np.sqrt(count + 2) * np.eye(count, len(etas))[:, :, None]
+        weights = np.array([*[1] * count, 4, *[1] * count]) / (2 * count + 4)
+        each = (self.family.at(etas + x * self.blur, free) for x in (*-axes, 0, *axes))
+        totals, slopes = zip(*each, strict=True)
+        return float(weights @ totals), np.tensordot(weights, slopes, 1)
 
     def curvature(self, etas: Array, free: Parameters) -> Array:
         """(P, P, N): minus the second derivatives."""
@@ -43,6 +47,8 @@ class ByRows:
 
         A parameter's varies wildly with each row's residual, so the rows share their average.
         """
+        if self.family.predictors > 1:  # such a family is concave
+            return np.asarray((curvature + curvature.swapaxes(0, 1)) / 2)
         own, shares = (
             np.maximum(np.diagonal(curvature).T, 0),
             self.rows.weighted(np.ones(len(self.rows))),

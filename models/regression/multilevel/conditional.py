@@ -157,7 +157,8 @@ class ConditionalDensity(Density):
         points = np.pad(moves, ((1, 0), (len(outer), 0)))
         heads, effects, _ = self.placed(self.outer_slice(outer[None]) + points)
         etas = joint.without_effects(joint.free(heads)) + joint.system.shift(effects.T)
-        return etas[..., 0].copy(), np.sqrt(np.square(etas[0, :, 1:] - etas[0, :, :1]).mean(axis=1))
+        own = etas[: joint.system.latent.predictors]
+        return etas[..., 0].copy(), np.sqrt(np.square(own[..., 1:] - own[..., :1]).mean((0, 2)))
 
 
 def conditional_density(parts: Parts, system: System) -> ConditionalDensity:

@@ -72,11 +72,12 @@ class Expansion:
         """
         joint, (head, _, etas, _) = self.joint, self.state
         parts, by_rows = joint.parts, replace(joint.by_rows, blur=None)
-        etas = np.vstack([parts.family.working_response(parts.data.rows)[0], etas[1:]])
+        guesses = parts.family.working_response(parts.data.rows)[0]
 
         def log_information(at: np.integer, change: float) -> float:
             free = joint.free(head + change * np.eye(1, len(head), at))
-            return float(np.log(by_rows.weights(by_rows.curvature(etas, free))[0, 0].sum()))
+            curvature = by_rows.curvature(np.vstack([guesses, etas[1:]]), free)
+            return float(np.log(by_rows.weights(curvature)[0, 0].sum()))
 
         found = np.ones((len(joint.outer), 2))
         found[: by_rows.family.inferred] = _NO_LIMIT

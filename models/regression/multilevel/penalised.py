@@ -50,7 +50,7 @@ class Joint:
         pooled = parts.pooled.starts(np.random.default_rng(0))[0]
         scale = family.location_and_scale(data)[1]
         own = Space(*latent.blocks).start(*latent.start(data, scale / 2))
-        by_rows = ByRows(CompiledFamily(family, data.rows), data.rows, scale)
+        by_rows = ByRows(CompiledFamily(family, data.rows, latent.predictors), data.rows, scale)
         first, axes = by_rows.family.inferred, linalg.block_diag(pooled.axes, own.axes)
         fixed = axes[:, first : len(pooled.shift)] * (np.arange(len(axes)) >= first)[:, None]
         start = DensePreconditioner(np.append(pooled.shift, own.shift), axes)
@@ -73,7 +73,8 @@ class Joint:
     def without_effects(self, free: Parameters) -> Array:
         """(P, N, draws)"""
         rows = self.parts.data.rows
-        found = np.array([t.value(free, rows).T for t in self.parts.terms if isinstance(t, Fixed)])
+        each = (t.value(free, rows).T for t in self.parts.terms if isinstance(t, Fixed))
+        found = np.concatenate([np.array(own, copy=None, ndmin=3) for own in each])
         found[0] += rows.offset[:, None]
         return found
 

@@ -41,7 +41,7 @@ class Multilevel:
     def _system(self) -> System:
         parts = self.parts
         assert parts.latent is not None
-        return System(parts.latent, parts.data.rows, [None, *parts.family.parameters.formulas])
+        return System(parts.latent, parts.data.rows, parts.predictors)
 
     def _integrated(self, most: int) -> Integrated | None:
         linear = self.linear

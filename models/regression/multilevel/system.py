@@ -1,7 +1,7 @@
 """The Gaussian terms on some rows, as the matrices Z and Q(θ) and the cross products ZᵀWZ.
 
 The unknowns are the effects, then the coefficients of some dense columns. Arrays over the rows are
-(P, N): η, then the predictor of each parameter that has a formula.
+(P, N): η, or each of a family's several, then the predictor of each parameter that has a formula.
 """
 
 from collections.abc import Sequence
@@ -35,20 +35,26 @@ class System:
             for t in self.latent.terms
         ]
 
+    @cached_property
+    def _copies(self) -> list[tuple[tuple[int, Sparse], slice]]:
+        """The same for each predictor's copy of each term, with its effects."""
+        each = [(p + k, z) for p, z in self.designs for k in range(self.latent.predictors)]
+        return list(zip(each, spans([z.shape[1] for _, z in each]), strict=True))
+
     def shift(self, effects: Array) -> Array:
         """Zb"""
         found = np.zeros((len(self.parameters), len(self.rows), *effects.shape[1:]))
-        for (predictor, z), at in zip(self.designs, self.latent.spans, strict=True):
+        for (predictor, z), at in self._copies:
             found[predictor] += z @ effects[at]
         return found
 
     def pulled(self, slopes: Array) -> Array:
         """Zᵀ·slopes"""
-        return np.concatenate([z.T @ slopes[predictor] for predictor, z in self.designs])
+        return np.concatenate([z.T @ slopes[predictor] for (predictor, z), _ in self._copies])
 
     def information(self, weights: Array, weighted: Array, corner: Array) -> Sparse:
         """From W (P, P, N), and for dense columns D, from WD (P, N, C) and DᵀWD."""
-        count, designs = self.latent.count, list(zip(self.designs, self.latent.spans, strict=True))
+        count, designs = self.latent.count, self._copies
         parts = [(0, count, self.pulled(weighted)), (count, count, corner / 2)]
         for i, ((p, left), at) in enumerate(designs):
             for (q, right), own in designs[i:]:
@@ -86,8 +92,8 @@ class System:
         latent, (row, column, which, factor) = self.latent, self.entries
         each = zip(latent.terms, latent.by_term(theta), self.coefficient_spans, strict=True)
         for term, own, at in each:
-            constants = np.array(term.constants, dtype=float)
-            log_det += term.copies * term.precision(np.array(own), constants, coefficients[at])
+            constants, copies = np.array(term.constants, dtype=float), latent.copies(term)
+            log_det += copies * term.precision(np.array(own), constants, coefficients[at])
         values = factor * coefficients[which] / (1 + (row == column))
         half = sparse.csr_array((values, (row, column)), (size, size))
         return half + half.T, log_det
@@ -95,7 +101,10 @@ class System:
     @cached_property
     def constraints(self) -> Sparse:
         """Orthonormal rows, to which the effects are orthogonal."""
-        each = [sparse.kron(sparse.eye_array(t.copies), t.constraints) for t in self.latent.terms]
+        latent = self.latent
+        each = [
+            sparse.kron(sparse.eye_array(latent.copies(t)), t.constraints) for t in latent.terms
+        ]
         found = sparse.csr_array(sparse.block_diag([sparse.csr_array((0, 0)), *each]))
         found.eliminate_zeros()
         return sparse.csr_array(found / np.sqrt((found**2).sum(axis=1))[:, None])

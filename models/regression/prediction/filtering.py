@@ -27,9 +27,9 @@ _NODES = np.linspace(-7, 7, 501)[:, None]  # close, since the noise may be tiny 
 def one_step_ahead(
     family: Family, latent: Latent, data: Data, point: Parameters, arguments: Arguments
 ) -> OneStepAhead | None:
-    """Along the Markov term with the most effects. None if there is none."""
+    """Along the Markov term with the most effects. None if there is none, or η has several."""
     series = [t for t in latent.terms if isinstance(t, Markov) and t.spec.parameter is None]
-    if not series:
+    if not series or latent.by_class:
         return None
     term, rows = max(series, key=lambda each: each.count), data.rows
     effects, own = latent.effects[term.place], rows.random[term.place]

@@ -27,18 +27,24 @@ def group_effects(
     latent: Latent | None, posterior: Posterior, group: str | None, prob: float
 ) -> pd.DataFrame:
     term = _named(latent.terms if latent else (), group)
-    draws = posterior.draws[term.variable.name].reshape(posterior.size, -1)
-    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, term.count), np.nan)
+    assert latent is not None
+    draws, index = latent.effects[term.place].of(posterior.draws), _index(term)
+    if by_class := latent.by_class:
+        draws, classes = by_class.to_reported(draws), by_class.reported_labels
+        cells = [(*cell, label) for cell in index for label in classes]
+        index = pd.MultiIndex.from_tuples(cells, names=[*index.names, "class"])
+    draws = draws.reshape(posterior.size, -1)
+    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, len(index)), np.nan)
     if isinstance(exact := posterior.closed_form, KnownScales):
         found[:2] = exact.effect_moments(term)
         found[2:] = found[0] + special.ndtri(tails)[:, None] * found[1]
     elif posterior.kind == "point":
         found[0] = draws.mean(axis=0)
     else:
-        for at in blocks(term.count, _VALUES_AT_ONCE // posterior.size):
+        for at in blocks(len(index), _VALUES_AT_ONCE // posterior.size):
             own = np.ascontiguousarray(draws[:, at].T)
             found[:, at] = own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, tails, 1)
-    return pd.DataFrame(found.T, _index(term), ["mean", "sd", "lower", "upper"])
+    return pd.DataFrame(found.T, index, ["mean", "sd", "lower", "upper"])
 
 
 def _index(term: GaussianTerm) -> pd.MultiIndex:

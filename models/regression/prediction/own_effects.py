@@ -4,17 +4,19 @@ Importance sampling cannot leave out a row that all but sets the effects b of it
 area. It can once b is integrated out, given the other rows and effects (Vehtari and others, 2016).
 One line through b is enough: that along which the row pulls it. Under each draw, the row's shift u
 along that line is Gaussian, and moves the other rows by their covariance with u.
+With several predictors, the line also has one direction among those.
 
 The nodes form a lattice through the draw's own u. To sum over it is to condition on u modulo its
 step, so a coarse lattice only makes the importance weights less even, and adds no bias.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from posterity.core.data import Data
+from posterity.core.layout import Layout
 from posterity.core.rows import Rows
 from posterity.distributions.nodes import OverNodes
 from posterity.models.regression.families.parts.censoring import as_recorded
@@ -62,16 +64,23 @@ def without_own_effects(
     (eta, parameters), (other_eta, other_parameters) = arguments(rows), arguments(others)
     totals = (owner == np.arange(len(rows))[:, None]) * counts
 
+    ways = _ways(family, eta, parameters, data.layout, rows)
+
+    def shifted(eta: Array, shifts: Array, at: Array | slice = slice(None)) -> Array:
+        return eta + (shifts if ways is None else shifts[..., None] * ways[at])
+
+    def along(values: Array, at: Any = slice(None)) -> Array:
+        return values if ways is None else np.vecdot(values, ways[at])
+
     def other_scores(shifts: Array) -> Array:
-        each = as_recorded(family, other_eta + shifts, other_parameters, data.layout, others)
+        moved = shifted(other_eta, shifts, owner)
+        each = as_recorded(family, moved, other_parameters, data.layout, others)
         return np.fmax(each.log_likelihood(others.response), -1 / _TINY)  # −∞ × 0 is NaN
 
     parts, covs = [], []
     for t, own in chosen.items():
-        effects = latent.effects[t]
-        b, cov = effects.term.given_the_rest(
-            effects.of(draws), effects.each(draws, len(eta)), own.places
-        )
+        b, cov = latent.effects[t].given_the_rest(draws, len(eta), own.places)
+        b = along(b, np.s_[:, None])
         theirs = _cells(own.matrix, other, own.places[owner])
         parts.append((b, own.z, theirs * own.z[owner].any(axis=1, keepdims=True)))
         covs.append(cov)
@@ -79,7 +88,7 @@ def without_own_effects(
     cov = _block_diagonal(covs)
 
     # Given the other rows, whose precision is H, the row pulls b along Σg, with g = (I + HΣ)⁻¹z.
-    steps = other_eta.std(axis=0) + _TINY
+    steps = along(other_eta, owner).std(axis=0) + _TINY
     bends = 2 * other_scores(0 * steps) - other_scores(steps) - other_scores(-steps)
     curvatures = np.fmax(np.median(bends, axis=0) / steps**2, 0)
     precision = np.einsum("rp,p,pd,pe->rde", totals, curvatures, other_z, other_z)
@@ -89,10 +98,25 @@ def without_own_effects(
     slope = moved / (np.vecdot(pull, g) + _TINY)
     u, other_slopes = slope * np.vecdot(g, b), np.vecdot(pull[:, owner], other_z) / moved[:, owner]
 
-    nodes, log_weights = _lattice(eta, u, slope * moved, _MORE_NODES if thorough else _NODES)
+    count = _MORE_NODES if thorough else _NODES
+    nodes, log_weights = _lattice(along(eta), u, slope * moved, count)
     log_weights += [other_scores(other_slopes * (n - u)[:, owner]) @ totals.T for n in nodes]
-    at_nodes = [as_recorded(family, eta + n - u, parameters, data.layout, rows) for n in nodes]
+    each = (shifted(eta, n - u) for n in nodes)
+    at_nodes = [as_recorded(family, own, parameters, data.layout, rows) for own in each]
     return OverNodes(at_nodes, special.log_softmax(log_weights, axis=0))
+
+
+def _ways(
+    family: Family, eta: Array, parameters: Parameters, layout: Layout, rows: Rows
+) -> Array | None:
+    """(R, P): among any several predictors, the unit vector in which each row's class gains."""
+    if (by_class := family.by_class(layout)) is None:
+        return None
+    rivals, own = family.predictive(eta, parameters, layout).expected.mean(axis=0), rows.response
+    is_own = own[:, None] == np.arange(rivals.shape[1])
+    rivals = np.where(is_own, 0, rivals + _TINY)
+    ways = (is_own - rivals / rivals.sum(axis=1, keepdims=True)) @ by_class.contrasts.T
+    return np.asarray(ways / np.linalg.norm(ways, axis=1, keepdims=True))
 
 
 def _small_levels(latent: Latent, data: Data, positions: Array, every: bool) -> dict[int, _Own]:

@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 from posterity.core.data import Data
 from posterity.core.rows import NEW_LEVEL, RandomRows, Rows
+from posterity.core.variables import Variable
 from posterity.models.regression.gaussian_term import Design, GaussianTerm, Theta
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters, Sparse
@@ -23,26 +24,30 @@ class Effects(Term):
     term: GaussianTerm
     theta: Callable[[Mapping[str, Any]], Theta]
     """Its hyperparameters, among the model's variables."""
+    contrast: int = 0
+    """Which of a family's several predictors they belong to, counted from 1."""
 
     @property
     def parameter(self) -> str | None:
         return self.term.spec.parameter
 
-    def size(self, data: Data) -> int:
-        return self.term.count
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        own = self.term.variable
+        return (replace(own, name=f"{own.name}_{self.contrast}") if self.contrast else own,)
 
     def pymc(self, data: Data, family: Mapping[str, Any]) -> Any:
         import pymc as pm
 
         term, own = self.term, self.theta(pm.modelcontext(None).named_vars)
         theta = [np.float64(each) if isinstance(each, float) else each for each in own]
-        effects = term.pymc(pm, theta, term.variable.name, tuple(term.variable.dims)).ravel()
+        effects = term.pymc(pm, theta, self.variables[0].name, tuple(term.variable.dims)).ravel()
         places, values = term.located(data.rows.random[term.place], reported=True)
         return ((effects if places is None else effects[places]) * values).sum(axis=1)
 
     def of(self, draws: Parameters) -> Array:
         """(S, levels, K)"""
-        return draws[self.term.variable.name].reshape(-1, *self.term.shape)
+        return draws[self.variables[0].name].reshape(-1, *self.term.shape)
 
     def root(self, draws: Parameters, count: int) -> Array:
         return self.term.root(self.theta(draws), count)
@@ -55,21 +60,24 @@ class Effects(Term):
         if not own.z.any():
             return np.zeros((len(effects), len(rows)))
         eta = _gathered(effects.reshape(len(effects), -1), term.located(own, reported=True))
-        new = (own.codes < 0) & (not term.is_ragged)
+        new, seed = (own.codes < 0) & (not term.is_ragged), term.place + 2**16 * self.contrast
         if new.any():
             root = self.root(draws, len(eta))
             codes, which = np.unique(own.codes[new], return_inverse=True)
-            standard = np.stack([_standard(term.place, c, root.shape[:2]) for c in codes], -1)
+            standard = np.stack([_standard(seed, c, root.shape[:2]) for c in codes], -1)
             fresh = (root @ standard).mT
             design = term.located(replace(own.take(new), codes=which), reported=True)
             eta[:, new] = _gathered(fresh.reshape(len(eta), -1), design)
         for code, at, x, copies in self._unseen(own):
             place = 0 if term.is_ragged else code
             level = fresh[:, codes.searchsorted(code)] if new[at[0]] else effects[:, place]
-            normal = cache(partial(_normals, term.place, code, len(eta)))
+            normal = cache(partial(_normals, seed, code, len(eta)))
             found = term.unseen(level, self.each(draws, len(eta)), x, normal)
             eta[:, at] = found[:, copies] * own.z[at].T
         return eta
+
+    def given_the_rest(self, draws: Parameters, count: int, places: Array) -> tuple[Array, Array]:
+        return self.term.given_the_rest(self.of(draws), self.each(draws, count), places)
 
     def _unseen(self, rows: RandomRows) -> Iterator[tuple[int, Array, Array, Array]]:
         """For each level with unseen rows: its code, the rows, their distinct x, and each one's."""
@@ -123,6 +131,36 @@ class Effects(Term):
             return Steps(_forward, _backward, tiled(bits), np.array([1, _ONES]))
         x = tiled(np.hstack([bits, values]))
         return Steps(_forward, _backward, x, np.array([2 * values.shape[1], _VALUES]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassEffects(Effects):
+    """Independent effects for each of `count` predictors, along a last axis."""
+
+    count: int
+
+    @property
+    def _copies(self) -> list[Effects]:
+        return [Effects(self.term, self.theta, k + 1) for k in range(self.count)]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(each.variables[0] for each in self._copies)
+
+    def pymc(self, data: Data, family: Mapping[str, Any]) -> Any:
+        import pymc as pm
+
+        return pm.math.stack([each.pymc(data, family) for each in self._copies], axis=-1)
+
+    def of(self, draws: Parameters) -> Array:
+        return np.stack([each.of(draws) for each in self._copies], axis=-1)
+
+    def value(self, draws: Parameters, rows: Rows) -> Array:
+        return np.stack([each.value(draws, rows) for each in self._copies], axis=-1)
+
+    def given_the_rest(self, draws: Parameters, count: int, places: Array) -> tuple[Array, Array]:
+        found = [each.given_the_rest(draws, count, places) for each in self._copies]
+        return np.stack([gaps for gaps, _ in found], axis=-1), found[0][1]
 
 
 def _gathered(effects: Array, design: Design) -> Array:

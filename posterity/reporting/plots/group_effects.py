@@ -31,7 +31,7 @@ def group_effects(
     """Each level's effect and interval from `fit.group_effects`, sorted: a caterpillar plot.
 
     It shows the formula's first group by default, with a panel for each term or only for `term`.
-    A group in a parameter's formula is named like "noise_sd: g".
+    A group in a parameter's formula is named like "noise_sd: g". Classes have a panel each.
     """
     result = result_of(fit)
     if not (names := group_names(result)):
@@ -39,22 +39,23 @@ def group_effects(
     check_finite(result)
     group = names[0] if group is None else group
     table = fit.group_effects(group, prob)
-    terms = list(table.index.unique("term"))
-    count = len(table) // len(terms)
+    count = len(table.index.unique("level"))
     if term is not None:
-        one_of("term", term, *terms)
-        terms = [term]
+        one_of("term", term, *table.index.unique("term"))
+        table = table.xs(term, level="term", drop_level=False)
+    terms = list(table.groupby(table.index.names[1:], sort=False))
     drawn = terms[:_MOST_PANELS]
     height = 0.16 * count + 0.6 if count <= _MOST_NAMED else 3.2
     figure, places = canvas.panels(len(drawn), 2, height)
-    for axes, name in zip(places, drawn, strict=True):
-        own = table.xs(name, level="term").sort_values("mean", kind="stable")
+    for axes, ((name, *label), rows) in zip(places, drawn, strict=True):
+        own = rows.droplevel(rows.index.names[1:]).sort_values("mean", kind="stable")
         if count <= _MOST_NAMED:
             _named(axes, own, 30 if len(drawn) == 1 else 16)
         else:
             _ranked(axes, own)
         axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-        axes.set_xlabel(short(f"{name} | {group}", 60 if len(drawn) == 1 else 30))
+        title = ", ".join(map(str, [f"{name} | {group}", *label]))
+        axes.set_xlabel(short(title, 60 if len(drawn) == 1 else 30))
         axes.locator_params(axis="x", nbins=5)
     point = result.posterior.kind == "point"
     random = result.ready_made("This plot")[1].design.layout.random

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.layout import Label
 from posterity.core.rows import RandomRows, Rows
 from posterity.core.spec import one_of, probability
 from posterity.core.weights import weights_of
@@ -43,7 +44,7 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     A surface is a map of its mean. A smooth that joins up shows one cycle.
     A curve includes its straight part, and averages 0 over its rows. Under a numeric `by` it is
     that column's slope, and is not centred. One in a parameter's formula, such as
-    "noise_sd: s(x)", adds to that parameter's log or logit.
+    "noise_sd: s(x)", adds to that parameter's log or logit. Classes have a panel each.
     """
     result, prob = result_of(fit), probability("prob", prob)
     if not (names := smooth_names(result)):
@@ -51,8 +52,10 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
     if term is not None:
         one_of("term", term, *names)
     check_finite(result)
-    wanted = names if term is None else [term]
-    drawn = [_Smooth(result, names.index(name)) for name in wanted[:_MOST_PANELS]]
+    coef = next(variable for variable in result.variables if variable.name == "coef")
+    classes: list[Any] = list(enumerate(coef.dims.get("class", ()))) or [None]
+    wanted = [(name, each) for name in (names if term is None else [term]) for each in classes]
+    drawn = [_Smooth(result, names.index(name), each) for name, each in wanted[:_MOST_PANELS]]
     curves = [smooth for smooth in drawn if len(smooth.inputs) == 1]
     maps = [(each, level) for each in drawn if each not in curves for level in each.levels()]
     is_wide = any(each.term.levels for each in curves) or any(each.are_dates[0] for each in drawn)
@@ -84,10 +87,10 @@ def smooths(fit: Fit, term: str | None = None, *, prob: float = 0.95) -> Figure:
 class _Smooth:
     """One smooth's curves, from its basis and the statistics. It needs no training rows."""
 
-    def __init__(self, result: Result, position: int) -> None:
+    def __init__(self, result: Result, position: int, of_class: tuple[int, Label] | None) -> None:
         problem, table = result.ready_made("This plot")
         self.result, self.data, self.design = result, problem.data, table.design
-        self.eta = problem.eta
+        self.eta, self.of_class = problem.eta, of_class
         design = self.design
         self.place = len(design.groups) + position
         self.term = design.layout.random[self.place]
@@ -189,7 +192,8 @@ class _Smooth:
                     z -= self._mean(self.data.rows.random[t].z, level)
             random.append(RandomRows(np.full(count, level * (t == self.place)), z))
         rows = Rows(x, random=tuple(random), predictors={} if of is None else {of: x})
-        return self.eta(draws, rows, of)
+        eta = self.eta(draws, rows, of)
+        return eta[..., self.of_class[0]] if self.of_class else eta
 
     def _product(self, factors: set[int], points: Array) -> Array:
         """(len(points), 1)"""
@@ -232,6 +236,10 @@ class _Smooth:
         return self.as_given(own[canvas.sampled(len(own), _MOST_IN_RUG)[0]])
 
     @property
+    def class_label(self) -> str:
+        return f", {self.of_class[1]}" if self.of_class else ""
+
+    @property
     def axis_labels(self) -> list[str]:
         return [short(self.design.factors[at].label, 30) for at in self.inputs]
 
@@ -244,7 +252,7 @@ def _map(axes: Any, smooth: _Smooth, level: int) -> None:
     shades = axes.contourf(*smooth.as_given(sides), heights, _SHADES, cmap="viridis")
     axes.scatter(*smooth.marks(level), s=5, color="white", edgecolors="black", linewidths=0.3)
     name = smooth.term.name + (f"[{smooth.term.levels[level]}]" if smooth.term.levels else "")
-    axes.figure.colorbar(shades, ax=axes, label=short(name, 28))
+    axes.figure.colorbar(shades, ax=axes, label=short(name + smooth.class_label, 28))
     axes.set(**dict(zip(("xlabel", "ylabel"), smooth.axis_labels, strict=True)))
     dated(axes)
 
@@ -267,7 +275,7 @@ def _curves(axes: Any, smooth: _Smooth, prob: float) -> None:
     axes.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     low, high = axes.get_ylim()
     axes.set_ylim(low - (high - low) * _RUG_HEIGHT * len(levels), high)  # room for the rug
-    axes.set(xlabel=smooth.axis_labels[0], ylabel=short(smooth.term.name, 28))
+    axes.set(xlabel=smooth.axis_labels[0], ylabel=short(smooth.term.name + smooth.class_label, 28))
     dated(axes)
     if smooth.by is not None:
         names = [short(labels[level], 14) for level in levels]

@@ -208,14 +208,9 @@ def _requested(inputs: Inputs, source: Source) -> Formula:
             "This model takes no offset(). Use models.Regression, or subtract it from the response."
         )
     if (formula.groups or formula.smooths) and not inputs.random:
-        able = (
-            "models.Regression does for two classes or ordered ones, and no model for others."
-            if inputs.response == "label"
-            else "models.Regression does."
-        )
         raise InputError(
-            f"This model takes no group term such as (1 | g), and no s(). {able} Here, write C(g) "
-            "or bs(x, df=5)."
+            "This model takes no group term such as (1 | g), and no s(). models.Regression does. "
+            "Here, write C(g) or bs(x, df=5)."
         )
     if inputs.within:
         formula = formula.within(inputs.within)

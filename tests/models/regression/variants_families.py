@@ -1,6 +1,6 @@
 """Regressions for the contract suite. A family joins by existing, with each kind of term."""
 
-from examples import EVERY_FAMILY
+from examples import ONE_PREDICTOR
 
 from posterity import families as f
 from posterity import priors as p
@@ -14,9 +14,9 @@ VARIANTS = [
     LinearRegression("y ~ a + offset(b)", prior=p.NormalInverseGamma(0, 4, 3, 2), **PRECISE),
     *(
         Regression("y ~ a + offset(b / 9)", each, weights="w", weights_are="counts")
-        for each in EVERY_FAMILY
+        for each in ONE_PREDICTOR
     ),
-    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[:3]),
+    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in ONE_PREDICTOR[:3]),
     Regression("y ~ a", f.Gaussian("~ s(b, k=4) + (1 | g)", lower=0, event="seen")),
     Regression("y ~ a + (1 | g)", f.Gaussian(known_sd="w")),
     Regression("y ~ a", f.StudentT(SPREAD, lower=0, upper="n")),
@@ -36,7 +36,7 @@ SLOW_VARIANTS = [
     Regression("y ~ a + (1 | g)", f.Gaussian(noise_variance=p.Gamma(2, 1)), **PRECISE),
     Regression("y ~ a", "negative-binomial", weights="w", weights_are="sampling"),
     Regression("y ~ a", f.Gaussian("~ b", event="seen"), weights="w", weights_are="counts"),
-    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in EVERY_FAMILY[3:]),
+    *(Regression("y ~ a + b", each, prior_scale=p.HalfNormal(1)) for each in ONE_PREDICTOR[3:]),
     Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, lower=1.5, upper=6)),
     Regression("y ~ s(a, k=4)", "zero-inflated-poisson"),
     Regression("y ~ a", f.Gamma(SPREAD)),

@@ -12,4 +12,10 @@ VARIANTS = [
     SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2)),
     SoftmaxRegression("g ~ a + b", baseline="v", intercept=p.CentredNormal(1, 2)),
     SoftmaxRegression("g ~ a", baseline="w", coef=p.Laplace(1, 2), intercept=p.Flat()),
+    SoftmaxRegression("g ~ a + b", coef=p.Laplace(0, 2), weights="w", weights_are="counts"),
+    SoftmaxRegression("g ~ s(a, k=4) + (b | seen)", baseline="v"),
+]
+SLOW_VARIANTS = [
+    SoftmaxRegression("g ~ a + rw(n) + ar1(n | seen)", prior=p.MultivariateNormal(0, [4, 1])),
+    SoftmaxRegression("g ~ a", weights="w", weights_are="sampling"),
 ]

@@ -22,7 +22,7 @@ def working_statistics(family: Family, data: Data) -> Statistics:
 
 
 def _of_rows(family: Family, rows: Rows) -> Statistics:
-    guesses = family.working_response(rows)[0] - rows.offset
+    guesses = (family.working_response(rows)[0].T - rows.offset).T
     return Statistics.of(rows.x, guesses, weights=rows.weights)
 
 

@@ -187,6 +187,11 @@ def cases():
         "beta": Case(
             f.Beta(free), beta, [(*p, k) for p, k in grid(shares, SHAPES)], ("precision",)
         ),
+        "categorical": Case(
+            f.Categorical(),
+            lambda y, eta: bernoulli("logit", y, -mp.sqrt(2) * eta),
+            grid((0, 1), ETAS),
+        ),
         "poisson": Case(f.Poisson(), poisson, counts),
         "negative-binomial": Case(f.NegativeBinomial(free), negative_binomial, shaped, ("shape",)),
     }
@@ -269,7 +274,7 @@ def rows_at(case, y, weight=None):
 def compiled(case, point, formula=None, weight=None):
     """As `exact` times `stretch`, with the parameter `formula` given by a predictor."""
     family = replace(case.family, **{formula: "~ x"}) if formula else case.family
-    rows, eta = rows_at(case, point[0], weight), np.zeros(2 * TILE)
+    rows, eta = rows_at(case, point[0], weight), np.zeros((2 if formula else 1) * TILE)
     with np.errstate(all="ignore"):
         own = driver.CompiledFamily(family, rows)
     values = dict(zip(case.names, point[2:], strict=True))
@@ -297,7 +302,8 @@ def in_numpy(case, point):
         name: rows.named[name][None] for name in family.parameters.columns
     }
     layout = SimpleNamespace(classes=tuple(getattr(family, "levels", (0, 1))))
-    found = as_recorded(family, np.full((1, 1), float(point[1])), own, layout, rows)
+    eta = np.full((1, 1, 1) if family.by_class(layout) else (1, 1), float(point[1]))
+    found = as_recorded(family, eta, own, layout, rows)
     return found.log_likelihood(rows.response).item()
 
 
@@ -336,8 +342,8 @@ def test_the_predictive_scores_are_exact(key):
 @pytest.mark.parametrize("key", [key for key in CASES if "event" not in key])
 def test_an_overflow_never_gives_a_value_that_is_too_high(key):
     case, faults = CASES[key], []
-    ys = {"beta": (0.3,), "bernoulli": (0, 1), "ordinal": (0, 1, 4)}.get(case.family.name)
-    ys = ys or ((0, 3) if "poisson" in key or "binomial" in key else (3,))
+    ys = {"beta": (0.3,), "bernoulli": (0, 1), "categorical": (0, 1), "ordinal": (0, 1, 4)}
+    ys = ys.get(case.family.name) or ((0, 3) if "poisson" in key or "binomial" in key else (3,))
     extremes = {
         Support.POSITIVE: (0, 1e-320, 1e-200, 1e-155, 2.5, 1e20, 1e155, 1e307, math.inf),
         Support.UNIT: (0, 0.3, 1),
