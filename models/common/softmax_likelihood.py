@@ -1,6 +1,7 @@
-"""The softmax likelihood as a fused kernel."""
+"""The softmax likelihood as a fused kernel, and in NumPy for a fit that needs no chains."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,8 @@ from posterity.numerics.vectorised import (
 )
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
-_CELLS_PER_BLOCK, _MOST_IN_THREADS = 2**21, 200
+_CELLS_PER_BLOCK, _CELLS_IN_CACHE, _MOST_IN_THREADS = 2**21, 2**17, 200
+_MOST_IN_NUMPY = 50  # coefficients. More may need chains, which are compiled anyway
 
 
 def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
@@ -101,6 +103,28 @@ def _hessian(x: Array, basis: Array, theta: Array, directions: Array) -> Array:
     return np.asarray(moved.T @ total @ moved)
 
 
+def _values(x: Array, totals: Array, basis: Array, thetas: Array) -> Array:
+    """The logits are measured from the last class's, which saves their exponentials."""
+    coef = thetas.reshape(len(thetas), x.shape[1], -1) @ (basis[:, :-1] - basis[:, -1:])
+    found, by_term = np.tensordot(coef, totals[:, :-1]), np.ascontiguousarray(coef.T)
+    for at in blocks(len(x), max(_CELLS_IN_CACHE // coef[:, 0].size, _ROWS_PER_PRODUCT)):
+        odds = x[at] @ by_term
+        with np.errstate(over="ignore"):
+            own = np.log(np.exp(odds, out=odds).sum(axis=0) + 1).sum(axis=0)
+        if (lost := np.isinf(own)).any():
+            own[lost] = np.logaddexp.reduce(x[at] @ by_term[..., lost], initial=0).sum(axis=0)
+        found -= own
+    return found
+
+
+def _value_and_gradient(x: Array, totals: Array, basis: Array, theta: Array) -> tuple[float, Array]:
+    odds = (coef := theta.reshape(x.shape[1], -1) @ basis).T @ x.T
+    odds -= (top := odds.max(axis=0))
+    sums = np.exp(odds, out=odds).sum(axis=0)
+    value = np.vdot(coef, totals) - (top + np.log(sums)).sum()
+    return float(value), ((totals - (odds / sums @ x).T) @ basis.T).ravel()
+
+
 def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
     classes = basis.shape[1]
     totals = np.column_stack([x[y == k].sum(axis=0) for k in range(classes)])
@@ -112,7 +136,9 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
         return np.asarray((x[rows].T @ surprises @ basis.T).reshape(thetas.shape))
 
     kernel = CompiledLikelihood(_kernel, tiled(x), totals.ravel(), settings)
-    hessian = partial(_hessian, x, basis)
-    return Likelihood(
-        x.size * classes, lambda: kernel, hessian=hessian, rows=len(x), on_rows=on_rows
-    )
+    hessian, own = partial(_hessian, x, basis), (x, totals, basis)
+    found = Likelihood(x.size * classes, lambda: kernel, None, None, hessian, len(x), on_rows)
+    if x.shape[1] * len(basis) > _MOST_IN_NUMPY:
+        return found
+    at_one, at_many = partial(_value_and_gradient, *own), partial(_values, *own)
+    return replace(found, value_and_gradient=at_one, values=at_many)
