@@ -23,14 +23,14 @@ _LEVELS = 12
 
 
 def joint_inputs(result: Result) -> list[str]:
-    """The columns of the first term that has several, such as gp(x, z)."""
+    """The columns of the first term that has several, such as gp(x, z) or s(x, z)."""
     if result.table is None:
         return []
     design = result.table.design
-    each = (
-        list(dict.fromkeys(name for at in call.inputs for name, _ in design.factors[at].reads))
-        for call in design.calls
-    )
+    terms = [*(call.inputs for call in design.calls), *map(design.smooth_inputs, design.smooths)]
+    if result.bound and result.bound.has_latent_function:
+        terms.append(range(len(design.factors)))
+    each = ([*dict.fromkeys(n for at in own for n, _ in design.factors[at].reads)] for own in terms)
     return next((names for names in each if len(names) > 1), [])
 
 
