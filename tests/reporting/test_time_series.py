@@ -63,6 +63,8 @@ def test_the_autocorrelation_is_by_steps_within_series_until_a_term_takes_it_up(
     error = (800 * 2 / 3) ** -0.5  # a third of the rows lack their partner
     found = bars(plots.autocorrelation(plain, lags=3))
     assert_within_error(found, [0.5, 0.25, 0.125], error * (1.25 / 0.75) ** 0.5)  # by Bartlett
+    timeless = po.fit(models.LinearRegression("y ~ 1"), table, seed=1)
+    assert_within_error(bars(plots.autocorrelation(timeless, data=table, lags=3)), found, error)
     model = models.LinearRegression("y ~ ar1(t | g)", **KNOWN | {"noise_sd": 0.2})
     serial = po.fit(model, table, seed=1, draws=200)
     assert_within_error(bars(plots.autocorrelation(serial, lags=3)), 0, error)

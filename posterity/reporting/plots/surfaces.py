@@ -20,6 +20,7 @@ from posterity.reporting.plots.response_axis import Response
 _STEPS = 50
 _DRAWS = 500
 _LEVELS = 12
+_NEAR = 0.12  # of each input's range
 
 
 def joint_inputs(result: Result) -> list[str]:
@@ -53,6 +54,8 @@ class Plane(NamedTuple):
             raise InputError("Contours need two numeric inputs. For one, use curve.")
         x = columns.chosen("x", x, [name for name in numbers if name != y])
         y = columns.chosen("y", y, [name for name in numbers if name != x])
+        for name in (name for name in (x, y) if columns.rows[name].nunique() < 2):
+            raise InputError(f"{name!r} has one value, so it makes no axis. Choose another input.")
         held, held_note = columns.held([x, y], at)
         across, up = np.meshgrid(*(columns.steps(columns.rows[name], steps) for name in (x, y)))
         new = pd.DataFrame({x: across.ravel(), y: up.ravel(), **held})
@@ -78,12 +81,32 @@ def surface(
     figure, places = canvas.panels(len(panels), 1, 3.2)
     shown, row_note = canvas.sampled(len(columns.rows))
     seen = columns.rows.iloc[shown]
+    is_far = _is_far(plane, seen)
     for axes, (name, (label, colours)) in zip(places, panels.items(), strict=True):
-        heights = table[name].to_numpy().reshape(plane.up.shape)
+        heights = table[name].mask(is_far).to_numpy().reshape(plane.up.shape)
         filled = axes.contourf(plane.across, plane.up, heights, _LEVELS, cmap=colours)
         figure.colorbar(filled, label=short(label, 36))
         canvas.dots(axes, seen[plane.x], seen[plane.y], "black", len(shown), 0.4, clip_on=False)
         axes.set(xlabel=short(plane.x), ylabel=short(plane.y, 36))
+        axes.tick_params(labelsize=8.5)
         dated(axes)
-    notes = "Dots mark the rows.", plane.rows.note, plane.held_note, row_note
+    notes = (
+        "Dots mark the rows." + " Places far from them are blank." * bool(is_far.any()),
+        plane.rows.note,
+        plane.held_note,
+        row_note,
+    )
     return canvas.finished(figure, *notes, of=result)
+
+
+def _is_far(plane: Plane, rows: pd.DataFrame) -> Array:
+    """Marks places far from any row, where wild values would take up the colour scale."""
+    from scipy.spatial import KDTree
+
+    def in_ranges(*values: Array) -> Array:
+        each = zip(values, (plane.across, plane.up), strict=True)
+        return np.column_stack([(own.ravel() - grid.min()) / np.ptp(grid) for own, grid in each])
+
+    tree = KDTree(in_ranges(rows[plane.x].to_numpy(), rows[plane.y].to_numpy()))
+    distances = tree.query(in_ranges(plane.across, plane.up))[0]
+    return np.asarray(distances > max(_NEAR, 1.5 / len(rows) ** 0.5))

@@ -52,15 +52,16 @@ def modelled_order(result: Result) -> TimeOrder | None:
     return None
 
 
-def time_order(result: Result, time: str | None = None, by: str | None = None) -> TimeOrder:
+def time_order(result: Result, rows: pd.DataFrame, time: str | None, by: str | None) -> TimeOrder:
     """The user's columns, or else the model's, those that look like a time, or the rows' order."""
-    rows, design = training_rows(result), result.ready_made("This plot")[1].design
+    design = result.ready_made("This plot")[1].design
     source = Source(rows, design.dates)
     if (own := modelled_order(result)) and time in (None, own.time):
         order = own
     elif time is None:
         plain = TimeOrder.of(None, np.arange(len(rows), dtype=float))
-        order = next(time_orders(design, rows), plain)
+        likely = time_orders(design, rows)  # a month's number that recurs each year is no time
+        order = next((o for o in likely if len(pd.unique(o.times)) > 12 or not o.has_ties), plain)
     else:
         one_of("time", time, *source.names)
         labels = [factor.reads[0][0] for factor in design.factors if factor.levels]
@@ -85,7 +86,7 @@ def forecast(
     inputs then repeat their cycle if they have one, or else keep their last value.
     """
     result = result_of(fit)
-    columns, order = Columns(result), time_order(result, time, by)
+    columns, order = Columns(result), time_order(result, training_rows(result), time, by)
     if len(expected.with_response(result, "A forecast").data.layout.classes) > 2:
         raise InputError("A fan needs a number or two classes. Try curve(fit, span=…).")
     if order.time not in columns.numbers:
@@ -213,27 +214,40 @@ def _draw_forecast(
     return notes
 
 
+def _fitted_rows(result: Result, data: TableSource | None) -> pd.DataFrame:
+    if data is None:
+        return training_rows(result)
+    problem, table = result.ready_made("This plot")
+    frame = read_table(data)
+    rows = frame.iloc[table.design.usable(Source(frame, table.design.dates))]
+    if not np.array_equal(np.asarray(table.design.response(rows)), problem.data.y):
+        raise InputError("data must be the table that was fitted, with its rows in the same order.")
+    return rows
+
+
 def autocorrelation(
     fit: Fit,
     time: str | None = None,
     *,
     by: str | None = None,
+    data: TableSource | None = None,
     lags: int | None = None,
     prob: float = 0.95,
     seed: int | None = None,
 ) -> Figure:
     """The correlation of `fit.residuals()` at each lag in `time`, within the series of `by`.
 
-    Under the right model, each bar stays in the band with probability `prob`.
+    Under the right model, each bar stays in the band with probability `prob`. Give the fitted
+    table as `data` if the model does not read its time.
     """
     result, prob = result_of(fit), probability("prob", prob)
-    order = time_order(result, time, by)
+    order = time_order(result, rows := _fitted_rows(result, data), time, by)
     count = len(order.times)
     kept = np.lexsort([order.times, order.codes])[:_MOST_RESIDUALS]
     order = replace(order, times=order.times[kept], codes=order.codes[kept])
     found = quantile_residuals(result, kept, result.seed if seed is None else checked_seed(seed))
     codes, times, sums = order.by_cell(found.values)
-    is_date = bool(order.time) and Source(training_rows(result)).kind(str(order.time)) == "date"
+    is_date = bool(order.time) and Source(rows).kind(str(order.time)) == "date"
     clock = _clock(order, is_date)
     cells = codes + 1j * (clock.steps(times) if clock.is_whole else np.arange(len(times)))
     if lags is None:
