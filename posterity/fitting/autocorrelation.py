@@ -12,7 +12,7 @@ from posterity.problems.model import BoundModel
 from posterity.tables.reading.source import Source, quoted
 
 AUTOCORRELATED = "The residuals are autocorrelated"
-_CLEAR = 3.0  # standard errors, which independent rows pass less than once in 700
+_CLEAR = 3.0  # standard errors, which independent rows pass about once in 1,000
 _HARMLESS = 0.1  # below this correlation, sds are less than a tenth too small
 _LONG_SERIES, _DRAWS = 20, 200
 
