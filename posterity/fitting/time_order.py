@@ -133,7 +133,7 @@ def _screened(frame: pd.DataFrame) -> tuple[dict[str, int], bool]:
         gaps = np.diff(np.sort(values, axis=0), axis=0)
         counts = (gaps > 0).sum(axis=0)
         least = gaps.min(axis=0, initial=np.inf, where=gaps > 0)
-        is_even = ((gaps > 0) & (gaps < _EVEN * least)).sum(axis=0) > 0.8 * counts
+        is_even = ((gaps > 0) & (gaps < _EVEN * least)).sum(axis=0) > counts / 2
         near, far = (np.nansum((values[k:] - values[:-k]) ** 2, axis=0) for k in (1, 2))
         changes = np.diff(values, axis=0)
         turns = np.minimum((changes > 0).sum(axis=0), (changes < 0).sum(axis=0))
