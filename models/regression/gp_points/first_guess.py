@@ -25,7 +25,7 @@ def first_guess(
     y, precision = family.working_response(rows)
     fixed = np.column_stack([np.ones(len(x)), rows.x - rows.x.mean(axis=0)])
     fixed /= np.where(sizes := np.linalg.norm(fixed, axis=0), sizes, 1)
-    y = y - rows.offset
+    y = y.reshape(len(x), -1) - rows.offset[:, None]  # a column for each predictor
     y = y - fixed @ np.linalg.lstsq(fixed, y)[0]
     scale = 1.0 if term.spec.parameter else float(y.std()) or 1.0
 
@@ -33,7 +33,8 @@ def first_guess(
     leaves, own = len(kernel.leaves), some[:_MOST_GUESSED_ROWS]
     plans = [*np.outer(_SHARES, np.ones(leaves))]
     plans += [*rng.uniform(size=(_FURTHER_PER_LEAF * (leaves - 1), leaves))]
-    guesses = [guess(kernel, covariance.layout, slots, x[own], y[own], scale, p) for p in plans]
+    chief = y[own] @ np.linalg.eigh(y.T @ y)[1][:, -1]
+    guesses = [guess(kernel, covariance.layout, slots, x[own], chief, scale, p) for p in plans]
     priors = [prior for slot in slots for prior in slot.priors]
     typical = np.array([p if isinstance(p, float) else p.typical[0] for p in priors])
     is_known = np.array([isinstance(p, float) for p in priors])
@@ -67,5 +68,6 @@ def _evidence(matrix: Array, y: Array) -> Array:
     """For each ratio of the noise's variance to the function's, with their sum at its best."""
     values, vectors = np.linalg.eigh(matrix / matrix.diagonal().mean())
     variances = values.clip(0) + _NOISE_RATIOS[:, None]
-    misfit = ((y @ vectors) ** 2 / variances).sum(axis=1)
-    return np.asarray(-(np.log(variances).sum(axis=1) + len(y) * np.log(misfit + 1e-300)) / 2)
+    misfit = (((y.T @ vectors) ** 2).sum(axis=0) / variances).sum(axis=1)
+    each = np.log(variances).sum(axis=1) + len(y) * np.log(misfit + 1e-300)
+    return np.asarray(-y.shape[1] * each / 2)

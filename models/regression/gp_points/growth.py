@@ -54,6 +54,7 @@ class _View:
     x: Array
     information: Array
     scores: Array
+    """With a row for each predictor."""
     thetas: Array
 
     @property
@@ -84,7 +85,7 @@ class _View:
 
         x = self.x / np.where(sds := self.x.std(axis=0), sds, 1)
         nearest = KDTree(x).query(x, _NEIGHBOURS + 1, eps=1)[1][:, 1:]
-        products = self.scores[:, None] * self.scores[nearest]
+        products = np.sum([own[:, None] * own[nearest] for own in self.scores], axis=0)
         sums, squares = (each.sum(axis=0).cumsum() for each in (products, products**2))
         return bool((sums > _CLEAR * np.sqrt(2 * squares)).any())
 
@@ -146,10 +147,10 @@ class Processes:
 
     def _view(self, term: GP, information: Array, scores: Array, thetas: Array) -> _View:
         x, which = np.unique(term.fitted_points(self.data), axis=0, return_inverse=True)
-        sums = (np.bincount(which, self.data.rows.weighted(each)) for each in (information, scores))
-        return _View(
-            term, x, next(sums), next(sums), thetas if np.ptp(thetas, axis=0).any() else thetas[:1]
-        )
+        by_row = self.data.rows.weighted(np.vstack([information, scores]))
+        sums = np.array([np.bincount(which, each) for each in by_row])
+        thetas = thetas if np.ptp(thetas, axis=0).any() else thetas[:1]
+        return _View(term, x, sums[0], sums[1:], thetas)
 
     def first_view(self, term: GP, rng: np.random.Generator) -> _View:
         theta, information = first_guess(term, self.family, self.data, rng)
@@ -164,7 +165,7 @@ class Processes:
         few = {name: each[:: -(-count // _DRAWS_OF_ROWS)] for name, each in draws.items()}
         eta, own = self.arguments(few, rows)
 
-        def log_likelihood(of: str | None, step: float) -> Array:
+        def log_likelihood(of: str | None, step: Array) -> Array:
             moved = dict(own)
             if of is not None:
                 support = family.supports[of]
@@ -175,9 +176,12 @@ class Processes:
         for term in self.terms.values():
             of = term.spec.parameter
             step = 1e-3 * (1.0 if of else family.location_and_scale(self.data)[1])
-            down, level, up = (log_likelihood(of, side * step) for side in (-1, 0, 1))
-            bends = np.nan_to_num(2 * level - up - down, posinf=0).clip(0).mean(axis=0) / step**2
-            slopes = np.nan_to_num(up - down, posinf=0, neginf=0).mean(axis=0) / (2 * step)
+            axes = step * np.eye(self.latent.predictors)
+            down, level, up = (
+                np.array([log_likelihood(of, side * axis) for axis in axes]) for side in (-1, 0, 1)
+            )
+            bends = np.nan_to_num(2 * level - up - down, posinf=0).clip(0).mean((0, 1)) / step**2
+            slopes = np.nan_to_num(up - down, posinf=0, neginf=0).mean(axis=1) / (2 * step)
             yield self._view(term, bends, slopes, thetas[:, self.latent.theta_spans[term.place]])
 
     def rough_draws(self, rng: np.random.Generator) -> Parameters:

@@ -16,6 +16,7 @@ VARIANTS = [
     SoftmaxRegression("g ~ s(a, k=4) + (b | seen)", baseline="v"),
 ]
 SLOW_VARIANTS = [
+    SoftmaxRegression("g ~ b + gp(a)"),
     SoftmaxRegression("g ~ a + rw(n) + ar1(n | seen)", prior=p.MultivariateNormal(0, [4, 1])),
     SoftmaxRegression("g ~ a", weights="w", weights_are="sampling"),
 ]
