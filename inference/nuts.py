@@ -32,7 +32,7 @@ _ACCEPTANCE, _AMONG_EFFECTS = (0.8, 0.95, 0.99), 0.9
 _DEARER = 1.5  # each next acceptance rate takes about this many times the steps
 _PLAIN_TUNING = 1000  # `pm.sample`'s
 _LONGER = 4
-_CURED_BY_LENGTH = {CheckKind.R_HAT, CheckKind.BULK_ESS, CheckKind.TAIL_ESS}
+_CURED_BY_LENGTH = {CheckKind.R_HAT, CheckKind.BULK_ESS, CheckKind.TAIL_ESS, CheckKind.SD_ERROR}
 CHAINS_DISAGREE = 1.05  # an R-hat that more draws seldom cure
 
 
@@ -125,6 +125,8 @@ def _is_near_miss(found: Posterior) -> bool:
     if found.ok or not found.failed <= _CURED_BY_LENGTH:
         return False
     ess = min(found.measured(CheckKind.BULK_ESS), found.measured(CheckKind.TAIL_ESS))
+    if CheckKind.SD_ERROR in found.failed:  # a long tail, in which chains linger
+        return ess < found.size / 2
     within_reach = min(_LONGER * ess, found.size / 2) >= LEAST_ESS
     return within_reach and found.measured(CheckKind.R_HAT) <= CHAINS_DISAGREE
 

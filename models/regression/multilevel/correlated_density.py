@@ -43,10 +43,11 @@ class CorrelatedDensity(MarginalDensity):
 
     @cached_property
     def _tuned(self) -> TunedDensity:
-        model, noise, size = self.model, self.model.correlation, self.size
+        model, noise = self.model, self.model.correlation
         count, slopes = len(model.latent.hyperparameters) + len(noise.settings), type(noise).slopes
+        # Passing positions for values shows where each free parameter lands in θ.
         first, second = (
-            model.thetas(self.space.split(np.arange(size)[None] + shift), 1)[0, :count]
+            model.thetas(self.space.split(np.arange(self.size)[None] + shift), 1)[0, :count]
             for shift in (0.0, 1.0)
         )
         places = np.where(first != second, first, -1).astype(int)

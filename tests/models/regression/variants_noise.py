@@ -6,6 +6,7 @@ from posterity.models import Regression
 
 VARIANTS = [Regression("y ~ a", Gaussian(correlation="unstructured(g | id)"))]
 SLOW_VARIANTS = [
+    Regression("y ~ gp(a)", Gaussian(correlation="ar1(id | g)")),
     Regression("y ~ a + rw(id)", Gaussian(correlation="ar1(id | g)")),
     Regression("y ~ a + (1 | g)", Gaussian(correlation="ar1(id | g)")),
     Regression(
