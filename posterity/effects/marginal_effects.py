@@ -133,7 +133,7 @@ def _held(inputs: InputColumns, column: str, rough: Sequence[int]) -> list[int]:
     offsets = {name for at in design.extras for name, _ in design.factors[at].reads}
     if held and column not in design.read_by_terms(but=held) | offsets:
         raise InputError(
-            f"Only {calls[held[0]].name} reads {column!r}, and it is too rough to have a slope. "
+            f"Only {calls[held[0]].name} reads {column!r}, and a slope holds such a process fixed. "
             f"For a trend, add {column} or s({column}) to the formula. To compare two values, use "
             f"po.contrasts(fit, {column!r})."
         )

@@ -41,7 +41,7 @@ def figures(draws):
 
 
 @pytest.mark.parametrize("groups", ["population", "fitted", "new", "none"])
-@pytest.mark.parametrize("process", ["ar1(t)", "rw(t)", "ar1(t | g)", "rw(log(t) | g)"])
+@pytest.mark.parametrize("process", ["ar1(t)", "rw(t, order=2)", "ar1(t | g)", "rw(log(t) | g)"])
 def test_a_slope_holds_a_rough_process_fixed(process, groups):
     fit = exact(f"t + {process}")
     for at in (None, {"t": 4.5}, {"t": 12}):
@@ -52,12 +52,6 @@ def test_a_slope_holds_a_rough_process_fixed(process, groups):
 def test_a_slope_that_only_a_rough_process_could_give_is_refused():
     with pytest.raises(po.InputError, match=r"Only ar1\(t\) reads 't'.*po.contrasts"):
         po.slopes(exact("x + ar1(t)"), "t")
-
-
-def test_a_second_order_walk_has_the_slope_of_its_curve():
-    fit = exact("rw(t, order=2)")
-    rise = np.diff(fit.mean_draws({"t": [4, 5]}))
-    assert_allclose(po.slopes(fit, "t", at={"t": 4.5}).iloc[0], figures(rise))
 
 
 @pytest.mark.parametrize("groups", ["new", "none"])
@@ -136,6 +130,8 @@ def test_a_series_group_effects_are_by_level_and_time(process):
 def test_a_groups_own_term_comes_before_its_series():
     fit = exact("(1 | g) + ar1(t | g)")
     assert len(fit.group_effects()) == len(fit.group_effects("g")) == 4
+    with pytest.raises(po.InputError, match="Draw those with forecast"):
+        po.plots.group_effects(fit, "ar1(t | g)")
     with pytest.raises(po.InputError, match="no group term"):
         exact("ar1(t)").group_effects()
 

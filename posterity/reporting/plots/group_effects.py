@@ -36,6 +36,9 @@ def group_effects(
     result = result_of(fit)
     if not (names := group_names(result)):
         raise InputError("This fit has no group term such as (1 | g). Try coefficients.")
+    if group is not None and str(group).replace("`", "") not in names:
+        fit.group_effects(group)  # it names any slip
+        raise InputError(f"{group} is a series at each level. Draw those with forecast.")
     check_finite(result)
     group = names[0] if group is None else group
     table = fit.group_effects(group, prob)

@@ -30,7 +30,6 @@ _SECOND = np.array([1.0, -2.0, 1.0])
 
 class IntegratedWalk(Series, is_call=False):
     supports: ClassVar = {"process_sd": Support.POSITIVE, "process_rise": Support.POSITIVE}
-    has_slope = True
 
     @staticmethod
     def learn(rows: CallRows) -> dict[str, Any]:
