@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.densities.density import Density
 from posterity.densities.mode import newton
+from posterity.densities.preconditioners import DensePreconditioner
 from posterity.models.common.default_prior import DefaultPrior
 from posterity.numerics.arrays import Array, Parameters
 
@@ -27,21 +28,29 @@ class Pilot:
     """The mode, as one draw."""
     moved: Parameters
     """A draw for a short step along each axis of the Laplace approximation."""
+    laplace: DensePreconditioner
 
     @classmethod
-    def of(cls, density: Density) -> Self | None:
+    def of(cls, density: Density, start: DensePreconditioner | None = None) -> Self | None:
         """None if the search finds no peak."""
         with np.errstate(all="ignore"):
-            mode = newton(density, density.starts(np.random.default_rng(0))[0], point_only=True)
+            start = start or density.starts(np.random.default_rng(0))[0]
+            mode = newton(density, start, point_only=True)
             if not mode.definite:
                 return None
-            steps = mode.laplace.place(_STEP * np.eye(density.size))
-            return cls(density.constrain(mode.laplace.shift[None]), density.constrain(steps))
+            peak, steps = mode.laplace.shift[None], mode.laplace.place(_STEP * np.eye(density.size))
+            return cls(density.constrain(peak), density.constrain(steps), mode.laplace)
 
     @classmethod
-    def loose(cls, priors: Priors, density: Callable[[Priors, float], Density]) -> Self | None:
+    def loose(
+        cls,
+        priors: Priors,
+        density: Callable[[Priors, float], Density],
+        start: DensePreconditioner | None = None,
+    ) -> Self | None:
         """Under very wide priors, so nearly the maximum likelihood."""
-        return cls.of(density({name: each.times(_LOOSE) for name, each in priors.items()}, _LOOSE))
+        wide = {name: each.times(_LOOSE) for name, each in priors.items()}
+        return cls.of(density(wide, _LOOSE), start)
 
     def coef(self, name: str) -> Array:
         """(D, K), for K predictors."""
@@ -66,7 +75,7 @@ def widened(
     if all(prior.farthest(modes[name]) < _WELL_INSIDE for name, prior in priors.items()):
         return priors, modes
     found = {name: prior.reaching(modes[name], 1.0) for name, prior in priors.items()}
-    if (second := Pilot.loose(priors, density)) is None:
+    if (second := Pilot.loose(priors, density, first.laplace)) is None:
         return found, modes
     peaks = {name: second.measured(name, prior) for name, prior in priors.items()}
     return {name: prior.reaching(peaks[name], share) for name, prior in found.items()}, peaks
