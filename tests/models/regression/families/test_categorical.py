@@ -74,7 +74,9 @@ def test_two_classes_are_logistic_regression_with_wider_sds():
     assert_allclose(first.to_numpy()[-1], second.to_numpy()[-1], atol=1e-3)
 
 
-@pytest.mark.parametrize("terms", ["s(x, k=6) + (1 | g)", "x + rw(t)"])
+@pytest.mark.parametrize(
+    "terms", ["x + (1 | g)", pytest.param("s(x, k=6) + rw(t)", marks=pytest.mark.slow)]
+)
 def test_the_order_of_the_classes_changes_nothing(terms):
     table, model = simulated(240, 8, classes=4), Regression(f"y ~ {terms}", "categorical")
     turned = table.assign(y=pd.Categorical(table["y"], list("cdba")))
