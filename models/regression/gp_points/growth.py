@@ -40,7 +40,8 @@ _JITTERS, _JITTER_LOSS = (1e-12, 1e-7), 0.01
 _NEARLY_ALL = 0.8
 _DRAWS, _DRAWS_OF_ROWS = 100, 10
 _FIRST_SPREAD = 0.5  # of log lengthscales
-_ROUNDS, _ZOOMS, _ZOOM = 12, 4, 3.0
+_ROUNDS, _ZOOMS, _ZOOM = 16, 4, 3.0
+_GROWTH = 1.5  # a fit with too few points is unsure, and asks for more than it will need
 _NEIGHBOURS, _CLEAR = 16, 4.0  # the latter in standard errors
 
 type Chosen = dict[str, Inducing]
@@ -256,16 +257,16 @@ def grown(with_points: Callable[[Chosen], Processes], given: Mapping[str, Induci
                 break
             processes, is_settled = with_points(found), True
             for view in processes.views(processes.rough_draws(rng)):
-                term, name, zoom = view.term, view.term.spec.name, 0
+                term, name, zoom, growth = view.term, view.term.spec.name, 0, _ZOOM
                 can_grow = not processes.is_full(view)
                 if term.inducing.thetas and view.omitted_share > _ROUGH_SHARE:
                     if not can_grow:
                         raise _refusal(term, term.count)
-                    is_settled = False
+                    is_settled, growth = False, _GROWTH
                 elif can_grow and zooms[name] < _ZOOMS and view.has_pattern:
                     zoom = zooms[name] = zooms[name] + 1
                     is_settled = False
-                found[name] = processes.chosen(view.zoomed(zoom), 3 * term.count)
+                found[name] = processes.chosen(view.zoomed(zoom), int(growth * term.count))
     return found
 
 
