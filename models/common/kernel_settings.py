@@ -12,10 +12,12 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import Layout
 from posterity.core.variables import Variable
 from posterity.kernels.base import Extent, Kernel, Leaf
+from posterity.kernels.stationary import Stationary
 from posterity.models.common.columns import spread
 from posterity.numerics.arrays import Array
 
 _LEAST_STEPS = 10  # the default lengthscale reaches down to at least this part of the range
+_MOST_STEPS = 100  # in gp(), whose points would otherwise have to resolve what the data leave open
 _WINDOWS, _LEEWAY = 8, 3.0
 _ALIASED = 1e-13
 
@@ -71,7 +73,7 @@ def with_defaults(
     response_sd: float,
     *,
     boxed: bool = False,
-    heavy_tails: bool = False,
+    is_term: bool = False,
 ) -> Kernel:
     """The kernel with default priors. In a product, only the first factor has an amplitude.
 
@@ -87,8 +89,12 @@ def with_defaults(
     def filled(position: int, leaf: Leaf) -> Leaf:
         columns, scaled = read[position], position in first_factors
         extent = extent_of(x[:, columns], response_sd if scaled else 1)
+        if is_term and isinstance(leaf, Stationary):
+            extent = replace(
+                extent, spacing=np.maximum(extent.spacing, extent.filled / _MOST_STEPS)
+            )
         defaults: dict[str, Any] = leaf.defaults(
-            replace(extent, may_switch_off=position in joint and not boxed, heavy_tails=heavy_tails)
+            replace(extent, may_switch_off=position in joint and not boxed, heavy_tails=is_term)
         )
         if not scaled and "amplitude" not in leaf.per_input:
             defaults["amplitude"] = 1.0

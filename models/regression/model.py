@@ -423,7 +423,11 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     @property
     def jump_axes(self) -> Array | None:
-        return self._processes.jump_axes() if self.model.inducing else None
+        if not self.model.inducing:
+            return None
+        from posterity.models.regression.gp_points.rough_fit import jump_axes
+
+        return jump_axes(self.density)
 
     def refined(self, posterior: Posterior) -> BoundModel | None:
         if (old := self.model.inducing) and (new := self._processes.refined(posterior)):

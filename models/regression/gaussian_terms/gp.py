@@ -84,7 +84,7 @@ class GP(GaussianTerm):
     def defaults(self, data: Data, unit: float) -> Iterator[Default]:
         keys, x = (self.spec.name,), self.fitted_points(data)
         kernel = given(self.settings["kernel"], keys) or RBF()
-        kernel = with_defaults(kernel, self._layout, x, unit, heavy_tails=True)
+        kernel = with_defaults(kernel, self._layout, x, unit, is_term=True)
         yield Default("kernel", keys, kernel, completes=True)
 
     @cached_property

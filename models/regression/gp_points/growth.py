@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,20 +17,17 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
-from posterity.densities.mode import newton
 from posterity.models.regression.families.parts.censoring import as_recorded
 from posterity.models.regression.family import Family
 from posterity.models.regression.gaussian_terms.gp import GP
 from posterity.models.regression.gp_points.first_guess import first_guess
+from posterity.models.regression.gp_points.rough_fit import rough_draws
 from posterity.models.regression.inducing import Inducing, as_matrix
 from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import checkpoint
 from posterity.problems.problem import Problem
 from posterity.system.progress import Progress
-
-if TYPE_CHECKING:
-    from posterity.models.regression.multilevel.conditional import ConditionalDensity
 
 MOST_POINTS, MOST_CELLS = 500, 50_000_000
 _FEW_INPUTS, _FEW_POINTS, _FIRST_POINTS = 50, 30, 100  # so few cost too little to save on
@@ -185,26 +181,6 @@ class Processes:
             slopes = np.nan_to_num(up - down, posinf=0, neginf=0).mean(axis=1) / (2 * step)
             yield self._view(term, bends, slopes, thetas[:, self.latent.theta_spans[term.place]])
 
-    def rough_draws(self, rng: np.random.Generator) -> Parameters:
-        """From the Gaussian that a sampler would start with."""
-        problem = self.problem
-        if problem.closed_form is not None:
-            return problem.closed_form.draw(_DRAWS, rng)
-        if (marginal := problem.marginal) is None:
-            return problem.density.constrain(rng.standard_normal((_DRAWS, problem.density.size)))
-        density = marginal.density
-        gaussian = newton(density, density.starts(rng)[0], point_only=True).laplace
-        sds = np.linalg.norm(gaussian.axes, axis=1)
-        moves = rng.standard_normal((_DRAWS, density.size)) @ gaussian.axes.T
-        free = density.constrain(gaussian.shift + moves / np.maximum(sds / 1.5, 1))
-        return {**free, **marginal.draw(free, _DRAWS, np.arange(_DRAWS), rng)}
-
-    def jump_axes(self) -> Array:
-        density = cast("ConditionalDensity", self.problem.density)
-        outer = density.joint.outer
-        heads = density.placed(1e-3 * np.eye(len(outer) + 1, density.size, -1))[0][:, outer]
-        return np.asarray((heads[1:] - heads[0]).T)
-
     def chosen(self, view: _View, most: int) -> Inducing:
         """Where all is known, the answer is a closed form and costs one factorisation."""
         is_known = all(isinstance(p, float) for s in view.term.covariance.slots for p in s.priors)
@@ -251,12 +227,10 @@ def grown(with_points: Callable[[Chosen], Processes], given: Mapping[str, Induci
     with Progress("Choosing the inducing points"), np.errstate(all="ignore"):
         first = {name: processes.first_view(term, rng) for name, term in terms.items()}
         found = {name: processes.chosen(view, _FIRST_POINTS) for name, view in first.items()}
-        zooms, is_settled = dict.fromkeys(terms, 0), not any(each.thetas for each in found.values())
+        zooms = dict.fromkeys(terms, 0)
         for _ in range(_ROUNDS):
-            if is_settled:
-                break
             processes, is_settled = with_points(found), True
-            for view in processes.views(processes.rough_draws(rng)):
+            for view in processes.views(rough_draws(processes.problem, _DRAWS, rng)):
                 term, name, zoom, growth = view.term, view.term.spec.name, 0, _ZOOM
                 can_grow = not processes.is_full(view)
                 if term.inducing.thetas and view.omitted_share > _ROUGH_SHARE:
@@ -267,6 +241,8 @@ def grown(with_points: Callable[[Chosen], Processes], given: Mapping[str, Induci
                     zoom = zooms[name] = zooms[name] + 1
                     is_settled = False
                 found[name] = processes.chosen(view.zoomed(zoom), int(growth * term.count))
+            if is_settled:
+                break
     return found
 
 
