@@ -51,7 +51,10 @@ class Chains:
             count = math.ceil(share * sweeps)
             found, stats = self._run(count, rate, with_gradients=True)
             points, gradients = np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2)
-            if not self._moves_all:  # the paths have left out the outer coordinates' slopes
+            if self._axes is not None:  # jumps must span every mode, and slopes see only one
+                outer = points[:, : len(self._axes)] - points[:, : len(self._axes)].mean(axis=0)
+                gradients[:, : len(self._axes)] = -len(outer) * np.linalg.pinv(outer).T
+            elif not self._moves_all:  # the paths have left out the outer coordinates' slopes
                 gradients = self._blocked.at(points, Mode.WHOLE)[1]
             self._adapt(points, gradients)
             is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
