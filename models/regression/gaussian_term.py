@@ -72,8 +72,8 @@ class Hyperparameter:
     """The variable that the summary has in its place. `GaussianTerm.reported` gives its values."""
     shown: tuple[str, object] | None = None
     """Its entry in `fit.priors`, if that is not its row of the summary and its setting."""
-    start: float | None = None
-    """Where searches start, if the term knows better than the prior."""
+    start: tuple[float, float] | None = None
+    """Where searches start, and a rough width, if the term knows better than the prior."""
     has_plateau: bool = False
     """As in `Block`. The data bound a lengthscale only from below."""
 

@@ -190,11 +190,12 @@ class Latent:
             assert isinstance(own.setting, ScalarPrior)
             typical, width = own.setting.typical
             sd = (_PARAMETER_SIZE if term.spec.parameter else size) / sizes[i]
-            values.append(own.start or (min(sd, typical + 2 * width) if own.is_sd else typical))
+            values.append(min(sd, typical + 2 * width) if own.is_sd else typical)
             sds = max(sum(each.is_sd for each in term.hyperparameters), 1)
             shared = self.predictors * term.count / sds
             precision = min(shared, data.statistics.count) + 1
             widths.append((values[-1] if own.support else width) / precision**0.5)
+            values[-1], widths[-1] = own.start or (values[-1], widths[-1])
         return np.array(values), np.diag(widths)
 
 

@@ -38,6 +38,7 @@ from posterity.numerics.threads import blocks, parallel_map
 from posterity.priors.base import Support
 
 MOST_COLUMNS = 30
+_WIDTH, _PERIOD_WIDTH = 0.15, 0.002  # relative
 _DRAWS_PER_TASK = 100
 
 
@@ -110,7 +111,7 @@ class GP(GaussianTerm):
                 " | ".join([*map(str, label), *name]),
                 prior,
                 Support.REAL if isinstance(prior, float) else Support.POSITIVE,
-                start=start,
+                start=(start, start * (_PERIOD_WIDTH if slot.setting == "period" else _WIDTH)),
                 has_plateau=slot.setting == "lengthscale",
             )
             for slot in self.covariance.slots

@@ -31,7 +31,8 @@ from posterity.system.progress import Progress
 
 MOST_POINTS, MOST_CELLS = 500, 50_000_000
 _FEW_INPUTS, _FEW_POINTS, _FIRST_POINTS = 50, 30, 100  # so few cost too little to save on
-_AIM, _LARGEST_SHARE, _ROUGH_SHARE = 0.02, 0.05, 0.1  # the last is enough for a rough fit
+_AIM, _LARGEST_SHARE, _ROUGH_SHARE = 0.01, 0.05, 0.1  # the last is enough for a rough fit
+_DEAR_POINTS = 200  # each so many raise the aim by its own size
 _JITTERS, _JITTER_LOSS = (1e-12, 1e-7), 0.01
 _NEARLY_ALL = 0.8
 _DRAWS, _DRAWS_OF_ROWS = 100, 10
@@ -110,7 +111,8 @@ class _View:
             products[m, : m + 1], priority[at] = factor[: m + 1] @ (w * factor[m]), 0
             left -= factor[m] ** 2
             is_due = m + 1 >= least and m % 5 == 4
-            if left.max() <= floor or (is_due and w @ left <= _AIM * _freedom(products, m + 1)):
+            aim = _AIM * (1 + m / _DEAR_POINTS)
+            if left.max() <= floor or (is_due and w @ left <= aim * _freedom(products, m + 1)):
                 break
         if len(taken) >= _NEARLY_ALL * len(x) and len(x) <= MOST_POINTS:
             return exact
@@ -231,16 +233,15 @@ def grown(with_points: Callable[[Chosen], Processes], given: Mapping[str, Induci
         for _ in range(_ROUNDS):
             processes, is_settled = with_points(found), True
             for view in processes.views(rough_draws(processes.problem, _DRAWS, rng)):
-                term, name, zoom, growth = view.term, view.term.spec.name, 0, _ZOOM
-                can_grow = not processes.is_full(view)
-                if term.inducing.thetas and view.omitted_share > _ROUGH_SHARE:
-                    if not can_grow:
-                        raise _refusal(term, term.count)
-                    is_settled, growth = False, _GROWTH
-                elif can_grow and zooms[name] < _ZOOMS and view.has_pattern:
-                    zoom = zooms[name] = zooms[name] + 1
-                    is_settled = False
-                found[name] = processes.chosen(view.zoomed(zoom), int(growth * term.count))
+                term, name, can_grow = view.term, view.term.spec.name, not processes.is_full(view)
+                is_coarse = bool(term.inducing.thetas) and view.omitted_share > _ROUGH_SHARE
+                if is_coarse and not can_grow:
+                    raise _refusal(term, term.count)
+                zooms_in = can_grow and not is_coarse and zooms[name] < _ZOOMS and view.has_pattern
+                zooms[name] += zooms_in
+                most = int(term.count * (_GROWTH if is_coarse else _ZOOM))
+                found[name] = processes.chosen(view.zoomed(zooms_in * zooms[name]), most)
+                is_settled &= not (zooms_in or (is_coarse and found[name].thetas))
             if is_settled:
                 break
     return found
