@@ -168,22 +168,13 @@ class GaussianProcessRegressor(BaseRegressor, _Named):
 
 @parameters
 class GaussianProcessClassifier(BaseClassifier, _Named):
-    """`models.GaussianProcess` with the bernoulli family, for two classes."""
+    """`models.GaussianProcess` with the bernoulli family, or the categorical for more classes."""
 
     kernel: Kernel | None = None
 
     def _model(self, table: pd.DataFrame, response: str | None) -> Model:
-        if len(self.classes_) > 2:
-            raise InputError(
-                f"Only binary classification is supported, and y has {len(self.classes_)} classes. "
-                "Wrap it in scikit-learn's OneVsRestClassifier."
-            )
-        return self._made(models.GaussianProcess, response, family="bernoulli")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        family = "bernoulli" if len(self.classes_) == 2 else "categorical"
+        return self._made(models.GaussianProcess, response, family=family)
 
 
 @parameters

@@ -192,7 +192,7 @@ class GP(GaussianTerm):
         """
         thetas, x, seed = np.stack(list(theta), 1), self.points(x), normal(0.0)[:1]
         prior, weights = self._remembered(
-            "paths", [effects, thetas, seed], lambda: self._paths(effects, thetas, seed)
+            f"paths {seed}", [effects, thetas], lambda: self._paths(effects, thetas, seed)
         )
         drawn = prior(x) + self.covariance.weighted(thetas, x, self._points, weights)
         near, share = self._handover(x)
