@@ -22,6 +22,8 @@ _REUSE, _INNER, _WHOLE = int(Mode.REUSE), int(Mode.INNER), int(Mode.WHOLE)
 DF = 7.0
 """Of the outer coordinates' proposal."""
 _MOST_STEPS = 64
+# A jump's limits, in sds and in log density, which hold both ways. Far out, a value may be rounding.
+_FARTHEST, _STEEPEST = 20.0, 15.0
 _SHORTEST = 1.3  # a path of π/2 forgets its start, and a longer one tends to its opposite
 
 
@@ -79,11 +81,13 @@ def _jump(plan: Pointer, places: Array, noise: Pointer, value: float) -> float:
     outer, y, trial, before = plan[OUTER], floats(places[0]), floats(places[2]), 0.0
     for i in range(outer):
         before += noise[i] * y[i]
+    if max(abs(before), abs(noise[outer])) > _FARTHEST:
+        return value
     for i in range(plan[SIZE]):
         trial[i] = y[i] + (noise[outer] - before) * noise[i] if i < outer else y[i]
     found = _evaluate(plan, places[2], places[3], _INNER)
     fall = value - found + math.log((1 + before**2) / (1 + noise[outer] ** 2))
-    if not -math.inf < fall < -math.log(noise[outer + 1]):
+    if not -_STEEPEST < fall < min(-math.log(noise[outer + 1]), _STEEPEST):
         return value
     places[0], places[1], places[2], places[3] = places[2], places[3], places[0], places[1]
     return found

@@ -15,6 +15,8 @@ from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.problem import Problem
 
 _SWEEPS, _KEPT = 16, 4
+_STRIDES = 1.5, 5.0  # in sds
+_STEEPEST = 15.0  # in log density. Far out, a value may be rounding
 _WIDEST = 1.5  # of a log
 
 
@@ -50,9 +52,12 @@ def _jumped(density: Density, points: Array, lines: Array, rng: np.random.Genera
     values, states = density.values(points), []
     for _ in range(_SWEEPS):
         for line in lines:
-            trials = points + 2 * rng.standard_cauchy((len(points), 1)) * line
+            trials = points + line * rng.choice(_STRIDES, (len(points), 1)) * rng.normal(
+                size=(len(points), 1)
+            )
             found = density.values(trials)
             moves = found > values - rng.exponential(size=len(points))
+            moves &= found < values.max() + _STEEPEST
             points, values = (
                 np.where(moves[:, None], trials, points),
                 np.where(moves, found, values),
