@@ -22,7 +22,7 @@ _REUSE, _INNER, _WHOLE = int(Mode.REUSE), int(Mode.INNER), int(Mode.WHOLE)
 DF = 7.0
 """Of the outer coordinates' proposal."""
 _MOST_STEPS = 64
-# A jump's limits, in sds and in log density, which hold both ways. Far out, a value may be rounding.
+# A jump's limits, in sds and in log density, which hold both ways. Far values may be rounding.
 _FARTHEST, _STEEPEST = 20.0, 15.0
 _SHORTEST = 1.3  # a path of π/2 forgets its start, and a longer one tends to its opposite
 
