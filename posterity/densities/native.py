@@ -37,6 +37,7 @@ _COORDINATES, _GAUSSIAN, _SCALED, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = 
 _ADDRESS, _JACOBIAN, _STOPPED = range(3)
 HEADER_SHAPE = _SWITCHES + 1, 3
 _POSITIVE, _UNIT, _RISING = 1, 2, 3
+_LONG_STRIDE = 8  # below it, SIMD code over the zeros is quicker
 
 
 def header(arrays: list[Array], address: int, jacobian: bool) -> Array:
@@ -99,12 +100,18 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
     x, y, settings = matrix_at(header, _X), vector_at(header, _Y), vector_at(header, _SETTINGS)
     value: float = _call(header[_SWITCHES, _ADDRESS], (theta, gradient, x, y, settings))
     for k in range(len(gaussian)):
-        residual = gaussian[k, size]
-        for i in range(size):
-            residual -= gaussian[k, i] * theta[i]
+        residual, first, stride = gaussian[k, size], gaussian[k, size + 2], gaussian[k, size + 3]
+        if stride < _LONG_STRIDE:
+            for i in range(size):
+                residual -= gaussian[k, i] * theta[i]
+            for i in range(size):
+                gradient[i] += residual * gaussian[k, i]
+        else:
+            for i in range(int(first), size, int(stride)):
+                residual -= gaussian[k, i] * theta[i]
+            for i in range(int(first), size, int(stride)):
+                gradient[i] += residual * gaussian[k, i]
         value += gaussian[k, size + 1] - 0.5 * residual * residual
-        for i in range(size):
-            gradient[i] += residual * gaussian[k, i]
 
     scaled = matrix_at(header, _SCALED)
     for k in range(len(scaled)):

@@ -269,7 +269,7 @@ def native_header(
     )
     own = (
         space.coordinates,
-        space.gaussian,
+        space.strided_gaussian,
         space.scaled,
         preconditioner.shift,
         preconditioner.packed,

@@ -9,6 +9,7 @@ from tolerances import assert_average, assert_within_error
 
 import posterity as po
 from posterity import families, priors
+from posterity.fitting.arguments import pose
 from posterity.fitting.fit_object import result_of
 from posterity.models import Regression, SoftmaxRegression
 
@@ -85,6 +86,15 @@ def test_the_order_of_the_classes_changes_nothing(terms):
     assert_allclose(second.summary()["mean"][expected.index], expected, atol=2e-3)
     expected = first.predict(table).filter(like="p[")
     assert_allclose(second.predict(table)[expected.columns], expected, atol=1e-3)
+
+
+def test_the_compiled_prior_of_many_classes_is_numpys():
+    table = simulated(120, 12)
+    density = pose(SoftmaxRegression("g ~ x + t"), table)[0].density
+    points = np.random.default_rng(0).normal(size=(3, density.size))
+    values, gradients = density.values_and_gradients(points)
+    assert_allclose(values, density.values(points))
+    assert_allclose(gradients[0], density.value_and_gradient(points[0])[1], atol=1e-9)
 
 
 def test_a_weight_repeats_its_row():
