@@ -15,7 +15,7 @@ from posterity.kernels.inputs import Names, columns_of, read
 from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import sole_use_of_pytensor
-from posterity.priors import HalfNormal, HalfStudentT
+from posterity.priors import Exponential, HalfNormal
 from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import positive_setting
 
@@ -46,7 +46,7 @@ class Extent:
     def amplitude(self, per: float = 1.0) -> ScalarPrior:
         """The default prior of the function's sd, or of its slope `per` so much of an input."""
         width = 2 * self.response_sd / per
-        return HalfStudentT(3, width) if self.heavy_tails else HalfNormal(width)
+        return Exponential(1 / width) if self.heavy_tails else HalfNormal(width)
 
 
 class Kernel(Spec, ABC):
