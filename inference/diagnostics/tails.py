@@ -78,7 +78,8 @@ def _checked_parts(problem: Problem, points: Array, values: Parameters | None) -
     """A positive parameter may have no sd, so its log is used unless its prior promises one."""
     if not problem.density.geometry.light_tailed:
         return [points]
-    return reported_and_effects(problem.variables, values or problem.density.constrain(points))
+    variables = [variable for variable in problem.variables if not variable.has_plateau]
+    return reported_and_effects(variables, values or problem.density.constrain(points))
 
 
 def _beyond(

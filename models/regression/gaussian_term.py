@@ -75,7 +75,7 @@ class Hyperparameter:
     start: tuple[float, float] | None = None
     """Where searches start, and a rough width, if the term knows better than the prior."""
     has_plateau: bool = False
-    """As in `Block`. The data bound a lengthscale only from below."""
+    """As in `Variable`."""
 
     def __post_init__(self) -> None:
         (low, high), own = self.support.bounds, self.setting

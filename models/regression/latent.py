@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -114,9 +114,8 @@ class Latent:
         for name, own in self._vectors.items():
             first = next(iter(own.values()))
             dims = {first.dim or f"{name}_term": tuple(each.label for each in own.values())}
-            found.append(
-                Variable(name, dims if first.label else {}, reported=not first.reported_as)
-            )
+            variable = Variable(name, dims if first.label else {}, reported=not first.reported_as)
+            found.append(replace(variable, has_plateau=first.has_plateau))
             found += [Variable(first.reported_as, dims)] if first.reported_as else []
         return tuple(found)
 

@@ -21,6 +21,9 @@ class Variable(Spec, tag="Variable"):
     reported: bool = True
     is_effect: bool = False
     """Of a group or a smooth. Checks cover these too, and there may be too many to keep."""
+    has_plateau: bool = False
+    """Whether the likelihood levels off as it grows, as for a lengthscale. Rare far draws then set
+    its sd and change nothing else, so only its quantiles are checked."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ class Block:
     rising: bool = False
     """Whether real elements with one prior are restricted to rising order. u holds the log gaps."""
     has_plateau: bool = False
-    """Whether the likelihood levels off as it grows, so that a rare far tail sets its sd."""
+    """As in `Variable`. Its sd is not checked, so its prior need not promise one."""
 
 
 class Space:
@@ -152,10 +152,10 @@ class Space:
     @property
     def light_tailed(self) -> bool:
         """Whether there are positive parameters, and all their priors have a fourth moment."""
-        priors = [self._priors[i] for i in self._where(Support.POSITIVE)]
+        spared = [block.has_plateau for block in self.blocks for _ in block.priors]
+        priors = [self._priors[i] for i in self._where(Support.POSITIVE) if not spared[i]]
         # A wide log-normal has one, but no feasible number of draws would show it.
         wide = any(0 < prior.terms.log_square < 0.5 / _WIDE_LOG_SD**2 for prior in priors)
-        wide |= any(block.has_plateau for block in self.blocks)
         return not wide and min((prior.decay_at_infinity for prior in priors), default=0) > 5
 
     def _where(self, support: Support) -> Array:

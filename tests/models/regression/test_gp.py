@@ -83,12 +83,13 @@ def test_known_settings_give_the_exact_process_near_the_rows_and_far_from_them(r
     assert_average(paths[:, :, None] * paths[:, None], exact.predict(new, return_cov=True)[1])
 
 
-def test_inducing_points_give_the_posterior_of_the_dense_process():
-    table, new = waves(300), {"x": [-1, 3, 12]}
+@pytest.mark.parametrize(("method", "rows"), [("auto", 300), ("one-block", 20)])
+def test_inferred_settings_give_the_posterior_of_the_dense_process(method, rows):
+    table, new = waves(rows), {"x": [-1, 3, 12]}
     kernel, noise = k.Matern52(p.LogNormal(1, 0.5), p.HalfNormal(2)), p.Exponential(1)
-    fit = po.fit(Regression("y ~ 0 + gp(x)", Gaussian(noise), kernel=kernel), table, seed=1)
+    fit = po.fit(Regression("y ~ 0 + gp(x)", Gaussian(noise), kernel=kernel), table, method, 1)
     dense = po.fit(GaussianProcess("y ~ x", kernel=kernel, noise_sd=noise, mean=0), table, seed=1)
-    assert "inducing points" in str(fit)
+    assert ("inducing points" in str(fit)) == (rows > 50)
     assert_close(fit, *dense.summary()[["mean", "sd"]].to_numpy().T)
     found, expected = fit.predict(new), dense.predict(new)
     assert_close(found.assign(sd=found["mean_sd"]), expected["mean"], expected["mean_sd"])
