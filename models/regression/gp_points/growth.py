@@ -33,7 +33,8 @@ MOST_POINTS, MOST_CELLS = 500, 50_000_000
 _FEW_INPUTS, _FEW_POINTS, _FIRST_POINTS = 50, 30, 100  # so few cost too little to save on
 _AIM, _LARGEST_SHARE, _ROUGH_SHARE = 0.01, 0.05, 0.1  # the last is enough for a rough fit
 _DEAR_POINTS = 200  # each so many raise the aim by its own size
-_JITTERS, _JITTER_LOSS = (1e-12, 1e-7), 0.01
+_LEAST_JITTER, _JITTER_LOSS = 1e-12, 0.01
+_MOST_JITTER, _CLOSED_JITTER = 1e-5, 1e-7  # rounding grows as its inverse
 _NEARLY_ALL = 0.8
 _DRAWS, _DRAWS_OF_ROWS = 100, 10
 _FIRST_SPREAD = 0.5  # of log lengthscales
@@ -92,11 +93,11 @@ class _View:
         factors = np.where(self.term.covariance.marks("lengthscale"), _ZOOM**-times, 1)
         return replace(self, thetas=self.thetas * factors)
 
-    def chosen(self, least: int, most: int) -> Inducing:
+    def chosen(self, least: int, most: int, most_jitter: float) -> Inducing:
         """By a Cholesky factor that takes its pivot where the most is left out."""
         covariance, x, thetas, w = self.term.covariance, self.x, self.thetas, self.information
         left, most = covariance.variances(thetas, x), min(most, self.most)
-        jitter = float(np.clip(_JITTER_LOSS / (w @ left + 1e-300), *_JITTERS))
+        jitter = float(np.clip(_JITTER_LOSS / (w @ left + 1e-300), _LEAST_JITTER, most_jitter))
         floor, start = jitter * left.mean(), tuple(np.median(thetas, axis=0).tolist())
         exact = Inducing(as_matrix(x[: self.most]), jitter, start)
         if len(x) <= max(least, _FEW_INPUTS):
@@ -193,7 +194,8 @@ class Processes:
         if room < min(_FEW_INPUTS, len(view.x)):
             raise _refusal(view.term, room)
         least = min(MOST_POINTS, room) if is_closed else _FEW_POINTS
-        return replace(view.chosen(least, max(least, most)), digest=self.digest(view.term))
+        found = view.chosen(least, max(least, most), _CLOSED_JITTER if is_closed else _MOST_JITTER)
+        return replace(found, digest=self.digest(view.term))
 
     def is_full(self, view: _View) -> bool:
         return view.term.count >= min(view.most, MOST_CELLS // self.data.count)
