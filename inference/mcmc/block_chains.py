@@ -23,7 +23,7 @@ _MOST_DENSE = 60
 _SELDOM = 0.7  # if the outer proposals are accepted less often, the paths move them too
 _FIRST_STEP = 0.4
 _ACCEPTANCE, _FEW_ACCEPTANCE = 0.85, 0.92  # among few coordinates, one far out can hold a chain
-_USUAL_PATH = 2.5
+_USUAL_PATH, _CAREFUL_SHARE = 2.5, 0.15
 _ALONE = 0.8  # the share of jumps that hold the other hyperparameters still
 _WINDOWS = (0.15, 0.3), (0.25, 0.2), (0.45, 0.2)  # shares of warm-up, and how fast the step adapts
 _LAST_RATE = 0.15
@@ -42,7 +42,7 @@ class Chains:
         self._triangle = np.eye(max(min(size, _MOST_DENSE), blocked.outer))
         self._memory = [(blocked.memory(), blocked.memory()) for _ in rngs]
         self._points = np.array([rng.standard_normal(size) for rng in rngs])
-        self._step, self._longest = _FIRST_STEP, _USUAL_PATH
+        self._step, self._longest, self._careful = _FIRST_STEP, _USUAL_PATH, 0.0
         self._axes, self._moves_all, self._halvings = axes, axes is None, 0
         self._kept = np.empty((len(rngs), 0, size)), np.empty((len(rngs), 0, STATS))
 
@@ -64,6 +64,8 @@ class Chains:
     def sample(self, count: int) -> tuple[Array, Parameters]:
         """The chains end to end, once each has `count` draws, with their statistics."""
         done = self._kept[0].shape[1]
+        # After a near miss, a chain may have stuck in a tail that needs shorter steps.
+        self._careful = _CAREFUL_SHARE if done else 0.0
         points, stats = (np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept)
         self._kept = points, stats
         with Progress("Sampling", count) as progress:
@@ -127,12 +129,12 @@ class Chains:
             states[0, 0], memory = starts[chain], self._memory[chain]
             places = np.array([a.ctypes.data for a in (states[0], memory[0], states[1], memory[1])])
             acceptance = _ACCEPTANCE if size > _MOST_DENSE else _FEW_ACCEPTANCE
-            step = np.array([self._step, acceptance, rate, self._longest])
+            step = np.array([self._step, acceptance, rate, self._longest, self._careful])
             most = min(_VALUES_PER_TASK // size, int(0.01 / blocked.seconds_each))
             for at in blocks(count, most):
-                noise = rng.standard_normal((at.stop - at.start, size + outer + 3))
+                noise = rng.standard_normal((at.stop - at.start, size + outer + 4))
                 noise[:, size : size + outer] /= np.sqrt(rng.chisquare(DF, (len(noise), 1)) / DF)
-                noise[:, size + outer :] = rng.random((len(noise), 3))
+                noise[:, size + outer :] = rng.random((len(noise), 4))
                 if self._axes is not None:
                     noise = np.hstack([noise, self._jumps(self._axes, len(noise), rng)])
                 block_sweeps.sweep(

@@ -24,6 +24,7 @@ DF = 7.0
 _MOST_STEPS = 64
 # A jump's limits, in sds and in log density, which hold both ways. Far values may be rounding.
 _FARTHEST, _STEEPEST = 20.0, 15.0
+_SHORTER = 3
 _SHORTEST = 1.3  # a path of π/2 forgets its start, and a longer one tends to its opposite
 
 
@@ -98,8 +99,9 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
     """One for each row of `noise`, which has momenta, proposals, uniforms, then that of any jumps.
 
     `places` has the addresses of the present state and its memory, then of spare ones. `step` has
-    the step size, the acceptance rate to aim at, how fast to adapt, and the longest path.
-    A row of `out` gets the point, and its gradient if there is room.
+    the step size, the acceptance rate to aim at, how fast to adapt, the longest path, and the share
+    of paths that take shorter steps. A row of `out` gets the point, and its gradient if there is
+    room.
     """
     plan = words(address)
     size, outer, moves_all = plan[SIZE], plan[OUTER], plan[FIRST_MOVED] == 0
@@ -108,8 +110,9 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
     for s in range(len(noise)):
         p = floats(np.int64(noise.ctypes.data) + s * noise.strides[0])
         length = _SHORTEST + (step[3] - _SHORTEST) * p[uniforms + 2]
-        steps = min(math.ceil(length / step[0]), _MOST_STEPS)
-        stats[s, STEPS], stats[s, STEP_SIZE] = steps, min(length / steps, step[0])
+        longest = step[0] / (_SHORTER if p[uniforms + 3] < step[4] else 1)
+        steps = min(math.ceil(length / longest), _MOST_STEPS)
+        stats[s, STEPS], stats[s, STEP_SIZE] = steps, min(length / steps, longest)
         stats[s, OUTER_ACCEPTANCE], stats[s, ENERGY] = math.nan, -value
         for i in range(size):
             stats[s, ENERGY] += p[i] ** 2 / 2
@@ -137,7 +140,7 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
                 value, places[0], places[2] = found, places[2], places[0]
                 if turn or moves_all:
                     places[1], places[3] = places[3], places[1]
-        for first in range(uniforms + 3, noise.shape[1], outer + 2):
+        for first in range(uniforms + 4, noise.shape[1], outer + 2):
             own = floats(np.int64(noise.ctypes.data) + s * noise.strides[0] + 8 * first)
             value = _jump(plan, places, own, value)
         stats[s, VALUE] = value
