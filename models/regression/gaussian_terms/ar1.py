@@ -49,6 +49,7 @@ class AR1(Markov):
                 Support.UNIT,
                 reported_as="process_corr",
                 shown=shown,
+                has_plateau=True,  # near 1 it is a random walk, whatever the marginal sd
             ),
         ]
 
