@@ -56,6 +56,18 @@ def _one_block(search: Search) -> bool:
     return True
 
 
+def _smc_on_the_marginal(search: Search) -> bool:
+    """Chains over all the effects seldom cross between its arms."""
+    marginal = search.problem.marginal
+    if marginal is None or not marginal.has_arms or marginal.density.geometry.slow_values:
+        return False
+    for draws in search.ample_draws, search.most_draws // 2:
+        own = replace(search.on_marginal(), draws=draws, ess=draws // 4)
+        if (found := _smc(own)) is None or found.failed != {CheckKind.SD_ERROR}:
+            break
+    return found is not None and found.ok and own.offer(found)
+
+
 def _quadrature_for_unknown_modes(search: Search) -> bool:
     """A grid can show mass far from every mode, and importance weights cannot."""
     return search.geometry.unknown_modes and _quadrature(search)
@@ -133,6 +145,7 @@ def _smc_where_chains_disagree(search: Search) -> bool:
 
 STAGES: tuple[Callable[[Search], bool], ...] = (
     _importance_on_the_marginal,
+    _smc_on_the_marginal,
     _one_block,
     _quadrature_for_unknown_modes,
     _importance,

@@ -22,3 +22,5 @@ class Marginal:
     """Whether importance sampling on it is quicker than NUTS on the whole model."""
     suits_chains: bool
     """Whether NUTS is quicker on it than on the whole model."""
+    has_arms: bool = False
+    """Whether a process with an effect for most rows and the noise can take each other's place."""

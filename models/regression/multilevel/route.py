@@ -70,7 +70,10 @@ class Multilevel:
         variables = *model.latent.variables, *self.parts.family.parameters.variables
         weighs = cost < _CALL_CELLS + whole or model.latent.count > _MOST_IN_CHAINS
         chains = density.is_curved or _CALL_CELLS + (2 * density.size + 1) * cost < whole
-        return Marginal(density, variables, model.draw, weighs, chains)
+        has_arms = any(
+            2 * term.count > data.count for term in model.latent.terms if not term.spec.is_group
+        )
+        return Marginal(density, variables, model.draw, weighs, chains, has_arms)
 
     def _marginal_density(self, model: Integrated) -> MarginalDensity:
         return MarginalDensity(model)
