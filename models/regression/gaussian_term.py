@@ -122,6 +122,9 @@ class GaussianTerm(ABC):
     """Whether its levels have unlike effects. It then describes those of all levels together, and x
     ends with a column for the row's level, in which −1 is a new one."""
 
+    interpolates: ClassVar[bool] = False
+    """Whether it can take any value at each distinct input, so that copied rows leave no noise."""
+
     has_slope: ClassVar[bool] = False
     """Whether a call's effects have a derivative by its inputs. If not, slopes hold them fixed."""
 

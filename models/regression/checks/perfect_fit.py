@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from posterity.core.data import Data
 from posterity.core.errors import DegenerateError
@@ -11,6 +12,7 @@ from posterity.core.rows import RandomRows, Rows
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.regression.defaults.within import ROUNDING, within_levels
 from posterity.models.regression.family import Family
+from posterity.models.regression.term_kinds import term_class
 from posterity.numerics.arrays import Array
 from posterity.priors.base import ScalarPrior
 
@@ -18,7 +20,7 @@ _FEW_ROWS, _FEW_LEVELS = 300, 30
 
 
 def refuse_perfect_fit(family: Family, data: Data) -> None:
-    """By the fixed terms, alone or with any one group."""
+    """By the fixed terms, alone or with any one group or process."""
     name = next((n for n in family.parameters.settings if n in family.dispersions), None)
     if name is None or isinstance(setting := family.parameters.settings[name], float):
         return
@@ -27,7 +29,9 @@ def refuse_perfect_fit(family: Family, data: Data) -> None:
         if vanishes if family.parameters.has_noise else terms.absolute or terms.square:
             return
     rows, layout = data.rows, data.layout
-    groups = [t for t, term in enumerate(layout.random) if term.is_group and not term.parameter]
+    each = enumerate(layout.random)
+    groups = [t for t, term in each if term_class(term.kind).interpolates and not term.parameter]
+    rows = replace(rows, random=tuple(map(_by_place, rows.random)))
     for t in (None, *groups):
         few = np.arange(min(len(rows), _FEW_ROWS))
         if t is not None:
@@ -44,6 +48,14 @@ def refuse_perfect_fit(family: Family, data: Data) -> None:
                 f"there is no noise to infer and no posterior.{group} Check the response, or give "
                 f"{name} a number."
             )
+
+
+def _by_place(rows: RandomRows) -> RandomRows:
+    """A call's levels are its distinct inputs."""
+    if rows.inputs is None:
+        return rows
+    places = pd.DataFrame(np.column_stack([rows.codes, rows.inputs]))
+    return RandomRows(places.groupby(list(places)).ngroup().to_numpy(), rows.z)
 
 
 def refuse_perfect_series(family: Family, data: Data) -> None:

@@ -26,6 +26,7 @@ class BYM2(GaussianTerm):
     """The effects are each area's spatial part, then each one's independent part."""
 
     supports: ClassVar = {"process_sd": Support.POSITIVE, "spatial_share": Support.UNIT}
+    interpolates = True
 
     @staticmethod
     def learn(rows: CallRows) -> dict[str, Any]:

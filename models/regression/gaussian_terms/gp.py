@@ -45,7 +45,7 @@ _DRAWS_PER_TASK = 100
 class GP(GaussianTerm):
     """θ holds all the kernel's settings. A category is an indicator column for each level."""
 
-    has_slope = True
+    has_slope = interpolates = True
 
     @staticmethod
     def learn(rows: CallRows) -> dict[str, Any]:

@@ -65,6 +65,8 @@ def _fill_root(theta: Any, at: int, width: int, cells: Any, first: int) -> None:
 class Group(GaussianTerm):
     """A default prior is on the effects at average predictors, which `combinations` gives."""
 
+    interpolates = True
+
     @classmethod
     def of(cls, spec: RandomTerm, place: int, settings: Mapping[str, Any]) -> GaussianTerm:
         is_related = cls(spec, place, settings).grouping in (settings["group_cov"] or ())

@@ -21,7 +21,7 @@ _FINEST = 1 / 64  # of a step. Times that are closer together are drawn as if th
 class Series(GaussianTerm, is_call=False):
     """The effects lie level by level, in the order of time. x has a row's time and its level."""
 
-    is_ragged = True
+    is_ragged = interpolates = True
 
     @staticmethod
     def learn(rows: CallRows) -> dict[str, Any]:

@@ -202,6 +202,13 @@ def test_a_mistake_is_refused_with_its_cure(formula, settings, message):
         po.fit(Regression(f"y ~ {formula}", **settings), TABLE)
 
 
+@pytest.mark.parametrize("term", ["ar1(t)", "rw(t)", "gp(t)"])
+def test_copies_of_rows_leave_no_noise_and_are_refused(term):
+    table = TABLE.drop_duplicates("t").assign(n=2)
+    with pytest.raises(po.InputError, match="no noise to infer"):
+        po.fit(Regression(f"y ~ {term}", weights="n"), table)
+
+
 def test_an_update_with_later_times_is_the_fit_to_all_rows():
     is_early = TABLE["t"] < 5
     fit = po.fit(known("rw(t | g)"), TABLE[is_early]).update(TABLE[~is_early])
