@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import fft, signal
 
 import posterity as po
 from benchmarks.markdown import table
@@ -45,9 +47,30 @@ WIDER = {
 # Each case's group term. Their time and memory include saving, since the effects make a fit large.
 GROUPS = {"groups intercepts": "(1 | g)", "groups slopes": f"(1 + {SLOPE} | g)"}
 GROUP_SIZES = [(1_000_000, 50_000), (100_000, 50_000), (1_000_000, 5000), (100_000, 5000)]
+PROCESSES = {"process series": 100_000, "process lattice": 100 * 100}
+
+
+def process(case: str, rows: int) -> tuple[Any, Any]:
+    """A Gaussian AR(1) with noise, or Poisson counts on a square map."""
+    rng, side = np.random.default_rng(0), int(rows**0.5)
+    if case == "process series":
+        y = signal.lfilter([0.44], [1, -0.9], rng.normal(size=rows)) + rng.normal(0, 0.5, rows)
+        return po.models.Regression("y ~ ar1(t)"), pd.DataFrame({"t": range(rows), "y": y})
+    at, waves = (
+        np.arange(side**2).reshape(side, side),
+        2 - 2 * np.cos(np.pi * np.arange(side) / side),
+    )
+    pairs = np.vstack([np.c_[each[1:].ravel(), each[:-1].ravel()] for each in (at, at.T)])
+    precisions = np.add.outer(waves, waves)
+    field = fft.idctn(rng.normal(size=at.shape) / np.where(at, precisions, np.inf) ** 0.5).ravel()
+    y = rng.poisson(np.exp(rng.normal(1 + 0.5 * field / field.std(), 0.3)))
+    model = po.models.Regression("y ~ bym2(area)", "poisson", neighbours={"area": pairs})
+    return model, pd.DataFrame({"area": at.ravel(), "y": y})
 
 
 def posed(case: str, rows: int, width: int) -> tuple[Any, Any]:
+    if case in PROCESSES:
+        return process(case, rows)
     if case in GROUPS:
         source = Multilevel("gaussian", rows, {"g": width}, slopes=SLOPE in GROUPS[case])
         data = source.generate(coefficients=2)
@@ -97,7 +120,7 @@ def measure(case: str, rows: int, width: int, cores: int) -> str:
             return "killed"
     seconds = statistics.median(float(run["output"].split()[0]) for run in runs)
     method = runs[0]["output"].split()[1]
-    note = "" if method in ("exact", "importance", case.split()[1]) else f", {method}"
+    note = "" if method in ("exact", "importance", "one-block", case.split()[1]) else f", {method}"
     return f"{seconds:.3g} s, {max(run['peak_mb'] for run in runs):,.0f} MB{note}"
 
 
@@ -119,9 +142,16 @@ def group_growth(case: str) -> dict[str, str]:
     }
 
 
+def process_size(case: str) -> dict[str, str]:
+    return {
+        "fit": f"{case}, {PROCESSES[case]:,} rows",
+        "two cores": measure(case, PROCESSES[case], 1, 2),
+    }
+
+
 def main(names: list[str]) -> None:
     write_bytecode()
-    for cases, measured in (SIZES, growth), (GROUPS, group_growth):
+    for cases, measured in (SIZES, growth), (GROUPS, group_growth), (PROCESSES, process_size):
         found = []
         for case in cases:
             if not names or {case, case.split()[0]} & set(names):
