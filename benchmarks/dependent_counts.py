@@ -102,17 +102,21 @@ class DependentCounts(ABC):
             """The log posterior, and the intercept's mean and variance."""
             sd, share, step = np.exp(u[0]), special.expit(u[1]), np.inf
             prior = sd**2 * self.correlations(share) + COEF_SD**2
-            while np.abs(step).max() > 0.01:
+            while np.abs(step).max() > 0.001:
                 rates = np.exp(eta)
                 root = linalg.cho_factor(prior + np.diag(1 / rates))
                 pull = linalg.cho_solve(root, eta + y / rates - 1)
                 eta[:] += (step := prior @ pull - eta)
             value = y @ eta - np.exp(eta).sum() - pull @ eta / 2 + u[0] - SD_RATE * sd
             value += np.log(share * (1 - share)) - np.log(np.diag(root[0]) * rates**0.5).sum()
-            inverse = linalg.lapack.dpotri(root[0])[0]
+            inverse = np.triu(linalg.lapack.dpotri(root[0])[0])
+            cov = np.diag(1 / rates) - (inverse + np.triu(inverse, 1).T) / np.outer(rates, rates)
+            # The next terms of the expansion (Shun and McCullagh). Each derivative is the rate.
+            skews = rates * np.diag(cov)
+            value += (skews @ cov @ skews - skews @ np.diag(cov)) / 8
+            value += rates @ (cov * cov * cov) @ rates / 12
             sums = linalg.cho_solve(root, np.full(len(y), COEF_SD**2))
-            # To first order in the skewness, each row's mean lies half its variance lower.
-            lower = (1 / rates - np.diag(inverse) / rates**2) / 2
+            lower = np.diag(cov) / 2  # what the skewness takes off each working response
             return value, COEF_SD**2 * pull.sum() - sums @ lower, COEF_SD**2 * (1 - sums.sum())
 
         start = [np.log(self.truth[1]), special.logit(self.truth[2])]

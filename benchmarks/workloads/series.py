@@ -38,4 +38,4 @@ class Series(DependentCounts):
         return eta
 
 
-WORKLOAD = Series().workload(f"Poisson, AR(1), {TIMES:,} times", "PyMC nutpie, centred")
+WORKLOAD = Series().workload(f"Poisson, AR(1), {TIMES:,} times", "NumPyro diagonal, non-centred")
