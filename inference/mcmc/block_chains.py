@@ -21,6 +21,7 @@ from posterity.system.progress import Progress
 
 _MOST_DENSE = 60
 _SELDOM = 0.7  # if the outer proposals are accepted less often, the paths move them too
+_DEAR, _VERY_SELDOM = 0.8, 0.3  # such a path then costs as much as many sweeps
 _FIRST_STEP = 0.4
 _ACCEPTANCE, _FEW_ACCEPTANCE = 0.85, 0.92  # among few coordinates, one far out can hold a chain
 _USUAL_PATH, _CAREFUL_SHARE = 2.5, 0.15
@@ -57,7 +58,8 @@ class Chains:
             elif not self._moves_all:  # the paths have left out the outer coordinates' slopes
                 gradients = self._blocked.at(points, Mode.WHOLE)[1]
             self._adapt(points, gradients)
-            is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < _SELDOM)
+            least = _VERY_SELDOM if self._blocked.factor_share > _DEAR else _SELDOM
+            is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < least)
             self._moves_all = is_seldom and self._axes is None
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
 

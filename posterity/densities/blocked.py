@@ -38,6 +38,8 @@ class Blocked:
     table: Table
     memory_size: int
     seconds_each: float
+    factor_share: float
+    """Of that time."""
 
     def memory(self) -> Array:
         found = np.empty(self.memory_size)

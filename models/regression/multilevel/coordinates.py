@@ -154,8 +154,8 @@ class Expansion:
             keep_alive=inner,
         )
         function = compiled(standardise.log_density, SIGNATURE).address
-        seconds = 1e-9 * (self.cost + 2 * cells + pattern.work(assembly.reach).sum())
-        return Blocked(len(root), function, table, sum(lengths), seconds)
+        total = self.cost + 2 * cells + (work := pattern.work(assembly.reach).sum())
+        return Blocked(len(root), function, table, sum(lengths), 1e-9 * total, work / total)
 
 
 def header(joint: Joint) -> tuple[Array, object]:
