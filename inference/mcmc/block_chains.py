@@ -44,7 +44,8 @@ class Chains:
         self._memory = [(blocked.memory(), blocked.memory()) for _ in rngs]
         self._points = np.array([rng.standard_normal(size) for rng in rngs])
         self._step, self._longest, self._careful = _FIRST_STEP, _USUAL_PATH, 0.0
-        self._axes, self._moves_all, self._halvings = axes, axes is None, 0
+        self._axes, self._halvings, self._is_dear = axes, 0, blocked.factor_share > _DEAR
+        self._moves_all = axes is None and not self._is_dear
         self._kept = np.empty((len(rngs), 0, size)), np.empty((len(rngs), 0, STATS))
 
     def warm_up(self, sweeps: int) -> None:
@@ -58,7 +59,7 @@ class Chains:
             elif not self._moves_all:  # the paths have left out the outer coordinates' slopes
                 gradients = self._blocked.at(points, Mode.WHOLE)[1]
             self._adapt(points, gradients)
-            least = _VERY_SELDOM if self._blocked.factor_share > _DEAR else _SELDOM
+            least = _VERY_SELDOM if self._is_dear else _SELDOM
             is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < least)
             self._moves_all = is_seldom and self._axes is None
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
