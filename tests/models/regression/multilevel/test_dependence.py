@@ -1,5 +1,7 @@
 """Series, maps and relatives, against kriging with each one's dense covariance."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -253,17 +255,19 @@ def test_a_negative_binomial_may_leave_all_its_spread_to_the_series():
     ],
 )
 def test_forecasts_cover_for_sixty_steps(term, family, level, step, poles):
-    covered = []
+    covered, passed = [], []
     for seed in range(150):
         rng = np.random.default_rng(seed)
         eta = level + signal.lfilter([step], np.poly(poles), rng.normal(size=260))[50:]
         y = rng.normal(eta, 0.5) if family == "gaussian" else rng.poisson(np.exp(eta))
         table = pd.DataFrame({"t": np.arange(210), "y": y})
-        found = po.fit(Regression(f"y ~ {term}", family), table[:150], seed=seed).predict(
-            table[150:]
-        )
+        with warnings.catch_warnings(action="ignore", category=po.FitWarning):
+            fit = po.fit(Regression(f"y ~ {term}", family), table[:150], seed=seed)
+        found = fit.predict(table[150:])
         covered.append(table["y"][150:].between(found["lower"], found["upper"]))
-    print(term, family, np.mean(covered), np.mean(covered, axis=0)[[0, -1]])
+        passed.append(fit.ok)
+    print(term, family, np.mean(covered), np.mean(passed))
+    assert np.mean(passed) >= 0.98
     assert 0.9 <= np.mean(covered) <= 0.99
 
 
