@@ -1,6 +1,5 @@
 """A Gaussian process classifier, on a table like Ripley's: each class is two Gaussian clusters."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy import linalg, optimize, special, stats
 
 from benchmarks import contenders
 from benchmarks.contenders import Draws
+from benchmarks.multilevel import named
 from benchmarks.workload import Target, Workload
 
 ROWS, INPUTS = 250, ["a", "b"]
@@ -103,7 +103,7 @@ def peers(centred: bool) -> list[Any]:
         contenders.pymc_nutpie(partial(pymc_model, centred=centred), label),
         contenders.numpyro_nuts(partial(numpyro_model, centred=centred), label, "", dense=False),
     )
-    return [replace(own, name=f"{own.name}, {'' if centred else 'non-'}centred") for own in each]
+    return [named(own, centred) for own in each]
 
 
 WORKLOAD = Workload(
