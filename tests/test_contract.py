@@ -124,6 +124,17 @@ def test_a_density_in_other_coordinates_agrees_with_pymc(problem, textbook, poin
         assert density.proper == textbook.proper
 
 
+def test_a_density_reads_no_memory_that_it_has_not_written(problem, points, monkeypatch):
+    if (blocked := problem.density.blocked) is None:
+        pytest.skip("it is handed no memory")
+    found = []
+    for leftover in (0.0, np.nan):
+        memory = np.append(0.0, np.full(blocked.memory_size - 1, leftover))
+        monkeypatch.setattr(type(blocked), "memory", lambda _, memory=memory: memory.copy())
+        found.append(np.column_stack(problem.density.values_and_gradients(points)))
+    np.testing.assert_array_equal(*found)
+
+
 def test_a_tuned_density_takes_any_point_that_a_probe_may_reach(problem):
     if not tuned_densities(problem):
         pytest.skip("it has no tuned density")

@@ -140,7 +140,9 @@ def term_words(table: Any, term: int) -> Pointer:
 
 @jitable
 def precision(own: Pointer, theta: Any, coefficients: Any) -> float:
-    """One term's part of the coefficients of Q, and of log|Q|."""
+    """One term's part of the coefficients of Q, and of log|Q|. Those that it skips are 0."""
+    for c in range(own[FIRST], own[END]):
+        floats(coefficients)[c] = 0.0
     arguments = (
         numba.carray(floats(theta + 8 * own[THETA]), own[THETA_END] - own[THETA]),
         numba.carray(floats(own[_CONSTANTS]), own[_CONSTANT_COUNT]),
