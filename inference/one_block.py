@@ -54,8 +54,10 @@ class OneBlock(Engine):
         chains = Chains(density.blocked, density.size, rng.spawn(self.chains), problem.jump_axes)
         with Progress("Warming up"), np.errstate(all="ignore"):
             chains.warm_up(self.tune)
+        has_plateau = any(variable.has_plateau for variable in problem.variables)
         while True:
-            own = chains.sample(max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN))
+            each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+            own = chains.sample(each, careful=has_plateau)
             draws = yield from_chains(
                 problem, self.name, *own, self.chains, density.preconditioner(), rng
             )

@@ -7,7 +7,6 @@ import numpy as np
 from posterity.densities.blocked import Blocked, Mode
 from posterity.inference.mcmc import block_sweeps
 from posterity.inference.mcmc.block_sweeps import (
-    DF,
     ENERGY_ERROR,
     OUTER_ACCEPTANCE,
     STATS,
@@ -25,6 +24,7 @@ _DEAR, _VERY_SELDOM = 0.8, 0.3  # such a path then costs as much as many sweeps
 _FIRST_STEP = 0.4
 _ACCEPTANCE, _FEW_ACCEPTANCE = 0.85, 0.92  # among few coordinates, one far out can hold a chain
 _USUAL_PATH, _CAREFUL_SHARE = 2.5, 0.15
+_USUAL_DF, _CAREFUL_DF = 7.0, 2.0  # of the outer coordinates' proposal
 _ALONE = 0.8  # the share of jumps that hold the other hyperparameters still
 _WINDOWS = (0.15, 0.3), (0.25, 0.2), (0.45, 0.2)  # shares of warm-up, and how fast the step adapts
 _LAST_RATE = 0.15
@@ -64,11 +64,14 @@ class Chains:
             self._moves_all = is_seldom and self._axes is None
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
 
-    def sample(self, count: int) -> tuple[Array, Parameters]:
-        """The chains end to end, once each has `count` draws, with their statistics."""
+    def sample(self, count: int, careful: bool) -> tuple[Array, Parameters]:
+        """The chains end to end, once each has `count` draws, with their statistics.
+
+        They take care of long tails if asked to, and after a near miss.
+        """
         done = self._kept[0].shape[1]
-        # After a near miss, a chain may have stuck in a tail that needs shorter steps.
-        self._careful = _CAREFUL_SHARE if done else 0.0
+        # A chain may stick in a tail that needs shorter steps, or that the proposals seldom reach.
+        self._careful = _CAREFUL_SHARE if careful or done else 0.0
         points, stats = (np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept)
         self._kept = points, stats
         with Progress("Sampling", count) as progress:
@@ -121,7 +124,7 @@ class Chains:
     ) -> tuple[Array, Array]:
         """The next points of each chain, and `block_sweeps`' statistics."""
         blocked, size, outer = self._blocked, self._size, self._blocked.outer
-        first = 0 if self._moves_all else outer
+        first, df = 0 if self._moves_all else outer, _CAREFUL_DF if self._careful else _USUAL_DF
         own = len(self._triangle), self._shift, self._triangle, self._scales, first
         plan = Table(blocked.function, blocked.table, size, outer, *own)
         out = np.empty((len(self._rngs), count, size * (1 + with_gradients)))
@@ -132,11 +135,11 @@ class Chains:
             states[0, 0], memory = starts[chain], self._memory[chain]
             places = np.array([a.ctypes.data for a in (states[0], memory[0], states[1], memory[1])])
             acceptance = _ACCEPTANCE if size > _MOST_DENSE else _FEW_ACCEPTANCE
-            step = np.array([self._step, acceptance, rate, self._longest, self._careful])
+            step = np.array([self._step, acceptance, rate, self._longest, self._careful, df])
             most = min(_VALUES_PER_TASK // size, int(0.01 / blocked.seconds_each))
             for at in blocks(count, most):
                 noise = rng.standard_normal((at.stop - at.start, size + outer + 4))
-                noise[:, size : size + outer] /= np.sqrt(rng.chisquare(DF, (len(noise), 1)) / DF)
+                noise[:, size : size + outer] /= np.sqrt(rng.chisquare(df, (len(noise), 1)) / df)
                 noise[:, size + outer :] = rng.random((len(noise), 4))
                 if self._axes is not None:
                     noise = np.hstack([noise, self._jumps(self._axes, len(noise), rng)])

@@ -19,8 +19,6 @@ VALUE, ACCEPTANCE, OUTER_ACCEPTANCE, STEPS, ENERGY_ERROR, STEP_SIZE, ENERGY, STA
 NAMES = ["lp", "acceptance_rate", "outer_acceptance_rate", "n_steps", "energy_error"]
 NAMES += ["step_size", "energy"]
 _REUSE, _INNER, _WHOLE = int(Mode.REUSE), int(Mode.INNER), int(Mode.WHOLE)
-DF = 7.0
-"""Of the outer coordinates' proposal."""
 _MOST_STEPS = 64
 # A jump's limits, in sds and in log density, which hold both ways. Far values may be rounding.
 _FARTHEST, _STEEPEST = 20.0, 15.0
@@ -99,9 +97,9 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
     """One for each row of `noise`, which has momenta, proposals, uniforms, then that of any jumps.
 
     `places` has the addresses of the present state and its memory, then of spare ones. `step` has
-    the step size, the acceptance rate to aim at, how fast to adapt, the longest path, and the share
-    of paths that take shorter steps. A row of `out` gets the point, and its gradient if there is
-    room.
+    the step size, the acceptance rate to aim at, how fast to adapt, the longest path, the share of
+    paths that take shorter steps, and the proposals' degrees of freedom. A row of `out` gets the
+    point, and its gradient if there is room.
     """
     plan = words(address)
     size, outer, moves_all = plan[SIZE], plan[OUTER], plan[FIRST_MOVED] == 0
@@ -121,12 +119,12 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
             for i in range(2 * size):
                 trial[i] = y[i]
             if turn:
-                before, after = DF, DF
+                before, after = step[5], step[5]
                 for i in range(outer):
                     trial[i] = p[size + i]
                     before, after = before + y[i] ** 2, after + trial[i] ** 2
                 found = _evaluate(plan, places[2], places[3], mode)
-                rise = value - found - (DF + outer) / 2 * math.log(after / before)
+                rise = value - found - (step[5] + outer) / 2 * math.log(after / before)
             else:
                 memory = places[3 if moves_all else 1]
                 found, rise = _path(plan, places[2], p, memory, stats[s, STEP_SIZE], steps, value)
