@@ -38,8 +38,11 @@ class Auto(Engine):
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
         from posterity.inference.attempts import Search  # an exact fit loads no other engine
+        from posterity.inference.collapsing import restored
         from posterity.inference.stages import STAGES
 
+        if problem.reduced:
+            return restored(problem, self.run(problem.reduced.problem, draws, rng), rng)
         search = Search(problem, draws, rng, self.ess, self.budget, self.seconds is not None)
         try:
             with time_limit(self.seconds):

@@ -1,4 +1,4 @@
-"""Run an engine on a model's marginal posterior, where it has one, and draw the rest exactly."""
+"""Run an engine on a model's reduced or marginal posterior, and draw the rest exactly."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 from posterity.core.posterior import Posterior, kept_draws
 from posterity.core.variables import reported_rows
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
+from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Problem
 
 type _Run[E] = Callable[[E, Problem, int, np.random.Generator], Posterior]
@@ -19,6 +20,8 @@ def on_marginal[E](run: _Run[E]) -> _Run[E]:
 
     @wraps(run)
     def wrapped(engine: E, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.reduced:
+            return restored(problem, wrapped(engine, problem.reduced.problem, draws, rng), rng)
         if problem.marginal is None:
             return run(engine, problem, draws, rng)
         return completed(problem, run(engine, problem.marginalised, draws, rng), rng)
@@ -31,12 +34,25 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
     assert problem.marginal is not None
     kept = part.evenly(kept_draws(problem.variables, part.size, part.chains))
     drawn = {**part.draws, **problem.marginal.draw(part.draws, part.size, kept, rng)}
+    return _with_draws(problem, part, drawn)
+
+
+def restored(problem: Problem, part: Posterior, rng: np.random.Generator) -> Posterior:
+    """From a posterior of `problem.reduced` to one of the problem's own variables."""
+    assert problem.reduced is not None
+    whole = part.summarised
+    drawn = {**part.draws, **whole.draws, **problem.reduced.draw(whole.draws, rng)}
+    return _with_draws(problem, whole, drawn)
+
+
+def _with_draws(problem: Problem, part: Posterior, drawn: Parameters) -> Posterior:
     if part.kind == "chains":
         # Thinned effects need no check: they mix no worse than the sds that they were drawn from.
         whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
         diagnostics, renewed = rhat_ess_checks(whole, drawn, part.chains)
         by_kind = {check.kind: check for check in renewed}
-        checks = tuple(by_kind.get(check.kind, check) for check in part.checks)
+        # Exact draws dilute what the chains did, so a failure stands.
+        checks = tuple(by_kind.get(old.kind, old) if old.passed else old for old in part.checks)
         part = replace(part, checks=checks, diagnostics=diagnostics)
     else:
         size = len(reported_rows(problem.variables))

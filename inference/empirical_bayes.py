@@ -22,7 +22,7 @@ def tune(problem_at: Callable[[float], Problem], criterion: str) -> float:
     from scipy.optimize import minimize_scalar
 
     def evidence(log_value: float) -> float:
-        problem = problem_at(math.exp(log_value)).marginalised
+        problem = _smallest(problem_at(math.exp(log_value)))
         if problem.closed_form is not None and problem.closed_form.log_evidence is not None:
             return problem.closed_form.log_evidence
         if not problem.density.proper:
@@ -33,7 +33,7 @@ def tune(problem_at: Callable[[float], Problem], criterion: str) -> float:
         return mode.log_mass if mode.definite else -math.inf
 
     def elbo(log_value: float) -> float:
-        density = problem_at(math.exp(log_value)).marginalised.density
+        density = _smallest(problem_at(math.exp(log_value))).density
         return ADVI().maximise(density, np.random.default_rng(0)).elbo
 
     def best(function: Callable[[float], float], near: float, reach: float) -> float:
@@ -45,3 +45,7 @@ def tune(problem_at: Callable[[float], Problem], criterion: str) -> float:
         scanned = _SCAN[np.nanargmax([evidence(at) for at in _SCAN])]
         found = best(evidence, scanned, _SCAN[1] - _SCAN[0])
         return math.exp(best(elbo, found, 2.0) if criterion == "elbo" else found)
+
+
+def _smallest(problem: Problem) -> Problem:
+    return (problem.reduced.problem if problem.reduced else problem).marginalised

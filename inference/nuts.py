@@ -14,7 +14,7 @@ from posterity.core.spec import number, whole_number
 from posterity.densities.density import Density
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import Preconditioner
-from posterity.inference.collapsing import completed
+from posterity.inference.collapsing import completed, restored
 from posterity.inference.diagnostics.normality import is_near_standard
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.limits.memory import refuse_long_chains
@@ -61,6 +61,8 @@ class NUTS(Engine):
             raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.reduced:
+            return restored(problem, self.run(problem.reduced.problem, draws, rng), rng)
         if problem.marginal and problem.marginal.suits_chains:
             return completed(problem, self.run(problem.marginalised, draws, rng), rng)
         modes = find_modes(problem.density, rng) if problem.density.suits_search else []

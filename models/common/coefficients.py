@@ -88,11 +88,19 @@ class Coefficients:
 
     def uncorrelated(self) -> tuple[list[ScalarPrior], Array]:
         """Where each joint row is one `CentredNormal`: the independent priors of T·w, and T."""
-        each, combinations = list(self.each), np.eye(len(self.each))
-        if joint := self.joint:
-            for i, row, target in zip(self.joined, joint.rows, joint.target, strict=True):
-                each[i], combinations[i] = Normal(target / row[i], 1 / row[i]), row / row[i]
+        each, rows = self.uncorrelated_rows()
+        combinations = np.eye(len(each))
+        combinations[self.joined] = rows
         return each, combinations
+
+    def uncorrelated_rows(self) -> tuple[list[ScalarPrior], Array]:
+        """The same with only the `joined` rows of T. The others are those of I."""
+        each, rows = list(self.each), np.zeros((len(self.joined), len(self.each)))
+        if joint := self.joint:
+            for k, (i, target) in enumerate(zip(self.joined, joint.target, strict=True)):
+                own = joint.rows[k, i]
+                each[i], rows[k] = Normal(target / own, 1 / abs(own)), joint.rows[k] / own
+        return each, rows
 
     @property
     def block(self) -> Block:

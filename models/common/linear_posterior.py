@@ -1,7 +1,7 @@
 """Closed forms for linear regression under Gaussian and flat coefficient priors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ from posterity.models.common.columns import spread
 from posterity.models.common.least_squares import column_lengths, least_squares
 from posterity.models.common.noise import Noise
 from posterity.models.common.noise_integral import NoiseIntegral
+from posterity.models.common.row_space import RowSpace
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
 from posterity.numerics.threads import blocks
@@ -40,7 +41,10 @@ def linear_posterior(
     `constant` is added to the log-likelihood.
     """
     scale = location_and_scale(statistics)[1] if noise.prior else noise.known_sd
-    given = GivenNoise(statistics, prior.as_gaussian(), scale, constant)
+    if len(prior.each) - prior.flat.sum() > len(statistics.root) + 1:
+        given: GivenNoise = _InRowSpace(statistics, prior, scale, constant)
+    else:
+        given = GivenNoise(statistics, prior.as_gaussian(), scale, constant)
     finite, proper = finite_moments(statistics, prior, noise), not prior.flat.any()
     return IntegratedPosterior(given, noise, scale, finite, proper and noise.proper)
 
@@ -114,6 +118,16 @@ class GivenNoise:
         precision = self._c**2 + self._s**2 * relative
         return self._c * self._g / precision, relative / precision
 
+    def unseen_variances(self, x: Array | None) -> Array | float:
+        """Those of x·w, or of w, in any directions that the basis leaves out."""
+        return 0.0
+
+    def unseen_covariance(self) -> Array | float:
+        return 0.0
+
+    def coef(self, a: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(self.origin + a @ self.basis.T)
+
     def misfit(self, sd: Array) -> Array:
         """(y − Φμ₀)ᵀ(ΦΣ₀Φᵀ + σ²I)⁻¹(y − Φμ₀)"""
         precision = self._c**2 + (self._s * sd[:, None] / self._scale) ** 2
@@ -138,6 +152,34 @@ class GivenNoise:
         )
         condition = 1 / max(linalg.lapack.dtrcon(self._triangle)[0], 1e-300)
         return Check.at_most("condition number", condition, _LARGEST_CONDITION, advice)
+
+
+class _InRowSpace(GivenNoise):
+    """With more columns than rows. Beyond the rows' span, w keeps its prior whatever σ is."""
+
+    def __init__(
+        self, statistics: Statistics, prior: Coefficients, scale: float, constant: float
+    ) -> None:
+        space = RowSpace.of(prior, statistics.stand_in_rows[:, :-1])
+        rows = np.vstack([statistics.mean, statistics.root])
+        rows = np.column_stack([space.design(rows[:, :-1]), rows[:, -1]])
+        reduced = replace(statistics, mean=rows[0], root=rows[1:])
+        super().__init__(reduced, Coefficients.separate(space.priors).as_gaussian(), scale, constant)
+        self._space, self._reduced = space, (self.origin, self.basis)
+        self.origin = space.coef(self.origin[None], space.centre[None])[0]
+        self.basis = space.coef(self.basis.T).T
+
+    def unseen_variances(self, x: Array | None) -> Array:
+        space = self._space
+        return space.unseen_variances() if x is None else (space.unseen(x) ** 2).sum(axis=1)
+
+    def unseen_covariance(self) -> Array:
+        root = self._space.unseen(np.eye(len(self.origin)))
+        return np.asarray(root @ root.T)
+
+    def coef(self, a: Array, rng: np.random.Generator) -> Array:
+        origin, basis = self._reduced
+        return self._space.coef(origin + a @ basis.T, self._space.from_prior(len(a), rng))
 
 
 class IntegratedPosterior(ClosedForm):
@@ -167,7 +209,8 @@ class IntegratedPosterior(ClosedForm):
         unbounded = np.linalg.norm(basis[:, given.flat], axis=1) > 1e-10 * np.linalg.norm(
             basis, axis=1
         )
-        return origin + self._means @ basis.T, self._variances @ (basis**2).T, unbounded
+        variances = self._variances @ (basis**2).T + given.unseen_variances(x)
+        return origin + self._means @ basis.T, variances, unbounded
 
     def moments(self) -> tuple[Array, Array]:
         means, variances, unbounded = self._projected(None)
@@ -183,7 +226,7 @@ class IntegratedPosterior(ClosedForm):
     def covariance(self) -> Array:
         """The average of the nodes' covariances, plus the covariance of their means."""
         basis, weights = self._given.basis, self._weights
-        within = basis * (weights @ self._variances) @ basis.T
+        within = basis * (weights @ self._variances) @ basis.T + self._given.unseen_covariance()
         if self._integral is None:
             return np.asarray(within)
         means = np.column_stack([self._means @ basis.T, self._sds])
@@ -205,7 +248,7 @@ class IntegratedPosterior(ClosedForm):
         )
         means, variances = self._given.at(sd)
         a = means + np.sqrt(variances) * rng.standard_normal((count, means.shape[1]))
-        return {"coef": self._given.origin + a @ self._given.basis.T, **self._noise.parameters(sd)}
+        return {"coef": self._given.coef(a, rng), **self._noise.parameters(sd)}
 
     def forecast(self, rows: Rows) -> Forecast:
         means, variances, unbounded = self._projected(rows.x)

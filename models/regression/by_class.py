@@ -65,11 +65,11 @@ class ByClass:
             raise InputError(
                 "This family takes no prior on prior_scale. Give a number, or 'evidence'."
             )
-        if columns * classes > _MOST_COEFFICIENTS:
+        if min(columns, data.count) * classes > _MOST_COEFFICIENTS:  # rows span no more
             raise InputError(
                 f"{columns:,} columns and {classes:,} classes make {columns * classes:,} "
-                f"coefficients, and the limit is {_MOST_COEFFICIENTS:,}. Merge classes, or drop "
-                "terms."
+                f"coefficients, and with so many rows the limit is {_MOST_COEFFICIENTS:,}. Merge "
+                "classes, or drop terms."
             )
         if data.layout.random and data.count * max(columns, 1) * self.count**2 > _MOST_CELLS:
             raise InputError(

@@ -115,6 +115,10 @@ class FamilyParameters:
         rate = self.typical_factor(data, "noise_sd") / size
         return replace(self.family, noise_sd=Exponential(rate))
 
+    def about_origin(self, columns: int) -> Any:
+        """For so many other columns, which are measured from the `origin`."""
+        return self.family
+
     def flat(self, layout: Layout) -> Any:
         supports = self.family.supports
         flat = {n: Beta(1, 1) if supports[n] is Support.UNIT else Flat() for n in self.priors}

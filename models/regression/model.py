@@ -52,6 +52,7 @@ from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.priors.scalar import SquareRoot
 from posterity.problems.model import BoundModel
 from posterity.problems.offers import Fitted, offered
+from posterity.problems.problem import Reduced
 
 if TYPE_CHECKING:
     from posterity.core.solution import Solution
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from posterity.models.regression.multilevel.route import Multilevel
     from posterity.models.regression.noise.correlation import Correlation
     from posterity.models.regression.terms.class_fixed import ClassFixed
+    from posterity.models.regression.terms.scaled import ScaledFixed
     from posterity.problems.marginal import Marginal
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
@@ -391,7 +393,27 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     @cached_property
     def marginal(self) -> "Marginal | None":
-        return self._multilevel.marginal() if self._multilevel else None
+        if self._multilevel:
+            return self._multilevel.marginal()
+        if not (self.model.infers_scale and self._linear and self._linear.prior.is_gaussian):
+            return None
+        from posterity.models.regression.ridge import Ridge
+
+        return Ridge(self._linear, cast("ScaledFixed", self._terms[0])).marginal()
+
+    @cached_property
+    def reduced(self) -> Reduced | None:
+        """On the axes that the rows span. Under an inferred scale, they also part the slopes."""
+        model, data = self.model, self.data
+        if not (model.infers_scale or len(self.layout.columns) > data.count + 1):
+            return None
+        if model.prior or is_survey(data) or not data.has_rows:
+            return None
+        if not self._multilevel and (self.closed_form or self.marginal):
+            return None
+        from posterity.models.regression.reduction import reduced
+
+        return reduced(model, self._parts)
 
     def marginal_mode(self, priors: bool) -> "Solution | None":
         if self._multilevel is None:

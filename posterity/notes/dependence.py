@@ -1,6 +1,7 @@
 """The combinations of a design's columns that are the same in every fitted row."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -26,8 +27,9 @@ class Dependence:
     """The family parameter that this formula predicts, or None for the main predictor."""
     centre: Array
     scale: Array
-    directions: Array
-    """(D, F), orthonormal, for the columns (x − centre)/scale."""
+    slopes: Array
+    seen: Array
+    """(rank, slopes), orthonormal: the directions in which the columns (x − centre)/scale vary."""
     is_thin: bool
     """Whether there are too few rows to determine every coefficient, whatever they hold."""
 
@@ -59,19 +61,31 @@ class Dependence:
         seen = axes[values > tolerance]
         if len(seen) == len(slopes):
             return None
-        directions = np.zeros((size, len(slopes) - len(seen)))
-        directions[slopes] = np.linalg.qr(seen.T, mode="complete")[0][:, len(seen) :]
-        return cls(layout, parameter, centre, scale, directions, data.count < size)
+        return cls(layout, parameter, centre, scale, slopes, seen, data.count < size)
+
+    @cached_property
+    def directions(self) -> Array:
+        """(D, F), orthonormal: all the others. A wide table has too many to list unasked."""
+        found = np.zeros((len(self.scale), len(self.slopes) - len(self.seen)))
+        found[self.slopes] = np.linalg.qr(self.seen.T, mode="complete")[0][:, len(self.seen) :]
+        return found
+
+    @property
+    def _unseen_shares(self) -> Array:
+        """(D,): the length of each column's part in those directions."""
+        found = np.zeros(len(self.scale))
+        found[self.slopes] = np.sqrt((1 - (self.seen**2).sum(axis=0)).clip(0))
+        return found
 
     @property
     def columns(self) -> Array:
         """(D,): marks the columns whose coefficients the rows do not determine."""
-        return np.asarray(np.linalg.norm(self.directions, axis=1) > _PART)
+        return np.asarray(self._unseen_shares > _PART)
 
     @property
     def constant(self) -> Array:
         """(D,): marks the columns that never vary."""
-        return np.asarray(np.linalg.norm(self.directions, axis=1) > 1 - ROUNDING)
+        return np.asarray(self._unseen_shares > 1 - ROUNDING)
 
     def _along(self, rows: Rows) -> Array:
         x = rows.x if self.parameter is None else rows.predictors[self.parameter]

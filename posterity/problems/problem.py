@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -77,6 +77,11 @@ class Problem(Description):
     def marginalised(self) -> "Problem":
         """The problem of the `marginal` variables alone, or else this one."""
         return self
+
+    @property
+    def reduced(self) -> "Reduced | None":
+        """The same posterior in fewer or better coordinates."""
+        return None
 
     @property
     def jump_axes(self) -> Array | None:
@@ -163,6 +168,15 @@ class Problem(Description):
         """As far as can be told, which for a user's own models is by their parameters' names."""
         own, others = (reported_rows(problem.variables) for problem in (self, other))
         return other.row_count is None and own == others
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """Such as a wide regression on the axes that its rows span. It has the same evidence."""
+
+    problem: Problem
+    draw: Callable[[Parameters, np.random.Generator], Parameters]
+    """From its draws to those variables of the whole problem that differ."""
 
 
 class Engine(ABC):

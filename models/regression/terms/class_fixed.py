@@ -16,6 +16,7 @@ from posterity.densities.space import Block
 from posterity.distributions.classes import LinearClassPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import refuse_separation
+from posterity.models.common.row_space import RowSpace
 from posterity.models.common.softmax import free_columns
 from posterity.models.regression.by_class import ByClass
 from posterity.models.regression.term import Steps
@@ -50,6 +51,15 @@ class ClassFixed(Fixed):
         own, shape = free["free_coef"], (len(self.layout.columns), len(self.basis))
         columns = own.reshape((*own.shape[: own.ndim - 1], *shape))
         return {"coef": columns @ self.basis[:, self.by_class.reported]}
+
+    def completed(
+        self, data: Data, space: RowSpace, draws: Parameters, rng: np.random.Generator
+    ) -> Parameters:
+        count = len(own := draws["free_coef"])
+        each = np.moveaxis(own.reshape(count, -1, len(self.basis)), -1, 0)
+        columns = [space.coef(column, space.from_prior(count, rng)) for column in each]
+        free = {"free_coef": np.stack(columns, axis=-1).reshape(count, -1)}
+        return free | dict(self.derive(data, free))
 
     def _pymc_coef(self, data: Data, family: Mapping[str, Any]) -> Any:
         import pymc as pm

@@ -12,6 +12,7 @@ from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.common.row_space import RowSpace
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
@@ -34,6 +35,12 @@ class Fixed(Term):
     def starts(self, data: Data, coef: Array, root: Array) -> list[tuple[Array, Array]]:
         """From a guess at w and a root of its covariance, the same for the term's own θ."""
         return [(coef, root)]
+
+    def completed(
+        self, data: Data, space: RowSpace, draws: Parameters, rng: np.random.Generator
+    ) -> Parameters:
+        """Its variables, from the draws of a model on the reduced columns."""
+        return {"coef": space.coef(draws["coef"], space.from_prior(len(draws["coef"]), rng))}
 
     def pymc(self, data: Data, family: Mapping[str, Any]) -> Any:
         import pymc as pm

@@ -19,6 +19,7 @@ from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.space import Block, InferredScale
 from posterity.models.common.noise import positive_variable
+from posterity.models.common.row_space import RowSpace
 from posterity.models.regression.term import Steps
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
@@ -56,6 +57,8 @@ class ScaledFixed(Fixed):
 
     def _precisions(self, data: Data) -> Array:
         """Of each slope by itself, in units of its prior's sd. Near 0 for dependent columns."""
+        if len(data.statistics.root) < len(self._slopes):
+            return np.zeros(len(self._slopes))
         statistics, to_coef = data.statistics, self._uncorrelated[2]
         rows = statistics.root if self.layout.has_level else statistics.stand_in_rows
         rows = rows[:, : len(to_coef)] @ to_coef[:, : len(self._slopes)]
@@ -68,7 +71,7 @@ class ScaledFixed(Fixed):
     def variables(self) -> tuple[Variable, ...]:
         names = tuple(self.layout.columns[i] for i in self._slopes)
         raw = Variable("raw_slopes", {"slope": names}, reported=False)
-        level = (Variable("level", reported=False),) if self._level else ()
+        level = (Variable("level", reported=False),) * (self.layout.intercept is not None)
         return *super().variables, Variable("prior_scale"), raw, *level
 
     def blocks(self, data: Data) -> tuple[Block, ...]:
@@ -86,12 +89,25 @@ class ScaledFixed(Fixed):
         u = np.column_stack([u, free["level"]]) if self._level else u
         return {"coef": u @ self._uncorrelated[2].T}
 
+    def stretch(self, data: Data, tau: Array) -> Array:
+        """From the slopes' distances to their means, in units of their sds, to the raw slopes."""
+        return np.asarray(np.sqrt(1 / tau**2 + self._precisions(data)))
+
+    def completed(
+        self, data: Data, space: RowSpace, draws: Parameters, rng: np.random.Generator
+    ) -> Parameters:
+        reduced, tau = draws["coef"], draws["prior_scale"][:, None]
+        beyond = space.from_prior(len(tau), rng, tau)
+        raw = (space.standard(reduced, beyond) - space.centre) * self.stretch(data, tau)
+        level = {"level": reduced[:, 0]} if space.kept else {}
+        return {"coef": space.coef(reduced, beyond), "raw_slopes": raw, **level}
+
     def starts(self, data: Data, coef: Array, root: Array) -> list[tuple[Array, Array]]:
         """One at the τ that the slopes suggest, and one at its prior's typical value."""
         (mean, sd), combinations, found = self._means_and_sds, self._uncorrelated[1], []
         standard = (combinations[: len(mean)] @ coef - mean) / sd
         for tau in (math.sqrt(np.mean(standard**2)) or 1.0, self.scale.typical[0] or 1.0):
-            stretch = np.sqrt(1 / tau**2 + self._precisions(data))
+            stretch = self.stretch(data, np.array(tau))
             theta, axes = combinations @ coef, combinations @ root
             theta[: len(mean)] = standard * stretch
             axes[: len(mean)] *= (stretch / sd)[:, None]

@@ -83,6 +83,10 @@ class Cutpoints(FamilyParameters):
                 )
         return replace(self.family, cutpoints=prior)
 
+    def about_origin(self, columns: int) -> Any:
+        prior = replace(self.family.cutpoints, centre=(0.0,) * columns)
+        return replace(self.family, cutpoints=prior)
+
     def flat(self, layout: Layout) -> Any:
         return replace(self.family, cutpoints=Flat())
 

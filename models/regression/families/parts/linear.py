@@ -63,7 +63,7 @@ class GaussianLinear:
         return Statistics(data.count, found.mean * math.sqrt(found.count / data.count), found.root)
 
     @property
-    def _log_jacobian(self) -> float:
+    def log_jacobian(self) -> float:
         """Of that scaling."""
         return self.data.count * math.log(self.data.typical_precision) / 2
 
@@ -71,10 +71,10 @@ class GaussianLinear:
         if not self.prior.is_gaussian:
             return None
         if (conjugate := self.conjugate) is None:
-            return linear_posterior(self.statistics, self.prior, self.noise, self._log_jacobian)
+            return linear_posterior(self.statistics, self.prior, self.noise, self.log_jacobian)
         prior = self.prior.as_gaussian()
         return ConjugatePosterior(
-            self.statistics, prior, conjugate.shape, conjugate.scale, self._log_jacobian
+            self.statistics, prior, conjugate.shape, conjugate.scale, self.log_jacobian
         )
 
     def equivalent_rows(self) -> tuple[Rows, float]:
@@ -83,7 +83,7 @@ class GaussianLinear:
         A conjugate prior scales with σ as the rows do, so it is among them.
         """
         rows, count = self.statistics.stand_in_rows, self.statistics.count
-        constant = self._log_jacobian
+        constant = self.log_jacobian
         if self.conjugate:
             prior = self.prior.as_gaussian()
             rows = np.vstack([rows, np.column_stack([prior.rows, prior.target])])
