@@ -164,7 +164,9 @@ class _InRowSpace(GivenNoise):
         rows = np.vstack([statistics.mean, statistics.root])
         rows = np.column_stack([space.design(rows[:, :-1]), rows[:, -1]])
         reduced = replace(statistics, mean=rows[0], root=rows[1:])
-        super().__init__(reduced, Coefficients.separate(space.priors).as_gaussian(), scale, constant)
+        super().__init__(
+            reduced, Coefficients.separate(space.priors).as_gaussian(), scale, constant
+        )
         self._space, self._reduced = space, (self.origin, self.basis)
         self.origin = space.coef(self.origin[None], space.centre[None])[0]
         self.basis = space.coef(self.basis.T).T

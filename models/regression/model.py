@@ -16,7 +16,7 @@ from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, OneStepAhead, Predictive, rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
-from posterity.core.variables import Variable, coordinates
+from posterity.core.variables import Variable, coordinates, effect_count
 from posterity.core.weights import is_survey
 from posterity.distributions.censored import Censoring
 from posterity.models.common.coefficients import Coefficients
@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from posterity.problems.marginal import Marginal
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
+_EFFECTS_IN_EVERY_DRAW = 5000  # more are thinned, and the restored coefficients would be too
 
 
 @dataclass(frozen=True)
@@ -405,7 +406,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     def reduced(self) -> Reduced | None:
         """On the axes that the rows span. Under an inferred scale, they also part the slopes."""
         model, data = self.model, self.data
-        if not (model.infers_scale or len(self.layout.columns) > data.count + 1):
+        turns = model.infers_scale and effect_count(self.variables) <= _EFFECTS_IN_EVERY_DRAW
+        if not (turns or len(self.layout.columns) > data.count + 1):
             return None
         if model.prior or is_survey(data) or not data.has_rows:
             return None

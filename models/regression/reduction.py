@@ -34,8 +34,8 @@ def reduced(model: Any, parts: Parts) -> Reduced | None:
     settings = {"coef": coef, "intercept": None if at is None else priors[at]}
     settings |= {} if model.infers_scale else {"prior_scale": None}
     settings |= {"family": own.about_origin(len(names))} if own.origin else {}
-    columns = {"columns": names, "terms": names, "categorical": (False,) * len(names)}
-    layout = replace(layout, **columns, intercept=at, margins=())
+    layout = replace(layout, columns=names, terms=names, intercept=at, margins=())
+    layout = replace(layout, categorical=(False,) * len(names))
     smaller = Data.of(layout, replace(data.rows, x=space.design(data.x)))
     problem = replace(model, **settings).bind(smaller)
     vars(problem)["reduced"] = None  # it is so already

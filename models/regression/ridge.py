@@ -53,8 +53,16 @@ class Ridge:
     def marginal(self) -> Marginal:
         linear, own = self._linear, (self._value_and_gradient, self._values)
         likelihood, proper = Likelihood(len(self._s), None, *own), not linear.prior.flat.any()
-        parts = self._starts, lambda free: {}, self._definition, proper and linear.noise.proper
-        density = _Density(self._space, likelihood, *parts, ridge=self)
+        proper &= linear.noise.proper
+        density = _Density(
+            self._space,
+            likelihood,
+            self._starts,
+            lambda _: {},
+            self._definition,
+            proper,
+            ridge=self,
+        )
         variables = *linear.noise.variables, Variable("prior_scale")
         return Marginal(density, variables, self._draw, suits_importance=True, suits_chains=True)
 
