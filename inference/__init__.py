@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from posterity.inference.em import EM
     from posterity.inference.exact import Exact
     from posterity.inference.gibbs import Gibbs
+    from posterity.inference.hmc import HMC
     from posterity.inference.importance import Importance
     from posterity.inference.laplace import Laplace
     from posterity.inference.map import MAP
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ADVI",
     "EM",
+    "HMC",
     "LBFGS",
     "MAP",
     "NUTS",
@@ -53,6 +55,7 @@ METHODS = {
     "em": "EM",
     "exact": "Exact",
     "gibbs": "Gibbs",
+    "hmc": "HMC",
     "importance": "Importance",
     "laplace": "Laplace",
     "map": "MAP",

@@ -40,7 +40,7 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
 def restored(problem: Problem, part: Posterior, rng: np.random.Generator) -> Posterior:
     """From a posterior of `problem.reduced` to one of the problem's own variables."""
     assert problem.reduced is not None
-    drawn = {**part.draws, **problem.reduced.draw(part.draws, rng)}
+    drawn = problem.reduced.draw(part.draws, rng)
     own = {variable.name: drawn[variable.name] for variable in problem.variables}
     return _with_draws(problem, replace(part, unthinned=None), own)
 

@@ -5,7 +5,7 @@ where its method does not suit. To add a method, write a stage and list it in `S
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,12 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.inference.attempts import Search, smallest_ess
 from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
-from posterity.inference.diagnostics.normality import is_near_standard, suits_importance
+from posterity.inference.diagnostics.normality import (
+    is_near_standard,
+    suits_importance,
+    suits_lockstep,
+)
+from posterity.inference.hmc import HMC
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
@@ -37,14 +42,26 @@ def _importance_on_the_marginal(search: Search) -> bool:
 
 
 def _one_block(search: Search) -> bool:
-    """For Gaussian terms. A near miss goes on with the same chains."""
-    problem, most = search.problem, search.most_draws
+    """For Gaussian terms."""
+    problem = search.problem
     if problem.density.blocked is None:
         return False
     if not problem.density.suits_search:  # it is large, so draws are dear
         search.goal = search.ess or LEAST_ESS
-    runs = OneBlock().runs(problem, search.ample_draws, search.rng)
-    found = next(runs)
+    return _continued(search, OneBlock().runs(problem, search.ample_draws, search.rng))
+
+
+def _hmc(search: Search) -> bool:
+    """For many coefficients under a concave log-likelihood."""
+    problem, modes = search.problem, search.modes
+    if not (modes and modes[0].definite and suits_lockstep(problem.density)):
+        return False
+    return _continued(search, HMC().runs(problem, modes[0], search.ample_draws, search.rng))
+
+
+def _continued(search: Search, runs: Generator[Posterior, int]) -> bool:
+    """A near miss goes on with the same chains."""
+    found, most = next(runs), search.most_draws
     while not search.offer(found):
         ess, size = smallest_ess(found), found.size
         if CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / size) or size >= most:
@@ -151,6 +168,7 @@ STAGES: tuple[Callable[[Search], bool], ...] = (
     _importance,
     _quadrature_for_known_modes,
     _smc_for_several_modes,
+    _hmc,
     _nuts,
     _smc_where_chains_disagree,
 )

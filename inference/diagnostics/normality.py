@@ -6,13 +6,15 @@ from posterity.densities.density import Density
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner
 from posterity.numerics.arrays import Array
 
-_PAIRS, _FEW = 64, 40
+_PAIRS, _FEW, _LEAST_IN_LOCKSTEP = 64, 40, 50
 _LEAST_GAINING = 8  # parameters. With fewer, plain steps are as few, and mix the squares better
 # Limits on the sd of the gradient less that of N(0, I). Among many coordinates no single one limits
 # the step size, so a larger residual is harmless.
 _SMALL_RESIDUAL, _FAIR_RESIDUAL, _MANY = 0.3, 0.6, 100
 # The sd of the log weights may be 120/size, since adapting a proposal costs more as the size grows.
 _SPREAD_BY_SIZE, _HARMLESS_SPREAD = 120, 0.5
+_AMPLE_ROWS = 100  # for each parameter. The probe would then seldom repay its passes
+_CHEAP_SPREAD = 1.5  # cheap values can make up for weights that waste nine in ten
 _QUARTILES_PER_SD = 1.349
 
 
@@ -21,8 +23,17 @@ def probe(density: Density, preconditioner: Preconditioner) -> tuple[Array, Arra
     # A generator of its own leaves a fit's draws as they would be without a probe.
     z = np.random.default_rng(0).standard_normal((_PAIRS, density.size))
     z = np.vstack([z, -z])
+    if suits_lockstep(density):  # load no compiler
+        assert density.concave is not None
+        gradients = density.concave.rough_gradients(preconditioner.dense())(z)
+        return z, density.values(preconditioner.place(z)), gradients
     values, gradients = density.values_and_gradients(preconditioner.place(z))
     return z, values, preconditioner.pull_back(gradients)
+
+
+def suits_lockstep(density: Density) -> bool:
+    """Whether chains that step together are quicker than NUTS."""
+    return density.size > _LEAST_IN_LOCKSTEP and density.concave is not None
 
 
 def is_near_standard(density: Density, preconditioners: list[Preconditioner]) -> bool:
@@ -44,10 +55,13 @@ def is_near_standard(density: Density, preconditioners: list[Preconditioner]) ->
 
 def suits_importance(density: Density, preconditioner: Preconditioner) -> bool:
     """Whether importance weights could be even enough to save work over NUTS."""
-    if density.size <= _FEW or density.geometry.cheap_values:
+    is_cheap = density.geometry.cheap_values
+    if density.size <= _FEW or (is_cheap and not suits_lockstep(density)):
+        return True
+    if is_cheap and (density.independent_rows or 0) > _AMPLE_ROWS * density.size:
         return True
     z, values, gradients = probe(density, preconditioner)
     ratios = values + (z**2).sum(axis=1) / 2 - z @ gradients.mean(axis=0)
     low, high = np.quantile(ratios, [0.25, 0.75])
-    most = max(_SPREAD_BY_SIZE / density.size, _HARMLESS_SPREAD)
+    most = max(_SPREAD_BY_SIZE / density.size, _CHEAP_SPREAD if is_cheap else _HARMLESS_SPREAD)
     return bool(high - low < _QUARTILES_PER_SD * most)

@@ -222,11 +222,17 @@ def _sums(
     return np.asarray(sum(parallel_map(part, blocks(len(rows), size) or [slice(0)])))
 
 
-def by_shrinkage(design: Orthogonal, base: DefaultPrior, scale: float | None) -> DefaultPrior:
+def by_shrinkage(
+    design: Orthogonal,
+    base: DefaultPrior,
+    scale: float | None,
+    bounds: tuple[float, float] | None = (0.0, math.inf),
+) -> DefaultPrior:
     """Ridge, at the ratio of signal to noise that the evidence favours.
 
     The share of the variance that is signal has a uniform prior, so it never collapses to 0.
-    `scale` is the response's, or None on a link's scale, where that ratio sets the size of η.
+    `scale` is the response's, or None on a link's scale. `bounds` are those that the family sets on
+    the noise variance. Labels have none, since they do not show η's size: that ratio alone sets it.
     """
     (along, residual, df), values = design.least_squares(base.mean), design.decomposition[1]
     columns = max((values**2).sum() / design.count, 1)
@@ -236,8 +242,11 @@ def by_shrinkage(design: Orthogonal, base: DefaultPrior, scale: float | None) ->
         return base
     evidence = -(np.log(variances).sum(axis=1) + design.count * np.log(misfit)) * along.shape[1] / 2
     masses = special.softmax(evidence + np.log(_ODDS / (1 + _ODDS) ** 2))
-    noise = DEFAULT_WIDTH**2 if scale is None else misfit / design.count
-    own = math.exp(masses @ np.log(_ODDS * noise / columns) / 2) / design.spreads
+    signal = _ODDS * DEFAULT_WIDTH**2
+    if bounds:  # what is too much for the family's noise must be signal
+        noise = misfit / design.count
+        signal = _ODDS * noise.clip(bounds[0]) + (noise - bounds[1]).clip(0)
+    own = math.exp(masses @ np.log(signal / columns) / 2) / design.spreads
     own = np.minimum(own, base.own) if scale is None else own
     shrunk = replace(base, own=np.where(design.is_intercept, base.own, own))
     if scale is None or df < 1:

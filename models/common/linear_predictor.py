@@ -145,14 +145,22 @@ class FormulaPriors(Spec):
         ]
 
     def default_on_link(
-        self, data: Data, location: float, unit: float, working: Callable[[], Statistics]
+        self,
+        data: Data,
+        location: float,
+        unit: float,
+        working: Callable[[], Statistics],
+        noise: Callable[[], tuple[float, float] | None] = lambda: None,
     ) -> DefaultPrior:
-        """The default prior. `working` gives the statistics of the columns and working response."""
+        """The default prior. `working` gives the statistics of the columns and working response.
+
+        `noise` gives the least and the most that its noise variance may be, or None for labels.
+        """
         if self.prior_scale is None and not default_prior.is_wide(data):
             return default_prior.by_range(data, location, unit)
         design = Orthogonal.of(data.layout, working())
         base = default_prior.by_column(design, location, unit)
-        return base if self.prior_scale else default_prior.by_shrinkage(design, base, None)
+        return base if self.prior_scale else default_prior.by_shrinkage(design, base, None, noise())
 
     def with_default_priors(self, data: Data, default: DefaultPrior | None) -> Self:
         """Give each column a prior. There is a `default` if any is `lacking`."""

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from posterity.densities.concave import ConcaveRows
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import use_widest_vectors
@@ -21,7 +22,8 @@ from posterity.numerics.vectorised import (
 
 _ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
 _CELLS_PER_BLOCK, _CELLS_IN_CACHE, _MOST_IN_THREADS = 2**21, 2**17, 200
-_MOST_IN_NUMPY = 50  # coefficients. More may need chains, which are compiled anyway
+_MOST_IN_NUMPY = 50  # coefficients. More may need NUTS, which is compiled anyway
+_NEGLIGIBLE = -40  # in log odds. Lower ones would reach the slow, subnormal numbers
 
 
 def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
@@ -125,7 +127,30 @@ def _value_and_gradient(x: Array, totals: Array, basis: Array, theta: Array) -> 
     return float(value), ((totals - (odds / sums @ x).T) @ basis.T).ravel()
 
 
-def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
+def concave_rows(x: Array, y: Array, basis: Array, weights: Array | None = None) -> ConcaveRows:
+    counts = np.ones(len(y)) if weights is None else weights
+    seen = (np.arange(basis.shape[1])[:, None] == y) * counts
+    seen, rough_counts = seen.astype(np.float32), counts.astype(np.float32)
+
+    def chances(logits: Array, total: Array | float = 1.0) -> Array:
+        logits -= logits.max(axis=1, keepdims=True)
+        odds = np.exp(np.maximum(logits, _NEGLIGIBLE, out=logits), out=logits)
+        odds *= total / odds.sum(axis=1, keepdims=True)
+        return np.asarray(odds)
+
+    def slopes(logits: Array, at: slice) -> Array:
+        return np.subtract(seen[:, at], chances(logits, rough_counts[at]), out=logits)
+
+    def curvatures(logits: Array, at: slice) -> Array:
+        each = np.ascontiguousarray(chances(logits).T)
+        found = each.mean(axis=2)[:, None] * np.eye(len(seen)) - each @ each.mT / len(logits)
+        return np.asarray(found * counts[at, None, None])
+
+    return ConcaveRows(x, basis, slopes, curvatures)
+
+
+def likelihood(x: Array, y: Array, basis: Array, is_gaussian: bool = False) -> Likelihood:
+    """Under a prior that `is_gaussian`, chains too can do without the compiler."""
     classes = basis.shape[1]
     totals = np.column_stack([x[y == k].sum(axis=0) for k in range(classes)])
     settings = np.concatenate([[*x.shape, classes], basis.ravel()])
@@ -138,7 +163,7 @@ def likelihood(x: Array, y: Array, basis: Array) -> Likelihood:
     kernel = CompiledLikelihood(_kernel, tiled(x), totals.ravel(), settings)
     hessian, own = partial(_hessian, x, basis), (x, totals, basis)
     found = Likelihood(x.size * classes, lambda: kernel, None, None, hessian, len(x), on_rows)
-    if x.shape[1] * len(basis) > _MOST_IN_NUMPY:
+    if x.shape[1] * len(basis) > _MOST_IN_NUMPY and not is_gaussian:
         return found
     at_one, at_many = partial(_value_and_gradient, *own), partial(_values, *own)
     return replace(found, value_and_gradient=at_one, values=at_many)

@@ -15,6 +15,7 @@ from posterity.numerics.threads import checkpoint
 
 if TYPE_CHECKING:
     from posterity.densities.blocked import Blocked
+    from posterity.densities.concave import Concave
 
 MOST_SEARCHED = 5000
 """The most parameters that a mode search takes. Each of its P × P matrices is then 200 MB."""
@@ -198,6 +199,11 @@ class Density(ABC):
     @property
     def blocked(self) -> "Blocked | None":
         """Its compiled form, if it has outer coordinates and many inner ones that follow them."""
+        return None
+
+    @property
+    def concave(self) -> "Concave | None":
+        """Its form in matrix products, if it is concave in the coefficients of a regression."""
         return None
 
     def near(self, preconditioners: Sequence[Preconditioner]) -> "Density":

@@ -1,6 +1,7 @@
 """Climb a density by Newton's method, to a mode and the Gaussian that fits there."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from posterity.densities.density import Density, Kinks
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.numerics.arrays import Array
+from posterity.numerics.lapack import solve_lower
 from posterity.numerics.newton import Iterate, Step, ascend
 from posterity.numerics.roots import cholesky_from_root
 
@@ -19,6 +21,7 @@ _LEAST_CURVATURE = 1e-8  # below this share of the diagonal, differences are rou
 _HESSIANS_AT_THE_MODE = 4
 _PLAUSIBLE_DROP = 0.005, 50.0  # one sd from the mode, a Gaussian's log density is 0.5 lower
 _CLOSE = 0.01  # in posterior sds
+_MANY = 100  # parameters, past which eigenvectors cost far more than Cholesky factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,10 +124,20 @@ class _WhitenedSteps:
 
 
 def _inverse_root(precision: Array) -> tuple[Array, Array]:
-    """R with RRᵀ = |precision|⁻¹, and the eigenvalues after scaling the diagonal to ±1."""
+    """R with RRᵀ = |precision|⁻¹, and the eigenvalues after scaling the diagonal to ±1.
+
+    Ones may stand for the eigenvalues if all are safely positive.
+    """
     scale = np.sqrt(np.abs(np.diag(precision)))
     scale[scale < 1e-100] = 1.0
-    curvatures, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
+    scaled = precision / np.outer(scale, scale)
+    if len(scale) > _MANY:
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(scaled - _LEAST_CURVATURE * np.eye(len(scale)))
+            return solve_lower(np.linalg.cholesky(scaled), np.diag(1 / scale)).T, np.ones(
+                len(scale)
+            )
+    curvatures, vectors = np.linalg.eigh(scaled)
     widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
     return vectors * widths / scale[:, None], curvatures
 

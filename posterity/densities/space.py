@@ -139,6 +139,18 @@ class Space:
         own, of_scale = self.scaled[:, :2].T.astype(int)
         return own, of_scale, self.scaled[:, 2] + self.scaled[:, 3] * thetas[:, of_scale] ** 2
 
+    @cached_property
+    def as_rows(self) -> tuple[Array, Array] | None:
+        """If every prior is Gaussian or flat, and u is θ: R and t of the prior −½‖R·θ − t‖²."""
+        terms = PriorForm(*self.coordinates[:, 1:].T)
+        if self.coordinates[:, 0].any() or np.any([terms.absolute, terms.student]):
+            return None
+        own = np.flatnonzero(terms.square)
+        rows, roots = np.zeros((len(own), self.size)), np.sqrt(2 * np.take(terms.square, own))
+        rows[np.arange(len(own)), own] = roots
+        target = np.append(roots * np.take(terms.centre, own), self.gaussian[:, -2])
+        return None if len(self.scaled) else (np.vstack([rows, self.gaussian[:, :-2]]), target)
+
     @property
     def kinks(self) -> "Kinks | None":
         terms = PriorForm(*self.coordinates[:, 1:].T)

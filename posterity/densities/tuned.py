@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from posterity.densities.concave import Concave, ConcaveRows
 from posterity.densities.density import Compiled, Density, Kinks
 from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
@@ -76,6 +77,7 @@ class Likelihood:
     """One that is much quicker around these θ, if it can be made so."""
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
+    concave: ConcaveRows | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +114,11 @@ class TunedDensity(Density):
             cheap_values=self.likelihood.values is not None,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )
+
+    @cached_property
+    def concave(self) -> Concave | None:
+        rows = self.likelihood.concave
+        return Concave(rows, *self.space.as_rows) if rows and self.space.as_rows else None
 
     @cached_property
     def _compiled_likelihood(self) -> CompiledLikelihood:
@@ -183,6 +190,10 @@ class TunedDensity(Density):
                     self, likelihood=replace(self.likelihood, compiled_form=None)
                 ).hessian(around)
             return super().hessian(around)
+        if self.space.as_rows:
+            prior = self.space.as_rows[0] @ around.axes
+            hessian = self.likelihood.hessian(around.shift, around.axes) - prior.T @ prior
+            return np.asarray((hessian + hessian.T) / 2)
         # The likelihood's curvature is analytic. Differences cover only the priors and
         # transforms, with the likelihood's gradient held still, and never touch the rows.
         theta, points = self.space.constrain(around.shift[None])[0], around.stencil

@@ -16,6 +16,7 @@ _MOST_LINES = 40
 _METHODS = {
     "exact": "the closed form",
     "nuts": "Markov chain Monte Carlo",
+    "hmc": "Markov chain Monte Carlo",
     "one-block": "Markov chain Monte Carlo",
     "importance": "importance sampling",
     "laplace": "a Gaussian at the mode",

@@ -176,7 +176,7 @@ class Reduced:
 
     problem: Problem
     draw: Callable[[Parameters, np.random.Generator], Parameters]
-    """From its draws to those variables of the whole problem that differ."""
+    """From its draws to those of the whole problem's variables."""
 
 
 class Engine(ABC):

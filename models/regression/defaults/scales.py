@@ -15,7 +15,11 @@ from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.defaults.within import within_terms
 from posterity.models.regression.families.parts.censoring import is_censored
-from posterity.models.regression.families.parts.working import usual_predictor, working_statistics
+from posterity.models.regression.families.parts.working import (
+    usual_predictor,
+    working_noise,
+    working_statistics,
+)
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array
 
@@ -51,7 +55,8 @@ class Defaults:
             location, scale = family.location_and_scale(data)
             if formula.lacking(layout) or layout.ordered:
                 working = partial(working_statistics, family, data)
-                priors["coef"] = formula.default_on_link(data, location, scale, working)
+                noise = partial(working_noise, family, data)
+                priors["coef"] = formula.default_on_link(data, location, scale, working, noise)
             return cls(priors, scale, math.sqrt(2) * scale, bool(priors) and not is_ridge)
 
         statistics = working_statistics(family, data)

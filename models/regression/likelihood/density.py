@@ -112,9 +112,14 @@ class Parts:
 
     def _likelihood(self) -> Likelihood:
         data, family, fixed = self.data, self.family, self.fixed
-        if isinstance(fixed, ClassFixed) and fixed.by_class.is_softmax and data.weights is None:
-            return softmax_likelihood.likelihood(data.x, data.y, fixed.basis)
-        if self.linear:
+        if isinstance(fixed, ClassFixed) and fixed.by_class.is_softmax:
+            own = data.x, data.y, fixed.basis
+            concave = softmax_likelihood.concave_rows(*own, data.weights)
+            if data.weights is None:
+                found = softmax_likelihood.likelihood(*own, fixed.prior.is_gaussian)
+                return replace(found, concave=concave)
+            found = replace(self._by_driver(), concave=concave)
+        elif self.linear:
             rows, constant = self.linear.equivalent_rows()
             found = Likelihood(rows.x.size, lambda: self.compiled(rows, constant))
             if self.linear.conjugate:  # its prior is among those rows, and a batch would lack it
@@ -127,9 +132,12 @@ class Parts:
                 constant = self.family.constant(rows)
                 found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
         else:
-            cost = (data.x.size + _FAMILY_CELLS * data.count) * self.predictors.count(None)
-            found = Likelihood(cost, lambda: self.compiled(data.rows))
+            found = self._by_driver()
         return replace(found, rows=data.count, on_rows=self._on_rows)
+
+    def _by_driver(self) -> Likelihood:
+        cost = (self.data.x.size + _FAMILY_CELLS * self.data.count) * self.predictors.count(None)
+        return Likelihood(cost, lambda: self.compiled(self.data.rows))
 
     @property
     def _only_coefficients(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
+from posterity.densities.concave import ConcaveRows
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.models.common.least_squares import column_lengths
 from posterity.models.regression.family import InNumPy
@@ -35,7 +36,21 @@ def in_memory(
         value_and_gradient,
         lambda thetas: _values(family, rows, thetas) + constant,
         partial(_hessian, family, rows),
+        concave=_concave_rows(family, rows),
     )
+
+
+def _concave_rows(family: InNumPy, rows: Rows) -> ConcaveRows:
+    def derivative(order: int, eta: Array, at: slice) -> Array:
+        some = rows.take(at)
+        eta += some.offset
+        found = family.derivatives(eta, some.response.astype(eta.dtype))[order]
+        return some.weighted(found).astype(eta.dtype, copy=False)
+
+    def curvatures(eta: Array, at: slice) -> Array:
+        return np.asarray(derivative(2, eta, at).mean(axis=0).T[..., None])
+
+    return ConcaveRows(rows.x, np.ones((1, 1)), partial(derivative, 1), curvatures)
 
 
 def streamed(family: InNumPy, data: Data) -> Likelihood:

@@ -9,8 +9,10 @@ import numpy as np
 from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.models.common.linear_posterior import location_and_scale
+from posterity.models.regression.families.parts.dispersion import FixedDispersion
 from posterity.models.regression.families.parts.linear import less_offset
 from posterity.models.regression.family import Family
+from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
 
 
@@ -24,6 +26,22 @@ def working_statistics(family: Family, data: Data) -> Statistics:
 def _of_rows(family: Family, rows: Rows) -> Statistics:
     guesses = (family.working_response(rows)[0].T - rows.offset).T
     return Statistics.of(rows.x, guesses, weights=rows.weights)
+
+
+def working_noise(family: Family, data: Data) -> tuple[float, float] | None:
+    """Bounds on the working response's noise variance. None for labels."""
+    if data.layout.classes:
+        return None
+    if not isinstance(family, FixedDispersion):
+        return 0.0, math.inf
+    sums: Array = data.fold(partial(_noise_sums, family), np.add)
+    precision, variance = sums / data.statistics.count
+    return 1 / precision, variance
+
+
+def _noise_sums(family: Family, rows: Rows) -> Array:
+    precisions = family.working_response(rows)[1]
+    return np.asarray(rows.total(np.column_stack([precisions, 1 / precisions])))
 
 
 def usual_predictor(family: Family, data: Data, name: str) -> float:
