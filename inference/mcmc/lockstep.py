@@ -78,7 +78,7 @@ class Lockstep:
         z, force, rng = self._z, self._force, self._rng
         count = min(math.ceil(_PATH / self._step), _MOST_STEPS)
         step = min(self._step, _PATH / count) * rng.uniform(*_JITTER, (len(z), 1))
-        momentum: Array = rng.standard_normal(z.shape)
+        momentum = rng.standard_normal((len(z), z.shape[1]))
         cos, sin = np.cos(step), np.sin(step)
         energy = (momentum**2).sum(axis=1) / 2 - self._values
         for turn in range(count):

@@ -139,7 +139,8 @@ def concave_rows(x: Array, y: Array, basis: Array, weights: Array | None = None)
         return np.asarray(odds)
 
     def slopes(logits: Array, at: slice) -> Array:
-        return np.subtract(seen[:, at], chances(logits, rough_counts[at]), out=logits)
+        np.subtract(seen[:, at], chances(logits, rough_counts[at]), out=logits)
+        return logits
 
     def curvatures(logits: Array, at: slice) -> Array:
         each = np.ascontiguousarray(chances(logits).T)
