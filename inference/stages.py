@@ -13,6 +13,7 @@ import numpy as np
 from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
+from posterity.inference import emulation
 from posterity.inference.attempts import Search, smallest_ess
 from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
 from posterity.inference.diagnostics.normality import (
@@ -32,6 +33,7 @@ from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 2e-3
+_DEAR_SECONDS = 0.01
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
 
 
@@ -83,6 +85,15 @@ def _smc_on_the_marginal(search: Search) -> bool:
         if (found := _smc(own)) is None or found.failed != {CheckKind.SD_ERROR}:
             break
     return found is not None and found.ok and own.offer(found)
+
+
+def _emulation(search: Search) -> bool:
+    """For a dear likelihood. If it fails, a sampler follows only where that takes minutes."""
+    density = search.problem.density
+    if not emulation.suits(density):
+        return False
+    found = emulation.emulated(search.problem, search.ample_draws, search.rng)
+    return search.offer(found) or density.seconds_each > _DEAR_SECONDS
 
 
 def _quadrature_for_unknown_modes(search: Search) -> bool:
@@ -164,6 +175,7 @@ STAGES: tuple[Callable[[Search], bool], ...] = (
     _importance_on_the_marginal,
     _smc_on_the_marginal,
     _one_block,
+    _emulation,
     _quadrature_for_unknown_modes,
     _importance,
     _quadrature_for_known_modes,

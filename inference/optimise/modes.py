@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,12 @@ from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.densities.density import MOST_SEARCHED, Density
-from posterity.densities.mode import Mode, newton
+from posterity.densities.mode import Mode, newton, quasi_newton
 from posterity.densities.preconditioners import DensePreconditioner
-from posterity.densities.trail import Trail
 from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.screening import MOST_SCREENED, Screen
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import checkpoint, parallel_map
+from posterity.numerics.threads import parallel_map
 from posterity.system.progress import tracked
 
 _ROUGH_STEPS = 500
@@ -195,32 +193,3 @@ def _known(point: Array, modes: list[Mode]) -> Mode | None:
 def _rough_ascent(density: Density, start: DensePreconditioner) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
     return quasi_newton(density, start, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
-
-
-def quasi_newton(
-    density: Density, start: DensePreconditioner, steps: int, trail: Trail | None = None
-) -> tuple[float, Array]:
-    first = density.value_and_gradient(start.shift)
-    worst = -first[0]
-    if not math.isfinite(worst):
-        return -math.inf, start.shift
-    if not steps:
-        return -worst, start.shift
-    from scipy.optimize import minimize
-
-    def cost(z: Array) -> tuple[float, Array]:
-        checkpoint()
-        value, gradient = density.value_and_gradient(start.place(z)) if z.any() else first
-        if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
-            return worst + abs(worst) + 1, np.zeros_like(z)
-        return -value, -start.pull_back(gradient)
-
-    def note(intermediate_result: Any) -> None:
-        if trail is not None:
-            trail.visit(-intermediate_result.fun, start.place(intermediate_result.x))
-
-    options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-3}
-    end = minimize(
-        cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
-    )
-    return -float(end.fun), start.place(end.x)

@@ -11,11 +11,10 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.spec import Spec, number, whole_number
 from posterity.densities.density import Density
-from posterity.densities.mode import newton
+from posterity.densities.mode import newton, quasi_newton
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.trail import Trail
 from posterity.inference.optimise.minibatches import batches
-from posterity.inference.optimise.modes import quasi_newton
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
 

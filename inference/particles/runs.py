@@ -46,9 +46,9 @@ class Runs:
         points = density.fold(self.points.reshape(-1, density.size)[chosen])
         stats = {"run": chosen // each}
         found = Posterior(method, density.constrain(points), "runs", (), self.evidence, stats=stats)
-        ess = judged = _ess(found, problem.reported(found.draws))
+        ess = judged = ess_over_runs(found, problem.reported(found.draws))
         if density.symmetry is not None:
-            judged = _ess(found, density.symmetry.identified(points))
+            judged = ess_over_runs(found, density.symmetry.identified(points))
         advice = "Independent runs disagree. Give SMC a larger budget, or give firmer priors."
         checks = (
             Check.at_least(
@@ -59,7 +59,7 @@ class Runs:
         return replace(found, checks=checks, diagnostics={"ess_bulk": ess}), points
 
 
-def _ess(posterior: Posterior, values: Array) -> Array:
+def ess_over_runs(posterior: Posterior, values: Array) -> Array:
     """Of each column's ranks, from the scatter of the runs. NaN for a constant."""
     found = np.empty(values.shape[1])
     for some in blocks(values.shape[1], _VALUES_PER_BLOCK // len(values)):

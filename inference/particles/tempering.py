@@ -42,7 +42,8 @@ def temper(
     rng: np.random.Generator,
 ) -> Runs:
     """`shape` is the runs and the particles in each."""
-    particles, log_totals = _Particles(density, modes, shape, allowance, rng), np.zeros(shape[0])
+    drawn, log_totals = density.sample_prior(math.prod(shape), rng), np.zeros(shape[0])
+    particles = Particles(density, drawn, shape[0], modes, allowance, rng)
     with Progress("Tempering", 100) as progress:
         for stage in range(_MOST_STAGES + 1):
             rise = 1 - particles.power if stage == _MOST_STAGES else particles.next_rise()
@@ -77,20 +78,22 @@ def _reconciled(tempered: Evidence, sample: WeightedPoints) -> tuple[Evidence, f
     return direct if better else tempered, error
 
 
-class _Particles:
+class Particles:
     """The particles of all runs, end to end. With a symmetry, they stay in one copy."""
 
     def __init__(
         self,
         density: Density,
+        points: Array,
+        runs: int,
         modes: Sequence[Mode],
-        shape: tuple[int, int],
         allowance: Allowance,
         rng: np.random.Generator,
     ) -> None:
+        shape = runs, len(points) // runs
         self._density, self._shape, self._allowance, self._rng = density, shape, allowance, rng
         self._modes = [mode for mode in modes if mode.definite]
-        self.points = density.fold(density.sample_prior(math.prod(shape), rng))
+        self.points = density.fold(points)
         self._priors, self._likelihoods = self._evaluate(self.points)
         if not np.isfinite(self._likelihoods).any():
             raise InputError(NO_FINITE_START)

@@ -48,6 +48,10 @@ class BasisSolver(Solver):
     def order(self) -> int:
         return len(self._frequencies)
 
+    @property
+    def description(self) -> str:
+        return f"on a basis of {' × '.join(map(str, self._counts))}"
+
     def _grid(self, counts: tuple[int, ...]) -> Array:
         steps = np.indices(counts).reshape(len(counts), -1).T + 1
         return np.asarray(steps * math.pi / (self._high - self._low))
@@ -190,25 +194,9 @@ class BasisSolver(Solver):
         import pymc as pm
         import pytensor.tensor as pt
 
-        def log_density(y: Any, scaled: Any, sd: Any) -> Any:
-            """N(mean, scaled·scaledᵀ + sd²·I), by the Woodbury identity."""
-            root = pt.linalg.cholesky(pt.eye(self.order) + scaled.T @ scaled / sd**2)
-            residual = (y - self.mean) / sd
-            explained = pt.linalg.solve_triangular(
-                root, residual @ scaled / sd, lower=True, b_ndim=1
-            )
-            log_volume = pt.log(pt.diag(root)).sum() + self.data.count * pt.log(
-                sd * math.sqrt(2 * math.pi)
-            )
-            return ((explained**2).sum(axis=-1) - (residual**2).sum(axis=-1)) / 2 - log_volume
-
-        def distribution(scaled: Any, sd: Any, _: Any) -> Any:
-            return pm.Normal.dist(self.mean + scaled @ pm.Normal.dist(shape=self.order), sd)
-
         density = sum(kernel.power_spectral_density(self._frequencies) for kernel in kernels)
         scaled = pm.Data("basis", self.features(self.data.x)) * pt.sqrt(density + 1e-200)
-        options = {"dist": distribution, "logp": log_density, "signature": "(n,m),()->(n)"}
-        pm.CustomDist("y", scaled, noise_sd, **options, observed=self.data.y, dims="row")
+        self._observe_features(scaled, noise_sd)
 
 
 class _Conditioned(Conditioned):

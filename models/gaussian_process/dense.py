@@ -2,8 +2,9 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
@@ -42,15 +43,77 @@ def variances(hyper: Hyperparameters, values: list[Values], x: Array, terms: Ter
     return np.asarray(combine([leaf.diagonal(x[:, at], own) for leaf, at, own in each], terms))
 
 
+def leaf_matrices(
+    hyper: Hyperparameters, values: list[Values], pairs: Sequence[Pairs]
+) -> list[Array]:
+    each = zip(hyper.leaves, pairs, values, strict=True)
+    return [leaf.matrix(at, own) for leaf, at, own in each]
+
+
+def leaf_gradients(
+    hyper: Hyperparameters,
+    values: list[Values],
+    pairs: Sequence[Pairs],
+    parts: list[Array],
+    weights: Array,
+) -> list[Values]:
+    """The derivatives of Σ weights·K by each leaf's settings, given the leaves' matrices."""
+    by_leaf = []
+    for i, leaf in enumerate(hyper.leaves):
+        others = [tuple(j for j in term if j != i) for term in hyper.terms if i in term]
+        own = (
+            sum(reduce(operator.mul, (parts[j] for j in rest), weights) for rest in others)
+            if any(others)
+            else weights
+        )
+        by_leaf.append(leaf.gradient(pairs[i], values[i], parts[i], np.asarray(own)))
+    return by_leaf
+
+
+def factor_in_place(matrix: Array, noise: float) -> Array:
+    """From K to L, with this noise variance and the jitter. Return the diagonal."""
+    diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+    diagonal += noise + JITTER * diagonal.sum()
+    cholesky_in_place(matrix)
+    return diagonal
+
+
+def jitter_check(hyper: Hyperparameters, x: Array, thetas: Array) -> Check:
+    shares = [
+        JITTER
+        * variances(hyper, hyper.values(theta), x, hyper.terms).sum()
+        / hyper.noise_variance(theta)
+        for theta in thetas
+    ]
+    advice = (
+        "The noise is so small that the jitter which keeps the solver stable acts as noise. "
+        "Give noise_sd a larger number, or a prior that keeps it off zero."
+    )
+    return Check.at_most(
+        "jitter over noise variance", np.median(shares), _LARGEST_JITTER_SHARE, advice
+    )
+
+
+def in_pymc(hyper: Hyperparameters, kernels: list[Any], x: Array) -> Any:
+    """K with the jitter, from each leaf's PyMC kernel."""
+    each = zip(kernels, hyper.leaves, hyper.columns, strict=True)
+    cov = combine([k(x[:, at] - leaf.origin(x[:, at])) for k, leaf, at in each], hyper.terms)
+    return cov + JITTER * cov.diagonal().sum() * np.eye(len(x))
+
+
 class DenseSolver(Solver):
     @property
     def order(self) -> int:
         return self.data.count
 
+    @property
+    def points(self) -> Array:
+        """Where the function is observed."""
+        return self.data.x
+
     @cached_property
     def _pairs(self) -> list[Triangle]:
-        x = self.data.x
-        shared = {tuple(at): Triangle(x[:, at]) for at in self.hyper.columns}
+        shared = {tuple(at): Triangle(self.points[:, at]) for at in self.hyper.columns}
         return [shared[tuple(at)] for at in self.hyper.columns]
 
     @cached_property
@@ -58,18 +121,23 @@ class DenseSolver(Solver):
         return self.data.y - self.mean
 
     def _parts(self, values: list[Values]) -> list[Array]:
-        each = zip(self.hyper.leaves, self._pairs, values, strict=True)
-        return [leaf.matrix(pairs, own) for leaf, pairs, own in each]
+        return leaf_matrices(self.hyper, values, self._pairs)
+
+    def _root(self, kernel: Array, noise: float) -> Array:
+        """L, from K at the pairs."""
+        factor_in_place(matrix := self._pairs[0].spread(kernel), noise)
+        return matrix
+
+    def _by_noise(self, weights: Array, trace: float, noise: float) -> float:
+        """The derivative by σ², from those by M at the pairs, and their sum on the diagonal."""
+        return trace
 
     def _factor(self, parts: list[Array], theta: Array) -> tuple[Array, Array, float]:
         """L, L⁻¹y and the log evidence."""
-        matrix = self._pairs[0].spread(combine(parts, self.hyper.terms))
-        diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
-        diagonal += self.hyper.noise_variance(theta) + JITTER * diagonal.sum()
-        cholesky_in_place(matrix)
-        whitened = solve_lower(matrix, self.centred)
-        log_volume = np.log(diagonal).sum() + len(matrix) / 2 * math.log(2 * math.pi)
-        return matrix, whitened, float(-whitened @ whitened / 2 - log_volume)
+        root = self._root(combine(parts, self.hyper.terms), self.hyper.noise_variance(theta))
+        whitened = solve_lower(root, self.centred)
+        log_volume = np.log(root.diagonal()).sum() + len(root) / 2 * math.log(2 * math.pi)
+        return root, whitened, float(-whitened @ whitened / 2 - log_volume)
 
     def _factored(self, theta: Array) -> tuple[Array, Array, float]:
         return self._factor(self._parts(self.hyper.values(theta)), theta)
@@ -87,60 +155,47 @@ class DenseSolver(Solver):
         linalg.blas.dsyr(-1.0, alpha, a=inverse.T, overwrite_a=True)
         # Kernels are symmetric, so one triangle at full weight covers both halves.
         diagonal = inverse.reshape(-1)[:: len(inverse) + 1]
-        by_noise = -float(diagonal.sum()) / 2
-        diagonal[:] = diagonal / 2 - JITTER * by_noise
+        trace = -float(diagonal.sum()) / 2
+        diagonal[:] = diagonal / 2 - JITTER * trace
         weights = -self._pairs[0].select(inverse)
-        by_leaf = []
-        for i, leaf in enumerate(hyper.leaves):
-            others = [tuple(j for j in term if j != i) for term in hyper.terms if i in term]
-            own = (
-                sum(reduce(operator.mul, (parts[j] for j in rest), weights) for rest in others)
-                if any(others)
-                else weights
-            )
-            by_leaf.append(leaf.gradient(self._pairs[i], values[i], parts[i], np.asarray(own)))
+        by_noise = self._by_noise(weights, trace, hyper.noise_variance(theta))
+        by_leaf = leaf_gradients(hyper, values, self._pairs, parts, weights)
         return value, hyper.gradient(theta, by_leaf, by_noise)
 
     def work_of_sums(self, rows: int) -> float:
         return rows * (rows + self.order)
 
     def condition(self, theta: Array) -> Conditioned:
-        return _Conditioned(self, self.hyper.values(theta), *self._factored(theta)[:2])
+        return Factored(self.hyper, theta, self.points, *self._factored(theta)[:2])
 
     def checks(self, thetas: Array) -> tuple[Check, ...]:
-        hyper, x = self.hyper, self.data.x
-        shares = [
-            JITTER
-            * variances(hyper, hyper.values(theta), x, hyper.terms).sum()
-            / hyper.noise_variance(theta)
-            for theta in thetas
-        ]
-        advice = (
-            "The noise is so small that the jitter which keeps the solver stable acts as noise. "
-            "Give noise_sd a larger number, or a prior that keeps it off zero."
-        )
-        return (
-            Check.at_most(
-                "jitter over noise variance", np.median(shares), _LARGEST_JITTER_SHARE, advice
-            ),
-        )
+        return (jitter_check(self.hyper, self.points, thetas),)
 
     def observe(self, kernels: list[Any], noise_sd: Any) -> None:
         import pymc as pm
 
-        hyper, x = self.hyper, self.data.x
-        each = zip(kernels, hyper.leaves, hyper.columns, strict=True)
-        cov = combine([k(x[:, at] - leaf.origin(x[:, at])) for k, leaf, at in each], hyper.terms)
-        cov += (noise_sd**2 + JITTER * cov.diagonal().sum()) * np.eye(len(x))
-        pm.MvNormal("y", np.full(len(x), self.mean), cov, observed=self.data.y, dims="row")
+        cov = in_pymc(self.hyper, kernels, self.points) + noise_sd**2 * np.eye(self.order)
+        pm.MvNormal("y", np.full(self.order, self.mean), cov, observed=self.data.y, dims="row")
 
 
-class _Conditioned(Conditioned):
+class Factored(Conditioned):
+    """Given observations at `x`, whose covariance has this root."""
+
     def __init__(
-        self, solver: DenseSolver, values: list[Values], root: Array, whitened: Array
+        self, hyper: Hyperparameters, theta: Array, x: Array, root: Array, whitened: Array
     ) -> None:
-        self._hyper, self._x = solver.hyper, solver.data.x
-        self._values, self._root, self._whitened = values, root, whitened
+        self._hyper, self._values, self._x = hyper, hyper.values(theta), x
+        self._root, self._whitened = root, whitened
+
+    @classmethod
+    def of(cls, hyper: Hyperparameters, theta: Array, x: Array, centred: Array) -> Self:
+        root = covariance(hyper, hyper.values(theta), x, x, hyper.terms)
+        factor_in_place(root, hyper.noise_variance(theta))
+        return cls(hyper, theta, x, root, solve_lower(root, centred))
+
+    def weights(self, x: Array) -> Array:
+        """(observations, R): the mean at x is these times the observations."""
+        return solve_lower(self._root, self._projected(x, self._hyper.terms), transposed=True)
 
     def _projected(self, x: Array, terms: Terms) -> Array:
         """L⁻¹K*"""

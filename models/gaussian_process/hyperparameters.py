@@ -51,6 +51,14 @@ class Hyperparameters:
         return not any(prior.proper for block in self.space.blocks for prior in block.priors)
 
     @property
+    def plateaus(self) -> Array:
+        """1 where the evidence levels off as that element of θ grows, and −1 as it shrinks."""
+        sides = np.full(self.size, -1)
+        for slot in self.slots:
+            sides[slot.place] = {"lengthscale": 1, "alpha": 1, "period": 0}.get(slot.setting, -1)
+        return sides
+
+    @property
     def space(self) -> Space:
         own = (
             Block(s.variable.name, s.priors, s.variable.shape, Support.POSITIVE) for s in self.slots
@@ -83,6 +91,14 @@ class Hyperparameters:
         if self.noise.prior is not None:
             parts.append(parameters["noise_sd"][:, None])
         return np.hstack([np.empty((count, 0)), *parts])
+
+    def pymc_priors(self) -> Any:
+        """A PyMC model of the priors alone."""
+        import pymc as pm
+
+        with pm.Model() as model:
+            self.pymc()
+        return model
 
     def pymc(self) -> tuple[list[Values], Any]:
         """Declare the priors in the enclosing model. Return each leaf's settings, and σ."""

@@ -1,6 +1,7 @@
 """Gaussian process regression."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -29,6 +30,7 @@ from posterity.models.common.kernel_settings import with_defaults
 from posterity.models.common.noise import Noise, Setting, as_sd, checked_noise
 from posterity.models.common.notes import binary_response
 from posterity.models.gaussian_process import dense, predictions
+from posterity.models.gaussian_process.approximation import LOSS, Approximation
 from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.flat_density import FlatDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
@@ -45,7 +47,10 @@ from posterity.problems.offers import Fitted, offered
 _PREDICTION_DRAWS = 500  # each costs a factorisation
 _TABLE_DRAWS = 4000  # a quadrature rule picks a few of them to factorise
 _POINT_DRAWS = 4000
-_ROWS_PER_FACTORISATION = 4096
+_ROWS_PER_FACTORISATION, _CELLS_PER_BLOCK = 4096, 2**21
+_TYPICAL_ROWS = 1000  # of a prediction, whose draws may not depend on how many rows it has
+_MOST_EXACT_ROWS = 500  # or twice that, where series serve a kernel's one lengthscale
+_LEAST_EMULATED_COST = 100_000
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     """y ~ N(f(x), σ²), with f ~ GP(mean, kernel) integrated out.
 
     The kernel's settings and the noise are inferred unless they are numbers. `mean` is a
-    constant, by default the response's average. Past 5,000 rows give `basis`, the number of
-    basis functions along each of one or two inputs, on a box `boundary` times their range.
-    `starts` lists dicts of hyperparameters to search from.
+    constant, by default the response's average. On many rows the fit chooses an `approximation`,
+    unless it must be `exact`, or is given a `basis`: the number of sines along each of one or two
+    inputs, on a box `boundary` times their range. `starts` lists dicts of hyperparameters to search
+    from.
 
     With another `family`, such as "bernoulli", it is a `Regression` on an intercept and `gp()` of
     the formula's inputs.
@@ -76,6 +82,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     basis: int | tuple[int, ...] | None = None
     boundary: float | tuple[tuple[float, float], ...] = 2.0
     starts: Sequence[Mapping[str, Any]] = ()
+    exact: bool = False
+    approximation: Approximation | None = None
 
     command = "gp"
     title = "Gaussian process"
@@ -89,10 +97,15 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             self._numbers("mean")
         if not isinstance(self.boundary, tuple) and not number("boundary", self.boundary) > 1:
             raise InputError(f"boundary must be above 1, not {self.boundary}.")
-        if (preset := self._preset) and (self.mean is not None or self.basis or self.starts):
+        if not isinstance(self.exact, bool) or (self.exact and self.basis):
+            raise InputError("exact must be True or False, and a basis is not exact.")
+        if not isinstance(self.approximation, Approximation | None):
+            raise InputError("The fit chooses the approximation. Leave it out, or give exact=True.")
+        is_set = self.mean is not None or self.basis or self.starts or self.exact
+        if (preset := self._preset) and is_set:
             raise InputError(
-                f"mean=, basis= and starts= are for a Gaussian response. {preset.title} has an "
-                "intercept, and chooses the others itself. Leave them out."
+                f"mean=, basis=, exact= and starts= are for a Gaussian response. {preset.title} "
+                "has an intercept, and chooses the others itself. Leave them out."
             )
 
     @property
@@ -108,6 +121,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
     @property
     def inputs(self) -> Inputs:
         return preset.inputs if (preset := self._preset) else Inputs(self.formula, features=True)
+
+    @property
+    def memorises_rows(self) -> bool:
+        return self.approximation is not None and bool(self.approximation.points)
 
     def impossible(self, rows: Rows) -> Iterable[tuple[Array, str]]:
         return preset.impossible(rows) if (preset := self._preset) else ()
@@ -125,11 +142,10 @@ class GaussianProcess(Model, tag="GaussianProcess"):
             raise InputError(
                 f"The formula {self.formula!r} has no response. Write it like 'y ~ x'."
             )
-        if self.basis is None and data.count > dense.MOST_ROWS:
+        if self.exact and data.count > dense.MOST_ROWS:
             raise InputError(
-                f"The dense solver takes up to {dense.MOST_ROWS:,} rows, and there are "
-                f"{data.count:,}. For one or two inputs give basis=200 (--set basis=200), which "
-                "approximates a stationary kernel at any size. Otherwise fit a subset."
+                f"Exact algebra takes up to {dense.MOST_ROWS:,} rows, and there are "
+                f"{data.count:,}. Leave out exact=True."
             )
         refuse_unresolvable(data)
         mean = float(data.statistics.mean[-1]) if self.mean is None else self.mean
@@ -145,7 +161,22 @@ class GaussianProcess(Model, tag="GaussianProcess"):
                 f"{data.layout.response} is constant, so the noise collapses to zero and there "
                 "is no posterior. Give noise_sd a number."
             )
-        return model if self.basis is None else model._with_box(data)
+        return model._approximated(data, scale) if self.basis is None else model._with_box(data)
+
+    def _approximated(self, data: Data, scale: float) -> Self:
+        assert self.mean is not None
+        hyper = Hyperparameters(self.kernel, self._noise, data.layout)
+        most = _MOST_EXACT_ROWS * (2 if OneKernelSolver.serves(hyper) and hyper.size <= 3 else 1)
+        if self.exact or data.count <= (most if hyper.size else dense.MOST_ROWS):
+            return replace(self, approximation=None)
+        settings = f"{hyper.described}{self.kernel}{self.mean}".encode()
+        digest = zlib.crc32(data.x.tobytes() + data.y.tobytes() + settings)
+        if self.approximation and self.approximation.digest == digest:
+            return self
+        from posterity.models.gaussian_process.growth import Growth
+
+        found = Growth(hyper, data, self.mean).grown(scale, self.starts)
+        return replace(self, approximation=replace(found, digest=digest))
 
     def _scale(self, data: Data, mean: float) -> float:
         """The response's spread about `mean`. A few rows may agree more than known noise allows."""
@@ -194,6 +225,10 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         assert model.mean is not None, "the model is not resolved"
         if isinstance(model.basis, tuple):
             return BasisSolver(self._hyper, data, model.mean, np.array(model.boundary), model.basis)
+        if model.approximation:
+            from posterity.models.gaussian_process.growth import solver_of
+
+            return solver_of(self._hyper, data, model.mean, model.approximation)
         kind = OneKernelSolver if OneKernelSolver.serves(self._hyper) else dense.DenseSolver
         return kind(self._hyper, data, model.mean)
 
@@ -231,18 +266,16 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
             )
 
         scale = self.model._scale(self.data, solver.mean)
-        starts_for = partial(starts, hyper, self.data, scale, self.model.starts)
+        starts_for: Callable[..., Any] = partial(starts, hyper, self.data, scale, self.model.starts)
+        likelihood, definition = solver.likelihood(), self._definition
+        if found := self.model.approximation:
+            starts_for, definition = (lambda _: [found.gaussian]), hyper.pymc_priors
+            if likelihood.cost >= _LEAST_EMULATED_COST:
+                likelihood = replace(likelihood, plateaus=hyper.plateaus)
         kind: Callable[..., Density] = TunedDensity
         if hyper.flat:
             kind = partial(FlatDensity, hyper=hyper)
-        return kind(
-            hyper.space,
-            solver.likelihood(),
-            starts_for,
-            lambda _: {},
-            self._definition,
-            hyper.proper,
-        )
+        return kind(hyper.space, likelihood, starts_for, lambda _: {}, definition, hyper.proper)
 
     def without_priors(self) -> BoundModel:
         def flat(value: object) -> object:
@@ -256,19 +289,42 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         leaves = (flattened(leaf, leaf.settings) for leaf in self.model.kernel.leaves)
         model = replace(self.model, noise_sd=flat(self.model._noise.setting), noise_variance=None)  # type: ignore[arg-type]
         model = replace(model, kernel=model.kernel.with_leaves(leaves))
-        return model.resolve(self.data).bind(self.data)
+        return model.bind(self.data)
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
-        solver, thetas = self._thinned(posterior, 100)
-        return solver.checks(thetas)
+        return self._solver().checks(self._hyper.thetas(posterior.thinned(100).draws))
+
+    def refined(self, posterior: Posterior) -> BoundModel | None:
+        model = self.model
+        if all(check.passed or check.name != LOSS for check in posterior.checks):
+            return None
+        from posterity.models.gaussian_process.growth import Growth
+
+        assert model.approximation is not None and model.mean is not None  # noqa: PT018
+        theta = np.median(self._hyper.thetas(posterior.draws), axis=0)
+        found = Growth(self._hyper, self.data, model.mean).refined(model.approximation, theta)
+        return replace(model, approximation=found).bind(self.data) if found else None
+
+    def finished(self, posterior: Posterior) -> Posterior:
+        if not (self.model.approximation and posterior.evidence):
+            return posterior
+        return replace(posterior, evidence=replace(posterior.evidence, kind="approximation"))
+
+    def _affordable(self, parameters: Parameters, rows: int) -> tuple[Solver, Array]:
+        """θ for each draw. If they are too many to predict from, evenly spaced ones stand in."""
+        solver, thetas = self._solver(), self._hyper.thetas(parameters)
+        count = min(solver.affordable(rows), len(thetas))
+        return solver, thetas[np.arange(len(thetas)) % count * len(thetas) // count]
 
     def predictive(self, parameters: Parameters, rows: Rows) -> NormalPredictive:
-        return predictions.predictive(self._solver(), self._hyper.thetas(parameters), rows.x)
+        return predictions.predictive(*self._affordable(parameters, _TYPICAL_ROWS), rows.x)
 
     def forecaster(self, posterior: Posterior) -> Forecaster:
         from posterity.models.gaussian_process.forecast import forecaster
 
         solver, few = self._thinned(posterior)
+        if solver.affordable(_TYPICAL_ROWS) < _PREDICTION_DRAWS:
+            return lambda rows: predictions.predictive(solver, few, rows.x)
         return forecaster(solver, solver.hyper.thetas(posterior.thinned(_TABLE_DRAWS).draws), few)
 
     def function_sums(
@@ -278,18 +334,25 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         draws = _POINT_DRAWS if posterior.kind == "point" else posterior.size
         return function_sums(solver, thetas, rows.x, factors, draws, rng)
 
-    def _thinned(self, posterior: Posterior, most: int = _PREDICTION_DRAWS) -> tuple[Solver, Array]:
-        return self._solver(), self._hyper.thetas(posterior.thinned(most).draws)
+    def _thinned(
+        self, posterior: Posterior, most: int = _PREDICTION_DRAWS, rows: int = _TYPICAL_ROWS
+    ) -> tuple[Solver, Array]:
+        most = min(most, (solver := self._solver()).affordable(rows))
+        return solver, self._hyper.thetas(posterior.thinned(most).draws)
 
     def rows_per_block(self, draws: int) -> int:
         return _ROWS_PER_FACTORISATION
+
+    def rows_per_forecast(self, draws: int) -> int:
+        few = self._solver().affordable(_TYPICAL_ROWS)
+        return max(_ROWS_PER_FACTORISATION, _CELLS_PER_BLOCK // few)
 
     def log_likelihood(self, parameters: Parameters) -> Array:
         """log p(yₙ | the other rows, θ), which gives the importance weights for leave-one-out."""
         return self.left_out(parameters, np.arange(self.data.count)).log_likelihood(self.data.y)
 
     def left_out(self, parameters: Parameters, positions: Array) -> NormalPredictive:
-        return predictions.left_out(self._solver(), self._hyper.thetas(parameters), positions)
+        return predictions.left_out(*self._affordable(parameters, self.data.count), positions)
 
     def average_noise(self, parameters: Parameters) -> Array:
         hyper = self._hyper
@@ -301,8 +364,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         return self.data.count * max(order**2 / 30_000, 1)
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
-        basis = f", on a basis of {' × '.join(map(str, np.atleast_1d(self.model.basis or 0)))}"
-        return (f"Kernel: {' + '.join(self._part_names())}{basis if self.model.basis else ''}",)
+        return (f"Kernel: {' + '.join(self._part_names())}, {self._solver().description}",)
 
     def _part_names(self) -> list[str]:
         return [" * ".join(self._hyper.names[i] for i in term) for term in self._hyper.terms]
@@ -315,8 +377,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
     @offered
     def log_marginal_likelihood(self, fitted: Fitted) -> float:
         """log p(y | hyperparameters) at a point fit, or at the posterior medians."""
-        solver, thetas = self._thinned(fitted.posterior, fitted.posterior.size)
-        return solver.value(np.median(thetas, axis=0))
+        return self._solver().value(np.median(self._hyper.thetas(fitted.posterior.draws), axis=0))
 
     @offered
     def parts(self, fitted: Fitted, new: Any) -> pd.DataFrame:
@@ -380,7 +441,7 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
     @offered
     def leave_one_out(self, fitted: Fitted) -> pd.DataFrame:
         """Each training row's `mean`, `sd` and `log_density`, predicted from the other rows."""
-        each = predictions.left_out(*self._thinned(fitted.posterior))
+        each = predictions.left_out(*self._thinned(fitted.posterior, rows=self.data.count))
         log_densities = each.log_likelihood(self.data.y)
         weights = special.softmax(-log_densities, axis=0)  # these take the row out of p(θ | y)
         mean = (weights * each.mean).sum(axis=0)

@@ -1,5 +1,7 @@
-"""What a Gaussian process needs of its linear algebra, whether dense or through a basis."""
+"""What a Gaussian process needs of its linear algebra, whether exact or approximate."""
 
+import math
+import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -48,6 +50,10 @@ class Solver(ABC):
     def order(self) -> int:
         """The size of the matrix that is factored."""
 
+    @property
+    def description(self) -> str:
+        return "by exact algebra"
+
     @abstractmethod
     def value(self, theta: Array) -> float:
         """log p(y | θ)"""
@@ -65,6 +71,33 @@ class Solver(ABC):
     @abstractmethod
     def observe(self, kernels: list[Any], noise_sd: Any) -> None:
         """Add the observed variable to the enclosing PyMC model, given each leaf's kernel."""
+
+    def _observe_features(self, scaled: Any, noise_sd: Any) -> None:
+        """`observe`, for a function that is these (N, order) features times standard normals."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        def log_density(y: Any, scaled: Any, sd: Any) -> Any:
+            """N(mean, scaled·scaledᵀ + sd²·I), by the Woodbury identity."""
+            root = pt.linalg.cholesky(pt.eye(self.order) + scaled.T @ scaled / sd**2)
+            residual = (y - self.mean) / sd
+            explained = pt.linalg.solve_triangular(
+                root, residual @ scaled / sd, lower=True, b_ndim=1
+            )
+            log_volume = pt.log(pt.diag(root)).sum() + self.data.count * pt.log(
+                sd * math.sqrt(2 * math.pi)
+            )
+            return ((explained**2).sum(axis=-1) - (residual**2).sum(axis=-1)) / 2 - log_volume
+
+        def distribution(scaled: Any, sd: Any, _: Any) -> Any:
+            return pm.Normal.dist(self.mean + scaled @ pm.Normal.dist(shape=self.order), sd)
+
+        options = {"dist": distribution, "logp": log_density, "signature": "(n,m),()->(n)"}
+        pm.CustomDist("y", scaled, noise_sd, **options, observed=self.data.y, dims="row")
+
+    def affordable(self, rows: int) -> int:
+        """At how many θ to predict so many rows."""
+        return sys.maxsize
 
     def work_of_sums(self, rows: int) -> float:
         """Roughly, in evaluations of the kernel."""

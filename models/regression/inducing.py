@@ -1,11 +1,9 @@
 """The points at which a `gp()` term has effects, and how other points follow from those."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from posterity.core.spec import Spec
-
-type Matrix = tuple[tuple[float, ...], ...]
+from posterity.numerics.arrays import Matrix
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +26,3 @@ class Inducing(Spec, tag="Inducing"):
         return f"<{len(self.points):,} points>"
 
     __str__ = __repr__
-
-
-def as_matrix(array: Any) -> Matrix:
-    return tuple(map(tuple, array.tolist()))

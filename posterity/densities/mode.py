@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import solve_lower
 from posterity.numerics.newton import Iterate, Step, ascend
 from posterity.numerics.roots import cholesky_from_root
+from posterity.numerics.threads import checkpoint
 
 _NEWTON_STEPS = 60
 CONVERGED_STEP = 1e-3  # in posterior sds. That step is still taken, which squares the error
@@ -85,6 +87,40 @@ def newton(
             return Mode(laplace, at.value, last.length, definite)
     guess = DensePreconditioner(at.point, start.axes)
     return Mode(guess, at.value, max(solver.length, 2 * CONVERGED_STEP), False)
+
+
+def quasi_newton(
+    density: Density,
+    start: DensePreconditioner,
+    steps: int,
+    trail: Trail | None = None,
+    slope: float = 1e-3,
+) -> tuple[float, Array]:
+    """The value and the point where L-BFGS finds no `slope`, in the start's coordinates."""
+    first = density.value_and_gradient(start.shift)
+    worst = -first[0]
+    if not math.isfinite(worst):
+        return -math.inf, start.shift
+    if not steps:
+        return -worst, start.shift
+    from scipy.optimize import minimize
+
+    def cost(z: Array) -> tuple[float, Array]:
+        checkpoint()
+        value, gradient = density.value_and_gradient(start.place(z)) if z.any() else first
+        if not math.isfinite(value + gradient.sum()):  # the line search needs a finite refusal
+            return worst + abs(worst) + 1, np.zeros_like(z)
+        return -value, -start.pull_back(gradient)
+
+    def note(intermediate_result: Any) -> None:
+        if trail is not None:
+            trail.visit(-intermediate_result.fun, start.place(intermediate_result.x))
+
+    options = {"maxiter": steps, "maxcor": 20, "ftol": 1e-10, "gtol": slope}
+    end = minimize(
+        cost, np.zeros(density.size), jac=True, method="L-BFGS-B", callback=note, options=options
+    )
+    return -float(end.fun), start.place(end.x)
 
 
 class _WhitenedSteps:

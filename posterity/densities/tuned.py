@@ -78,6 +78,11 @@ class Likelihood:
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
     concave: ConcaveRows | None = None
+    plateaus: Array | None = None
+    """Given where values are dear enough to emulate, θ is positive and the start is near the mode.
+
+    For each element of θ: 1 if the value levels off towards ∞, −1 if towards 0, or else 0.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +144,7 @@ class TunedDensity(Density):
 
         return evaluate
 
-    def _likelihood_at(self, theta: Array) -> tuple[float, Array]:
+    def likelihood_at(self, theta: Array) -> tuple[float, Array]:
         assert self.likelihood.value_and_gradient is not None
         checkpoint()
         try:
@@ -149,7 +154,7 @@ class TunedDensity(Density):
 
     def _in_numpy(self, points: Array) -> tuple[Array, Array]:
         thetas = self.space.constrain(points)
-        values, by_theta = map(np.array, zip(*map(self._likelihood_at, thetas), strict=True))
+        values, by_theta = map(np.array, zip(*map(self.likelihood_at, thetas), strict=True))
         values += self.space.log_prior(points, thetas, self.jacobian)
         return values, self.space.gradients(thetas, by_theta, self.jacobian)
 
@@ -200,7 +205,7 @@ class TunedDensity(Density):
         thetas = self.space.constrain(points)
         # Where nothing is transformed, that gradient drops out of the differences.
         by_theta = (
-            np.zeros(self.size) if np.array_equal(points, thetas) else self._likelihood_at(theta)[1]
+            np.zeros(self.size) if np.array_equal(points, thetas) else self.likelihood_at(theta)[1]
         )
         gradients = self.without_kinks(
             points, self.space.gradients(thetas, by_theta, self.jacobian)

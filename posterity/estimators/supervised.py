@@ -162,6 +162,7 @@ class GaussianProcessRegressor(BaseRegressor, _Named):
     basis: int | tuple[int, ...] | None = None
     boundary: float = 2.0
     starts: Sequence[Mapping[str, Any]] = ()
+    exact: bool = False
     family: Any = "gaussian"
     _kind = models.GaussianProcess
 

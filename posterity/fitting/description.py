@@ -19,6 +19,7 @@ _METHODS = {
     "hmc": "Markov chain Monte Carlo",
     "one-block": "Markov chain Monte Carlo",
     "importance": "importance sampling",
+    "emulation": "sampling of an interpolated likelihood",
     "laplace": "a Gaussian at the mode",
     "advi": "a fitted Gaussian",
     "quadrature": "integration on a grid",

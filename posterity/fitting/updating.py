@@ -38,8 +38,9 @@ def updated(
 ) -> Result:
     problem, table = result.ready_made("Updating")
     model, old, posterior = table.given or problem.model, problem.data, result.posterior
-    # These two may fail on the new posterior. auto tries them first, and can go on.
-    same = "auto" if posterior.method in ("importance", "quadrature") else posterior.method
+    # These may fail on the new posterior. auto tries them first, and can go on.
+    may_fail = posterior.method in ("importance", "quadrature", "emulation")
+    same = "auto" if may_fail else posterior.method
     engine = engine_for(method or same, model)
     seed = result.seed if seed is None else checked_seed(seed)
     if model.needs != "statistics" and table.rows is None:

@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.spec import Spec, whole_number
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels.inputs import Names, columns_of, read
-from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
+from posterity.kernels.pairs import Pairs, Terms, combine
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import sole_use_of_pytensor
 from posterity.priors import Exponential, HalfNormal
@@ -230,8 +230,8 @@ class Leaf(Kernel):
         """Its value at each pair, newly allocated."""
 
     @abstractmethod
-    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
-        """For each setting, the derivative of Σ weights·matrix."""
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
+        """For each setting, the derivative of Σ weights·matrix, over some rows with themselves."""
 
     @abstractmethod
     def pymc(self, cov: Any, size: int, values: Values) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posterity.kernels.base import Extent, Leaf, Values
-from posterity.kernels.pairs import Pairs, Triangle
+from posterity.kernels.pairs import Pairs
 from posterity.numerics.arrays import Array
 
 
@@ -46,7 +46,7 @@ class Linear(Leaf, tag="Linear"):
             (x - self.origin(x)) ** 2 @ values["amplitude"] ** 2 + values["offset"] ** 2
         )
 
-    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
         x = pairs.a - self.origin(pairs.a)
         return {
             "amplitude": 2 * values["amplitude"] * (x * (pairs.spread(weights) @ x)).sum(axis=0),

@@ -38,6 +38,16 @@ class Pairs:
         """The pairs' values, out of an (N, M) matrix."""
         return matrix
 
+    def spread(self, values: Array) -> Array:
+        """The (N, M) matrix that holds them."""
+        return values
+
+    def by_weight(self, factors: Array) -> Array:
+        """The derivatives of Σ factors·distances by each input's weight."""
+        a, b = self.a - self.a[0], self.b - self.a[0]
+        squares = factors.sum(axis=1) @ a**2 + factors.sum(axis=0) @ b**2
+        return np.asarray(squares - 2 * (a * (factors @ b)).sum(axis=0))
+
 
 class Triangle(Pairs):
     """The rows of `x` with one another, each pair once, which halves the work of a fit.
@@ -74,7 +84,6 @@ class Triangle(Pairs):
         )
 
     def by_weight(self, factors: Array) -> Array:
-        """The derivatives of Σ factors·distances by each input's weight."""
         if self._fits:
             return np.asarray(self._cached @ factors)
         return np.array([squares @ factors for squares in self._squares()])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from posterity.kernels.base import Extent, Leaf, Values
-from posterity.kernels.pairs import Pairs, Triangle
+from posterity.kernels.pairs import Pairs
 from posterity.kernels.stationary import decay, mostly_between
 from posterity.numerics.arrays import Array
 from posterity.priors import LogNormal
@@ -58,7 +58,7 @@ class Periodic(Leaf, tag="Periodic"):
         exponent = self._sines(pairs, values) * -(values["lengthscale"] ** -2)
         return np.asarray(values["amplitude"] ** 2 * decay(exponent))
 
-    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
         weighted, ell = weights * matrix, values["lengthscale"]
         t, _ = self._angles(pairs, values)
         # Σ weighted·Δ·sin Δ, for Δ = t − t′.

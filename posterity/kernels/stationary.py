@@ -10,7 +10,7 @@ from scipy import special
 
 from posterity.core.errors import InputError
 from posterity.kernels.base import Extent, Leaf, Values
-from posterity.kernels.pairs import Pairs, Triangle
+from posterity.kernels.pairs import Pairs
 from posterity.numerics.arrays import Array
 from posterity.priors import InverseGamma, LogNormal
 
@@ -103,7 +103,7 @@ class Stationary(Leaf):
         matrix *= values["amplitude"] ** 2
         return matrix
 
-    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
         weighted = weights * matrix
         by_amplitude = 2 * weighted.sum() / values["amplitude"]
         weighted *= self.log_slope(pairs, values)
@@ -200,7 +200,7 @@ class RationalQuadratic(Stationary, tag="RationalQuadratic"):
     def log_slope(self, pairs: Pairs, values: Values) -> Array:
         return np.asarray(-1 / (2 + self._r2(pairs, values) / values["alpha"]))
 
-    def gradient(self, pairs: Triangle, values: Values, matrix: Array, weights: Array) -> Values:
+    def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
         t = self._r2(pairs, values) / (2 * values["alpha"])
-        by_alpha = (weights * matrix) @ (t / (1 + t) - np.log1p(t))
+        by_alpha = np.vdot(weights * matrix, t / (1 + t) - np.log1p(t))
         return {**super().gradient(pairs, values, matrix, weights), "alpha": by_alpha}

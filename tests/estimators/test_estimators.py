@@ -112,7 +112,7 @@ OF_A_FORMULA += "kernel", "inducing"
         (es.Lasso, models.Lasso, ()),
         (es.BestSubset, models.BestSubset, ()),
         (es.SVR, models.SupportVectorRegression, ("rows",)),
-        (es.GaussianProcessRegressor, models.GaussianProcess, ()),
+        (es.GaussianProcessRegressor, models.GaussianProcess, ("approximation",)),
         (es.MLPRegressor, models.NeuralNetwork, ("scaling", "task")),
         (es.MLPClassifier, models.NeuralNetwork, ("scaling", "task", "noise_sd")),
         (es.LogisticRegression, models.LogisticRegression, OF_A_FORMULA),

@@ -28,7 +28,7 @@ for model, options in [
     (line("y ~ " + "x + " * 20_000 + "x"), {}),
     (line("y ~ " + "I(" * 40 + "x" + ")" * 40), {}),
     (line("y ~ x"), {"draws": 10**9}),
-    (models.GaussianProcess("y ~ x"), {}),
+    (models.GaussianProcess("y ~ x", exact=True), {}),
 ]:
     try:
         po.fit(model, table, **options)

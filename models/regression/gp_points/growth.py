@@ -8,7 +8,7 @@ of the same sum over the function's posterior variances, which is its degrees of
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,15 +17,15 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
+from posterity.models.common.inducing_points import Pivots, has_pattern
 from posterity.models.regression.families.parts.censoring import as_recorded
 from posterity.models.regression.family import Family
 from posterity.models.regression.gaussian_terms.gp import GP
 from posterity.models.regression.gp_points.first_guess import first_guess
 from posterity.models.regression.gp_points.rough_fit import rough_draws
-from posterity.models.regression.inducing import Inducing, as_matrix
+from posterity.models.regression.inducing import Inducing
 from posterity.models.regression.latent import Latent
-from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import checkpoint
+from posterity.numerics.arrays import Array, Parameters, as_matrix
 from posterity.problems.problem import Problem
 from posterity.system.progress import Progress
 
@@ -40,7 +40,7 @@ _DRAWS, _DRAWS_OF_ROWS = 100, 10
 _FIRST_SPREAD = 0.5  # of log lengthscales
 _ROUNDS, _ZOOMS, _ZOOM = 16, 4, 3.0
 _GROWTH = 1.5  # a fit with too few points is unsure, and asks for more than it will need
-_NEIGHBOURS, _CLEAR = 16, 4.0  # the latter in standard errors
+_POINTS_PER_CHECK = 5
 
 type Chosen = dict[str, Inducing]
 
@@ -80,13 +80,7 @@ class _View:
     @property
     def has_pattern(self) -> bool:
         """Whether neighbours' residuals agree, as they do where a fit has missed finer detail."""
-        from scipy.spatial import KDTree
-
-        x = self.x / np.where(sds := self.x.std(axis=0), sds, 1)
-        nearest = KDTree(x).query(x, _NEIGHBOURS + 1, eps=1)[1][:, 1:]
-        products = np.sum([own[:, None] * own[nearest] for own in self.scores], axis=0)
-        sums, squares = (each.sum(axis=0).cumsum() for each in (products, products**2))
-        return bool((sums > _CLEAR * np.sqrt(2 * squares)).any())
+        return has_pattern(self.x / np.where(sds := self.x.std(axis=0), sds, 1), self.scores)
 
     def zoomed(self, times: int) -> "_View":
         """With shorter lengthscales."""
@@ -102,19 +96,17 @@ class _View:
         exact = Inducing(as_matrix(x[: self.most]), jitter, start)
         if len(x) <= max(least, _FEW_INPUTS):
             return exact
-        factor, products, taken = np.zeros((most, len(x))), np.zeros((most, most)), list[int]()
-        priority = w + w.mean() / 2  # a row that says nothing is still predicted
-        for m in range(most):
-            checkpoint()
-            taken.append(at := int(np.argmax(priority * left)))
-            column = covariance.average(thetas, x[[at]], x)[0] - factor[:m, at] @ factor[:m]
-            factor[m] = column / np.sqrt(max(column[at], 0) + floor + 1e-300)
-            products[m, : m + 1], priority[at] = factor[: m + 1] @ (w * factor[m]), 0
-            left -= factor[m] ** 2
-            is_due = m + 1 >= least and m % 5 == 4
-            aim = _AIM * (1 + m / _DEAR_POINTS)
-            if left.max() <= floor or (is_due and w @ left <= aim * _freedom(products, m + 1)):
-                break
+        # A row that says nothing is still predicted.
+        pivots = Pivots(partial(covariance.average, thetas), x, left, w + w.mean() / 2, most, floor)
+        products, due = np.zeros((most, most)), max(least, _POINTS_PER_CHECK)
+        for new in pivots:
+            m = new.stop
+            products[new, :m] = (w * pivots.factor[new]) @ pivots.factor[:m].T
+            if m >= due:
+                if w @ pivots.left <= _AIM * (1 + m / _DEAR_POINTS) * _freedom(products, m):
+                    break
+                due = m + _POINTS_PER_CHECK
+        taken, left = pivots.taken, pivots.left
         if len(taken) >= _NEARLY_ALL * len(x) and len(x) <= MOST_POINTS:
             return exact
         reach = 1.01 * float(left.max()) + 2 * floor

@@ -335,7 +335,7 @@ def test_a_basis_that_is_too_small_fails_a_check(model, check):
 @pytest.mark.parametrize(
     ("build", "rows", "cause"),
     [
-        (lambda: GaussianProcess("y ~ x"), 5001, "5,000 rows.*basis="),
+        (lambda: GaussianProcess("y ~ x", exact=True), 5001, "5,000 rows.*exact="),
         (lambda: GaussianProcess("y ~ x", kernel=Periodic(), basis=20), 20, "RBF or Matérn"),
         (lambda: GaussianProcess("y ~ x + z", basis=100), 20, "2,500"),
         (lambda: GaussianProcess("y ~ x", kernel=RBF([1, 2])), 20, "2 values"),
