@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from posterity.inference.auto import Auto
     from posterity.inference.bootstrap import Bootstrap
     from posterity.inference.em import EM
+    from posterity.inference.ensemble import Ensemble
     from posterity.inference.exact import Exact
     from posterity.inference.gibbs import Gibbs
     from posterity.inference.hmc import HMC
@@ -36,6 +37,7 @@ __all__ = [
     "SMC",
     "Auto",
     "Bootstrap",
+    "Ensemble",
     "Exact",
     "Gibbs",
     "GradientDescent",
@@ -53,6 +55,7 @@ METHODS = {
     "auto": "Auto",
     "bootstrap": "Bootstrap",
     "em": "EM",
+    "ensemble": "Ensemble",
     "exact": "Exact",
     "gibbs": "Gibbs",
     "hmc": "HMC",

@@ -9,7 +9,6 @@ from posterity.core.posterior import Evidence, Posterior
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.diagnostics.reweighting import CheckedGaussian
 from posterity.inference.optimise.modes import find_modes, with_search_limit
-from posterity.inference.partial_laplace import approximate
 from posterity.problems.problem import Engine, Problem
 
 
@@ -22,8 +21,8 @@ class Laplace(Engine):
 
     @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if (part := problem.conditional(rng)) is not None:
-            return approximate(part, self.name, draws, rng)
+        if (found := problem.ensemble(draws, rng)) is not None:  # no Gaussian describes it
+            return found
         modes = find_modes(problem.density, rng)
         mode = modes[0]
         advice = "The posterior has no peak that a Gaussian describes. Use method 'nuts'."

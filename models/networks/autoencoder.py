@@ -20,7 +20,8 @@ from posterity.models.common.columns import refuse_unresolvable, spread
 from posterity.models.common.point_predictive import PointPredictive
 from posterity.models.common.spectrum import by_component, checked_settings
 from posterity.models.networks.layers import Architecture, ColumnScaling, refuse_extreme_units
-from posterity.models.networks.training import Examples, Trainable, share
+from posterity.models.networks.loss import Examples, Loss
+from posterity.models.networks.training import Trainable, share
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.problems.model import BoundModel, PointModel
@@ -140,8 +141,6 @@ class BoundAutoencoder(BoundModel, of=Autoencoder):
         )
 
     def solve(self, rng: np.random.Generator) -> Solution:
-        from posterity.models.networks.graph import Loss
-
         architecture, x = self.model._architecture, self.model._scaling.scaled(self.data.x)
         # Zero may lie thousands of sds from a column such as the year.
         blank = np.clip(self.model._scaling.scaled(0.0), x.min(axis=0), x.max(axis=0))
@@ -153,7 +152,7 @@ class BoundAutoencoder(BoundModel, of=Autoencoder):
             return np.where(rng.random(rows.shape) < self.model.corruption, blank, noisy)
 
         trained = self.model._train(Loss(architecture), Examples(x, x), rng, corrupted)
-        weights = architecture.parameters(architecture.split(trained.flat[None]))
+        weights = architecture.parameters(architecture.split(trained.flat))
         parts = blocks(self.data.count, self.rows_per_block(1))
         total = sum(self.predictive(weights, self.data.rows.take(at)).error.sum() for at in parts)
         parameters = weights | {"reconstruction_error": np.array([total / self.data.count])}

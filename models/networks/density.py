@@ -37,9 +37,12 @@ class NetworkDensity(PyMCDensity):
 
     def _trained(self, rng: np.random.Generator) -> Array:
         trained = self._train(rng)
-        point = self._origin.copy()  # the noise, which comes last, starts from its prior
-        weights = [trained[v.name].ravel() for v in self.model.free_RVs if v.ndim]
-        point[: sum(map(len, weights))] = np.concatenate(weights)
+        point, start = self._origin.copy(), 0  # the sds start from their priors
+        for variable in self.model.free_RVs:
+            if variable.ndim:
+                weights = trained[variable.name].ravel()
+                point[start : start + len(weights)] = weights
+            start += len(weights) if variable.ndim else 1
         return point
 
     def starts(self, rng: np.random.Generator) -> list[DensePreconditioner]:

@@ -1,5 +1,6 @@
 """Layers h = g(h′W + b): their sizes, their place in one flat vector, and the forward pass."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,6 +24,13 @@ ACTIVATIONS: dict[str, Any] = {
     "relu": lambda a: np.maximum(a, 0),
     "linear": np.asarray,
 }
+SLOPES: dict[str | int, Any] = defaultdict(
+    lambda: lambda h: h != 0,
+    tanh=lambda h: 1 - h * h,
+    sigmoid=lambda h: h * (1 - h),
+    linear=lambda h: 1,
+)
+"""Each activation's derivative, from its output. The others pass on what they do not zero."""
 _CELLS_AT_ONCE = 2**20
 _LARGEST = 1e100  # leaves room to square
 
@@ -126,7 +134,7 @@ class Architecture:
         draws = len(parameters["biases_1"])
         while steps and all(map(_same_in_every_draw, steps[0][0])):
             (biases, weights), activation = steps.pop(0)
-            h = _activated(activation, h @ weights[0] + biases[0])
+            h = activated(activation, h @ weights[0] + biases[0])
         if not steps:
             return np.broadcast_to(h, (draws, *h.shape))
         widest = max(biases.shape[1] for (biases, _), _ in steps)
@@ -134,26 +142,16 @@ class Architecture:
         for some in blocks(draws, _CELLS_AT_ONCE // max(len(h) * widest, 1)):
             out = h
             for (biases, weights), activation in steps:
-                out = _activated(activation, out @ weights[some] + biases[some, None])
+                out = activated(activation, out @ weights[some] + biases[some, None])
             parts.append(out)
         return np.concatenate(parts)
 
 
-def _activated(activation: str | int, a: Array) -> Array:
+def activated(activation: str | int, a: Array) -> Array:
     if isinstance(activation, str):
         return np.asarray(ACTIVATIONS[activation](a))
     return np.where(a < np.partition(a, -activation)[..., -activation, None], 0.0, a)
 
 
 def _same_in_every_draw(values: Array) -> bool:
-    if not values.strides[0]:
-        return True
     return np.array_equal(values[0], values[-1]) and bool((values == values[0]).all())
-
-
-def compacted(parameters: Parameters) -> Parameters:
-    """Turn a variable that never varies into a view of one draw, which `forward` computes once."""
-    return {
-        name: np.broadcast_to(values[:1], values.shape) if _same_in_every_draw(values) else values
-        for name, values in parameters.items()
-    }

@@ -1,8 +1,7 @@
 """Neural networks for regression and classification."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,23 +21,25 @@ from posterity.distributions.classes import ClassPredictive
 from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
 from posterity.models.common.labels import check_classes
 from posterity.models.common.noise import Noise, Setting
+from posterity.models.networks.chains import Chains
+from posterity.models.networks.ensemble import LEAST_VARIANCE, NETWORKS, Ensemble
 from posterity.models.networks.layers import (
     Architecture,
     ColumnScaling,
-    compacted,
+    Layer,
     refuse_extreme_units,
 )
-from posterity.models.networks.training import BIAS_SD, Examples, Trainable
+from posterity.models.networks.loss import Examples, Loss
+from posterity.models.networks.training import BIAS_SD, Trainable, Trained
+from posterity.models.networks.weight_priors import GivenSd, LearnedSd, SdByInput
 from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Exponential, Flat, Normal
+from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import positive_setting
-from posterity.problems.conditional import Conditional, Sampler
 from posterity.problems.model import BoundModel, Model
 
 _PROBES = 5
 _MOST_SAMPLED, _MOST_SAMPLED_CELLS = 200, 200_000
-_MOST_IN_LAST_LAYER = 2000
-_LEAST_VARIANCE = 1e-8  # of the scaled response
 _X, _Y = slice(-1), slice(-1, None)
 
 
@@ -53,9 +54,9 @@ class _OfFormula:
 class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
     """Layers h = g(h′W + b) on standardised columns, under a Gaussian or softmax likelihood.
 
-    The penalty `l2` is the prior W ~ N(0, 1/(l2·fan-in)). `dropout`, `input_noise` and early
-    stopping, on a `validation` share of the rows, shape training alone. By default it is trained,
-    and its last layer gets a posterior. The summary has its predictions at five rows.
+    The penalty `l2` is the prior W ~ N(0, 1/(l2·fan-in)). Without it, the weights' sds are learned.
+    By default five networks are trained, each without a `validation` share of the rows, and then
+    explore the posterior of all their weights. The summary has the predictions at five rows.
 
     >>> import posterity as po
     >>> table = {"a": [0, 0, 1, 1] * 25, "b": [0, 1, 0, 1] * 25, "y": [0, 1, 1, 0] * 25}
@@ -81,7 +82,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
 
     @property
     def default_method(self) -> str:  # type: ignore[override]
-        return "laplace" if self.l2 else "solve"
+        return "solve" if self.l2 == 0 else "ensemble"
 
     @property
     def inputs(self) -> Inputs:
@@ -124,23 +125,19 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
         scaling = ColumnScaling(tuple(mean.tolist()), tuple(spreads))
         return replace(self, scaling=scaling, noise_sd=noise_sd)
 
-    def _weight_sd(self, inputs: int) -> float:
-        return 1 / math.sqrt(self.l2 * inputs)
-
-    def _scaled_variance(self, loss: float) -> float:
+    def _noise_sd(self, loss: Array) -> Array:
+        """In the response's unit, from the plain loss. It is 1 for a classifier."""
         if self._noise.prior:
-            return max(2 * loss, _LEAST_VARIANCE)
-        return (self._noise.known_sd / self._scaling.spread[-1]) ** 2
+            return self._unit * np.sqrt(np.maximum(2 * loss, LEAST_VARIANCE))
+        return np.full_like(loss, self._noise.known_sd)
 
-    def _refuse_past(self, count: int, limit: int, what: str) -> None:
-        if not self.l2:
+    def _refuse_flat_priors(self) -> None:
+        if self.l2 == 0:
             raise InputError("With l2=0 the weights have no posterior. Raise l2, or use 'solve'.")
-        if count > limit:
-            others = "'solve'" if limit == _MOST_IN_LAST_LAYER else "'laplace' or 'solve'"
-            raise InputError(
-                f"This network has {count:,} {what}, and this method takes up to {limit:,}. "
-                f"Use fewer hidden units, or method {others}."
-            )
+
+    @property
+    def _unit(self) -> float:
+        return 1.0 if self._classifies else self._scaling.spread[-1]
 
 
 class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
@@ -151,24 +148,37 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
     def _architecture(self) -> Architecture:
         return self.model._architecture(self.layout)
 
+    @cached_property
+    def _weight_priors(self) -> list[GivenSd]:
+        l2, architecture = self.model.l2, self._architecture
+        if l2 == 0:
+            return []
+        kinds: list[type[GivenSd]] = [GivenSd if l2 else LearnedSd] * len(architecture.shapes)
+        if self.model.hidden and not l2:
+            kinds[0] = SdByInput
+        layers = zip(kinds, architecture.names, architecture.widths, strict=False)
+        return [kind(name, ((l2 or 1) * inputs) ** -0.5) for kind, (_, name), inputs in layers]
+
+    @property
+    def _hyperpriors(self) -> dict[str, ScalarPrior]:
+        layers = self._weight_priors
+        return {name: prior for layer in layers for name, prior in layer.hyperpriors.items()}
+
     @property
     def priors(self) -> dict[str, Any]:
-        architecture = self._architecture
-        each = [
-            (Normal(0, BIAS_SD), Normal(0, self.model._weight_sd(inputs)))
-            if self.model.l2
-            else (Flat(), Flat())
-            for inputs, _ in architecture.shapes
-        ]
+        each: list[Layer] = [(Flat(), Flat())] * len(self._architecture.shapes)
+        if self.model.l2 != 0:
+            each = [(Normal(0, BIAS_SD), layer.shown) for layer in self._weight_priors]
         noise = {"noise_sd": self.model.noise_sd} if self.model.noise_sd else {}
-        return {**architecture.parameters(each), **noise}
+        return {**self._architecture.parameters(each), **self._hyperpriors, **noise}
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
         classes = {"class": self.layout.classes} if self.model._classifies else {}
         prediction = Variable("prediction", {"probe": tuple(range(_PROBES)), **classes})
         weights = self._architecture.variables(self.layout.columns)
-        return *weights, prediction, *self.model._noise.variables
+        hyper = (Variable(name, reported=False) for name in self._hyperpriors)
+        return *hyper, *weights, prediction, *self.model._noise.variables
 
     def pymc(self) -> Any:
         import pymc as pm
@@ -179,11 +189,14 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
         architecture, priors, variables = self._architecture, self.priors, self.variables
         with pm.Model(coords=coordinates(variables) | {"row": range(data.count)}) as model:
             x = pm.Data("x", data.x, dims=("row", "column"))
+            hyper = {name: prior.pymc(name) for name, prior in self._hyperpriors.items()}
+            own = {layer.name: layer for layer in self._weight_priors}
             layers = architecture.layers(
                 {
-                    v.name: priors[v.name].pymc(v.name, dims=tuple(v.dims))
-                    for v in variables
-                    if not v.reported
+                    v.name: own[v.name].pymc(pm, hyper, v.dims)
+                    if v.name in own
+                    else priors[v.name].pymc(v.name, dims=tuple(v.dims))
+                    for v in architecture.variables(self.layout.columns)
                 }
             )
 
@@ -208,64 +221,57 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
             return outputs @ linalg.helmert(len(self.layout.classes))
         return self.model._scaling.raw(outputs, _Y)[..., 0]
 
-    def solve(self, rng: np.random.Generator) -> Solution:
-        from posterity.models.networks.graph import Loss
-
+    def _train(self, networks: int, rng: np.random.Generator) -> tuple[Loss, Examples, Trained]:
         model = self.model
-        architecture, scaling = self._architecture, model._scaling
         if model._classifies:
             target = np.eye(len(self.layout.classes))[self.data.y.astype(int)]
         else:
-            target = scaling.scaled(self.data.y[:, None], _Y)
-        rows = Examples(scaling.scaled(self.data.x, _X), target)
-        variance = None if model._classifies else model._scaled_variance
-        trained = model._train(Loss(architecture, model._classifies), rows, rng, variance=variance)
-        # Training error understates the noise, so held-out rows set it.
-        held_out = trained.records.get("validation")
-        loss = trained.loss if held_out is None else max(trained.loss, np.nanmin(held_out))
-        sd = np.array([scaling.spread[-1] * math.sqrt(model._scaled_variance(loss))])
-        weights = architecture.parameters(architecture.split(trained.flat[None]))
-        parameters = self.aligned({**weights, **model._noise.parameters(sd)})
-        return Solution(parameters, trained.checks, trained.records)
+            target = model._scaling.scaled(self.data.y[:, None], _Y)
+        rows = Examples(np.ascontiguousarray(model._scaling.scaled(self.data.x, _X)), target)
+        loss = Loss(self._architecture, model._classifies)
 
-    def conditional(self, rng: np.random.Generator) -> Conditional:
-        from posterity.models.networks import last_layer
+        def variance(losses: Array) -> Array:
+            return (model._noise_sd(losses) / model._unit) ** 2
 
-        model, data = self.model, self.data
-        architecture, scaling = self._architecture, model._scaling
-        inputs, outputs = architecture.shapes[-1]
-        model._refuse_past((inputs + 1) * outputs, _MOST_IN_LAST_LAYER, "weights in its last layer")
-        trained = self.solve(rng)
-        features = architecture.forward(trained.parameters, scaling.scaled(data.x, _X), slice(-1))
-        rows, sd = last_layer.on_features(data, features[0]), model._weight_sd(inputs)
-        posterior: Density | Sampler
-        checks, held_out = trained.checks, trained.records.get("held_out")
-        if model._classifies:
-            posterior = last_layer.softmax_density(rows, sd)
-        else:
-            units = scaling.centre[-1], scaling.spread[-1]
-            linear = last_layer.LinearLayer(rows, sd, model._noise, *units, held_out)
-            posterior, checks = linear.draw, checks + linear.checks
+        return loss, rows, model._train(loss, rows, rng, variance=variance, networks=networks)
 
-        def completed(draws: Parameters) -> Parameters:
-            block = draws["free_coef"].reshape(-1, inputs + 1, outputs)
-            held = [
-                tuple(np.broadcast_to(part, (len(block), *part.shape[1:])) for part in layer)
-                for layer in architecture.layers(trained.parameters)[:-1]
-            ]
-            weights = architecture.parameters([*held, (block[:, 0], block[:, 1:])])  # type: ignore[list-item]
-            return self.aligned(
-                {**weights, **{v.name: draws[v.name] for v in model._noise.variables}}
-            )
+    def _with_weights(self, flat: Array, others: Parameters) -> Parameters:
+        weights = self._architecture.parameters(self._architecture.split(flat))
+        return self.aligned({**weights, **others})
 
-        compare = partial(last_layer.same_probabilities, self)
-        return Conditional(posterior, completed, compare, checks, trained.records)
+    def solve(self, rng: np.random.Generator) -> Solution:
+        *_, trained = self._train(1, rng)
+        noise = self.model._noise.parameters(self.model._noise_sd(trained.loss))
+        return Solution(self._with_weights(trained.flat, noise), trained.checks, trained.records)
+
+    def ensemble(self, draws: int, rng: np.random.Generator) -> Posterior:
+        model = self.model
+        model._refuse_flat_priors()
+        loss, rows, trained = self._train(NETWORKS, rng)
+
+        def disturbed(batch: Examples) -> Examples:
+            return model._with_dropout(loss, model._corrupted(batch.x, rng), batch.target, rng)
+
+        chains = Chains(loss, self._weight_priors, rows, disturbed, trained.flat, rng)
+        noise, sd = None if model._classifies else model._noise, model._noise_sd(trained.loss)
+        flat, others, checks = Ensemble(chains, trained, noise, model._unit, sd, rng).draws(draws)
+        found, checks = self._with_weights(flat, others), trained.checks + checks
+        return Posterior(
+            "ensemble", found, "chains", checks, None, NETWORKS, records=trained.records
+        )
 
     def new_density(self) -> Density:
-        model = self.model
-        size = self._architecture.size
-        model._refuse_past(size, _MOST_SAMPLED, "weights")
-        model._refuse_past(size * self.data.count, _MOST_SAMPLED_CELLS, "weights × rows")
+        model, size = self.model, self._architecture.size
+        model._refuse_flat_priors()
+        limits = {"weights": _MOST_SAMPLED, "weights × rows": _MOST_SAMPLED_CELLS}
+        for count, (what, limit) in zip(
+            (size, size * self.data.count), limits.items(), strict=True
+        ):
+            if count > limit:
+                raise InputError(
+                    f"This network has {count:,} {what}, and this method takes up to {limit:,}. "
+                    "Use fewer hidden units, or method 'auto' or 'solve'."
+                )
         from posterity.models.networks.density import NetworkDensity
 
         plain = replace(model, dropout=0, input_noise=0, validation=0, patience=None, epochs=300)
@@ -282,9 +288,6 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
             return ClassPredictive(self._response(outputs), self.layout.classes)
         return NormalPredictive(self._response(outputs), self.model._noise.variance(parameters))
 
-    def forecaster(self, posterior: Posterior) -> Forecaster:
-        return partial(self.predictive, compacted(posterior.draws))
-
     def shortcuts(self, posterior: Posterior) -> dict[str, Forecaster]:
         def refuse(rows: Rows) -> Forecast:
             raise InputError(
@@ -299,12 +302,17 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
         )
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
-        fixed = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
+        lines = self.model._stopping_lines(posterior)
+        if posterior.method == "ensemble":
+            lines = (f"The draws are approximate: they come from {NETWORKS} trained networks.",)
+        elif posterior.method == "laplace" and self.model.hidden:  # only a saved fit can be
+            lines += (
+                "Only the last layer has a posterior: the hidden layers' uncertainty is left out.",
+            )
         return (
             self.model._layers_line(self._architecture),
             f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",
-            *self.model._stopping_lines(posterior),
-            *([fixed] if self.model.hidden and posterior.method == "laplace" else []),
+            *lines,
         )
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import special
@@ -13,20 +12,18 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, number, one_of, whole_number
 from posterity.models.networks.layers import ACTIVATIONS, MOST_WEIGHTS, Architecture, ColumnScaling
+from posterity.models.networks.loss import Examples, Loss
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import blocks, checkpoint
+from posterity.numerics.threads import checkpoint
 from posterity.system.progress import Progress
 
-if TYPE_CHECKING:
-    from posterity.models.networks.graph import Loss
-
 BIAS_SD = 2.5
+_TRAINING_L2 = 0.05
 _MOST_LAYERS = 50
 _LEAST_HELD_OUT = 3
 _STEPS, _EPOCHS = 10_000, (30, 5000)
 _PATIENT_STEPS, _LEAST_PATIENCE = 1000, 10
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
-_CELLS_AT_ONCE = 2**21
 _LATE_SHARE = 0.2  # at a steady slope, the falling rate leaves a quarter to the second half
 
 
@@ -43,34 +40,24 @@ def not_negative(name: str, value: object) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
-    """Scaled inputs, and what the network should give for them."""
-
-    x: Array
-    target: Array
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(self.x[rows], self.target[rows])
-
-
-@dataclass(frozen=True, eq=False)
 class Trained:
-    """The weights that were kept, with their plain loss on the rows that they were fitted to."""
+    """For each network: the weights that were kept, and the rows that it saw and did not see."""
 
     flat: Array
-    loss: float
+    seen: Array
+    unseen: Array
+    loss: Array
+    """The plain loss on the rows that it saw or did not see, whichever is larger."""
     checks: tuple[Check, ...]
     records: dict[str, Array]
+    """Of the first network."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainable(Spec):
     hidden: Sequence[int] = (32,)
     activation: str = "tanh"
-    l2: float = 0.05
+    l2: float | None = None
     dropout: float = 0.0
     input_noise: float = 0.0
     validation: float = 0.2
@@ -91,7 +78,7 @@ class Trainable(Spec):
         one_of("activation", self.activation, *ACTIVATIONS)
         self._store(
             hidden=tuple(whole_number("Each width in hidden", w, 1, MOST_WEIGHTS) for w in widths),
-            l2=not_negative("l2", self.l2),
+            l2=None if self.l2 is None else not_negative("l2", self.l2),
             dropout=share("dropout", self.dropout),
             input_noise=not_negative("input_noise", self.input_noise),
             validation=share("validation", self.validation),
@@ -113,9 +100,18 @@ class Trainable(Spec):
         assert self.scaling is not None, "the model is not resolved"
         return self.scaling
 
-    def _held_out(self, count: int) -> int:
-        held = int(self.validation * count)
-        return held if held >= _LEAST_HELD_OUT else 0
+    def _split(
+        self, loss: Loss, rows: Examples, networks: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The rows that each network sees, and those that it holds out: a different share each."""
+        free, firsts = rng.permutation(len(rows)), np.zeros(0, int)
+        if loss.classifies:  # each class keeps a row to learn from
+            at = np.unique(rows.target[free].argmax(axis=1), return_index=True)[1]
+            free, firsts = np.delete(free, at), free[at]
+        held = int(self.validation * len(rows))
+        held = held if held * networks >= _LEAST_HELD_OUT else 0
+        orders = np.array([np.append(np.roll(free, -k * held), firsts) for k in range(networks)])
+        return orders[:, held:], orders[:, :held]
 
     def _layers_line(self, architecture: Architecture) -> str:
         widths = "–".join(map(str, architecture.widths))
@@ -130,81 +126,82 @@ class Trainable(Spec):
         return (too_few,) if self.validation and "best_epoch" in records else ()
 
     def _precisions(self, architecture: Architecture) -> Array:
-        flat = np.empty(architecture.size)
+        flat, l2 = np.zeros(architecture.size), _TRAINING_L2 if self.l2 is None else self.l2
         for biases, weights in architecture.split(flat):
-            biases[:], weights[:] = BIAS_SD**-2 if self.l2 else 0, self.l2 * len(weights)
+            biases[:], weights[:] = BIAS_SD**-2 if l2 else 0, l2 * len(weights)
         return flat
 
     def _corrupted(self, x: Array, rng: np.random.Generator) -> Array:
         return x + self.input_noise * rng.standard_normal(x.shape) if self.input_noise else x
 
-    def _gradient(
-        self, loss: "Loss", flat: Array, rows: Examples, rng: np.random.Generator
-    ) -> Array:
+    def _with_dropout(
+        self, loss: Loss, x: Array, target: Array, rng: np.random.Generator
+    ) -> Examples:
         keep = 1 - self.dropout
         widths = loss.architecture.widths[1:-1] if self.dropout else ()
-        masks = [(rng.random((len(rows), width)) < keep) / keep for width in widths]
-        return loss.gradient(flat, rows.x, rows.target, masks)
+        masks = ((rng.random((*x.shape[:2], width)) < keep) / keep for width in widths)
+        return Examples(x, target, tuple(masks))
 
     def _train(
         self,
-        loss: "Loss",
+        loss: Loss,
         rows: Examples,
         rng: np.random.Generator,
         corrupted: Callable[[Array, np.random.Generator], Array] | None = None,
-        variance: Callable[[float], float] | None = None,
+        variance: Callable[[Array], Array] = np.ones_like,
+        networks: int = 1,
     ) -> Trained:
-        """Minimise loss/σ² + ½·log σ² + penalty/N. `variance` gives σ² from the loss, else it is 1.
+        """Minimise loss/σ² + ½·log σ² + penalty/N. `variance` gives σ² from the loss.
 
         A task with its own `corrupted` is also scored on corrupted rows, the same in each epoch.
         """
-        order, held = rng.permutation(len(rows)), self._held_out(len(rows))
-        if loss.classifies:  # each class keeps a row to learn from
-            firsts = np.unique(rows.target[order].argmax(axis=1), return_index=True)[1]
-            order = np.append(np.delete(order, firsts), order[firsts])
+        seen, unseen = self._split(loss, rows, networks, rng)
         scored = Examples(corrupted(rows.x, rng), rows.target) if corrupted else rows
-        training, seen, unseen = rows[order[held:]], scored[order[held:]], scored[order[:held]]
-        steps = math.ceil(len(training) / self.batch)
+        steps, held = math.ceil(seen.shape[1] / self.batch), unseen.shape[1]
         epochs = self.epochs or int(np.clip(_STEPS // steps, *_EPOCHS))
         patience = self.patience or max(_PATIENT_STEPS // steps, _LEAST_PATIENCE)
-        decay = self._precisions(loss.architecture) / len(training)
-        adam = _Adam(loss.architecture.start(rng, self.initial_scale))
-        losses, objective, validation, best, kept = [], [], [], 0, adam.flat
+        decay = self._precisions(loss.architecture) / seen.shape[1]
+        adam = _Adam(np.array([loss.architecture.start(rng, self.initial_scale) for _ in seen]))
+        losses, objective, validation = [], [], []
+        best, kept, least = np.zeros(networks, int), adam.flat.copy(), np.full(networks, math.inf)
         with Progress("Training", epochs) as progress:
             for epoch in range(epochs + 1):
-                losses.append(_score(loss, adam.flat, seen))
-                noise = variance(losses[-1]) if variance else 1.0
-                penalty = decay @ adam.flat**2 / 2
+                losses.append(loss.value(adam.flat, scored, seen))
+                noise = variance(losses[-1])
+                penalty = adam.flat**2 @ decay / 2
                 objective.append(losses[-1] / noise + np.log(noise) / 2 + penalty)
-                validation += [_score(loss, adam.flat, unseen)] if held else []
-                if not np.isfinite(objective[-1]):
+                validation.append(loss.value(adam.flat, scored, unseen) if held else losses[-1])
+                if not np.isfinite(objective[-1]).all():
                     break
-                if not held or validation[-1] < validation[best]:
-                    best, kept = epoch, adam.flat
-                if epoch == epochs or epoch - best >= patience:
+                better = (epoch - best <= patience) & (validation[-1] < least) | (not held)
+                best[better], kept[better] = epoch, adam.flat[better]
+                least[better] = validation[-1][better]
+                if epoch == epochs or epoch - best.max() >= patience:
                     break
-                for some in np.array_split(rng.permutation(len(training)), steps):
+                for some in np.array_split(rng.permutation(seen.shape[1]), steps):
                     checkpoint()
-                    batch = training[some]
-                    batch = Examples((corrupted or self._corrupted)(batch.x, rng), batch.target)
-                    slope = self._gradient(loss, adam.flat, batch, rng) + noise * decay * adam.flat
+                    batch = rows[seen[:, some]]
+                    x = (corrupted or self._corrupted)(batch.x, rng)
+                    slope = loss.gradient(adam.flat, self._with_dropout(loss, x, batch.target, rng))
+                    slope += noise[:, None] * decay * adam.flat
                     adam.step(slope, self.rate * (1 - adam.steps / (epochs * steps)))
                 progress.update(epoch + 1)
-        records = {"objective": np.array(objective), "best_epoch": np.array(best)}
-        records |= (
-            {"validation": np.array(validation), "held_out": np.sort(order[:held])} if held else {}
-        )
-        cut_short = epoch == epochs and (not held or best > epochs / 2)
+        records = {"objective": np.array(objective)[:, 0], "best_epoch": np.array(best[0])}
+        if held:
+            records |= {"validation": np.array(validation)[:, 0], "held_out": np.sort(unseen[0])}
+        average = np.mean(losses, axis=1)
+        cut_short = epoch == epochs and (not held or best.mean() > epochs / 2)
         checks = [_divergence(objective)]
-        if cut_short and losses[-1] < losses[0]:
-            checks.append(_still_learning(losses, _loss_of_guessing(training.target, loss)))
-        return Trained(kept, losses[best], tuple(checks), records)
+        if cut_short and average[-1] < average[0]:
+            checks.append(_still_learning(average, _loss_of_guessing(rows.target[seen[0]], loss)))
+        worse = np.maximum(np.array(losses)[best, np.arange(networks)], least)
+        return Trained(kept, seen, unseen, worse, tuple(checks), records)
 
 
 class _Adam:
     def __init__(self, flat: Array) -> None:
         self.flat, self.steps = flat, 0
-        self._mean, self._square = np.zeros((2, len(flat)))
+        self._mean, self._square = np.zeros((2, *flat.shape))
 
     def step(self, slope: Array, rate: float) -> None:
         self.steps += 1
@@ -214,23 +211,18 @@ class _Adam:
         self.flat = self.flat - rate / (1 - _MOMENTUM**self.steps) * self._mean / size
 
 
-def _score(loss: "Loss", flat: Array, rows: Examples) -> float:
-    parts = [rows[s] for s in blocks(len(rows), _CELLS_AT_ONCE // max(loss.architecture.widths))]
-    return sum(len(part) * loss.value(flat, part.x, part.target) for part in parts) / len(rows)
-
-
-def _divergence(objective: list[float]) -> Check:
-    rise = np.nan_to_num(objective[-1] - objective[0], nan=math.inf, posinf=math.inf)
+def _divergence(objective: list[Array]) -> Check:
+    rise = np.nan_to_num(np.max(objective[-1] - objective[0]), nan=math.inf, posinf=math.inf)
     return Check.at_most("rise of the objective", rise, 0, "Training diverged. Lower rate.")
 
 
-def _loss_of_guessing(target: Array, loss: "Loss") -> float:
+def _loss_of_guessing(target: Array, loss: Loss) -> float:
     """With the same answer for every row."""
     each = special.entr(target.mean(axis=0)) if loss.classifies else target.var(axis=0) / 2
     return float(each.sum())
 
 
-def _still_learning(losses: list[float], guessing: float) -> Check:
+def _still_learning(losses: Array, guessing: float) -> Check:
     # A poor start makes the whole fall large, however far from the end training stops.
     fall = min(losses[0] - losses[-1], guessing / 2 or math.inf)
     late = (losses[(len(losses) - 1) // 2] - losses[-1]) / fall

@@ -58,7 +58,7 @@ class _Network(_Named):
     _: KW_ONLY
     hidden: Sequence[int] = (32,)
     activation: str = "tanh"
-    l2: float = 0.05
+    l2: float | None = None
     dropout: float = 0.0
     input_noise: float = 0.0
     validation: float = 0.2

@@ -28,6 +28,7 @@ _METHODS = {
     "solve": "the model's own solver",
     "ml": "maximum likelihood, which ignores the priors",
     "bootstrap": "the average of point fits to resampled rows",
+    "ensemble": "several networks that explore the posterior",
     "em": "expectation maximisation",
     "map": "the most probable point",
 }

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from posterity.core.solution import Solution
     from posterity.densities.density import Density
     from posterity.problems.assignments import Assignments
-    from posterity.problems.conditional import Conditional
     from posterity.problems.em import EMSteps
     from posterity.problems.marginal import Marginal
     from posterity.problems.observations import Observations
@@ -105,8 +104,8 @@ class Problem(Description):
         """Steps towards the mode, or without `priors` towards the maximum likelihood."""
         return None
 
-    def conditional(self, rng: np.random.Generator) -> "Conditional | None":
-        """The part that `laplace` should approximate, where the whole has no usable mode."""
+    def ensemble(self, draws: int, rng: np.random.Generator) -> Posterior | None:
+        """The model's own approximate draws, where the posterior has no usable mode."""
         return None
 
     def solve(self, rng: np.random.Generator) -> "Solution | None":
