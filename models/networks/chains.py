@@ -81,7 +81,7 @@ class Chains:
         return np.asarray(~sound)
 
     def _steps(self, information: Array) -> Array:
-        """In proportion to each weight's sd given the others, from a running mean of `information`."""
+        """In proportion to each weight's sd given the others, by a running mean of curvature."""
         known = information if self._information is None else self._information
         self._information = known + _FORGETTING * (information - known)
         sizes = self._step * self._rng.uniform(0.7, 1.3, len(self._step))

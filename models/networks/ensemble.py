@@ -23,7 +23,8 @@ _MOST_SCORED_ROWS = 1000
 _MOST_DIVERGED = 0.5
 _LARGEST_RATIO = 1.25  # a 95% interval then still holds 88%
 _FALSE_ALARMS = 0.01
-_COLD, _GAINS, _CLEAR = 0.1, (1.0, 1.5, 2.0), 2.0
+_COLD, _GAINS = 0.1, (1.0, 1.5, 2.0)  # a temperature, and factors on the logits
+_CLEAR = 2.0  # standard errors
 
 
 @dataclass(eq=False)
@@ -56,8 +57,8 @@ class Ensemble:
             np.concatenate(np.stack(each, axis=1), dtype=float)
             for each in zip(*states[_SETTLING:], strict=True)
         )
-        for part in chains.loss.architecture.split(flat)[-1]:
-            part *= self._gain
+        for last in chains.loss.architecture.split(flat)[-1]:
+            last[:] *= self._gain
         others = dict(zip(chains.hyper, hyper, strict=True))
         others |= self.noise.parameters(sd) if self.noise else {}
         advice = "The networks could not move from their trained weights. Use fewer layers."
@@ -116,21 +117,21 @@ class Ensemble:
     def _choose_temperature(self) -> None:
         """Where classes barely overlap, the posterior's average is too unsure of them.
 
-        So a colder posterior with larger logits takes its place, if held-out rows clearly prefer it.
+        So larger logits or a colder posterior take its place, if held-out rows clearly prefer them.
         """
-        plain, warm = self._log_losses((1.0,))[0], self.chains
+        warm, warm_losses = self.chains, self._log_losses()
         self.chains, self._temperature = copy(warm), _COLD
         self.chains.precisions = warm.precisions / _COLD
-        gains = plain - self._log_losses(_GAINS)
-        bounds = gains.mean(axis=1) - _CLEAR * gains.std(axis=1) / math.sqrt(len(plain))
-        if bounds.max() > 0:
-            self._gain = _GAINS[bounds.argmax()]
-        else:
+        savings = warm_losses[0] - np.array([warm_losses, self._log_losses()])
+        bounds = savings.mean(axis=2) - _CLEAR * savings.std(axis=2) / savings.shape[2] ** 0.5
+        is_cold, best = divmod(bounds.argmax(), len(_GAINS))
+        self._gain = _GAINS[best]
+        if not is_cold:
             self.chains, self._temperature = warm, 1.0
 
-    def _log_losses(self, gains: tuple[float, ...]) -> Array:
+    def _log_losses(self) -> Array:
         """(gains, held-out rows)"""
         outputs, target, _ = self._held_out()
-        logits = np.multiply.outer(gains, self.chains.loss.logits(outputs))
+        logits = np.multiply.outer(_GAINS, self.chains.loss.logits(outputs))
         own = (special.log_softmax(logits, axis=-2) * target.mT).sum(axis=-2)
-        return np.reshape(math.log(_SCORED) - special.logsumexp(own, axis=1), (len(gains), -1))
+        return np.reshape(math.log(_SCORED) - special.logsumexp(own, axis=1), (len(_GAINS), -1))
