@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from posterity.core.checks import Check, CheckKind
+from posterity.core.checks import CheckKind
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
 from posterity.densities.geometry import Geometry
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed
 from posterity.inference.limits.allowance import Allowance
+from posterity.inference.nuts import CHAINS_DISAGREE
 from posterity.inference.optimise.modes import find_modes
 from posterity.problems.problem import Problem
 
@@ -22,10 +23,9 @@ _SPARE_SECONDS = 4.0  # on a user's own model, beyond twice the work of `pm.samp
 
 @dataclass
 class _Best:
-    """Each is kept with its problem, which is the whole one or its marginal."""
+    """An attempt with its problem, which is the whole one or its marginal."""
 
     attempt: tuple[Problem, Posterior] | None = None
-    mode: tuple[Problem, Mode] | None = None
 
 
 @dataclass
@@ -59,9 +59,7 @@ class Search:
         """Largest first. There are none if the density is too large to search."""
         if not self.problem.density.suits_search:
             return []
-        modes = find_modes(self.problem.density, self.rng)
-        self._best.mode = self.problem, modes[0]
-        return modes
+        return find_modes(self.problem.density, self.rng)
 
     @property
     def is_limited(self) -> bool:
@@ -98,21 +96,19 @@ class Search:
         if self._best.attempt and not self._best.attempt[1].ok and not self.is_timed:
             self._best.attempt = None
 
+    @property
+    def has_sound_attempt(self) -> bool:
+        """Whether one has passed, or has chains that agree. Any other may predict badly."""
+        if self._best.attempt is None:
+            return False
+        found = self._best.attempt[1]
+        return found.ok or found.measured(CheckKind.R_HAT) <= CHAINS_DISAGREE
+
     def result(self) -> Posterior:
         """The best attempt, as a posterior of all the variables."""
-        part, found = self._best.attempt or self._guess()
+        assert self._best.attempt is not None, "the stage of NUTS always makes one"
+        part, found = self._best.attempt
         return found if part is self.problem else completed(self.problem, found, self.rng)
-
-    def _guess(self) -> tuple[Problem, Posterior]:
-        """If the time ran out before any attempt: a Gaussian at the mode, or at the first start."""
-        part, mode = self._best.mode or (self.problem.marginalised, None)
-        density = part.density
-        gaussian = mode.laplace if mode else density.preconditioner()
-        points = gaussian.place(self.rng.standard_normal((self.draws, density.size)))
-        advice = "The time ran out, and these draws are only a guess. Give Auto more seconds."
-        unfinished = Check.at_least("methods finished", 0, 1, advice)
-        draws = density.constrain(density.fold(points))
-        return part, Posterior("laplace", draws, "independent", (unfinished,))
 
 
 def smallest_ess(posterior: Posterior) -> float:

@@ -7,7 +7,9 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
+from posterity.inference.ensemble import Ensemble
 from posterity.inference.exact import Exact
+from posterity.inference.solve import Solve
 from posterity.numerics.threads import OutOfTime, time_limit
 from posterity.problems.problem import Engine, Problem
 
@@ -19,7 +21,8 @@ class Auto(Engine):
     `quadrature` and `importance` come first. `smc` follows where modes or chains disagree, and
     `nuts` elsewhere. It goes on until the smallest ESS is `ess`, or NUTS has made `budget` times
     `draws` draws. Unless `ess` is given, it aims at 1,000, and gives up on your own model at about
-    twice the work of `pm.sample`. After `seconds` it stops with the best that it has.
+    twice the work of `pm.sample`. After `seconds` it stops, and gives the best sound attempt that
+    has finished, or else the mode.
     """
 
     ess: int | None = None
@@ -35,6 +38,17 @@ class Auto(Engine):
             raise InputError(f"seconds must be above 0, not {self.seconds}.")
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.default_method == Solve.name:  # there is nothing quicker to fall back on
+            return Solve().run(problem, draws, rng)
+        try:
+            return self._run(problem, draws, rng)
+        except OutOfTime:
+            from posterity.inference.cut_short import best_point
+
+            return self._cut_short(best_point(problem, rng))
+
+    def _run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        """It raises `OutOfTime` if that comes before any sound attempt."""
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
         from posterity.inference.attempts import Search  # an exact fit loads no other engine
@@ -42,16 +56,23 @@ class Auto(Engine):
         from posterity.inference.stages import STAGES
 
         if problem.reduced:
-            return restored(problem, self.run(problem.reduced.problem, draws, rng), rng)
+            return restored(problem, self._run(problem.reduced.problem, draws, rng), rng)
         search = Search(problem, draws, rng, self.ess, self.budget, self.seconds is not None)
         try:
             with time_limit(self.seconds):
+                if problem.default_method == Ensemble.name:
+                    return Ensemble().run(problem, draws, rng)
                 marginal = problem.marginal
                 narrowed = search.on_marginal() if marginal and marginal.suits_chains else search
                 for stage in STAGES:
                     if stage(narrowed):
                         break
         except OutOfTime:
-            found, seconds = search.result(), np.array(self.seconds, dtype=float)
-            return replace(found, records={**found.records, "cut_short_after": seconds})
+            if not search.has_sound_attempt:
+                raise
+            return self._cut_short(search.result())
         return search.result()
+
+    def _cut_short(self, found: Posterior) -> Posterior:
+        seconds = np.array(self.seconds, dtype=float)
+        return replace(found, records={**found.records, "cut_short_after": seconds})

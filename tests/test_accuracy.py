@@ -40,8 +40,8 @@ def test_ranks_of_the_truth_are_uniform(model, method):
 
 
 def test_a_network_is_calibrated_under_nuts():
-    """Its `auto` holds the hidden layers at a point, and so claims no whole posterior."""
-    model = models.NeuralNetwork("y ~ a", hidden=[1])
+    """Its `auto` is approximate, and so claims no exact posterior."""
+    model = models.NeuralNetwork("y ~ a", hidden=[1], l2=0.05)
     found = po.calibrate(model, TABLE, "nuts", simulations=20, seed=1, draws=1000)
     assert found.ok, found
 

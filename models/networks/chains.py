@@ -66,14 +66,19 @@ class Chains:
             misfit = sum(loss.total(flat, batch) for batch in batches) / variance
             return np.asarray(misfit + (precisions * flat**2 + momentum**2).sum(1, float) / 2)
 
-        flat, momentum = self.flat.copy(), rng.standard_normal(self.flat.shape, np.float32)
+        def kick(flat: Array, batch: Examples) -> Array:
+            return np.asarray(steps * (weight * loss.gradient(flat, batch) + precisions * flat))
+
+        flat, momentum = self.flat.copy(), np.zeros_like(self.flat)
+        momentum[:] = rng.standard_normal(flat.shape)
         before = energy(flat, momentum)
-        flat += steps / 2 * momentum
+        # In this order, long steps widen the draws. Drifting first would narrow them.
+        momentum -= kick(flat, batches[-1]) / 2
         for batch in batches * math.ceil(_LEAPS / len(batches)):
             checkpoint()
-            momentum -= steps * (weight * loss.gradient(flat, batch) + precisions * flat)
             flat += steps * momentum
-        flat -= steps / 2 * momentum
+            momentum -= (last := kick(flat, batch))
+        momentum += last / 2
         error = np.abs(energy(flat, momentum) - before) / (_ERROR + _ERROR_PER_WEIGHT * len(flat.T))
         sound = error < _DIVERGENCE
         self._step = np.minimum(self._step * np.select([error < 1, sound], [1.1, 0.9], 0.7), 1)

@@ -26,9 +26,7 @@ ACTIVATIONS: dict[str, Any] = {
 }
 SLOPES: dict[str | int, Any] = defaultdict(
     lambda: lambda h: h != 0,
-    tanh=lambda h: 1 - h * h,
-    sigmoid=lambda h: h * (1 - h),
-    linear=lambda h: 1,
+    {"tanh": lambda h: 1 - h * h, "sigmoid": lambda h: h * (1 - h), "linear": lambda h: 1},
 )
 """Each activation's derivative, from its output. The others pass on what they do not zero."""
 _CELLS_AT_ONCE = 2**20

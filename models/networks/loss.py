@@ -96,7 +96,7 @@ class Loss:
                 error *= SLOPES[self.architecture.activations[k - 1]](units[k])
                 if masks:
                     error *= masks[k - 1]
-        return found / count
+        return np.asarray(found / count)
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -40,6 +40,7 @@ from posterity.problems.model import BoundModel, Model
 
 _PROBES = 5
 _MOST_SAMPLED, _MOST_SAMPLED_CELLS = 200, 200_000
+_LAST_LAYER = "Only the last layer has a posterior: the hidden layers' uncertainty is left out."
 _X, _Y = slice(-1), slice(-1, None)
 
 
@@ -128,7 +129,7 @@ class NeuralNetwork(Trainable, _OfFormula, Model, tag="NeuralNetwork"):
     def _noise_sd(self, loss: Array) -> Array:
         """In the response's unit, from the plain loss. It is 1 for a classifier."""
         if self._noise.prior:
-            return self._unit * np.sqrt(np.maximum(2 * loss, LEAST_VARIANCE))
+            return np.asarray(self._unit * np.sqrt(np.maximum(2 * loss, LEAST_VARIANCE)))
         return np.full_like(loss, self._noise.known_sd)
 
     def _refuse_flat_priors(self) -> None:
@@ -256,9 +257,8 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
         noise, sd = None if model._classifies else model._noise, model._noise_sd(trained.loss)
         flat, others, checks = Ensemble(chains, trained, noise, model._unit, sd, rng).draws(draws)
         found, checks = self._with_weights(flat, others), trained.checks + checks
-        return Posterior(
-            "ensemble", found, "chains", checks, None, NETWORKS, records=trained.records
-        )
+        stats = {"run": np.arange(len(flat)) * NETWORKS // len(flat)}
+        return Posterior("ensemble", found, "runs", checks, stats=stats, records=trained.records)
 
     def new_density(self) -> Density:
         model, size = self.model, self._architecture.size
@@ -305,10 +305,8 @@ class BoundNeuralNetwork(BoundModel, of=NeuralNetwork):
         lines = self.model._stopping_lines(posterior)
         if posterior.method == "ensemble":
             lines = (f"The draws are approximate: they come from {NETWORKS} trained networks.",)
-        elif posterior.method == "laplace" and self.model.hidden:  # only a saved fit can be
-            lines += (
-                "Only the last layer has a posterior: the hidden layers' uncertainty is left out.",
-            )
+        elif posterior.method == "laplace" and self.model.hidden:  # from an older file
+            lines += (_LAST_LAYER,)
         return (
             self.model._layers_line(self._architecture),
             f"prediction[…] is at {_PROBES} evenly spaced rows, from the first to the last.",

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density, Kinks
-from posterity.densities.preconditioners import DensePreconditioner
+from posterity.densities.preconditioners import DensePreconditioner, Preconditioner
 from posterity.densities.trail import Trail
 from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import solve_lower

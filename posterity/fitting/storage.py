@@ -41,7 +41,7 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     tree[_OWN] = xr.Dataset(arrays, attrs={"format_version": FORMAT_VERSION, "record": record})
     tree = tree.map_over_datasets(_with_storable_labels)
     # HDF5 cannot recover from a failed write, so the file is made in memory.
-    content = tree.to_netcdf(engine="h5netcdf", encoding={"/posterior": _compression(tree)})
+    content = tree.to_netcdf(engine="h5netcdf")
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines([content, _seal(content)])
 
@@ -59,16 +59,6 @@ def _refuse_values_by_row(result: Result, tree: Any) -> None:
             f"{by_row[0]!r} has a value for each training row, from which the rows can be worked "
             "out. Fit the model without that pm.Deterministic, or leave out keep_data=False."
         )
-
-
-def _compression(tree: Any) -> dict[str, dict[str, Any]]:
-    """For large variables that are the same in every draw, such as fixed hidden layers."""
-    encoding = {}
-    for name, values in tree["posterior"].data_vars.items():
-        if values.size > 100_000 and (values.data == values.data[0, 0]).all():
-            chunk = *values.shape[:2], *(min(length, 8) for length in values.shape[2:])
-            encoding[name] = {"zlib": True, "shuffle": False, "chunksizes": chunk}
-    return encoding
 
 
 def _with_storable_labels(group: Any) -> Any:

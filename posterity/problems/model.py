@@ -99,7 +99,7 @@ class BoundModel(Problem, Prediction):
 
     def __init__(self, model: Model, data: Data) -> None:
         self.model, self.data, self.layout, self.row_count = model, data, data.layout, data.count
-        self.is_bayesian = model.is_bayesian
+        self.is_bayesian, self.default_method = model.is_bayesian, model.default_method
         self.has_evidence &= not is_survey(data)
 
     def __reduce__(self) -> tuple[Callable[[Data], "BoundModel"], tuple[Data]]:

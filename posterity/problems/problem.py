@@ -30,6 +30,8 @@ class Problem(Description):
     row_count: int | None = None
     is_bayesian: bool = True
     """False for a point model, which has no density and no likelihood."""
+    default_method: str = "auto"
+    """The method that `auto` hands it to, if there is no choice to make."""
     has_evidence: bool = True
     """Whether an engine's integral of a proper density is the evidence."""
 

@@ -11,13 +11,12 @@ from sklearn import datasets
 from tolerances import assert_average, assert_close, assert_moments, assert_within_error, draws_of
 
 import posterity as po
-from posterity import priors
+from posterity.core.rows import Rows
 from posterity.fitting.arguments import pose
-from posterity.inference.optimise.modes import find_modes
-from posterity.inference.partial_laplace import _hamiltonian
 from posterity.models import Autoencoder, NeuralNetwork
-from posterity.models.networks.graph import Loss
 from posterity.models.networks.layers import Architecture
+from posterity.models.networks.loss import Examples, Loss
+from posterity.models.networks.weight_priors import LearnedSd, SdByInput
 from posterity.numerics.threads import single_threaded_blas
 
 PIXELS = [f"p{k}" for k in range(64)]
@@ -54,7 +53,7 @@ def solved(model, table, method="solve"):
 @pytest.mark.parametrize(
     ("activation", "classifies"), [("tanh", False), ("sigmoid", True), ("relu", True), (2, False)]
 )
-def test_pytensors_gradient_is_the_finite_difference_of_the_forward_pass(activation, classifies):
+def test_the_gradient_is_the_finite_difference_of_the_forward_pass(activation, classifies):
     rng = np.random.default_rng(0)
     architecture = Architecture((3, 5, 4, 2), (activation, activation, "linear"))
     flat, x = architecture.start(rng), rng.standard_normal((9, 3))
@@ -67,9 +66,12 @@ def test_pytensors_gradient_is_the_finite_difference_of_the_forward_pass(activat
         return ((out - target) ** 2).sum((1, 2)) / 18
 
     loss, steps = Loss(architecture, classifies), 1e-6 * np.eye(len(flat))
-    assert loss.value(flat, x, target) == pytest.approx(losses(flat[None])[0])
+    rows = Examples(x[None], target[None])
+    assert loss.total(flat[None], rows) / 9 == pytest.approx(losses(flat[None]))
     expected = (losses(flat + steps) - losses(flat - steps)) / 2e-6
-    np.testing.assert_allclose(loss.gradient(flat, x, target), expected, atol=1e-7)
+    np.testing.assert_allclose(loss.gradient(flat[None], rows)[0], expected, atol=1e-7)
+    each = [loss.gradient(flat[None], Examples(x[None, [n]], target[None, [n]])) for n in range(9)]
+    np.testing.assert_allclose(loss.gradient(flat[None], rows, True), np.mean(np.square(each), 0))
 
 
 def test_starting_weights_have_variance_one_over_fan_in():
@@ -79,7 +81,7 @@ def test_starting_weights_have_variance_one_over_fan_in():
 
 
 def ridge(fit, features, y, sd):
-    """The last layer's mean and covariance, in the response's units about its mean."""
+    """A linear network's mean and covariance, in the response's units about its mean."""
     x = np.column_stack([np.ones(len(y)), features])
     widths = y.std(ddof=1) * np.array(
         [2.5, *[(fit.model.l2 * features.shape[1]) ** -0.5] * features.shape[1]]
@@ -133,29 +135,74 @@ def test_training_that_is_cut_short_fails_a_check():
         po.fit(model, noise(2000, 1).assign(y=lambda t: t.p0), seed=1)
 
 
-def test_with_known_noise_the_last_layer_is_the_textbook_gaussian():
+def test_without_hidden_layers_the_ensemble_is_the_textbook_gaussian():
     table = wave(60)
-    fit = po.fit(NeuralNetwork("y ~ x", hidden=4, noise_sd=0.3, epochs=300), table, seed=1)
-    weights, biases = draws_of(fit, "weights_1"), draws_of(fit, "biases_1")
-    assert fit.method == "laplace"
-    assert not np.ptp(weights, axis=0).any()
+    fit = po.fit(NeuralNetwork("y ~ x", hidden=(), l2=20, noise_sd=0.5), table, seed=1)
+    assert fit.method == "ensemble"
     z = ((table.x - table.x.mean()) / table.x.std()).to_numpy()[:, None]
-    x, mean, cov = ridge(fit, np.tanh(z @ weights[0] + biases[0]), table.y.to_numpy(), 0.3)
+    x, mean, cov = ridge(fit, z, table.y.to_numpy(), 0.5)
     x = x[[0, 14, 29, 44, 59]]
     found = draws_of(fit, "prediction") - x @ mean - table.y.mean()
-    assert_average(found, 0)
-    assert_average(found**2, ((x @ cov) * x).sum(axis=1))
+    assert_average(found, 0, ess=100)
+    assert_average(found**2, ((x @ cov) * x).sum(axis=1), ess=100)
 
 
-def test_intervals_cover_new_rows_though_the_hidden_layers_overfit():
-    x, y = datasets.make_friedman1(2600, noise=1, random_state=0)
+@pytest.mark.parametrize("kind", [LearnedSd, SdByInput])
+def test_drawing_weights_and_their_sds_in_turn_keeps_the_sds_priors(kind):
+    layer, rng = kind("weights", 0.5), np.random.default_rng(0)
+    hyper = {name: rng.lognormal(p.terms.centre, 1, 2000) for name, p in layer.hyperpriors.items()}
+    df = hyper.get("weights_df", np.array([1e9]))[:, None, None]
+    precisions = rng.chisquare(df, (2000, 3, 1)) / df / hyper["weights_sd"][:, None, None] ** 2
+    for _ in range(4):
+        precisions = layer.precisions(rng.normal(size=(2000, 3, 2)) / precisions**0.5, hyper, rng)
+    for name, prior in layer.hyperpriors.items():
+        z = np.log(hyper[name]) - prior.terms.centre
+        assert_average(z, 0)
+        assert_average(z**2, 1)
+
+
+def test_on_friedmans_function_both_bands_cover_and_it_beats_scikit_learn():
+    from sklearn.neural_network import MLPRegressor
+
+    x, truth = datasets.make_friedman1(2300, random_state=0)
+    y = truth + np.random.default_rng(0).standard_normal(2300)
     table = pd.DataFrame(x, columns=PIXELS[:10]).assign(y=y)
-    fit = po.fit(NeuralNetwork("y ~ .", patience=30), table[:600], seed=1, draws=400)
-    found, new = fit.predict(table[600:]), table.y[600:]
-    # σ from 120 rows is off by 1/√240, which moves the coverage by 2·1.96·φ(1.96) times that.
-    error = np.hypot((0.95 * 0.05 / len(new)) ** 0.5, 0.229 / 240**0.5)
-    assert_within_error(new.between(found["lower"], found["upper"]).mean(), 0.95, error)
-    assert (found["mean"] - new).std() < new.std() / 2
+    found = po.fit(NeuralNetwork("y ~ ."), table[:300], seed=1).predict(table[300:])
+    errors = found["mean"] - truth[300:]
+    assert (errors.abs() < 1.96 * found["mean_sd"]).mean() > 0.88
+    # σ from 300 rows is off by 1/√600, which moves the coverage by 2·1.96·φ(1.96) times that.
+    error = np.hypot((0.95 * 0.05 / 2000) ** 0.5, 0.229 / 600**0.5)
+    assert_within_error(table.y[300:].between(found["lower"], found["upper"]).mean(), 0.95, error)
+    peer = MLPRegressor(hidden_layer_sizes=(32,), activation="tanh", solver="lbfgs", alpha=1)
+    peer.set_params(max_iter=5000, random_state=0)
+    z = (x - 0.5) * 12**0.5
+    with single_threaded_blas():
+        theirs = peer.fit(z[:300], (y[:300] - 14) / 5).predict(z[300:]) * 5 + 14
+    assert errors.std() < (theirs - truth[300:]).std()
+
+
+def test_the_band_widens_in_a_gap_and_beyond_the_rows():
+    table = wave(200).assign(y=lambda t: t.y - np.sin(t.x) + np.sin(2 * t.x))
+    fit = po.fit(NeuralNetwork("y ~ x"), table[table.x.abs() > 1], seed=1)
+    among, *away = fit.predict({"x": [2, 0, 5, -5]})["mean_sd"]
+    assert min(away) > 3 * among
+
+
+def test_a_classifier_doubts_where_it_has_no_rows():
+    x = np.random.default_rng(0).uniform(1, 3, 100) * np.resize([-1, 1], 100)
+    model = NeuralNetwork("y ~ x", task="classification", epochs=100)
+    result = po.fit(model, {"x": x, "y": x > 0}, seed=1)._result
+    rows = Rows(np.array([[2.0], [0.0]]))
+    among, between = result.problem.predictive(result.posterior.draws, rows).expected[..., 1].T
+    assert among.mean() > 0.95
+    assert between.std() > 3 * among.std()
+
+
+def test_with_more_inputs_than_rows_the_intervals_are_as_wide_as_held_out_errors():
+    table = noise(1040, 60)
+    found = po.fit(NeuralNetwork("y ~ ."), table[:40], seed=1).predict(table[40:])
+    error = np.hypot((0.95 * 0.05 / 1000) ** 0.5, 0.229 / 80**0.5)
+    assert_within_error(table.y[40:].between(found["lower"], found["upper"]).mean(), 0.95, error)
 
 
 def test_a_noise_sd_too_low_for_held_out_rows_fails_a_check():
@@ -168,26 +215,6 @@ def test_units_and_origins_change_predictions_only_by_themselves():
     moved = table.assign(x=1e6 * table.x + 1e9, y=1e-3 * table.y + 5)
     plain, other = (solved(model, each).predict(each)["mean"] for each in (table, moved))
     np.testing.assert_allclose((other - 5) / 1e-3, plain, atol=1e-6)
-
-
-def test_the_checking_chains_match_quadrature_on_a_skewed_posterior():
-    table = {"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}
-    model = po.models.LogisticRegression("y ~ 0 + x", coef=priors.Normal(0, 5))
-    density, rng = pose(model, table)[0].density, np.random.default_rng(0)
-    frame = find_modes(density, rng)[0].laplace
-    runs = [_hamiltonian(density, frame, rng)[0].mean() for _ in range(8)]
-    grid = np.linspace(-10, 40, 5001)
-    mass = np.exp(-(grid**2) / 50) * (special.expit(grid) * special.expit(2 * grid)) ** 2
-    assert_average(runs, grid @ mass / mass.sum())
-
-
-def test_a_gaussian_that_misjudges_probabilities_fails_a_check():
-    x, y = datasets.load_iris(return_X_y=True)
-    table = pd.DataFrame(x, columns=PIXELS[:4]).assign(y=y)
-    model = NeuralNetwork("y ~ .", task="classification", epochs=100)
-    assert po.fit(model, table, seed=1).ok
-    with pytest.warns(po.FitWarning, match="error in probability"):
-        po.fit(replace(model, l2=1e-3), table, seed=1)
 
 
 @pytest.mark.slow
@@ -206,7 +233,7 @@ def test_on_digits_it_matches_scikit_learn_within_two_standard_errors(digits):
 @pytest.mark.slow
 def test_nuts_on_a_network_without_hidden_layers_gives_the_textbook_gaussian():
     table = wave(60)
-    fit = po.fit(NeuralNetwork("y ~ x", hidden=(), noise_sd=0.5), table, "nuts", seed=1)
+    fit = po.fit(NeuralNetwork("y ~ x", hidden=(), l2=0.05, noise_sd=0.5), table, "nuts", seed=1)
     z = ((table.x - table.x.mean()) / table.x.std()).to_numpy()[:, None]
     x, mean, cov = ridge(fit, z, table.y.to_numpy(), 0.5)
     x = x[[0, 14, 29, 44, 59]]
@@ -216,7 +243,7 @@ def test_nuts_on_a_network_without_hidden_layers_gives_the_textbook_gaussian():
 @pytest.mark.slow
 def test_advi_and_nuts_agree_on_predictions_though_weights_change_sign():
     table = wave(60).assign(y=lambda t: t.y - np.sin(t.x) + np.tanh(2 * t.x))
-    model = NeuralNetwork("y ~ x", hidden=1)
+    model = NeuralNetwork("y ~ x", hidden=1, l2=0.05)
     nuts, advi = (po.fit(model, table, method, seed=1) for method in ("nuts", "advi"))
     assert_close(advi, nuts.summary()["mean"], nuts.summary()["sd"])
     assert set(np.sign(draws_of(nuts, "weights_1")).ravel()) == {-1, 1}
@@ -242,12 +269,11 @@ def test_a_bagged_networks_summary_is_its_prediction_at_the_probe_rows():
     np.testing.assert_allclose(fit.summary()["mean"][:5], fit.predict(table[::10])["mean"])
 
 
-def test_a_fit_saved_without_rows_predicts_and_stores_hidden_layers_compactly(tmp_path):
+def test_a_fit_saved_without_rows_predicts_the_same(tmp_path):
     table = noise(50, 30)
     fit = solved(NeuralNetwork("y ~ .", validation=0), table, "auto")
     fit.save(tmp_path / "fit.nc", keep_data=False)
     pd.testing.assert_frame_equal(po.load(tmp_path / "fit.nc").predict(table), fit.predict(table))
-    assert (tmp_path / "fit.nc").stat().st_size < draws_of(fit, "weights_1").nbytes / 10
 
 
 def test_a_linear_autoencoder_spans_the_pca_subspace():
@@ -336,8 +362,8 @@ def test_bad_settings_are_refused_before_any_data_is_seen(kind, settings, messag
     [
         ({"hidden": 100}, "nuts", "301 weights"),
         ({"hidden": 100}, "advi", "301 weights"),
-        ({"hidden": 3000}, "auto", "in its last layer"),
-        ({"l2": 0}, "laplace", "no posterior"),
+        ({"l2": 0}, "ensemble", "no posterior"),
+        ({"l2": 0}, "nuts", "no posterior"),
     ],
 )
 def test_a_posterior_out_of_reach_is_refused_before_training(settings, method, message):
