@@ -91,7 +91,7 @@ def newton(
 
 def quasi_newton(
     density: Density,
-    start: DensePreconditioner,
+    start: Preconditioner,
     steps: int,
     trail: Trail | None = None,
     slope: float = 1e-3,
