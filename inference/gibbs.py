@@ -1,4 +1,4 @@
-"""Gibbs sampling of a mixture's assignments."""
+"""Gibbs sampling of a mixture's assignments, or of a horseshoe's slopes."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from posterity.core.variables import Variable
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc.gibbs_sweeps import gibbs_evidence, run_gibbs, spacing
+from posterity.inference.mcmc.own_sweeps import OwnChains
 from posterity.inference.particles.runs import LARGEST_ERROR
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import tracked
@@ -24,6 +25,7 @@ _LEAST_DRAWS_PER_CHAIN = 4
 class Gibbs(Engine):
     """Redraws each row's component given the others, and splits and merges components.
 
+    Under a horseshoe, it redraws each slope with its scale, given the other scales.
     Each chain discards `tune` draws, and makes `thin` sweeps for each draw.
     """
 
@@ -38,10 +40,15 @@ class Gibbs(Engine):
         whole_number("thin", self.thin, most=1000)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        if problem.sweeps is not None:
+            own = OwnChains(problem, self.chains, rng)
+            own.warm_up(self.tune * self.thin)
+            return own.sample(draws, self.thin)
         if (assignments := problem.assignments) is None:
             raise InputError(
-                "Gibbs steps are for a GaussianMixture with Normal means and inverse-Wishart "
-                "covariances, as by default, or with the conjugate prior. Use method 'smc'."
+                "Gibbs steps are for a horseshoe, or a GaussianMixture with Normal means and "
+                "inverse-Wishart covariances, as by default, or with the conjugate prior. Use "
+                "method 'smc'."
             )
         density, each = problem.density, max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
         refuse_long_chains(density, each * self.chains)

@@ -24,6 +24,7 @@ from posterity.inference.diagnostics.normality import (
 from posterity.inference.hmc import HMC
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
+from posterity.inference.mcmc.own_sweeps import OwnChains
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
 from posterity.inference.nuts import CHAINS_DISAGREE, NUTS, reckoned_seconds
 from posterity.inference.one_block import OneBlock
@@ -34,7 +35,27 @@ from posterity.inference.smc import SMC
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 2e-3
 _DEAR_SECONDS = 0.01
+_SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 400, 30.0
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
+
+
+def _own_sweeps(search: Search) -> bool:
+    """Ever more sweeps between the draws. Past `_SWEEP_SECONDS`, passing the checks will do."""
+    if search.problem.sweeps is None:
+        return False
+    chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
+    per_ess = chains.warm_up(_TUNING_SWEEPS)
+    affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)
+    thin = math.ceil(min(1.3 * search.goal * per_ess / draws, affordable))
+    while not search.offer(found := chains.sample(draws, thin)):
+        most = int(max(search.budget * affordable, search.budget) / thin)
+        growth = max(math.ceil(1.3 * search.goal / max(smallest_ess(found), 1)), 2)
+        if most < 2 or (found.ok and not search.ess and growth * thin > affordable):
+            break
+        del found  # its draws may fill much of the memory
+        search.forget_failure()
+        thin *= min(growth, most, search.budget + 1)
+    return True
 
 
 def _importance_on_the_marginal(search: Search) -> bool:
@@ -172,6 +193,7 @@ def _smc_where_chains_disagree(search: Search) -> bool:
 
 
 STAGES: tuple[Callable[[Search], bool], ...] = (
+    _own_sweeps,
     _importance_on_the_marginal,
     _smc_on_the_marginal,
     _one_block,

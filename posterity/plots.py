@@ -17,6 +17,7 @@ from posterity.reporting.plots.marginal_effects import contrasts, means, slopes
 from posterity.reporting.plots.optimiser_paths import optimisers
 from posterity.reporting.plots.penalty_geometry import constraint, curvature
 from posterity.reporting.plots.residuals import qq, residuals
+from posterity.reporting.plots.shrinkage import shrinkage
 from posterity.reporting.plots.simulations import predictive, ranks
 from posterity.reporting.plots.smooths import smooths
 from posterity.reporting.plots.surfaces import surface
@@ -45,6 +46,7 @@ __all__ = [
     "reliability",
     "residuals",
     "scores",
+    "shrinkage",
     "slopes",
     "smooths",
     "surface",

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import Layout
+from posterity.core.layout import INTERCEPT, Layout
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, Tuned, one_of
 from posterity.models.common import default_prior
@@ -21,7 +21,7 @@ from posterity.models.common.notes import column_notes, nearly_collinear
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.notes.dependence import Dependence
 from posterity.numerics.statistics import Statistics
-from posterity.priors import CentredNormal, Flat, MultivariateNormal, Normal
+from posterity.priors import CentredNormal, Flat, Horseshoe, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.joint import Correlated
@@ -37,7 +37,7 @@ class FormulaPriors(Spec):
 
     formula: str
     _: KW_ONLY
-    coef: ScalarPrior | Mapping[str, _Slope] | None = None
+    coef: ScalarPrior | Horseshoe | Mapping[str, _Slope] | None = None
     intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
     prior_scale: ScalarPrior | Tuned | float | str | None = None
@@ -50,6 +50,13 @@ class FormulaPriors(Spec):
         convert_settings(self)
         each = self.coef.values() if isinstance(self.coef, Mapping) else [self.coef]
         for name, prior in [*(("coef", prior) for prior in each), ("intercept", self.intercept)]:
+            if isinstance(prior, Horseshoe):
+                if name == "coef" and prior is self.coef and isinstance(self, Model):
+                    continue
+                raise InputError(
+                    "A Horseshoe covers all the slopes of the response's formula. Give it to the "
+                    "model by itself, as coef=priors.Horseshoe(expected=5)."
+                )
             centred = isinstance(prior, CentredNormal) and (name != "coef" or prior.centre)
             if not (prior is None or centred or isinstance(prior, ScalarPrior)):
                 raise InputError(
@@ -112,6 +119,9 @@ class FormulaPriors(Spec):
     def priors(self, layout: Layout) -> dict[str, object]:
         if self._has_joint_prior:
             return {"coef": self.prior}
+        if isinstance(self.coef, Horseshoe):
+            own = {f"coef[{INTERCEPT}]": self.intercept} if self.intercept else {}
+            return {**own, "coef": self.coef}
         each = {f"coef[{column}]": prior for column, prior in self._by_column(layout).items()}
         return {**each, **({"prior_scale": self.prior_scale} if self.prior_scale else {})}
 
@@ -120,6 +130,8 @@ class FormulaPriors(Spec):
         return replace(self, coef=Flat(), intercept=intercept, prior=None, prior_scale=None)
 
     def _by_column(self, layout: Layout) -> dict[str, ScalarPrior | CentredNormal]:
+        if isinstance(self.coef, Horseshoe):  # its term holds the prior
+            return dict.fromkeys(layout.columns, Flat())
         assert isinstance(self.coef, Mapping), "the model is not resolved"
         factor = self.prior_scale.value if isinstance(self.prior_scale, Tuned) else self.prior_scale
         priors: dict[str, ScalarPrior | CentredNormal] = {}
@@ -192,7 +204,7 @@ class FormulaPriors(Spec):
     def _given_priors(self, layout: Layout) -> Mapping[int, _Slope | None]:
         slopes = [i for i in range(len(layout.columns)) if i != layout.intercept]
         if not isinstance(self.coef, Mapping):
-            return dict.fromkeys(slopes, self.coef)
+            return dict.fromkeys(slopes, cast("ScalarPrior | None", self.coef))
         if list(self.coef) == [layout.columns[i] for i in slopes]:  # as it is once resolved
             return dict(zip(slopes, self.coef.values(), strict=True))
         given: dict[int, _Slope | None] = {}

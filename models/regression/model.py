@@ -44,10 +44,11 @@ from posterity.models.regression.term_kinds import calls, may_be_random
 from posterity.models.regression.term_settings import OneOrEach, Sd
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
 from posterity.models.regression.terms.offset import Offset
+from posterity.notes.dependence import Dependence
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
-from posterity.priors import LKJ, InverseGamma, MultivariateNormal, NormalInverseGamma
+from posterity.priors import LKJ, Horseshoe, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.priors.scalar import SquareRoot
 from posterity.problems.model import BoundModel
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from posterity.kernels.base import Kernel
     from posterity.models.regression.by_class import ByClass
     from posterity.models.regression.gp_points.growth import Processes
+    from posterity.models.regression.horseshoe.term import Shrunk
     from posterity.models.regression.latent import Latent
     from posterity.models.regression.likelihood.density import Parts
     from posterity.models.regression.multilevel.route import Multilevel
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
     from posterity.models.regression.terms.class_fixed import ClassFixed
     from posterity.models.regression.terms.scaled import ScaledFixed
     from posterity.problems.marginal import Marginal
+    from posterity.problems.sweeps import Sweeps
 
 _NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
 _EFFECTS_IN_EVERY_DRAW = 5000  # more are thinned, and the restored coefficients would be too
@@ -166,7 +169,8 @@ class Regression(LinearPredictor, tag="Regression"):
         needs = self._family.needs
         if needs == "statistics" and self.weights_are == "sampling":  # its scores take a pass
             needs = "passes"
-        if may_be_random(self.formula) or (self.infers_scale and needs == "passes"):
+        has_scales = self.infers_scale or isinstance(self.coef, Horseshoe)
+        if may_be_random(self.formula) or (has_scales and needs == "passes"):
             return "rows"
         return needs
 
@@ -195,6 +199,8 @@ class Regression(LinearPredictor, tag="Regression"):
         return bool(self.inducing)
 
     def resolve(self, data: Data) -> Self:
+        if isinstance(self.coef, Horseshoe):
+            return self._with_horseshoe(self.coef, data)
         model = self._with_priors(data)
         if not model.kernel:
             return replace(model, inducing=None) if model.inducing else model
@@ -204,6 +210,15 @@ class Regression(LinearPredictor, tag="Regression"):
             return BoundRegression(replace(model, inducing=inducing), data)._processes
 
         return replace(model, inducing=grown(with_points, self.inducing or {}))
+
+    def _with_horseshoe(self, prior: Horseshoe, data: Data) -> Self:
+        """The other priors are those that go with independent Normal slopes."""
+        from posterity.models.regression.horseshoe.term import resolved
+
+        model = replace(self, coef=None, prior_scale=1.0)._with_priors(data)
+        if model.kernel:
+            raise InputError("The horseshoe does not go with gp(). Use s(), or leave out coef=.")
+        return replace(model, coef=resolved(prior, model._family, data), prior_scale=None)
 
     def _with_priors(self, data: Data) -> Self:
         refuse_unresolvable(data)
@@ -295,6 +310,11 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             fixed = ScaledFixed(layout, prior, self.model.prior_scale, self._family.working_sd)
         else:
             fixed = Fixed(layout, prior)
+        if isinstance(own_prior := self.model.coef, Horseshoe):
+            from posterity.models.regression.horseshoe.term import Shrunk
+
+            level = self.model.intercept
+            fixed = Shrunk(layout, prior, fixed, own_prior, level, self._by_class, self.data)
         others: list[Term] = [Offset()] if layout.extras else []
         for name, formula in self._parameters.formulas.items():
             from posterity.models.regression.terms.parameter import ParameterFixed
@@ -302,6 +322,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             own = layout.predictors[name]
             others.append(ParameterFixed(own, formula.coefficients(own), name))
         return fixed, *others
+
+    @property
+    def _shrunk(self) -> "Shrunk | None":
+        return cast("Shrunk", self._terms[0]) if isinstance(self.model.coef, Horseshoe) else None
 
     @property
     def _every_term(self) -> Sequence[Term]:
@@ -319,7 +343,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     @cached_property
     def _multilevel(self) -> "Multilevel | None":
-        if not self.layout.random:
+        if not self.layout.random or self._shrunk:
             return None
         from posterity.models.regression.multilevel.route import Multilevel
 
@@ -328,7 +352,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     @cached_property
     def _linear(self) -> GaussianLinear | None:
         """Where the sufficient statistics say all about the fixed term."""
-        return None if self._parameters.columns else self.model._gaussian(self.data)
+        return None if self._parameters.columns or self._shrunk else self.model._gaussian(self.data)
 
     def _refuse_improper(self) -> None:
         family = self._family
@@ -388,6 +412,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return etas
 
     def new_density(self) -> "Density":
+        if self._shrunk:
+            return super().new_density()
         if self._multilevel:
             return self._multilevel.density()
         return self._parts.density(self._definition)
@@ -417,8 +443,22 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
         return reduced(model, self._parts)
 
+    @property
+    def sweeps(self) -> "Callable[[list[np.random.Generator]], Sweeps] | None":
+        if not self._shrunk:
+            return None
+        from posterity.models.regression.horseshoe.chains import HorseshoeSweeps
+
+        linear = None if self._parameters.columns else self.model._gaussian(self.data)
+        return partial(HorseshoeSweeps, replace(self._parts, data=self.data, linear=linear))
+
     def marginal_mode(self, priors: bool) -> "Solution | None":
-        if self._multilevel is None:
+        if self._shrunk and priors:
+            raise InputError(
+                "A horseshoe's density is infinite where a slope is 0, so it has no useful mode. "
+                "Use method 'auto', or for a sparse point the Lasso."
+            )
+        if not (self._multilevel or (self._shrunk and self.layout.random)):
             return None
         multilevel = (self if priors else self.without_priors())._multilevel
         return multilevel.mode(priors) if multilevel else None
@@ -572,8 +612,13 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             *formulas,
             *weighting.description(self.model.weights, family, self.data),
             *super().description(posterior),
+            *self._horseshoe_lines(posterior),
             *self._term_lines(posterior),
         )
+
+    def _horseshoe_lines(self, posterior: Posterior) -> tuple[str, ...]:
+        shrunk = self._shrunk
+        return (shrunk.description(posterior.draws),) if shrunk and posterior.size > 1 else ()
 
     def _term_lines(self, posterior: Posterior) -> tuple[str, ...]:
         data = self.data
@@ -588,6 +633,15 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         lines = (line for term in latent.terms for line in term.description())
         return *lines, *group_lines(latent, data, posterior, noise)
 
+    @property
+    def _selects(self) -> bool:
+        """Whether a horseshoe is there to choose among more columns than rows."""
+        return self._shrunk is not None and self.data.count <= len(self.layout.columns)
+
+    @cached_property
+    def dependences(self) -> tuple[Dependence, ...]:
+        return () if self._selects else Dependence.every(self.data)
+
     def notes(self, posterior: Posterior) -> tuple[str, ...]:
         of_response = self._response_notes(posterior)
         return *self._group_notes(posterior), *super().notes(posterior), *of_response
@@ -598,7 +652,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         if isinstance(family, Gaussian):
             notes += binary_response(data)
         with np.errstate(all="ignore"):  # a failed fit may have run off
-            if separation.has_ends(family):
+            if separation.has_ends(family) and not self._selects:
                 notes += separation.separation_notes(family, data, posterior.draws["coef"].mean(0))
             # A survey's intervals allow for any dispersion.
             if isinstance(family, FixedDispersion) and not is_survey(data):
@@ -627,6 +681,13 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     def ends(self) -> tuple[End, ...]:
         return separation.ends(self._family, self.data)
+
+    @offered
+    def shrinkage(self, fitted: Fitted, prob: float = 0.95) -> pd.DataFrame:
+        """The share of each slope that the horseshoe takes away: `mean`, `lower` and `upper`."""
+        if self._shrunk is None or "local_scale" not in fitted.posterior.draws:
+            raise InputError("Shrinkage needs a posterior under coef=priors.Horseshoe(expected=…).")
+        return self._shrunk.shrinkage(fitted.posterior.draws, probability("prob", prob))
 
     @offered
     def group_effects(

@@ -1,6 +1,6 @@
 """Priors over several numbers at once."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,29 @@ class NormalInverseGamma(_Gaussian, tag="NormalInverseGamma"):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive(self, "shape", "scale")
+
+
+@dataclass(frozen=True)
+class Horseshoe(Prior, tag="Horseshoe"):
+    """For a regression's `coef`: a few slopes matter, and the rest are near 0.
+
+    `expected` is a guess at how many matter. Those are Student-t, with `slab_df` and `slab_scale`,
+    for one sd of their column. A slope is shrunk while its prior is narrower than `standard_error`,
+    which is in units of any `noise_sd` that is inferred. What is left out is scaled to the data.
+
+    >>> print(Horseshoe(expected=5))
+    Horseshoe(5)
+    """
+
+    expected: float | None = None
+    _: KW_ONLY
+    slab_scale: float | None = None
+    slab_df: float = 4.0
+    standard_error: float | None = None
+
+    def __post_init__(self) -> None:
+        optional = "expected", "slab_scale", "standard_error"
+        check_positive(self, "slab_df", *(n for n in optional if getattr(self, n) is not None))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from posterity.problems.em import EMSteps
     from posterity.problems.marginal import Marginal
     from posterity.problems.observations import Observations
+    from posterity.problems.sweeps import Sweeps
 
 
 class Problem(Description):
@@ -96,6 +97,11 @@ class Problem(Description):
     @property
     def assignments(self) -> "Assignments | None":
         """Gibbs steps on which component each row came from."""
+        return None
+
+    @property
+    def sweeps(self) -> "Callable[[list[np.random.Generator]], Sweeps] | None":
+        """Starts a chain of the model's own Gibbs steps for each generator."""
         return None
 
     def marginal_mode(self, priors: bool) -> "Solution | None":

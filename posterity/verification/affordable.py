@@ -29,7 +29,8 @@ def refuse_slow(engine: Engine, problem: Problem) -> None:
             f"It could take minutes with {effects:,} effects, and runs unasked up to {most:,}. "
             + cure
         )
-    if engine.name in ("smc", "gibbs") and not suits_particles(part):
+    has_particles = engine.name == "smc" or (engine.name == "gibbs" and not problem.sweeps)
+    if has_particles and not suits_particles(part):
         raise InputError(f"It could take minutes with so many rows or parameters. {cure}")
     if engine.name == "advi" and part.density.geometry.slow_values:
         raise InputError(f"It could take minutes, as each value of this density is slow. {cure}")

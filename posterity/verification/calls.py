@@ -69,8 +69,8 @@ def verify_problem(
         rows, not_run = {}, {}
         posteriors = {reference.name: _without_effects(reference.posterior, problem)}
         for (name, engine), rng in zip(engines.items(), generators, strict=True):
-            if not chosen and name == "gibbs" and problem.assignments is None:
-                continue  # it is for mixtures alone
+            if not chosen and name == "gibbs" and not (problem.assignments or problem.sweeps):
+                continue  # it is for mixtures and horseshoes alone
             start = time.perf_counter()
             try:
                 if not chosen:

@@ -20,6 +20,7 @@ from posterity.reporting.plots import (
     group_effects,
     latent_components,
     residuals,
+    shrinkage,
     simulations,
     smooths,
     surfaces,
@@ -48,6 +49,7 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
         "The components": lambda: latent_components.ellipses(fit),
         "Scores": lambda: latent_components.scores(fit),
         "The estimates": lambda: estimates.coefficients(fit, scaled=scaled),
+        "Shrinkage": lambda: shrinkage.shrinkage(fit),
         **{
             f"The effects of {name}": partial(group_effects.group_effects, fit, name)
             for name in groups

@@ -1,0 +1,1 @@
+"""The regularised horseshoe on a regression's slopes, and its sampler."""
