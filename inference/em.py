@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.spec import number, whole_number
-from posterity.problems.em import given_start, run_em
+from posterity.problems.em import given_start, race_em
 from posterity.problems.problem import Engine, Problem
 
 _CONVERGED = 1e-3  # in log density: the point is then within 0.05 posterior sds of the mode
@@ -47,8 +46,8 @@ class EM(Engine):
             starts = steps.starts(self.starts, rng)
         else:
             starts = [given_start(steps, self.start, steps.starts(1, rng)[0])]
-        run = partial(run_em, steps, iterations=self.iterations, tolerance=self.tolerance)
-        ends = [(end, steps.checks(end.state)) for end in map(run, starts) if end is not None]
+        runs = race_em(steps, starts, self.iterations, self.tolerance)
+        ends = [(run, steps.checks(run.state)) for run in runs]
         if not ends:
             raise InputError(
                 "From every start the fit collapsed onto a few rows, where the likelihood has no "

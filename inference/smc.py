@@ -19,7 +19,7 @@ from posterity.inference.optimise.modes import find_modes, with_search_check
 from posterity.inference.particles.data_tempering import add_rows
 from posterity.inference.particles.runs import Runs
 from posterity.inference.particles.tempering import temper
-from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
+from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.problems.problem import Engine, Problem
 
 _TEMPERED, _ASSIGNED = 250, 16  # particles in each run
@@ -34,7 +34,7 @@ class SMC(Engine):
     The likelihood is tempered in. A mixture whose priors allow Gibbs steps takes its rows one at a
     time instead. The scatter of independent `runs` gives the errors. Until the checks pass and the
     ESS is `ess`, it works harder, up to `budget` times: with more `particles` in each run, or for a
-    mixture with longer chains from them.
+    mixture with a wider search and longer chains.
     """
 
     particles: int | None = None
@@ -91,7 +91,7 @@ class SMC(Engine):
                 posterior, points = runs.posterior(problem, self.name, draws, rng)
                 ess = posterior.measured(CheckKind.RUNS_ESS)
                 enough = posterior.ok and ess >= min(self.ess, draws / 2)
-                if enough or draws <= LEAST_ESS or is_hopeless(ess, runs.growth_left):
+                if enough or draws <= LEAST_ESS:
                     break
                 runs = next(attempts)
         if not posterior.ok or problem.density.symmetry is not None:

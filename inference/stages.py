@@ -33,9 +33,10 @@ from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopel
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
 
-_GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 2e-3
+_GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 3e-3
 _DEAR_SECONDS = 0.01
 _SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 400, 30.0
+_WIDE_MIXTURE = 200  # parameters
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
 
 
@@ -122,12 +123,16 @@ def _quadrature_for_unknown_modes(search: Search) -> bool:
     return search.geometry.unknown_modes and _quadrature(search)
 
 
+def _smc_for_a_hard_mixture(search: Search) -> bool:
+    """A search would miss modes, or take longer than Gibbs steps do."""
+    hard = search.geometry.starts_disagree or search.problem.density.size > _WIDE_MIXTURE
+    return hard and _has_quick_sweeps(search) and _offer_smc(search)
+
+
 def _importance(search: Search) -> bool:
     problem, modes, density = search.problem, search.modes, search.problem.density
     if not modes or density.size > Importance.most_parameters:
         return False
-    if search.geometry.starts_disagree and _has_quick_sweeps(search):
-        return False  # modes may be missing, and Gibbs steps would find them in seconds
     if not (is_true_mode(density, modes[0]) and suits_importance(density, modes[0].laplace)):
         return False
     engine = Importance(ess=search.goal, budget=search.budget)
@@ -148,8 +153,11 @@ def _quadrature_for_known_modes(search: Search) -> bool:
 
 
 def _smc_for_several_modes(search: Search) -> bool:
-    if len(significant_modes(search.modes)) < 2 and not _needs_gibbs_steps(search):
-        return False
+    suited = len(significant_modes(search.modes)) > 1 or _needs_gibbs_steps(search)
+    return suited and not search.ran_smc and _offer_smc(search)
+
+
+def _offer_smc(search: Search) -> bool:
     if (found := _smc(search)) is None:
         return False
     # Chains that cannot split or merge a mixture's components would only seem to agree.
@@ -199,6 +207,7 @@ STAGES: tuple[Callable[[Search], bool], ...] = (
     _one_block,
     _emulation,
     _quadrature_for_unknown_modes,
+    _smc_for_a_hard_mixture,
     _importance,
     _quadrature_for_known_modes,
     _smc_for_several_modes,
@@ -224,13 +233,14 @@ def _smc(search: Search) -> Posterior | None:
     """None if it would take too long, or the prior cannot be drawn from."""
     engine = SMC(ess=search.ess or LEAST_ESS)
     allowance = search.allowance if search.is_limited else Allowance(_PARTICLE_SECONDS)
+    modes = search.modes if search.problem.assignments is None else []
     try:
         engine.refuse_unsuited(search.problem)
-        found = engine.from_modes(search.problem, search.modes, search.draws, search.rng, allowance)
+        found = engine.from_modes(search.problem, modes, search.draws, search.rng, allowance)
     except (SpentError, InputError):
         return None
     search.ran_smc = True
-    return with_search_check(found, search.modes)
+    return with_search_check(found, modes)
 
 
 def _has_quick_sweeps(search: Search) -> bool:

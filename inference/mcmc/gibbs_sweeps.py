@@ -29,14 +29,13 @@ def run_gibbs(
     thin: int,
     keep_every: int,
     rng: np.random.Generator,
-    sweeps: int = 1,
 ) -> Sweeps:
     """Each turn gives a draw from `thin` moves. Those numbered below 0 are discarded."""
     (points, ratios), kept, states = chains.draw(rng), [], []
     for turn in turns:
         before = chains.take(np.arange(len(points)))
         for _ in range(thin):
-            chains.move(sweeps)
+            chains.move()
         # The moves are exact for a slightly different prior. A Metropolis step corrects that.
         tried, tried_ratios = chains.draw(rng)
         stay = ~(np.log(rng.random(len(points))) < tried_ratios - ratios)

@@ -33,8 +33,6 @@ class Runs:
     evidence: Evidence
     disagreement: float
     """The standard error of the log evidence, by the scatter of the runs."""
-    growth_left: float = math.inf
-    """For Markov chains, whose ESS grows with their length: how many times longer they may get."""
 
     def posterior(
         self, problem: Problem, method: str, draws: int, rng: np.random.Generator

@@ -3,40 +3,45 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy import special
 
 from posterity.models.mixture import collapsed, moves
 from posterity.models.mixture.given_assignment import GivenAssignment
-from posterity.models.mixture.guides import first_guides, further_guides
+from posterity.models.mixture.guides import Guides, first_guides
 from posterity.models.mixture.proposal import MOST_COMPONENTS, AssignmentProposal
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import blocks
+from posterity.numerics.threads import blocks, parallel_map
 from posterity.problems.assignments import Assignments, Particles, Sampler
 
 _SECONDS_PER_CALL = 0.2
+_JUMPS, _SCOUTING_MOVES = 8, 10
+_SURVEY, _REHEATING = np.ones(8), np.linspace(0.4, 1, 20)  # the posterior's power in each sweep
+_MOST_LEARNED, _MOST_LEARNED_CELLS = 128, 2**22
 
 
 class MixtureAssignments(GivenAssignment, Assignments):
     @cached_property
-    def _guides(self) -> list[Array]:
+    def _guides(self) -> Array:
         return first_guides(self.prior, self.data)
 
-    def share_solutions(self, states: Sequence[Particles], rng: np.random.Generator) -> None:
+    def share_solutions(self, states: Sequence[Particles], reheated: bool) -> None:
         own = cast("Sequence[MixtureParticles]", states)
-        points = [each.draw(rng)[0][0] for each in own]
-        guides = further_guides(self._guides, self.prior, self.data, points)
-        for each in own:
-            each.guides = _in_order(guides, each.order)
+        found = parallel_map(lambda each: each.survey(reheated), own)
+        most = min(_MOST_LEARNED, _MOST_LEARNED_CELLS // self._guides[0].size)
+        learned = np.vstack([*found, *own[0].learned])[:most]
+        guides = Guides.of(np.vstack([self._guides, learned]))
+        for each in own:  # in the table's order, so that all can use one copy of the guides
+            each.labels, each.order = each.labels_by_row, np.arange(self.rows)
+            each.numbers, each.guides, each.learned = self.numbers(self.x), guides, (learned,)
 
     @property
     def seconds_each(self) -> float:
         at = self.prior.coordinates
         cells = at.width * (at.width if at.correlated else 4)
-        return 1e-9 * self.rows * (at.components + 2) * (120 + 4 * cells)
+        return 1e-9 * self.rows * (at.components + 2) * (120 + 0.7 * cells)
 
     @property
     def nearly_exact(self) -> bool:
@@ -49,7 +54,7 @@ class MixtureAssignments(GivenAssignment, Assignments):
             self,
             order,
             self.numbers(self.x[order]),
-            _in_order(self._guides, order),
+            Guides.of(np.take(self._guides, order, axis=1)),
             np.tile(self.empty, (count, 1, 1)),
             np.full((count, self.rows), -1, np.int8),
             rng.integers(2**64, size=1, dtype=np.uint64),
@@ -59,7 +64,7 @@ class MixtureAssignments(GivenAssignment, Assignments):
         if self.prior.coordinates.components > MOST_COMPONENTS:
             return None
         own = cast("Sequence[MixtureParticles]", states)
-        labels = np.vstack([each.labels[:, np.argsort(each.order)] for each in own])
+        labels = np.vstack([each.labels_by_row for each in own])
         return AssignmentProposal(self, np.vstack([each.tables for each in own]), labels)
 
 
@@ -68,12 +73,18 @@ class MixtureParticles(Particles):
     model: MixtureAssignments
     order: Array
     numbers: tuple[Any, ...]
-    guides: Array
+    guides: Guides
     tables: Array
     labels: Array
     state: Array
     """The state of the compiled random generator."""
     seen: int = 0
+    learned: tuple[Array, ...] = ()
+    """The guides that came from particles, latest first."""
+
+    @property
+    def labels_by_row(self) -> Array:
+        return np.take(self.labels, np.argsort(self.order), axis=1)
 
     def add_row(self) -> Array:
         found = np.empty(len(self.tables))
@@ -81,10 +92,28 @@ class MixtureParticles(Particles):
         self.seen += 1
         return found - math.log(self.model.prior.concentration.sum() + self.seen - 1)
 
-    def move(self, sweeps: int = 1) -> None:
+    def move(self) -> None:
+        at = self.model.prior.coordinates
+        if self.learned:  # jumps then do most of the work, the more so with many columns
+            self._move(sweeps=2, jumps=_JUMPS, reallocations=at.components * min(2, 4 / at.width))
+        else:
+            self._move(sweeps=1, jumps=_JUMPS // 2, reallocations=2 * at.components)
+
+    def _move(self, sweeps: int, jumps: int, reallocations: float) -> None:
+        guides, effort = tuple(self.guides), (sweeps, jumps, float(reallocations))
         for some in blocks(len(self.tables), int(_SECONDS_PER_CALL / self.model.seconds_each)):
             particles = self.tables[some], self.labels[some]
-            moves.move(self.numbers, self.guides, *particles, self.seen, sweeps, self.state)
+            moves.move(self.numbers, guides, *particles, self.seen, effort, self.state)
+
+    def survey(self, reheated: bool) -> Array:
+        """A guide from a copy of each particle: its rows' average chances over a few sweeps."""
+        scouts = self.take(np.arange(len(self.tables)))
+        swept = partial(collapsed.survey, self.numbers, scouts.tables, scouts.labels)
+        if reheated:
+            swept(_REHEATING, self.state)
+            for _ in range(_SCOUTING_MOVES):  # a jump would only lead back to a known solution
+                scouts._move(sweeps=1, jumps=0, reallocations=2 * self.tables.shape[1])
+        return np.take(swept(_SURVEY, self.state), np.argsort(self.order), axis=1)
 
     def take(self, positions: Array) -> Self:
         return replace(self, tables=self.tables[positions], labels=self.labels[positions])
@@ -94,8 +123,3 @@ class MixtureParticles(Particles):
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
         return self.model.draw(self.tables, rng)
-
-
-def _in_order(guides: list[Array], order: Array) -> Array:
-    """The guides as log responsibilities, with their rows in this order."""
-    return np.ascontiguousarray(special.log_softmax(np.take(guides, order, axis=1), axis=2))

@@ -13,7 +13,7 @@ from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.models.common.columns import spread
 from posterity.models.common.wishart_scale import compact, narrowed_scale, narrowed_variances
-from posterity.models.mixture.em import MixtureSteps
+from posterity.models.mixture.em import MixtureSteps, rough_tolerance
 from posterity.models.mixture.merging import log_mass
 from posterity.models.mixture.prior import MixturePrior
 from posterity.models.mixture.start_clusters import (
@@ -28,6 +28,7 @@ from posterity.problems.em import State, run_em
 _FAINT = 1e-12  # of a column's scatter within clusters
 _MOST_FOR_TIES = 0.02  # of a column's scatter
 _STARTS = 8  # and one for each component
+_LEAST_STARTS, _FEW_ROWS = 3, 2000
 _SAME_HEIGHT = 0.5  # nats
 
 
@@ -50,7 +51,9 @@ def inferred_scale(prior: MixturePrior, data: Data) -> Array:
         return log_mass(own.prior, sample, settled.state) if settled else -math.inf
 
     search = steps(np.diag(faint))
-    ends = search.rough_fits(_STARTS + components)
+    # With many rows, only a very thin cluster feels the scale, and few starts show that one.
+    starts = int((_STARTS + components) * min(_FEW_ROWS / data.count, 1))
+    ends = search.rough_fits(max(starts, _LEAST_STARTS), rough_tolerance(len(x)))
     falls = -np.diff([end.objective[-1] for end in ends], prepend=math.inf)
     states = [end.state for end, fall in zip(ends, falls, strict=True) if fall > _SAME_HEIGHT]
     widest = sds**2 / components ** (2 / len(sds))

@@ -1,13 +1,14 @@
 """A mixture's EM steps, and where they start."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.densities.density import Density
 from posterity.distributions.gaussian import covariance_root
 from posterity.models.common.columns import spread
@@ -28,6 +29,7 @@ from posterity.problems.em import EMRun, EMSteps, State, run_em
 _COLLAPSED = 1e-7  # of the column's sd
 _LEAST_COUNT = 1e-100
 _TRIAL_STEPS = 6
+_PATIENCE_ROWS, _LEAST_PATIENCE = 400_000, 20  # steps are cheap on a small table
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,25 +61,36 @@ class MixtureSteps(EMSteps):
     def _log_prior(self) -> Density:
         return mixture_density(self.prior, self.data.x[:0]).without_jacobian()
 
+    @property
+    def patience(self) -> float:
+        return max(_PATIENCE_ROWS / self.data.count, _LEAST_PATIENCE)
+
+    @property
+    def units(self) -> State:
+        sds = self._sds
+        return {"weights": np.ones(1), "means": sds, "covariances": np.outer(sds, sds)}
+
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
         components, x = self.prior.coordinates.components, some_rows(self.data.x, rng)
         z = (x - self.data.statistics.mean) / self._sds
         groupings = [k_means(z, components, rng) for _ in range(count if components > 1 else 1)]
         if len(groupings) > 2:  # the last two give way to the most promising of other shapes
             others = beyond_k_means(z, components, self.prior.coordinates.correlated, rng)
-            groupings[-2:] = sorted(others, key=lambda labels: -self._promise(x, labels))[:2]
+            few = replace(self, data=Data.of(self.data.layout, Rows(x)))
+            judge = few if len(x) < self.data.count else self
+            groupings[-2:] = sorted(others, key=lambda labels: -judge._promise(labels))[:2]
         distinct = {_in_order_seen(labels).tobytes(): labels for labels in groupings}
         return [self._from_labels(x, labels) for labels in distinct.values()]
 
-    def _promise(self, x: Array, labels: Array) -> float:
-        end = run_em(self, self._from_labels(x, labels), _TRIAL_STEPS, 0.5)
+    def _promise(self, labels: Array) -> float:
+        start = self._from_labels(self.data.x, labels)
+        end = run_em(self, start, _TRIAL_STEPS, rough_tolerance(self.data.count))
         return end.objective[-1] if end else -math.inf
 
-    def rough_fits(self, starts: int) -> list[EMRun]:
+    def rough_fits(self, starts: int, tolerance: float = 0.5) -> list[EMRun]:
         """Short runs of EM from several starts, best first."""
-        runs = (
-            run_em(self, each, 25, 0.5) for each in self.starts(starts, np.random.default_rng(0))
-        )
+        states = self.starts(starts, np.random.default_rng(0))
+        runs = (run_em(self, each, 25, tolerance) for each in states)
         return sorted(filter(None, runs), key=lambda end: -end.objective[-1])
 
     def _from_labels(self, x: Array, labels: Array) -> State:
@@ -87,10 +100,11 @@ class MixtureSteps(EMSteps):
         means = np.array([rows.mean(axis=0) for rows in groups])
         scatter = np.array([(g - m).T @ (g - m) for g, m in zip(groups, means, strict=True)])
         # One more row keeps a covariance definite. It has the group's own spread, if that has any.
-        pooled = self._sds**2 * within_variances(x / self._sds, labels)
         own = np.diagonal(scatter, 0, 1, 2) / counts[:, None]
-        added = np.where(own > _COLLAPSED**2 * pooled, own, pooled)[..., None] * np.eye(len(pooled))
-        covariances = self._tied(scatter + added, counts + 1)
+        if not (own > (_COLLAPSED * self._sds) ** 2).all():
+            pooled = self._sds**2 * within_variances(x / self._sds, labels)
+            own = np.where(own > _COLLAPSED**2 * pooled, own, pooled)
+        covariances = self._tied(scatter + own[..., None] * np.eye(x.shape[1]), counts + 1)
         return {"weights": counts / counts.sum(), "means": means, "covariances": covariances}
 
     def from_user(self, state: State) -> State:
@@ -197,6 +211,11 @@ class MixtureSteps(EMSteps):
     def parameters(self, state: State) -> Parameters:
         at = self.prior.coordinates
         return at.parameters(at.point(state)[None])
+
+
+def rough_tolerance(rows: float) -> float:
+    """A gain too small to change the shape of a solution."""
+    return max(0.5, rows / 200)
 
 
 def _outer(vectors: Array) -> Array:

@@ -42,7 +42,7 @@ class GivenAssignment:
         room = np.empty((2, at.width))
         tables = np.ascontiguousarray(x, float), self.means, self._by_count, self._by_seen
         form = self.form, at.covariance == "shared", float(self.prior.strength)
-        return *tables, self.empty, room, *form
+        return *tables, self._blank, room, *form
 
     @property
     def form(self) -> int:
@@ -71,15 +71,15 @@ class GivenAssignment:
 
     @cached_property
     def _by_seen(self) -> Array:
-        """(2, N): the log height and the power of its Student-t, after so many rows."""
-        width, df = self.prior.coordinates.width, self.df(np.arange(self.rows))
+        """(2, N + 1): the log height of its Student-t after so many rows, and half the df."""
+        width, df = self.prior.coordinates.width, self.df(np.arange(self.rows + 1))
         upper, lower, repeats = {
             collapsed.DENSE: (df + 1, df + 1 - width, 1),
             collapsed.DIAGONAL: (df + 1, df, width),
             collapsed.SPHERICAL: (df + width, df, 1),
         }[self.form]
         heights = repeats * (special.gammaln(upper / 2) - special.gammaln(lower / 2))
-        return np.array([heights - width / 2 * math.log(math.pi), upper / 2])
+        return np.array([heights - width / 2 * math.log(math.pi), df / 2])
 
     def df(self, seen: Array) -> Array:
         return np.asarray(self.prior.df + self._cells_per_row * seen, float)
@@ -90,13 +90,17 @@ class GivenAssignment:
         return self.prior.coordinates.width if self.form == collapsed.SPHERICAL else 1
 
     @cached_property
-    def empty(self) -> Array:
-        """The table of a particle with no rows."""
+    def _blank(self) -> Array:
+        """The line of a component with no rows, and the same with its scale not inverted."""
         prior, at = self.prior, self.prior.coordinates
         scale = prior.scale if at.correlated else np.diag(prior.variance_scales * at.units**2)
-        line = np.concatenate([np.zeros(MEAN), self.means[0], np.linalg.inv(scale).ravel()])
-        line[LOG_VOLUME] = np.linalg.slogdet(scale).logabsdet / 2
-        return np.tile(line, (at.components, 1))
+        start = [0, 0, np.linalg.slogdet(scale).logabsdet / 2, *self.means[0]]
+        return np.array([np.append(start, each) for each in (np.linalg.inv(scale), scale)])
+
+    @property
+    def empty(self) -> Array:
+        """The table of a particle with no rows."""
+        return np.tile(self._blank[0], (self.prior.coordinates.components, 1))
 
     def log_joint(self, tables: Array) -> Array:
         """log p(x, z) for each table, with the means' own prior at its peak."""

@@ -1,50 +1,55 @@
-"""Point fits that show Gibbs steps where to split, and which other solutions there are.
+"""Rough solutions that show Gibbs steps where to split, and where to jump.
 
-A guide is (N, K): log πₖN(x; μₖ, Σₖ), with −∞ for the components that its fit does not have.
+A guide is (N, K): each row's chance of each component.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from posterity.core.data import Data
 from posterity.models.common.wishart import normal_log_density
 from posterity.models.mixture.em import MixtureSteps
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array
-from posterity.problems.em import EMRun, run_em
+from posterity.problems.em import EMRun
 
 _STARTS, _FEWER = 6, 5
 _FIRST = 2  # guides for each number of components
+_STRAYS = 0.2  # rows that a guide labels at random, so that it rules out no assignment
 
 
-def first_guides(prior: MixturePrior, data: Data) -> list[Array]:
-    """Guides from the best fits with each number of components, up to the prior's."""
+class Guides(NamedTuple):
+    """G guides, laid out for the compiled moves."""
+
+    logs: Array
+    """(N, G, K)"""
+    edges: Array
+    """(G, N, K): running sums of the chances."""
+
+    @classmethod
+    def of(cls, guides: Array) -> Self:
+        """From (G, N, K), whose rows need not add up to 1."""
+        chances = guides / guides.sum(axis=2, keepdims=True) + _STRAYS / guides[0].size
+        chances /= chances.sum(axis=2, keepdims=True)
+        return cls(np.ascontiguousarray(np.log(chances).swapaxes(0, 1)), chances.cumsum(axis=2))
+
+
+def first_guides(prior: MixturePrior, data: Data) -> Array:
+    """Guides from the best EM fits with each number of components, up to the prior's."""
     most, found = prior.coordinates.components, []
     for count in range(max(min(2, most), most - _FEWER), most + 1):
         steps = MixtureSteps(data, prior.with_components(count), uses_prior=True)
-        found += _distinct(steps.rough_fits(_STARTS), data, most, [])[:_FIRST]
-    return found
+        found += _distinct(steps.rough_fits(_STARTS), data, most)[:_FIRST]
+    return np.array(found)
 
 
-def further_guides(
-    known: list[Array], prior: MixturePrior, data: Data, points: Iterable[Array]
-) -> list[Array]:
-    """The guides, with every new solution that EM reaches from these points of the density.
-
-    A low, broad peak may hold more mass than the high ones of components on a few outliers.
-    """
-    at, steps = prior.coordinates, MixtureSteps(data, prior, uses_prior=True)
-    ends = filter(None, (run_em(steps, at.state(point), 25, 0.5) for point in points))
-    ranked = sorted(ends, key=lambda end: -end.objective[-1])
-    return known + _distinct(ranked, data, at.components, known)
-
-
-def _distinct(
-    ends: Iterable[EMRun], data: Data, components: int, known: list[Array]
-) -> list[Array]:
+def _distinct(ends: Iterable[EMRun], data: Data, components: int) -> list[Array]:
     """The guides that give the rows other densities than any earlier guide does."""
-    found, seen = [], [np.logaddexp.reduce(guide, axis=1) for guide in known]
+    found: list[Array] = []
+    seen: list[Array] = []
     for state in (end.state for end in ends):
         joint = normal_log_density(data.x, state["means"], state["covariances"]).T
         joint += np.log(state["weights"])
@@ -52,5 +57,5 @@ def _distinct(
         if all(((each - other) ** 2).sum() > 4 for other in seen):
             seen.append(each)
             spare = [(0, 0), (0, components - joint.shape[1])]
-            found.append(np.pad(joint, spare, constant_values=-np.inf))
+            found.append(np.pad(special.softmax(joint, axis=1), spare))
     return found

@@ -1,6 +1,6 @@
 """Compiled moves that change many of a mixture's assignments at once.
 
-Particles are as in `collapsed`, and a guide holds a point fit's log responsibilities.
+Particles are as in `collapsed`. A guide gives each row a log chance of each label.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from posterity.models.mixture.collapsed import (
     COUNT,
     copy,
+    log_joint,
     log_predictive,
     pick,
     rebuild,
@@ -25,7 +26,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.jit import jit
 
 _ANCHOR, _LABEL, _GUIDED = range(3)  # the lines of a plan to share out rows
-_GUIDED_SHARE, _JUMPS = 0.5, 2
+_GUIDED_SHARE, _MOST_POOLED = 0.5, 3
 
 
 @jit
@@ -47,32 +48,40 @@ def _allocate(
 ) -> float:
     """Start a component at each anchor row, then add the other rows. Those with a label keep it.
 
-    It returns the log of the result's probability over the chance of proposing it.
+    It returns minus the log chance of proposing the result, which is never below 0. `table` follows
+    the rows only if they are shared out with no guide.
     """
     (guide, logs, state), total = how, 0.0
+    stepwise, last = filled > 1 and not guide.shape[1], filled - 1
     for i in range(filled):
         n, k = plan[_ANCHOR, i], plan[_LABEL, i]
-        total += log_predictive(model, table, k, n) + math.log(len(pool) - i)
-        update(model, table, k, n, 1.0)
+        total += math.log(len(pool) - i)
         labels[n] = k
-    guided, last = guide.shape[1] > 0, filled - 1
+        if stepwise:
+            update(model, table, k, n, 1.0)
     for n in pool:
         if n == plan[_ANCHOR, 0] or n == plan[_ANCHOR, last // 2] or n == plan[_ANCHOR, last]:
             continue
-        for i in range(filled):
-            k = plan[_LABEL, i]
-            logs[i] = guide[n, plan[_GUIDED, i]] if guided else log_predictive(model, table, k, n)
-        chosen, added = pick(logs, filled, state)
-        for i in range(filled):
-            chosen = i if labels[n] == plan[_LABEL, i] else chosen
-        k = plan[_LABEL, chosen]
-        if guided:
-            added += log_predictive(model, table, k, n) - guide[n, plan[_GUIDED, chosen]]
-        update(model, table, k, n, 1.0)
-        labels[n] = k
-        total += added
+        chosen = 0
+        if filled > 1:
+            for i in range(filled):
+                if stepwise:
+                    logs[i] = log_predictive(model, table, plan[_LABEL, i], n, False)
+                else:
+                    logs[i] = guide[n, plan[_GUIDED, i]]
+                logs[_MOST_POOLED + i] = logs[i]  # `pick` overwrites the first
+            chosen, log_sum = pick(logs, filled, state)
+            for i in range(filled):
+                chosen = i if labels[n] == plan[_LABEL, i] else chosen
+            total += log_sum - logs[_MOST_POOLED + chosen]
+        labels[n] = plan[_LABEL, chosen]
+        if stepwise:
+            update(model, table, plan[_LABEL, chosen], n, 1.0)
     for i in range(filled):
-        total -= math.log(table[plan[_LABEL, i], COUNT])
+        count = 0
+        for n in pool:
+            count += labels[n] == plan[_LABEL, i]
+        total -= math.log(count)
     return total
 
 
@@ -131,109 +140,131 @@ def _reallocate(model: Any, table: Array, labels: Array, rows: int, work: Any, h
             copy(model[4][:1], base[among[i] : among[i] + 1])
     copy(base, trial)
     gain = _allocate(model, trial, proposed, pool[:size], new, wanted, forth)
-    gain -= _allocate(model, base, labels, pool[:size], old, filled, back)
+    if wanted == 1 or forth[0].shape[1]:
+        rebuild(model, trial, proposed, rows)
+    gain += log_joint(model, trial) - log_joint(model, table) - math.log(uniform(state))
     # There is one way to fill all the pooled components, and `pooled` ways to fill fewer.
     gain += math.log((1 if wanted == pooled else pooled) / (1 if filled == pooled else pooled))
-    if math.log(uniform(state)) < gain:
+    if gain > 0 and gain > _allocate(model, base, labels, pool[:size], old, filled, back):
         copy(trial, table)
         for n in pool[:size]:
             labels[n] = proposed[n]
 
 
 @jit
-def _matched(guide: Array, labels: Array, rows: int, scores: Array, matches: Array) -> float:
-    """The log chance that the guide gives these labels, each matched to its best component.
+def _log_chance(guides: Array, table: Array, labels: Array, rows: int, matches: Array) -> float:
+    """The log chance that `_jump` proposes these labels, up to a constant.
 
-    It is −∞ unless they match one to one.
+    In each guide, the components take their best free match, largest first. `matches` (G, K) gets
+    those, or −1 for an empty component, whose place is of no account.
     """
-    components, total = len(matches), 0.0
-    for k in range(components):
-        for j in range(components):
-            scores[k, j] = 0.0
+    count, components = matches.shape
+    scores, flat = np.zeros((components, count * components)), guides.reshape(len(guides), -1)
     for n in range(rows):
-        for j in range(components):
-            scores[labels[n], j] += guide[n, j]
+        k = np.int64(labels[n])
+        for j in range(flat.shape[1]):
+            scores[k, j] += flat[n, j]
+    totals, left, empty = np.zeros(count), np.empty(components), 0
     for k in range(components):
-        best = 0
-        for j in range(components):
-            best = j if scores[k, j] > scores[k, best] else best
-        matches[k] = best
-        total += scores[k, best]
-        for earlier in range(k):
-            total = -math.inf if matches[earlier] == best else total
-    return total
+        left[k] = table[k, COUNT]
+    for _ in range(components):
+        k = 0
+        for other in range(components):
+            k = other if left[other] > left[k] else k
+        empty += left[k] == 0
+        for g in range(count):
+            best = g * components
+            for j in range(best, best + components):
+                best = j if scores[k, j] > scores[k, best] else best
+            totals[g] += scores[k, best] if left[k] else 0.0
+            matches[g, k] = best - g * components if left[k] else -1
+            for other in range(components):
+                scores[other, best] = -math.inf
+        left[k] = -1
+    top, total = -math.inf, 0.0
+    for g in range(count):
+        top = max(top, totals[g])
+    for g in range(count):
+        total += math.exp(totals[g] - top) if totals[g] > top - 36 else 0.0
+    return top + math.log(total) + math.lgamma(empty + 1)
 
 
 @jit
-def _jump(model: Any, table: Array, labels: Array, rows: int, work: Any, how: Any) -> None:
-    """Label every row from one guide, to move between solutions that fill all components."""
-    base, trial, proposed, _, among, _, _ = work
-    (back, logs, state), (forth, _, _) = how
+def _jump(
+    model: Any,
+    table: Array,
+    labels: Array,
+    rows: int,
+    work: Any,
+    guides: Any,
+    tries: int,
+    state: Any,
+) -> None:
+    """Independence Metropolis steps, each of which labels every row from one guide."""
+    (_, trial, proposed, _, among, _, _), (logs, edges) = work, guides
     components = len(table)
-    if min(back[0, -1], forth[0, -1]) == -math.inf:
-        return
-    scores, matches = np.empty((components, components)), np.empty(components, np.int64)
-    gain = _matched(back, labels, rows, scores, matches)
-    if not gain > -math.inf:
-        return
-    shuffle(among, components, components, state)
-    for n in range(rows):
-        for k in range(components):
-            logs[k] = forth[n, among[k]]
-        proposed[n] = pick(logs, components, state)[0]
-    gain -= _matched(forth, proposed, rows, scores, matches)
-    for k in range(components):
-        if matches[k] != among[k]:
-            return
-    copy(model[4], base)
-    copy(model[4], trial)
-    for n in range(rows):
-        old, new = np.int64(labels[n]), np.int64(proposed[n])
-        gain += log_predictive(model, trial, new, n) - log_predictive(model, base, old, n)
-        update(model, trial, new, n, 1.0)
-        update(model, base, old, n, 1.0)
-    for k in range(components):
-        gain = gain if min(base[k, COUNT], trial[k, COUNT]) else -math.inf
-    if math.log(uniform(state)) < gain:
-        copy(trial, table)
+    matches = np.empty((len(edges), components), np.int64)
+    weight = log_joint(model, table) - _log_chance(logs, table, labels, rows, matches)
+    for _ in range(tries):
+        g, chance = int(uniform(state) * len(edges)), 0.0
+        shuffle(among, components, components, state)
         for n in range(rows):
-            labels[n] = proposed[n]
+            mark, j = uniform(state), 0
+            for k in range(components - 1):
+                j += edges[g, n, k] <= mark
+            proposed[n] = among[j]
+            chance += logs[n, g, j]
+        rebuild(model, trial, proposed, rows)
+        value, needed = log_joint(model, trial), weight + math.log(uniform(state))
+        if not value - chance > needed:  # the other guides can only add to the chance
+            continue
+        value -= _log_chance(logs, trial, proposed, rows, matches)
+        for j in range(components):
+            value = value if matches[g, among[j]] in (j, -1) else -math.inf
+        if value > needed:
+            weight = value
+            copy(trial, table)
+            for n in range(rows):
+                labels[n] = proposed[n]
 
 
 @jit
-def _guide(guides: Array, none: Array, share: float, state: Array) -> Any:
-    return guides[int(uniform(state) * len(guides))] if uniform(state) < share else none
+def _guide(guides: Array, state: Array) -> Any:
+    """One at random, or one with no columns."""
+    columns = guides.shape[2] if uniform(state) < _GUIDED_SHARE else 0
+    return guides[:, int(uniform(state) * guides.shape[1]), :columns]
 
 
 @jit
 def move(
-    given: Any, guides: Array, tables: Array, labels: Array, rows: int, sweeps: int, state: Array
+    given: Any, guides: Any, tables: Array, labels: Array, rows: int, effort: Any, state: Array
 ) -> tuple[Array, Array]:
-    """Sweeps between two mirrored sets of reallocations and jumps, which keeps it reversible."""
+    """Sweeps between two mirrored sets of reallocations and jumps, which keeps it reversible.
+
+    `guides` holds the fields of `Guides`. `effort` is the numbers of sweeps, of jumps and, on
+    average, of reallocations.
+    """
     model, components = unpacked(given), tables.shape[1]
-    logs, among = np.empty(components), np.empty(components, np.int64)
+    logs, among = np.empty(2 * _MOST_POOLED), np.empty(components, np.int64)
     for k in range(components):
         among[k] = k
     base, trial = np.empty(tables.shape[1:]), np.empty(tables.shape[1:])
     old, new = np.empty((3, 3), np.int64), np.empty((3, 3), np.int64)
     proposed, pool = np.empty(rows, np.int8), np.empty(rows, np.int64)
     work = uncounted(base), uncounted(trial), proposed, pool, among, old, new
-    unguided, each_side = np.empty((0, 0)), components + _JUMPS if components > 1 else 0
+    (sweeps, jumps, reallocations), no_tally = effort, np.empty((0, 0))
     for p in range(len(tables)):
         table = uncounted(tables[p])
-        for turn in range(2 * each_side + 1):
-            if turn == each_side:
+        each_side = 1 + int(reallocations / 2 + uniform(state)) if components > 1 else 0
+        for turn in range(-each_side, each_side + 1):
+            if turn == 0:
                 for _ in range(sweeps):
-                    sweep(model, table, labels[p], rows, logs, state)
-                continue
-            # The reverse move draws its own guide. With one guide, leaving a mode is never
-            # accepted.
-            jumps = abs(turn - each_side) > components
-            share = 1.0 if jumps else _GUIDED_SHARE
-            back = _guide(guides, unguided, share, state), logs, state
-            how = back, (_guide(guides, unguided, share, state), logs, state)
-            if jumps:
-                _jump(model, table, labels[p], rows, work, how)
-            else:
-                _reallocate(model, table, labels[p], rows, work, how)
+                    sweep(model, table, labels[p], rows, 1.0, no_tally, state)
+            elif abs(turn) == 1 and jumps:
+                _jump(model, table, labels[p], rows, work, guides, jumps // 2, state)
+            elif abs(turn) > 1:
+                # The reverse move draws its own guide. With one, leaving a mode is never accepted.
+                back = _guide(guides[0], state), logs, state
+                forth = _guide(guides[0], state), logs, state
+                _reallocate(model, table, labels[p], rows, work, (back, forth))
     return base, trial  # numba frees an array after its last use, and their views do not count

@@ -45,12 +45,14 @@ def beyond_k_means(
 
 def _densest(z: Array, rng: np.random.Generator) -> Array | None:
     """Marks the tightest clump of distinct rows. None if the rows are too few."""
-    distinct, size = np.unique(z, axis=0), _CLUMP_ROWS + 2 * z.shape[1]
+    ordered, size = z[np.lexsort(z.T[::-1])], _CLUMP_ROWS + 2 * z.shape[1]
+    distinct = ordered[np.diff(ordered, axis=0, prepend=np.nan).any(axis=1)]
     if len(distinct) < 3 * size:
         return None
-    tried = rng.permutation(distinct)[:_CLUMP_CENTRES]
-    radii = np.partition(_squared_distances(tried, distinct), size, axis=1)[:, size]
-    centre = tried[radii.argmin()]
+    tried = distinct[rng.permutation(len(distinct))[:_CLUMP_CENTRES]]
+    distances = _squared_distances(tried, distinct)
+    distances.partition(size, axis=1)
+    centre = tried[distances[:, size].argmin()]
     # It reaches as far as its rows gain most over the density of the nearer half of all rows.
     reaches = np.sort(((distinct - centre) ** 2).sum(axis=1))[size : len(distinct) // 2]
     counts = size + np.arange(len(reaches))
@@ -68,8 +70,10 @@ def _across_layers(z: Array) -> list[Array]:
 
 
 def _squared_distances(centres: Array, z: Array) -> Array:
-    lengths = np.vecdot(z, z) + np.vecdot(centres, centres)[:, None]
-    return np.asarray(np.maximum(lengths - 2 * centres @ z.T, 0))
+    found = -2 * centres @ z.T
+    found += np.einsum("nd,nd->n", z, z)
+    found += np.vecdot(centres, centres)[:, None]
+    return np.asarray(np.maximum(found, 0, out=found))
 
 
 def resolution(z: Array) -> Array:

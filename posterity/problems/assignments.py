@@ -20,8 +20,8 @@ class Particles(ABC):
         """Assign the next row in each particle, and return its log density given the others."""
 
     @abstractmethod
-    def move(self, sweeps: int = 1) -> None:
-        """One reversible Markov step for each particle: splits, merges and Gibbs sweeps."""
+    def move(self) -> None:
+        """One reversible Markov step for each particle: splits, merges, jumps and Gibbs sweeps."""
 
     @abstractmethod
     def take(self, positions: Array) -> Self:
@@ -62,8 +62,11 @@ class Assignments(ABC):
         """Particles that have seen no rows yet. They will see them in a random order."""
 
     @abstractmethod
-    def share_solutions(self, states: Sequence[Particles], rng: np.random.Generator) -> None:
-        """Let the later moves of each propose the solutions that the others have found."""
+    def share_solutions(self, states: Sequence[Particles], reheated: bool) -> None:
+        """Let the later moves of each propose the solutions that any of them is in.
+
+        If `reheated`, they are those that copies reach when melted and slowly cooled.
+        """
 
     @abstractmethod
     def proposal(self, states: Sequence[Particles]) -> Sampler | None:

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,8 +16,22 @@ from posterity.system.progress import Progress
 type State = Mapping[str, Array]
 """One value of each parameter, with no axis for draws."""
 
+_FIRST_STEPS = 4
+_TIED, _WORTHWHILE = 0.01, 10.0  # in log density
+_REACH_GROWTH = 4.0
+
 
 class EMSteps(ABC):
+    @property
+    def patience(self) -> float:
+        """A run ends if, at its present pace, it needs more steps than this to take the lead."""
+        return math.inf
+
+    @property
+    def units(self) -> State | None:
+        """A typical size of each parameter. With these, runs are raced and extrapolated."""
+        return None
+
     @abstractmethod
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
         """At most `count` states to start from."""
@@ -65,18 +80,100 @@ def run_em(steps: EMSteps, state: State, iterations: int, tolerance: float) -> E
     objective: list[float] = []
     with Progress("EM", iterations) as progress:
         for done in range(iterations + 1):
-            try:
-                value, following = steps.step(state)
-            except np.linalg.LinAlgError:
+            if (taken := _step(steps, state)) is None:
                 return None
-            if not math.isfinite(value):
-                return None
+            value, following = taken
             objective.append(value)
             if done == iterations or _still_to_gain(objective) < tolerance:
                 break
             state = following
             progress.update(done)
     return EMRun(state, np.array(objective))
+
+
+def race_em(steps: EMSteps, starts: list[State], iterations: int, tolerance: float) -> list[EMRun]:
+    """A run from each start that does not degenerate. Those that fall far behind end early."""
+    if (units := steps.units) is None or not tolerance:
+        return [run for start in starts if (run := run_em(steps, start, iterations, tolerance))]
+    first = min(_FIRST_STEPS, iterations)
+    runs = [run for start in starts if (run := run_em(steps, start, first, tolerance))]
+    # In the first heat a run pauses once it is slow, so that no poor one is followed to its end.
+    for worthwhile in (_WORTHWHILE, -math.inf):
+        ranked, runs, rival = sorted(runs, key=lambda run: -run.objective[-1]), [], -math.inf
+        for run in ranked:
+            goals = tolerance, steps.patience, worthwhile, rival
+            if end := _hastened(steps, units, run, iterations, partial(_is_over, *goals)):
+                runs.append(end)
+                rival = max(rival, end.objective[-1])
+    return runs
+
+
+def _is_over(
+    tolerance: float,
+    patience: float,
+    worthwhile: float,
+    rival: float,
+    objective: list[float],
+) -> bool:
+    left, value = _still_to_gain(objective), objective[-1]
+    if left < tolerance:
+        return True
+    hope = patience * (value - objective[-4]) / 3
+    tied = left < _TIED and rival - _TIED < value < rival
+    return tied or hope < max(worthwhile, rival - value)
+
+
+def _hastened(
+    steps: EMSteps,
+    units: State,
+    run: EMRun,
+    iterations: int,
+    is_over: Callable[[list[float]], bool],
+) -> EMRun | None:
+    """Go on by SQUAREM (Varadhan and Roland): every third step is extrapolated, if that gains."""
+    objective, state, reach = list(run.objective), run.state, _REACH_GROWTH
+    if len(objective) > iterations or is_over(objective):
+        return run
+    if (taken := _step(steps, state)) is None:
+        return None
+    path = [state, taken[1]]  # plain steps, of which the last has no value yet
+    with Progress("EM", iterations) as progress:
+        # Only three plain steps in a row show how much is still to gain.
+        while len(objective) <= iterations and (len(path) < 4 or not is_over(objective)):
+            taken = None
+            if len(path) > 3 and len(objective) + 2 <= iterations:
+                state, length = _extrapolated(path[-3:], units, reach)
+                with np.errstate(all="ignore"):  # it may have left the parameters' range
+                    taken = _step(steps, state)
+                if taken and taken[0] >= objective[-1]:
+                    path, reach = [state], reach * (_REACH_GROWTH if length == reach else 1)
+                else:
+                    path, reach, taken = path[-1:], max(length / _REACH_GROWTH, 1), None
+            if (taken := taken or _step(steps, state := path[-1])) is None:
+                return None
+            objective.append(taken[0])
+            path.append(taken[1])
+            progress.update(len(objective))
+    return EMRun(state, np.array(objective))
+
+
+def _extrapolated(path: list[State], units: State, reach: float) -> tuple[State, float]:
+    """Where three states in a row are heading, and the step's length. At 1 it is the last one."""
+    first, second, third = path
+    moves = {name: second[name] - first[name] for name in units}
+    bends = {name: third[name] - second[name] - moves[name] for name in units}
+    moved, bent = (sum(((d[n] / units[n]) ** 2).sum() for n in units) for d in (moves, bends))
+    length = max(math.sqrt(moved / bent), 1) if moved < reach**2 * bent else reach
+    return {n: first[n] + 2 * length * moves[n] + length**2 * bends[n] for n in units}, length
+
+
+def _step(steps: EMSteps, state: State) -> tuple[float, State] | None:
+    """None if the parameters have degenerated."""
+    try:
+        value, following = steps.step(state)
+    except np.linalg.LinAlgError:
+        return None
+    return (value, following) if math.isfinite(value) else None
 
 
 def given_start(steps: EMSteps, given: Mapping[str, object], example: State) -> State:

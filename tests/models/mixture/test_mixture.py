@@ -121,6 +121,18 @@ def test_em_never_descends_and_ends_where_the_gradient_does(three, options):
     np.testing.assert_allclose(by_em.summary()["mean"], by_gradient.summary()["mean"], atol=1e-3)
 
 
+def test_extrapolation_ends_where_plain_steps_do_and_far_sooner():
+    table = clouds([[0, 0], [1.5, 0]], [1200, 800])
+    means, covariances = np.array([[-1.0, 0], [1, 0]]), np.tile(np.eye(2), (2, 1, 1))
+    start = {"weights": np.full(2, 0.5), "means": means, "covariances": covariances}
+    fit = po.fit(GaussianMixture(["a", "b"]), table, EM(priors=False, start=start))
+    given = {"weights_init": start["weights"], "means_init": means, "precisions_init": covariances}
+    peer = mixture.GaussianMixture(2, tol=1e-11, reg_covar=0, max_iter=10_000, **given).fit(table)
+    objective = fit.records["objective"]
+    assert objective[-1] == pytest.approx(peer.score(table) * len(table), abs=1e-3)
+    assert len(objective) < peer.n_iter_ / 3
+
+
 @pytest.mark.parametrize("method", ["auto", "nuts", "laplace", "advi"])
 def test_thirty_and_seventy_rows_give_the_dirichlet_weights(thirty_seventy, method):
     model = GaussianMixture(["a"], weights=p.Dirichlet(1))
@@ -314,8 +326,9 @@ def narrow_in_wide(*narrow):
         narrow_in_wide((2, 0.1, 100)),
         narrow_in_wide((9, 0.001, 40)),
         narrow_in_wide((-6, 0.1, 60), (5, 0.2, 60)),
+        lambda rng: [rng.normal(0, 10, (9000, 1)), rng.normal(9, 0.001, (300, 1))],
     ],
-    ids=["layers", "narrow", "few and off centre", "two narrow"],
+    ids=["layers", "narrow", "few and off centre", "two narrow", "many rows"],
 )
 @pytest.mark.parametrize("method", ["em", pytest.param("auto", marks=pytest.mark.slow)])
 def test_the_default_prior_widens_no_thin_cluster(simulate, method):
