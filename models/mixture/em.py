@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from posterity.models.mixture.compiled import expect
 from posterity.models.mixture.density import mixture_density
 from posterity.models.mixture.prior import MixturePrior
 from posterity.models.mixture.start_clusters import (
+    LLOYD_STEPS,
     beyond_k_means,
     k_means,
     some_rows,
@@ -29,7 +31,8 @@ from posterity.problems.em import EMRun, EMSteps, State, run_em
 _COLLAPSED = 1e-7  # of the column's sd
 _LEAST_COUNT = 1e-100
 _TRIAL_STEPS = 6
-_PATIENCE_ROWS, _LEAST_PATIENCE = 400_000, 20  # steps are cheap on a small table
+_ROWS_PER_LLOYD_STEP, _MOST_LLOYD_STEPS = 1000, 20
+_PATIENCE_ROWS, _LEAST_PATIENCE = 1_000_000, 50  # steps are cheap on a small table
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,19 +76,26 @@ class MixtureSteps(EMSteps):
     def starts(self, count: int, rng: np.random.Generator) -> list[State]:
         components, x = self.prior.coordinates.components, some_rows(self.data.x, rng)
         z = (x - self.data.statistics.mean) / self._sds
-        groupings = [k_means(z, components, rng) for _ in range(count if components > 1 else 1)]
+        # On a large table, a step of EM costs far more than one of k-means on these rows.
+        steps = int(np.clip(self.data.count / _ROWS_PER_LLOYD_STEP, LLOYD_STEPS, _MOST_LLOYD_STEPS))
+        tries = range(count if components > 1 else 1)
+        groupings = [k_means(z, components, rng, steps) for _ in tries]
         if len(groupings) > 2:  # the last two give way to the most promising of other shapes
-            others = beyond_k_means(z, components, self.prior.coordinates.correlated, rng)
-            few = replace(self, data=Data.of(self.data.layout, Rows(x)))
-            judge = few if len(x) < self.data.count else self
-            groupings[-2:] = sorted(others, key=lambda labels: -judge._promise(labels))[:2]
+            others = list(beyond_k_means(z, components, self.prior.coordinates.correlated, rng))
+            few = self
+            if len(x) < self.data.count:  # a chance clump must not pass for a cluster
+                few = replace(self, data=Data.of(self.data.layout, Rows(x)))
+                others += groupings[-2:]
+            groupings[-2:] = sorted(others, key=lambda labels: -self._promise(few, labels))[:2]
         distinct = {_in_order_seen(labels).tobytes(): labels for labels in groupings}
         return [self._from_labels(x, labels) for labels in distinct.values()]
 
-    def _promise(self, labels: Array) -> float:
-        start = self._from_labels(self.data.x, labels)
-        end = run_em(self, start, _TRIAL_STEPS, rough_tolerance(self.data.count))
-        return end.objective[-1] if end else -math.inf
+    def _promise(self, few: Self, labels: Array) -> float:
+        """The objective after some steps on `few` rows, or if those are not all, the likelihood."""
+        start = few._from_labels(few.data.x, labels)
+        if (end := run_em(few, start, _TRIAL_STEPS, rough_tolerance(few.data.count))) is None:
+            return -math.inf
+        return end.objective[-1] if few is self else self.expect(end.state)[0]
 
     def rough_fits(self, starts: int, tolerance: float = 0.5) -> list[EMRun]:
         """Short runs of EM from several starts, best first."""
@@ -137,6 +147,8 @@ class MixtureSteps(EMSteps):
             not self.uses_prior or self.prior.sds
         ):
             raise np.linalg.LinAlgError("A component has collapsed.")
+        if not (state["weights"] > 0).all():
+            raise np.linalg.LinAlgError("A component has no weight.")
         heights = np.log(state["weights"]) - np.log(diagonals).sum(axis=1)
         dense, whiteners = self.prior.coordinates.correlated, np.linalg.inv(roots)
         value, counts, sums, lower = expect(

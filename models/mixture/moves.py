@@ -161,9 +161,9 @@ def _log_chance(guides: Array, table: Array, labels: Array, rows: int, matches: 
     count, components = matches.shape
     scores, flat = np.zeros((components, count * components)), guides.reshape(len(guides), -1)
     for n in range(rows):
-        k = np.int64(labels[n])
+        label = np.int64(labels[n])
         for j in range(flat.shape[1]):
-            scores[k, j] += flat[n, j]
+            scores[label, j] += flat[n, j]
     totals, left, empty = np.zeros(count), np.empty(components), 0
     for k in range(components):
         left[k] = table[k, COUNT]

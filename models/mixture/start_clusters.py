@@ -8,7 +8,8 @@ import numpy as np
 from posterity.numerics.arrays import Array
 
 _MOST_ROWS = 4000
-_LLOYD_STEPS = 3
+LLOYD_STEPS = 3
+_SETTLED = 0.002  # the share of rows that change their label
 _MOST_CLUMPS, _CLUMP_ROWS, _CLUMP_CENTRES = 2, 8, 300
 _LEAST_GAIN = -0.15  # for each row. Halving a Gaussian gains −0.37, and a uniform 0
 _FINEST = 1e-9  # a smaller step is an error of arithmetic
@@ -127,8 +128,8 @@ def _best_cut(z: Array, floor: Array) -> tuple[float, int, float]:
     return gain, column, ordered[places[column], column]
 
 
-def k_means(z: Array, count: int, rng: np.random.Generator) -> Array:
-    """Labels after greedy k-means++ seeding (Arthur and Vassilvitskii) and a few Lloyd steps."""
+def k_means(z: Array, count: int, rng: np.random.Generator, steps: int = LLOYD_STEPS) -> Array:
+    """Labels after greedy k-means++ seeding (Arthur and Vassilvitskii) and some Lloyd steps."""
     centres = z[rng.integers(len(z), size=1)]
     nearest = _squared_distances(centres, z)[0]
     for _ in range(count - 1):
@@ -137,8 +138,12 @@ def k_means(z: Array, count: int, rng: np.random.Generator) -> Array:
         each = np.minimum(nearest, _squared_distances(tried, z))
         best = each.sum(axis=1).argmin()
         centres, nearest = np.vstack([centres, tried[best]]), each[best]
-    for _ in range(_LLOYD_STEPS):
-        members = _squared_distances(centres, z).argmin(axis=0) == np.arange(count)[:, None]
+    labels: Array = _squared_distances(centres, z).argmin(axis=0)
+    for _ in range(steps):
+        members = labels == np.arange(count)[:, None]
         sizes = members.sum(axis=1, keepdims=True)
         centres = np.where(sizes > 0, members @ z / np.maximum(sizes, 1), centres)
-    return np.asarray(_squared_distances(centres, z).argmin(axis=0))
+        before, labels = labels, _squared_distances(centres, z).argmin(axis=0)
+        if (labels != before).mean() < _SETTLED:
+            break
+    return labels

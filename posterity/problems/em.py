@@ -11,6 +11,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.extrapolation import Extrapolation
 from posterity.system.progress import Progress
 
 type State = Mapping[str, Array]
@@ -18,7 +19,6 @@ type State = Mapping[str, Array]
 
 _FIRST_STEPS = 4
 _TIED, _WORTHWHILE = 0.01, 10.0  # in log density
-_REACH_GROWTH = 4.0
 
 
 class EMSteps(ABC):
@@ -130,41 +130,30 @@ def _hastened(
     iterations: int,
     is_over: Callable[[list[float]], bool],
 ) -> EMRun | None:
-    """Go on by SQUAREM (Varadhan and Roland): every third step is extrapolated, if that gains."""
-    objective, state, reach = list(run.objective), run.state, _REACH_GROWTH
+    """Go on with every third step extrapolated, if that gains."""
+    objective, state = list(run.objective), run.state
     if len(objective) > iterations or is_over(objective):
         return run
     if (taken := _step(steps, state)) is None:
         return None
-    path = [state, taken[1]]  # plain steps, of which the last has no value yet
+    extrapolation, plain = Extrapolation(units), 1
     with Progress("EM", iterations) as progress:
         # Only three plain steps in a row show how much is still to gain.
-        while len(objective) <= iterations and (len(path) < 4 or not is_over(objective)):
+        while len(objective) <= iterations and (plain < 3 or not is_over(objective)):
+            extrapolation.add(state, following := taken[1])
             taken = None
-            if len(path) > 3 and len(objective) + 2 <= iterations:
-                state, length = _extrapolated(path[-3:], units, reach)
+            if plain == 3 and len(objective) + 2 <= iterations:
                 with np.errstate(all="ignore"):  # it may have left the parameters' range
-                    taken = _step(steps, state)
-                if taken and taken[0] >= objective[-1]:
-                    path, reach = [state], reach * (_REACH_GROWTH if length == reach else 1)
-                else:
-                    path, reach, taken = path[-1:], max(length / _REACH_GROWTH, 1), None
-            if (taken := taken or _step(steps, state := path[-1])) is None:
+                    taken, plain = _step(steps, state := extrapolation.guess()), 0
+                if not (taken and taken[0] >= objective[-1]):
+                    taken = None
+                    extrapolation.reject()
+            if (taken := taken or _step(steps, state := following)) is None:
                 return None
             objective.append(taken[0])
-            path.append(taken[1])
+            plain += 1
             progress.update(len(objective))
     return EMRun(state, np.array(objective))
-
-
-def _extrapolated(path: list[State], units: State, reach: float) -> tuple[State, float]:
-    """Where three states in a row are heading, and the step's length. At 1 it is the last one."""
-    first, second, third = path
-    moves = {name: second[name] - first[name] for name in units}
-    bends = {name: third[name] - second[name] - moves[name] for name in units}
-    moved, bent = (sum(((d[n] / units[n]) ** 2).sum() for n in units) for d in (moves, bends))
-    length = max(math.sqrt(moved / bent), 1) if moved < reach**2 * bent else reach
-    return {n: first[n] + 2 * length * moves[n] + length**2 * bends[n] for n in units}, length
 
 
 def _step(steps: EMSteps, state: State) -> tuple[float, State] | None:
