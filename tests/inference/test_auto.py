@@ -41,7 +41,7 @@ def test_no_seed_sends_a_small_marginal_on_to_nuts():
     assert {po.fit(model, oats, seed=seed).method for seed in range(12)} == {"importance"}
 
 
-def test_gibbs_chains_that_cannot_reach_their_ess_are_not_run_to_the_budget(monkeypatch):
+def test_gibbs_chains_that_cannot_reach_their_ess_stop_within_the_budget(monkeypatch):
     judged = []
 
     def stuck(posterior, values):
@@ -51,8 +51,8 @@ def test_gibbs_chains_that_cannot_reach_their_ess_are_not_run_to_the_budget(monk
     monkeypatch.setattr(runs, "_ess", stuck)
     table = {"x": np.random.default_rng(0).normal(size=30)}
     with pytest.warns(po.FitWarning, match="ESS over the runs"):
-        po.fit(models.GaussianMixture(["x"], 2), table, "smc", draws=500, seed=1)
-    assert len(set(map(id, judged))) == 2  # from 2 rounds to 16, it would reach only 160
+        po.fit(models.GaussianMixture(["x"], 2), table, po.inference.SMC(budget=8), 1, draws=500)
+    assert len(set(map(id, judged))) == 2  # of lengths 1 and 3, since a third would add 9
 
 
 def test_a_listed_stage_ends_the_search_with_a_posterior_of_every_variable(monkeypatch):
