@@ -27,7 +27,7 @@ from posterity.system.progress import tracked
 _GROWTH = 1.15  # particles move whenever their rows have grown by this factor
 _KEPT_SHARE = 0.6
 _CHAINS, _SETTLING, _DISCARDED = 4, 6, 3
-_SECONDS_PER_DRAW, _MOST_THIN = 3e-4, 3  # cheaper moves than that are worth repeating
+_SECONDS_PER_DRAW, _MOST_THIN = 3e-4, 2  # cheaper moves than that are worth repeating
 _LONGER = 3
 _PILOT_DRAWS, _PILOTS, _CLEAR_GAP = 12, 4, 3.5  # the gap is in standard errors
 _MOST_REHEATINGS = 4

@@ -48,7 +48,7 @@ def test_gibbs_chains_that_cannot_reach_their_ess_stop_within_the_budget(monkeyp
         judged.append(posterior)
         return np.full(values.shape[1], 20.0)
 
-    monkeypatch.setattr(runs, "_ess", stuck)
+    monkeypatch.setattr(runs, "ess_over_runs", stuck)
     table = {"x": np.random.default_rng(0).normal(size=30)}
     with pytest.warns(po.FitWarning, match="ESS over the runs"):
         po.fit(models.GaussianMixture(["x"], 2), table, po.inference.SMC(budget=8), 1, draws=500)
