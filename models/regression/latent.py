@@ -31,6 +31,8 @@ class Latent:
     terms: tuple[GaussianTerm, ...]
     settings: Mapping[str, Any]
     by_class: ByClass | None = None
+    is_saturated: bool = False
+    """Whether the effects can fit nearly every row, and will as the family's dispersion falls."""
 
     @classmethod
     def of(cls, layout: Layout, settings: Mapping[str, Any], by_class: ByClass | None) -> Self:

@@ -23,6 +23,7 @@ from posterity.priors.base import ScalarPrior, Support
 from posterity.problems.problem import Reduced
 
 _NAME, _SD = "the rows' axes", "axes_sd"
+_SPARE_ROWS = 10  # as many would hold a dispersion away from 0
 
 
 class _Axes(Smooth, is_call=False):
@@ -69,6 +70,10 @@ def reduced(model: Any, parts: Parts) -> Reduced | None:
     if is_term:
         sd = model.prior_scale if model.infers_scale else 1.0
         smaller, latent = _with_term(smaller, latent, x[:, kept:], means, sd)
+        is_plain = not own.formulas and not own.family.open_sides(data.rows).any()
+        has_few_spare = data.count - x.shape[1] < _SPARE_ROWS
+        runs_off = not own.priors.keys().isdisjoint(own.family.dispersions)
+        latent = replace(latent, is_saturated=is_plain and has_few_spare and runs_off)
     problem = replace(model, **settings).bind(smaller)
     vars(problem).update(reduced=None, _latent=latent)
 

@@ -55,3 +55,20 @@ class ByRows:
         )
         own[1:] = own[1:].sum(axis=1, keepdims=True) * shares / shares.sum()
         return np.asarray(np.eye(len(own))[:, :, None] * own)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Saturated(ByRows):
+    """A Gaussian stand-in about the one predictor that fits every row, for effects that can.
+
+    They tend to it as the noise falls, where an expansion about their mode would lose them.
+    """
+
+    fitted: Array
+
+    def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:
+        slopes = self.curvature(etas, free)[0] * (self.fitted - etas)
+        return float(np.vdot(slopes, etas - self.fitted) / 2), slopes
+
+    def curvature(self, etas: Array, free: Parameters) -> Array:
+        return ByRows(self.family, self.rows, self.scale).curvature(self.fitted[None], free)

@@ -19,6 +19,7 @@ from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.regression.likelihood.density import Parts
 from posterity.models.regression.multilevel import standardise
+from posterity.models.regression.multilevel.by_rows import Saturated
 from posterity.models.regression.multilevel.coordinates import Expansion, Neighbour, header
 from posterity.models.regression.multilevel.penalised import Joint
 from posterity.models.regression.multilevel.scan import peaks, scanned
@@ -168,6 +169,9 @@ def conditional_density(parts: Parts, system: System) -> ConditionalDensity:
     one. Where a level has a row or two, that at the mode would follow the sds poorly.
     """
     joint, start = Joint.of(parts, system)
+    if system.latent.is_saturated:
+        fitted = parts.family.working_response(parts.data.rows)[0]
+        joint = replace(joint, by_rows=Saturated(**vars(joint.by_rows), fitted=fitted))
     inner, outer, count = header(joint), joint.outer, system.latent.count
 
     def expanded(
