@@ -32,7 +32,8 @@ from posterity.priors.joint import Correlated
 _OWN_WIDTH, _SHARED_WIDTH = 1.5, 1.0
 _UNMEASURED_SD, _CLEAR = 10.0, 3.0  # in prior sds, and in standard errors
 _NOISE_BOUND_TAIL = 0.05  # the tail probability behind the upper bound on the noise
-_MANY_COLUMNS = 15
+_MANY_COLUMNS, _MANY_FOR_LABELS = 15, 50
+_ROWS_OF_A_CLASS = 3  # for each column. With fewer, unshrunk estimates run far past the truth
 _ODDS = np.geomspace(1e-3, 1e10, 300)  # of signal to noise
 _CELLS_AT_ONCE = 2**16
 
@@ -116,6 +117,11 @@ def is_wide(data: Data) -> bool:
     layout, size = data.layout, len(data.layout.columns)
     levels = max(Counter(compress(layout.terms, layout.categorical)).values(), default=0)
     spare = data.statistics.count - size
+    if layout.classes and size - levels >= _MANY_FOR_LABELS:  # a label says less than a number
+        share = 1 / 2 if layout.ordered else 1 / len(layout.classes)
+        if len(layout.classes) == 2:
+            share -= abs(data.statistics.mean[-1] - share)  # the rarer one's
+        spare = min(spare, share * data.statistics.count / _ROWS_OF_A_CLASS)
     return spare < 0 or spare < size - levels >= _MANY_COLUMNS
 
 
@@ -222,37 +228,85 @@ def _sums(
     return np.asarray(sum(parallel_map(part, blocks(len(rows), size) or [slice(0)])))
 
 
-def by_shrinkage(
-    design: Orthogonal,
-    base: DefaultPrior,
-    scale: float | None,
-    bounds: tuple[float, float] | None = (0.0, math.inf),
-) -> DefaultPrior:
-    """Ridge, at the ratio of signal to noise that the evidence favours.
+def with_robust_spreads(design: Orthogonal, data: Data) -> Orthogonal:
+    """So that a rare value gets no wider a prior than a common one."""
+    sizes: Array = data.fold(partial(_sizes, design), np.add)
+    spreads = robust_spreads((design.rows**2).sum(axis=0), sizes, design.spreads)
+    return replace(design, spreads=np.where(design.is_intercept, design.spreads, spreads))
 
-    The share of the variance that is signal has a uniform prior, so it never collapses to 0.
-    `scale` is the response's, or None on a link's scale. `bounds` are those that the family sets on
-    the noise variance. Labels have none, since they do not show η's size: that ratio alone sets it.
-    """
-    (along, residual, df), values = design.least_squares(base.mean), design.decomposition[1]
-    columns = max((values**2).sum() / design.count, 1)
-    variances = 1 + np.outer(_ODDS, values**2 / columns)
-    misfit = ((along**2).sum(axis=1) / variances).sum(axis=1) + residual**2
-    if not misfit.all():
+
+def _sizes(design: Orthogonal, rows: Rows) -> Array:
+    return np.asarray(rows.total(np.abs(design.freed(rows.x))))
+
+
+def by_shrinkage(design: Orthogonal, base: DefaultPrior) -> DefaultPrior:
+    """Ridge, at the ratio of signal to noise that the evidence favours. η has y's unit."""
+    if (found := _Ridge.of(design, base, _ODDS)) is None:
         return base
-    evidence = -(np.log(variances).sum(axis=1) + design.count * np.log(misfit)) * along.shape[1] / 2
-    masses = special.softmax(evidence + np.log(_ODDS / (1 + _ODDS) ** 2))
-    signal = _ODDS * DEFAULT_WIDTH**2
-    if bounds:  # what is too much for the family's noise must be signal
-        noise = misfit / design.count
-        signal = _ODDS * noise.clip(bounds[0]) + (noise - bounds[1]).clip(0)
-    own = math.exp(masses @ np.log(signal / columns) / 2) / design.spreads
-    own = np.minimum(own, base.own) if scale is None else own
-    shrunk = replace(base, own=np.where(design.is_intercept, base.own, own))
-    if scale is None or df < 1:
-        return shrunk
-    # An effect that stands out even by least squares is not shrunk with the rest.
-    effects = design.whitening @ along
-    errors = np.linalg.norm(design.whitening, axis=1, keepdims=True) * residual / math.sqrt(df)
-    is_clear = np.abs(effects) > special.stdtrit(df, special.ndtr(_CLEAR)) * errors
-    return shrunk.reaching(base.mean[:, None] + effects * is_clear, DEFAULT_WIDTH)
+    shrunk = replace(base, own=found.widths(_ODDS * found.noise))
+    return shrunk.reaching(base.mean[:, None] + found.clear_effects, DEFAULT_WIDTH)
+
+
+def by_shrinkage_on_link(
+    design: Orthogonal, base: DefaultPrior, bounds: tuple[float, float]
+) -> DefaultPrior:
+    """The same from a working response, whose noise variance the family holds within `bounds`."""
+    if (found := _Ridge.of(design, base, _ODDS)) is None:
+        return base
+    # Low counts flatten the working response, and what is too much for their noise is signal.
+    flattening = np.maximum(bounds[0] / ((1 + _ODDS) * found.noise), 1)
+    signal = _ODDS * found.noise * flattening + (found.noise - bounds[1]).clip(0)
+    return found.up_to(base.own, signal)
+
+
+def by_shrinkage_for_labels(design: Orthogonal, base: DefaultPrior, cuts: int) -> DefaultPrior:
+    """The same where labels show only on which side of some `cuts` η and logistic noise fall.
+
+    One cut through a Gaussian keeps 2/π of the share of its variance that is signal.
+    """
+    share = _ODDS / (1 + _ODDS) * (1 - (1 - 2 / math.pi) / cuts)
+    if (found := _Ridge.of(design, base, share / (1 - share))) is None:
+        return base
+    return found.up_to(base.own * _OWN_WIDTH / DEFAULT_WIDTH, _ODDS * math.pi**2 / 3)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ridge:
+    """The share of the variance that is signal has a uniform prior, so it never collapses to 0."""
+
+    design: Orthogonal
+    base: DefaultPrior
+    masses: Array
+    """The posterior of `_ODDS`."""
+    noise: Array
+    """Its variance at each of those."""
+    columns: float
+    clear_effects: Array
+    """(D, K): those that stand out even by least squares, which are not shrunk with the rest."""
+
+    @classmethod
+    def of(cls, design: Orthogonal, base: DefaultPrior, seen: Array) -> Self | None:
+        """`seen` is how each of `_ODDS` shows in the response. None if that does not vary."""
+        (along, residual, df), values = design.least_squares(base.mean), design.decomposition[1]
+        columns, count = max((values**2).sum() / design.count, 1), along.shape[1]
+        variances = 1 + np.outer(seen, values**2 / columns)
+        misfit = ((along**2).sum(axis=1) / variances).sum(axis=1) + residual**2
+        if not misfit.all():
+            return None
+        evidence = -(np.log(variances).sum(axis=1) + design.count * np.log(misfit)) * count / 2
+        masses = special.softmax(evidence + np.log(_ODDS / (1 + _ODDS) ** 2))
+        effects = design.whitening @ along * (df >= 1)
+        if df >= 1:
+            errors = np.linalg.norm(design.whitening, axis=1) * residual / math.sqrt(df * count)
+            effects *= np.abs(effects) > special.stdtrit(df, special.ndtr(_CLEAR)) * errors[:, None]
+        return cls(design, base, masses, misfit / design.count, columns, effects)
+
+    def widths(self, signal: Array) -> Array:
+        """`signal` is the variance of η at each of `_ODDS`."""
+        own = math.exp(self.masses @ np.log(signal / self.columns) / 2) / self.design.spreads
+        return np.where(self.design.is_intercept, self.base.own, own)
+
+    def up_to(self, widest: Array, signal: Array) -> DefaultPrior:
+        own, is_clear = self.widths(signal), self.clear_effects.any(axis=1)
+        slopes = np.where(is_clear, widest, np.minimum(own, widest))
+        return replace(self.base, own=np.where(self.design.is_intercept, own, slopes))

@@ -1,6 +1,6 @@
 """What all models with a linear predictor share: a formula, and priors on its coefficients."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Self, cast
@@ -12,15 +12,12 @@ from posterity.core.errors import InputError, suggestion
 from posterity.core.layout import INTERCEPT, Layout
 from posterity.core.posterior import Posterior
 from posterity.core.spec import Spec, Tuned, one_of
-from posterity.models.common import default_prior
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import check_formula
 from posterity.models.common.default_prior import DefaultPrior
 from posterity.models.common.least_squares import column_lengths, dependent_columns
 from posterity.models.common.notes import column_notes, nearly_collinear
-from posterity.models.common.orthogonal import Orthogonal
 from posterity.notes.dependence import Dependence
-from posterity.numerics.statistics import Statistics
 from posterity.priors import CentredNormal, Flat, Horseshoe, MultivariateNormal, Normal
 from posterity.priors.base import Prior, ScalarPrior
 from posterity.priors.from_preliz import convert_settings
@@ -155,24 +152,6 @@ class FormulaPriors(Spec):
             for i in range(len(layout.columns))
             if not (self.intercept if i == layout.intercept else given.get(i))
         ]
-
-    def default_on_link(
-        self,
-        data: Data,
-        location: float,
-        unit: float,
-        working: Callable[[], Statistics],
-        noise: Callable[[], tuple[float, float] | None] = lambda: None,
-    ) -> DefaultPrior:
-        """The default prior. `working` gives the statistics of the columns and working response.
-
-        `noise` gives the least and the most that its noise variance may be, or None for labels.
-        """
-        if self.prior_scale is None and not default_prior.is_wide(data):
-            return default_prior.by_range(data, location, unit)
-        design = Orthogonal.of(data.layout, working())
-        base = default_prior.by_column(design, location, unit)
-        return base if self.prior_scale else default_prior.by_shrinkage(design, base, None, noise())
 
     def with_default_priors(self, data: Data, default: DefaultPrior | None) -> Self:
         """Give each column a prior. There is a `default` if any is `lacking`."""

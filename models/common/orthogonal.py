@@ -75,6 +75,14 @@ class Orthogonal:
         """r = (design − origin)·inverse, and w = inverse·u."""
         return np.linalg.inv(self.combinations)
 
+    def freed(self, x: Array) -> Array:
+        """r for these rows, without that D × D inverse. Few columns are contained in others."""
+        lower = np.flatnonzero(np.count_nonzero(self.combinations, axis=1) > 1)
+        change, x = -self.combinations[lower], x - self.origin
+        change[np.arange(len(lower)), lower] += 1
+        shares = np.linalg.solve(self.combinations[np.ix_(lower, lower)], change)
+        return np.asarray(x + x[:, lower] @ shares)
+
     @cached_property
     def decomposition(self) -> tuple[Array, Array, Array]:
         """The SVD of the rows in units of their spreads, without any aliased directions."""

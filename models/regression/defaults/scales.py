@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -54,9 +53,7 @@ class Defaults:
         if not family.parameters.has_noise:
             location, scale = family.location_and_scale(data)
             if formula.lacking(layout) or layout.ordered:
-                working = partial(working_statistics, family, data)
-                noise = partial(working_noise, family, data)
-                priors["coef"] = formula.default_on_link(data, location, scale, working, noise)
+                priors["coef"] = _on_link(formula, family, data, location, scale)
             return cls(priors, scale, math.sqrt(2) * scale, bool(priors) and not is_ridge)
 
         statistics = working_statistics(family, data)
@@ -80,7 +77,7 @@ class Defaults:
                 within = default_prior.Within(left, statistics.count - used, least)
             prior = default_prior.by_least_squares(design, prior, unit, within)
         elif formula.prior_scale is None:
-            prior = default_prior.by_shrinkage(design, prior, scale)
+            prior = default_prior.by_shrinkage(design, prior)
         return cls({**priors, "coef": prior}, unit, scale, needs_pilot=False)
 
     def piloted(
@@ -120,6 +117,22 @@ class Defaults:
     def times(self, factor: float) -> Self:
         priors = {name: prior.times(factor) for name, prior in self.priors.items()}
         return replace(self, priors=priors, size=factor * self.size)
+
+
+def _on_link(
+    formula: FormulaPriors, family: Family, data: Data, location: float, unit: float
+) -> default_prior.DefaultPrior:
+    if formula.prior_scale is None and not default_prior.is_wide(data):
+        return default_prior.by_range(data, location, unit)
+    design = Orthogonal.of(layout := data.layout, working_statistics(family, data))
+    if formula.prior_scale:
+        return default_prior.by_column(design, location, unit)
+    design = default_prior.with_robust_spreads(design, data)
+    base = default_prior.by_column(design, location, unit)
+    if layout.classes:
+        cuts = len(layout.classes) - 1 if layout.ordered else 1
+        return default_prior.by_shrinkage_for_labels(design, base, cuts)
+    return default_prior.by_shrinkage_on_link(design, base, working_noise(family, data))
 
 
 def _sd_of_eta(data: Data, prior: default_prior.DefaultPrior, u: Array) -> float:

@@ -136,6 +136,15 @@ def test_a_wide_default_prior_spreads_the_predictor_about_as_far_as_the_response
     assert 0.1 < spread < 0.4
 
 
+@pytest.mark.parametrize("size", [0.5, 2])
+def test_labels_with_a_few_rows_for_each_column_get_a_prior_of_their_effects_size(size):
+    found, rng = table(400, 100), np.random.default_rng(1)
+    x = (found - found.mean()).drop(columns="y") / found.drop(columns="y").std()
+    y = x @ rng.normal(0, size / 10, 100) + rng.logistic(size=400) > 0
+    prior = pose(LogisticRegression("y ~ ."), x.assign(y=y))[0].model.coef
+    assert 0.4 < 10 * np.median([each.sd for each in prior.values()]) / size < 2.5
+
+
 def test_no_matrix_of_a_wide_fit_is_factored_with_a_side_for_each_column(monkeypatch):
     def watched(function):
         def call(matrix, *arguments, **options):

@@ -28,10 +28,8 @@ def _of_rows(family: Family, rows: Rows) -> Statistics:
     return Statistics.of(rows.x, guesses, weights=rows.weights)
 
 
-def working_noise(family: Family, data: Data) -> tuple[float, float] | None:
-    """Bounds on the working response's noise variance. None for labels."""
-    if data.layout.classes:
-        return None
+def working_noise(family: Family, data: Data) -> tuple[float, float]:
+    """Bounds on the working response's noise variance."""
     if not isinstance(family, FixedDispersion):
         return 0.0, math.inf
     sums: Array = data.fold(partial(_noise_sums, family), np.add)
