@@ -27,7 +27,6 @@ from posterity.system.progress import tracked
 _GROWTH = 1.15  # particles move whenever their rows have grown by this factor
 _KEPT_SHARE = 0.6
 _CHAINS, _SETTLING, _DISCARDED = 4, 6, 3
-_SECONDS_PER_DRAW, _MOST_THIN = 3e-4, 2  # cheaper moves than that are worth repeating
 _LONGER = 3
 _PILOT_DRAWS, _PILOTS, _CLEAR_GAP = 12, 4, 3.5  # the gap is in standard errors
 _MOST_REHEATINGS = 4
@@ -46,9 +45,8 @@ def add_rows(
     """From ever longer chains, up to `budget` times. `shape` is the runs and their particles."""
     (runs, count), length = shape, math.ceil(draws / shape[0] / _CHAINS)
     generators, seconds = rng.spawn(runs), runs * _CHAINS * assignments.seconds_each
-    thin = int(np.clip(_SECONDS_PER_DRAW / assignments.seconds_each, 1, _MOST_THIN))
     filtering = count / _CHAINS * _GROWTH / (_GROWTH - 1)
-    allowance.spend(seconds * (filtering + 3 * (_SETTLING + _SHARING_MOVES) + length * thin))
+    allowance.spend(seconds * (filtering + 3 * (_SETTLING + _SHARING_MOVES) + length))
 
     def started(rng: np.random.Generator) -> tuple[float, Particles]:
         log_total, particles = _filtered(assignments, count, rng)
@@ -86,7 +84,7 @@ def add_rows(
                 break
             allowance.spend(searching)
             search_again()
-        sampled = swept(range(-_DISCARDED, length), thin * effort)
+        sampled = swept(range(-_DISCARDED, length), effort)
         points = np.reshape([each.points for each in sampled], (runs, -1, density.size))
         states = [list(itertools.chain(*half)) for half in _halves([s.states for s in sampled])]
         evidence = gibbs_evidence(density, assignments, points, states, rng)
@@ -95,7 +93,7 @@ def add_rows(
         budget, effort = budget - effort, effort * _LONGER
         if effort > budget:
             return
-        allowance.spend(searching + seconds * length * thin * effort)
+        allowance.spend(searching + seconds * length * effort)
         search_again()
 
 

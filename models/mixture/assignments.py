@@ -95,7 +95,8 @@ class MixtureParticles(Particles):
     def move(self) -> None:
         at = self.model.prior.coordinates
         if self.learned:  # jumps then do most of the work, the more so with many columns
-            self._move(sweeps=2, jumps=_JUMPS, reallocations=at.components * min(2, 4 / at.width))
+            sweeps = max(2, at.components - 1)  # spare components grow and shrink row by row
+            self._move(sweeps, _JUMPS, reallocations=at.components * min(2, 4 / at.width))
         else:
             self._move(sweeps=1, jumps=_JUMPS // 2, reallocations=2 * at.components)
 
