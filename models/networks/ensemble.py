@@ -18,7 +18,8 @@ from posterity.system.progress import tracked
 
 NETWORKS = 5
 LEAST_VARIANCE = 1e-8  # of the scaled response
-_WARM_UP, _SCORED, _SETTLING, _MOST_KEPT = 25, 25, 5, 80  # trajectories of each network
+_LOOSE_VARIANCE = 0.1
+_WARM_UP, _SCORED, _SETTLING, _MOST_KEPT = 45, 25, 5, 80  # trajectories of each network
 _MOST_SCORED_ROWS = 1000
 _MOST_DIVERGED = 0.5
 _LARGEST_RATIO = 1.25  # a 95% interval then still holds 88%
@@ -44,6 +45,13 @@ class Ensemble:
 
     def draws(self, count: int) -> tuple[Array, Parameters, tuple[Check, ...]]:
         """Flat weights and the other variables, with the networks' chains end to end."""
+        if self.noise and self.noise.prior:
+            # A network that fits its rows exactly would take σ for 0, and could then never move.
+            start = (self.sd / self.unit) ** 2
+            loose = start if self.trained.unseen.size else np.maximum(start, _LOOSE_VARIANCE)
+            for _ in range(_SETTLING):
+                self.chains.draw_precisions()
+                self.chains.move(self.trained.seen, loose)
         for _ in self._explore(self.trained.seen, _WARM_UP):
             pass
         checks = self._calibrate() if self.trained.unseen.size else ()

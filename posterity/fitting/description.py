@@ -73,7 +73,7 @@ def facts(result: Result) -> list[str]:
 def _rough_sds(result: Result) -> str:
     posterior = result.posterior.summarised
     sampled = posterior.kind in ("chains", "resampled", "runs") or posterior.method == "quadrature"
-    if not (sampled and posterior.ok):
+    if not (sampled and posterior.ok) or posterior.method == "ensemble":  # its draws are few
         return ""
     errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))
     pairs = zip(reported_rows(result.variables), errors, strict=True)

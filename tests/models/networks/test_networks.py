@@ -198,9 +198,10 @@ def test_a_classifier_doubts_where_it_has_no_rows():
     assert between.std() > 3 * among.std()
 
 
-def test_with_more_inputs_than_rows_the_intervals_are_as_wide_as_held_out_errors():
+@pytest.mark.parametrize("settings", [{}, {"validation": 0, "epochs": 1000}], ids=str)
+def test_a_network_that_can_fit_its_rows_exactly_still_covers_new_ones(settings):
     table = noise(1040, 60)
-    found = po.fit(NeuralNetwork("y ~ ."), table[:40], seed=1).predict(table[40:])
+    found = po.fit(NeuralNetwork("y ~ .", **settings), table[:40], seed=1).predict(table[40:])
     error = np.hypot((0.95 * 0.05 / 1000) ** 0.5, 0.229 / 80**0.5)
     assert_within_error(table.y[40:].between(found["lower"], found["upper"]).mean(), 0.95, error)
 
