@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +23,7 @@ _MOST_SCORED_ROWS = 1000
 _MOST_DIVERGED = 0.5
 _LARGEST_RATIO = 1.25  # a 95% interval then still holds 88%
 _FALSE_ALARMS = 0.01
-_COLD, _GAINS = 0.1, (1.0, 1.5, 2.0)  # a temperature, and factors on the logits
-_CLEAR = 2.0  # standard errors
+_COLD, _GAIN = 0.1, 1.5  # a temperature, and a factor on the logits
 
 
 @dataclass(eq=False)
@@ -40,8 +38,7 @@ class Ensemble:
     rng: np.random.Generator
     _errors: tuple[float, int] | None = None
     """The held-out errors that set the noise: their sum of squares, and their number."""
-    _temperature: float = 1.0
-    _gain: float = 1.0
+    _is_cold: bool = False
 
     def draws(self, count: int) -> tuple[Array, Parameters, tuple[Check, ...]]:
         """Flat weights and the other variables, with the networks' chains end to end."""
@@ -66,7 +63,7 @@ class Ensemble:
             for each in zip(*states[_SETTLING:], strict=True)
         )
         for last in chains.loss.architecture.split(flat)[-1]:
-            last[:] *= self._gain
+            last[:] *= _GAIN if self._is_cold else 1
         others = dict(zip(chains.hyper, hyper, strict=True))
         others |= self.noise.parameters(sd) if self.noise else {}
         advice = "The networks could not move from their trained weights. Use fewer layers."
@@ -76,13 +73,13 @@ class Ensemble:
     def _explore(self, chosen: Array, count: int) -> Iterator[Array]:
         chains = self.chains
         for _ in tracked("Sampling", range(count), count):
-            if self._temperature == 1:
+            if not self._is_cold:
                 chains.draw_precisions()
             if self.noise and self.noise.prior:
                 squares, rows = self._errors or self._residuals(chosen)
                 squares = np.maximum(squares, np.full(NETWORKS, rows * LEAST_VARIANCE))
                 self.sd = next_sd(self.sd, self.noise.prior, squares * self.unit**2, rows, self.rng)
-            yield chains.move(chosen, self._temperature * (self.sd / self.unit) ** 2)
+            yield chains.move(chosen, (self.sd / self.unit) ** 2 * (_COLD if self._is_cold else 1))
 
     def _residuals(self, chosen: Array) -> tuple[Array, int]:
         chains, count = self.chains, chosen.shape[1]
@@ -101,7 +98,7 @@ class Ensemble:
 
     def _calibrate(self) -> tuple[Check, ...]:
         if self.noise is None:
-            self._choose_temperature()
+            self._cool_if_too_unsure()
             return ()
         outputs, target, variance = self._held_out()
         squares, doubt = (outputs.mean(axis=0) - target) ** 2, outputs.var(axis=0)
@@ -122,24 +119,13 @@ class Ensemble:
         )
         return (Check.at_most("held-out error over noise_sd", ratio, limit, advice),)
 
-    def _choose_temperature(self) -> None:
-        """Where classes barely overlap, the posterior's average is too unsure of them.
-
-        So larger logits or a colder posterior take its place, if held-out rows clearly prefer them.
-        """
-        warm, warm_losses = self.chains, self._log_losses()
-        self.chains, self._temperature = copy(warm), _COLD
-        self.chains.precisions = warm.precisions / _COLD
-        savings = warm_losses[0] - np.array([warm_losses, self._log_losses()])
-        bounds = savings.mean(axis=2) - _CLEAR * savings.std(axis=2) / savings.shape[2] ** 0.5
-        is_cold, best = divmod(bounds.argmax(), len(_GAINS))
-        self._gain = _GAINS[best]
-        if not is_cold:
-            self.chains, self._temperature = warm, 1.0
-
-    def _log_losses(self) -> Array:
-        """(gains, held-out rows)"""
+    def _cool_if_too_unsure(self) -> None:
+        """Where classes barely overlap, the posterior expects far more mistakes than it makes."""
         outputs, target, _ = self._held_out()
-        logits = np.multiply.outer(_GAINS, self.chains.loss.logits(outputs))
-        own = (special.log_softmax(logits, axis=-2) * target.mT).sum(axis=-2)
-        return np.reshape(math.log(_SCORED) - special.logsumexp(own, axis=1), (len(_GAINS), -1))
+        chances = special.softmax(self.chains.loss.logits(outputs), axis=-2).mean(axis=0).mT
+        doubts = 1 - chances.max(axis=-1)
+        made, expected = np.sum(chances.argmax(axis=-1) != target.argmax(axis=-1)), doubts.sum()
+        sd = np.sqrt(np.sum(doubts * (1 - doubts)))
+        if made < min(expected / _GAIN, expected - sd):
+            self._is_cold = True
+            self.chains.precisions /= _COLD
