@@ -108,6 +108,7 @@ class Search:
         """The best attempt, as a posterior of all the variables."""
         assert self._best.attempt is not None, "the stage of NUTS always makes one"
         part, found = self._best.attempt
+        found = part.signed(found)
         return found if part is self.problem else completed(self.problem, found, self.rng)
 
 

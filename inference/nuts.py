@@ -19,6 +19,7 @@ from posterity.inference.diagnostics.normality import is_near_standard
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc import nutpie
+from posterity.inference.mcmc.centring import recentred
 from posterity.inference.mcmc.chains import from_chains
 from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes, with_rivals
@@ -65,8 +66,10 @@ class NUTS(Engine):
             return restored(problem, self.run(problem.reduced.problem, draws, rng), rng)
         if problem.marginal and problem.marginal.suits_chains:
             return completed(problem, self.run(problem.marginalised, draws, rng), rng)
+        problem = recentred(problem, rng)
         modes = find_modes(problem.density, rng) if problem.density.suits_search else []
-        return with_rivals(self.from_modes(problem, modes, draws, rng), problem.density, modes)
+        found = self.from_modes(problem, modes, draws, rng)
+        return problem.signed(with_rivals(found, problem.density, modes))
 
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator

@@ -24,6 +24,7 @@ from posterity.inference.diagnostics.normality import (
 from posterity.inference.hmc import HMC
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
+from posterity.inference.mcmc.centring import recentred
 from posterity.inference.mcmc.own_sweeps import OwnChains
 from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
 from posterity.inference.nuts import CHAINS_DISAGREE, NUTS, reckoned_seconds
@@ -38,6 +39,12 @@ _DEAR_SECONDS = 0.01
 _SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 400, 30.0
 _WIDE_MIXTURE = 200  # parameters
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
+
+
+def _learn_the_centring(search: Search) -> bool:
+    """Of a user's own model. The later stages work in the new coordinates."""
+    search.problem = recentred(search.problem, search.rng)
+    return False
 
 
 def _own_sweeps(search: Search) -> bool:
@@ -201,6 +208,7 @@ def _smc_where_chains_disagree(search: Search) -> bool:
 
 
 STAGES: tuple[Callable[[Search], bool], ...] = (
+    _learn_the_centring,
     _own_sweeps,
     _importance_on_the_marginal,
     _smc_on_the_marginal,

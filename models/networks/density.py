@@ -37,7 +37,7 @@ class NetworkDensity(PyMCDensity):
 
     def _trained(self, rng: np.random.Generator) -> Array:
         trained = self._train(rng)
-        point, start = self._origin.copy(), 0  # the sds start from their priors
+        point, start = self.origin.copy(), 0  # the sds start from their priors
         for variable in self.model.free_RVs:
             if variable.ndim:
                 weights = trained[variable.name].ravel()

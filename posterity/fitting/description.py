@@ -58,6 +58,7 @@ def facts(result: Result) -> list[str]:
         left_out = f" ({result.table.tally.causes})" if result.table.dropped else ""
         lines.append(f"Rows: {result.problem.row_count:,}{left_out}")
     lines += result.problem.description(posterior)
+    lines += map(str, posterior.records.get("rewrites", ()))
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.summarised.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")

@@ -1,7 +1,9 @@
 """A user's own PyMC model as a problem, live or loaded from a file."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,6 +18,9 @@ from posterity.numerics.threads import sole_use_of_pytensor
 from posterity.problems.description import Definition
 from posterity.problems.own_observations import NO_GRAPH, PyMCObservations, SavedObservations
 from posterity.problems.problem import Problem
+
+if TYPE_CHECKING:
+    from posterity.densities.pymc.rewrites.centring import RecentredDensity
 
 
 class PyMCProblem(Problem):
@@ -33,6 +38,7 @@ class PyMCProblem(Problem):
             self._unnormalised = tuple(unnormalised(self._density))
         self._density.proper &= all(part.drawable for part in self._unnormalised)
         self.has_evidence = not self._unnormalised
+        self._sampled: RecentredDensity | None = None
 
     @property
     def pymc_model(self) -> Any:
@@ -40,7 +46,24 @@ class PyMCProblem(Problem):
 
     @property
     def density(self) -> Density:
-        return self._density
+        return self._sampled or self._density
+
+    @cached_property
+    def _recentred(self) -> "RecentredDensity | None":
+        from posterity.densities.pymc.rewrites.centring import RecentredDensity
+
+        return RecentredDensity.of(self._density)
+
+    def recentred(self) -> "tuple[Problem, RecentredDensity] | None":
+        if self._sampled or not (density := self._recentred):
+            return None
+        problem = copy(self)
+        problem._sampled = density
+        return problem, density
+
+    @property
+    def rewrites(self) -> tuple[str, ...]:
+        return (self._sampled.sentence,) if self._sampled else ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -18,6 +18,7 @@ from posterity.problems.description import Description
 if TYPE_CHECKING:
     from posterity.core.solution import Solution
     from posterity.densities.density import Density
+    from posterity.densities.pymc.rewrites.centring import RecentredDensity
     from posterity.problems.assignments import Assignments
     from posterity.problems.em import EMSteps
     from posterity.problems.marginal import Marginal
@@ -80,6 +81,10 @@ class Problem(Description):
         """The problem of the `marginal` variables alone, or else this one."""
         return self
 
+    def recentred(self) -> "tuple[Problem, RecentredDensity] | None":
+        """The same problem in coordinates whose centring can be learnt, with its new density."""
+        return None
+
     @property
     def reduced(self) -> "Reduced | None":
         """The same posterior in fewer or better coordinates."""
@@ -127,6 +132,18 @@ class Problem(Description):
     def without_priors(self) -> "Problem | None":
         """The same problem under flat priors, whose mode is the maximum likelihood."""
         return None
+
+    @property
+    def rewrites(self) -> tuple[str, ...]:
+        """What was done to a user's own model, in sentences for the printout."""
+        return ()
+
+    def signed(self, posterior: Posterior) -> Posterior:
+        """With the `rewrites` in its records."""
+        if not (every := [*posterior.records.get("rewrites", ()), *self.rewrites]):
+            return posterior
+        once = np.array(list(dict.fromkeys(every)))
+        return replace(posterior, records={**posterior.records, "rewrites": once})
 
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         """What the model knows about a result that its engine cannot."""
@@ -206,4 +223,4 @@ def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Gene
         if not problem.has_evidence:
             posterior = replace(posterior, evidence=None)
         checks = posterior.checks + problem.checks(posterior)
-        return problem.finished(replace(posterior, checks=checks))
+        return problem.finished(problem.signed(replace(posterior, checks=checks)))

@@ -21,7 +21,10 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
     marginal = problem.marginal
     densities = [marginal.density] if marginal else []
     densities += [] if marginal and marginal.suits_chains else [problem.density]
-    if isinstance(densities[0], PyMCDensity):
+    if rewritten := problem.recentred():
+        densities = [rewritten[1]]
+        rewritten[1].start_over(rng)
+    elif isinstance(densities[0], PyMCDensity):
         return ()
     textbook = PyMCDensity(problem.pymc_model, mode=INTERPRETED)
     error = np.max([difference(density, textbook, rng) for density in densities])

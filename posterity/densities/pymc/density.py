@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors
 
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
-from posterity.densities.density import Compiled, Density
+from posterity.densities.density import Density
 from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import (
     DensePreconditioner,
@@ -25,41 +25,32 @@ from posterity.densities.preconditioners import (
     Preconditioner,
 )
 from posterity.densities.pymc.copying import frozen, initial_values
+from posterity.densities.pymc.flat_graph import RANDOM, GraphDensity, exact_arithmetic
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
 from posterity.densities.pymc.indices import refuse_bad_indices
 from posterity.densities.pymc.prior_draws import prior_points
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import blocks, parallel_map, sole_use_of_pytensor
+from posterity.numerics.threads import blocks, sole_use_of_pytensor
 from posterity.system.progress import Progress
-
-if TYPE_CHECKING:
-    from posterity.densities.pymc.c_function import CFunction
 
 # Plain NumPy, for graphs that run too few times to repay a compiler.
 INTERPRETED = (
     Mode(linker="py", optimizer="stabilize")
     .including("lower_xtensor")
     .excluding("cxx_only", "BlasOpt", "fusion")
+    .excluding("orthogonal_solve_to_transpose_matmul")  # it logs an error at a batch of jitters
 )
 _STARTS = 8
 _JITTER = 2.0
-_SECONDS_PER_TASK, _PYTHON_SECONDS = 0.02, 1e-4
 _DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
 _CELLS_OF_MATRICES = 2**24
 # A prior is integrated on nodes half a per cent apart, from 10⁻⁴ to 10¹² either side of its start.
 _NODES, _FINEST, _LAST_TURN, _ASIDE = 16_001, 1e-4, 37.5, 0.3
-# Past these sizes, a mode search and a P × P product for each gradient cost more than they save.
-_MOST_WHITENED, _MOST_WHITENED_WITH_FUNNEL = 1000, 300
 _LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Gamma, pm.Beta, pm.Uniform, pm.Dirichlet
-_RANDOM = (
-    "The model is random: it gives different values at the same parameters, so no fit of it can "
-    "be checked. Use the whole data in place of pm.Minibatch, a likelihood in place of "
-    "pm.Simulator, and a named variable in place of any other random draw."
-)
 
 
-class PyMCDensity(Density):
+class PyMCDensity(GraphDensity):
     """Flattens the model's value variables in their own order."""
 
     def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
@@ -71,27 +62,23 @@ class PyMCDensity(Density):
             )
         if not model.free_RVs:
             raise InputError("The model has no free parameters, so there is nothing to fit.")
-        self.model, self._jacobian, self._mode = model, jacobian, mode
+        self.model, self._jacobian, self.mode = model, jacobian, mode
         initial = self._initial_values()
         origin = np.concatenate([np.ravel(value) for value in initial]).astype(float)
         # PyMC may start on the edge of the support, as for a Student-t truncated at its centre.
-        self._origin = np.where(np.isfinite(origin), origin, 0.0)
-        self._point = pt.vector("point", shape=(self.size,), dtype="float64")
+        self.origin = np.where(np.isfinite(origin), origin, 0.0)
+        self.point = pt.vector("point", shape=(self.size,), dtype="float64")
         self._slots, self._pieces, start = {}, {}, 0
-        self._places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
+        self.places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
         for variable, value in zip(model.value_vars, initial, strict=True):
             slot = as_tensor(variable).type(name=model.values_to_rvs[variable].name)
-            piece = self._point[start : start + value.size].reshape(value.shape)
+            piece = self.point[start : start + value.size].reshape(value.shape)
             self._slots[variable] = variable.type.filter_variable(slot)
             self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
             place = slice(start, start + value.size), value.shape
-            self._places[model.values_to_rvs[variable]] = place
+            self.places[model.values_to_rvs[variable]] = place
             start += value.size
-        self._untransformed = {v for v in self._places if model.rvs_to_transforms[v] is None}
-
-    @property
-    def size(self) -> int:
-        return len(self._origin)
+        self._untransformed = {v for v in self.places if model.rvs_to_transforms[v] is None}
 
     @cached_property
     def proper(self) -> bool:
@@ -104,7 +91,7 @@ class PyMCDensity(Density):
             model.rvs_to_transforms[each] is None or isinstance(each.owner.op, _LIGHT_TAILED)
             for each in model.free_RVs
         )
-        sizes = {each: math.prod(shape) for each, (_, shape) in self._places.items()}
+        sizes = {each: math.prod(shape) for each, (_, shape) in self.places.items()}
         funnel = has_group_effects(model, sizes)
         return Geometry(unknown_modes=True, may_have_funnel=funnel, light_tailed=light_tailed)
 
@@ -134,7 +121,7 @@ class PyMCDensity(Density):
         with np.errstate(all="ignore"):
             return list(pm.compile([], values, random_seed=0, mode=INTERPRETED)())
 
-    def _of_point(self, outputs: Sequence[Any], *inputs: Any) -> list[Any]:
+    def of_point(self, outputs: Sequence[Any], *inputs: Any) -> list[Any]:
         """Functions of the value variables, and of `inputs`, as functions of the flat point."""
         graph = lowered(graph_replace(list(outputs), self._slots, strict=False))
         graph = frozen(graph, self.model, [*self._pieces, *inputs])
@@ -142,29 +129,39 @@ class PyMCDensity(Density):
             return in_double_precision(graph, self._pieces)
         return list(graph_replace(graph, self._pieces, strict=False))
 
+    def piece(self, variable: Any) -> Any:
+        """The part of `point` that stands for a free variable in every graph from `of_point`."""
+        return dict(zip(self.places, self._pieces.values(), strict=True))[variable]
+
+    @sole_use_of_pytensor()
+    def of_values(self, outputs: Sequence[Any]) -> list[Any]:
+        """Functions of the free variables, as functions of their value variables."""
+        with self._own_precision():
+            return list(self.model.replace_rvs_by_values(outputs))
+
     def refuse_randomness(self) -> None:
         try:
-            outputs = [self._value, *self._constrained]
+            outputs = [self.graph, *self._constrained]
         except ValueError as error:
             if "Random variables detected" not in str(error):
                 raise
-            raise InputError(_RANDOM) from error
+            raise InputError(RANDOM) from error
         if is_random(outputs):
-            raise InputError(_RANDOM)
+            raise InputError(RANDOM)
 
     def refuse_bad_indices(self) -> None:
         graph = lowered(graph_replace([self._joint, *self._constrained], self._slots, strict=False))
-        places = zip(self._pieces, self._places.values(), strict=True)
+        places = zip(self._pieces, self.places.values(), strict=True)
         start = {
-            slot: self._origin[at].reshape(shape).astype(slot.dtype) for slot, (at, shape) in places
+            slot: self.origin[at].reshape(shape).astype(slot.dtype) for slot, (at, shape) in places
         }
         refuse_bad_indices(graph, start)
 
     @sole_use_of_pytensor()
-    def _batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
+    def batched(self, outputs: Sequence[Any]) -> Callable[[Array], list[Array]]:
         """Evaluate functions of the value variables at many points."""
         points = pt.matrix("points", shape=(None, self.size), dtype="float64")
-        vectorised = vectorize_graph(self._of_point(outputs), {self._point: points})
+        vectorised = vectorize_graph(self.of_point(outputs), {self.point: points})
         # An output that ignores the parameters has gained no axis for the points.
         full = [
             pt.broadcast_to(many, (points.shape[0], *many.shape)) if many.ndim == one.ndim else many
@@ -188,82 +185,12 @@ class PyMCDensity(Density):
         return self._logp()
 
     @cached_property
-    def _value(self) -> Any:
-        return self._of_point([self._joint])[0]
-
-    @sole_use_of_pytensor()
-    def _new_function(self) -> Any:
-        """Of the value and the gradient. numba compiles it only when it is first called."""
-        value = pm.pytensorf.rewrite_pregrad(self._value)
-        gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
-        return pm.compile([self._point], [value, gradient], mode=self._mode)
-
-    @cached_property
-    @sole_use_of_pytensor()
-    def _function(self) -> Any:
-        with Progress("Compiling the PyMC model"), _exact_arithmetic():
-            function = self._new_function()
-            function.trust_input = True
-            first, second = (float(function(self._origin)[0]) for _ in range(2))
-        if not np.isclose(first, second, rtol=1e-9, equal_nan=True):  # Python code may draw too
-            raise InputError(_RANDOM)
-        return function
-
-    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        if self._c_function is not None:
-            values, gradients, _ = self._c_function.evaluate(point[None])
-            return float(values[0]), gradients[0]
-        return self._in_python(point)
-
-    def _in_python(self, point: Array) -> tuple[float, Array]:
-        try:
-            value, gradient = self._function(np.ascontiguousarray(point, dtype=float))
-        except (np.linalg.LinAlgError, ArithmeticError):
-            return -math.inf, np.full(self.size, np.nan)
-        return float(value), np.array(gradient)
-
-    def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        if (function := self._c_function) is None or not len(points):
-            return super().values_and_gradients(points)
-        tasks = blocks(len(points), int(_SECONDS_PER_TASK / function.seconds_each))
-        values, gradients, _ = zip(
-            *parallel_map(lambda rows: function.evaluate(points[rows]), tasks), strict=True
-        )
-        return np.concatenate(values), np.concatenate(gradients)
-
-    @property
-    def seconds_each(self) -> float:
-        return _PYTHON_SECONDS if self._c_function is None else self._c_function.seconds_each
-
-    @property
-    def suits_search(self) -> bool:
-        funnel = self.geometry.may_have_funnel
-        return self.size <= (_MOST_WHITENED_WITH_FUNNEL if funnel else _MOST_WHITENED)
+    def graph(self) -> Any:
+        return self.of_point([self._joint])[0]
 
     def preconditioner(self) -> Preconditioner:
         """The model's own units, around its initial values. NUTS learns the scales as it tunes."""
-        return DiagonalPreconditioner(self._origin, np.ones(self.size))
-
-    @cached_property
-    @sole_use_of_pytensor()
-    def _c_function(self) -> "CFunction | None":
-        from posterity.densities.pymc.c_function import CFunction
-
-        if self._mode is not None:
-            return None
-        with Progress("Compiling the PyMC model"):
-            function = CFunction.of(self._new_function())
-            if function is not None and function.evaluate(self._origin[None])[2]:
-                self._in_python(self._origin)  # the error itself, unless it only marks a bad point
-        return function
-
-    def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
-        if self._c_function is None:
-            self._in_python(
-                preconditioner.shift
-            )  # any error is raised here, not in nutpie's thread
-            return None
-        return self._c_function.preconditioned(preconditioner)
+        return DiagonalPreconditioner(self.origin, np.ones(self.size))
 
     @cached_property
     def _pointwise(self) -> list[Any]:
@@ -273,7 +200,7 @@ class PyMCDensity(Density):
     def independent_rows(self) -> int | None:
         if not self.model.observed_RVs:
             return None
-        lengths = {each.shape[1:2] for each in self._batched(self._pointwise)(self._origin[None])}
+        lengths = {each.shape[1:2] for each in self.batched(self._pointwise)(self.origin[None])}
         return int(min(lengths)[0]) if len(lengths) == 1 and min(lengths) else None
 
     @cached_property
@@ -283,11 +210,11 @@ class PyMCDensity(Density):
         model, weights = self.model, pt.vector("weights", dtype="float64")
         value = self._logp([*model.free_RVs, *model.potentials])
         value += sum((each.T * weights).sum() for each in self._pointwise)
-        value = pm.pytensorf.rewrite_pregrad(self._of_point([value], weights)[0])
-        with Progress("Compiling the PyMC model"), _exact_arithmetic():
-            gradient = pytensor.grad(value, self._point, disconnected_inputs="ignore")
-            function = pm.compile([self._point, weights], gradient, mode=self._mode)
-            function(self._origin, np.ones(self.independent_rows or 0))  # numba compiles it now
+        value = pm.pytensorf.rewrite_pregrad(self.of_point([value], weights)[0])
+        with Progress("Compiling the PyMC model"), exact_arithmetic():
+            gradient = pytensor.grad(value, self.point, disconnected_inputs="ignore")
+            function = pm.compile([self.point, weights], gradient, mode=self.mode)
+            function(self.origin, np.ones(self.independent_rows or 0))  # numba compiles it now
         return function
 
     def on_batch(self, points: Array, rows: Array) -> Array:
@@ -300,16 +227,14 @@ class PyMCDensity(Density):
         return [*self.model.free_RVs, *self.model.deterministics]
 
     @cached_property
-    @sole_use_of_pytensor()
     def _constrained(self) -> list[Any]:
-        with self._own_precision():
-            return list(self.model.replace_rvs_by_values(self._kept))
+        return self.of_values(self._kept)
 
     @cached_property
     def _constrain(self) -> Callable[[Array], list[Array]]:
         pairs = zip(self._kept, self._constrained, strict=True)
         outputs = [output for variable, output in pairs if variable not in self._untransformed]
-        return self._batched(outputs) if outputs else lambda _: []
+        return self.batched(outputs) if outputs else lambda _: []
 
     def constrain(self, points: Array) -> Parameters:
         computed, values = iter(self._constrain(points)), {}
@@ -317,7 +242,7 @@ class PyMCDensity(Density):
             if variable not in self._untransformed:
                 values[variable.name] = next(computed)
                 continue
-            columns, shape = self._places[variable]
+            columns, shape = self.places[variable]
             view = points[:, columns].reshape(len(points), *shape)
             # A variable that makes up most of the points shares their memory.
             values[variable.name] = view if 2 * view.size > points.size else view.copy()
@@ -325,7 +250,7 @@ class PyMCDensity(Density):
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        example = self.constrain(self._origin[None])
+        example = self.constrain(self.origin[None])
         return tuple(self.variable(name, values.shape[1:]) for name, values in example.items())
 
     def variable(self, name: str, shape: tuple[int, ...]) -> Variable:
@@ -342,14 +267,14 @@ class PyMCDensity(Density):
         jitter[0] = 0
         if self.proper:  # the prior knows the parameters' scale, which jitter does not
             with suppress(InputError):  # it may have no sampler
-                jitter[_STARTS // 2 :] = self.sample_prior(_STARTS // 2, rng) - self._origin
+                jitter[_STARTS // 2 :] = self.sample_prior(_STARTS // 2, rng) - self.origin
         axes = np.eye(self.size)
-        return [DensePreconditioner(self._origin + offset, axes) for offset in jitter]
+        return [DensePreconditioner(self.origin + offset, axes) for offset in jitter]
 
     def swapped(self, point: Array) -> Array:
         """For each length K, the first two entries trade places along every axis of that length."""
         found: dict[int, Array] = {}
-        for variable, (columns, shape) in self._places.items():
+        for variable, (columns, shape) in self.places.items():
             is_simplex = getattr(self.model.rvs_to_transforms[variable], "name", None) == "simplex"
             for axis in np.flatnonzero(np.greater(shape, 1)):
                 length = shape[axis] + (is_simplex and axis == len(shape) - 1)
@@ -358,7 +283,7 @@ class PyMCDensity(Density):
         return np.reshape(list(found.values()), (-1, self.size))
 
     def without_jacobian(self) -> Density:
-        return PyMCDensity(self.model, jacobian=False, mode=self._mode)
+        return PyMCDensity(self.model, jacobian=False, mode=self.mode)
 
     @sole_use_of_pytensor()
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
@@ -372,7 +297,7 @@ class PyMCDensity(Density):
 
     @cached_property
     def _log_prior(self) -> Callable[[Array], list[Array]]:
-        return self._batched([self._logp(self.model.free_RVs)])
+        return self.batched([self._logp(self.model.free_RVs)])
 
     def log_prior(self, points: Array) -> Array:
         """Potentials count as likelihood."""
@@ -382,9 +307,9 @@ class PyMCDensity(Density):
 
     def prior_masses(self, variable: Any) -> Array | None:
         """The integral of each element's prior, by quadrature. None for a joint prior."""
-        log_prior = self._batched([as_tensor(self._logp([variable], sum=False)[0])])
+        log_prior = self.batched([as_tensor(self._logp([variable], sum=False)[0])])
         # Not at the initial values: a scale often starts at 1, where a missing log σ is 0.
-        (columns, shape), centre = self._places[variable], self._origin + _ASIDE
+        (columns, shape), centre = self.places[variable], self.origin + _ASIDE
         if log_prior(centre[None])[0].shape[1:] != shape:
             return None
         turns, step = np.linspace(-_LAST_TURN, _LAST_TURN, _NODES, retstep=True)
@@ -395,11 +320,6 @@ class PyMCDensity(Density):
             heights = np.nan_to_num(np.exp(log_prior(points)[0]), posinf=0)
             masses += np.tensordot(_FINEST * step * np.cosh(turns[rows]), heights, 1)
         return masses
-
-
-def _exact_arithmetic() -> Any:
-    """For a function that Python calls. Sums that may be reordered depend on numba's cache."""
-    return pytensor.config.change_flags(numba__fastmath=False)
 
 
 def _as_initial_value(start: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Rewrites of a PyMC model that keep its posterior and make it easier to sample."""
