@@ -15,6 +15,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.shape import Transpose
 
 from posterity.densities.pymc.graphs import as_tensor
@@ -117,7 +118,8 @@ def _parts(variable: Any) -> tuple[Any, list[Any]]:
     """Its distribution and that one's arguments, with any named axes lined up with its own."""
     op, inputs = variable.owner.op, variable.owner.inputs
     if not hasattr(variable.type, "dims"):
-        return op, list(op.dist_params(variable.owner)) if hasattr(op, "dist_params") else []
+        is_plain = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+        return op, list(op.dist_params(variable.owner)) if is_plain else []
     if isinstance(op, Transpose):
         op, inputs = inputs[0].owner.op, inputs[0].owner.inputs
     if not hasattr(op, "extra_dims") or op.core_op.ndim_supp:
