@@ -33,10 +33,12 @@ from posterity.inference.optimise.modes import significant_modes, with_rivals, w
 from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
+from posterity.numerics.threads import OutOfTime
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 3e-3
 _DEAR_SECONDS = 0.01
-_SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 400, 30.0
+_SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 300, 30.0
+_AGREEING_ESS = 600  # with less, R-hat often fails by chance
 _WIDE_MIXTURE = 200  # parameters
 _SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
 
@@ -48,21 +50,24 @@ def _learn_the_centring(search: Search) -> bool:
 
 
 def _own_sweeps(search: Search) -> bool:
-    """Ever more sweeps between the draws. Past `_SWEEP_SECONDS`, passing the checks will do."""
+    """Ever more sweeps between the draws. Where they are dear, passing the checks will do."""
     if search.problem.sweeps is None:
         return False
     chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
-    per_ess = chains.warm_up(_TUNING_SWEEPS)
-    affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)
-    thin = math.ceil(min(1.3 * search.goal * per_ess / draws, affordable))
-    while not search.offer(found := chains.sample(draws, thin)):
-        most = int(max(search.budget * affordable, search.budget) / thin)
-        growth = max(math.ceil(1.3 * search.goal / max(smallest_ess(found), 1)), 2)
-        if most < 2 or (found.ok and not search.ess and growth * thin > affordable):
-            break
-        del found  # its draws may fill much of the memory
-        search.forget_failure()
-        thin *= min(growth, most, search.budget + 1)
+    try:
+        per_ess = chains.warm_up(_TUNING_SWEEPS, _SWEEP_SECONDS / 10)
+        affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)
+        if 2 * search.goal * per_ess / draws > affordable:
+            search.goal = search.ess or LEAST_ESS
+        aim, most = 1.3 * max(search.goal, _AGREEING_ESS), search.budget * max(affordable, 1)
+        thin = math.ceil(min(aim * per_ess / draws, affordable))
+        while not search.offer(found := chains.sample(draws, thin)) and 1.4 * thin <= most:
+            thin = math.ceil(min(np.clip(aim / max(smallest_ess(found), 1), 1.4, 4) * thin, most))
+            del found  # its draws may fill much of the memory
+            search.forget_failure()
+    except OutOfTime:
+        search.offer(chains.unfinished())
+        raise
     return True
 
 

@@ -1,7 +1,6 @@
 """Run the Gibbs steps that a model makes for itself, and check their draws."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from posterity.problems.sweeps import Sweeps
 from posterity.system.progress import Progress, tracked
 
 _FIRST_ROUND, _GROWTH, _MOST_TUNING_DRAWS = 3, 1.6, 200
+_SETTLED_ESS = 60
 _LEAST_DRAWS_PER_CHAIN, _PIECES, _SECONDS_PER_PIECE = 4, 20, 0.5
 
 
@@ -24,26 +24,33 @@ class OwnChains:
         self._problem, self._chains = problem, chains
         with Progress("Preparing"):
             self.sweeps: Sweeps = problem.sweeps(rng.spawn(chains))
-        self._latest: list[Array] = []
+        self._latest = [self.sweeps.advance(1, 1, tune=True)]
         self._kept: tuple[Array, int] | None = None
 
-    def warm_up(self, total: int) -> float:
-        """Tune in ever longer rounds. It returns roughly the sweeps for one effective draw."""
-        rounds = list(_rounds(total))
-        for sweeps in tracked("Warming up", rounds, len(rounds)):
-            thin = math.ceil(sweeps / _MOST_TUNING_DRAWS)
-            self._latest = [self.sweeps.advance(sweeps // thin, thin, tune=True)]
-        found = diagnose(self.sweeps.slowest(self._latest[0]))
-        ess = np.fmin.reduce(np.append(found["ess_bulk"], found["ess_tail"]))
-        return float(self._chains * rounds[-1] / max(ess, 1))
+    def warm_up(self, total: int, seconds: float = 0.0) -> float:
+        """Tune in ever longer rounds. It returns roughly the sweeps for one effective draw.
+
+        If the chains have not settled after `total` sweeps, rounds of up to `seconds` follow.
+        """
+        sweeps, done = _FIRST_ROUND, 0
+        with Progress("Warming up"):
+            while True:
+                thin = math.ceil(sweeps / _MOST_TUNING_DRAWS)
+                self._latest = [points := self.sweeps.advance(sweeps // thin, thin, tune=True)]
+                if (done := done + sweeps) >= total:
+                    found = diagnose(self.sweeps.slowest(points))
+                    ess = np.fmin.reduce(np.r_[found["ess_bulk"], found["ess_tail"]])
+                    is_dear = _GROWTH * sweeps * self._chains * self.sweeps.seconds_each > seconds
+                    if ess >= _SETTLED_ESS or is_dear:
+                        return float(self._chains * sweeps / max(ess, 1))
+                sweeps = math.ceil(_GROWTH * sweeps)
 
     def sample(self, draws: int, thin: int) -> Posterior:
-        """A later call's `thin` is a multiple of the last, so that those draws are kept in part."""
-        each = max(math.ceil(draws / self._chains), _LEAST_DRAWS_PER_CHAIN)
-        parts = []
+        """A later call, with a larger `thin`, keeps the earlier draws that far apart."""
+        each, parts = max(math.ceil(draws / self._chains), _LEAST_DRAWS_PER_CHAIN), []
         if self._kept:
-            step = thin // self._kept[1]
-            parts.append(self._kept[0][:, step - 1 :: step].copy())
+            count = each * self._kept[1] // thin
+            parts.append(self._kept[0][:, np.linspace(0, each - 1, count).astype(int)])
         left = each - sum(part.shape[1] for part in parts)
         size = max(left // _PIECES, int(_SECONDS_PER_PIECE / (thin * self.sweeps.seconds_each)))
         pieces = blocks(left, size)
@@ -58,18 +65,10 @@ class OwnChains:
         found = Posterior("gibbs", values, "chains", checks, None, self._chains, diagnostics)
         return found.with_not_run(CheckKind.EVIDENCE)
 
-    def unfinished(self, check: Check) -> Posterior | None:
+    def unfinished(self) -> Posterior:
         """The latest points, with no diagnostics, for a run that is cut short."""
-        if not self._latest:
-            return None
+        advice = "The time ran out before the chains were checked. Give Auto more seconds."
+        check = Check.at_least("methods finished", 0, 1, advice)
         points = np.concatenate(self._latest, axis=1)
         values = self.sweeps.constrain(points.reshape(-1, points.shape[2]))
         return Posterior("gibbs", values, "chains", (check,), None, self._chains)
-
-
-def _rounds(total: int) -> Iterator[int]:
-    size = _FIRST_ROUND
-    while total > (1 + _GROWTH) * size:
-        yield size
-        total, size = total - size, math.ceil(_GROWTH * size)
-    yield total

@@ -97,8 +97,9 @@ class Horseshoe(Prior, tag="Horseshoe"):
     """For a regression's `coef`: a few slopes matter, and the rest are near 0.
 
     `expected` is a guess at how many matter. Those are Student-t, with `slab_df` and `slab_scale`,
-    for one sd of their column. A slope is shrunk while its prior is narrower than `standard_error`,
-    which is in units of any `noise_sd` that is inferred. What is left out is scaled to the data.
+    for one sd of their column. The global scale is half Student-t, with `global_df`. A slope is
+    shrunk while its prior is narrower than `standard_error`, which is in units of any `noise_sd`
+    that is inferred. What is left out is scaled to the data.
 
     >>> print(Horseshoe(expected=5))
     Horseshoe(5)
@@ -108,11 +109,13 @@ class Horseshoe(Prior, tag="Horseshoe"):
     _: KW_ONLY
     slab_scale: float | None = None
     slab_df: float = 4.0
+    global_df: float = 4.0
     standard_error: float | None = None
 
     def __post_init__(self) -> None:
         optional = "expected", "slab_scale", "standard_error"
-        check_positive(self, "slab_df", *(n for n in optional if getattr(self, n) is not None))
+        given = (name for name in optional if getattr(self, name) is not None)
+        check_positive(self, "slab_df", "global_df", *given)
 
 
 @dataclass(frozen=True)

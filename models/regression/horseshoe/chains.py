@@ -214,7 +214,8 @@ class HorseshoeSweeps(Sweeps):
             "forms": np.array([(0, *prior.terms) for prior in self._priors], dtype=float),
             "header": header,
             "noise": self._noise,
-            "global_prior": self._term.odds * self._error,
+            "global_prior": self._term.global_width * self._error,
+            "global_df": self._term.horseshoe.global_df,
         }
 
     def _start(self, shared: dict[str, Any], rng: np.random.Generator) -> Memory:
@@ -347,7 +348,7 @@ class HorseshoeSweeps(Sweeps):
             2 * shares.sum() + rates.clip(max=1).sum() + 3 * (len(axes) + 3) * (2 + active / 6) + 20
         )
         lines += len(pairs) * shares.mean() ** 0.5 / 2
-        self.seconds_each = 2e-10 * (lines * line + 3 * slopes.size + 300 * len(slopes))
+        self.seconds_each = 1e-10 * (lines * line + 3 * slopes.size + 300 * len(slopes))
 
     def _advance(self, draws: int, thin: int, tuning: float, at: int) -> Array:
         chain = self._chains[at]

@@ -315,7 +315,8 @@ def _settle(s: State) -> float:
     total: float = native.evaluate(header, outer, gradient, theta)
     noise = theta[s.noise] if s.noise >= 0 else 1.0
     s.slab, s.global_scale, s.sharpness = theta[s.outers - 2], theta[s.outers - 1], 1 / noise**2
-    total -= math.log(noise) + math.log1p((s.global_scale / (s.global_prior * noise)) ** 2)
+    square = (s.global_scale / (s.global_prior * noise)) ** 2
+    total -= math.log(noise) + (s.global_df + 1) / 2 * math.log1p(square / s.global_df)
     for i in range(s.outers - 2):
         out = s.parameters if i < s.inferred else s.hyperparameters
         floats(out)[indices(s.slots)[i]] = theta[i]

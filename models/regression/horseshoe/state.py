@@ -48,6 +48,7 @@ class State:
     theta: Address
     noise: int
     global_prior: float
+    global_df: float
     # The effects' precision, as `System` has it
     terms: Address
     term_count: int

@@ -99,10 +99,10 @@ class Shrunk(Fixed):
         return SquareRoot(InverseGamma(df / 2, df * scale**2 / 2))
 
     @property
-    def odds(self) -> float:
-        """That a slope matters. The global scale's prior is this many standard errors wide."""
-        expected = cast("float", self.horseshoe.expected)
-        return expected / (len(self.slopes) - expected)
+    def global_width(self) -> float:
+        """In standard errors: the global scale at which `expected` slopes' scales pass two."""
+        share = cast("float", self.horseshoe.expected) / len(self.slopes)
+        return 2 * math.tan(math.pi / 2 * share)
 
     @property
     def basis(self) -> Array:
@@ -153,7 +153,7 @@ class Shrunk(Fixed):
 
         error = self._standard_error(pm.modelcontext(None).named_vars)
         dims, classes = ("slope", *self._classes), tuple(self._classes)
-        overall = pm.HalfCauchy("global_scale", self.odds * error)
+        overall = pm.HalfStudentT("global_scale", self.horseshoe.global_df, sigma=self.global_width * error)
         slab, local = self.slab.pymc("slab_scale"), pm.HalfCauchy("local_scale", 1.0, dims=dims)
         sd = overall * local / pt.sqrt(1 + (overall * local / slab) ** 2)
         widening = pt.sqrt(1 + (sd / error) ** 2)

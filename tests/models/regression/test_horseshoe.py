@@ -42,7 +42,7 @@ def test_the_posterior_is_the_weighted_prior(family, rows, count, correlation, h
     standard = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
 
     noise = rng.lognormal(0, 0.3, PRIOR_DRAWS) if family == "gaussian" else np.ones(PRIOR_DRAWS)
-    overall = np.abs(rng.standard_cauchy(PRIOR_DRAWS)) * 2 / (count - 2) * ERROR * noise
+    overall = np.abs(rng.standard_t(4, PRIOR_DRAWS)) * 2 * ERROR * noise / stats.halfcauchy.isf(2 / count)
     slab = SLAB * np.sqrt(SLAB_DF / rng.chisquare(SLAB_DF, PRIOR_DRAWS))
     scales = np.abs(rng.standard_cauchy((count, PRIOR_DRAWS))) * overall
     u = rng.normal(size=scales.shape) * scales * slab / np.hypot(scales, slab)
