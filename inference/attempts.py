@@ -101,6 +101,8 @@ class Search:
         """Whether one has passed, or has chains that agree. Any other may predict badly."""
         if self._best.attempt is None:
             return False
+        if self.problem.sweeps is not None:  # it has no mode to fall back on
+            return True
         found = self._best.attempt[1]
         return found.ok or found.measured(CheckKind.R_HAT) <= CHAINS_DISAGREE
 

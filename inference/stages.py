@@ -33,7 +33,7 @@ from posterity.inference.optimise.modes import significant_modes, with_rivals, w
 from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
-from posterity.numerics.threads import OutOfTime
+from posterity.numerics.threads import OutOfTime, time_limit
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 3e-3
 _DEAR_SECONDS = 0.01
@@ -53,7 +53,8 @@ def _own_sweeps(search: Search) -> bool:
     """Ever more sweeps between the draws. Where they are dear, passing the checks will do."""
     if search.problem.sweeps is None:
         return False
-    chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
+    with time_limit(None):  # a run that is cut short needs some points
+        chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
     try:
         per_ess = chains.warm_up(_TUNING_SWEEPS, _SWEEP_SECONDS / 10)
         affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)

@@ -11,7 +11,7 @@ from posterity import models
 from posterity.core.errors import DataWarning, DegenerateError, InputError
 from posterity.estimators.base import BaseClassifier, BaseRegressor, Supervised, parameters
 from posterity.kernels.base import Kernel
-from posterity.priors import CentredNormal, Dirichlet, InverseGamma, NormalInverseWishart
+from posterity.priors import CentredNormal, Dirichlet, Horseshoe, InverseGamma, NormalInverseWishart
 from posterity.priors.base import Prior, ScalarPrior
 from posterity.problems.model import Model
 
@@ -39,7 +39,7 @@ class _Linear(_Named):
 @parameters
 class _WithPriors(_Linear):
     _: KW_ONLY
-    coef: ScalarPrior | Mapping[str, ScalarPrior] | None = None
+    coef: ScalarPrior | Horseshoe | Mapping[str, ScalarPrior] | None = None
     intercept: ScalarPrior | CentredNormal | None = None
     prior: Prior | None = None
     prior_scale: ScalarPrior | float | str | None = None

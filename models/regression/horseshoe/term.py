@@ -153,7 +153,9 @@ class Shrunk(Fixed):
 
         error = self._standard_error(pm.modelcontext(None).named_vars)
         dims, classes = ("slope", *self._classes), tuple(self._classes)
-        overall = pm.HalfStudentT("global_scale", self.horseshoe.global_df, sigma=self.global_width * error)
+        overall = pm.HalfStudentT(
+            "global_scale", self.horseshoe.global_df, sigma=self.global_width * error
+        )
         slab, local = self.slab.pymc("slab_scale"), pm.HalfCauchy("local_scale", 1.0, dims=dims)
         sd = overall * local / pt.sqrt(1 + (overall * local / slab) ** 2)
         widening = pt.sqrt(1 + (sd / error) ** 2)

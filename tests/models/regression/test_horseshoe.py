@@ -42,7 +42,9 @@ def test_the_posterior_is_the_weighted_prior(family, rows, count, correlation, h
     standard = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
 
     noise = rng.lognormal(0, 0.3, PRIOR_DRAWS) if family == "gaussian" else np.ones(PRIOR_DRAWS)
-    overall = np.abs(rng.standard_t(4, PRIOR_DRAWS)) * 2 * ERROR * noise / stats.halfcauchy.isf(2 / count)
+    overall = (
+        np.abs(rng.standard_t(4, PRIOR_DRAWS)) * 2 * ERROR * noise / stats.halfcauchy.isf(2 / count)
+    )
     slab = SLAB * np.sqrt(SLAB_DF / rng.chisquare(SLAB_DF, PRIOR_DRAWS))
     scales = np.abs(rng.standard_cauchy((count, PRIOR_DRAWS))) * overall
     u = rng.normal(size=scales.shape) * scales * slab / np.hypot(scales, slab)
@@ -123,6 +125,12 @@ def test_units_and_origins_do_not_matter():
         means.append(fit.predict(table)["mean"] / unit)
         errors.append(1 / smallest_ess(fit))  # no mean is less sure than the noise, which is 1
     assert_within_error(*means, np.sqrt(sum(errors)))
+
+
+def test_a_fit_that_is_cut_short_says_so_and_predicts(wide):
+    with pytest.warns(po.FitWarning, match="time ran out"):
+        fit = po.fit(Regression("y ~ .", coef=Horseshoe(3)), wide, po.inference.Auto(seconds=1e-6))
+    assert np.isfinite(fit.predict(wide)["mean"]).all()
 
 
 def test_the_command_line_takes_it():
