@@ -29,7 +29,7 @@ from posterity.system.progress import tracked
 
 # The sd of the error in log density, over √parameters. It is about a mean's error, in sds.
 _AIM, _LARGEST_ERROR, _ASTRAY = 0.05, 0.15, 1.0
-_ROUNDS, _LEAST_ROUNDS, _MOST_VALUES = 16, 4, 6000  # the last counts each slope
+_ROUNDS, _MOST_PARAMETERS, _MOST_VALUES = 12, 60, 6000  # the last counts each slope
 _PARTICLES, _HALVES, _CHECKED = 1000, 2, 30
 _STRETCH = 1.15
 _KNEE = 4.0
@@ -39,7 +39,8 @@ _ROUNDING, _SHARE_OF_DROP = 0.01, 0.03  # its errors at those points, in log den
 
 
 def suits(density: Density) -> TypeGuard[TunedDensity]:
-    return isinstance(density, TunedDensity) and density.likelihood.plateaus is not None
+    is_dear = isinstance(density, TunedDensity) and density.likelihood.plateaus is not None
+    return is_dear and density.size <= _MOST_PARAMETERS
 
 
 def emulated(problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
@@ -76,15 +77,15 @@ def _fitted(density: TunedDensity, rng: np.random.Generator) -> tuple[Density, A
     size, start = density.size, density.starts(rng)[0]
     start = DensePreconditioner(quasi_newton(density, start, 100, slope=1)[1], start.axes)
     warp, half = _Warp(density, start), max(size // 2 + 4, min(size, 12))
-    rounds = min(_ROUNDS, max(_MOST_VALUES // (2 * half * (size + 1)), _LEAST_ROUNDS))
+    kept = slice(-_MOST_VALUES // (size + 1), None)
     points = sound = start.place(rng.standard_normal((_PARTICLES, size)))
     seen, found = _evaluated(density, start.shift[None])
     stand_in, error = None, math.inf
-    for turn in tracked("Interpolating the likelihood", range(rounds), rounds):
+    for turn in tracked("Interpolating the likelihood", range(_ROUNDS), _ROUNDS):
         typical = rng.permutation(points)[:half]
         outlying = _outlying(warp, points, np.vstack([seen, typical]), half)
         new, values = _evaluated(density, np.vstack([typical, outlying]))
-        seen, found = np.vstack([seen, new]), np.vstack([found, values])
+        seen, found = np.vstack([seen, new])[kept], np.vstack([found, values])[kept]
         if stand_in is not None:
             exact = values[:half, 0] + density.log_prior(new[:half])
             error = float(np.std(exact - stand_in.values(new[:half]))) / math.sqrt(size)
@@ -93,8 +94,8 @@ def _fitted(density: TunedDensity, rng: np.random.Generator) -> tuple[Density, A
         emulator = _Emulator(warp, sound, seen, found, density.log_prior(seen))
         stand_in = replace(density, likelihood=emulator.likelihood())
         points = _moved(stand_in, sound[_copies(stand_in, sound, _PARTICLES, rng)], rng).points
-        aim = np.interp(turn, [1, rounds / 2], [_AIM, _LARGEST_ERROR])
-        if error <= 2 * aim or turn == rounds - 1:
+        aim = np.interp(turn, [1, _ROUNDS / 3], [_AIM, _LARGEST_ERROR])
+        if error <= 2 * aim or turn == _ROUNDS - 1:
             checked = rng.permutation(points)[:_CHECKED]
             errors = density.values(checked) - stand_in.values(checked)
             if errors.std() <= aim * math.sqrt(size):

@@ -128,7 +128,9 @@ def _emulation(search: Search) -> bool:
     if not emulation.suits(density):
         return False
     found = emulation.emulated(search.problem, search.ample_draws, search.rng)
-    return search.offer(found) or density.seconds_each > _DEAR_SECONDS
+    if search.offer(found) or density.seconds_each > _DEAR_SECONDS:
+        return True
+    return not all(check.passed for check in search.problem.checks(found))  # as any method would
 
 
 def _quadrature_for_unknown_modes(search: Search) -> bool:

@@ -182,7 +182,7 @@ def _guess(mode: Mode, start: DensePreconditioner, keep_point: bool) -> Mode:
     """A failed search may end deep in a funnel, which is no place to sample from."""
     resolved = (np.diag(mode.laplace.axes) > 1e-14 * np.abs(mode.laplace.shift)).all()
     point = mode.laplace.shift if (mode.converged and resolved) or keep_point else start.shift
-    return Mode(DensePreconditioner(point, start.axes), mode.value, mode.last_step, False)
+    return replace(mode, laplace=DensePreconditioner(point, start.axes), definite=False)
 
 
 def _known(point: Array, modes: list[Mode]) -> Mode | None:

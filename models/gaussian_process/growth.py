@@ -32,11 +32,12 @@ from posterity.system.progress import Progress
 
 _AIM = 0.005  # in log density, for each row. Points that are cheap aim far lower
 _NEGLIGIBLE = 0.01  # in log density, for all rows
-_LEAST_POINTS, _MOST_POINTS, _POINTS_PER_ROOT_ROW = 30, 2000, 15
+_LEAST_POINTS, _MOST_POINTS, _POINTS_PER_ROOT_ROW = 30, 2000, (7, 15)
+_FEW_ROWS = 2000
 _NEIGHBOURS = 256, 512, 1024, 2048
 _POOL, _WORST, _SCREENING_CELLS = 15_000, 4000, 10_000_000
 _FLOOR = 1e-12  # of the function's variance
-_ROUNDS, _STEPS = 6, 200
+_ROUNDS, _STEPS, _LEAD = 8, 200, 0.5
 _FLAT, _ROUGHLY_FLAT = 0.05, 0.3  # slopes, per sd
 _STEP, _WIDEST = 0.02, 2.0  # in sds, and of a log
 _SHORTER, _SHORTEST = 2.0, 1.5  # in sds, and of a log
@@ -107,11 +108,16 @@ class Growth:
 
     def _settled(self, gaussian: DensePreconditioner) -> tuple[float, Approximation]:
         """The last approximation, with the height of its posterior's mode."""
-        for _ in range(_ROUNDS):
-            solver, expected = self._chosen(gaussian)
+        lead = np.zeros(self.hyper.size)
+        for turn in range(_ROUNDS):
+            (solver, expected), before = self._chosen(gaussian, lead), gaussian.shift
             height, gaussian = _climbed(self._density(solver.likelihood()), gaussian)
-            if solver.loss(np.exp(gaussian.shift)) <= 2 * expected + _NEGLIGIBLE / self.data.count:
+            is_full = len(solver.approximation.points) == self._most_points
+            allowed = max(2 * expected, self._tolerated if is_full else 0)
+            if solver.loss(np.exp(gaussian.shift)) <= allowed:
                 break
+            # Too few points hold the lengthscales back, so those that keep falling get a lead.
+            lead = np.clip(before - gaussian.shift, 0, _LEAD) * (0 if is_full else turn)
         found = replace(
             solver.approximation,
             mode=tuple(gaussian.shift.tolist()),
@@ -144,45 +150,44 @@ class Growth:
 
     # The choice
 
-    def _inducing(self, gaussian: DensePreconditioner) -> tuple[ApproximateSolver, float]:
-        """With its loss."""
-        theta, reference = np.exp(gaussian.shift), self._reference(gaussian)
+    def _inducing(self, gaussian: DensePreconditioner, lead: Array | float = 0) -> tuple[ApproximateSolver, float]:
+        """With its loss. The reference has the shortest lengthscales that are plausible."""
+        sds = 1 / np.linalg.norm(np.linalg.inv(gaussian.axes), axis=0)  # each given the others
+        steps = (np.minimum(_SHORTER * sds, _SHORTEST) + lead) * (self.hyper.plateaus > 0)
+        theta, reference = np.exp(gaussian.shift), np.exp(gaussian.shift - steps)
         points = self._points(reference, noise := self.hyper.noise_variance(theta))
         found = Approximation(tuple(reference.tolist()), as_matrix(points))
         loss = self._solver(found).loss(theta)
         return self._solver(replace(found, omitted=noise * math.expm1(2 * loss))), loss
 
-    def _chosen(self, gaussian: DensePreconditioner) -> tuple[ApproximateSolver, float]:
+    def _chosen(self, gaussian: DensePreconditioner, lead: Array | float = 0) -> tuple[ApproximateSolver, float]:
         """With the loss that it is meant to have."""
         theta, count = np.exp(gaussian.shift), self.data.count
-        inducing, loss = self._inducing(gaussian)
+        inducing, loss = self._inducing(gaussian, lead)
         if loss <= 2 * _AIM:
             return inducing, max(loss, self._aim(inducing.order))
-        for each in _NEIGHBOURS:
+        for each in _NEIGHBOURS[:1] if loss <= self._tolerated else _NEIGHBOURS:
             size = count if count <= min(3 * each, dense.MOST_ROWS) else each
             near = self._solver(Approximation(tuple(theta.tolist()), neighbours=size))
             if (near_loss := near.loss(theta)) <= _AIM:
                 break
-        # Points are far quicker, so they win a close race.
-        if (
-            loss <= LARGEST_LOSS
-            and inducing.log_variance(theta) < near.log_variance(theta) + 2 * _AIM
-        ):
+        # Points are quicker than many neighbours, so they win a close race.
+        is_close = inducing.log_variance(theta) < near.log_variance(theta) + self._tolerated
+        if near_loss > _AIM and (loss <= self._tolerated or (is_close and loss <= LARGEST_LOSS)):
             return inducing, loss
         forget(self.data.known_statistics)
         return near, max(near_loss, _AIM)
 
-    def _reference(self, gaussian: DensePreconditioner) -> Array:
-        """A θ that also interpolates well under the shortest plausible lengthscales."""
-        sds = 1 / np.linalg.norm(np.linalg.inv(gaussian.axes), axis=0)  # each given the others
-        steps = np.minimum(_SHORTER * sds, _SHORTEST) * (self.hyper.plateaus > 0)
-        return np.asarray(np.exp(gaussian.shift - steps))
+    @property
+    def _tolerated(self) -> float:
+        """The loss of the most points that is not worth many neighbours, whose cost is by the row."""
+        return float(np.clip(_AIM * math.sqrt(self.data.count / _FEW_ROWS), 2 * _AIM, LARGEST_LOSS / 2))
 
     @property
     def _most_points(self) -> int:
-        """Beyond, nearest neighbours are quicker."""
-        count = self.data.count
-        return min(count // 2, int(_POINTS_PER_ROOT_ROW * math.sqrt(count)), _MOST_POINTS)
+        """Beyond, nearest neighbours are quicker, and most of all along one input."""
+        count, inputs = self.data.x.shape
+        return min(count // 2, int(_POINTS_PER_ROOT_ROW[inputs > 1] * math.sqrt(count)), _MOST_POINTS)
 
     def _aim(self, points: int) -> float:
         """The loss is traded against the cost, which is the cube of the points."""

@@ -51,6 +51,7 @@ _ROWS_PER_FACTORISATION, _CELLS_PER_BLOCK = 4096, 2**21
 _TYPICAL_ROWS = 1000  # of a prediction, whose draws may not depend on how many rows it has
 _MOST_EXACT_ROWS = 500  # or twice that, where series serve a kernel's one lengthscale
 _LEAST_EMULATED_COST = 100_000
+_COARSENESS = 50.0  # rounding grows with the rows and with the signal over the noise
 
 
 @dataclass(frozen=True)
@@ -270,8 +271,8 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         likelihood, definition = solver.likelihood(), self._definition
         if found := self.model.approximation:
             starts_for, definition = (lambda _: [found.gaussian]), hyper.pymc_priors
-            if likelihood.cost >= _LEAST_EMULATED_COST:
-                likelihood = replace(likelihood, plateaus=hyper.plateaus)
+            plateaus = hyper.plateaus if likelihood.cost >= _LEAST_EMULATED_COST else None
+            likelihood = replace(likelihood, plateaus=plateaus, coarseness=_COARSENESS)
         kind: Callable[..., Density] = TunedDensity
         if hyper.flat:
             kind = partial(FlatDensity, hyper=hyper)

@@ -191,9 +191,10 @@ class Density(ABC):
 
     def hessian(self, around: DensePreconditioner) -> Array:
         """The Hessian of the smooth part at z = 0, by the preconditioned coordinates z."""
-        points = around.stencil
+        wider = self.geometry.coarseness
+        points = DensePreconditioner(around.shift, wider * around.axes).stencil
         gradients = self.without_kinks(points, self.values_and_gradients(points)[1])
-        hessian = differences(around.pull_back(gradients))
+        hessian = differences(around.pull_back(gradients)) / wider
         return np.asarray((hessian + hessian.T) / 2)
 
     @property

@@ -26,5 +26,7 @@ class Geometry:
     """Values at many points share work, and so cost far less than gradients."""
     slow_values: bool = False
     """Each value takes milliseconds, so an engine should ask for as few as it can."""
+    coarseness: float = 1.0
+    """Its rounding errors call for differences and tolerances so many times wider than usual."""
     worth_threads: bool = False
     """Threads may evaluate it at once, and it spends most of its time outside Python."""

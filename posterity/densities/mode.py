@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,11 @@ class Mode:
     definite: bool
     search: Check | None = None
     """On the largest of several modes: whether the search went on until it found no more."""
+    tolerance: float = CONVERGED_STEP
 
     @property
     def converged(self) -> bool:
-        return self.last_step <= CONVERGED_STEP
+        return self.last_step <= self.tolerance
 
     @property
     def log_mass(self) -> float:
@@ -52,7 +54,7 @@ class Mode:
             "The search found no mode: the posterior may be a funnel, or improper. "
             "Use method 'nuts', or give firmer priors."
         )
-        return Check.at_most("last step to the mode", self.last_step, CONVERGED_STEP, advice)
+        return Check.at_most("last step to the mode", self.last_step, self.tolerance, advice)
 
 
 def newton(
@@ -71,20 +73,22 @@ def newton(
 
     solver, kinked = _WhitenedSteps(density, start.axes, trail), density.kinks is not None
     at = Iterate(start.shift, *density.value_and_gradient(start.shift))
+    tolerance = CONVERGED_STEP * density.geometry.coarseness
+    ended = partial(Mode, tolerance=tolerance)
     for repeat in range(_HESSIANS_AT_THE_MODE):
-        at, last = ascend(evaluate, solver.step, at, CONVERGED_STEP, steps - solver.count)
+        at, last = ascend(evaluate, solver.step, at, tolerance, steps - solver.count)
         if last is None:
             break
         if solver.definite or kinked:
             at = Iterate(last.target, *density.value_and_gradient(last.target))
         if point_only and solver.definite:
-            return Mode(DensePreconditioner(at.point, solver.whitened), at.value, last.length, True)
+            return ended(DensePreconditioner(at.point, solver.whitened), at.value, last.length, True)
         at_the_mode = repeat > 0 or last.length < CONVERGED_STEP**2
         if (at_the_mode and (kinked or solver.settled)) or repeat + 1 == _HESSIANS_AT_THE_MODE:
             # Triangular axes, so that draws do not depend on the path here.
             laplace = DensePreconditioner(at.point, cholesky_from_root(solver.whitened))
             definite = solver.definite and _describes(density, laplace, at.value)
-            return Mode(laplace, at.value, last.length, definite)
+            return ended(laplace, at.value, last.length, definite)
     guess = DensePreconditioner(at.point, start.axes)
     return Mode(guess, at.value, max(solver.length, 2 * CONVERGED_STEP), False)
 

@@ -78,6 +78,8 @@ class Likelihood:
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
     concave: ConcaveRows | None = None
+    coarseness: float = 1.0
+    """As in `Geometry`."""
     plateaus: Array | None = None
     """Given where values are dear enough to emulate, θ is positive and the start is near the mode.
 
@@ -117,6 +119,7 @@ class TunedDensity(Density):
             light_tailed=self.space.light_tailed,
             cheap_hessian=self.likelihood.hessian is not None,
             cheap_values=self.likelihood.values is not None,
+            coarseness=self.likelihood.coarseness,
             worth_threads=self.likelihood.cost >= _CELLS_WORTH_A_THREAD,
         )
 
