@@ -18,7 +18,8 @@ class Pivots:
     """A Cholesky factor of K among the rows of `x`, which pivots where the most is left out.
 
     Each step gives the rows that it added to `factor`. `left` is the variance that it leaves out
-    at each row, and counts by its `priority`. It ends at `most` pivots, or with `floor` left.
+    at each row, and counts by its `priority`. `floor` is the jitter, which a pivot leaves at its
+    own row and at copies of it. It ends at `most` pivots, or with little more than that left.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Pivots:
 
     def __iter__(self) -> Iterator[slice]:
         x, factor = self._x, self.factor
-        while (m := len(self.taken)) < len(factor) and (not m or self.left.max() > self._floor):
+        while (m := len(self.taken)) < len(factor) and (not m or self.left.max() > 2 * self._floor):
             checkpoint()
             # Several pivots share a pass over a large factor.
             more = min(m * len(x) // _CELLS_PER_PIVOT, m // _POINTS_PER_PIVOT, _MOST_PIVOTS)
@@ -58,7 +59,7 @@ class Pivots:
         rest = self._between(self._x[some], self._x[some]) - known.T @ known
         left, priority = rest.diagonal().copy(), self._priority[some]
         factor, chosen = np.zeros((count, len(some))), list[int]()
-        least = max(self._floor, _LEAST_PIVOT * self.left.mean())
+        least = max(2 * self._floor, _LEAST_PIVOT * self.left.mean())
         for k in range(count):
             at = int(np.argmax(priority * left))
             if k and left[at] <= least:
@@ -78,7 +79,7 @@ def has_pattern(x: Array, residuals: Array) -> bool:
     """
     from scipy.spatial import KDTree
 
-    nearest = KDTree(x).query(x, _NEIGHBOURS + 1, eps=1)[1][:, 1:]
+    nearest = KDTree(x).query(x, min(_NEIGHBOURS + 1, len(x)), eps=1)[1][:, 1:]
     products = np.sum([own[:, None] * own[nearest] for own in residuals], axis=0)
     sums, squares = (each.sum(axis=0).cumsum() for each in (products, products**2))
     return bool((sums > _CLEAR * np.sqrt(2 * squares)).any())

@@ -60,5 +60,7 @@ class FlatDensity(TunedDensity):
         space = Space(
             *(Block(b.name, [Flat()] * len(b.priors), b.shape) for b in self.space.blocks)
         )
-        likelihood = Likelihood(self.likelihood.cost, None, value_and_gradient, coarseness=self.likelihood.coarseness)
+        likelihood = Likelihood(
+            self.likelihood.cost, None, value_and_gradient, coarseness=self.likelihood.coarseness
+        )
         return TunedDensity(space, likelihood, starts, derive, None, False, jacobian=False)

@@ -4,7 +4,7 @@ The first fit is to a sample of Vecchia's blocks, which are sound at any lengths
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -62,8 +62,10 @@ class Growth:
     def grown(self, scale: float, given: Sequence[Mapping[str, Any]]) -> Approximation:
         with Progress("Choosing an approximation"), np.errstate(all="ignore"):
             height, found = self._settled(self._first_fit(scale, given))
-            if self.hyper.size and 0 < len(found.points) <= self._most_points / _ZOOM:
-                found = self._with_detail(height, found)
+            if self.hyper.size and found.points and self._leaves_pattern(found):
+                for end in self._rivals(height, found):
+                    if (other := self._settled(end))[0] > height + 1:
+                        return other[1]
             return found
 
     def refined(self, old: Approximation, theta: Array) -> Approximation | None:
@@ -125,32 +127,41 @@ class Growth:
         )
         return height, found
 
-    def _with_detail(self, height: float, found: Approximation) -> Approximation:
-        """Faint detail escapes the first fit. Where it leaves a pattern, try short lengthscales."""
-        hyper, gaussian, solver = self.hyper, found.gaussian, self._solver(found)
-        x, theta = self.data.x, np.exp(gaussian.shift)
-        residuals = self.data.y - self.mean - solver.condition(theta).marginal(x)[0]
+    def _leaves_pattern(self, found: Approximation) -> bool:
+        """Whether the rows have more detail than the kernel expects, which no loss would show."""
+        x, theta = self.data.x, np.exp(found.gaussian.shift)
+        residuals = InducingSolver(self.hyper, self.data, self.mean, found).residuals(theta)
         places, which = np.unique(
-            x * neighbours.scales(hyper, theta, x), axis=0, return_inverse=True
+            x * neighbours.scales(self.hyper, theta, x), axis=0, return_inverse=True
         )
-        if len(places) <= len(found.points) or not has_pattern(
-            places, np.bincount(which, residuals)[None]
-        ):
-            return found
+        is_interpolated = len(places) > len(found.points) + 1
+        return is_interpolated and has_pattern(places, np.bincount(which, residuals)[None])
+
+    def _rivals(self, height: float, found: Approximation) -> Iterator[DensePreconditioner]:
+        """Higher modes that finer points, or else nearest neighbours, lead to."""
+        gaussian = found.gaussian
         for times in range(1, _ZOOMS + 1):
-            shift = gaussian.shift - times * math.log(_ZOOM) * (hyper.plateaus > 0)
-            zoomed = DensePreconditioner(shift, gaussian.axes)
-            solver, loss = self._inducing(zoomed)
+            if len(found.points) * _ZOOM > self._most_points:
+                break
+            shift = gaussian.shift - times * math.log(_ZOOM) * (self.hyper.plateaus > 0)
+            solver, loss = self._inducing(zoomed := DensePreconditioner(shift, gaussian.axes))
             if loss > LARGEST_LOSS:
                 break
             higher, end = _climbed(self._density(solver.likelihood()), zoomed)
-            if higher > height + 1 and (other := self._settled(end))[0] > height + 1:
-                return other[1]
-        return found
+            if higher > height + 1:
+                yield end
+        near = Approximation(tuple(np.exp(gaussian.shift).tolist()), neighbours=_NEIGHBOURS[0])
+        density = self._density(self._solver(near).likelihood())
+        if density.values(gaussian.shift[None])[0] > height - 2 * _AIM * self.data.count:
+            higher, end = _climbed(density, gaussian)
+            if higher > height + 1:
+                yield end
 
     # The choice
 
-    def _inducing(self, gaussian: DensePreconditioner, lead: Array | float = 0) -> tuple[ApproximateSolver, float]:
+    def _inducing(
+        self, gaussian: DensePreconditioner, lead: Array | float = 0
+    ) -> tuple[ApproximateSolver, float]:
         """With its loss. The reference has the shortest lengthscales that are plausible."""
         sds = 1 / np.linalg.norm(np.linalg.inv(gaussian.axes), axis=0)  # each given the others
         steps = (np.minimum(_SHORTER * sds, _SHORTEST) + lead) * (self.hyper.plateaus > 0)
@@ -160,7 +171,9 @@ class Growth:
         loss = self._solver(found).loss(theta)
         return self._solver(replace(found, omitted=noise * math.expm1(2 * loss))), loss
 
-    def _chosen(self, gaussian: DensePreconditioner, lead: Array | float = 0) -> tuple[ApproximateSolver, float]:
+    def _chosen(
+        self, gaussian: DensePreconditioner, lead: Array | float = 0
+    ) -> tuple[ApproximateSolver, float]:
         """With the loss that it is meant to have."""
         theta, count = np.exp(gaussian.shift), self.data.count
         inducing, loss = self._inducing(gaussian, lead)
@@ -180,14 +193,18 @@ class Growth:
 
     @property
     def _tolerated(self) -> float:
-        """The loss of the most points that is not worth many neighbours, whose cost is by the row."""
-        return float(np.clip(_AIM * math.sqrt(self.data.count / _FEW_ROWS), 2 * _AIM, LARGEST_LOSS / 2))
+        """A loss of the most points that is not worth many neighbours, which cost by the row."""
+        return float(
+            np.clip(_AIM * math.sqrt(self.data.count / _FEW_ROWS), 2 * _AIM, LARGEST_LOSS / 2)
+        )
 
     @property
     def _most_points(self) -> int:
         """Beyond, nearest neighbours are quicker, and most of all along one input."""
         count, inputs = self.data.x.shape
-        return min(count // 2, int(_POINTS_PER_ROOT_ROW[inputs > 1] * math.sqrt(count)), _MOST_POINTS)
+        return min(
+            count // 2, int(_POINTS_PER_ROOT_ROW[inputs > 1] * math.sqrt(count)), _MOST_POINTS
+        )
 
     def _aim(self, points: int) -> float:
         """The loss is traded against the cost, which is the cube of the points."""

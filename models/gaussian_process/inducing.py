@@ -13,7 +13,6 @@ import numpy as np
 
 from posterity.models.gaussian_process.approximation import ApproximateSolver
 from posterity.models.gaussian_process.dense import (
-    JITTER,
     DenseSolver,
     Factored,
     covariance,
@@ -30,6 +29,7 @@ from posterity.system.progress import tracked
 
 _ROWS_PER_BLOCK, _TASKS = 2048, 8
 _CHECKED_ROWS = 2000
+_ROUNDING = 1e-12  # of a sum of squares
 _KEY = "inducing points "
 
 
@@ -79,7 +79,7 @@ class InducingSolver(ApproximateSolver, DenseSolver):
         root = np.asarray(
             sum(tracked("Reading the rows", parallel_map(products, tasks), len(tasks)))
         )
-        root[np.diag_indices(size + 1)] *= 1 + JITTER * size
+        root[np.diag_indices(size + 1)] *= 1 + _ROUNDING
         root[-1, -1] += 1e-300  # for a constant response
         cholesky_in_place(root)
         return Statistics(len(x), np.zeros(size + 1), np.tril(root).T)
@@ -127,6 +127,12 @@ class InducingSolver(ApproximateSolver, DenseSolver):
 
     def condition(self, theta: Array) -> Conditioned:
         return _Conditioned(self, theta, *self._factored(theta)[:2])
+
+    def residuals(self, theta: Array) -> Array:
+        alpha = solve_lower(*self._factored(theta)[:2], transposed=True)
+        x, tasks = self.data.x, blocks(self.data.count, _ROWS_PER_BLOCK)
+        means = parallel_map(lambda rows: alpha @ self._kernel(theta, x[rows]), tasks)
+        return np.asarray(self.data.y - self.mean - np.concatenate(list(means)))
 
     @cached_property
     def _checked(self) -> tuple[Array, Array]:

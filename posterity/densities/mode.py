@@ -82,7 +82,9 @@ def newton(
         if solver.definite or kinked:
             at = Iterate(last.target, *density.value_and_gradient(last.target))
         if point_only and solver.definite:
-            return ended(DensePreconditioner(at.point, solver.whitened), at.value, last.length, True)
+            return ended(
+                DensePreconditioner(at.point, solver.whitened), at.value, last.length, True
+            )
         at_the_mode = repeat > 0 or last.length < CONVERGED_STEP**2
         if (at_the_mode and (kinked or solver.settled)) or repeat + 1 == _HESSIANS_AT_THE_MODE:
             # Triangular axes, so that draws do not depend on the path here.

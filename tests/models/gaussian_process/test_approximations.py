@@ -117,6 +117,21 @@ def test_faint_detail_under_a_broad_curve_is_found():
     assert fit.summary().loc["lengthscale", "mean"] < 2 * np.pi / 20
 
 
+def test_a_smooth_kernel_on_rough_rows_reaches_the_exact_maximum():
+    table = table_of(1500, walk, 0.05)
+    model = GaussianProcess("y ~ x0", mean=0.0)
+    theirs = exact(table, np.inf, po.fit(model, table, "ml").summary()["mean"].to_numpy())
+    slopes = theirs.log_marginal_likelihood(theirs.kernel_.theta, eval_gradient=True)[1]
+    assert abs(slopes).max() < LOSS * len(table)  # for a factor of e
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_repeated_inputs_are_one_point_each(count):
+    table = table_of(2000, np.sin, 0.3).assign(x0=np.arange(2000) % count)
+    model = pose(GaussianProcess("y ~ x0", kernel=RBF(0.5)), table)[0].model
+    assert sorted(model.approximation.points) == [(x,) for x in range(count)]
+
+
 def approximated(kernel, table, **settings):
     """The exact problem, a θ, and the problem with an approximation whose reference is that θ."""
     problem = pose(GaussianProcess("y ~ .", kernel=kernel), table)[0]
