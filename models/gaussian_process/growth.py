@@ -70,7 +70,7 @@ class Growth:
 
     def refined(self, old: Approximation, theta: Array) -> Approximation | None:
         """For a fit that ended at θ, if another approximation would serve it much better."""
-        gaussian = DensePreconditioner(np.log(theta), old.gaussian.axes / _SHORTER)
+        gaussian = DensePreconditioner(np.log(theta), old.gaussian.axes)
         new, loss = self._chosen(gaussian)
         if loss > LARGEST_LOSS:
             return None
@@ -100,11 +100,8 @@ class Growth:
         plain = 1 / np.where(sds := x.std(axis=0), sds, 1)
         climb = partial(quasi_newton, on_sample(plain, size, few), steps=_STEPS, slope=_FLAT)
         ends = np.array([end for _, end in parallel_map(climb, guesses)])
-        best = ends[
-            np.nan_to_num(
-                on_sample(plain, size, many).values_and_gradients(ends)[0], nan=-np.inf
-            ).argmax()
-        ]
+        heights = on_sample(plain, size, many).values_and_gradients(ends)[0]
+        best = ends[np.nan_to_num(heights, nan=-np.inf).argmax()]
         density = on_sample(neighbours.scales(hyper, np.exp(best), x), size, many)
         return _climbed(density, DensePreconditioner(best, guesses[0].axes))[1]
 
@@ -194,17 +191,14 @@ class Growth:
     @property
     def _tolerated(self) -> float:
         """A loss of the most points that is not worth many neighbours, which cost by the row."""
-        return float(
-            np.clip(_AIM * math.sqrt(self.data.count / _FEW_ROWS), 2 * _AIM, LARGEST_LOSS / 2)
-        )
+        return min(_AIM * max(math.sqrt(self.data.count / _FEW_ROWS), 2), LARGEST_LOSS / 2)
 
     @property
     def _most_points(self) -> int:
         """Beyond, nearest neighbours are quicker, and most of all along one input."""
         count, inputs = self.data.x.shape
-        return min(
-            count // 2, int(_POINTS_PER_ROOT_ROW[inputs > 1] * math.sqrt(count)), _MOST_POINTS
-        )
+        balanced = int(_POINTS_PER_ROOT_ROW[inputs > 1] * math.sqrt(count))
+        return min(count // 2, balanced, _MOST_POINTS)
 
     def _aim(self, points: int) -> float:
         """The loss is traded against the cost, which is the cube of the points."""
@@ -214,11 +208,8 @@ class Growth:
         hyper, values, x = self.hyper, self.hyper.values(theta), self.data.x
         between = partial(dense.covariance, hyper, values, terms=hyper.terms)
         variances = dense.variances(hyper, values, x, hyper.terms)
-        floor, rows, shares = (
-            _FLOOR * variances.mean(),
-            np.arange(len(x)),
-            np.full(len(x), 1 / len(x)),
-        )
+        floor, most = _FLOOR * variances.mean(), self._most_points
+        rows, shares = np.arange(len(x)), np.full(len(x), 1 / len(x))
         if len(x) > _POOL + _WORST:
             # The candidates are a sample, and the rows that a few points serve worst.
             few = Pivots(between, x, variances, shares, max(_SCREENING_CELLS // len(x), 10), floor)
@@ -226,13 +217,10 @@ class Growth:
             others, worst = np.split(few.left.argsort(), [-_WORST])
             rows = np.append(np.random.default_rng(0).permutation(others)[:_POOL], worst)
             shares = np.repeat([len(others) / _POOL, 1], [_POOL, _WORST]) / len(x)
-        pivots = Pivots(
-            between, x[rows], variances[rows], np.ones(len(rows)), self._most_points, floor
-        )
+        pivots = Pivots(between, x[rows], variances[rows], np.ones(len(rows)), most, floor)
         for new in pivots:
-            if new.stop >= _LEAST_POINTS and shares @ pivots.left <= 2 * noise * self._aim(
-                new.stop
-            ):
+            loss = shares @ pivots.left / (2 * noise)
+            if new.stop >= _LEAST_POINTS and loss <= self._aim(new.stop):
                 break
         return np.asarray(x[rows[pivots.taken]])
 
