@@ -121,8 +121,9 @@ def test_a_smooth_kernel_on_rough_rows_reaches_the_exact_maximum():
     table = table_of(1500, walk, 0.05)
     model = GaussianProcess("y ~ x0", mean=0.0)
     theirs = exact(table, np.inf, po.fit(model, table, "ml").summary()["mean"].to_numpy())
-    slopes = theirs.log_marginal_likelihood(theirs.kernel_.theta, eval_gradient=True)[1]
-    assert abs(slopes).max() < LOSS * len(table)  # for a factor of e
+    for step in -0.1, 0.1:  # of the log lengthscale
+        beside = theirs.log_marginal_likelihood(theirs.kernel_.theta + np.array([step, 0, 0]))
+        assert beside < theirs.log_marginal_likelihood_value_
 
 
 @pytest.mark.parametrize("count", [1, 8])
