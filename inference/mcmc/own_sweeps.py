@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from posterity.core.checks import Check, CheckKind
+from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.inference.diagnostics.rhat_ess import diagnose, rhat_ess_checks
 from posterity.numerics.arrays import Array
@@ -62,8 +62,7 @@ class OwnChains:
         del parts
         values = self.sweeps.constrain(points.reshape(-1, points.shape[2]))
         diagnostics, checks = rhat_ess_checks(self._problem.variables, values, self._chains)
-        found = Posterior("gibbs", values, "chains", checks, None, self._chains, diagnostics)
-        return found.with_not_run(CheckKind.EVIDENCE)
+        return Posterior("gibbs", values, "chains", checks, None, self._chains, diagnostics)
 
     def unfinished(self) -> Posterior:
         """The latest points, with no diagnostics, for a run that is cut short."""

@@ -57,8 +57,14 @@ def resolved(prior: Horseshoe, family: Family, data: Data) -> Horseshoe:
         prior,
         expected=prior.expected or usual,
         slab_scale=prior.slab_scale or _SLAB_WIDTH * family.location_and_scale(data)[1],
-        standard_error=prior.standard_error or row_sd / math.sqrt(count),
+        standard_error=prior.standard_error or row_sd * _inflation(data) / math.sqrt(count),
     )
+
+
+def _inflation(data: Data) -> float:
+    """Of a typical standard error, by collinearity. It is about 1 for independent columns."""
+    values = Orthogonal.of(data.layout, data.statistics).decomposition[1]
+    return math.sqrt(np.mean(values**2)) / math.exp(np.log(values).mean()) if len(values) else 1.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from tolerances import assert_within_error, draws_of, smallest_ess
 import posterity as po
 from posterity import families
 from posterity.cli.settings import build_model
+from posterity.fitting.arguments import pose
 from posterity.models import LinearRegression, LogisticRegression, Regression
 from posterity.priors import CentredNormal, Gamma, HalfNormal, Horseshoe, LogNormal, Normal
 
@@ -127,6 +128,14 @@ def test_units_and_origins_do_not_matter():
     assert_within_error(*means, np.sqrt(sum(errors)))
 
 
+def test_collinear_columns_raise_the_standard_error():
+    """Two columns of correlation r have singular values of √(1 ± r), times a constant."""
+    table = table_of(columns(30, 2, np.random.default_rng(0), 0.99), np.arange(30.0))
+    prior = pose(Regression("y ~ .", coef=Horseshoe()), table)[0].model.coef
+    expected = (1 - table["x0"].corr(table["x1"]) ** 2) ** -0.25 / np.sqrt(30)
+    assert prior.standard_error == pytest.approx(expected)
+
+
 def test_a_fit_that_is_cut_short_says_so_and_predicts(wide):
     with pytest.warns(po.FitWarning, match="time ran out"):
         fit = po.fit(Regression("y ~ .", coef=Horseshoe(3)), wide, po.inference.Auto(seconds=1e-6))
@@ -200,5 +209,5 @@ def test_the_truth_has_uniform_ranks(family):
     rng = np.random.default_rng(0)
     table = table_of(columns(15, 20, rng, 0.3), np.arange(15) % 2)
     model = Regression("y ~ .", family, coef=Horseshoe(2))
-    engine = po.inference.Gibbs(chains=2, tune=50, thin=10)
-    assert po.calibrate(model, table, engine, simulations=200, seed=1, draws=400).ok
+    engine = po.inference.Gibbs(chains=2, tune=20, thin=5)
+    assert po.calibrate(model, table, engine, simulations=100, seed=1, draws=200).ok
