@@ -1,0 +1,1 @@
+"""PyMC models as people first write them, each with a rewrite that has the same posterior."""
