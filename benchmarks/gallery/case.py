@@ -14,7 +14,8 @@ class Case:
     quantities: tuple[str, ...]
     """Variables of both forms, such as `theta` or `log tau`. Every element is compared."""
     target_accept: float
-    """What the rewrite needs to run with no divergence."""
+    draws: int
+    """These two are what the rewrite needs, in each chain, to pass PyMC's checks."""
     ordered_by: str
     """In an exchangeable mixture, the variable whose posterior means order the components."""
 
@@ -24,8 +25,10 @@ class Case:
         return model
 
 
-def case(*quantities: str, target_accept: float = 0.9, ordered_by: str = "") -> Callable[..., Case]:
-    return lambda build: Case(build, quantities, target_accept, ordered_by)
+def case(
+    *quantities: str, target_accept: float = 0.9, draws: int = 1000, ordered_by: str = ""
+) -> Callable[..., Case]:
+    return lambda build: Case(build, quantities, target_accept, draws, ordered_by)
 
 
 def normal(name: str, mean: Any, sd: Any, shape: int, non_centred: bool) -> Any:

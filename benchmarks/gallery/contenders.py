@@ -52,7 +52,7 @@ def pymc(
 
 def rewrite(case: Case, model: pm.Model, seed: int, stop_clock: Callable[[], None]) -> Answer:
     # Another seed, or a model that needs no rewrite would be compared with the very same draws.
-    settings = {"nuts_sampler": "nutpie", "target_accept": case.target_accept}
+    settings = {"nuts_sampler": "nutpie", "target_accept": case.target_accept, "draws": case.draws}
     answer = pymc(case, model, seed + 1, stop_clock, **settings)
     draw_summed_out(model, answer.draws, np.random.default_rng(seed))
     return answer

@@ -16,7 +16,7 @@ def logistic(rewritten):
     pm.Bernoulli("switched", logit_p=logit, observed=(wells["switch"] == "yes").to_numpy(int))
 
 
-@case("mean", "log tree_sd", "midpoint", "duration", "noise_sd", "limit")
+@case("mean", "log tree_sd", "midpoint", "duration", "noise_sd", "limit", draws=2500)
 def growth_curves(rewritten):
     """Five orange trees grow to limits that are well measured, so centred is the better form."""
     trees = data("datasets", "Orange")

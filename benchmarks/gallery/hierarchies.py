@@ -35,7 +35,7 @@ def nested(rewritten):
     pm.Normal("strength", strength, pm.HalfNormal("noise_sd", 5), observed=pastes["strength"])
 
 
-@case("mean", "plate_sd", "log sample_sd", "noise_sd", "plate", "sample")
+@case("mean", "plate_sd", "log sample_sd", "noise_sd", "plate", "sample", draws=3000)
 def crossed(rewritten):
     """Six samples of penicillin on 24 plates. The intercept trades off against the samples."""
     assay = data("lme4", "Penicillin")
@@ -102,7 +102,7 @@ def gamma_poisson(rewritten):
         pm.Poisson("failures", pm.Gamma("rate", alpha, beta, shape=10) * hours, observed=failures)
 
 
-@case("mean", "sd", "rho", "noise_sd", "line", target_accept=0.95)
+@case("mean", "sd", "rho", "noise_sd", "line", target_accept=0.95, draws=2500)
 def mv_normal(rewritten):
     """Each of 15 cafés has a wait in the morning, and a correlated change in the afternoon."""
     rng = np.random.default_rng(3)
