@@ -49,6 +49,8 @@ class OwnChains:
         """A later call, with a larger `thin`, keeps the earlier draws that far apart."""
         each, parts = max(math.ceil(draws / self._chains), _LEAST_DRAWS_PER_CHAIN), []
         if self._kept:
+            # That run has seen more than the warm-up, such as columns that seldom matter.
+            self.sweeps.adapt(self._kept[0][:, :: math.ceil(each / _MOST_TUNING_DRAWS)])
             count = each * self._kept[1] // thin
             parts.append(self._kept[0][:, np.linspace(0, each - 1, count).astype(int)])
         left = each - sum(part.shape[1] for part in parts)

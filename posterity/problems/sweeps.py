@@ -16,6 +16,10 @@ class Sweeps(ABC):
         """Points (chains, draws, size), `thin` sweeps apart. With `tune` they are no fair draws."""
 
     @abstractmethod
+    def adapt(self, by_chain: Array) -> None:
+        """Fit the moves to these points. `advance` does so when it tunes."""
+
+    @abstractmethod
     def slowest(self, points: Array) -> Array:
         """(chains, draws, Q): a few quantities that are likely to mix worst."""
 

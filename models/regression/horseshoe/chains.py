@@ -36,9 +36,9 @@ _VISITS_PER_SHARE, _BLIND_VISITS = 5.0, 80
 _LEAST_SIGNAL = 6.0  # of an active slope: its prior variance over its squared standard error
 _ACTIVE_PER_CELL, _FEW_ACTIVE = 1.0, 30
 _STATES = 16  # of each chain, over which the stand-in is averaged
-_PAIRED, _PARTNERS, _ALIKE = 300, 8, 0.4
+_PAIRED, _FEW_PARTNERS, _MANY_PARTNERS, _ALIKE = 300, 8, 64, 0.4
 _GREEDY_SWEEPS, _SETTLED_DRAWS = 30, 30
-_SECONDS_PER_CALL = 0.05
+_SECONDS_PER_CALL, _WATCHED = 0.05, 40
 _MOST_CELLS = 200_000_000
 
 
@@ -84,7 +84,7 @@ class HorseshoeSweeps(Sweeps):
         self._set_columns(rows)
         shared = self._set_effects(System(latent, rows, self._predictors)) | self._shared()
         self._chains = [self._start(shared, rng) for rng in rngs]
-        self._adapt(np.stack([each.arrays["outer"] for each in self._chains])[:, None])
+        self.adapt(np.stack([each.arrays["outer"] for each in self._chains])[:, None])
 
     def _set_columns(self, rows: Rows) -> None:
         """The levels, each formula's coefficients, then the slopes. Priors are further cells."""
@@ -187,7 +187,7 @@ class HorseshoeSweeps(Sweeps):
     def _shared(self) -> dict[str, Any]:
         family, latent, space = self._by_rows.family, self._latent, self._space
         nothing = CompiledLikelihood(_no_likelihood, np.empty((0, 0)))
-        header, self._kept = native_header(space, nothing, jacobian=True)
+        header, self._kept_alive = native_header(space, nothing, jacobian=True)
         names = [block.name for block in space.blocks for _ in block.priors]
         self._noise = names.index("noise_sd") if "noise_sd" in names else -1
         self._always = latent.count + self._spans[-1].start
@@ -299,8 +299,7 @@ class HorseshoeSweeps(Sweeps):
             "correction": correction,
         }
 
-    def _adapt(self, by_chain: Array) -> None:
-        """From recent points (chains, draws, size)."""
+    def adapt(self, by_chain: Array) -> None:
         recent, (count, size) = by_chain.reshape(-1, by_chain.shape[2]), self._shape
         found = self._stand_in(recent[:: max(by_chain.shape[1] // _STATES, 1)])
         own, last = np.split(found["weights"], [count * count * size])
@@ -319,7 +318,8 @@ class HorseshoeSweeps(Sweeps):
         shares = (local > thresholds[:, None]).mean(axis=0)
         rates = _VISITS_PER_SHARE * shares + _BLIND_VISITS / len(slopes)
         sizes = np.sqrt((values[:, self._spans[-1]] ** 2).mean(axis=0))
-        pairs = _pairs(slopes, weighted, information, sizes) + np.array([1, 1, 0]) * self._always
+        partners = int(np.clip(_PAIRED / (shares.sum() + 1), _FEW_PARTNERS, _MANY_PARTNERS))
+        pairs = _pairs(slopes, weighted, sizes, partners) + np.array([1, 1, 0]) * self._always
 
         axes = np.eye(self._space.size)
         if by_chain.shape[1] >= _SETTLED_DRAWS:  # each parameter draws the later ones along
@@ -347,7 +347,7 @@ class HorseshoeSweeps(Sweeps):
         lines = (
             2 * shares.sum() + rates.clip(max=1).sum() + 3 * (len(axes) + 3) * (2 + active / 6) + 20
         )
-        lines += len(pairs) * shares.mean() ** 0.5 / 2
+        lines += shares[pairs[:, :2] - self._always].sum() / 2
         self.seconds_each = 1e-10 * (lines * line + 3 * slopes.size + 300 * len(slopes))
 
     def _advance(self, draws: int, thin: int, tuning: float, at: int) -> Array:
@@ -365,13 +365,15 @@ class HorseshoeSweeps(Sweeps):
         points = np.stack(list(parallel_map(work, range(len(self._chains)))))
         self._swept += draws * thin
         if tune:
-            self._adapt(points[:, draws // 3 :])
+            self.adapt(points[:, draws // 3 :])
         return points
 
     def slowest(self, points: Array) -> Array:
         outer, effects, values, _ = self._split(points)
-        largest = np.argsort(-values.var(axis=(0, 1)))[:50]
-        return np.concatenate([outer, effects[..., :10], values[..., largest]], axis=-1)
+        basis, shape = self._term.basis, (*points.shape[:2], -1)
+        slopes = (values[..., self._spans[-1]].reshape(-1, len(basis)) @ basis).reshape(shape)
+        largest = np.argsort(-slopes.var(axis=(0, 1)))[:_WATCHED]
+        return np.concatenate([outer, effects[..., :_WATCHED], slopes[..., largest]], axis=-1)
 
     def constrain(self, points: Array) -> Parameters:
         (outer, effects, values, local), term = self._split(points), self._term
@@ -386,15 +388,15 @@ class HorseshoeSweeps(Sweeps):
         return {**found, **self._latent.named(effects[:, self._ranks])}
 
 
-def _pairs(slopes: Array, weighted: Array, information: Array, sizes: Array) -> Array:
+def _pairs(slopes: Array, weighted: Array, sizes: Array, partners: int) -> Array:
     """Each large slope, one that is likely to take its place, and their correlation's sign."""
     firsts = np.argsort(-sizes)[:_PAIRED]
-    lengths = np.sqrt(np.maximum(information, 1e-300))
+    lengths = np.sqrt(np.maximum(np.vecdot(weighted, slopes), 1e-300))
     correlations = weighted[firsts] @ slopes.T / lengths / lengths[firsts, None]
     correlations[np.arange(len(firsts)), firsts] = 0
     squares = np.minimum(correlations**2, 1)
     scores = (squares > _ALIKE**2) * sizes * squares / (1.0001 - squares)
-    seconds = np.argpartition(-scores, min(_PARTNERS, len(sizes) - 1), axis=1)[:, :_PARTNERS]
+    seconds = np.argpartition(-scores, min(partners, len(sizes) - 1), axis=1)[:, :partners]
     at, slot = np.take_along_axis(scores, seconds, axis=1).nonzero()
     pairs = np.sort([firsts[at], seconds[at, slot]], axis=0)
     found = np.column_stack([*pairs, np.sign(correlations[at, seconds[at, slot]])])
