@@ -56,9 +56,9 @@ def _own_sweeps(search: Search) -> bool:
     with time_limit(None):  # a run that is cut short needs some points
         chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
     try:
-        per_ess = chains.warm_up(_TUNING_SWEEPS, _SWEEP_SECONDS / 10)
+        per_ess = chains.warm_up(_TUNING_SWEEPS, _SWEEP_SECONDS / 20)
         affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)
-        if 2 * search.goal * per_ess / draws > affordable:
+        if 4 * search.goal * per_ess / draws > affordable:
             search.goal = search.ess or LEAST_ESS
         aim, most = 1.3 * max(search.goal, _AGREEING_ESS), search.budget * max(affordable, 1)
         thin = math.ceil(min(aim * per_ess / draws, affordable))
