@@ -26,7 +26,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
         raise InputError("There is no model. Pass one, or make the call inside `with model:`.")
     if is_pymc_model(model):
         from posterity.densities.pymc.copying import working_copy
-        from posterity.problems.own import PyMCProblem
+        from posterity.problems.own_discrete import pose_pymc
 
         if data is not None:
             raise InputError(
@@ -36,7 +36,7 @@ def pose(model: Any, data: TableSource | None) -> tuple[Problem, Table | None]:
             raise InputError(f"ArviZ cannot hold the / in the dim {slashed[0]!r}. Rename it.")
         if taken := [name for name in ("chain", "draw") if name in model.named_vars]:
             raise InputError(f"ArviZ keeps {taken[0]!r} for its own axis. Rename that variable.")
-        return PyMCProblem(working_copy(model)), None
+        return pose_pymc(working_copy(model)), None
     if not isinstance(model, Model):
         raise InputError(
             "The model must be one from posterity.models, such as "

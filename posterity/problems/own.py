@@ -103,7 +103,7 @@ class PyMCProblem(Problem):
 
         # Shared variables let one compiled density serve every simulation.
         shared = {name: pytensor.shared(values[0]) for name, values in examples.items()}
-        reusable = PyMCProblem(pm.observe(self.pymc_model, shared))
+        reusable = type(self)(pm.observe(self.pymc_model, shared))
 
         def refilled(observed: Parameters) -> Problem:
             for name, variable in shared.items():

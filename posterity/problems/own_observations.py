@@ -1,7 +1,7 @@
 """The observed variables of a user's own PyMC model, live or loaded from a file."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,10 +45,14 @@ class _NamedObservations(Observations):
 
 
 class PyMCObservations(_NamedObservations):
-    def __init__(self, model: Any) -> None:
+    def __init__(
+        self, model: Any, log_likelihood: Callable[[Parameters], Parameters] | None = None
+    ) -> None:
+        """`log_likelihood` is given where discrete variables are summed out of it."""
         from posterity.densities.pymc.observed import Observed
 
         self.model, self.graphs = model, Observed(model)
+        self._log_likelihood = log_likelihood or self.graphs.log_likelihood
 
     def observed(self) -> Parameters:
         from pymc.backends.arviz import find_observations
@@ -58,7 +62,7 @@ class PyMCObservations(_NamedObservations):
     def log_likelihood(self, draws: Parameters) -> Parameters:
         if not self.model.observed_RVs:
             raise InputError("This PyMC model observes nothing, so there are no rows to leave out.")
-        return self.graphs.log_likelihood(draws)
+        return self._log_likelihood(draws)
 
     def columns(self) -> dict[str, Array]:
         if not (observed := self.observed()):

@@ -5,6 +5,7 @@ import numpy as np
 from posterity.core.checks import Check
 from posterity.densities.density import Density
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
+from posterity.densities.pymc.rewrites.summing import SummedDensity
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
@@ -21,13 +22,19 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
     marginal = problem.marginal
     densities = [marginal.density] if marginal else []
     densities += [] if marginal and marginal.suits_chains else [problem.density]
+    own = densities[0]
+    pairs: list[tuple[Density, Density]] = []
+    if isinstance(own, SummedDensity) or not isinstance(own, PyMCDensity):
+        textbook = PyMCDensity(problem.pymc_model, mode=INTERPRETED)
+        pairs += [(density, textbook) for density in densities]
     if rewritten := problem.recentred():
-        densities = [rewritten[1]]
         rewritten[1].start_over(rng)
-    elif isinstance(densities[0], PyMCDensity):
+        pairs.append(
+            (rewritten[1], own if pairs else PyMCDensity(problem.pymc_model, mode=INTERPRETED))
+        )
+    if not pairs:
         return ()
-    textbook = PyMCDensity(problem.pymc_model, mode=INTERPRETED)
-    error = np.max([difference(density, textbook, rng) for density in densities])
+    error = np.max([difference(*pair, rng) for pair in pairs])
     advice = (
         "The fast density differs from the PyMC model. This is a fault in posterity: report it."
     )

@@ -1,4 +1,4 @@
-"""The density of any continuous `pm.Model`."""
+"""The density of any `pm.Model`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +25,7 @@ from posterity.densities.preconditioners import (
     Preconditioner,
 )
 from posterity.densities.pymc.copying import frozen, initial_values
+from posterity.densities.pymc.discrete import is_discrete
 from posterity.densities.pymc.flat_graph import RANDOM, GraphDensity, exact_arithmetic
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
@@ -51,30 +52,37 @@ _LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Gamma, pm.Beta, pm.Uniform, pm
 
 
 class PyMCDensity(GraphDensity):
-    """Flattens the model's value variables in their own order."""
+    """Flattens the model's value variables in their own order, but for those in `without`.
 
-    def __init__(self, model: pm.Model, *, jacobian: bool = True, mode: Any = None) -> None:
-        if model.discrete_value_vars:
-            names = ", ".join(repr(variable.name) for variable in model.discrete_value_vars)
-            raise InputError(
-                f"The model has discrete parameters ({names}), and every engine here needs "
-                "gradients. Sum them out, as pm.Mixture does, or use pm.sample."
-            )
+    A discrete one has no gradient, and its coordinates must be whole numbers.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        *,
+        jacobian: bool = True,
+        mode: Any = None,
+        without: Sequence[Any] = (),
+    ) -> None:
         if not model.free_RVs:
             raise InputError("The model has no free parameters, so there is nothing to fit.")
         self.model, self._jacobian, self.mode = model, jacobian, mode
-        initial = self._initial_values()
-        origin = np.concatenate([np.ravel(value) for value in initial]).astype(float)
+        every = zip(model.value_vars, self._initial_values(), strict=True)
+        initial = {k: v for k, v in every if model.values_to_rvs[k] not in without}
+        origin = np.concatenate([[], *map(np.ravel, initial.values())]).astype(float)
         # PyMC may start on the edge of the support, as for a Student-t truncated at its centre.
         self.origin = np.where(np.isfinite(origin), origin, 0.0)
         self.point = pt.vector("point", shape=(self.size,), dtype="float64")
         self._slots, self._pieces, start = {}, {}, 0
         self.places: dict[Any, tuple[slice, tuple[int, ...]]] = {}
-        for variable, value in zip(model.value_vars, initial, strict=True):
+        for variable, value in initial.items():
             slot = as_tensor(variable).type(name=model.values_to_rvs[variable].name)
             piece = self.point[start : start + value.size].reshape(value.shape)
             self._slots[variable] = variable.type.filter_variable(slot)
-            self._pieces[slot] = slot.type.clone(dtype="float64").filter_variable(piece)
+            if is_discrete(slot):
+                piece = pytensor.gradient.disconnected_grad(piece).astype(slot.dtype)
+            self._pieces[slot] = slot.type.clone(dtype=piece.dtype).filter_variable(piece)
             place = slice(start, start + value.size), value.shape
             self.places[model.values_to_rvs[variable]] = place
             start += value.size
@@ -97,7 +105,8 @@ class PyMCDensity(GraphDensity):
 
     def _own_precision(self) -> Any:
         """PyMC mixes up types if floatX has changed since the model was built."""
-        return pytensor.config.change_flags(floatX=min(v.dtype for v in self.model.free_RVs))
+        kinds = (v.dtype for v in self.model.free_RVs if not is_discrete(v))
+        return pytensor.config.change_flags(floatX=min(kinds, default="float64"))
 
     @sole_use_of_pytensor()
     def _logp(self, variables: Sequence[Any] | None = None, **options: Any) -> Any:
@@ -171,7 +180,8 @@ class PyMCDensity(GraphDensity):
 
         def evaluate(at: Array) -> list[Array]:
             results: list[Array] = []
-            for rows in blocks(len(at), min(_DRAWS_PER_BLOCK, _VALUES_PER_BLOCK // self.size)):
+            most = min(_DRAWS_PER_BLOCK, _VALUES_PER_BLOCK // max(self.size, 1))
+            for rows in blocks(len(at), most):
                 parts = function(at[rows])
                 results = results or [np.empty((len(at), *p.shape[1:]), p.dtype) for p in parts]
                 for result, part in zip(results, parts, strict=True):
@@ -244,6 +254,7 @@ class PyMCDensity(GraphDensity):
                 continue
             columns, shape = self.places[variable]
             view = points[:, columns].reshape(len(points), *shape)
+            view = view.astype(variable.dtype) if is_discrete(variable) else view
             # A variable that makes up most of the points shares their memory.
             values[variable.name] = view if 2 * view.size > points.size else view.copy()
         return values

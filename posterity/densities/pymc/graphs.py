@@ -14,7 +14,9 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scalar.basic import Cast
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.shape import Transpose
 
 _SLOW_SECONDS = 1e-3
 
@@ -49,6 +51,24 @@ def replaced(output: Any, replacements: Mapping[Any, Any]) -> Any:
 def as_tensor(variable: Any) -> Any:
     """Drop the named axes of a variable from `pymc.dims`."""
     return variable.values if hasattr(variable.type, "dims") else variable
+
+
+def distribution_of(variable: Any) -> tuple[Any, list[Any]]:
+    """Its distribution and that one's arguments, with any named axes lined up with its own."""
+    op, inputs = variable.owner.op, variable.owner.inputs
+    if not hasattr(variable.type, "dims"):
+        is_plain = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+        return op, list(op.dist_params(variable.owner)) if is_plain else []
+    if isinstance(op, Transpose):
+        op, inputs = inputs[0].owner.op, inputs[0].owner.inputs
+    if not hasattr(op, "extra_dims") or op.core_op.ndim_supp:
+        return None, []
+    dims, arguments = variable.type.dims, []
+    for each in inputs[1 + len(op.extra_dims) :]:
+        order = [each.dims.index(d) if d in each.dims else "x" for d in dims]
+        core = [axis for axis in range(each.ndim) if axis not in order]
+        arguments.append(as_tensor(each).dimshuffle([*order, *core]))
+    return op.core_op, arguments
 
 
 def lowered(outputs: Sequence[Any]) -> list[Any]:

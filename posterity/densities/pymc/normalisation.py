@@ -16,6 +16,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import equal_computations
 
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity, distributions_in
+from posterity.densities.pymc.discrete import is_discrete
 from posterity.densities.pymc.graphs import lowered
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import sole_use_of_pytensor
@@ -68,7 +69,7 @@ def _of_prior(variable: Any, density: PyMCDensity) -> Unnormalised | None:
         return None  # the density knows whether these are proper
     if has(pm.ICAR | pm.CAR):
         return Unnormalised(f"PyMC leaves the constant out of the prior of {name}.", False)
-    if any(map(_has_point_mass, parts)):
+    if any(map(_has_point_mass, parts)) and not is_discrete(variable):
         return Unnormalised(
             f"The prior of {name} has point masses, at a censoring bound or a hurdle, and the fit "
             "leaves them out. Clip a continuous parameter instead, or use pm.Truncated.",
@@ -83,9 +84,9 @@ def _of_prior(variable: Any, density: PyMCDensity) -> Unnormalised | None:
         )
     if transform is not None and transform.name == "circular":
         return Unnormalised(f"The circular transform of {name} repeats its prior forever.", True)
-    custom = any(map(_has_own_logp, parts))
+    custom = any(map(has_own_logp, parts))
     with np.errstate(all="ignore"):
-        masses = density.prior_masses(variable) if custom else None
+        masses = density.prior_masses(variable) if custom and not is_discrete(variable) else None
     if masses is not None and np.allclose(masses, 1, rtol=0, atol=_TOLERANCE):
         return None
     if not (_is_default(transform, variable) or _covers(transform, variable)):
@@ -116,7 +117,7 @@ def _has_point_mass(op: Any) -> bool:
     return isinstance(op, pm.DiracDelta) or bool(names & _POINT_MASSES)
 
 
-def _has_own_logp(op: Any) -> bool:
+def has_own_logp(op: Any) -> bool:
     """PyMC makes a new class for each `CustomDist`, which no module of its own holds."""
     kind, module = type(op), type(op).__module__
     is_listed = getattr(sys.modules.get(module), kind.__name__, None) is kind

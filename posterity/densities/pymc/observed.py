@@ -1,14 +1,16 @@
 """A PyMC model's observed variables, and its log densities, under each posterior draw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.basic import transformed_conditional_logp
-from pytensor.graph.replace import clone_replace
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.traversal import graph_inputs
 
 from posterity.core.errors import InputError
 from posterity.densities.pymc.context import outside_any_model
@@ -16,7 +18,9 @@ from posterity.densities.pymc.copying import frozen
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.densities.pymc.graphs import as_tensor, lowered
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import sole_use_of_pytensor
+from posterity.numerics.threads import blocks, sole_use_of_pytensor
+
+_VALUES_PER_BLOCK = 2**18
 
 
 class Observed:
@@ -28,9 +32,9 @@ class Observed:
         pairs = zip(model.free_RVs, self.inputs, strict=True)
         self._values = {v: v.type.filter_variable(given) for v, given in pairs}
         # Built now, since a custom logp may read arrays that the user edits later.
-        self._log_likelihood = self._pointwise(model.observed_RVs) if model.observed_RVs else []
+        self._log_likelihood = self.pointwise(model.observed_RVs) if model.observed_RVs else []
 
-    def _pointwise(self, variables: Sequence[Any]) -> list[Any]:
+    def pointwise(self, variables: Sequence[Any]) -> list[Any]:
         model = self._model
         values = {v: v.type(name=v.name) for v in model.free_RVs}
         terms = transformed_conditional_logp(
@@ -44,7 +48,7 @@ class Observed:
 
     def log_densities(self, variables: Sequence[Any], draws: Parameters) -> Parameters:
         """Of free variables, each given those that it depends on."""
-        terms = self.evaluate(self._pointwise(variables), draws, 0)
+        terms = self.evaluate(self.pointwise(variables), draws, 0)
         return dict(zip((v.name for v in variables), terms, strict=True))
 
     def means(self, draws: Parameters) -> Parameters:
@@ -57,10 +61,7 @@ class Observed:
                 "PyMC knows no mean for this likelihood. Name the mean with pm.Deterministic and "
                 "fit again: it is then in fit.idata."
             ) from error
-        seen = {v: v.type.filter_variable(model.rvs_to_values[v]) for v in model.observed_RVs}
-        return self._by_name(
-            self.evaluate(lowered(clone_replace(means, seen | self._values)), draws, 0)
-        )
+        return self._by_name(self.evaluate(self.at_data(means), draws, 0))
 
     def replicate(self, draws: Parameters, seed: int) -> Parameters:
         return self._by_name(self.evaluate(self.given(self._model.observed_RVs), draws, seed))
@@ -71,6 +72,41 @@ class Observed:
     def given(self, variables: Sequence[Any]) -> list[Any]:
         """The variables as functions of `inputs`. No parameter is left to be drawn again."""
         return lowered(clone_replace(list(variables), self._values))
+
+    def at_data(self, variables: Sequence[Any]) -> list[Any]:
+        """As `given`, and with each observed variable at its data."""
+        model = self._model
+        seen = {v: v.type.filter_variable(model.rvs_to_values[v]) for v in model.observed_RVs}
+        return lowered(clone_replace(list(variables), seen | self._values))
+
+    def batched(
+        self, outputs: Sequence[Any], cells: int
+    ) -> Callable[[Parameters, int], Iterator[list[Array]]]:
+        """Evaluates so many draws a block at a time. Their arrays have about `cells` values each."""
+        used = set(graph_inputs(outputs))
+        many = {
+            each: pt.tensor(each.name, dtype=each.dtype, shape=(None, *each.type.shape))
+            for each in self.inputs
+            if each in used
+        }
+        with outside_any_model(), sole_use_of_pytensor():
+            graph = vectorize_graph(list(outputs), many) if many else list(outputs)
+            function = pm.compile(
+                [*many.values()], graph, mode=INTERPRETED, on_unused_input="ignore"
+            )
+
+        def evaluate(draws: Parameters, count: int) -> Iterator[list[Array]]:
+            for rows in blocks(count, _VALUES_PER_BLOCK // max(cells, 1)):
+                with np.errstate(all="ignore"):
+                    found = function(*(draws[v.name][rows].astype(v.dtype) for v in many))
+                yield [
+                    np.broadcast_to(
+                        part, (rows.stop - rows.start, *part.shape[part.ndim - v.ndim :])
+                    )
+                    for v, part in zip(outputs, found, strict=True)
+                ]
+
+        return evaluate
 
     def evaluate(self, outputs: Sequence[Any], draws: Parameters, seed: int) -> list[Array]:
         """(S, ...) for each output."""

@@ -15,10 +15,8 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import Dot
-from pytensor.tensor.random.op import RandomVariable
-from pytensor.xtensor.shape import Transpose
 
-from posterity.densities.pymc.graphs import as_tensor
+from posterity.densities.pymc.graphs import distribution_of
 
 type Form = tuple[Any, Any]
 
@@ -58,7 +56,7 @@ _SCALAR: dict[tuple[Any, str | None], Any] = {
 
 def gaussian_like(variable: Any, transform: Any, shape: tuple[int, ...]) -> Form | None:
     """R and c, as functions of other variables. `shape` is that of v. None for other priors."""
-    op, arguments = _parts(variable)
+    op, arguments = distribution_of(variable)
     name = transform and getattr(transform, "name", "")
     if scalar := _scalar(variable, name):
         return _flat([1 / scalar[1]], scalar[0] / scalar[1], shape)
@@ -114,25 +112,8 @@ def _time_last(form: Form | None, shape: tuple[int, ...]) -> Any:
     return form and [pt.moveaxis(pt.atleast_Nd(each, n=len(shape)), 0, -1) for each in form]
 
 
-def _parts(variable: Any) -> tuple[Any, list[Any]]:
-    """Its distribution and that one's arguments, with any named axes lined up with its own."""
-    op, inputs = variable.owner.op, variable.owner.inputs
-    if not hasattr(variable.type, "dims"):
-        is_plain = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
-        return op, list(op.dist_params(variable.owner)) if is_plain else []
-    if isinstance(op, Transpose):
-        op, inputs = inputs[0].owner.op, inputs[0].owner.inputs
-    if not hasattr(op, "extra_dims") or op.core_op.ndim_supp:
-        return None, []
-    dims = variable.type.dims
-    return op.core_op, [
-        as_tensor(each).dimshuffle([each.dims.index(d) if d in each.dims else "x" for d in dims])
-        for each in inputs[1 + len(op.extra_dims) :]
-    ]
-
-
 def _scalar(variable: Any, transform: str | None) -> Form | None:
-    op, arguments = _parts(variable)
+    op, arguments = distribution_of(variable)
     for (kind, own), rule in _SCALAR.items():
         if own == transform and isinstance(op, kind):
             location, scale = rule(*(each.astype("float64") for each in arguments))
