@@ -20,6 +20,7 @@ from posterity.problems.own_observations import NO_GRAPH, PyMCObservations, Save
 from posterity.problems.problem import Problem
 
 if TYPE_CHECKING:
+    from posterity.densities.pymc.density import PyMCDensity
     from posterity.densities.pymc.rewrites.centring import RecentredDensity
 
 
@@ -31,14 +32,18 @@ class PyMCProblem(Problem):
         from posterity.densities.pymc.normalisation import unnormalised
 
         with outside_any_model(), sole_use_of_pytensor():
-            self._density = PyMCDensity(model)
-            self._density.refuse_randomness()
-            self._density.refuse_bad_indices()
+            self._whole = whole = PyMCDensity(model)
+            whole.refuse_randomness()
+            whole.refuse_bad_indices()
             self._observations = PyMCObservations(model)
-            self._unnormalised = tuple(unnormalised(self._density))
+            self._unnormalised = tuple(unnormalised(whole))
+            self._density = self._for_engines()
         self._density.proper &= all(part.drawable for part in self._unnormalised)
         self.has_evidence = not self._unnormalised
         self._sampled: RecentredDensity | None = None
+
+    def _for_engines(self) -> "PyMCDensity":
+        return self._whole
 
     @property
     def pymc_model(self) -> Any:

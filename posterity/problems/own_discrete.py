@@ -10,7 +10,6 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.variables import Variable
-from posterity.densities.pymc.context import outside_any_model
 from posterity.densities.pymc.rewrites.summing import SummedDensity
 from posterity.numerics.arrays import Parameters
 from posterity.problems.own import PyMCProblem
@@ -25,17 +24,15 @@ def pose_pymc(model: Any) -> PyMCProblem:
 class DiscreteProblem(PyMCProblem):
     """Engines run on its `reduced` form, whose variables are the continuous ones."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._whole = self._density
-        with outside_any_model():
-            summed = SummedDensity.of(self._whole)
-            if summed is None:
-                raise InputError("The model's discrete parameters cannot be summed out.")
-            self._observations = PyMCObservations(model, summed.discrete.log_likelihood)
-        summed.proper = self._whole.proper
-        self._density = self._summed = summed
-        self._is_reduced = False
+    _is_reduced = False
+
+    def _for_engines(self) -> SummedDensity:
+        if (summed := SummedDensity.of(self._whole)) is None:
+            names = ", ".join(repr(each.name) for each in self._whole.model.discrete_value_vars)
+            raise InputError(f"The discrete parameters ({names}) cannot be summed out.")
+        self._summed = summed
+        self._observations = PyMCObservations(summed.model, summed.discrete.log_likelihood)
+        return summed
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -82,7 +82,7 @@ class Observed:
     def batched(
         self, outputs: Sequence[Any], cells: int
     ) -> Callable[[Parameters, int], Iterator[list[Array]]]:
-        """Evaluates so many draws a block at a time. Their arrays have about `cells` values each."""
+        """Evaluates so many draws a block at a time. An array of one has up to `cells` values."""
         used = set(graph_inputs(outputs))
         many = {
             each: pt.tensor(each.name, dtype=each.dtype, shape=(None, *each.type.shape))

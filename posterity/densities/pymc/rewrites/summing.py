@@ -109,8 +109,8 @@ class DiscreteSum:
         by_state = terms.under_each_state(graphs, states, self._known)
         refuse_bad_indices(by_state, self._known)
         self._terms = []
-        for (source, graph), many, blocks in zip(parts, by_state, by_entry, strict=True):
-            many = many if many.ndim > graph.ndim else pt.broadcast_to(many, (count, *blocks.shape))
+        for (source, graph), each, blocks in zip(parts, by_state, by_entry, strict=True):
+            many = each if each.ndim > graph.ndim else pt.broadcast_to(each, (count, *blocks.shape))
             # The last block has one state, and holds the entries that depend on no element.
             own = np.where(blocks == NO_ELEMENT, self._is_state.shape[1] - 1, blocks).ravel()
             flat = many if graph.ndim == 1 else many.reshape((count, len(own)))
