@@ -221,7 +221,7 @@ class DiscreteSum:
         self, draws: Parameters, count: int, rng: np.random.Generator | None
     ) -> Parameters:
         """Every variable of the model, from so many draws of the continuous ones."""
-        found = self.drawn(draws, count, rng)[0]
+        found = dict(self.drawn(draws, count, rng)[0])
         derived = _joined(self._derived(found, count)) if self.dependents else []
         found |= zip((each.name for each in self.dependents), derived, strict=True)
         return {each.name: found[each.name] for each in self.whole.variables}
