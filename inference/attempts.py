@@ -13,11 +13,11 @@ from posterity.densities.geometry import Geometry
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed
 from posterity.inference.limits.allowance import Allowance
-from posterity.inference.nuts import CHAINS_DISAGREE
 from posterity.inference.optimise.modes import find_modes
 from posterity.problems.problem import Problem
 
 _USUAL_ESS, _DRAWS_PER_ESS = 1000, 4
+_CHAINS_DISAGREE = 1.05  # an R-hat that more draws seldom cure
 _SPARE_SECONDS = 4.0  # on a user's own model, beyond twice the work of `pm.sample`
 
 
@@ -38,7 +38,6 @@ class Search:
     ess: int | None
     budget: int
     is_timed: bool
-    chains_disagree: bool = False
     ran_smc: bool = False
     _best: _Best = field(default_factory=_Best)
 
@@ -104,7 +103,7 @@ class Search:
         if self.problem.sweeps is not None:  # it has no mode to fall back on
             return True
         found = self._best.attempt[1]
-        return found.ok or found.measured(CheckKind.R_HAT) <= CHAINS_DISAGREE
+        return found.ok or found.measured(CheckKind.R_HAT) <= _CHAINS_DISAGREE
 
     def result(self) -> Posterior:
         """The best attempt, as a posterior of all the variables."""

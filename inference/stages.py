@@ -17,7 +17,6 @@ from posterity.inference import emulation
 from posterity.inference.attempts import Search, smallest_ess
 from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
 from posterity.inference.diagnostics.normality import (
-    is_near_standard,
     suits_importance,
     suits_lockstep,
 )
@@ -25,12 +24,13 @@ from posterity.inference.hmc import HMC
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.centring import recentred
+from posterity.inference.mcmc.chains import longer_run
 from posterity.inference.mcmc.own_sweeps import OwnChains
-from posterity.inference.mcmc.whitening import chain_preconditioners, is_true_mode
-from posterity.inference.nuts import CHAINS_DISAGREE, NUTS, reckoned_seconds
+from posterity.inference.mcmc.whitening import is_true_mode
+from posterity.inference.nuts import NUTS
 from posterity.inference.one_block import OneBlock
 from posterity.inference.optimise.modes import significant_modes, with_rivals, with_search_check
-from posterity.inference.proposals.importance_weights import LEAST_ESS, is_hopeless
+from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.inference.quadrature import Quadrature
 from posterity.inference.smc import SMC
 from posterity.numerics.threads import OutOfTime, time_limit
@@ -40,7 +40,7 @@ _DEAR_SECONDS = 0.01
 _SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 300, 30.0
 _AGREEING_ESS = 600  # with less, R-hat often fails by chance
 _WIDE_MIXTURE = 200  # parameters
-_SHORT_TUNING, _LAPLACE_DRAWS = 150, 200
+_LAPLACE_DRAWS = 200
 
 
 def _learn_the_centring(search: Search) -> bool:
@@ -98,15 +98,14 @@ def _hmc(search: Search) -> bool:
 
 def _continued(search: Search, runs: Generator[Posterior, int]) -> bool:
     """A near miss goes on with the same chains."""
-    found, most = next(runs), search.most_draws
+    found = next(runs)
     while not search.offer(found):
-        ess, size = smallest_ess(found), found.size
-        if CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / size) or size >= most:
+        most = min(search.most_draws, found.size + search.allowance.draws_left)
+        if not (draws := longer_run(found, smallest_ess(found), search.goal, most)):
             return found.ok
-        growth = max(1.3 * search.goal / ess, 1.25 if found.ok else 2)
         del found  # its draws may fill much of the memory
         search.forget_failure()
-        found = runs.send(min(most, math.ceil(size * growth)))
+        found = runs.send(draws)
     return True
 
 
@@ -181,37 +180,15 @@ def _offer_smc(search: Search) -> bool:
 
 
 def _nuts(search: Search) -> bool:
-    """Ever longer runs, while they may help."""
-    problem, modes, density = search.problem, search.modes, search.problem.density
-    if not modes:  # it is too large for a search, so settle for passing the checks
+    if not search.modes:  # it is too large for a search, so settle for passing the checks
         search.goal = search.ess or LEAST_ESS
-    draws, most, goal = search.ample_draws, search.most_draws, search.goal
-    preconditioners = chain_preconditioners(density, modes)
-    standard = is_near_standard(density, preconditioners)
-    while True:
-        found = (NUTS(tune=_SHORT_TUNING) if standard else NUTS()).run_chains(
-            problem, preconditioners, draws, search.rng, standard, search.allowance, modes
-        )
-        if search.offer(with_rivals(found, density, modes)):
-            return True
-        ess, seconds_each = smallest_ess(found), reckoned_seconds(density, found.stats)
-        search.chains_disagree |= found.measured(CheckKind.R_HAT) > CHAINS_DISAGREE
-        # Longer chains cure neither divergences nor chains that sit in different modes.
-        hopeless = CheckKind.DIVERGENCES in found.failed or is_hopeless(ess, most / draws)
-        del found  # its draws may fill much of the memory
-        if not standard:
-            if hopeless or draws >= most:
-                return False
-            draws = min(most, math.ceil(draws * max(2, 1.5 * goal / ess)))
-        standard = False  # a further run assumes nothing of the shape
-        if not search.allowance.covers(seconds_each * (draws + NUTS.chains * NUTS.tune)):
-            return False
-        search.forget_failure()
+    given = search.problem, search.modes, search.ample_draws, search.rng, search.allowance
+    return _continued(search, NUTS().runs(*given, brief=True))
 
 
 def _smc_where_chains_disagree(search: Search) -> bool:
     """They may have found modes that the search missed. If SMC fails too, their checks say more."""
-    found = _smc(search) if search.chains_disagree and not search.ran_smc else None
+    found = None if search.has_sound_attempt or search.ran_smc else _smc(search)
     return found is not None and found.ok and search.offer(found)
 
 

@@ -20,7 +20,7 @@ from posterity.numerics.threads import blocks, parallel_map
 LARGEST_R_HAT = 1.01
 _DRAWS_PER_TASK, _MOST_JOINED = 2**17, 2**22
 _TAILS = 0.05, 0.95
-_FIRST_LAGS = 20
+_FIRST_LAGS, _MOST_NAMED = 20, 5
 _MANY_ELEMENTS, _SOUND_ESS = 100, 1000
 
 
@@ -34,17 +34,29 @@ def rhat_ess_checks(
     found = diagnose(*(draws[v.name].reshape(chains, length, math.prod(v.shape)) for v in watched))
     # Each variable has its own limit, so that many group effects do not loosen a scalar's.
     limits = np.repeat([r_hat_limit(size, chains) for size in sizes], sizes)
-    disagree = "The chains disagree. Ask for more draws; if that fails, look for several modes."
-    too_few = "The draws are too few or too alike. Ask for more draws."
     r_hat = found["r_hat"]
     worst = np.where(np.isnan(r_hat), -np.inf, r_hat - limits).argmax()
-    checks = (
-        Check.at_most(CheckKind.R_HAT, r_hat[worst], limits[worst], disagree),
-        Check.at_least(CheckKind.BULK_ESS, np.fmin.reduce(found["ess_bulk"]), LEAST_ESS, too_few),
-        Check.at_least(CheckKind.TAIL_ESS, np.fmin.reduce(found["ess_tail"]), LEAST_ESS, too_few),
-    )
+    disagree = f"The chains disagree{_at_fault(' on', watched, r_hat - limits)}. "
+    disagree += "Ask for more draws; if that fails, look for several modes."
+    checks = [Check.at_most(CheckKind.R_HAT, r_hat[worst], limits[worst], disagree)]
+    for kind, column in (CheckKind.BULK_ESS, "ess_bulk"), (CheckKind.TAIL_ESS, "ess_tail"):
+        whose = _at_fault(" of", watched, LEAST_ESS - (ess := found[column]))
+        too_few = f"The draws{whose} are too few or too alike. Ask for more draws."
+        checks.append(Check.at_least(kind, np.fmin.reduce(ess), LEAST_ESS, too_few))
     reported = np.repeat([variable.reported for variable in watched], sizes)
-    return {name: values[reported] for name, values in found.items()}, checks
+    return {name: values[reported] for name, values in found.items()}, tuple(checks)
+
+
+def _at_fault(preposition: str, variables: Sequence[Variable], excess: Array) -> str:
+    """The variables with an element past its limit, worst first, or nothing if there is none."""
+    ends, faults = np.cumsum([math.prod(variable.shape) for variable in variables]), []
+    for variable, own in zip(variables, np.split(excess, ends[:-1]), strict=True):
+        if count := int((own > 0).sum()):
+            name = variable.rows[np.nanargmax(own)] if count == 1 else variable.name
+            faults.append((np.nanmax(own), name))
+    names = [name for _, name in sorted(faults, key=lambda fault: -fault[0])]
+    rest = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return f"{preposition} {', '.join(names[:_MOST_NAMED])}{rest}" if names else ""
 
 
 def r_hat_limit(elements: int, chains: int) -> float:

@@ -17,9 +17,19 @@ class Allowance:
     seconds: float = math.inf
     plain_run: float = 0.0
     spent: float = 0.0
+    each_draw: float = 0.0
+    """The seconds that the latest chains took for a draw."""
+
+    @property
+    def _left(self) -> float:
+        return self.seconds + _PLAIN_RUNS * self.plain_run - self.spent
+
+    @property
+    def draws_left(self) -> float:
+        return self._left / self.each_draw if self.each_draw else math.inf
 
     def covers(self, seconds: float) -> bool:
-        return self.spent + seconds <= self.seconds + _PLAIN_RUNS * self.plain_run
+        return seconds <= self._left
 
     def spend(self, seconds: float) -> None:
         if not self.covers(seconds):

@@ -1,24 +1,40 @@
 """From the points of Hamiltonian chains to a checked posterior."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from posterity.core.checks import Check, CheckKind
+from posterity.core.checks import CheckKind
 from posterity.core.posterior import Posterior
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import Preconditioner
+from posterity.inference.diagnostics.divergences import divergence_check
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.diagnostics.tails import with_tail_checks
 from posterity.inference.mcmc.bridge_sampling import bridge_evidence
+from posterity.inference.proposals.importance_weights import is_hopeless
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.problem import Problem
 
-_STUCK = (
-    "The sampler could not follow the posterior's shape. Give firmer priors, or write "
-    "hierarchical scales in non-centred form."
-)
+_CURED_BY_LENGTH = {
+    CheckKind.R_HAT,
+    CheckKind.BULK_ESS,
+    CheckKind.TAIL_ESS,
+    CheckKind.SD_ERROR,
+    CheckKind.SD_BEYOND,
+}
+_SURPLUS, _LEAST_GROWTH, _AFTER_A_MISS = 1.3, 1.25, 2
+
+
+def longer_run(found: Posterior, ess: float, goal: float, most: float) -> int | None:
+    """The draws, up to `most`, that the same chains should go on to. None if that is no use."""
+    room = most / found.size
+    if room < _LEAST_GROWTH or is_hopeless(ess, room) or not found.failed <= _CURED_BY_LENGTH:
+        return None
+    growth = max(_SURPLUS * goal / ess, _LEAST_GROWTH if found.ok else _AFTER_A_MISS)
+    return min(int(most), math.ceil(found.size * growth))
 
 
 def from_chains(
@@ -36,7 +52,7 @@ def from_chains(
     points = density.fold(points)
     values = density.constrain(points)
     diagnostics, checks = rhat_ess_checks(problem.variables, values, chains)
-    checks += (Check.at_most(CheckKind.DIVERGENCES, stats["diverging"].sum(), 0, _STUCK),)
+    checks += (divergence_check(problem.variables, values, stats["diverging"]),)
     posterior = Posterior(method, values, "chains", checks, None, chains, diagnostics, stats)
     if not posterior.ok:
         return posterior

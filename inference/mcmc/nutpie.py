@@ -49,12 +49,8 @@ def sample(
     tune: int,
     target_accept: float,
     near_standard: bool = False,
-    thin: int = 1,
 ) -> tuple[Array, dict[str, Array]]:
-    """The chains' points end to end, and the sampler's statistics for each.
-
-    One draw in `thin` is kept. It counts as divergent if any that it stands for was.
-    """
+    """The chains' points end to end, and the sampler's statistics for each."""
     import nutpie
 
     finished = [0] * len(chains)
@@ -70,7 +66,7 @@ def sample(
 
         return nutpie.sample(
             _model(density, chains[position], compiled[position], errors),
-            draws=draws * thin,
+            draws=draws,
             tune=tune,
             chains=1,
             cores=1,
@@ -90,7 +86,7 @@ def sample(
     width = cores() if density.geometry.worth_threads or compiled[0] else 1
     waiting = iter(range(len(chains)))
     try:
-        with Progress("Sampling", len(chains) * (draws * thin + tune)) as progress:
+        with Progress("Sampling", len(chains) * (draws + tune)) as progress:
             for position in islice(waiting, width):
                 running[position] = launch(position)
             while running:
@@ -105,7 +101,7 @@ def sample(
                 if (following := next(waiting, None)) is not None:
                     running[following] = launch(following)
                 frame = chains[position].preconditioner
-                stats[position] = _read(trace, frame, points[position], thin)
+                stats[position] = _read(trace, frame, points[position])
                 del done, trace  # it is as large as the chain's points
     except BaseException as error:
         # nutpie would first finish its trajectory, of up to 1,023 evaluations.
@@ -130,23 +126,18 @@ def _next_trace(running: dict[int, Any]) -> tuple[int, Any] | None:
     return None
 
 
-def _read(trace: Any, preconditioner: Preconditioner, points: Array, thin: int) -> dict[str, Array]:
+def _read(trace: Any, preconditioner: Preconditioner, points: Array) -> dict[str, Array]:
     """Fill `points` with one chain's draws after tuning, and return their statistics."""
     import pyarrow
 
     ((draws,), (stats,)) = trace.get_arrow_trace()
     count, size = points.shape
     z = pyarrow.array(draws.column("z")).flatten().to_numpy().reshape(-1, size)
-    z = z[-count * thin :: thin]
+    z = z[-count:]
     for rows in blocks(count, _VALUES_PER_BLOCK // size):
         points[rows] = preconditioner.place(z[rows])
     columns = {ours: pyarrow.array(stats.column(theirs)) for ours, theirs in _STATS.items()}
-    every = {
-        name: each.to_numpy(zero_copy_only=False)[-count * thin :].reshape(count, thin)
-        for name, each in columns.items()
-    }
-    kept = {name: each[:, 0] for name, each in every.items()}
-    return kept | {"diverging": every["diverging"].any(axis=1)}
+    return {name: each.to_numpy(zero_copy_only=False)[-count:] for name, each in columns.items()}
 
 
 def _model(
