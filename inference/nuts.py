@@ -105,7 +105,8 @@ class NUTS(Engine):
         starts = list(rng.uniform(-2, 2, (self.chains, density.size)))
         tune = _SHORT_TUNING if standard and brief else self.tune
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
-        careful, rung, length = density.blocked is not None, 0, first
+        careful = density.blocked is not None or (standard and bool(problem.rewrites))
+        rung, length = 0, first
         kept: Parameters = {}  # the points and their statistics, as (chains, draws, …)
         while True:
             rate = self.target_accept or max(_ACCEPTANCE[rung], _CAREFUL * careful)

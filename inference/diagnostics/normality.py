@@ -64,4 +64,6 @@ def suits_importance(density: Density, preconditioner: Preconditioner) -> bool:
     ratios = values + (z**2).sum(axis=1) / 2 - z @ gradients.mean(axis=0)
     low, high = np.quantile(ratios, [0.25, 0.75])
     most = max(_SPREAD_BY_SIZE / density.size, _CHEAP_SPREAD if is_cheap else _HARMLESS_SPREAD)
+    if density.geometry.may_have_funnel:  # no adapted proposal follows what is left of one
+        most = _HARMLESS_SPREAD
     return bool(high - low < _QUARTILES_PER_SD * most)

@@ -19,7 +19,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.threads import parallel_map
 from posterity.system.progress import tracked
 
-_ROUGH_STEPS = 500
+_ROUGH_STEPS, _FEW_NEWTON_STEPS = 500, 8
 _FAR_LOWER = 50.0  # in log density
 _BARRIER = 10.0  # in log density
 _RIVAL_SHARE = 0.02
@@ -118,7 +118,12 @@ def _climb(
         if known := _known(point, found):
             reached.append(known)
             continue
-        mode = newton(density, DensePreconditioner(point, start.axes), point_only=by_height)
+        # An end below a sound mode may lie down a funnel, where Newton's method only wanders.
+        beaten = density.geometry.may_have_funnel and any(
+            m.definite and m.value > value for m in found
+        )
+        climb = partial(newton, steps=_FEW_NEWTON_STEPS) if beaten else newton
+        mode = climb(density, DensePreconditioner(point, start.axes), point_only=by_height)
         if not (known := _known(mode.laplace.shift, found)):
             found.append(mode if mode.definite else _guess(mode, start, by_height))
         reached.append(known or found[-1])

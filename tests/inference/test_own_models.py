@@ -91,14 +91,13 @@ def failed_checks(model, method):
 @pytest.mark.parametrize(
     ("method", "check"),
     [
-        pytest.param("auto", "divergences", marks=pytest.mark.slow),
         ("laplace", "Pareto k"),
         ("advi", "Pareto k"),
         ("importance", "Pareto k"),
     ],
 )
 def test_the_funnel_of_centred_eight_schools_fails_the_check_that_is_made_for_it(method, check):
-    """No one step size suits a funnel, and no ellipse covers it."""
+    """No ellipse covers a funnel."""
     assert check in failed_checks(schools(centred=True), method)
 
 

@@ -29,12 +29,15 @@ from posterity.densities.pymc.density import PyMCDensity
 from posterity.densities.pymc.flat_graph import GraphDensity
 from posterity.densities.pymc.rewrites import banded
 from posterity.densities.pymc.rewrites.location_scale import gaussian_like, whitened
+from posterity.densities.pymc.rewrites.scales import Polar, Stretch
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
 
 _NUDGE, _FIRST_NUDGES = 0.01, 8
 _FARTHEST = 5.0  # in its own sds, from the draws to a stand-in's peak
 _VALUES_PER_BLOCK = 2**21
+_FACTOR = "cholesky-cov-packed"
+_STRETCHED = "log", "logodds", "interval", _FACTOR  # PyMC's transforms
 _FROM_DRAWS = 4  # of the starts
 
 
@@ -93,9 +96,18 @@ class RecentredDensity(GraphDensity):
     def __init__(self, base: PyMCDensity, parts: list[_Standardised]) -> None:
         self._base, self._parts = base, parts
         self.point, self.mode = base.point, base.mode
-        self.origin = base.origin.copy()
+        self._scales: list[Polar | Stretch] = []  # a point passes through the last of them first
+        self.origin, bounded = base.origin.copy(), np.zeros(base.size, bool)
+        for variable, (columns, shape) in base.places.items():
+            name = getattr(base.model.rvs_to_transforms[variable], "name", None)
+            bounded[columns] = name in _STRETCHED and variable.dtype == "float64"
+            if name == _FACTOR and len(shape) == 1 and 1 < shape[0] <= Polar.most_cells:
+                self._scales.append(Polar(columns))
         for part in parts:
-            self.origin[part.columns] = 0
+            self.origin[part.columns], bounded[part.columns] = 0, False
+        self._stretch = Stretch(np.flatnonzero(bounded), base.origin[bounded])
+        self._scales += [self._stretch] if bounded.any() else []
+        self.origin[bounded] = 0
         self._draws = self.origin[None]
 
     @classmethod
@@ -127,14 +139,19 @@ class RecentredDensity(GraphDensity):
     def graph(self) -> Any:
         base = self._base
         forms = base.of_point([each for part in self._parts for each in part.form])
-        value = base.graph
+        value, volume = base.graph, 0
         # Children first, so that replacing a parent reaches their maps too.
         for part in reversed(self._parts):
             piece, form = base.piece(part.variable), [forms.pop() for _ in part.form][::-1]
             v, log_jacobian = part.symbolic(form, base.point[part.columns])
             new = {piece: piece.type.filter_variable(v.reshape(base.places[part.variable][1]))}
             value = graph_replace(value, new, strict=False) + log_jacobian
-        return value
+        point = base.point
+        for scale in reversed(self._scales):
+            own, log_jacobian = scale.mapped(point[scale.columns], pt)
+            point = point[scale.columns].set(own)
+            volume = volume + log_jacobian
+        return graph_replace(value, {base.point: point}) + volume if self._scales else value
 
     @property
     def proper(self) -> bool:
@@ -153,6 +170,9 @@ class RecentredDensity(GraphDensity):
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
         found, volumes = np.array(points, float), np.zeros(len(points))
+        for scale in reversed(self._scales):
+            found[:, scale.columns], log_jacobian = scale.mapped(found[:, scale.columns], np)
+            volumes += log_jacobian
         for rows in self._in_blocks(points):
             for part in self._parts:
                 own, log_jacobian = part.values(found[rows], points[rows, part.columns])
@@ -165,6 +185,8 @@ class RecentredDensity(GraphDensity):
         for rows in self._in_blocks(points):
             for part in self._parts:
                 z[rows, part.columns] = part.located(points[rows])
+        for scale in self._scales:
+            z[:, scale.columns] = scale.located(z)
         return z
 
     def constrain(self, points: Array) -> Parameters:
@@ -202,11 +224,19 @@ class RecentredDensity(GraphDensity):
         """Forget the stand-ins, and take new ones from the model's initial values."""
         for part in self._parts:
             part.stand_in.set_value(0 * part.stand_in.get_value())
+        self._stretch.start_over()
         self._learn(np.tile(self._base.origin, (_FIRST_NUDGES, 1)), rng)
 
     def learn(self, points: Array, rng: np.random.Generator) -> float:
         """Fit the stand-ins at these points. It returns how far that moved the scales, in logs."""
-        return self._learn(self.in_definition(points)[0], rng)
+        change = self._learn(placed := self.in_definition(points)[0], rng)
+        slopes, columns = self.values_and_gradients(self._draws)[1], self._stretch.columns
+        self._stretch.learn(self._draws[:, columns], slopes[:, columns])
+        self._keep(placed)
+        return change
+
+    def _keep(self, points: Array) -> None:
+        self._draws = np.nan_to_num(self._located(points), posinf=0, neginf=0)
 
     def _learn(self, points: Array, rng: np.random.Generator) -> float:
         """Children come first: what a parent's likelihood holds depends on their coordinates."""
@@ -220,7 +250,7 @@ class RecentredDensity(GraphDensity):
             part.stand_in.set_value(_stand_in(v, slopes, moves, rises))
             ratios = part.placed(points, z[:, part.columns])[1][..., 0] / before[..., 0]
             change = max(change, float(np.abs(np.log(ratios)).mean()))
-        self._draws = np.nan_to_num(self._located(points), posinf=0, neginf=0)
+        self._keep(points)
         return change
 
     def _slopes(self, part: _Standardised, points: Array, z: Array) -> tuple[Array, Array]:

@@ -69,6 +69,9 @@ def gaussian_like(variable: Any, transform: Any, shape: tuple[int, ...]) -> Form
     if isinstance(op, RandomWalkRV) and op.ndim_supp == 1:
         start, step = (_time_last(_scalar(each, None), shape) for each in variable.owner.inputs[:2])
         return step and _series(start, step[0], [pt.ones(())], step[1], shape)
+    if isinstance(op, RandomWalkRV) and len(shape) == 2 and _is_affordable((4, *shape)):
+        start, step = (_vector(each, shape[1]) for each in variable.owner.inputs[:2])
+        return step and _vector_walk(start or (pt.zeros(shape[1]), _VAGUE * step[1]), step, shape)
     if isinstance(op, pm.AR):
         rhos, sd, start = variable.owner.inputs[:3]
         lags = [rhos[..., k, None] for k in range(op.ar_order + op.constant_term)]
@@ -133,6 +136,30 @@ def _joint(mean: Any, root: Any, shape: tuple[int, ...]) -> Form:
     band = root[..., row, (row - lag) % size]
     c = (root * mean[..., None, :]).sum(axis=-1)
     return pt.broadcast_to(band, (*shape, size)).reshape((-1, size)), _flat([c], c, shape)[1]
+
+
+def _vector(variable: Any, size: int) -> Form | None:
+    """The first mean and the first inverse Cholesky factor of a batch of multivariate priors."""
+    op, arguments = _parts(variable)
+    if not isinstance(op, pm.MvNormal | pm.MvStudentT):
+        return None
+    mean, covariance = arguments[-2].reshape((-1, size)), arguments[-1].reshape((-1, size, size))
+    return mean[0], _inverse(pt.linalg.cholesky(covariance[0]), (size,))
+
+
+def _vector_walk(start: Form, step: Form, shape: tuple[int, ...]) -> Form:
+    """Each row of v is the last plus a step, so a band reaches over two rows."""
+    count, size = shape
+    row, lag = np.ogrid[:size, : 2 * size]
+    head, tail = (
+        pt.concatenate([-carried * root, root], axis=1)[row, (size + row - lag) % (2 * size)]
+        for carried, (_, root) in enumerate((start, step))
+    )
+    first, later = (root @ mean for mean, root in (start, step))
+    return (
+        pt.concatenate([head, pt.tile(tail, (count - 1, 1))]),
+        pt.concatenate([first, pt.tile(later, count - 1)]),
+    )
 
 
 def _series(

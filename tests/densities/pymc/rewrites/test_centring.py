@@ -30,6 +30,13 @@ GAUSSIAN = {
     "walk": lambda mu, sd: pm.GaussianRandomWalk(
         "v", mu, sd * np.array([1, 2]), init_dist=pm.Normal.dist([1, 2], 3), shape=(2, 5)
     ),
+    "vector walk": lambda mu, sd: pm.MvGaussianRandomWalk(
+        "v",
+        mu * TIMES[:, 0],
+        cov=covariance(sd)(TIMES),
+        init_dist=pm.MvNormal.dist(TIMES[:, 0], 1 + np.eye(4)),
+        shape=(3, 4),
+    ),
     "autoregression": lambda mu, sd: pm.AR(
         "v", [mu, 0.5, -0.2], sd, constant=True, init_dist=pm.Normal.dist(1, 2), shape=(2, 6)
     ),
@@ -39,6 +46,9 @@ OTHERS = {
     "half-Cauchy": lambda mu, sd: pm.HalfCauchy("v", sd, shape=3),
     "gamma": lambda mu, sd: pm.Gamma("v", sd, 2, shape=3),
     "beta": lambda mu, sd: pm.Beta("v", sd, 2, shape=3),
+    "correlated": lambda mu, sd: pm.MvNormal(
+        "v", mu, chol=pm.LKJCholeskyCov("root", 2, 3, pm.Exponential.dist(1))[0], shape=(2, 3)
+    ),
     "vague start": lambda mu, sd: pm.GaussianRandomWalk(
         "v", 0, sd, init_dist=pm.Uniform.dist(-1e6, 1e6), shape=5
     ),
@@ -55,19 +65,28 @@ def densities(prior, observed):
     return RecentredDensity.of(base), base
 
 
+def log_hyperprior(density, z):
+    """Of mu and log sd, which are N(0, 1), with the slope of the second's stretch."""
+    step = 1e-5 * np.eye(density.size)[1]
+    u, up, down = (density.in_definition(z + turn * step)[0] for turn in (0, 1, -1))
+    return stats.norm.logpdf(u[:, :2]).sum(axis=1) + np.log((up - down)[:, 1] / 2e-5)
+
+
 @pytest.mark.parametrize("name", GAUSSIAN)
 def test_a_gaussian_prior_without_data_becomes_standard_normal(name):
     density, _ = densities(GAUSSIAN[name], observed=False)
     z = np.random.default_rng(0).normal(size=(3, density.size))
-    values, gradients = density.values_and_gradients(z)
-    np.testing.assert_allclose(values, stats.norm.logpdf(z).sum(axis=1))
-    np.testing.assert_allclose(gradients, -z, atol=1e-7)
+    np.testing.assert_allclose(density.values_and_gradients(z)[1][:, 2:], -z[:, 2:], atol=1e-7)
+    np.testing.assert_allclose(
+        density.values(z), stats.norm.logpdf(z[:, 2:]).sum(axis=1) + log_hyperprior(density, z)
+    )
 
 
 @pytest.mark.parametrize("name", GAUSSIAN | OTHERS)
 def test_the_rewrite_is_the_same_density_whatever_it_has_learnt(name):
     density, base = densities((GAUSSIAN | OTHERS)[name], observed=True)
     density.start_over(rng := np.random.default_rng(0))
+    density.learn(rng.normal(0, 0.5, (8, density.size)), rng)
     assert difference(density, base, rng) < 1e-8
     z = density.sample_prior(3, np.random.default_rng(1))
     expected = base.sample_prior(3, np.random.default_rng(1))
@@ -80,7 +99,7 @@ def test_named_axes_are_lined_up():
         pmd.Normal("v", mu, sd, dims=("a", "b"))
     density = RecentredDensity.of(PyMCDensity(model, mode=INTERPRETED))
     z = np.random.default_rng(0).normal(size=(3, density.size))
-    np.testing.assert_allclose(density.values(z), stats.norm.logpdf(z).sum(axis=1))
+    np.testing.assert_allclose(density.values_and_gradients(z)[1][:, 5:], -z[:, 5:])
 
 
 def test_each_element_is_standardised_by_its_own_data():
