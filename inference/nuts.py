@@ -1,7 +1,7 @@
 """The No-U-Turn sampler."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,7 +102,7 @@ class NUTS(Engine):
         frames = chain_preconditioners(density, modes)
         standard, quick = is_near_standard(density, frames), density.near(frames)
         frames = [frames[chain % len(frames)] for chain in range(self.chains)]
-        starts = list(rng.uniform(-2, 2, (self.chains, density.size)))
+        starts: Iterable[Array] = (rng.uniform(-2, 2, density.size) for _ in frames)
         tune = _SHORT_TUNING if standard and brief else self.tune
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
         careful = density.blocked is not None or (standard and bool(problem.rewrites))
@@ -111,8 +111,8 @@ class NUTS(Engine):
         while True:
             rate = self.target_accept or max(_ACCEPTANCE[rung], _CAREFUL * careful)
             more = length - (kept["lp"].shape[1] if kept else 0)
-            seeds = rng.integers(2**63, size=self.chains).tolist()
-            chains = list(map(nutpie.Chain, frames, starts, seeds))
+            pairs = zip(frames, starts, strict=True)
+            chains = [nutpie.Chain(frame, z, int(rng.integers(2**63))) for frame, z in pairs]
             kept = _joined(kept, *nutpie.sample(quick, chains, more, tune, rate, standard), more)
             _charge(allowance, problem, kept["n_steps"][:, -more:], tune)
             ends = (frame.locate(own[-1]) for frame, own in zip(frames, kept["point"], strict=True))

@@ -18,7 +18,7 @@ _MEAN_SIZE, _SD_OF_SIZE = math.sqrt(2 / math.pi), math.sqrt(1 - 2 / math.pi)  # 
 def divergence_check(variables: Sequence[Variable], draws: Parameters, diverging: Array) -> Check:
     advice = "The sampler could not follow the posterior's shape"
     if diverging.any():
-        watched = (v for v in variables if (v.reported or v.is_effect) and math.prod(v.shape))
+        watched = (v for v in variables if (v.reported or v.is_effect) and all(v.shape))
         places = sorted((_place(v, draws[v.name], diverging) for v in watched), reverse=True)
         clear = [words for score, words in places[:_MOST_NAMED] if score > _CLEAR]
         advice += f", most of all where {' and '.join(clear or [places[0][1]])}"

@@ -77,7 +77,7 @@ def checked_quantities(problem: Problem, points: Array, values: Parameters | Non
 def _checked_parts(problem: Problem, points: Array, values: Parameters | None) -> list[Array]:
     """A positive parameter may have no sd, so its log is used unless its prior promises one."""
     if not problem.density.geometry.light_tailed:
-        return [points]
+        return [problem.density.judged(points)]
     variables = [variable for variable in problem.variables if not variable.has_plateau]
     return reported_and_effects(variables, values or problem.density.constrain(points))
 

@@ -134,6 +134,10 @@ class Density(ABC):
         """If its coordinates are not the PyMC model's: the points there, and the log Jacobian."""
         return None
 
+    def judged(self, points: Array) -> Array:
+        """The unconstrained quantities whose sds must be sound."""
+        return points
+
     def values_and_gradients(self, points: Array) -> tuple[Array, Array]:
         values, gradients = np.empty(len(points)), np.empty(points.shape)
         for row, point in enumerate(points):

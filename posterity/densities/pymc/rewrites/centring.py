@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
@@ -25,7 +26,7 @@ from posterity.densities.preconditioners import (
     DiagonalPreconditioner,
     Preconditioner,
 )
-from posterity.densities.pymc.density import PyMCDensity
+from posterity.densities.pymc.density import PyMCDensity, distributions_in
 from posterity.densities.pymc.flat_graph import GraphDensity
 from posterity.densities.pymc.rewrites import banded
 from posterity.densities.pymc.rewrites.location_scale import gaussian_like, whitened
@@ -38,6 +39,7 @@ _FARTHEST = 5.0  # in its own sds, from the draws to a stand-in's peak
 _VALUES_PER_BLOCK = 2**21
 _FACTOR = "cholesky-cov-packed"
 _STRETCHED = "log", "logodds", "interval", _FACTOR  # PyMC's transforms
+_HEAVY_TAILED = pm.StudentT, pm.Cauchy, pm.MvStudentT
 _FROM_DRAWS = 4  # of the starts
 
 
@@ -188,6 +190,14 @@ class RecentredDensity(GraphDensity):
         for scale in self._scales:
             z[:, scale.columns] = scale.located(z)
         return z
+
+    def judged(self, points: Array) -> Array:
+        """Under a heavy-tailed prior, z may have no sd though the data give the variable one."""
+        heavy = np.zeros(self.size, bool)
+        for part in self._parts:
+            priors = distributions_in(part.variable, self._base.model)
+            heavy[part.columns] = any(isinstance(op, _HEAVY_TAILED) for op in priors)
+        return np.where(heavy, self.in_definition(points)[0], points) if heavy.any() else points
 
     def constrain(self, points: Array) -> Parameters:
         return self._base.constrain(self.in_definition(points)[0])

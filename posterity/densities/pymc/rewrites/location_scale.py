@@ -140,7 +140,7 @@ def _joint(mean: Any, root: Any, shape: tuple[int, ...]) -> Form:
 
 def _vector(variable: Any, size: int) -> Form | None:
     """The first mean and the first inverse Cholesky factor of a batch of multivariate priors."""
-    op, arguments = _parts(variable)
+    op, arguments = distribution_of(variable)
     if not isinstance(op, pm.MvNormal | pm.MvStudentT):
         return None
     mean, covariance = arguments[-2].reshape((-1, size)), arguments[-1].reshape((-1, size, size))

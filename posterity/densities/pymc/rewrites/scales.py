@@ -41,9 +41,8 @@ class Polar:
         cells = points[:, self.columns].copy()
         cells[:, self._is_diagonal] = np.exp(cells[:, self._is_diagonal])
         lengths, rest = np.sqrt(cells**2 @ self._same_row), np.sqrt(cells**2 @ self._later)
-        return np.where(
-            self._is_diagonal, np.log(lengths), np.arcsinh(cells / (rest + self._is_diagonal))
-        )
+        angles = np.arcsinh(cells / (rest + self._is_diagonal))
+        return np.asarray(np.where(self._is_diagonal, np.log(lengths), angles))
 
 
 class Stretch:
