@@ -26,6 +26,7 @@ class Gibbs(Engine):
     """Redraws each row's component given the others, and splits and merges components.
 
     Under a horseshoe, it redraws each slope with its scale, given the other scales.
+    In a PyMC model whose discrete variables cannot be summed out, it alternates them with NUTS.
     Each chain discards `tune` draws, and makes `thin` sweeps for each draw.
     """
 

@@ -60,7 +60,12 @@ def _own_sweeps(search: Search) -> bool:
         affordable = _SWEEP_SECONDS / (draws * chains.sweeps.seconds_each)
         if 4 * search.goal * per_ess / draws > affordable:
             search.goal = search.ess or LEAST_ESS
-        aim, most = 1.3 * max(search.goal, _AGREEING_ESS), search.budget * max(affordable, 1)
+        budget = (
+            min(search.budget, 2)
+            if search.problem.needs_sweeps and not search.ess
+            else search.budget
+        )
+        aim, most = 1.3 * max(search.goal, _AGREEING_ESS), budget * max(affordable, 1)
         thin = math.ceil(min(aim * per_ess / draws, affordable))
         while not search.offer(found := chains.sample(draws, thin)) and 1.4 * thin <= most:
             thin = math.ceil(min(np.clip(aim / max(smallest_ess(found), 1), 1.4, 4) * thin, most))

@@ -49,9 +49,10 @@ class OwnChains:
         """A later call, with a larger `thin`, keeps the earlier draws that far apart."""
         each, parts = max(math.ceil(draws / self._chains), _LEAST_DRAWS_PER_CHAIN), []
         if self._kept:
+            is_sound = all(check.passed for check in self.sweeps.checks())
             # That run has seen more than the warm-up, such as columns that seldom matter.
             self.sweeps.adapt(self._kept[0][:, :: math.ceil(each / _MOST_TUNING_DRAWS)])
-            count = each * self._kept[1] // thin
+            count = each * self._kept[1] // thin if is_sound else 0
             parts.append(self._kept[0][:, np.linspace(0, each - 1, count).astype(int)])
         left = each - sum(part.shape[1] for part in parts)
         size = max(left // _PIECES, int(_SECONDS_PER_PIECE / (thin * self.sweeps.seconds_each)))
@@ -64,6 +65,7 @@ class OwnChains:
         del parts
         values = self.sweeps.constrain(points.reshape(-1, points.shape[2]))
         diagnostics, checks = rhat_ess_checks(self._problem.variables, values, self._chains)
+        checks += self.sweeps.checks()
         return Posterior("gibbs", values, "chains", checks, None, self._chains, diagnostics)
 
     def unfinished(self) -> Posterior:

@@ -102,13 +102,16 @@ class PyMCProblem(Problem):
         causes = [part.cause for part in self._unnormalised if part.loses_mass]
         return tuple(Check.at_most("priors with point masses", 1, 0, cause) for cause in causes)
 
+    def _posed(self, model: Any) -> "PyMCProblem":
+        return type(self)(model)
+
     def simulated_copies(self, examples: Parameters) -> Callable[[Parameters], Problem]:
         import pymc as pm
         import pytensor
 
         # Shared variables let one compiled density serve every simulation.
         shared = {name: pytensor.shared(values[0]) for name, values in examples.items()}
-        reusable = type(self)(pm.observe(self.pymc_model, shared))
+        reusable = self._posed(pm.observe(self.pymc_model, shared))
 
         def refilled(observed: Parameters) -> Problem:
             for name, variable in shared.items():

@@ -1,8 +1,9 @@
 """A user's own PyMC model that has discrete variables."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,38 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.variables import Variable
+from posterity.densities.pymc.rewrites.dependence import UnprovenError
 from posterity.densities.pymc.rewrites.summing import SummedDensity
 from posterity.numerics.arrays import Parameters
 from posterity.problems.own import PyMCProblem
 from posterity.problems.own_observations import PyMCObservations
+from posterity.problems.own_sweeps import AlternatingSweeps, JointDensity
 from posterity.problems.problem import Reduced
 
 
 def pose_pymc(model: Any) -> PyMCProblem:
-    return DiscreteProblem(model) if model.discrete_value_vars else PyMCProblem(model)
+    if not model.discrete_value_vars:
+        return PyMCProblem(model)
+    try:
+        return SummedProblem(model)
+    except UnprovenError:
+        return AlternatedProblem(model)
 
 
-class DiscreteProblem(PyMCProblem):
+class SummedProblem(PyMCProblem):
     """Engines run on its `reduced` form, whose variables are the continuous ones."""
 
     _is_reduced = False
 
     def _for_engines(self) -> SummedDensity:
         if (summed := SummedDensity.of(self._whole)) is None:
-            names = ", ".join(repr(each.name) for each in self._whole.model.discrete_value_vars)
-            raise InputError(f"The discrete parameters ({names}) cannot be summed out.")
+            raise UnprovenError
         self._summed = summed
         self._observations = PyMCObservations(summed.model, summed.discrete.log_likelihood)
         return summed
+
+    def _posed(self, model: Any) -> PyMCProblem:
+        return pose_pymc(model)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -47,7 +57,7 @@ class DiscreteProblem(PyMCProblem):
         return None if self._is_reduced else Reduced(self._continuous, self._completed)
 
     @cached_property
-    def _continuous(self) -> "DiscreteProblem":
+    def _continuous(self) -> "SummedProblem":
         problem = copy(self)
         problem._is_reduced = True
         return problem
@@ -71,3 +81,29 @@ class DiscreteProblem(PyMCProblem):
         if posterior.kind != "point":
             return posterior
         return replace(posterior, draws=self._completed(posterior.draws, None))
+
+
+class AlternatedProblem(PyMCProblem):
+    """Its discrete variables cannot be summed out, so their moves take turns with NUTS."""
+
+    needs_sweeps = True
+
+    def _for_engines(self) -> JointDensity:
+        self._joint = JointDensity(self._whole.model)
+        self._joint.refuse_bad_indices()
+        return self._joint
+
+    @property
+    def sweeps(self) -> Callable[[list[np.random.Generator]], AlternatingSweeps]:
+        return partial(AlternatingSweeps, self._joint, self._recentred)
+
+    def recentred(self) -> None:
+        """The sweeps learn the centring themselves."""
+
+    @property
+    def rewrites(self) -> tuple[str, ...]:
+        names = ", ".join(self._joint.discrete)
+        own = (
+            f"Not summed over: {names}. Discrete steps take turns with NUTS, and give no evidence."
+        )
+        return (own, self._recentred.sentence) if self._recentred else (own,)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from posterity.core.checks import Check
+from posterity.core.errors import InputError
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
 from posterity.densities.pymc.context import outside_any_model
@@ -36,6 +37,8 @@ class Problem(Description):
     """The method that `auto` hands it to, if there is no choice to make."""
     has_evidence: bool = True
     """Whether an engine's integral of a proper density is the evidence."""
+    needs_sweeps: bool = False
+    """Whether its density has discrete coordinates, which only its `sweeps` can move."""
 
     @property
     @abstractmethod
@@ -216,6 +219,11 @@ class Engine(ABC):
 
 def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
     """Run an engine, and add the model's own checks to its result."""
+    if problem.needs_sweeps and engine.name not in ("auto", "gibbs"):
+        raise InputError(
+            f"The model's discrete variables cannot be summed out, as {engine.name!r} needs. "
+            "Use method 'auto' or 'gibbs'."
+        )
     # Searches and proposals visit points where the density overflows, and treat those as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"), outside_any_model():
         posterior = engine.run(problem, draws, rng)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from posterity.core.checks import Check
 from posterity.numerics.arrays import Array, Parameters
 
 
@@ -10,6 +11,10 @@ class Sweeps(ABC):
 
     seconds_each: float
     """Roughly, for one sweep of one chain. It comes from sizes, so one seed gives one answer."""
+
+    def checks(self) -> tuple[Check, ...]:
+        """Of its own moves since it was last tuned or adapted."""
+        return ()
 
     @abstractmethod
     def advance(self, draws: int, thin: int, tune: bool) -> Array:

@@ -8,7 +8,7 @@ from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.core.variables import effect_count, reported_rows
-from posterity.inference import NUTS, SMC, Exact, Quadrature
+from posterity.inference import NUTS, SMC, Exact, Gibbs, Quadrature
 from posterity.problems.problem import Problem, run_engine
 from posterity.verification.affordable import suits_particles
 
@@ -32,6 +32,9 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         return Reference("closed form", run_engine(problem, Exact(), draws, rng))
     if problem.exact_draws is not None:
         return Reference(problem.exact_draws.source, run_engine(problem, Exact(), draws, rng))
+    if problem.needs_sweeps:
+        engine, draws = Gibbs(tune=500, thin=12), _affordable(_LONG_RUN, reported)
+        return Reference("long Gibbs run", run_engine(problem, engine, draws, rng))
     if problem.marginalised.density.size <= Quadrature.most_parameters:
         grid = run_engine(problem, Quadrature(), draws, rng)
         if grid.ok:

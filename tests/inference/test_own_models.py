@@ -131,13 +131,6 @@ def test_an_improper_posterior_fails_the_checks():
             assert po.fit(model, method=method, seed=1).evidence is None
 
 
-def test_a_discrete_parameter_is_refused_by_name():
-    with pm.Model() as model:
-        pm.Normal("y", pm.Poisson("count", 3), 1, observed=2.0)
-    with pytest.raises(po.InputError, match=r"discrete.*'count'"):
-        po.fit(model)
-
-
 def test_data_outside_the_likelihoods_range_are_refused():
     with pm.Model() as model:
         pm.Exponential("y", pm.HalfNormal("rate"), observed=-1.0)

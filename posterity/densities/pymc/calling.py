@@ -45,6 +45,15 @@ def evaluate_many(address: int, header: int, points: Array, values: Array, gradi
     return worst
 
 
+@jit
+def evaluate_one(callee: tuple[int, int], point: Array, gradient: Array) -> float:
+    """The value, or −∞ if there is none. `callee` holds the function's and the header's address."""
+    value = np.full(1, -np.inf)
+    places = np.int64(point.ctypes.data), np.int64(gradient.ctypes.data)
+    _call(callee[0], (len(point), *places, np.int64(value.ctypes.data), callee[1]))
+    return value[0] if math.isfinite(value[0]) else -math.inf
+
+
 def densely_preconditioned(size: int, z_: Any, gradient_: Any, value: Any, header_: Any) -> int:
     header = numba.carray(header_, (CALLEE + 1, 3), dtype=np.int64)
     z, out = numba.carray(z_, size), numba.carray(gradient_, size)

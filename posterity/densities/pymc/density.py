@@ -158,12 +158,11 @@ class PyMCDensity(GraphDensity):
         if is_random(outputs):
             raise InputError(RANDOM)
 
-    def refuse_bad_indices(self) -> None:
+    def refuse_bad_indices(self, point: Array | None = None) -> None:
+        point = self.origin if point is None else point
         graph = lowered(graph_replace([self._joint, *self._constrained], self._slots, strict=False))
         places = zip(self._pieces, self.places.values(), strict=True)
-        start = {
-            slot: self.origin[at].reshape(shape).astype(slot.dtype) for slot, (at, shape) in places
-        }
+        start = {slot: point[at].reshape(shape).astype(slot.dtype) for slot, (at, shape) in places}
         refuse_bad_indices(graph, start)
 
     @sole_use_of_pytensor()
@@ -258,6 +257,11 @@ class PyMCDensity(GraphDensity):
             # A variable that makes up most of the points shares their memory.
             values[variable.name] = view if 2 * view.size > points.size else view.copy()
         return values
+
+    def start_values(self) -> dict[Any, Array]:
+        """Each free variable at the origin, in its own units."""
+        found = self.constrain(self.origin[None])
+        return {each: found[each.name][0].astype(each.dtype) for each in self.places}
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

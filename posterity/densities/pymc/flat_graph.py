@@ -107,6 +107,11 @@ class GraphDensity(Density):
                 self._in_python(self.origin)  # the error itself, unless it only marks a bad point
         return function
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs without Python, so that threads may share it."""
+        return self._c_function is not None
+
     def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
         if self._c_function is None:
             self._in_python(

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from posterity.densities.density import Density
@@ -61,8 +61,7 @@ class DiscreteSum:
         discrete_values = {model.rvs_to_values[each] for each in self.discrete}
         if not discrete_values.isdisjoint(ancestors(whole.of_values(self.continuous))):
             raise UnprovenError  # it sets the bounds of a continuous variable
-        example = whole.constrain(whole.origin[None])
-        self._start = {each: example[each.name][0].astype(each.dtype) for each in model.free_RVs}
+        self._start = whole.start_values()
         self._known = {self.inputs[each]: value for each, value in self._start.items()}
         sources = [*model.basic_RVs, *model.potentials]
         densities = [*graphs.pointwise(model.basic_RVs), *graphs.at_data(model.potentials)]
@@ -106,8 +105,13 @@ class DiscreteSum:
         states = {
             self.inputs[each]: pt.constant(own) for each, own in self._split(self._states).items()
         }
-        by_state = terms.under_each_state(graphs, states, self._known)
-        refuse_bad_indices(by_state, self._known)
+        by_state = vectorize_graph(graphs, states) if graphs else []
+        by_state = terms.with_finite_gradients(by_state, states.values(), self._known)
+        if not values_in(by_state, self._known).keys() >= set(by_state):
+            for state in range(count):
+                own = {each: every.data[state] for each, every in states.items()}
+                refuse_bad_indices(graphs, self._known | own)
+            raise UnprovenError
         self._terms = []
         for (source, graph), each, blocks in zip(parts, by_state, by_entry, strict=True):
             many = each if each.ndim > graph.ndim else pt.broadcast_to(each, (count, *blocks.shape))

@@ -1,6 +1,6 @@
-"""Take a log density apart into entries that add up, and evaluate those under many states."""
+"""Take a log density apart into entries that add up, with gradients that stay finite."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar
 from pytensor.compile.ops import TypeCastingOp, ViewOp
-from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -92,12 +91,11 @@ def _conjuncts(condition: Any) -> list[Any]:
     return [pt.as_tensor(condition)]
 
 
-def under_each_state(
-    terms: Sequence[Any], states: Mapping[Any, Any], known: Mapping[Any, Any]
+def with_finite_gradients(
+    outputs: Sequence[Any], discrete: Iterable[Any], parameters: Iterable[Any]
 ) -> list[Any]:
-    """With a first axis for the `states` of some inputs. `known` has all of the inputs."""
-    many = vectorize_graph(list(terms), dict(states)) if terms else []
-    by_state, smooth = set(states.values()), set(known)
+    """A discrete value may put an argument on the edge of its range, as z = 0 does to p·z."""
+    by_state, smooth = set(discrete), set(parameters)
 
     def rule(node: Any, given: list[Any]) -> Any:
         if isinstance(node.op, SHAPES):
@@ -119,4 +117,4 @@ def under_each_state(
     def is_inside(value: Any) -> bool:
         return value in by_state and value.owner and isinstance(value.owner.op, Elemwise)
 
-    return _rebuilt(many, rule)
+    return _rebuilt(outputs, rule)
