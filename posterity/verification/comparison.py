@@ -54,7 +54,9 @@ class ReferenceSummary:
             (mean, sd), tails = exact.moments(), np.array([exact.quantile(p) for p in _TAILS])
         else:
             mean, sd, tails = draws.mean(0), draws.std(0, ddof=1), np.quantile(draws, _TAILS, 0)
-        self._usable = (np.ptp(draws, axis=0) > 0) & np.isfinite(sd)
+        # A discrete quantity that seldom leaves one value has no Gaussian error.
+        varies = np.ptp(np.quantile(draws, _TAILS, axis=0), axis=0) > 0
+        self._usable = varies & np.isfinite(sd)
         self._mean, self._sd = mean[self._usable], sd[self._usable]
         self._tails = (tails[:, self._usable] - self._mean) / self._sd
         self._z = self._standardised(reference)
@@ -92,7 +94,9 @@ class ReferenceSummary:
         spread = z.std(axis=0, ddof=1)
         below = np.hstack([z <= tail for tail in self._tails]) * 1.0
         own_below = np.hstack([own <= tail for tail in self._tails]) * 1.0
-        shares = below.mean(axis=0) - np.repeat(_TAILS, z.shape[1])
+        # A discrete quantity has more than the tail's share at or below its quantile.
+        expected = np.repeat(_TAILS, z.shape[1]) if self._exact else own_below.mean(axis=0)
+        shares = below.mean(axis=0) - expected
         correlation, influence = _correlations(z, self._pairs)
         own_correlation, own_influence = _correlations(own, self._pairs)
         return {

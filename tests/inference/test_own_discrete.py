@@ -60,7 +60,8 @@ def test_a_change_point_has_its_exact_posterior_and_evidence(change_point, tmp_p
 
 @pytest.mark.slow
 def test_a_sum_is_verified_and_has_a_mode(change_point):
-    assert po.verify(change_point, seed=1, engines={"importance": "importance"}).ok
+    verified = po.verify(change_point, seed=1, engines={"importance": "importance"})
+    assert verified.ok, str(verified)
     assert po.fit(change_point, method="map", seed=1).summary().loc["switch", "mean"] in (3, 5)
 
 
@@ -73,6 +74,7 @@ def test_a_model_with_only_discrete_variables_is_exact():
     assert_average(draws_of(fit, "ill"), 1 / 3)
 
 
+@pytest.mark.slow
 def test_an_unbounded_count_is_sampled_beside_its_chance():
     seen, totals = np.array([[4], [7], [5]]), np.arange(7, 200)
     with pm.Model() as model:

@@ -67,7 +67,7 @@ def _copy(source: Array, target: Array) -> None:
 @jitable
 def _jump(reach: float, rng: Any) -> float:
     """Each scale up to `reach` is as likely, since the right one changes with the other values."""
-    size = math.floor((reach + 1) ** rng.random())
+    size = float(math.floor((reach + 1) ** rng.random()))
     return size if rng.random() < 0.5 else -size
 
 
@@ -111,7 +111,7 @@ def _move_two(
         point[i], point[j] = new
         found = evaluate_one(callee, point, gradient)
         if rng.random() < math.exp(found - value):
-            return found
+            return float(found)
         point[i], point[j] = old
     return value
 

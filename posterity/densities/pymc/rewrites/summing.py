@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from posterity.densities.density import Density
@@ -105,12 +105,12 @@ class DiscreteSum:
         states = {
             self.inputs[each]: pt.constant(own) for each, own in self._split(self._states).items()
         }
-        by_state = vectorize_graph(graphs, states) if graphs else []
+        by_state = terms.under_each_state(graphs, states)
         by_state = terms.with_finite_gradients(by_state, states.values(), self._known)
         if not values_in(by_state, self._known).keys() >= set(by_state):
             for state in range(count):
-                own = {each: every.data[state] for each, every in states.items()}
-                refuse_bad_indices(graphs, self._known | own)
+                chosen = {each: every.data[state] for each, every in states.items()}
+                refuse_bad_indices(graphs, self._known | chosen)
             raise UnprovenError
         self._terms = []
         for (source, graph), each, blocks in zip(parts, by_state, by_entry, strict=True):
