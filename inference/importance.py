@@ -24,7 +24,7 @@ from posterity.inference.diagnostics.balanced_resampling import (
 )
 from posterity.inference.diagnostics.tails import largest_sd_error, sd_error_check, with_tail_checks
 from posterity.inference.limits.memory import refuse_past
-from posterity.inference.optimise.modes import find_modes, with_rivals
+from posterity.inference.optimise.modes import find_modes, overlap_checks, with_rivals
 from posterity.inference.proposals.adaptation import (
     LARGEST_COPULA,
     PILOT,
@@ -94,7 +94,8 @@ class Importance(Engine):
             found = run.finish(sampler, sampler(PILOT))
         else:
             found = run.finish(*adapt(density, modes, run.least_points, rng))
-        return found.with_checks(*density.proposal_checks(found.draws))
+        checks = *density.proposal_checks(found.draws), *overlap_checks(density, modes, rng)
+        return found.with_checks(*checks)
 
 
 class _Run:
@@ -113,7 +114,7 @@ class _Run:
         self._goal, self._slow = min(engine.ess, draws / 2), density.geometry.slow_values
         self.least_points = math.ceil(_SURPLUS * (self._goal if self._slow else draws))
         self._most_points = engine.budget * max(draws, PILOT)
-        adapts = engine.proposal == "student-t" and density.symmetry is None
+        adapts = engine.proposal == "student-t" and not density.is_known_mixture
         self._may_refit = adapts and density.size <= LARGEST_COPULA
 
     def finish(self, sampler: Sampler, sample: WeightedPoints) -> Posterior:

@@ -94,7 +94,7 @@ class SMC(Engine):
                 if enough or draws <= LEAST_ESS:
                     break
                 runs = next(attempts)
-        if not posterior.ok or problem.density.symmetry is not None:
+        if not posterior.ok or problem.density.is_known_mixture:
             return posterior
         return with_tail_checks(posterior, problem, points, posterior.evidence, rng, modes)
 

@@ -104,7 +104,7 @@ def _beyond(
     few = density.size <= _FEW_DIMENSIONS
     # Rays miss a narrow mode. Importance sampling covers every known mode, but chains may not.
     others = [Student(mode.laplace, 4) for mode in modes[1:]]
-    uncovered = bool(others) and posterior.kind != "resampled" and density.symmetry is None
+    uncovered = bool(others) and posterior.kind != "resampled" and not density.is_known_mixture
     others += (plateaus := _along_axes(density, gaussian, radii.max()))
     if (few and posterior.kind == "chains") or uncovered or plateaus or shares.max() > _SUSPICIOUS:
         ray, edge = rays[shares.argmax()], np.quantile(radii, 0.98 if few else 0.998)

@@ -49,14 +49,20 @@ def from_chains(
 ) -> Posterior:
     """The chains lie end to end. `stats` has at least `lp` and `diverging`."""
     density = problem.density
-    points = density.fold(points)
+    heights = stats["lp"]
+    if density.symmetry is not None:
+        if not (modes and modes[0].definite):
+            density.symmetry.learn(points)
+        points = density.fold(points)
+        # In rewritten coordinates, the copies of a point differ in height.
+        heights = heights if density.is_known_mixture else density.values(points)
     values = density.constrain(points)
     diagnostics, checks = rhat_ess_checks(problem.variables, values, chains)
     checks += (divergence_check(problem.variables, values, stats["diverging"]),)
     posterior = Posterior(method, values, "chains", checks, None, chains, diagnostics, stats)
     if not posterior.ok:
         return posterior
-    by_chain = points.reshape(chains, -1, density.size), stats["lp"].reshape(chains, -1)
+    by_chain = points.reshape(chains, -1, density.size), heights.reshape(chains, -1)
     total = bridge_evidence(density, preconditioner, *by_chain, rng)
     posterior = replace(posterior, evidence=total if density.proper else None)
     if total is None and density.proper and problem.has_evidence:

@@ -10,7 +10,7 @@ import numpy as np
 from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.densities.density import MOST_SEARCHED, Density
+from posterity.densities.density import MOST_SEARCHED, Density, Symmetry
 from posterity.densities.mode import Mode, newton, quasi_newton
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.limits.memory import refuse_past
@@ -28,6 +28,7 @@ _ADDED_VARIANCE = 0.1
 _MOST_ROUNDS = 8
 _SAME_MODE = 0.5  # in posterior sds
 _NEGLIGIBLE = 1e-6
+_GAIN, _SPLIT, _LABELLED = 0.1, 3.0, 400  # in log mass; in posterior sds; draws
 _REPEATS = 7  # for each mode. About one search in a thousand then ends with a copy missing
 _FEW_CLIMBS, _MOST_CLIMBS = 40, 1000
 _SEARCH_SECONDS, _VALUES_PER_CLIMB = 20.0, 100  # estimated from sizes
@@ -47,7 +48,10 @@ def find_modes(
     """
     refuse_past(MOST_SEARCHED, density, "The search for the mode")
     found: list[Mode] = []
-    _climb(density, starts := density.starts(rng), found, by_height)
+    starts = density.starts(rng)
+    if density.symmetry is not None and density.geometry.unknown_modes:
+        starts = _anchored(density, density.symmetry, starts, rng) or starts
+    _climb(density, starts, found, by_height)
     funnel = density.geometry.may_have_funnel and not any(mode.definite for mode in found)
     screen = search = None
     if density.geometry.unknown_modes and density.size <= MOST_SCREENED and not funnel:
@@ -67,6 +71,34 @@ def find_modes(
         search = _search_further(density, screen or Screen(density, starts[0], rng), found)
     largest, *others = _with_share(found, _NEGLIGIBLE)
     return [replace(largest, search=search), *others]
+
+
+def _anchored(
+    density: Density,
+    symmetry: Symmetry,
+    starts: list[DensePreconditioner],
+    rng: np.random.Generator,
+) -> list[DensePreconditioner]:
+    """Learn a mixture's labels at its best solution. Return a start at each one that has mass.
+
+    A poor solution has two components on one cluster, and one on two. So components are moved for
+    as long as that gains (Ueda et al., 2000).
+    """
+    found: list[Mode] = []
+    best = -math.inf
+    for _ in range(_MOST_ROUNDS):
+        _climb(density, starts, found, False)
+        if not (modes := _with_share(found, _NEGLIGIBLE)) or modes[0].log_mass < best + _GAIN:
+            break
+        best, gaussian = modes[0].log_mass, modes[0].laplace
+        axes = np.diag(np.linalg.norm(gaussian.axes, axis=1))
+        points = symmetry.splits(gaussian.shift, rng)
+        points += _SPLIT * rng.standard_normal(points.shape) @ axes
+        starts = [DensePreconditioner(point, axes) for point in points]
+    if modes:  # the same draws for every seed and engine, so that their labels agree
+        z = np.random.default_rng(0).standard_normal((_LABELLED, density.size))
+        symmetry.learn(modes[0].laplace.place(z))
+    return [mode.laplace for mode in modes]
 
 
 def _with_share(found: list[Mode], least: float) -> list[Mode]:
@@ -96,8 +128,8 @@ def _search_further(density: Density, screen: Screen, found: list[Mode]) -> Chec
             break
     advice = (
         "The search kept finding new modes, so the draws hold only part of the posterior. If they "
-        "are copies, such as the orders of a mixture's components, allow only one of them, as "
-        "transform=pm.distributions.transforms.ordered does."
+        "are the orders of a mixture's components, give every component the same prior, and they "
+        "will be relabelled. Otherwise give priors that tell the modes apart."
     )
     return Check.at_least(CheckKind.MODE_REPEATS, repeats / len(rivals), _REPEATS, advice)
 
@@ -165,7 +197,7 @@ def with_search_check(posterior: Posterior, modes: Sequence[Mode]) -> Posterior:
 def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Posterior:
     """Add the search's verdict, and check that a mixture has one solution up to relabelling."""
     posterior = with_search_check(with_search_limit(posterior, density), modes)
-    if density.symmetry is None or not modes:
+    if not (density.is_known_mixture and modes):
         return posterior
     share = 0.0
     if len(modes) > 1:
@@ -181,6 +213,19 @@ def with_rivals(posterior: Posterior, density: Density, modes: list[Mode]) -> Po
     )
     check = Check.at_most("share of other modes", share, _RIVAL_SHARE, advice)
     return posterior.with_checks(check)
+
+
+def overlap_checks(
+    density: Density, modes: list[Mode], rng: np.random.Generator
+) -> tuple[Check, ...]:
+    """Mass that a mode spills past its copy's edge is folded to where no proposal may reach."""
+    if density.symmetry is None or density.is_known_mixture:
+        return ()
+    z = rng.standard_normal((_LABELLED, density.size))
+    spilt = [1 - density.symmetry.is_folded(mode.laplace.place(z)).mean() for mode in modes]
+    share = np.average(spilt, weights=np.exp([m.log_mass - modes[0].log_mass for m in modes]))
+    advice = "The components are too alike for this method. Use method 'nuts' or 'smc'."
+    return (Check.at_most("overlap of the components", share, _RIVAL_SHARE, advice),)
 
 
 def _guess(mode: Mode, start: DensePreconditioner, keep_point: bool) -> Mode:

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.densities.density import Symmetry
 from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.numerics.arrays import Array
+from posterity.numerics.matching import best_orders, is_in_order
 from posterity.numerics.threads import blocks
 from posterity.problems.em import State
 
@@ -56,14 +57,14 @@ class Relabelling(Symmetry):
         at = self.coordinates
         size = _CELLS_PER_BLOCK // (at.components * at.width * max(at.components, at.width))
         return np.vstack(
-            [_assign(self._scores(points[rows])) for rows in blocks(len(points), size)]
+            [best_orders(self._scores(points[rows])) for rows in blocks(len(points), size)]
         )
 
     def fold(self, points: Array) -> Array:
         return self.coordinates.reordered(points, self._orders(points))
 
     def is_folded(self, points: Array) -> Array:
-        return np.asarray((self._orders(points) == np.arange(self.coordinates.components)).all(1))
+        return is_in_order(self._orders(points))
 
     def identified(self, points: Array) -> Array:
         log_weights, means, roots = self.coordinates.unpack(points)
@@ -74,16 +75,6 @@ class Relabelling(Symmetry):
             z = gaps / roots[:, :, None]
         heights = log_weights - np.log(roots).sum(axis=-1)
         return np.asarray(np.logaddexp.reduce(heights[..., None] - (z**2).sum(axis=-1) / 2, 1))
-
-
-def _assign(scores: Array) -> Array:
-    orders = np.nan_to_num(scores, copy=False, nan=-1e300, neginf=-1e300, posinf=1e300).argmax(2)
-    clashes = np.flatnonzero((np.sort(orders, axis=1) != np.arange(orders.shape[1])).any(axis=1))
-    if len(clashes):
-        from scipy.optimize import linear_sum_assignment
-
-        orders[clashes] = [linear_sum_assignment(scores[s], maximize=True)[1] for s in clashes]
-    return np.asarray(orders)
 
 
 def _inverse_lower(roots: Array) -> Array:

@@ -66,6 +66,15 @@ class Symmetry(ABC):
     def identified(self, points: Array) -> Array:
         """(S, Q): quantities that are the same in every copy, and describe what is predicted."""
 
+    # Where the density's modes are unknown, so is the copy to choose.
+
+    def learn(self, points: Array) -> None:  # noqa: B027
+        """Choose a copy that keeps together these rough draws, which may lie in any copies."""
+
+    def splits(self, point: Array, rng: np.random.Generator) -> Array:
+        """Points where one component has left its place, to share that of another."""
+        return np.empty((0, len(point)))
+
 
 class Density(ABC):
     """log p(u, data), Jacobian included, where u is the flat vector of unconstrained values."""
@@ -127,7 +136,7 @@ class Density(ABC):
         """The part of `values` that is not the likelihood. It holds the Jacobian."""
 
     def swapped(self, point: Array) -> Array:
-        """Points at which a copy of this one may lie, if the model has labels that it ignores."""
+        """Points at which a near copy of this one may lie, which no `symmetry` accounts for."""
         return np.empty((0, self.size))
 
     def in_definition(self, points: Array) -> tuple[Array, Array] | None:
@@ -161,6 +170,11 @@ class Density(ABC):
     @property
     def log_copies(self) -> float:
         return self.symmetry.log_copies if self.symmetry else 0.0
+
+    @property
+    def is_known_mixture(self) -> bool:
+        """Whether it is a ready-made one, whose rival solutions have checks of their own."""
+        return self.symmetry is not None and not self.geometry.unknown_modes
 
     def fold(self, points: Array) -> Array:
         return self.symmetry.fold(points) if self.symmetry else points

@@ -30,6 +30,7 @@ class PyMCProblem(Problem):
     def __init__(self, model: Any) -> None:
         from posterity.densities.pymc.density import PyMCDensity
         from posterity.densities.pymc.normalisation import unnormalised
+        from posterity.densities.pymc.rewrites.relabelling import Relabelling
 
         with outside_any_model(), sole_use_of_pytensor():
             self._whole = whole = PyMCDensity(model)
@@ -38,6 +39,8 @@ class PyMCProblem(Problem):
             self._observations = PyMCObservations(model)
             self._unnormalised = tuple(unnormalised(whole))
             self._density = self._for_engines()
+            self._density.symmetry = found = Relabelling.of(self._density)
+        self._relabelled = found.sentences if found else ()
         self._density.proper &= all(part.drawable for part in self._unnormalised)
         self.has_evidence = not self._unnormalised
         self._sampled: RecentredDensity | None = None
@@ -68,7 +71,7 @@ class PyMCProblem(Problem):
 
     @property
     def rewrites(self) -> tuple[str, ...]:
-        return (self._sampled.sentence,) if self._sampled else ()
+        return self._relabelled + ((self._sampled.sentence,) if self._sampled else ())
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -112,6 +115,7 @@ class PyMCProblem(Problem):
         # Shared variables let one compiled density serve every simulation.
         shared = {name: pytensor.shared(values[0]) for name, values in examples.items()}
         reusable = self._posed(pm.observe(self.pymc_model, shared))
+        reusable._density.symmetry = None  # the draws must have labels as arbitrary as the truth's
 
         def refilled(observed: Parameters) -> Problem:
             for name, variable in shared.items():

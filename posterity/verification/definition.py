@@ -4,12 +4,13 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.densities.density import Density
+from posterity.densities.mode import quasi_newton
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.densities.pymc.rewrites.summing import SummedDensity
 from posterity.numerics.arrays import Array
 from posterity.problems.problem import Problem
 
-_POINTS = 4
+_POINTS, _CLIMB = 4, 20
 _TOLERANCE = 1e-6
 _STEP, _MARGIN = 1e-2, 3
 # An error of 1 matters as much at a log density of 10⁶ as at 10, so errors are relative to at most
@@ -32,9 +33,12 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
         pairs.append(
             (rewritten[1], own if pairs else PyMCDensity(problem.pymc_model, mode=INTERPRETED))
         )
-    if not pairs:
+    errors = [difference(*pair, rng) for pair in pairs]
+    if own.symmetry is not None and not own.is_known_mixture:
+        errors.append(relabelling_difference(own, rng))
+    if not errors:
         return ()
-    error = np.max([difference(*pair, rng) for pair in pairs])
+    error = np.max(errors)
     advice = (
         "The fast density differs from the PyMC model. This is a fault in posterity: report it."
     )
@@ -61,9 +65,22 @@ def difference(tuned: Density, textbook: Density, rng: np.random.Generator) -> f
         slopes, doubt = _slopes(tuned, points, step)
         gap = np.abs(np.vecdot(gradient, step) - slopes) - doubt
         slope_errors = gap / np.minimum(1 + np.abs(true_value), _SLOPE_UNIT)
-    gaps = np.abs(np.array([value, tuned.values(points)]) - true_value).max(axis=0)
+    gaps = _gaps(np.array([value, tuned.values(points)]), true_value).max(axis=0)
+    return float(np.max([gaps, slope_errors]))
+
+
+def relabelling_difference(density: Density, rng: np.random.Generator) -> float:
+    """The largest relative change of value, at the starts and at the peaks that they lead to."""
+    starts = density.starts(rng)
+    ends = [quasi_newton(density, start, _CLIMB)[1] for start in starts]
+    points = np.array([*ends, *(start.shift for start in starts)])
+    points = points[np.isfinite(density.values(points))]
+    return float(_gaps(density.values(density.fold(points)), density.values(points)).max(initial=0))
+
+
+def _gaps(values: Array, true_value: Array) -> Array:
     size = np.minimum(1 + np.abs(true_value), _VALUE_UNIT + _ROUNDING * np.abs(true_value))
-    return float(np.max([gaps / size, slope_errors]))
+    return np.asarray(np.abs(values - true_value) / size)
 
 
 def _slopes(density: Density, points: Array, step: Array) -> tuple[Array, float]:

@@ -81,9 +81,9 @@ def unordered_mixture(count, tilt=0.0):
 
 @pytest.mark.parametrize(
     ("count", "tilt"),
-    [(4, 0), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(3, 0), (4, 3)])],
+    [(6, 0), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(3, 0), (4, 3)])],
 )
-def test_every_order_of_a_few_components_is_counted(count, tilt):
+def test_every_order_of_the_components_is_counted(count, tilt):
     model, log_evidence = unordered_mixture(count, tilt)
     for seed in range(2):
         assert_evidence(po.fit(model, seed=seed), log_evidence)
@@ -92,9 +92,9 @@ def test_every_order_of_a_few_components_is_counted(count, tilt):
 @pytest.mark.parametrize(
     "method", ["auto", *(pytest.param(m, marks=pytest.mark.slow) for m in ("importance", "nuts"))]
 )
-def test_too_many_orders_fail_a_check_and_leave_no_evidence(method):
+def test_too_many_unequal_orders_fail_a_check_and_leave_no_evidence(method):
     with pytest.warns(po.FitWarning, match="kept finding new modes"):
-        assert po.fit(unordered_mixture(6)[0], method=method, seed=1).evidence is None
+        assert po.fit(unordered_mixture(6, 1)[0], method=method, seed=1).evidence is None
 
 
 def test_swapping_two_components_keeps_a_mixtures_density():

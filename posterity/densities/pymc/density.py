@@ -298,7 +298,9 @@ class PyMCDensity(GraphDensity):
         return np.reshape(list(found.values()), (-1, self.size))
 
     def without_jacobian(self) -> Density:
-        return PyMCDensity(self.model, jacobian=False, mode=self.mode)
+        plain = PyMCDensity(self.model, jacobian=False, mode=self.mode)
+        plain.symmetry = self.symmetry
+        return plain
 
     @sole_use_of_pytensor()
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:

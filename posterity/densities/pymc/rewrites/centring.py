@@ -30,6 +30,7 @@ from posterity.densities.pymc.density import PyMCDensity, distributions_in
 from posterity.densities.pymc.flat_graph import GraphDensity
 from posterity.densities.pymc.rewrites import banded
 from posterity.densities.pymc.rewrites.location_scale import gaussian_like, whitened
+from posterity.densities.pymc.rewrites.relabelling import Relabelling
 from posterity.densities.pymc.rewrites.scales import Polar, Stretch
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
@@ -111,6 +112,8 @@ class RecentredDensity(GraphDensity):
         self._scales += [self._stretch] if bounded.any() else []
         self.origin[bounded] = 0
         self._draws = self.origin[None]
+        if isinstance(base.symmetry, Relabelling):
+            self.symmetry = base.symmetry.through(lambda z: self.in_definition(z)[0], self._located)
 
     @classmethod
     @sole_use_of_pytensor()
@@ -239,7 +242,9 @@ class RecentredDensity(GraphDensity):
 
     def learn(self, points: Array, rng: np.random.Generator) -> float:
         """Fit the stand-ins at these points. It returns how far that moved the scales, in logs."""
-        change = self._learn(placed := self.in_definition(points)[0], rng)
+        if self.symmetry is not None:  # a stand-in describes one cluster
+            self.symmetry.learn(points)
+        change = self._learn(placed := self.in_definition(self.fold(points))[0], rng)
         slopes, columns = self.values_and_gradients(self._draws)[1], self._stretch.columns
         self._stretch.learn(self._draws[:, columns], slopes[:, columns])
         self._keep(placed)

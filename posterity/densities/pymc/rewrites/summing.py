@@ -310,7 +310,9 @@ class SummedDensity(PyMCDensity):
         return [*self.places, *others]
 
     def without_jacobian(self) -> Density:
-        return SummedDensity(self.discrete, jacobian=False)
+        plain = SummedDensity(self.discrete, jacobian=False)
+        plain.symmetry = self.symmetry
+        return plain
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         return self.discrete.whole.sample_prior(count, rng)[:, self._columns]
