@@ -61,6 +61,7 @@ def run(name: str, contender: str, seed: int, patience: float) -> None:
     finally:
         if process.is_alive():
             os.killpg(process.pid, signal.SIGKILL)
+            process.join()
         elif process.exitcode:
             _save(name, contender, Run(np.nan, np.nan, [f"exit status {process.exitcode}"]))
 
