@@ -40,7 +40,7 @@ def normal(name: str, mean: Any, sd: Any, shape: int, non_centred: bool) -> Any:
 def sum_out(name: str, values: Any, log_joint: Any) -> None:
     """The last axis of `log_joint` runs over the values of the discrete variable."""
     pm.modelcontext(None).add_coord(f"{name}_values", values)
-    pm.Potential(f"{name}_marginal", pm.logsumexp(log_joint, axis=-1).sum())
+    pm.Potential(f"{name}_marginal", pm.math.logsumexp(log_joint, axis=-1).sum())
     pm.Deterministic(f"{name}_log_joint", log_joint)
 
 
