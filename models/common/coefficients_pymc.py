@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
 
+from posterity.densities.pymc.internals import Transform
 from posterity.densities.space import GaussianRows
 from posterity.numerics.arrays import Array
 from posterity.priors import Flat

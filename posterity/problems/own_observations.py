@@ -55,7 +55,7 @@ class PyMCObservations(_NamedObservations):
         self._log_likelihood = log_likelihood or self.graphs.log_likelihood
 
     def observed(self) -> Parameters:
-        from pymc.backends.arviz import find_observations
+        from posterity.densities.pymc.internals import find_observations
 
         return {name: np.array(values) for name, values in find_observations(self.model).items()}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.truncated import TruncationError
+from pymc.exceptions import TruncationError
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
@@ -30,6 +30,7 @@ from posterity.densities.pymc.flat_graph import RANDOM, GraphDensity, exact_arit
 from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
 from posterity.densities.pymc.hierarchy import has_group_effects
 from posterity.densities.pymc.indices import refuse_bad_indices
+from posterity.densities.pymc.internals import make_initial_point_expression, rewrite_pregrad
 from posterity.densities.pymc.prior_draws import prior_points
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
@@ -120,7 +121,7 @@ class PyMCDensity(GraphDensity):
             variable: _as_initial_value(start) for variable, start in initial_values(model).items()
         }
         with self._own_precision():
-            values = pm.initial_point.make_initial_point_expression(
+            values = make_initial_point_expression(
                 free_rvs=model.free_RVs,
                 rvs_to_transforms=model.rvs_to_transforms,
                 initval_strategies=strategies,
@@ -219,7 +220,7 @@ class PyMCDensity(GraphDensity):
         model, weights = self.model, pt.vector("weights", dtype="float64")
         value = self._logp([*model.free_RVs, *model.potentials])
         value += sum((each.T * weights).sum() for each in self._pointwise)
-        value = pm.pytensorf.rewrite_pregrad(self.of_point([value], weights)[0])
+        value = rewrite_pregrad(self.of_point([value], weights)[0])
         with Progress("Compiling the PyMC model"), exact_arithmetic():
             gradient = pytensor.grad(value, self.point, disconnected_inputs="ignore")
             function = pm.compile([self.point, weights], gradient, mode=self.mode)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.truncated import TruncatedRV
 from pytensor import scalar
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 from posterity.densities.pymc.graphs import distribution_of
+from posterity.densities.pymc.internals import TruncatedRV
 from posterity.densities.pymc.stepwise import run, values_in
 from posterity.numerics.arrays import Array
 

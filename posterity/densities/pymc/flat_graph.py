@@ -12,6 +12,7 @@ import pytensor
 from posterity.core.errors import InputError
 from posterity.densities.density import Compiled, Density
 from posterity.densities.preconditioners import Preconditioner
+from posterity.densities.pymc.internals import rewrite_pregrad
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, parallel_map, sole_use_of_pytensor
 from posterity.system.progress import Progress
@@ -48,7 +49,7 @@ class GraphDensity(Density):
     @sole_use_of_pytensor()
     def _new_function(self) -> Any:
         """Of the value and the gradient. numba compiles it only when it is first called."""
-        value = pm.pytensorf.rewrite_pregrad(self.graph)
+        value = rewrite_pregrad(self.graph)
         gradient = pytensor.grad(value, self.point, disconnected_inputs="ignore")
         return pm.compile([self.point], [value, gradient], mode=self.mode)
 

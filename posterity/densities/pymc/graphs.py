@@ -6,7 +6,6 @@ from copy import deepcopy
 from typing import Any
 
 import pytensor.tensor as pt
-from pymc.model.fgraph import deepcopy_shared_variable
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant, clone_get_equiv
 from pytensor.graph.op import HasInnerGraph
@@ -17,6 +16,8 @@ from pytensor.scalar.basic import Cast
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.shape import Transpose
+
+from posterity.densities.pymc.internals import deepcopy_shared_variable
 
 _SLOW_SECONDS = 1e-3
 

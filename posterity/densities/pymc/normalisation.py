@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.multivariate import _LKJCholeskyCovRV
-from pymc.distributions.transforms import _default_transform
-from pymc.distributions.truncated import TruncationError
-from pymc.logprob.abstract import MeasurableOp
-from pymc.logprob.transforms import IntervalTransform
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pymc.exceptions import TruncationError
 from pytensor.graph.basic import equal_computations
 
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity, distributions_in
 from posterity.densities.pymc.discrete import is_discrete
 from posterity.densities.pymc.graphs import lowered
+from posterity.densities.pymc.internals import (
+    IntervalTransform,
+    MeasurableOp,
+    MinibatchRandomVariable,
+    _default_transform,
+    _LKJCholeskyCovRV,
+)
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import sole_use_of_pytensor
 

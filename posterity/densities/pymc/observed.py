@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
-from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.traversal import graph_inputs
 
@@ -17,6 +16,7 @@ from posterity.densities.pymc.context import outside_any_model
 from posterity.densities.pymc.copying import frozen
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.densities.pymc.graphs import as_tensor, lowered
+from posterity.densities.pymc.internals import transformed_conditional_logp
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc
@@ -19,6 +17,11 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from posterity.core.errors import InputError
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.densities.pymc.graphs import as_tensor, lowered, replaced
+from posterity.densities.pymc.internals import (
+    CustomSymbolicDistRV,
+    PartialObservedRV,
+    extract_obs_data,
+)
 from posterity.densities.pymc.observed import Observed
 from posterity.densities.pymc.stepwise import FAILURES
 from posterity.fitting.own.new_data import NewData
@@ -36,7 +39,7 @@ def responses(model: Any, draws: Parameters) -> dict[str, tuple[Any, Shape]]:
             shape = draws[name].shape[1:]
             found[name] = _whole(variable, shape), shape
         else:
-            values = pm.pytensorf.extract_obs_data(model.rvs_to_values[variable])
+            values = extract_obs_data(model.rvs_to_values[variable])
             found[variable.name] = variable, values.shape
     return found
 

@@ -10,13 +10,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.pytensorf import extract_obs_data
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors, toposort
 
 from posterity.core.errors import InputError
 from posterity.densities.pymc.graphs import replaced
+from posterity.densities.pymc.internals import CustomSymbolicDistRV, extract_obs_data
 from posterity.densities.pymc.stepwise import attempt, values_in
 from posterity.fitting.own.new_data import NewData
 from posterity.numerics.arrays import Array, Parameters

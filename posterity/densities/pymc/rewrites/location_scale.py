@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import Dot
 
 from posterity.densities.pymc.graphs import distribution_of
+from posterity.densities.pymc.internals import RandomWalkRV
 
 type Form = tuple[Any, Any]
 

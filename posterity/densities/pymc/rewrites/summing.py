@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
@@ -22,6 +21,7 @@ from posterity.densities.pymc.density import PyMCDensity, distributions_in
 from posterity.densities.pymc.discrete import is_discrete, support
 from posterity.densities.pymc.graphs import as_tensor
 from posterity.densities.pymc.indices import refuse_bad_indices
+from posterity.densities.pymc.internals import support_point
 from posterity.densities.pymc.normalisation import has_own_logp
 from posterity.densities.pymc.observed import Observed
 from posterity.densities.pymc.rewrites import terms

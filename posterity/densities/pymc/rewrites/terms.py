@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar
 from pytensor.compile.ops import TypeCastingOp, ViewOp
 from pytensor.graph.replace import vectorize_graph
@@ -15,6 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from posterity.densities.pymc.internals import CheckParameterValue
 from posterity.densities.pymc.rewrites.dependence import SHAPES
 from posterity.densities.pymc.stepwise import values_in
 
