@@ -21,6 +21,7 @@ from posterity.system.progress import tracked
 
 _ROUGH_STEPS, _FEW_NEWTON_STEPS = 500, 8
 _FAR_LOWER = 50.0  # in log density
+_ONLY_BY_ROUNDING = 1e12  # a log density, as where huge log gammas fail to cancel
 _BARRIER = 10.0  # in log density
 _RIVAL_SHARE = 0.02
 _NO_MASS = 1e-3  # a share that few draws would show
@@ -242,4 +243,6 @@ def _known(point: Array, modes: list[Mode]) -> Mode | None:
 
 def _rough_ascent(density: Density, start: DensePreconditioner) -> tuple[float, Array]:
     """The value and the point where L-BFGS ends, or −∞ for a start that cannot be used."""
-    return quasi_newton(density, start, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
+    value, end = quasi_newton(density, start, 0 if density.geometry.cheap_hessian else _ROUGH_STEPS)
+    is_noise = value > _ONLY_BY_ROUNDING and density.geometry.unknown_modes
+    return -math.inf if is_noise else value, end

@@ -24,6 +24,8 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import MATRIX, VECTOR, caller, compiled_once, jit
 
+# Further from 0 than this, rounding hides z from the model, whose density is then flat in z.
+_MOST_SDS = 1e13
 _PLACE = types.float64(MATRIX, VECTOR, MATRIX, VECTOR, MATRIX, VECTOR)
 _PULL_BACK = types.float64(MATRIX, VECTOR, MATRIX, VECTOR, VECTOR, types.float64, MATRIX, MATRIX)
 _call_place, _call_pull_back = caller(_PLACE), caller(_PULL_BACK)
@@ -61,6 +63,9 @@ def _place(root: Array, c: Array, stand_in: Array, z: Array, factor: Array, v: A
         factor[i, width] /= factor[i, 0]
         v[i], total = factor[i, width] + z[i], total - math.log(factor[i, 0])
     _solve_transposed(factor, width, v)
+    for i in range(count):
+        if abs(v[i]) * factor[i, 0] > _MOST_SDS:
+            return -math.inf
     return total
 
 

@@ -21,12 +21,13 @@ from posterity.densities.pymc.internals import RandomWalkRV
 type Form = tuple[Any, Any]
 
 _MOST_WORK = 3e7  # multiplications in a gradient
+_LARGEST_SHAPE = 1e11  # past this a gamma or beta log density is rounding noise, and may be huge
 _VAGUE = 1e-3  # the root of a series' start that has no scale, beside that of a step
 
 
 def _log_gamma(shape: Any) -> tuple[Any, Any]:
     """Roughly the mean and the variance of the log of a gamma variable."""
-    return pt.log(shape), (1 + shape) / shape**2
+    return pt.log(shape), pt.where(shape < _LARGEST_SHAPE, 1 + shape, np.nan) / shape**2
 
 
 def _gamma(shape: Any, scale: Any, sign: int) -> Form:
