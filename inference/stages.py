@@ -172,7 +172,10 @@ def _quadrature_for_known_modes(search: Search) -> bool:
 
 
 def _smc_for_several_modes(search: Search) -> bool:
-    suited = len(significant_modes(search.modes)) > 1 or _needs_gibbs_steps(search)
+    modes, density = significant_modes(search.modes), search.problem.density
+    # Peaks of a funnel are seldom apart. Chains start at each, and show it if they are.
+    several = len(modes) > 1 and any(is_true_mode(density, mode) for mode in modes)
+    suited = several or _needs_gibbs_steps(search)
     return suited and not search.ran_smc and _offer_smc(search)
 
 

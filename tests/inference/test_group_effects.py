@@ -33,7 +33,7 @@ def groups(count, centred, noise):
 
 def assert_right(fit, count, noise):
     """A grid over τ. Given τ, each effect is Gaussian."""
-    y, tau = observations(count, noise), np.linspace(0.001, 3, 1500)[:, None]
+    y, tau = observations(count, noise), np.linspace(0.001, 10, 5000)[:, None]
     log_weights = stats.norm.logpdf(y, 0, np.hypot(tau, noise)).sum(axis=1) - tau[:, 0] ** 2 / 8
     weights = np.exp(log_weights - log_weights.max())
     kept = tau**2 / (tau**2 + noise**2)
@@ -81,10 +81,9 @@ def test_memory_is_far_below_one_square_matrix(no_search):
 
 
 @pytest.mark.slow
-def test_many_effects_that_the_chains_cannot_follow_are_not_trusted():
-    """With so much noise, τ is near 0 and the centred form is a funnel."""
-    with pytest.warns(po.FitWarning, match="ESS"):
-        po.fit(groups(2000, True, 30.0), method="nuts", seed=1)
+def test_many_centred_effects_with_weak_data_are_right():
+    """With so much noise, τ is near 0 and the form as written is a funnel."""
+    assert_right(po.fit(groups(2000, True, 30.0), seed=1), 2000, 30.0)
 
 
 @pytest.mark.slow

@@ -114,6 +114,19 @@ def test_each_element_is_standardised_by_its_own_data():
     np.testing.assert_allclose(density.values_and_gradients(z)[1][:, 1:], -z[:, 1:], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("prior", "far"),
+    [(lambda sd: pm.Normal("v", 1, sd), -50), (lambda size: pm.Beta("v", size, size), 50)],
+)
+def test_a_point_whose_density_rounding_would_set_is_impossible(prior, far):
+    with pm.Model() as model:
+        prior(pm.LogNormal("scale", 0, 100, initval=1))
+    density = RecentredDensity.of(PyMCDensity(model, mode=INTERPRETED))
+    with np.errstate(all="ignore"):
+        points = np.array([[far / 10, 1.0], [2 * far, 1.0]])
+        assert np.isfinite(density.values(points)).tolist() == [True, False]
+
+
 def test_a_model_with_no_hierarchy_is_left_alone():
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("sd") * pm.Normal("z", shape=2), observed=[1, 2])
