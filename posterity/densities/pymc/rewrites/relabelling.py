@@ -195,7 +195,7 @@ def _sentence(density: PyMCDensity, found: Components) -> str:
     first = ", ".join(dict.fromkeys(names[found.parts[0].columns[0]]))
     return (
         f"Rewritten: the {found.count} components of {moved} are relabelled in each draw, "
-        f"so that the means of {first} rise."
+        f"and numbered by rising {first}."
     )
 
 
