@@ -13,7 +13,9 @@ import pytensor.tensor as pt
 from pymc.exceptions import TruncationError
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.rewriting.ofg import inline_symbolic_for_fusion
 
 from posterity.core.errors import InputError
 from posterity.core.variables import Variable
@@ -42,6 +44,8 @@ INTERPRETED = (
     .including("lower_xtensor")
     .excluding("cxx_only", "BlasOpt", "fusion")
     .excluding("orthogonal_solve_to_transpose_matmul")  # it logs an error at a batch of jitters
+    # Or a softmax would be compiled to C. It comes just after stabilising, the mode's last pass.
+    .register((dfs_rewriter(inline_symbolic_for_fusion), math.nextafter(1.5, 2)))
 )
 _STARTS = 8
 _JITTER = 2.0

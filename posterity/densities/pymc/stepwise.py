@@ -8,6 +8,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.symbolic import FusibleSymbolicOp
 from pytensor.xtensor.basic import XOp
 
 from posterity.densities.pymc.graphs import lowered
@@ -48,6 +49,12 @@ def run(node: Any, values: Mapping[Any, Any]) -> dict[Any, Any]:
         return {
             old: inner[new] for old, new in zip(node.outputs, plain, strict=True) if new in inner
         }
+    if isinstance(node.op, FusibleSymbolicOp):  # it would compile its inner graph to C
+        graph = node.op.fgraph
+        given = zip(graph.inputs, node.inputs, strict=True)
+        inner = values_in(graph.outputs, {own: values[old] for own, old in given})
+        pairs = zip(node.outputs, graph.outputs, strict=True)
+        return {old: inner[own] for old, own in pairs if own in inner}
     cells = {each: [values[each]] for each in node.inputs} | {out: [None] for out in node.outputs}
     with np.errstate(all="ignore"):
         node.op.make_thunk(node, cells, {each: [True] for each in cells}, [], impl="py")()

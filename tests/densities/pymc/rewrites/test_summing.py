@@ -157,7 +157,16 @@ def every_state(whole, summed, values, point):
     return points, is_discrete
 
 
-@pytest.mark.parametrize("build", [change_points, *INDEPENDENT, *DEPENDENT])
+QUICK = occupancy, assignments, missing_inputs, potential, spike_and_slab
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(each, marks=() if each in QUICK else pytest.mark.slow)
+        for each in (change_points, *INDEPENDENT, *DEPENDENT)
+    ],
+)
 @np.errstate(all="ignore")
 def test_the_sum_and_its_gradient_are_those_over_every_value(build, monkeypatch):
     if build in INDEPENDENT:  # too few to list the states of all elements together
