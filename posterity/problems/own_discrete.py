@@ -77,6 +77,10 @@ class SummedProblem(PyMCProblem):
             lambda count, rng: discrete.completed({}, count, rng), float(total[0]), "enumeration"
         )
 
+    def refuse_method(self, name: str) -> None:
+        if not self._summed.size and name not in ("auto", "exact"):
+            raise InputError("Every variable is discrete, so the sum is exact. Use method 'auto'.")
+
     def finished(self, posterior: Posterior) -> Posterior:
         if posterior.kind != "point":
             return posterior
@@ -96,6 +100,13 @@ class AlternatedProblem(PyMCProblem):
     @property
     def sweeps(self) -> Callable[[list[np.random.Generator]], AlternatingSweeps]:
         return partial(AlternatingSweeps, self._joint, self._recentred)
+
+    def refuse_method(self, name: str) -> None:
+        if name not in ("auto", "gibbs"):
+            raise InputError(
+                f"The model's discrete variables cannot be summed out, as {name!r} needs. "
+                "Use method 'auto' or 'gibbs'."
+            )
 
     def recentred(self) -> None:
         """The sweeps learn the centring themselves."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.core.errors import InputError
 from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
 from posterity.densities.pymc.context import outside_any_model
@@ -148,6 +147,9 @@ class Problem(Description):
         once = np.array(list(dict.fromkeys(every)))
         return replace(posterior, records={**posterior.records, "rewrites": once})
 
+    def refuse_method(self, name: str) -> None:
+        """Raise `InputError` for one that cannot work on its density."""
+
     def checks(self, posterior: Posterior) -> tuple[Check, ...]:
         """What the model knows about a result that its engine cannot."""
         return ()
@@ -219,11 +221,7 @@ class Engine(ABC):
 
 def run_engine(problem: Problem, engine: Engine, draws: int, rng: np.random.Generator) -> Posterior:
     """Run an engine, and add the model's own checks to its result."""
-    if problem.needs_sweeps and engine.name not in ("auto", "gibbs"):
-        raise InputError(
-            f"The model's discrete variables cannot be summed out, as {engine.name!r} needs. "
-            "Use method 'auto' or 'gibbs'."
-        )
+    problem.refuse_method(engine.name)
     # Searches and proposals visit points where the density overflows, and treat those as −∞.
     with single_threaded_blas(), np.errstate(all="ignore"), outside_any_model():
         posterior = engine.run(problem, draws, rng)

@@ -72,6 +72,8 @@ def test_a_model_with_only_discrete_variables_is_exact():
     fit = po.fit(model, seed=1)
     assert fit.evidence.log_value == pytest.approx(np.log(0.27))
     assert_average(draws_of(fit, "ill"), 1 / 3)
+    with pytest.raises(po.InputError, match="the sum is exact"):
+        po.fit(model, method="nuts")
 
 
 @pytest.mark.slow
