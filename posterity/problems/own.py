@@ -39,7 +39,8 @@ class PyMCProblem(Problem):
             self._observations = PyMCObservations(model)
             self._unnormalised = tuple(unnormalised(whole))
             self._density = self._for_engines()
-            self._density.symmetry = found = Relabelling.of(self._density)
+            found = None if self.needs_sweeps else Relabelling.of(self._density)
+            self._density.symmetry = found
         self._relabelled = found.sentences if found else ()
         self._density.proper &= all(part.drawable for part in self._unnormalised)
         self.has_evidence = not self._unnormalised
