@@ -41,6 +41,7 @@ _VALUES_PER_BLOCK = 2**21
 _FACTOR = "cholesky-cov-packed"
 _STRETCHED = "log", "logodds", "interval", _FACTOR  # PyMC's transforms
 _HEAVY_TAILED = pm.StudentT, pm.Cauchy, pm.MvStudentT
+_LIGHT_SCALES = pm.HalfNormal, pm.Exponential, pm.Gamma
 _FROM_DRAWS = 4  # of the starts
 
 
@@ -195,12 +196,24 @@ class RecentredDensity(GraphDensity):
         return z
 
     def judged(self, points: Array) -> Array:
-        """Under a heavy-tailed prior, z may have no sd though the data give the variable one."""
-        heavy = np.zeros(self.size, bool)
+        """z, but a scale's log, and the value of an effect whose prior's tails are heavy.
+
+        A light-tailed scale is judged by its root, since draws near 0 add nothing to its own sd.
+        """
+        model, found, heavy = self._base.model, points.copy(), np.zeros(self.size, bool)
         for part in self._parts:
-            priors = distributions_in(part.variable, self._base.model)
+            priors = distributions_in(part.variable, model)
             heavy[part.columns] = any(isinstance(op, _HEAVY_TAILED) for op in priors)
-        return np.where(heavy, self.in_definition(points)[0], points) if heavy.any() else points
+        if heavy.any():
+            found[:, heavy] = self.in_definition(points)[0][:, heavy]
+        logs = self._stretch.mapped(points[:, self._stretch.columns], np)[0]
+        for variable, (own, _) in self._base.places.items():
+            if getattr(model.rvs_to_transforms[variable], "name", None) == "log":
+                at = (own.start <= self._stretch.columns) & (self._stretch.columns < own.stop)
+                is_light = isinstance(variable.owner.op, _LIGHT_SCALES)
+                judged = np.exp(logs[:, at] / 2) if is_light else logs[:, at]
+                found[:, self._stretch.columns[at]] = judged
+        return found
 
     def constrain(self, points: Array) -> Parameters:
         return self._base.constrain(self.in_definition(points)[0])
