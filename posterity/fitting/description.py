@@ -76,8 +76,10 @@ def _rough_sds(result: Result) -> str:
     sampled = posterior.kind in ("chains", "resampled", "runs") or posterior.method == "quadrature"
     if not (sampled and posterior.ok) or posterior.method == "ensemble":  # its draws are few
         return ""
-    errors = posterior.sd_errors(reported_draws(result.variables, posterior.draws))
-    pairs = zip(reported_rows(result.variables), errors, strict=True)
+    # A discrete variable's rare value is no heavy tail.
+    real = [v for v in result.variables if v.reported and posterior.draws[v.name].dtype.kind == "f"]
+    errors = posterior.sd_errors(reported_draws(real, posterior.draws))
+    pairs = zip(reported_rows(real), errors, strict=True)
     return ", ".join([name for name, error in pairs if error > ROUGH_SD][:_MOST_LINES])
 
 
