@@ -142,7 +142,9 @@ class _Run:
         """
         density, found = self._problem.density, first
         confirms = density.size <= _FEW and not self._slow
-        if is_settled(first) and not (confirms and is_near_limits(first)):
+        # A rewritten model's scales have long tails towards 0, which a first sample may just miss.
+        doubtful = confirms and (bool(self._problem.rewrites) or is_near_limits(first))
+        if is_settled(first) and not doubtful:
             return first
         most = self._most_points
         if density.size > _FEW and has_funnel(self._problem):  # chains follow a deep one sooner
