@@ -40,6 +40,7 @@ _DEAR_SECONDS = 0.01
 _SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 300, 30.0
 _AGREEING_ESS = 600  # with less, R-hat often fails by chance
 _WIDE_MIXTURE = 200  # parameters
+_MANY_REWRITTEN = 30  # with more parameters, adapting a proposal takes longer than NUTS does
 _LAPLACE_DRAWS = 200
 
 
@@ -151,6 +152,8 @@ def _smc_for_a_hard_mixture(search: Search) -> bool:
 def _importance(search: Search) -> bool:
     problem, modes, density = search.problem, search.modes, search.problem.density
     if not modes or density.size > Importance.most_parameters:
+        return False
+    if problem.rewrites and density.size > _MANY_REWRITTEN and len(modes) == 1:
         return False
     if not (is_true_mode(density, modes[0]) and suits_importance(density, modes[0].laplace)):
         return False

@@ -5,7 +5,8 @@ PyTensor's disk cache then serves to any data of the same shape.
 """
 
 import hashlib
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
 
@@ -68,6 +69,7 @@ class CFunction:
     log_density: Any
     inputs: list[Any]
     seconds_each: float
+    _latest: list[tuple[list[Array], Compiled]] = field(default_factory=list)
 
     @classmethod
     def of(cls, function: Any) -> Self | None:
@@ -119,13 +121,15 @@ class CFunction:
     def _unscaled(self, size: int) -> Compiled:
         return self._scaled(DiagonalPreconditioner(np.zeros(size), np.ones(size)))
 
+    def _values(self) -> list[Array]:
+        return [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
+
     def _scaled(self, preconditioner: DiagonalPreconditioner) -> Compiled:
-        values = [v.data if isinstance(v, Constant) else v.get_value(True) for v in self.inputs]
         arrays = [
             np.asarray(each, float, order="C")
             for each in (preconditioner.shift, preconditioner.scales)
         ]
-        arrays += [np.asarray(each, order="C") for each in values]
+        arrays += [np.asarray(each, order="C") for each in self._values()]
         # Each row holds an address and a shape. The last row holds the switch that stops it.
         header = np.zeros((len(arrays) + 1, _columns(self.inputs)), np.int64)
         for row, array in enumerate(arrays):
@@ -134,7 +138,11 @@ class CFunction:
 
     def evaluate(self, points: Array) -> tuple[Array, Array, bool]:
         """Values, gradients, and whether it raised an error. C cannot pass on the message."""
-        plain, points = self._unscaled(points.shape[1]), np.array(points, float, order="C")
+        held, points = self._values(), np.array(points, float, order="C")
+        # A header costs more than a small model's gradient, and holds until some data are replaced.
+        if not (self._latest and all(map(operator.is_, held, self._latest[0][0]))):
+            self._latest[:] = [(held, self._unscaled(points.shape[1]))]
+        plain = self._latest[0][1]
         values, gradients = np.full(len(points), -np.inf), np.empty(points.shape)
         callee = self.log_density.address, plain.header.ctypes.data
         raised = calling.evaluate_many(*callee, points, values, gradients) == _RAISED

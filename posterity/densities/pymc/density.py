@@ -53,7 +53,7 @@ _DRAWS_PER_BLOCK, _VALUES_PER_BLOCK = 500, 2**19
 _CELLS_OF_MATRICES = 2**24
 # A prior is integrated on nodes half a per cent apart, from 10⁻⁴ to 10¹² either side of its start.
 _NODES, _FINEST, _LAST_TURN, _ASIDE = 16_001, 1e-4, 37.5, 0.3
-_LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Gamma, pm.Beta, pm.Uniform, pm.Dirichlet
+_LIGHT_TAILED = pm.HalfNormal, pm.Exponential, pm.Beta, pm.Uniform, pm.Dirichlet
 
 
 class PyMCDensity(GraphDensity):
@@ -101,7 +101,7 @@ class PyMCDensity(GraphDensity):
     def geometry(self) -> Geometry:
         model = self.model
         light_tailed = not model.deterministics and all(
-            model.rvs_to_transforms[each] is None or isinstance(each.owner.op, _LIGHT_TAILED)
+            model.rvs_to_transforms[each] is None or is_light_tailed(each)
             for each in model.free_RVs
         )
         sizes = {each: math.prod(shape) for each, (_, shape) in self.places.items()}
@@ -356,6 +356,15 @@ def distributions_in(variable: Any, model: pm.Model) -> list[Any]:
     others = set(model.basic_RVs) - {variable}
     parts = (part for part in ancestors([variable], others) if part.owner and part not in others)
     return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts]
+
+
+def is_light_tailed(variable: Any) -> bool:
+    """For a bounded one. A gamma's kurtosis is 3 + 6/shape, so a vague one's is huge."""
+    op = variable.owner.op
+    if isinstance(op, pm.Gamma):
+        shape = op.dist_params(variable.owner)[0]
+        return is_random([shape]) or bool(np.min(shape.eval(mode=INTERPRETED)) >= 1)
+    return isinstance(op, _LIGHT_TAILED)
 
 
 def _is_flat(variable: Any, model: pm.Model) -> bool:

@@ -8,6 +8,7 @@ from tolerances import CLOSE_SD, assert_close
 
 import posterity as po
 from posterity.core.posterior import Posterior
+from posterity.densities.pymc.density import PyMCDensity
 from posterity.inference.diagnostics.tails import sd_error_check
 
 pytestmark = pytest.mark.filterwarnings("ignore::posterity.FitWarning")
@@ -101,3 +102,10 @@ def test_a_student_t_regression_finds_both_of_two_crossing_lines():
     model = po.models.Regression("y ~ x", po.families.StudentT(noise_sd=0.1, df=2))
     for method in "auto", "importance":
         assert_close(po.fit(model, table, method, seed=1).summary().loc["coef[x]"], 0, 2)
+
+
+@pytest.mark.parametrize(("shape", "is_light"), [(0.001, False), (2, True)])
+def test_a_vague_gamma_prior_promises_no_sd(shape, is_light):
+    with pm.Model() as model:
+        pm.Gamma("precision", shape, shape)
+    assert PyMCDensity(model).geometry.light_tailed == is_light

@@ -26,7 +26,7 @@ from posterity.densities.preconditioners import (
     DiagonalPreconditioner,
     Preconditioner,
 )
-from posterity.densities.pymc.density import PyMCDensity, distributions_in
+from posterity.densities.pymc.density import PyMCDensity, distributions_in, is_light_tailed
 from posterity.densities.pymc.flat_graph import GraphDensity
 from posterity.densities.pymc.rewrites import banded
 from posterity.densities.pymc.rewrites.location_scale import gaussian_like, whitened
@@ -41,7 +41,6 @@ _VALUES_PER_BLOCK = 2**21
 _FACTOR = "cholesky-cov-packed"
 _STRETCHED = "log", "logodds", "interval", _FACTOR  # PyMC's transforms
 _HEAVY_TAILED = pm.StudentT, pm.Cauchy, pm.MvStudentT
-_LIGHT_SCALES = pm.HalfNormal, pm.Exponential, pm.Gamma
 _FROM_DRAWS = 4  # of the starts
 
 
@@ -210,8 +209,7 @@ class RecentredDensity(GraphDensity):
         for variable, (own, _) in self._base.places.items():
             if getattr(model.rvs_to_transforms[variable], "name", None) == "log":
                 at = (own.start <= self._stretch.columns) & (self._stretch.columns < own.stop)
-                is_light = isinstance(variable.owner.op, _LIGHT_SCALES)
-                judged = np.exp(logs[:, at] / 2) if is_light else logs[:, at]
+                judged = np.exp(logs[:, at] / 2) if is_light_tailed(variable) else logs[:, at]
                 found[:, self._stretch.columns[at]] = judged
         return found
 
