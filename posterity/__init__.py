@@ -27,7 +27,8 @@ if TYPE_CHECKING:
         evaluate,
         split,
     )
-    from posterity.fitting import Fit, fit, load, read_table, scan_table
+    from posterity.fitting import Fit, fit, load, pool, read_table, scan_table
+    from posterity.imputation import impute
     from posterity.reporting import report
     from posterity.verification import Verification, verify
 
@@ -54,12 +55,14 @@ __all__ = [
     "families",
     "fit",
     "hypothesis",
+    "impute",
     "inference",
     "kernels",
     "load",
     "means",
     "models",
     "plots",
+    "pool",
     "priors",
     "r_squared",
     "read_table",
@@ -74,8 +77,9 @@ __all__ = [
 _MODULES = ("estimators", "families", "inference", "kernels", "models", "plots", "priors")
 _HOMES = {
     "Gaussian": "distributions.gaussian",
+    "impute": "imputation",
     "report": "reporting",
-    **dict.fromkeys(("Fit", "fit", "load", "read_table", "scan_table"), "fitting"),
+    **dict.fromkeys(("Fit", "fit", "load", "pool", "read_table", "scan_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
     **dict.fromkeys(("contrasts", "hypothesis", "means", "r_squared", "slopes"), "effects"),
     **dict.fromkeys(

@@ -18,10 +18,12 @@ _PREDICTED_ROWS = 7
 def scores(name: str, seed: int) -> pd.DataFrame:
     """A row for each quantity: whether it is covered, its error, and maximum likelihood's."""
     study = STUDIES[name]
-    table, eta = study.simulated(np.random.default_rng([seed, zlib.crc32(name.encode())]))
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    table, eta = study.simulated(rng)
+    table = study.gaps(rng, table) if study.gaps else table
     model = po.models.Regression(f"y ~ {study.terms}", study.response.family, **study.settings)
     with warnings.catch_warnings(action="ignore"):
-        fit = po.fit(model, table, seed=seed)
+        fit = _pooled(study, model, table, seed) if study.gaps else po.fit(model, table, seed=seed)
         found = _estimates(study, fit, table, eta)
         try:
             plain = _estimates(study, po.fit(model, table, "ml"), table, eta)["mean"]
@@ -34,6 +36,11 @@ def scores(name: str, seed: int) -> pd.DataFrame:
         "ml_error": (plain - truth).abs(),
     }
     return pd.DataFrame(columns).reset_index().assign(study=name, seed=seed, ok=fit.ok)
+
+
+def _pooled(study: Study, model: po.models.Regression, table: pd.DataFrame, seed: int) -> po.Fit:
+    settings = study.impute | {"model": model if study.impute.get("model") else None}
+    return po.pool(po.fit(model, t, seed=seed) for t in po.impute(table, seed=seed, **settings))
 
 
 def _estimates(study: Study, fit: po.Fit, table: pd.DataFrame, eta: np.ndarray) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from benchmarks.coverage import responses as r
 from benchmarks.coverage.dependent_studies import DEPENDENT
+from benchmarks.coverage.missing_studies import MISSING
 from benchmarks.coverage.study import Effects, Study
 
 
@@ -137,6 +138,7 @@ STUDIES = {
     study.name: study
     for study in [
         *DEPENDENT,
+        *MISSING,
         Study(
             "years_by_arm",
             "year * g",

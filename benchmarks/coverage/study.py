@@ -42,6 +42,10 @@ class Study:
     """Draws a part of η that the contrasts keep at its values, such as a series."""
     settings: dict = field(default_factory=dict)
     """What belongs to the data, such as a map. It holds no priors."""
+    gaps: Callable[[np.random.Generator, pd.DataFrame], pd.DataFrame] | None = None
+    """Removes cells from a simulated table, which is then imputed."""
+    impute: dict = field(default_factory=dict)
+    """Arguments of `po.impute`. `model=True` stands for the study's own."""
 
     @cached_property
     def table(self) -> pd.DataFrame:

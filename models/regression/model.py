@@ -277,6 +277,7 @@ class Regression(LinearPredictor, tag="Regression"):
 
 class BoundRegression(BoundLinearPredictor, of=Regression):
     model: Regression
+    can_be_pooled = True
 
     @cached_property
     def _family(self) -> Family:

@@ -55,6 +55,10 @@ def fit(
     seed: options.Seed = None,
     as_json: options.Json = False,
     keep_data: Annotated[bool, typer.Option(help="Save the training rows with the fit.")] = True,
+    impute: Annotated[
+        bool, typer.Option("--impute", help="Fill the inputs' gaps, fit each copy, and pool.")
+    ] = False,
+    copies: Annotated[int, typer.Option(help="How many tables --impute completes.")] = 20,
     model_options: options.ModelOptions,
     reading: options.ReadingOptions,
     streaming: StreamingOptions,
@@ -68,13 +72,23 @@ def fit(
     posterity fit trial.csv "mass ~ dose" --family student-t --set df=4
     """
     from posterity.cli import settings
+    from posterity.fitting.arguments import checked_seed
+    from posterity.system.progress import tracked
 
     model = model_options.build(formula, reading)
     _check_saving(out, model, keep_data, table)
     engine = settings.build_engine(method)
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)  # the output counts them
-    with streaming.table(table, reading, model.needs != "rows") as data:
-        fitted = po.fit(model, data, engine, seed, draws)
+    if not impute:
+        with streaming.table(table, reading, model.needs != "rows") as data:
+            fitted = po.fit(model, data, engine, seed, draws)
+    elif streaming.stream or streaming.scheduler:
+        raise po.InputError("--impute needs the table in memory, so it cannot stream.")
+    else:
+        seed = checked_seed(seed)
+        tables = po.impute(reading.read(table), copies, model=model, seed=seed)
+        fits = (po.fit(model, each, engine, seed, draws) for each in tables)
+        fitted = po.pool(tracked("Fitting the copies", fits, copies))
     _finish(fitted, out, keep_data, as_json)
 
 

@@ -20,6 +20,7 @@ def comparable(fits: Mapping[str, Fit], *, with_jacobians: bool = False) -> dict
         raise InputError('Give two or more fits by name, as in {"small": fit, "large": other}.')
     results = {name: result_of(fit) for name, fit in fits.items()}
     for name, result in results.items():
+        result.refuse_pooled(f"Scoring {name!r}", "Compare the models within each copy.")
         if result.posterior.kind == "point":
             raise InputError(
                 f"{name!r} is a point fit, which has no leave-one-out density and no evidence. "

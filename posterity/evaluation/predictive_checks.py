@@ -98,7 +98,7 @@ def check_posterior(
     If some events went unseen, a function gets quantiles of the Kaplan–Meier curve for the data,
     in rising order. Those and the replicates stop at the last recorded time.
     """
-    result, seed = result_of(fit), checked_seed(seed)
+    result, seed = result_of(fit).copies()[0], checked_seed(seed)
     if result.posterior.kind == "point":
         raise InputError(NO_REPLICATES)
     problem = _unweighted(result.problem, draws)

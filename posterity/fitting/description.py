@@ -6,6 +6,7 @@ from itertools import groupby
 import pandas as pd
 
 from posterity.core.checks import why_not_run
+from posterity.core.errors import listed
 from posterity.core.posterior import ROUGH_SD
 from posterity.core.spec import Tuned
 from posterity.core.variables import reported_draws, reported_rows
@@ -31,6 +32,7 @@ _METHODS = {
     "ensemble": "several networks that explore the posterior",
     "em": "expectation maximisation",
     "map": "the most probable point",
+    "pooled": "the fits to several completed tables",
 }
 
 
@@ -62,6 +64,12 @@ def facts(result: Result) -> list[str]:
     meaning = f" ({_METHODS[posterior.method]})" if posterior.method in _METHODS else ""
     draws = "" if posterior.kind == "point" else f", {posterior.summarised.size:,} draws"
     lines.append(f"Method: {posterior.method}{meaning}{draws}, seed {result.seed}")
+    if (methods := posterior.records.get("copies")) is not None:
+        most = posterior.diagnostics["missing_info"].max(initial=0)
+        lines.append(
+            f"Copies: {len(methods)}, fitted by {listed(sorted(set(methods)), 'or')}. "
+            f"Up to {most:.0%} of a parameter's information is missing."
+        )
     if (error := posterior.records.get("out_of_bag_error")) is not None:
         lines.append(f"Out-of-bag error: {error:.4g}, over {posterior.size:,} resamples")
     if rough := _rough_sds(result):
@@ -117,6 +125,8 @@ def rounded(estimates: pd.DataFrame) -> pd.DataFrame:
     for name, column in estimates.items():
         if name.startswith("ess") or name == "r_hat":
             text[name] = column.map("{:.3f}".format if name == "r_hat" else "{:.0f}".format)
+        elif name == "missing_info":
+            text[name] = column.map("{:.2f}".format)
         else:
             text[name] = list(map(_to_precision, column, spreads))
     return pd.DataFrame(text, estimates.index)

@@ -1,14 +1,15 @@
-"""`po.fit`, `po.load`, `po.read_table` and `po.scan_table`."""
+"""`po.fit`, `po.pool`, `po.load`, `po.read_table` and `po.scan_table`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from posterity import tables
+from posterity.core.errors import InputError
 from posterity.fitting.arguments import checked_seed, engine_for, pose
-from posterity.fitting.fit_object import Fit
+from posterity.fitting.fit_object import Fit, result_of
 from posterity.fitting.running import run
 from posterity.problems.problem import Engine
 
@@ -28,6 +29,18 @@ def fit(
     """
     engine, seed = engine_for(method, model), checked_seed(seed)
     return Fit(run(*pose(model, data), engine, draws, seed))
+
+
+def pool(fits: Iterable[Fit]) -> Fit:
+    """One fit from those of one regression to each table from `po.impute`.
+
+    Fits that learned other knots, centres or levels than the rest are fitted again with theirs.
+    """
+    from posterity.fitting import pooling
+
+    if not isinstance(fits, Iterable):
+        raise InputError("po.pool needs a list of fits, one to each table from po.impute.")
+    return Fit(pooling.pooled([result_of(each) for each in fits]))
 
 
 def load(path: str | os.PathLike[str], data: tables.TableSource | None = None) -> Fit:

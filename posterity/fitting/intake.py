@@ -36,6 +36,8 @@ class Table:
     """Notes on residual patterns that the smooths could not fit."""
     head: pd.DataFrame | None = None
     """The table's first rows with all of their columns, until the fit's notes are written."""
+    other_copies: tuple[pd.DataFrame, ...] = ()
+    """In a pooled fit, `rows` are those of the first completed table, and these of the others."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"rows": self.unlabelled_rows}
@@ -123,7 +125,8 @@ def warn_of_dropped(tally: Tally, kept: int) -> None:
             else ", which lack a needed value"
         )
         total = kept + tally.dropped
-        warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.", DataWarning, 5)
+        cure = " For gaps in inputs, use po.impute (--impute)." * (tally.dropped > tally.weightless)
+        warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.{cure}", DataWarning, 5)
 
 
 def refuse_impossible(

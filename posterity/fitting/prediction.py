@@ -179,6 +179,7 @@ def _forecaster(result: Result, using: str) -> Forecaster:
 def _point(problem: BoundModel, result: Result, using: str) -> Parameters:
     posterior = result.posterior
     if using != "mean":
+        result.refuse_pooled(f"The {using}", "Plug in the mean.")
         engine = engine_for("map" if using == "mode" else "ml")
         point = run_engine(problem, engine, 1, np.random.default_rng(result.seed))
         if not point.ok:

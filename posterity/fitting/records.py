@@ -102,6 +102,8 @@ def to_record(result: Result, store: ArrayStore, keep_data: bool) -> Record:
     data = problem.data
     statistics = {"all": data.every_statistics[0]} | data.known_statistics
     rows = table.unlabelled_rows if keep_data else None
+    if keep_data and table.other_copies:
+        record["other_copies"] = [_frame_record(each, store) for each in table.other_copies]
     return record | {
         "model": encode(problem.model),
         "given": encode(table.given),
@@ -175,7 +177,8 @@ def from_record(
     if record["closed_form"]:
         posterior = replace(posterior, closed_form=problem.closed_form)
     tally = Tally(record["dropped"], record.get("weightless", 0))
-    table = Table(design, rows, tally, decode(record.get("given")))
+    copies = tuple(_frame(each, store) for each in record.get("other_copies", ()))
+    table = Table(design, rows, tally, decode(record.get("given")), other_copies=copies)
     return Result(posterior, variables_of(record), record["seed"], problem, table, notes)
 
 

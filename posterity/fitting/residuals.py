@@ -47,6 +47,7 @@ class Residuals:
 
 def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residuals:
     """For up to so many copies, or for one copy of the row at each of these positions."""
+    result = result.copies()[0]
     problem = BoundModel.of(
         result.problem,
         "Quantile residuals need one of posterity's models. For your own PyMC model, use "

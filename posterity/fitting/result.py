@@ -47,6 +47,27 @@ class Result:
         return self.ready_made("This")[0] if self.table else None
 
     @property
+    def is_pooled(self) -> bool:
+        return self.posterior.method == "pooled"
+
+    def refuse_pooled(self, purpose: str, cure: str) -> None:
+        if self.is_pooled:
+            raise InputError(f"{purpose} needs a fit to one table, and this one is pooled. {cure}")
+
+    def copies(self) -> list[Self]:
+        """Each completed table with its own draws, or the fit itself if it is not pooled."""
+        if not (self.table and self.table.rows is not None and self.is_pooled):
+            return [self]
+        (problem, table), posterior, found = self.ready_made("This"), self.posterior, []
+        for k, rows in enumerate([self.table.rows, *table.other_copies]):
+            draws = {name: v[posterior.stats["copy"] == k] for name, v in posterior.draws.items()}
+            own = Posterior("copy", draws, posterior.kind, posterior.checks)
+            bound = problem.model.bind(data_of(table.design, rows))
+            alone = replace(table, rows=rows, other_copies=())
+            found.append(replace(self, posterior=own, problem=bound, table=alone))
+        return found
+
+    @property
     def offers(self) -> list[str]:
         """The names of the methods that the model adds to its fits."""
         return offers(type(self.problem))
@@ -59,6 +80,8 @@ class Result:
 
     def check(self, rows: Rows, frame: pd.DataFrame) -> None:
         problem, table = self.ready_made("Prediction")
+        if rows.series and (rows.series.codes >= 0).any():  # its residuals differ by copy
+            self.refuse_pooled("Predicting a fitted series", 'Say groups="new" (--groups new).')
         refuse_impossible(problem.model, table.design, rows, frame)
         warn_of_undetermined(problem, table.design, rows, frame)
 
@@ -76,6 +99,7 @@ class Result:
 
     def with_rows(self, source: TableSource) -> Self:
         """Give back the training rows to a fit that was saved without them."""
+        self.refuse_pooled("data=", "Save it with its rows.")
         problem, table = self.ready_made("data=")
         # A fit with no missing cells may have dropped the rows that had any.
         design = table.design if problem.data.missing_cells else replace(table.design, gaps="never")

@@ -6,6 +6,7 @@ import pandas as pd
 
 from posterity.core.data import Data, merged
 from posterity.core.errors import InputError
+from posterity.core.posterior import Posterior
 from posterity.fitting.arguments import checked_seed, engine_for, resolved
 from posterity.fitting.intake import (
     HEAD_ROWS,
@@ -36,12 +37,10 @@ def updated(
     seed: int | None,
     draws: int | None,
 ) -> Result:
+    result.refuse_pooled("Updating", "Impute all the rows together, and fit them again.")
     problem, table = result.ready_made("Updating")
     model, old, posterior = table.given or problem.model, problem.data, result.posterior
-    # These may fail on the new posterior. auto tries them first, and can go on.
-    may_fail = posterior.method in ("importance", "quadrature", "emulation")
-    same = "auto" if may_fail else posterior.method
-    engine = engine_for(method or same, model)
+    engine = engine_for(method or method_again(posterior), model)
     seed = result.seed if seed is None else checked_seed(seed)
     if model.needs != "statistics" and table.rows is None:
         raise InputError(
@@ -61,6 +60,12 @@ def updated(
     if draws is None:
         draws = DEFAULT_DRAWS if posterior.kind == "point" else posterior.summarised.size
     return run(resolved(model, data), whole, engine, draws, seed)
+
+
+def method_again(posterior: Posterior) -> str:
+    """Some methods may fail on a new posterior. auto tries those first, and can go on."""
+    may_fail = posterior.method in ("importance", "quadrature", "emulation")
+    return "auto" if may_fail else posterior.method
 
 
 def _by_rows(

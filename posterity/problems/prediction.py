@@ -30,6 +30,9 @@ class Prediction(ABC):
     Such a model overrides `function_sums` and `left_out`.
     """
 
+    can_be_pooled: ClassVar[bool] = False
+    """Whether a draw means the same beside other rows, so that fits to them can be mixed."""
+
     # New rows
 
     @abstractmethod

@@ -80,6 +80,15 @@ def test_fit_reports_dropped_rows_once(run):
     assert out.count("1 dropped") == 1
 
 
+def test_impute_keeps_the_rows_that_lack_an_input(run):
+    rows = (f"{'' if i % 5 == 2 else i},{i + i * i % 7}" for i in range(30))
+    Path("gaps.csv").write_text("\n".join(["x,y", *rows]))
+    status, out, _ = run("fit gaps.csv y~x --impute --copies 3 --seed 1")
+    assert status == 0
+    assert "Rows: 30\n" in out
+    assert "Copies: 3, fitted by exact." in out
+
+
 def test_predict_answers_row_for_row_from_the_saved_fit_alone(run):
     run(f"fit five.csv y~x {FLAT} --out fit.nc --no-keep-data")
     Path("five.csv").unlink()

@@ -29,8 +29,8 @@ class _WithoutLikelihood(xr.DataTree):
         if name == "log_likelihood" and self.is_root and name not in self.children:
             raise InputError(
                 "idata has the log-likelihood only for a posterior with its rows, up to "
-                f"{LARGEST_DEFAULT_LOG_LIKELIHOOD:,} draws × rows, and without sampling weights. "
-                "Use po.compare, or fit.to_idata(log_likelihood=True)."
+                f"{LARGEST_DEFAULT_LOG_LIKELIHOOD:,} draws × rows, without sampling weights or "
+                "pooling. Use po.compare, or fit.to_idata(log_likelihood=True)."
             )
         return super().__getattr__(name)
 
@@ -51,6 +51,8 @@ def build(
             "mean=, log_prior= and prior= need a posterior, and this is a point fit. Fit a "
             "Bayesian model with method 'auto'."
         )
+    if log_likelihood or predictive or mean:
+        result.refuse_pooled("A value for each row", "Ask each copy's own fit.")
     drawn = {v.name: (tuple(v.dims), posterior.draws[v.name]) for v in result.variables}
     groups = {"posterior": sampled(posterior, drawn, problem.labels)}
     if whole := posterior.unthinned:
@@ -64,7 +66,7 @@ def build(
     if posterior.stats:
         stats = {name: ((), values) for name, values in posterior.stats.items()}
         groups["sample_stats"] = sampled(posterior, stats, {})
-    groups |= observed_groups(result, log_likelihood, predictive)
+    groups |= {} if result.is_pooled else observed_groups(result, log_likelihood, predictive)
     with single_threaded_blas(), outside_any_model():
         if mean:
             groups |= _with_means(result, groups["posterior"])

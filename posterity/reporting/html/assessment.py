@@ -115,6 +115,7 @@ def _verification(result: Result, verify: object) -> Verification | str:
     if verify is False:
         return "It was left out on request."
     try:
+        result.refuse_pooled("Verifying", "Give po.verify one of the copies.")
         if reason := (problem := result.problem).why_unverifiable:
             raise InputError(reason)
         cure = "To run it anyway, use verify=True, or --verify on the command line."

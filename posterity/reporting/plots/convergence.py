@@ -24,6 +24,7 @@ def chains(fit: Fit, parameters: Names = None) -> Figure:
     """Each chain's draws in order. Of many parameters, those with the worst R-hat are shown."""
     result = result_of(fit)
     posterior = result.posterior.summarised
+    result.refuse_pooled("A plot of chains", "Plot those of one copy's fit.")
     if posterior.kind != "chains":
         raise InputError(f"The method {fit.method!r} runs no chains. Fit with method='nuts'.")
     positions, names = picked(result.variables, parameters), reported_rows(result.variables)

@@ -24,7 +24,7 @@ _BY_NAMES = {
     "cs": "There are no category-specific effects, and no compound symmetry beyond (1 | g).",
     "mi me": (
         "There is no model of missing or noisy cells in a regression. Write the column alone, "
-        "which drops the rows that lack it, or impute it first."
+        "which drops the rows that lack it, or impute it first with po.impute."
     ),
     "Surv cens censored": (
         'Write the time alone, and name the events in families.Weibull(event="status").'
