@@ -11,6 +11,7 @@ from posterity.reporting.plots.classifiers import probabilities, reliability
 from posterity.reporting.plots.convergence import chains, engines, training
 from posterity.reporting.plots.curves import curve, function_draws
 from posterity.reporting.plots.estimates import coefficients, path
+from posterity.reporting.plots.forest import forest
 from posterity.reporting.plots.group_effects import group_effects
 from posterity.reporting.plots.latent_components import ellipses, scores
 from posterity.reporting.plots.marginal_effects import contrasts, means, slopes
@@ -34,6 +35,7 @@ __all__ = [
     "ellipses",
     "engines",
     "forecast",
+    "forest",
     "function_draws",
     "group_effects",
     "means",

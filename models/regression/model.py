@@ -13,7 +13,13 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout, WeightsAre
 from posterity.core.posterior import ClosedForm, Posterior
-from posterity.core.predictive import Forecaster, OneStepAhead, Predictive, rows_per_block
+from posterity.core.predictive import (
+    Forecaster,
+    NormalPredictive,
+    OneStepAhead,
+    Predictive,
+    rows_per_block,
+)
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates, effect_count
@@ -38,7 +44,7 @@ from posterity.models.regression.families.parts.dispersion import FixedDispersio
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.family_parameters import FamilyParameters
-from posterity.models.regression.prediction.population import population_mean
+from posterity.models.regression.prediction.population import population_mean, without_levels
 from posterity.models.regression.term import Term
 from posterity.models.regression.term_kinds import calls, may_be_random
 from posterity.models.regression.term_settings import OneOrEach, Sd
@@ -552,6 +558,17 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         averaged = [latent.effects[t] for t in integrated] if latent else []
         found = population_mean(self._family, self.layout, draws, arguments, rows, averaged)
         return found.mean(axis=0, keepdims=True) if is_point else found
+
+    def population_normals(
+        self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
+    ) -> NormalPredictive | None:
+        is_point = len(parameters["coef"]) == 1
+        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
+        averaged = [self._latent.effects[t] for t in integrated] if self._latent else []
+        typical, variances = without_levels(draws, rows, averaged)
+        if (normals := self.predictive(draws, typical).normals) is None or any(variances):
+            return None
+        return NormalPredictive(normals.mean, normals.noise_variance, variances.get(None, 0.0))
 
     @property
     def rough_terms(self) -> Sequence[int]:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 Column = Annotated[str, typer.Argument(metavar="COLUMN", help="An input of the model.")]
 Data = Annotated[Path | None, typer.Option(help="The fitted rows, if the fit has none.")]
+Units = Annotated[
+    Literal["formula", "response"], typer.Option(help="After log(y), response gives y's units.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,25 +33,36 @@ class Question:
         typer.Option(metavar="COLUMN=VALUES", help="Such as age=30,60 or sex=f. Repeatable."),
     ] = None
     groups: Annotated[
-        Literal["population", "fitted", "new", "none"],
-        typer.Option(help="Average over all levels, the fitted ones, one new one, or use none."),
-    ] = "population"
+        Literal["population", "fitted", "new", "none"] | None,
+        typer.Option(
+            help="Average over all levels, the fitted ones, one new one, or use none. The default "
+            "is all, but for the groups that --over lists."
+        ),
+    ] = None
+    over: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Average over this, such as a census.")
+    ] = None
+    weights: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What each row of --over counts for.")
+    ] = None
+    balanced: Annotated[
+        bool, typer.Option("--balanced", help="Count every combination of levels alike.")
+    ] = False
     prob: options.Prob = 0.95
     data: Data = None
     plot: Annotated[Path | None, typer.Option(help="Draw it too: a .png, .svg or .pdf.")] = None
     as_json: options.Json = False
 
-    def answer(self, call: str, saved: Path, column: str | None, **settings: Any) -> None:
+    def answer(
+        self, call: str, saved: Path, column: str | list[str] | None, **settings: Any
+    ) -> None:
         from posterity.cli import output
 
-        output.check_out(self.plot, saved, *filter(None, [self.data]))
-        if self.plot and (column is None or self.plot.suffix not in (".png", ".svg", ".pdf")):
-            raise po.InputError(
-                "--plot needs a COLUMN, and a name that ends in .png, .svg or .pdf."
-            )
+        _check_picture(self.plot, saved, self.data, self.over)
         fitted = po.load(saved, self.data)
         settings |= {"by": self.by, "at": self._fixed(), "within": self.within}
-        settings |= {"groups": self.groups, "prob": self.prob}
+        settings |= {"groups": self.groups, "prob": self.prob, "balanced": self.balanced}
+        settings |= {"data": self.over, "weights": self.weights}
         found = getattr(po, call)(fitted, column, **settings)
         if self.plot:
             output.save_figure(getattr(po.plots, call)(fitted, column, **settings), self.plot)
@@ -69,6 +83,14 @@ class Question:
         return found
 
 
+def _check_picture(path: Path | None, *inputs: Path | None) -> None:
+    from posterity.cli import output
+
+    output.check_out(path, *filter(None, inputs))
+    if path and path.suffix not in (".png", ".svg", ".pdf"):
+        raise po.InputError("A plot needs a name that ends in .png, .svg or .pdf.")
+
+
 def _finish(fitted: "po.Fit", found: "pd.DataFrame", as_json: bool) -> None:
     from posterity.cli import output
 
@@ -82,6 +104,7 @@ def means(
     saved: options.FitPath,
     column: Annotated[str | None, typer.Argument(metavar="[COLUMN]", help="An input.")] = None,
     *,
+    scale: Units = "formula",
     question: Question,
 ) -> None:
     """Print the expected response at each value of a column, averaged over the fitted rows.
@@ -90,16 +113,19 @@ def means(
     posterity means mass.nc site
     posterity means mass.nc dose --at dose=1,2,3 --by site --plot means.png
     """
-    question.answer("means", saved, column)
+    question.answer("means", saved, column, scale=scale)
 
 
 @with_groups
 def contrasts(
     saved: options.FitPath,
-    column: Column,
+    columns: Annotated[
+        list[str], typer.Argument(metavar="COLUMN...", help="Several give contrasts of contrasts.")
+    ],
     *,
     scale: Annotated[
-        Literal["difference", "ratio", "odds"], typer.Option(help="How to compare two means.")
+        Literal["difference", "response", "ratio", "odds"],
+        typer.Option(help="How to compare two means. After log(y), response is in y's units."),
     ] = "difference",
     question: Question,
 ) -> None:
@@ -108,18 +134,41 @@ def contrasts(
     \b
     posterity contrasts mass.nc site
     posterity contrasts mass.nc dose --at dose=1,2 --json
+    posterity contrasts mass.nc site dose --balanced
     """
-    question.answer("contrasts", saved, column, scale=scale)
+    question.answer("contrasts", saved, columns, scale=scale)
 
 
 @with_groups
-def slopes(saved: options.FitPath, column: Column, *, question: Question) -> None:
+def slopes(
+    saved: options.FitPath, column: Column, *, scale: Units = "formula", question: Question
+) -> None:
     """Print how much the expected response changes for one unit of a column.
 
     \b
     posterity slopes mass.nc dose --by site
     """
-    question.answer("slopes", saved, column)
+    question.answer("slopes", saved, column, scale=scale)
+
+
+def forest(
+    saved: options.FitPath,
+    plot: Annotated[Path, typer.Argument(metavar="FILE", help="A .png, .svg or .pdf.")],
+    exp: Annotated[bool, typer.Option("--exp", help="Show log ratios as ratios.")] = False,
+    prob: options.Prob = 0.95,
+    data: Data = None,
+) -> None:
+    """Draw the forest plot of a meta-analysis, fitted with --set known_sd=COLUMN.
+
+    \b
+    posterity forest trials.nc forest.png --exp
+    """
+    from posterity.cli import output
+
+    _check_picture(plot, saved, data)
+    fitted = po.load(saved, data)
+    output.save_figure(po.plots.forest(fitted, exp=exp, prob=prob), plot)
+    output.exit_as(fitted)
 
 
 def hypothesis(

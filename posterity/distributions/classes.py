@@ -47,7 +47,8 @@ class OverClasses(Predictive):
 
     @property
     def expected(self) -> Array:
-        return np.asarray(special.softmax(self.logits, axis=-1))
+        by_class = np.ascontiguousarray(np.moveaxis(self.logits, -1, 0))  # a last axis is slower
+        return np.asarray(np.moveaxis(special.softmax(by_class, axis=0), 0, -1))
 
     @property
     def residual_variance(self) -> Array:

@@ -1,4 +1,4 @@
-"""The expected response averaged over the fitted rows, with some columns set to given values."""
+"""The expected response averaged over some rows, with some columns set to given values."""
 
 import itertools
 import math
@@ -10,18 +10,23 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.effects.group_levels import GroupEffects, GroupLevels
 from posterity.effects.inputs import InputColumns, refuse_many
-from posterity.fitting import expected
+from posterity.effects.population import Population
+from posterity.effects.row_sums import Addends, adding, row_sums
 from posterity.fitting.result import Result
-from posterity.numerics.arrays import Array
-from posterity.numerics.threads import blocks
+from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks, single_threaded_blas
+from posterity.tables.reading.categories import in_order
 
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
 """Maps rows to changed copies of them, each with a weight for every row in the sum."""
+
+type Expectation = Callable[[Parameters, Rows, Sequence[int]], Array]
+"""(S, R) or (S, R, K), from draws, rows, and the random terms to average over their population."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Question:
     by: list[str]
     at: dict[str, list[Any]]
     groups: GroupEffects
+    population: Population
 
     @property
     def shown(self) -> list[str]:
@@ -55,12 +61,16 @@ class Averages:
         within, at = question.within, question.at
         by = [name for name in question.by if name not in at]
         given = [*by, *at]
-        self._levels = GroupLevels(inputs, given, within, question.groups)
-        idle = {*given, *inputs.labels, *(inputs.units.columns if per_unit else ())}
-        idle -= {*within, *self._levels.own_columns}
-        self._rows, weights = _distinct(inputs, [name for name in inputs.names if name not in idle])
-        # The units cancel, so any possible value will do.
-        self._filler = {name: inputs.any_value(name) for name in inputs.units.columns & idle}
+        population = question.population
+        self._levels = GroupLevels(inputs, given, within, question.groups, population)
+        # The units cancel, and a known sd moves no mean, so any possible value will do.
+        unused = inputs.units.columns if per_unit else set()
+        if population.table:
+            unused = unused | {n for n in inputs.known_sds if not population.has(n)}
+        idle = {*given, *inputs.labels, *unused} - {*within, *self._levels.own_columns}
+        names = [name for name in dict.fromkeys(inputs.names + within) if name not in idle]
+        self._rows, weights = population.distinct(names, {*within, *self._levels.own_columns})
+        self._filler = {name: inputs.any_value(name) for name in unused & idle}
         subgroups, self._members = _combinations(inputs, self._rows, within)
         self._shares = weights / np.bincount(self._members, weights)[self._members]
         sides = _combinations(inputs, inputs.rows, by)[0]
@@ -70,25 +80,51 @@ class Averages:
         keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
         self.keys = pd.DataFrame(keys, columns=[*within, *given])
 
-    def draws(self, variants: Variants | None = None, held: Sequence[int] = ()) -> Array:
+    def draws(
+        self,
+        variants: Variants | None = None,
+        held: Sequence[int] = (),
+        of: Expectation | None = None,
+        reported: Callable[[Array], Array] = np.asarray,
+    ) -> Array:
         """(S, averages, outcomes). Two classes count as one outcome, the later label.
 
-        The `variants` do not move the random terms that are `held`.
+        The `variants` do not move the random terms that are `held`. `of` replaces the expected
+        response. `reported` is what the caller will make of the draws, such as their differences.
         """
-        found = expected.summed(self._result, self._pieces(variants, held), self._result.seed)
-        return found[..., None] if found.ndim == 2 else found[..., int(found.shape[2] == 2) :]
+        result, count = self._result, len(self.keys)
+        problem = result.ready_made("This")[0]
+        first = int(of is None and len(problem.data.layout.classes) == 2)
 
-    def _pieces(
-        self, variants: Variants | None, held: Sequence[int]
-    ) -> Iterator[expected.SummedRows]:
+        def value(draws: Parameters, rows: Rows) -> Array:
+            each = (of or problem.population_mean)(draws, rows, self._levels.integrated)
+            return np.atleast_3d(each)[..., first:]
+
+        def pieces() -> Iterator[Addends]:
+            for each in self._pieces(variants, held):
+                yield from each.merged() if problem.mean_link == "identity" and not of else [each]
+
+        if not problem.has_latent_function:
+            return row_sums(result, pieces, count, value, reported)
+        parts = [
+            (rows.x, adding(shares, each.sums, count))
+            for each in self._pieces(variants, held)
+            for rows, shares in each.variants
+        ]
+        rows, factors = Rows(np.vstack([x for x, _ in parts])), [add for _, add in parts]
+        with single_threaded_blas():
+            rng, matrix = np.random.default_rng(result.seed), sparse.hstack(factors, "csc")
+            found = problem.function_sums(result.posterior, rows, matrix, rng)
+        return np.atleast_3d(found)[..., first:]
+
+    def _pieces(self, variants: Variants | None, held: Sequence[int]) -> Iterator[Addends]:
         design, levels = self._result.ready_made("This")[1].design, self._levels
         size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
         for at in blocks(len(self._cells) * len(self._rows), size):
             cell, row = np.divmod(np.arange(at.start, at.stop), len(self._rows))
-            own = self._rows.iloc[row].reset_index(drop=True)
+            own, found = self._rows.iloc[row], []
             values = {name: column.array.take(cell) for name, column in self._cells.items()}
             frame = own.assign(**self._filler | values)
-            places = self._members[row] * len(self._cells) + cell, np.arange(len(row) + 1)
             still = design.rows(frame, levels.unnamed).random if held else ()
             for changed, factors in variants(frame) if variants else [(frame, np.ones(len(row)))]:
                 rows = design.rows(changed, levels.unnamed)
@@ -100,23 +136,9 @@ class Averages:
                 if self._per_unit:
                     rows = self._units.with_one_trial(rows)
                     shares /= self._units.of(rows)
-                matrix = sparse.csc_array((shares, *places), (len(self.keys), len(row)))
                 self._result.check(rows, changed)
-                yield expected.SummedRows(rows, matrix, levels.integrated)
-
-
-def _distinct(inputs: InputColumns, names: list[str]) -> tuple[pd.DataFrame, Array]:
-    """The fitted rows in these columns, each once, with its total weight."""
-    if not names:
-        return pd.DataFrame(index=[0]), np.ones(1)
-    if inputs.rows is None:
-        raise InputError(
-            "Averaging needs the fitted rows, and this fit was streamed or saved without them. "
-            f"Give them again with po.load(path, data=table), or fix {', '.join(names)} in at=."
-        )
-    codes = inputs.rows.groupby(names, sort=False, dropna=False).ngroup().to_numpy()
-    firsts, weights = np.unique(codes, return_index=True)[1], np.bincount(codes, inputs.mix)
-    return inputs.rows[names].iloc[firsts[weights > 0]], weights[weights > 0]
+                found.append((rows, shares))
+            yield Addends(found, self._members[row] * len(self._cells) + cell)
 
 
 def _combinations(
@@ -129,9 +151,15 @@ def _combinations(
         return list(itertools.product(*each)), np.empty(0, int)
     if not names:
         return [()], np.zeros(len(rows), int)
-    levels = [pd.Index(inputs.levels(name)) for name in names]
+    levels = [pd.Index(_in_order(inputs, name, rows[name].unique().tolist())) for name in names]
     codes = [known.get_indexer(rows[name]) for name, known in zip(names, levels, strict=True)]
     found, members = np.unique(np.transpose(codes), axis=0, return_inverse=True)
     refuse_many(len(found))
     labels = (known[places] for known, places in zip(levels, found.T, strict=True))
     return list(zip(*labels, strict=True)), members
+
+
+def _in_order(inputs: InputColumns, name: str, values: list[Any]) -> list[Any]:
+    """The formula's order, unless another table brings values of its own."""
+    fitted = inputs.levels(name) if name in inputs.names else []
+    return fitted if set(values) <= set(fitted) else in_order(values)

@@ -1,15 +1,19 @@
 """`po.r_squared`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
+from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.effects.inputs import InputColumns
+from posterity.effects.row_sums import Addends, row_sums
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.tables import Groups
 
 _MOST_JOINT_ROWS = 1000
@@ -34,14 +38,27 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
     if problem.has_latent_function and len(y) > _MOST_JOINT_ROWS:
         some = np.random.default_rng(result.seed).choice(len(y), _MOST_JOINT_ROWS, replace=False)
         frame, y, weights = frame.iloc[some], y[some], weights[some]
-    shares, done = weights / weights.sum(), 0
-    centre, moments = shares @ y, np.zeros(())
-    for block in expected.by_block(result, result.rows(frame, groups), result.seed):
-        at = slice(done, done := done + block.shape[1])
-        means = block[..., -1] if block.ndim == 3 else block
-        parts: Array = np.array([means - centre, y[at] - means])
-        moments = moments + np.array([parts @ shares[at], parts**2 @ shares[at]])
-    explained, left = np.maximum(moments[1] - moments[0] ** 2, 0)
-    with np.errstate(invalid="ignore"):
-        draws = explained / (explained + left)
+    shares, rows = weights / weights.sum(), replace(result.rows(frame, groups), y=y)
+    centre = shares @ y
+
+    def moments(means: Array, y: Array) -> Array:
+        means = np.atleast_3d(means)[..., -1].T
+        found = np.stack([means - centre, means - centre, y[:, None] - means], axis=1)
+        found[:, 1:] **= 2
+        return found.transpose(2, 0, 1)
+
+    def share(sums: Array) -> Array:
+        mean, explained, left = sums[:, 0].T
+        explained, left = np.maximum([explained, left] - mean**2, 0)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(explained / (explained + left))
+
+    def value(draws: Parameters, some: Rows) -> Array:
+        return moments(problem.predictive(draws, some).expected, some.response)
+
+    if problem.has_latent_function:
+        draws = share((shares @ moments(expected.at_rows(result, rows, result.seed), y))[:, None])
+    else:
+        addends = Addends([(rows, shares)], np.zeros(len(y), int))
+        draws = share(row_sums(result, lambda: [addends], 1, value, share))
     return summarised(result, draws[:, None], pd.Index(["r_squared"]), prob, bounded=True)

@@ -1,6 +1,7 @@
 """A fit's input columns, and the values that a question gives them."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from posterity.core.spec import list_of
 from posterity.effects.units import Units
 from posterity.fitting.expected import with_response
 from posterity.fitting.result import Result
+from posterity.fitting.time_order import TIME_NAME
 from posterity.numerics.arrays import Array
 from posterity.tables.reading.categories import in_order, positions_among
 from posterity.tables.reading.source import Source
@@ -52,6 +54,8 @@ class InputColumns:
         ]
         self.labels = set(self.names).difference(names)
         self.categories = self.labels | {name for name, as_categories in reads if as_categories}
+        sds = design.named.get("noise_sd")
+        self.known_sds = {name for name, _ in (sds.reads if sds else ())} - self.terms
         self._declared = {
             factor.reads[0][0]: list(factor.levels)
             for factor in (*grouping, *design.factors)
@@ -71,6 +75,15 @@ class InputColumns:
         """What each row counts for in an average: its weight, times its trials or exposure."""
         return self.weights * (self.units.of(self._data.rows) if self.units.name else 1)
 
+    def is_time(self, name: str) -> bool:
+        """A date, the time of a process or of correlated noise, or a name such as `study_week`."""
+        design = self.design
+        calls = [call for call in design.each_call if call and "clock" in call.state]
+        calls += [design.series.call] if design.series else []
+        clocks = {read for call in calls for read, _ in design.factors[call.inputs[0]].reads}
+        is_named = any(map(TIME_NAME.fullmatch, re.split(r"[\W_]", name)))
+        return is_named or name in clocks or name in design.dates
+
     def any_value(self, name: str) -> Any:
         return 1.0 if self.rows is None else self.rows[name].iloc[0]
 
@@ -89,9 +102,12 @@ class InputColumns:
             )
         return name
 
-    def listed(self, label: str, names: By) -> list[str]:
-        given = [] if names is None else names if isinstance(names, list | tuple) else [names]
-        return list(dict.fromkeys(self.checked(label, name) for name in given))
+    def listed(
+        self, label: str, names: By, is_other: Callable[[Any], bool] = lambda _: False
+    ) -> list[str]:
+        """`is_other` admits columns that the model does not read."""
+        given: Any = [] if names is None else names if isinstance(names, list | tuple) else [names]
+        return list(dict.fromkeys(n if is_other(n) else self.checked(label, n) for n in given))
 
     def fixed(self, at: At) -> dict[str, list[Any]]:
         """Each column's values, spelled as in the fitted rows."""

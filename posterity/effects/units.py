@@ -1,5 +1,6 @@
 """What a count is out of: its row's trials, or its exposure."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from posterity.core.rows import Rows
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.tables.reading.source import Source
 
 
 class Units:
@@ -30,6 +32,7 @@ class Units:
         elif self._problem.exposures(example) is not None:
             factors = [design.factors[position] for position in design.extras]
             self.name = _exposure_name(layout.extras)
+        self._factors = factors
         self.are_trials = trials is not None
         groupings = [factor for group in design.groups for factor in group.grouping.factors]
         self.columns = {name for factor in factors for name, _ in factor.reads}
@@ -39,6 +42,14 @@ class Units:
         """Ones, if the response has no units."""
         found = (self._problem.trials if self.are_trials else self._problem.exposures)(rows)
         return np.ones(len(rows)) if found is None else found
+
+    def in_table(self, source: Source) -> Array:
+        """Ones, if the table does not give them."""
+        ones = np.ones(len(source.frame))
+        if not all(source.has(name) for factor in self._factors for name, _ in factor.reads):
+            return ones
+        each = [factor.values(source, slice(None)) for factor in self._factors]
+        return np.asarray(math.prod(each if self.are_trials else map(np.exp, each), start=ones))
 
     def with_one_trial(self, rows: Rows) -> Rows:
         """As an input, the column of trials may be set to 0 or to a fraction."""

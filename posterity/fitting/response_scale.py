@@ -51,6 +51,15 @@ def back_transformed(
     return found | ({"mean_lower": moments[3], "mean_upper": moments[4]} if with_mean else {})
 
 
+def undone_mean(normal: NormalPredictive, back: Invertible) -> Array:
+    """(S, R): the mean of the column itself, under each draw."""
+    sd, found = np.sqrt(normal.noise_variance + normal.function_variance), 0 * normal.mean
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+        found += weight * back.undo(normal.mean + node * sd)
+    return found
+
+
 def _moments(normal: NormalPredictive, at: slice, back: Invertible, prob: float) -> Array:
     """The mean, its sd, a new value's sd, and the ends of the mean's interval."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)

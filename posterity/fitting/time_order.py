@@ -15,7 +15,7 @@ from posterity.tables import Design
 from posterity.tables.formulas.factor import Factor
 from posterity.tables.reading.source import Source
 
-_TIME_NAME = re.compile(
+TIME_NAME = re.compile(
     r"(t|wk|yr|.*date|(time|day|week|month|quarter|year|hour|minute|second|period|visit|wave)s?)"
     r"([\W_]?(stamp|time|point|step|index|idx|num|number|no))?",
     re.IGNORECASE,
@@ -71,7 +71,7 @@ def time_orders(design: Design, frame: pd.DataFrame) -> Iterator[TimeOrder]:
     steps |= {str(name): 1 for name in frame.index.names}
     dates = {str(name) for name, dtype in frame.dtypes.items() if _holds_dates(dtype)}
     dates |= {*source.headed(design.dates)}
-    named = [name for name in source.names if name in dates or _TIME_NAME.fullmatch(name)]
+    named = [name for name in source.names if name in dates or TIME_NAME.fullmatch(name)]
     stepping = [name for name in inputs if steps.get(name, 0) >= _MANY_STEPS]
     times = {}
     for name in dict.fromkeys(name for name in named + stepping if name not in outcome):

@@ -9,7 +9,13 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecaster, OneStepAhead, Predictive, rows_per_block
+from posterity.core.predictive import (
+    Forecaster,
+    NormalPredictive,
+    OneStepAhead,
+    Predictive,
+    rows_per_block,
+)
 from posterity.core.rows import Rows
 from posterity.core.weights import weights_of
 from posterity.distributions.censored import Censoring
@@ -67,6 +73,12 @@ class Prediction(ABC):
     ) -> Array:
         """The expected response, averaged over all possible levels of these random terms."""
         return self.predictive(parameters, rows).expected
+
+    def population_normals(
+        self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
+    ) -> NormalPredictive | None:
+        """The response's whole distribution over those levels, if it is normal."""
+        return self.predictive(parameters, rows).normals
 
     @property
     def rough_terms(self) -> Sequence[int]:

@@ -208,6 +208,12 @@ def test_a_saved_fit_answers_questions_as_in_python(run):
         """contrasts mass.nc site --at dose=1,30 --at 'site=b,"a,1"'""": po.contrasts(
             fit, "site", at=at
         ),
+        "contrasts mass.nc site dose --balanced --scale response": po.contrasts(
+            fit, ["site", "dose"], scale="response", balanced=True
+        ),
+        "means mass.nc site --over trial.csv --weights mass": po.means(
+            fit, "site", data=new, weights="mass"
+        ),
         "summary mass.nc --exp": fit.summary(exp=True),
         "predict mass.nc trial.csv --scale response --mean-interval": fit.predict(
             new, scale="response", mean_interval=True
@@ -215,6 +221,9 @@ def test_a_saved_fit_answers_questions_as_in_python(run):
     }.items():
         assert_allclose(pd.read_csv(io.StringIO(run(line)[1]))[expected.columns], expected)
     assert run("means mass.nc site --at dose")[0] == 2
+    run("fit trial.csv 'dose ~ 1' --family gaussian --set known_sd=mass --out trials.nc")
+    assert run("forest trials.nc forest.svg")[0] == 0
+    assert "Pooled mean" in Path("forest.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -264,10 +264,7 @@ def test_a_question_with_no_answer_is_refused(table, call, message):
         call(fit)
 
 
-def test_a_ratio_of_logs_and_the_odds_of_a_rate_are_refused(table):
-    fit = po.fit(models.LinearRegression("log(y) ~ sex"), table, seed=1)
-    with pytest.raises(po.InputError, match="no ratio of y"):
-        po.contrasts(fit, "sex", scale="ratio")
+def test_the_odds_of_a_rate_are_refused(table):
     fit = po.fit(models.Regression("n ~ sex + offset(log(age))", "poisson"), table, "ml")
     with pytest.raises(po.InputError, match="Odds are for"):
         po.contrasts(fit, "sex", at={"age": 1}, scale="odds")

@@ -25,6 +25,18 @@ type Arguments = Callable[[Rows], tuple[Array, Parameters]]
 """From rows to η and the family's parameters, under each draw."""
 
 
+def without_levels(
+    draws: Parameters, rows: Rows, averaged: Sequence["Effects"]
+) -> tuple[Rows, dict[str | None, Array]]:
+    """The rows with those effects at 0, and the variance that they add, by parameter or to η."""
+    typical, variances = list(rows.random), dict[str | None, Array]()
+    for each in averaged:
+        own = each.variance(draws, len(draws["coef"]), rows.random[each.term.place])
+        variances[each.parameter] = variances.get(each.parameter, 0) + own
+        typical[each.term.place] = typical[each.term.place].without_effect()
+    return replace(rows, random=tuple(typical)), variances
+
+
 def population_mean(
     family: Family,
     layout: Layout,
@@ -34,14 +46,8 @@ def population_mean(
     averaged: Sequence["Effects"],
 ) -> Array:
     """(S, R) or (S, R, classes)."""
-    typical = list(rows.random)
-    for each in averaged:
-        typical[each.term.place] = typical[each.term.place].without_effect()
-    eta, parameters = arguments(replace(rows, random=tuple(typical)))
-    variances: dict[str | None, Array] = {}
-    for each in averaged:
-        own = each.variance(draws, len(eta), rows.random[each.term.place])
-        variances[each.parameter] = variances.get(each.parameter, 0) + own
+    typical, variances = without_levels(draws, rows, averaged)
+    eta, parameters = arguments(typical)
     for name in filter(None, variances):
         if family.supports[name] is Support.UNIT:  # it mixes two distributions, so it is linear
             logits = marginal_eta("logit", special.logit(parameters[name]), variances[name])

@@ -1,5 +1,6 @@
 """The report's section on what each input does to the expected response."""
 
+import math
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from posterity.reporting.plots import marginal_effects
 from posterity.reporting.plots.canvas import short
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_PLOTTED = 12, 8, 2
+_MOST_INTERACTIONS, _MOST_DIFFERENCES = 4, 20
 _MOST_CELLS, _MOST_FUNCTION_ROWS = 2e7, 300  # rows × draws × classes
 
 
@@ -42,18 +44,23 @@ def section(fit: Fit) -> str:
 
 
 def _content(fit: Fit, inputs: InputColumns, names: list[str]) -> str:
-    tables, plotted = {}, []
-    for name in names[:_MOST_INPUTS]:
-        levels = len(inputs.levels(name))
+    tables, interactions = {}, _interactions(inputs, names)
+    levels = {name: len(inputs.levels(name)) for name in names}
+    numbers = [name for name in names if name not in inputs.categories and levels[name] > 2]
+    few = [name for name in names if name not in numbers and levels[name] <= _MOST_LEVELS]
+    asked = {
+        name: partial(effects.slopes if name in numbers else effects.contrasts, fit, name)
+        for name in names[:_MOST_INPUTS]
+        if name in numbers + few
+    }
+    for first, second in (pair for pair in interactions if len(pair) == 2 and pair[1] in few):
+        if first in numbers:
+            asked[f"{first} by {second}"] = partial(effects.slopes, fit, first, second)
+        elif math.comb(levels[first], 2) * math.comb(levels[second], 2) <= _MOST_DIFFERENCES:
+            asked[f"{second} × {first}"] = partial(effects.contrasts, fit, [second, first])
+    for name, call in asked.items():
         with suppress(InputError):  # as for a term that jumps
-            if name not in inputs.categories and levels > 2:
-                found = effects.slopes(fit, name)
-            elif levels <= _MOST_LEVELS:
-                found = effects.contrasts(fit, name)
-                plotted.append(name)
-            else:
-                continue
-            for key, row in found.iterrows():
+            for key, row in (found := call()).iterrows():
                 what, *label = key if isinstance(key, tuple) else (key,)
                 what = "slope" if found.index.names[0] == "slope" else what
                 title = f"{name}: {', '.join(map(str, [what, *label]))}"
@@ -65,6 +72,7 @@ def _content(fit: Fit, inputs: InputColumns, names: list[str]) -> str:
         f"What each input does to {outcome}, with 95% intervals. {averaged} A slope is for one "
         "unit. The others are differences."
     )
+    text += " Under ×, they are differences of differences." * any(" × " in key for key in tables)
     if left := [name for name in names if not any(key.startswith(f"{name}: ") for key in tables)]:
         text += f" Left out: {short(', '.join(left), 200)}."
     parts = [tag("p", text)]
@@ -76,8 +84,26 @@ def _content(fit: Fit, inputs: InputColumns, names: list[str]) -> str:
         mean, _, low, high = effects.r_squared(fit).iloc[0]
         interval = f" ({low:.3f} to {high:.3f})" if low <= high else ""
         parts.append(tag("p", f"R²: {mean:.3f}{interval}."))
-    parts += [
-        gallery.picture(f"The mean at each {name}", partial(marginal_effects.means, fit, name))
-        for name in plotted[:_MOST_PLOTTED]
-    ]
+    alone = [[name] for name in few if not any(name in each for each in interactions)]
+    for first, *others in interactions + alone[:_MOST_PLOTTED]:
+        values = {name: inputs.usual_values(name, [0.1, 0.5, 0.9]) for name in others}
+        at = {
+            name: each[:: len(each) // 9 + 1] if name in numbers else each
+            for name, each in values.items()
+        }
+        title = f"The mean at each {' and '.join([first, *others])}"
+        parts.append(gallery.picture(title, partial(marginal_effects.means, fit, first, at=at)))
     return "\n".join(parts)
+
+
+def _interactions(inputs: InputColumns, names: list[str]) -> list[list[str]]:
+    """The columns of the formula's products. A time comes first, or else that with most values."""
+    design = inputs.design
+    products = (block for term in design.terms for block in term.blocks if len(block) > 1)
+    sets = (frozenset(n for f, _ in each for n, _ in design.factors[f].reads) for each in products)
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        return not inputs.is_time(name), name in inputs.categories, -len(inputs.levels(name))
+
+    found = [[name for name in names if name in each] for each in dict.fromkeys(sets)]
+    return [sorted(each, key=rank) for each in found if len(each) > 1][:_MOST_INTERACTIONS]

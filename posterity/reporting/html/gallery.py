@@ -17,6 +17,7 @@ from posterity.reporting.plots import (
     convergence,
     curves,
     estimates,
+    forest,
     group_effects,
     latent_components,
     residuals,
@@ -39,6 +40,7 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
     is_series = time_series.modelled_order(assessment.result) is not None
     has_note = any(note.startswith(AUTOCORRELATED) for note in fit.notes)
     wanted: dict[str, Callable[[], Figure]] = {
+        "The studies": lambda: forest.forest(fit),
         "The data and the fitted curve": lambda: curves.curve(fit),
         "The forecast": lambda: time_series.forecast(fit),
         "The fitted surface": lambda: surfaces.surface(fit),

@@ -1,6 +1,7 @@
-"""Means, contrasts and slopes, as dots with intervals or as curves."""
+"""Means, contrasts and slopes, as dots with intervals, or as lines along a time or a number."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import pandas as pd
 
 from posterity import effects
 from posterity.core.errors import InputError
-from posterity.effects.group_levels import GroupEffects, GroupLevels
+from posterity.effects.group_levels import GroupLevels
 from posterity.effects.inputs import At, By, InputColumns
-from posterity.effects.marginal_effects import Scale, is_per_unit, posed
-from posterity.fitting import Fit
+from posterity.effects.marginal_effects import Scale, is_per_unit, posed, transformed_column
+from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.reporting.plots import canvas
@@ -20,6 +21,7 @@ from posterity.reporting.plots.input_columns import dated
 
 _LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
 _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000
+_STEPS_OF_CLASSES, _COST_OF_A_LINK = 16, 8
 _OF_GROUPS = {
     "population": " and the population of {}",
     "fitted": ", with the fitted effects of {}",
@@ -29,104 +31,102 @@ _OF_GROUPS = {
 
 
 def means(
-    fit: Fit,
-    column: str = "",
-    by: By = None,
-    at: At = None,
-    *,
-    within: By = None,
-    groups: GroupEffects = "population",
-    prob: float = 0.95,
+    fit: Fit, column: str | None = None, by: By = None, at: At = None, **settings: Any
 ) -> Figure:
-    """`po.means`. A column of many numbers gives a curve over its range."""
+    """`po.means`, with its settings. A column of many numbers gives a curve over its range."""
     result = result_of(fit)
+    is_split = column is None and (by or settings.get("within"))
     table = effects.means(
-        fit, column, by, _along(result, column, at), within=within, groups=groups, prob=prob
+        fit, column, by, at if is_split else _along(result, column, at), **settings
     )
-    label, note = described(result, column, within, by, at, groups)
-    return _drawn(result, table, column, label, None, note, prob)
+    label, note = described(result, [column] if column else [], by, at, **settings)
+    dots = column or table.index.names[0]
+    along = _horizontal(result, table, [dots, *table.index.names], dots)
+    return _drawn(result, table, along or dots, bool(along), label, None, note, settings)
 
 
 def contrasts(
     fit: Fit,
-    column: str = "",
+    column: str | Sequence[str] = "",
     by: By = None,
     at: At = None,
     scale: Scale = "difference",
-    *,
-    within: By = None,
-    groups: GroupEffects = "population",
-    prob: float = 0.95,
+    **settings: Any,
 ) -> Figure:
-    """`po.contrasts`, against the line of no difference."""
-    table = effects.contrasts(fit, column, by, at, scale, within=within, groups=groups, prob=prob)
-    result = result_of(fit)
-    kind = {"difference": "difference in", "ratio": "ratio of", "odds": "odds ratio of"}[scale]
-    varied = [name for name in table.index.names if name in (at or {})]
-    ranges = (n for n in varied if _is_range(result, n, table.index.get_level_values(n)))
-    along = next(ranges, "contrast")
-    label, note = described(result, column, within, by, at, groups)
-    note, null = f"Contrasts of {short(column)}. {note}", float(scale != "difference")
-    return _drawn(result, table, along, f"{kind} {label}", null, note, prob)
+    """`po.contrasts`, with its settings, against the line of no difference."""
+    table, result = effects.contrasts(fit, column, by, at, scale, **settings), result_of(fit)
+    columns = [column] if isinstance(column, str) else list(dict.fromkeys(column))
+    kind = {"ratio": "ratio of", "odds": "odds ratio of"}.get(scale, "difference in")
+    along = _horizontal(result, table, [n for n in table.index.names if n not in columns])
+    label, note = described(result, columns, by, at, scale=scale, **settings)
+    note = f"Contrasts of {', between those of '.join(map(short, columns))}. {note}"
+    dots, null = columns[-1] if len(columns) > 1 else "contrast", float(scale in ("ratio", "odds"))
+    return _drawn(
+        result, table, along or dots, bool(along), f"{kind} {label}", null, note, settings
+    )
 
 
-def slopes(
-    fit: Fit,
-    column: str = "",
-    by: By = None,
-    at: At = None,
-    *,
-    within: By = None,
-    groups: GroupEffects = "population",
-    prob: float = 0.95,
-) -> Figure:
-    """`po.slopes`, along the column's own range, or along another that `at` varies."""
+def slopes(fit: Fit, column: str = "", by: By = None, at: At = None, **settings: Any) -> Figure:
+    """`po.slopes`, with its settings, along the column's range or another that `at` varies."""
     result = result_of(fit)
     fixed = InputColumns(result, "This plot").fixed(at)
     varied = [name for name, values in fixed.items() if len(values) > 1]
-    spread = at if varied else _along(result, column, at)
-    table = effects.slopes(fit, column, by, spread, within=within, groups=groups, prob=prob)
-    along = column if column in table.index.names else [table.index.names[0], *varied][-1]
-    label, note = described(result, column, within, by, at, groups)
+    table = effects.slopes(
+        fit, column, by, at if varied else _along(result, column, at), **settings
+    )
+    dots = column if column in table.index.names else [table.index.names[0], *varied][-1]
+    along = _horizontal(result, table, [dots, *table.index.names], dots)
+    label, note = described(result, [column], by, at, **settings)
     label = f"change in {label} per {short(column, 20)}"
-    return _drawn(result, table, along, label, 0.0, note, prob)
+    return _drawn(result, table, along or dots, bool(along), label, 0.0, note, settings)
 
 
 def described(
     result: Result,
-    column: str | None = None,
-    within: By = None,
+    columns: Sequence[str] = (),
     by: By = None,
     at: At = None,
-    groups: GroupEffects = "population",
+    scale: str = "formula",
+    prob: float = 0.95,
+    **settings: Any,
 ) -> tuple[str, str]:
     """What the figures are of, and a sentence on what they are averaged over."""
     inputs = InputColumns(result, "This plot")
-    question, layout = posed(inputs, within, by, at, groups), inputs.design.layout
-    label = f"P({short(layout.response, 28)})" if layout.classes else short(layout.response, 32)
+    question, layout = posed(inputs, by=by, at=at, **settings), inputs.design.layout
+    response = (scale in ("response", "ratio") and transformed_column(inputs)) or layout.response
+    label = f"P({short(response, 28)})" if layout.classes else short(response, 32)
     if len(layout.classes) == 2:
-        label = f"P({short(layout.response, 20)} = {short(layout.classes[1], 16)})"
-    elif inputs.units.name and is_per_unit(inputs, question, column):
-        label = f"{short(layout.response, 22)} / {short(inputs.units.name, 24)}"
+        label = f"P({short(response, 20)} = {short(layout.classes[1], 16)})"
+    elif inputs.units.name and is_per_unit(inputs, question, *columns):
+        label = f"{short(response, 22)} / {short(inputs.units.name, 24)}"
     split = " and ".join(short(name, 24) for name in question.within)
-    note = f"Averaged over the rows of each {split}" if split else "Averaged over the fitted rows"
-    given = [*filter(None, [column]), *question.by, *question.at]
-    named = GroupLevels(inputs, given, question.within, groups).named
-    terms = enumerate(inputs.design.groups)
-    if others := dict.fromkeys(group.grouping.name for t, group in terms if t not in named):
-        note += _OF_GROUPS[groups].format(short(" and ".join(others), 60))
+    note = f"Averaged over {question.population}{' within each ' * bool(split)}{split}"
+    given, kinds = [*columns, *question.by, *question.at], dict[str, dict[str, None]]()
+    levels = GroupLevels(inputs, given, question.within, question.groups, question.population)
+    for t, group in enumerate(inputs.design.groups):
+        if t not in levels.named:
+            kind = "fitted" if t in levels.kept else question.groups or "population"
+            kinds.setdefault(kind, {})[group.grouping.name] = None
+    for each in (each for each in _OF_GROUPS if each in kinds):
+        note += _OF_GROUPS[each].format(short(" and ".join(kinds[each]), 60))
     held = [f"{short(n, 24)} = {_text(v[0])}" for n, v in question.at.items() if len(v) == 1]
     return label, f"{note}{', at ' * bool(held)}{', '.join(held)}."
 
 
-def _along(result: Result, column: str, at: At) -> At:
+def _along(result: Result, column: str | None, at: At) -> At:
     """With an even grid for a column of many numbers, unless the user gave its values."""
     inputs = InputColumns(result, "This plot")
-    if inputs.checked("column", column) in inputs.fixed(at) or column in inputs.categories:
+    if (column := inputs.checked("column", column)) in inputs.fixed(
+        at
+    ) or column in inputs.categories:
         return at
     if len(seen := inputs.levels(column)) < _LEAST_FOR_CURVE:
         return at
-    steps = int(np.clip(_PREDICTED_ROWS / len(inputs.weights), _LEAST_STEPS, _MOST_STEPS))
+    cost = len(inputs.weights) * (
+        1 if expected.mean_link(result) == "identity" else _COST_OF_A_LINK
+    )
+    least = _STEPS_OF_CLASSES if len(inputs.design.layout.classes) > 2 else _LEAST_STEPS
+    steps = int(np.clip(_PREDICTED_ROWS / cost, least, _MOST_STEPS))
     grid = [seen[0] + (seen[-1] - seen[0]) * share for share in np.linspace(0, 1, steps)[:-1]]
     return {**(at or {}), column: [*grid, seen[-1]]}
 
@@ -141,20 +141,26 @@ def _tick(value: object) -> str:
     return ("\n" if len(str(value)) > 28 else " ").join(map(_text, parts))
 
 
-def _is_range(result: Result, name: str, values: pd.Index) -> bool:
-    """Levels that are written as numbers are no range."""
-    has_many = values.dtype.kind in "ifM" and values.nunique() >= _LEAST_FOR_CURVE
-    return has_many and name not in InputColumns(result, "This plot").categories
+def _horizontal(result: Result, table: pd.DataFrame, names: list[Any], own: str = "") -> str | None:
+    """The column to draw lines along: a range of numbers, a time, or a few numbers of the `own`."""
+    inputs = InputColumns(result, "This plot")
+    varied = (name for name in names if table.index.names.count(name) == 1)
+    counts = {name: table.index.get_level_values(name).nunique() for name in varied}
+    numbers = [name for name in counts if name in {*inputs.names} - inputs.categories]
+    found = [name for name in numbers if counts[name] >= _LEAST_FOR_CURVE]
+    found += [name for name in counts if inputs.is_time(name) and counts[name] > 1]
+    return next(iter(found + [name for name in numbers if name == own and counts[own] > 2]), None)
 
 
 def _drawn(
     result: Result,
     table: pd.DataFrame,
     along: str,
+    as_lines: bool,
     label: str,
     null: float | None,
     note: str,
-    prob: float,
+    settings: dict[str, Any],
 ) -> Figure:
     """`along` is the level of the index that goes on an axis. The others get colours."""
     position, centre = list(table.index.names).index(along), "mean"
@@ -163,40 +169,36 @@ def _drawn(
     keys = [key if isinstance(key, tuple) else (key,) for key in table.index]
     others = np.array([", ".join(map(_text, k[:position] + k[position + 1 :])) for k in keys])
     places, series = table.index.get_level_values(position), list(dict.fromkeys(others))
-    is_range = _is_range(result, along, places)
-    if len(series) > len(COLOURS) or (not is_range and len(table) > _MOST_DOTS):
+    members = pd.Index(series).get_indexer(others)
+    marks = places.nunique() * (places.dtype.kind not in "ifM") if as_lines else len(table)
+    if len(series) > len(COLOURS) or marks > _MOST_DOTS:
         raise InputError(
             f"That is too many to draw: up to {len(COLOURS)} colours and {_MOST_DOTS} intervals. "
             "Choose some values with at=, or read the table."
         )
-    height = 3.6 if is_range else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
+    height = 3.6 if as_lines else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
     figure, (axes,) = canvas.panels(height=height)
-    if is_range:
-        for k, name in enumerate(series):
-            own = table[others == name].set_axis(places[others == name]).sort_index()
-            axes.plot(own.index, own["mean"], color=colour(k))
-            axes.fill_between(
-                own.index, own["lower"], own["upper"], color=colour(k), alpha=0.2, lw=0
-            )
+    if as_lines:
+        _lines(axes, table, places, members)
         axes.set(xlabel=short(along), ylabel=label)
         dated(axes)
     else:
-        _dots(axes, table, places, pd.Index(series).get_indexer(others))
+        _dots(axes, table, places, members)
         axes.set(xlabel=label, ylabel="" if along in ("contrast", "slope") else short(along, 30))
     if null is not None:
-        line = axes.axhline if is_range else axes.axvline
+        line = axes.axhline if as_lines else axes.axvline
         line(null, color=GREY, linewidth=0.8, zorder=0)
     if null == 1 and table["upper"].max() > 4 * table["lower"].min() > 0:
-        _logarithmic(axes, "y" if is_range else "x")
+        logarithmic(axes, "y" if as_lines else "x")
     if len(keys[0]) > 1:
         title = ", ".join(str(name) for i, name in enumerate(table.index.names) if i != position)
         canvas.legend(figure, {name: colour(k) for k, name in enumerate(series)}, title)
-    shown = f"{centre.title()}s and {100 * prob:.4g}% intervals."
+    shown = f"{centre.title()}s and {100 * settings.get('prob', 0.95):.4g}% intervals."
     shown = "A point fit has no intervals." if table["lower"].isna().all() else shown
     return canvas.finished(figure, f"{note} {shown}", of=result)
 
 
-def _logarithmic(axes: Any, side: str) -> None:
+def logarithmic(axes: Any, side: str) -> None:
     """So that doubling and halving lie equally far from 1."""
     from matplotlib import ticker
 
@@ -206,6 +208,26 @@ def _logarithmic(axes: Any, side: str) -> None:
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def _lines(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) -> None:
+    """With bands. At a few places they have bars, which are set a little apart."""
+    ranks, names = pd.factorize(places)
+    is_text, count = places.dtype.kind not in "ifM", series.max() + 1
+    x = ranks if is_text else places.to_numpy()
+    has_bars, step = is_text or len(names) < _LEAST_FOR_CURVE, np.diff(np.unique(x)).min()
+    for k in range(count):
+        own = table[series == k].set_axis(x[series == k]).sort_index()
+        at = own.index + has_bars * (k - (count - 1) / 2) * 0.25 / count * step
+        axes.plot(at, own["mean"], color=colour(k), marker="o" * has_bars, markersize=4.5)
+        if has_bars:
+            axes.vlines(at, own["lower"], own["upper"], color=colour(k), linewidth=1.6)
+        else:
+            axes.fill_between(at, own["lower"], own["upper"], color=colour(k), alpha=0.2, lw=0)
+    if is_text:
+        canvas.name_ticks(axes, list(names))
+    elif has_bars and places.dtype.kind != "M" and np.ptp(x) < 15 * step:
+        axes.set_xticks(names, list(map(_text, names)))
 
 
 def _dots(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) -> None:

@@ -166,6 +166,19 @@ class Levels(OverClasses):
         return np.concatenate([below[..., :1], middle, above[..., -1:]], -1)
 
     @property
+    def expected(self) -> Array:
+        """Differences of the cdf, each in the nearer tail, where it keeps its digits."""
+        found = np.empty((self.eta.shape[1], len(self.classes), len(self.cutpoints)))
+        below, above = np.zeros(()), np.ones(())
+        for k, cutpoint in enumerate(self.cutpoints.T):
+            gaps = cutpoint - self.eta.T
+            up_to, past = self.link.chance(gaps), self.link.chance(gaps, False)
+            found[:, k] = np.where(up_to < above, up_to - below, above - past)
+            below, above = up_to, past
+        found[:, -1] = above
+        return np.maximum(found, 0, out=found).transpose(2, 0, 1)
+
+    @property
     def averages(self) -> Array:
         """Differences of the average cdf, each in the nearer tail, where it keeps its digits."""
         below, above = np.zeros((2, len(self.classes) + 1, self.eta.shape[1]))

@@ -66,8 +66,10 @@ class Linked(Family):
         if self.link == "cloglog":
             with np.errstate(over="ignore"):
                 return np.asarray(-np.expm1(-np.exp(eta)) if happens else np.exp(-np.exp(eta)))
-        cdf = special.expit if self.link == "logit" else special.ndtr
-        return np.asarray(cdf(eta if happens else -eta))
+        if self.link == "logit":  # NumPy's exp is vectorised, and SciPy's expit is not
+            with np.errstate(over="ignore"):
+                return np.asarray(1 / (1 + np.exp(-eta if happens else eta)))
+        return np.asarray(special.ndtr(eta if happens else -eta))
 
     def logits(self, eta: Array) -> Array:
         return eta if self.link == "logit" else np.subtract(*self.logs(eta))

@@ -1,0 +1,78 @@
+"""A meta-analysis: each study's estimate, the pooled mean, and where a new study would lie."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from posterity import effects
+from posterity.core.errors import InputError
+from posterity.effects.inputs import InputColumns
+from posterity.effects.table import summarised
+from posterity.fitting import Fit
+from posterity.fitting.fit_object import result_of
+from posterity.reporting.plots import canvas
+from posterity.reporting.plots.canvas import GREY, Figure, colour, short
+from posterity.reporting.plots.marginal_effects import logarithmic
+
+_MOST_STUDIES = 80
+_FIGURES = ["mean", "lower", "upper"]
+
+
+def forest(fit: Fit, *, exp: bool = False, prob: float = 0.95) -> Figure:
+    """Of a fit with `families.Gaussian(known_sd=…)`. With `exp`, log ratios are shown as ratios.
+
+    The pooled mean is `po.means(fit)`, and the prediction interval `po.means(fit, groups="new")`.
+    """
+    result = result_of(fit)
+    inputs = InputColumns(result, "A forest plot")
+    if "noise_sd" not in inputs.design.named or inputs.rows is None:
+        raise InputError(
+            'A forest plot needs the rows of a meta-analysis, such as "effect ~ 1 + (1 | study)" '
+            'with families.Gaussian(known_sd="se"). For other fits, try group_effects.'
+        )
+    overall = {"Pooled mean": effects.means(fit, prob=prob)}
+    if inputs.groupings and result.posterior.kind != "point":
+        overall["Prediction interval"] = effects.means(fit, groups="new", prob=prob)
+    rows = result.ready_made("This")[0].data.rows
+    at = np.sort(np.argsort(rows.named["noise_sd"], kind="stable")[:_MOST_STUDIES])
+    studies, sds, heights = inputs.rows.iloc[at], rows.named["noise_sd"][at], np.arange(len(at))
+    own = rows.response[at] + np.outer([0, -1, 1], special.ndtri((1 + prob) / 2) * sds)
+    shrunken = summarised(result, np.asarray(fit.mean_draws(studies)), studies.index, prob, True)
+    own, fitted, pooled = (
+        np.exp(np.asarray(each)) if exp else np.asarray(each)
+        for each in (own, shrunken[_FIGURES].T, pd.concat(overall)[_FIGURES].T)
+    )
+    figure, (axes,) = canvas.panels(height=0.27 * (len(at) + len(overall)) + 0.5)
+    gap, entries = 0.17 * bool(inputs.groupings or inputs.terms), {}
+    axes.hlines(heights - gap, own[1], own[2], color=colour(6), linewidth=1.2)
+    areas = 8 + 50 * (sds.min() / sds) ** 2
+    entries["own estimate"] = axes.scatter(own[0], heights - gap, areas, colour(6), marker="s")
+    if gap:
+        axes.hlines(heights + gap, fitted[1], fitted[2], color=colour(0), linewidth=1.2)
+        dots = axes.scatter(fitted[0], heights + gap, 14, colour(0))
+        entries["shrunken estimate" if inputs.groupings else "fitted mean"] = dots
+    below = len(at) + 0.5 + np.arange(len(overall))
+    corners = np.nan_to_num(pooled[[1, 0, 2, 0], 0], nan=pooled[0, 0])
+    axes.fill(corners, below[0] + np.array([0, 0.3, 0, -0.3]), color=colour(1))
+    axes.hlines(below[1:], pooled[1, 1:], pooled[2, 1:], color=colour(1), linewidth=3)
+    axes.axvline(pooled[0, 0], color=colour(1), linewidth=0.8, linestyle=":", zorder=0)
+    axes.axvline(float(exp), color=GREY, linewidth=0.8, zorder=0)
+    labels = studies[[name for name in inputs.names if name in inputs.labels]].astype(str)
+    names = labels.agg(", ".join, axis="columns") if inputs.labels else studies.index
+    places, response = [*heights, *below], short(inputs.design.layout.response, 40)
+    axes.set_yticks(places, [short(name, 26) for name in (*names, *overall)], fontsize=8.5)
+    axes.set(ylim=(below[-1] + 0.7, -0.7), xlabel=f"exp({response})" if exp else response)
+    every = np.hstack([own, pooled])
+    digits = max(0, 1 - int(np.floor(np.log10(np.nanmin(every[2] - every[1])))))
+    texts = ["{:.{d}f} [{:.{d}f}, {:.{d}f}]".format(*each, d=digits) for each in every.T]
+    side = axes.secondary_yaxis("right")
+    side.set_yticks(places, [text.removesuffix(" [nan, nan]") for text in texts], fontsize=8.5)
+    side.spines["right"].set_visible(False)
+    side.tick_params(length=0)
+    if exp:
+        logarithmic(axes, "x")
+    canvas.legend(figure, entries)
+    note = f"{100 * prob:.4g}% intervals. A square grows with its study's precision."
+    note += " The pooled mean averages over the studies' inputs." * bool(inputs.terms)
+    note += f" Shows the {len(at)} most precise of {len(rows):,} rows." * (len(at) < len(rows))
+    return canvas.finished(figure, note, of=result)
