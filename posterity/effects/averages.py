@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.effects.group_levels import GroupEffects, GroupLevels
 from posterity.effects.inputs import InputColumns, refuse_many
@@ -79,6 +80,17 @@ class Averages:
         self._cells = pd.DataFrame(cells, columns=given)
         keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
         self.keys = pd.DataFrame(keys, columns=[*within, *given])
+        self.copies: list[Averages] = []
+        """In a pooled fit, each completed table is averaged under its own draws."""
+        for each in result.copies() if result.is_pooled and inputs.rows is not None else ():
+            own = InputColumns(each, "This")
+            asked = replace(question, population=population.of(own))
+            self.copies.append(Averages(each, own, asked, per_unit))
+            if not self.copies[-1].keys.equals(self.keys):
+                raise InputError(
+                    f"The copies hold different values of {', '.join([*within, *by])}. Name fewer "
+                    "columns in by= and within=, or give their values in at=."
+                )
 
     def draws(
         self,
@@ -92,6 +104,8 @@ class Averages:
         The `variants` do not move the random terms that are `held`. `of` replaces the expected
         response. `reported` is what the caller will make of the draws, such as their differences.
         """
+        if self.copies:
+            return np.vstack([each.draws(variants, held, of, reported) for each in self.copies])
         result, count = self._result, len(self.keys)
         problem = result.ready_made("This")[0]
         first = int(of is None and len(problem.data.layout.classes) == 2)

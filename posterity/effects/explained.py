@@ -13,6 +13,7 @@ from posterity.effects.row_sums import Addends, row_sums
 from posterity.effects.table import summarised
 from posterity.fitting import Fit, expected
 from posterity.fitting.fit_object import result_of
+from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.tables import Groups
 
@@ -26,6 +27,11 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
     `groups="none"` leaves out what group effects explain.
     """
     result, prob = result_of(fit), probability("prob", prob)
+    draws = np.concatenate([_draws(each, groups) for each in result.copies()])
+    return summarised(result, draws[:, None], pd.Index(["r_squared"]), prob, bounded=True)
+
+
+def _draws(result: Result, groups: Groups) -> Array:
     inputs, problem = InputColumns(result, "po.r_squared"), result.ready_made("po.r_squared")[0]
     if (frame := inputs.rows) is None:
         raise InputError("R² needs the fitted rows. Give them again: po.load(path, data=table).")
@@ -57,8 +63,6 @@ def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.
         return moments(problem.predictive(draws, some).expected, some.response)
 
     if problem.has_latent_function:
-        draws = share((shares @ moments(expected.at_rows(result, rows, result.seed), y))[:, None])
-    else:
-        addends = Addends([(rows, shares)], np.zeros(len(y), int))
-        draws = share(row_sums(result, lambda: [addends], 1, value, share))
-    return summarised(result, draws[:, None], pd.Index(["r_squared"]), prob, bounded=True)
+        return share((shares @ moments(expected.at_rows(result, rows, result.seed), y))[:, None])
+    addends = Addends([(rows, shares)], np.zeros(len(y), int))
+    return share(row_sums(result, lambda: [addends], 1, value, share))

@@ -38,6 +38,10 @@ class Population:
             return "a balanced grid" if self._balanced else "the fitted rows"
         return "the table's rows" + (f" weighted by {self._weights}" if self._weights else "")
 
+    def of(self, inputs: InputColumns) -> "Population":
+        """The same choice, for other fitted rows."""
+        return Population(inputs, self.table and self.table.frame, self._weights, self._balanced)
+
     def has(self, name: object) -> bool:
         """Whether the user's table has this column."""
         return self.table is not None and isinstance(name, str) and self.table.has(name)

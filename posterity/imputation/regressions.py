@@ -41,12 +41,13 @@ class Linear:
 
     def __init__(self, like: Predictors, information: float, offered: int, stages: int = 1) -> None:
         self.intercepts, self._slopes = np.zeros(stages), np.zeros(like.x.shape[1])
+        self._slopes[:5] = 0.3  # under a narrow prior, a slope leaves 0 slowly
         self._pairs = np.array(np.triu_indices(like.factors.shape[1]))
         self._chosen, self._products = self._pairs[:, :0], np.zeros(0)
         self._effects = np.zeros(0 if like.groups is None else like.groups.max() + 1)
         self._effect_precision = 1.0
         # With ten rows for each column it hardly shrinks. With one, it keeps only clear slopes.
-        self._prior_variance = min(information / (5 * max(offered, 1) ** 2), 1)
+        self._prior_variance = min(information**2 / (50 * max(offered, 1) ** 3), 1)
         self._most_products = int(information / 8)
 
     def __call__(self, at: Predictors) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from tolerances import assert_within_error
+from tolerances import assert_close, assert_within_error
 
 import posterity as po
 
@@ -43,6 +43,13 @@ def test_copies_that_learned_other_centres_predict_as_their_own_fits(tables):
     new = {"x": [-1, 3], "g": ["a", "b"]}
     each = np.array([fit.predict(new)["mean"] for fit in fits])
     assert_allclose(po.pool(fits).predict(new)["mean"], each.mean(axis=0), atol=0.05)
+
+
+def test_effects_average_each_copy_under_its_own_draws(fits):
+    """Each copy's x is the same up to its unit, so all give one answer."""
+    pooled = po.pool(fits)
+    for ask in (po.means, lambda fit: po.means(fit, "g", balanced=True), po.r_squared):
+        assert_close(ask(pooled), *ask(fits[0])[["mean", "sd"]].T.to_numpy())
 
 
 def test_a_failed_check_in_one_copy_fails_the_pool(tables, fits):
