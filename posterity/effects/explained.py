@@ -17,7 +17,7 @@ from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.tables import Groups
 
-_MOST_JOINT_ROWS = 1000
+_MOST_JOINT_ROWS, _ROWS_PER_COLUMN = 1000, 100
 
 
 def r_squared(fit: Fit, *, groups: Groups = "fitted", prob: float = 0.95) -> pd.DataFrame:
@@ -48,10 +48,12 @@ def _draws(result: Result, groups: Groups) -> Array:
     centre = shares @ y
 
     def moments(means: Array, y: Array) -> Array:
+        """(S, R, 3): μ and its square about the centre, and the squared residual."""
         means = np.atleast_3d(means)[..., -1].T
-        found = np.stack([means - centre, means - centre, y[:, None] - means], axis=1)
-        found[:, 1:] **= 2
-        return found.transpose(2, 0, 1)
+        found = np.empty((3, *means.shape))
+        np.square(np.subtract(means, centre, out=found[0]), out=found[1])
+        np.square(np.subtract(means, y[:, None], out=found[2]), out=found[2])
+        return found.T
 
     def share(sums: Array) -> Array:
         mean, explained, left = sums[:, 0].T
@@ -62,7 +64,13 @@ def _draws(result: Result, groups: Groups) -> Array:
     def value(draws: Parameters, some: Rows) -> Array:
         return moments(problem.predictive(draws, some).expected, some.response)
 
-    if problem.has_latent_function:
-        return share((shares @ moments(expected.at_rows(result, rows, result.seed), y))[:, None])
-    addends = Addends([(rows, shares)], np.zeros(len(y), int))
-    return share(row_sums(result, lambda: [addends], 1, value, share))
+    is_wide = len(y) < _ROWS_PER_COLUMN * rows.x.shape[1]
+    if problem.has_latent_function or rows.random or is_wide:  # a few rows cannot stand for all
+        sums, done = np.zeros(()), 0
+        for block in expected.by_block(result, rows, result.seed):
+            at = slice(done, done := done + block.shape[1])
+            sums = sums + (shares[at] @ moments(block, y[at]).T).T[:, None]
+    else:
+        addends = Addends([(rows, shares)], np.zeros(len(y), int))
+        sums = row_sums(result, lambda: [addends], 1, value, share)
+    return share(sums)

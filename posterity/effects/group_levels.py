@@ -11,6 +11,7 @@ from posterity.core.rows import NEW_LEVEL, Rows
 from posterity.core.spec import one_of
 from posterity.effects.inputs import InputColumns
 from posterity.effects.population import Population
+from posterity.tables.reading.categories import positions_among
 from posterity.tables.reading.source import Source
 
 type GroupEffects = Literal["population", "fitted", "new", "none"] | None
@@ -78,7 +79,9 @@ class GroupLevels:
         """`rows` with their level codes. `own` is as fitted, and `changed` has the set values."""
         moved = own.assign(**{name: changed[name] for name in self._given})
         for outer, (inner, values) in self._outer.items():
-            moved[outer] = moved[inner].map(values)
+            cells = Source(moved[[inner]], self._design.dates).categories(inner)
+            places = positions_among(values.index.tolist(), cells.labels)[cells.codes]
+            moved[outer] = values.array.take(places, allow_fill=True)  # an unseen level has none
         random = list(rows.random)
         for t in (*self.named, *self.kept):
             keys = (moved if t in self.named else own)[sorted(self._groupings[t])]

@@ -16,6 +16,7 @@ from scipy import sparse
 from posterity.core.rows import Rows
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.buffers import keep_freed_memory
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.system.progress import tracked
 
@@ -66,6 +67,7 @@ def row_sums(
 ) -> Array:
     """(S, count, K). In them and what is `reported` of them, errors are below Monte Carlo's."""
     tested = result.posterior.evenly(_TESTS)
+    keep_freed_memory()
     for effort in _EFFORTS:
         with single_threaded_blas():
             both = sum(_Piece(result, each, value, effort).totals(count) for each in pieces())
@@ -136,12 +138,12 @@ class _Piece:
 
     def _added(self, draws: Parameters, at: Array, sums: Array) -> Array:
         """(sums, S, K), of the rows `at`."""
-        found = np.zeros(())
+        found = []
         for rows, shares in self._addends.variants:
-            each = np.moveaxis(self._value(draws, rows.take(at)), 1, 0)
-            added = adding(shares[at], sums, sums.max() + 1) @ each.reshape(len(at), -1)
-            found = found + added.reshape(-1, *each.shape[1:])
-        return found
+            each = self._value(draws, rows.take(at)).T  # a row's draws tend to lie together
+            add = adding(shares[at], sums, sums.max() + 1)
+            found.append(np.stack([add @ outcome for outcome in each], axis=-1))
+        return sum(found[1:], found[0])
 
     def _exact(self, at: Array) -> tuple[Array, Array]:
         places, sums = np.unique(self._addends.sums[at], return_inverse=True)

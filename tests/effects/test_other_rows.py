@@ -117,6 +117,14 @@ def test_a_census_weights_each_cell_with_its_own_levels_effects(poll):
     assert_allclose(po.means(poll, data=CENSUS[:4], groups="population"), expected)
 
 
+def test_a_level_brings_its_outer_level_however_the_table_spells_it():
+    rows = TRIAL.assign(school=ROW // 5, town=ROW // 20)
+    model = models.LinearRegression("y ~ (1 | school) + (1 | town)", group_sd=1, noise_sd=2)
+    fit = po.fit(model, rows, seed=1, draws=200)
+    expected = figures(fit.mean_draws({"school": [1, 9], "town": [0, 2]}).mean(axis=1))
+    assert_allclose(po.means(fit, data={"School": ["1", "9"]}).iloc[0], expected)
+
+
 @pytest.mark.filterwarnings("ignore:The fit has not seen")
 def test_each_unseen_level_has_an_effect_of_its_own_in_pieces_of_any_size(monkeypatch):
     model = models.LinearRegression("y ~ x + (1 | arm)", group_sd=4, noise_sd=1)
