@@ -25,7 +25,6 @@ from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link, marginal_eta, normal_average
 from posterity.numerics.statistics import Statistics
-from posterity.priors import Beta
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.settings import positive_setting, probability_setting
@@ -40,7 +39,8 @@ type Setting = ScalarPrior | float | Predictor | str | None
 FAMILIES: dict[str, type["Family"]] = {}
 """The families that are loaded, by name. A class joins by having one."""
 _FOLDER = "posterity.models.regression.families"
-_INFLATED = "zero-inflated-"
+_PREFIXES = {"zero-inflated-": "zero_inflation", "hurdle-": "hurdle", "truncated-": "truncated"}
+"""Before a family's name, each switches on a setting."""
 
 
 def every_family(wanted: str = "") -> dict[str, type["Family"]]:
@@ -53,17 +53,18 @@ def every_family(wanted: str = "") -> dict[str, type["Family"]]:
 
 def every_name() -> list[str]:
     kinds = every_family().items()
-    inflated = (_INFLATED + name for name, kind in kinds if "zero_inflation" in kind.supports)
-    return [*dict(kinds), *inflated]
+    each = ((prefix + name, kind, key) for prefix, key in _PREFIXES.items() for name, kind in kinds)
+    return [*dict(kinds), *(name for name, kind, key in each if hasattr(kind, key))]
 
 
 def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
     """The class, and any settings that the name implies."""
-    plain = (text := str(name)).removeprefix(_INFLATED)
+    prefix = next(filter(str(name).startswith, _PREFIXES), "")
+    plain = str(name).removeprefix(prefix)
     kind = FAMILIES.get(plain) or every_family(plain).get(plain)
-    if kind is None or (plain != text and "zero_inflation" not in kind.supports):
+    if kind is None or (prefix and not hasattr(kind, _PREFIXES[prefix])):
         raise unknown_family(name, every_name())
-    return kind, {} if plain == text else {"zero_inflation": Beta(1, 1)}
+    return kind, {_PREFIXES[prefix]: True} if prefix else {}
 
 
 @dataclass(frozen=True, eq=False)

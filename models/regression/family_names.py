@@ -7,20 +7,21 @@ from posterity.core.errors import TYPO, InputError, suggestion
 
 # The first pattern that starts the name, in lower case and letters alone.
 _CURES = {
-    "(zero)?trunc|hurdle": "There is no truncation or hurdle. Zero inflation is another model.",
-    "(zero(one)?inflated|zi)(?!p|n)": "Only the Poisson and negative binomial take extra zeros.",
+    "(zero)?trunc": "Only counts are truncated, at 0: see the names that start with 'truncated-'.",
+    "hurdle": "The names that start with 'hurdle-' are the families that take one.",
+    "(zero)?oneinflated|ord(ered)?beta": "Use families.Beta(hurdle=True, ones=True).",
+    "(zeroinflated|zi)(beta$|gamma|lognormal)|tweedie": "Amounts with zeros take a 'hurdle-' name.",
+    "(zeroinflated|zi)(?!p|n)": "Only the Poisson and negative binomial take extra zeros.",
     "zip$": "Use 'zero-inflated-poisson'.",
     "zinb$|zeroinflatedneg": "Use 'zero-inflated-negative-binomial'.",
+    "nbinom1|nb1": 'Use families.NegativeBinomial(variance="linear").',
     "nbinom|negbin|nb$": "Did you mean 'negative-binomial'?",
     "quasipoisson": "For counts that vary more than a Poisson's, use 'negative-binomial'.",
-    "quasibinomial|betabinomial": (
-        "For successes that vary more than a binomial's, use 'binomial' and add (1 | id), where "
-        "id numbers the rows."
-    ),
+    "quasibinomial|betabinomial": "Use 'beta-binomial', which varies more than a binomial.",
     "normal$": "Use 'gaussian'.",
     "t$|tfamily|scat$": "Use 'student-t'.",
     "logistic$|logit$|probit$": "Use 'bernoulli', whose link is a setting.",
-    "cumulative|ocat$|ordered(?!beta)": "Use 'ordinal'.",
+    "cumulative|ocat$|ordered": "Use 'ordinal'.",
     "multinom|softmax": "Use 'categorical'.",
     "exponential$": "Use families.Weibull(shape=1).",
     "geometric$": "Use families.NegativeBinomial(shape=1).",

@@ -17,6 +17,9 @@ from posterity.priors import Beta, Exponential, Flat
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.settings import stated_size
 
+EXTRA_MASSES = "zero_inflation", "hurdle", "ones"
+"""Probabilities that have no default, since the model lacks them unless they are asked for."""
+
 
 @dataclass(frozen=True, eq=False)
 class FamilyParameters:
@@ -126,6 +129,6 @@ class FamilyParameters:
         return replace(self.family, **flat, **own)
 
     def unset(self) -> Any:
-        """With a default prior for each. Extra zeros have none, and stay if they were asked for."""
-        kept = {"zero_inflation": Beta(1, 1)} if "zero_inflation" in self.settings else {}
+        """With a default prior for each. Any of `EXTRA_MASSES` stays, as one constant."""
+        kept = {name: Beta(1, 1) for name in EXTRA_MASSES if name in self.settings}
         return replace(self.family, **dict.fromkeys(self.family.supports) | kept)

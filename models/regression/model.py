@@ -41,6 +41,12 @@ from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.parts.censoring import as_recorded, censoring_of
 from posterity.models.regression.families.parts.dispersion import FixedDispersion, dispersion_notes
+from posterity.models.regression.families.parts.hurdles import (
+    atoms_of,
+    past_hurdles,
+    refuse_atoms_alone,
+)
+from posterity.models.regression.families.parts.inflation import is_truncated
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.family_parameters import FamilyParameters
@@ -228,7 +234,8 @@ class Regression(LinearPredictor, tag="Regression"):
 
     def _with_priors(self, data: Data) -> Self:
         refuse_unresolvable(data)
-        family = self._family.resolve(data)
+        refuse_atoms_alone(self._family, data)
+        family = self._family.resolve(past_hurdles(self._family, data))
         if by_class := family.by_class(data.layout):
             by_class.refuse_unsupported(data, self.infers_scale)
         if self._conjugate and data.layout.random:
@@ -365,15 +372,16 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         family = self._family
         for name, formula in self._parameters.formulas.items():
             formula.refuse_unidentified(self.data.of_predictor(name))
-        self.model.refuse_unidentified(self.data)
+        self.model.refuse_unidentified(past := past_hurdles(family, self.data))
+        separation.refuse_improper_hurdles(family, self.data)
         if (prior := self.model.coefficients(self.layout)).flat.any():
-            separation.refuse_improper(family, self.data, prior)
+            separation.refuse_improper(family, past, prior)
             if self._by_class:
                 cast("ClassFixed", self._terms[0]).refuse_improper(self.data, prior)
         if linear := self._linear:
             linear.refuse_improper_noise()
         if self.layout.random or not linear:
-            refuse_perfect_fit(family, self.data)
+            refuse_perfect_fit(family, past)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -406,8 +414,12 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             observed = Observed.of(pm, *family.pymc(pm, etas[None], values))
             if censoring := self.censoring(rows):
                 observed = observed.censored(pm, censoring)
+            if is_truncated(family):
+                observed = observed.truncated(pm)
             if "zero_inflation" in values:
-                observed = observed.inflated(pm, values["zero_inflation"])
+                observed = observed.with_atom(pm, 0, values["zero_inflation"], adds=True)
+            for name, value in reversed(atoms_of(family).items()):
+                observed = observed.with_atom(pm, value, values[name])
             observed.add(pm, rows)
         return model
 
@@ -645,7 +657,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         from posterity.models.regression.prediction.group_summaries import group_lines
 
         own, noise = self._parameters, None
-        if not own.formulas:
+        if not (own.formulas or atoms_of(self._family) or is_truncated(self._family)):
             typical = own.at_precision(own.values(posterior.draws), data.typical_precision)
             noise = self._family.residual_variance(data, typical)
         lines = (line for term in latent.terms for line in term.description())
@@ -665,7 +677,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return *self._group_notes(posterior), *super().notes(posterior), *of_response
 
     def _response_notes(self, posterior: Posterior) -> tuple[str, ...]:
-        data = self.data
+        data = past_hurdles(self._family, self.data)
         family, notes = self._family, list[str]()
         if isinstance(family, Gaussian):
             notes += binary_response(data)

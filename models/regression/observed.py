@@ -9,6 +9,8 @@ import numpy as np
 from posterity.core.rows import Rows
 from posterity.distributions.censored import Censoring
 
+_MOST_TRIES = 1_000_000  # PyMC draws a truncated count again until it is above 0
+
 
 @dataclass(frozen=True, eq=False)
 class Observed:
@@ -43,16 +45,32 @@ class Observed:
 
         return type(self)(self.arguments, dist, logp, is_discrete=False)
 
-    def inflated(self, pm: Any, extra_zeros: Any) -> Self:
-        def dist(share: Any, size: Any, **own: Any) -> Any:
-            return self.dist(**own, size=size) * pm.Bernoulli.dist(1 - share, size=size)
+    def truncated(self, pm: Any) -> Self:
+        def dist(size: Any, **own: Any) -> Any:
+            return pm.Truncated.dist(self.dist(**own), lower=1, size=size, max_n_steps=_MOST_TRIES)
 
-        def logp(value: Any, share: Any, **own: Any) -> Any:
-            counted = pm.math.log1p(-share) + self.logp(value, **own)
-            either = pm.math.logaddexp(pm.math.log(share), counted)
-            return pm.math.switch(pm.math.eq(value, 0), either, counted)
+        def logp(value: Any, **own: Any) -> Any:
+            found = self.logp(value, **own) - pm.math.log1mexp(self.logp(0, **own))
+            return pm.math.switch(value > 0, found, -np.inf)
 
-        return type(self)(self.arguments | {"share": extra_zeros}, dist, logp, is_discrete=True)
+        return type(self)(self.arguments, dist, logp, is_discrete=True)
+
+    def with_atom(self, pm: Any, at: float, share: Any, *, adds: bool = False) -> Self:
+        """y is `at` with probability `share`. That `adds` to any probability that it had."""
+        name, inside = f"share at {at}", 1 if self.is_discrete else 0.5
+
+        def dist(size: Any, **own: Any) -> Any:
+            is_inner = pm.Bernoulli.dist(1 - own.pop(name), size=size)
+            return pm.math.switch(is_inner, self.dist(**own, size=size), int(at))
+
+        def logp(value: Any, **own: Any) -> Any:
+            chance, is_at = own.pop(name), pm.math.eq(value, at)
+            # An infinite density that is switched off would still spoil the gradient.
+            value = value if adds else pm.math.switch(is_at, inside, value)
+            rest, there = pm.math.log1p(-chance) + self.logp(value, **own), pm.math.log(chance)
+            return pm.math.switch(is_at, pm.math.logaddexp(there, rest) if adds else there, rest)
+
+        return type(self)(self.arguments | {name: share}, dist, logp, self.is_discrete)
 
     def add(self, pm: Any, rows: Rows) -> None:
         """As `y`, to the enclosing model. A weight multiplies its row's log-likelihood."""

@@ -11,6 +11,7 @@ from posterity.core.data import Data
 from posterity.core.layout import RandomTerm
 from posterity.core.rows import RandomRows
 from posterity.models.common.row_space import RowSpace
+from posterity.models.regression.families.parts.hurdles import atoms_of
 from posterity.models.regression.gaussian_term import Hyperparameter
 from posterity.models.regression.gaussian_terms.smooth import Smooth
 from posterity.models.regression.latent import Latent
@@ -70,7 +71,9 @@ def reduced(model: Any, parts: Parts) -> Reduced | None:
     if is_term:
         sd = model.prior_scale if model.infers_scale else 1.0
         smaller, latent = _with_term(smaller, latent, x[:, kept:], means, sd)
-        is_plain = not own.formulas and not own.family.open_sides(data.rows).any()
+        is_plain = not (
+            own.formulas or atoms_of(own.family) or own.family.open_sides(data.rows).any()
+        )
         has_few_spare = data.count - x.shape[1] < _SPARE_ROWS
         runs_off = not own.priors.keys().isdisjoint(own.family.dispersions)
         latent = replace(latent, is_saturated=is_plain and has_few_spare and runs_off)

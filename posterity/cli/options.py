@@ -63,8 +63,9 @@ class ModelOptions:
             "--family",
             "FAMILY",
             "The response's: gaussian, student-t, bernoulli, binomial, poisson, negative-binomial, "
-            "zero-inflated-poisson, zero-inflated-negative-binomial, gamma, lognormal, weibull, "
-            "beta, ordinal or categorical. Its settings go in --set.",
+            "each of those two after zero-inflated-, hurdle- or truncated-, beta-binomial, gamma, "
+            "lognormal, beta, each of those three after hurdle-, weibull, "
+            "ordinal or categorical. Its settings go in --set.",
         ),
     ] = None
     coef: Annotated[

@@ -14,6 +14,8 @@ from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
+EXACTLY = 2.0
+"""The side in `Forecast.record` of a value that has a probability among densities."""
 _CELLS_PER_BLOCK = 2**18
 _CHEAP_DRAWS = 500  # so many normals cost less than the cubature of 4,000
 _QUANTILE_STEPS = 200
@@ -44,7 +46,7 @@ class Forecast(ABC):
     def record(self, y: Array) -> Array | None:
         """(2, R) under censoring: each value as it is scored, and the side that the truth lies on.
 
-        That is 1 above the value, −1 below it, and 0 where it was seen.
+        That is 1 above the value, −1 below it, and 0 where it was seen. A hurdle has a record too.
         """
         return None
 

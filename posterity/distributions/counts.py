@@ -13,6 +13,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.cubature import Cubature
 
 _LARGEST_RATE = 1e15  # past this, floats cannot count
+_FAR_ODDS = 15  # past this logit, a probability has lost half its digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,16 @@ class PoissonCounts:
     def rvs(self, log_mean: Array, random_state: np.random.Generator) -> Array:
         return _poisson(np.exp(log_mean), random_state)
 
+    def log_zero(self, log_mean: Array) -> Array:
+        return np.asarray(-np.exp(log_mean))
+
+    def sf(self, y: Array, log_mean: Array) -> Array:
+        return np.asarray(special.pdtrc(y, np.exp(log_mean)))
+
+    def from_a_jump(self, left: Array, rng: np.random.Generator, log_mean: Array) -> Array:
+        """One jump, and those in the share of the time that is `left`."""
+        return 1 + _poisson(left * np.exp(log_mean), rng)
+
 
 class NegativeBinomialCounts:
     def mean(self, log_mean: Array, shape: Array) -> Array:
@@ -118,6 +129,24 @@ class NegativeBinomialCounts:
 
     def rvs(self, log_mean: Array, shape: Array, random_state: np.random.Generator) -> Array:
         return _poisson(random_state.gamma(shape, np.exp(log_mean) / shape), random_state)
+
+    def log_zero(self, log_mean: Array, shape: Array) -> Array:
+        return np.asarray(-shape * np.log1p(np.exp(log_mean) / shape))
+
+    def sf(self, y: Array, log_mean: Array, shape: Array) -> Array:
+        # The tail is far below 1 where the shape is tiny, so it is never taken from the cdf.
+        odds = log_mean - np.log(shape)
+        y, shape, odds = np.broadcast_arrays(y, shape, odds)
+        found, far = special.betainc(y + 1, shape, special.expit(odds)), odds > _FAR_ODDS
+        found[far] = special.betaincc(shape[far], y[far] + 1, special.expit(-odds[far]))
+        return np.asarray(found)
+
+    def from_a_jump(
+        self, left: Array, rng: np.random.Generator, log_mean: Array, shape: Array
+    ) -> Array:
+        scale = np.exp(log_mean) / shape
+        jump = rng.logseries(np.minimum(scale / (1 + scale), np.nextafter(1, 0)))
+        return np.asarray(jump + _poisson(rng.gamma(left * shape, scale), rng))
 
 
 class BinomialCounts:
@@ -141,30 +170,32 @@ class BinomialCounts:
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroInflated:
-    """Any of those, or a zero with probability `zero_inflation`."""
+class Truncated:
+    """The Poisson or the negative binomial, given that the count is above 0."""
 
     counts: Any
 
-    def mean(self, zero_inflation: Array, **own: Array) -> Array:
-        return np.asarray((1 - zero_inflation) * self.counts.mean(**own))
+    def _rest(self, **own: Array) -> Array:
+        return np.asarray(-np.expm1(self.counts.log_zero(**own)))
 
-    def var(self, zero_inflation: Array, **own: Array) -> Array:
-        spread = self.counts.var(**own) + zero_inflation * self.counts.mean(**own) ** 2
-        return np.asarray((1 - zero_inflation) * spread)
+    def mean(self, **own: Array) -> Array:
+        return np.asarray(self.counts.mean(**own) / self._rest(**own))
 
-    def logpmf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            counted = np.log1p(-zero_inflation) + self.counts.logpmf(y, **own)
-            either = np.logaddexp(np.log(zero_inflation), counted)
-        return np.asarray(np.where(y == 0, either, counted))
+    def var(self, **own: Array) -> Array:
+        lost = self.mean(**own) ** 2 * np.exp(self.counts.log_zero(**own))
+        return np.asarray(np.maximum(self.counts.var(**own) / self._rest(**own) - lost, 0))
 
-    def cdf(self, y: Array, zero_inflation: Array, **own: Array) -> Array:
-        return np.asarray(zero_inflation + (1 - zero_inflation) * self.counts.cdf(y, **own))
+    def logpmf(self, y: Array, **own: Array) -> Array:
+        return np.where(y > 0, self.counts.logpmf(y, **own) - np.log(self._rest(**own)), -np.inf)
 
-    def rvs(self, zero_inflation: Array, random_state: np.random.Generator, **own: Array) -> Array:
-        counted = random_state.uniform(size=zero_inflation.shape) >= zero_inflation
-        return np.asarray(self.counts.rvs(**own, random_state=random_state) * counted)
+    def cdf(self, y: Array, **own: Array) -> Array:
+        return np.where(y > 0, 1 - self.counts.sf(y, **own) / self._rest(**own), 0)
+
+    def rvs(self, random_state: np.random.Generator, **own: Array) -> Array:
+        """Both add up jumps that come at Poisson times. It draws the time of the first."""
+        log_zero = self.counts.log_zero(**own)
+        first = np.log1p(random_state.uniform(size=log_zero.shape) * np.expm1(log_zero)) / log_zero
+        return np.asarray(self.counts.from_a_jump(np.maximum(1 - first, 0), random_state, **own))
 
 
 def _quantile(rates: Array, probability: float) -> Array:

@@ -25,11 +25,11 @@ def from_scipy(distribution: Any, **arguments: Any) -> Predictive:
     Any object with the same methods will do. One for counts needs no `ppf`.
     """
     arrays = dict(zip(arguments, np.broadcast_arrays(*arguments.values()), strict=True))
-    return (_Discrete if hasattr(distribution, "logpmf") else _Continuous)(distribution, arrays)
+    return (_Discrete if hasattr(distribution, "logpmf") else Continuous)(distribution, arrays)
 
 
 @dataclass(frozen=True, eq=False)
-class _Continuous(Predictive):
+class Continuous(Predictive):
     distribution: Any
     arguments: Mapping[str, Array]
     shares: Array | None = None
@@ -183,7 +183,7 @@ class _Continuous(Predictive):
         return drawn
 
 
-class _Discrete(_Continuous):
+class _Discrete(Continuous):
     measure = "probability"
 
     def log_likelihood(self, y: Array) -> Array:

@@ -82,8 +82,8 @@ def _back_transformed(
     """The responses in the column's units. Differences that are only rounding are removed."""
     if any(record[1].any() for record in records.values()):
         raise InputError(
-            "Censored fits can be compared only on one response. For log(y), use the lognormal "
-            "family on y."
+            "Censored fits, and hurdles on amounts, can be compared only on one response. For "
+            "log(y), use the lognormal family on y."
         )
     found = {name: np.array([ways[name].undo(r[0]), r[1]]) for name, r in records.items()}
     first = next(iter(found.values()))

@@ -171,7 +171,7 @@ def _gathered(
         heading += f" {note}"
         warnings.warn(note, DataWarning, stacklevel=3)
     unfit = RECORD
-    if censored := counts[scored] @ (next(iter(tables.values())).loc[scored, "side"] != 0):
+    if censored := counts[scored] @ (next(iter(tables.values())).loc[scored, "side"].abs() == 1):
         # The seen rows are picked by their outcome, so means over them alone would mislead too.
         unfit = RECORD + OF_SEEN_VALUES
         heading += f" {as_rows(censored)} are censored, so there is no squared error or coverage."

@@ -151,7 +151,7 @@ def _checked(
         else:
             wanted = statistics or _defaults(values, replicates, classes, censoring)
             found = _applied(wanted, values, replicates)
-            if posterior and not statistics and _ZEROS in wanted:
+            if posterior and not statistics and _ZEROS in wanted and are_counts(values, replicates):
                 means = problem.observations.expected(posterior, len(values))
                 found["dispersion"] = _dispersion(values, replicates, means)
         for name, (own, each) in found.items():
@@ -176,7 +176,9 @@ def _defaults(
         return {**_DEFAULTS, **shares}
     if are_counts(values, replicates):
         return {**_DEFAULTS, _ZEROS: partial(_share_at, 0)}
-    return _DEFAULTS
+    atoms = {_ZEROS: 0, "share of ones": 1}.items()
+    made = {n: at for n, at in atoms if (values == at).any() and (replicates == at).any()}
+    return {**_DEFAULTS, **{name: partial(_share_at, at) for name, at in made.items()}}
 
 
 def _share_at(value: Array | float, y: Array) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from posterity.core.errors import InputError
-from posterity.core.predictive import Forecast
+from posterity.core.predictive import EXACTLY, Forecast
 from posterity.numerics.arrays import Array
 
 
@@ -21,6 +21,18 @@ def refuse_unlike_censoring(records: Mapping[str, Array]) -> None:
     (first, reference), *others = records.items()
     for name, record in others:
         unlike = (record != reference).any(axis=0) & ((record[1] != 0) | (reference[1] != 0))
+        # A hurdle's zero is the event of a lower limit at 0, and a one that of an upper limit at 1.
+        sides = record[1] + reference[1] - EXACTLY
+        is_exact = (record[1] == EXACTLY) | (reference[1] == EXACTLY)
+        unlike &= ~(is_exact & (record[0] == reference[0]) & (sides == 2 * record[0] - 1))
+        if (unlike & is_exact).any():
+            at = (unlike & is_exact).argmax()
+            one, other = (name, first) if record[1, at] == EXACTLY else (first, name)
+            raise InputError(
+                f"{one} gives the value {record[0, at]:g} a probability among densities, and "
+                f"{other} does not, so their scores cannot be ranked. Compare it with another "
+                "hurdle on amounts, or with a limit there, such as families.Gaussian(lower=0)."
+            )
         if unlike.any():
             one, other = (_event(*each[:, unlike.argmax()]) for each in (reference, record))
             raise InputError(

@@ -136,12 +136,11 @@ class RowObservations(Observations):
 
     def is_censored(self, posterior: Posterior) -> bool:
         """Whether the model allows for censoring, though no row may have any."""
-        if self.data.layout.response is None:
-            return False
-        return self.example_forecast(posterior).record(self.data.y[:1]) is not None
+        return self.data.layout.response is not None and self.row_censoring is not None
 
     def record(self, posterior: Posterior) -> Array:
-        if not self.is_censored(posterior):
+        is_plain = self.data.layout.response is None
+        if is_plain or self.example_forecast(posterior).record(self.data.y[:1]) is None:
             return super().record(posterior)
         data, draw = self.data, posterior.thinned(1).draws
         return self.bound.over_training_rows(

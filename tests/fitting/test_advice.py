@@ -35,8 +35,10 @@ def test_a_formula_from_r(formula, cure):
 @pytest.mark.parametrize(
     ("family", "cure"),
     [
-        ("truncated-poisson", "no truncation"),
-        ("hurdle_negbinomial", "or hurdle"),
+        ("truncated-gaussian", "Only counts are truncated"),
+        ("hurdle_negbinomial", "start with 'hurdle-'"),
+        ("nbinom1", 'variance="linear"'),
+        ("zero_one_inflated_beta", "hurdle=True, ones=True"),
         ("zero-inflated-binomial", "Only the Poisson"),
         ("zero_inflated_poisson", "Did you mean 'zero-inflated-poisson'"),
         ("normal", "Use 'gaussian'"),

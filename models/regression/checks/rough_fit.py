@@ -10,16 +10,19 @@ from scipy.sparse import linalg
 from posterity.core.data import Data
 from posterity.core.weights import least_squares_weights
 from posterity.models.common.orthogonal import Orthogonal
+from posterity.models.regression.families.parts.hurdles import is_past
 from posterity.models.regression.family import Family
 from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array, Sparse
 
 _STEPS, _NEAREST = 100, 5
+_MUTED = 1e-12  # the weight of a row at a hurdle, which says nothing of η
 
 
 def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
     """By least squares. Effects are shrunk by one row, so that none fits a row away."""
-    rows, roots = data.rows, np.sqrt(weights := least_squares_weights(data))
+    rows, past = data.rows, is_past(family, data.rows)
+    roots = np.sqrt(weights := least_squares_weights(data) * np.where(past, 1, _MUTED))
     design = Orthogonal.of(data.layout, data.statistics)
     level = np.full((len(rows), 1), data.layout.has_level * data.statistics.count**-0.5)
     fixed = np.hstack([level, design.whitened(rows.x)])
@@ -48,7 +51,7 @@ def rough_residuals(family: Family, latent: Latent, data: Data) -> Array:
         y = roots * (y - data.layout.has_level * np.average(y, weights=weights))
         system = linalg.LinearOperator(penalty.shape, normal, dtype=float)
         y -= fitted(linalg.cg(system, pulled(y), rtol=1e-8, maxiter=_STEPS)[0])
-        return np.asarray(y / roots)
+        return np.asarray(y / roots * past)
 
     return np.apply_along_axis(residuals, 0, family.working_response(rows)[0]).T
 

@@ -8,6 +8,14 @@ from posterity.core.layout import Layout
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import is_separable, refuse_separation
 from posterity.models.regression.families.parts.censoring import Censorable
+from posterity.models.regression.families.parts.hurdles import (
+    atom_names,
+    atoms_of,
+    is_past,
+    past_hurdles,
+    trials_of,
+)
+from posterity.models.regression.families.parts.inflation import is_truncated
 from posterity.models.regression.family import Family
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array
@@ -28,6 +36,8 @@ def _at_end(family: Family, layout: Layout, side: int) -> str:
         return f"is always {layout.classes[0 if side < 0 else -1]!r}"
     if isinstance(family, Censorable):
         return "is always censored"
+    if is_truncated(family) and side < 0:
+        return "is never above 1"
     return "is always 0" if side < 0 else "is always as high as it can be"
 
 
@@ -59,7 +69,29 @@ def refuse_improper(family: Family, data: Data, prior: Coefficients) -> None:
         )
 
 
+def refuse_improper_hurdles(family: Family, data: Data) -> None:
+    """Each with a formula is a logistic regression."""
+    for name, reach, stop in trials_of(family, data.rows) if atoms_of(family) else ():
+        if (formula := family.parameters.formulas.get(name)) is None:
+            continue
+        if (prior := formula.coefficients(data.layout.predictors[name])).flat.any():
+            free = data.rows.predictors[name] @ prior.flat_directions
+            if is_separable(np.vstack([free[stop], -free[reach & ~stop]])):
+                raise InputError(
+                    f"{data.layout.response} is always or never {atoms_of(family)[name]:g} in some "
+                    f"group of rows. Under a flat prior a coefficient of {name} then runs off to "
+                    "infinity. Leave the priors out, or give proper ones."
+                )
+
+
 def ends(family: Family, data: Data) -> tuple[End, ...]:
+    if not atoms_of(family):
+        return _ends(family, data)
+    at_atoms = End.of(f"is always {atom_names(family)}", data.rows, is_past(family, data.rows))
+    return at_atoms, *_ends(family, past_hurdles(family, data))
+
+
+def _ends(family: Family, data: Data) -> tuple[End, ...]:
     layout = data.layout
     if family.by_class(layout):
         labels = list(enumerate(layout.classes))

@@ -14,6 +14,7 @@ from posterity.models.common.linear_predictor import FormulaPriors
 from posterity.models.common.orthogonal import Orthogonal
 from posterity.models.regression.defaults.within import within_terms
 from posterity.models.regression.families.parts.censoring import is_censored
+from posterity.models.regression.families.parts.hurdles import past_hurdles
 from posterity.models.regression.families.parts.working import (
     usual_predictor,
     working_noise,
@@ -49,6 +50,7 @@ class Defaults:
             if own.lacking(layout.predictors[name]):
                 usual = usual_predictor(family, data, name)
                 priors[f"{name}_coef"] = default_prior.by_range(data, usual, 1.0, name)
+        data = past_hurdles(family, data)
         is_ridge = formula.prior_scale is not None or default_prior.is_wide(data)
         if not family.parameters.has_noise:
             location, scale = family.location_and_scale(data)

@@ -1,8 +1,8 @@
-"""Proportions strictly between 0 and 1."""
+"""Proportions."""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.distributions.from_scipy import from_scipy
 from posterity.distributions.proportions import BetaProportions
-from posterity.models.regression.family import Family, Setting
+from posterity.models.regression.families.parts.hurdles import Hurdled, is_past, muted
+from posterity.models.regression.family import Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.special import HALF_LOG_2PI, stirling
 from posterity.priors import LogNormal
@@ -22,16 +22,21 @@ from posterity.priors.base import Support
 
 
 @dataclass(frozen=True)
-class Beta(Family, tag="BetaFamily"):
-    """y ~ Beta(μ·precision, (1 − μ)·precision), whose mean is μ = 1/(1 + exp(−η))."""
+class Beta(Hurdled, tag="BetaFamily"):
+    """y ~ Beta(μ·precision, (1 − μ)·precision), whose mean is μ = 1/(1 + exp(−η)).
+
+    `hurdle` is the probability of an exact 0, and `ones` that of an exact 1 where y is not 0.
+    """
 
     precision: Setting = None
+    _: KW_ONLY
+    ones: Setting = None
 
     name = "beta"
     mean_link = "logit"
     title = "Beta regression"
     meaning = "the logit of the mean"
-    supports: ClassVar = {"precision": Support.POSITIVE}
+    supports: ClassVar = {"precision": Support.POSITIVE, **Hurdled.supports, "ones": Support.UNIT}
     dispersions = ("precision",)
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
@@ -40,22 +45,26 @@ class Beta(Family, tag="BetaFamily"):
             (y < 0) | (y > 1),
             f"{need} Divide a percentage by 100. For amounts, use the gamma family.",
         )
+        marks = {"hurdle": y == 0, "ones": y == 1}
+        wanted = ", ".join(f"{n}=True" for n, at in marks.items() if at.any() or getattr(self, n))
         cure = (
-            "If they are shares of a count, give the count with the binomial family. Otherwise "
-            "use families.Gaussian(lower=0, upper=1)."
+            "If they are shares of a count, give the count with the beta-binomial family. "
+            f"Otherwise give the exact values a probability, with families.Beta({wanted})."
         )
-        yield (y == 0) | (y == 1), f"{need} {cure}"
+        yield ((y == 0) | (y == 1)) & is_past(self, rows), f"{need} {cure}"
 
     def resolve(self, data: Data) -> Self:
         return replace(self, precision=self.precision or LogNormal(3, 3))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
-        return special.logit(rows.response), 10 * rows.response * (1 - rows.response)
+        y = muted(self, rows).response
+        return special.logit(y), 10 * y * (1 - y) * is_past(self, rows)
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
         """Under a small precision, the mean of the logits lies far from the logit of the mean."""
         offset = np.average(data.rows.offset, weights=data.weights)
-        return float(special.logit(data.statistics.mean[-1]) - offset), 1.0
+        mean = np.average(muted(self, data.rows).response, weights=data.weights)
+        return float(special.logit(mean) - offset), 1.0
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array:
         shapes = parameters["precision"] * [mean := data.statistics.mean[-1], 1 - mean]
@@ -67,7 +76,7 @@ class Beta(Family, tag="BetaFamily"):
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
         a, b = (parameters["precision"] * special.expit(each) for each in (eta, -eta))
-        return from_scipy(BetaProportions(), a=a, b=b)
+        return self._predictive(BetaProportions(), parameters, a=a, b=b)
 
     @staticmethod
     def log_likelihood(

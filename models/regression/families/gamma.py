@@ -13,9 +13,9 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import GammaAmounts
-from posterity.distributions.from_scipy import from_scipy
 from posterity.models.regression.families.parts.amounts import not_positive
-from posterity.models.regression.family import Family, Setting
+from posterity.models.regression.families.parts.hurdles import Hurdled, is_past, muted
+from posterity.models.regression.family import Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.special import HALF_LOG_2PI, stirling
 from posterity.priors import LogNormal
@@ -23,7 +23,7 @@ from posterity.priors.base import Support
 
 
 @dataclass(frozen=True)
-class Gamma(Family, tag="GammaFamily"):
+class Gamma(Hurdled, tag="GammaFamily"):
     """y has mean μ = exp(η) and variance μ²/shape."""
 
     shape: Setting = None
@@ -32,24 +32,24 @@ class Gamma(Family, tag="GammaFamily"):
     mean_link = "log"
     title = "Gamma regression"
     meaning = "the log of the mean"
-    supports: ClassVar = {"shape": Support.POSITIVE}
+    supports: ClassVar = {"shape": Support.POSITIVE, **Hurdled.supports}
     dispersions = ("shape",)
     precision_powers: ClassVar = {"shape": 1}
     takes_logs = True
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
-        return not_positive(self.name, rows.response)
+        return not_positive(self, rows.response)
 
     def resolve(self, data: Data) -> Self:
         default = LogNormal(2 - math.log(self.parameters.typical_factor(data, "shape")), 3)
         return replace(self, shape=self.shape or default)
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
-        return np.log(rows.response), np.ones(len(rows))
+        return np.log(muted(self, rows).response), 1.0 * is_past(self, rows)
 
     def location_and_scale(self, data: Data) -> tuple[float, float]:
         """Under a small shape, the mean of the logs lies far below the log of the mean."""
-        logs = np.log(data.y) - data.rows.offset
+        logs = self.working_response(data.rows)[0] - data.rows.offset
         return float(special.logsumexp(logs, b=data.weights)) - math.log(data.statistics.count), 1.0
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array:
@@ -61,7 +61,7 @@ class Gamma(Family, tag="GammaFamily"):
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
         shape = parameters["shape"]
-        return from_scipy(GammaAmounts(), shape=shape, scale=np.exp(eta) / shape)
+        return self._predictive(GammaAmounts(), parameters, shape=shape, scale=np.exp(eta) / shape)
 
     @staticmethod
     def log_likelihood(

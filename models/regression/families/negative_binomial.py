@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from posterity.core.data import Data
+from posterity.core.layout import Layout
+from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
+from posterity.core.spec import one_of
 from posterity.distributions.counts import NegativeBinomialCounts
 from posterity.models.regression.families.parts.inflation import Inflatable
-from posterity.models.regression.family import Setting
+from posterity.models.regression.families.parts.rising import log_rising
+from posterity.models.regression.family import LogLikelihood, Setting
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.special import stirling
@@ -24,9 +28,14 @@ _LEAST_SHAPE, _POISSON = 0.05, 1000
 
 @dataclass(frozen=True)
 class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
-    """y has mean μ = exp(η) and variance μ + μ²/shape. An infinite shape is a Poisson."""
+    """y has mean μ = exp(η) and variance μ + μ²/shape. An infinite shape is a Poisson.
+
+    With `variance="linear"`, the variance is μ + μ/shape.
+    """
 
     shape: Setting = None
+    _: KW_ONLY
+    variance: Literal["quadratic", "linear"] = "quadratic"
 
     name = "negative-binomial"
     title = "Negative binomial regression"
@@ -34,9 +43,22 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
     counts = NegativeBinomialCounts()
     takes_runs = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("variance", self.variance, "quadratic", "linear")
+
+    def _size(self, shape: Any, mean: Any) -> Any:
+        """The shape of the gamma distribution of the rate."""
+        return shape * mean if self.variance == "linear" else shape
+
+    def description(self, layout: Layout) -> tuple[str, ...]:
+        line = "The variance is the mean times 1 + 1/shape."
+        return *super().description(layout), *[line] * (self.variance == "linear")
+
     def resolve(self, data: Data) -> Self:
         # A shape far above the mean count is a plain Poisson. Each end is two sds away.
-        low, high = math.log(_LEAST_SHAPE), math.log(_POISSON * max(data.statistics.mean[-1], 1))
+        mean = max(data.statistics.mean[-1], 1)
+        low, high = np.log(np.array([_LEAST_SHAPE, _POISSON * mean]) / self._size(1, mean)).tolist()
         return replace(self, shape=self.shape or LogNormal((low + high) / 2, (high - low) / 4))
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
@@ -45,12 +67,24 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
 
     def residual_variance(self, data: Data, parameters: Parameters) -> Array:
         """Nakagawa, Johnson and Schielzeth's, at the mean count."""
-        return np.asarray(
-            np.log1p(1 / max(data.statistics.mean[-1], 1e-9) + 1 / parameters["shape"])
-        )
+        mean = max(data.statistics.mean[-1], 1e-9)
+        return np.asarray(np.log1p(1 / mean + 1 / self._size(parameters["shape"], mean)))
 
     def pymc(self, pm: Any, eta: Any, parameters: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return pm.NegativeBinomial, {"mu": pm.math.exp(eta), "alpha": parameters["shape"]}
+        mean = pm.math.exp(eta)
+        return pm.NegativeBinomial, {"mu": mean, "alpha": self._size(parameters["shape"], mean)}
+
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        if self.variance == "linear":
+            parameters = {**parameters, "shape": parameters["shape"] * np.exp(eta)}
+        return super().predictive(eta, parameters, layout)
+
+    def compiled(self, rows: Rows) -> LogLikelihood:
+        return _linear_log_likelihood if self.variance == "linear" else super().compiled(rows)
+
+    @property
+    def log_zeros(self) -> Any:  # type: ignore[override]
+        return _linear_log_zeros if self.variance == "linear" else _log_zeros
 
     @staticmethod
     def log_likelihood(
@@ -76,10 +110,32 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
         gradient[0] += by_shape
         return total if total < math.inf else math.nan  # y/shape overflowed
 
-    @staticmethod
-    def log_zeros(eta: Array, parameters: Array, out: Array) -> float:
-        use_widest_vectors()
-        shape, log_shape = parameters[0], math.log(parameters[0])
-        for n in range(len(eta)):
-            out[n] = -shape * softplus(eta[n] - log_shape)[0]
-        return 0.0
+
+def _log_zeros(eta: Array, parameters: Array, out: Array) -> float:
+    use_widest_vectors()
+    shape, log_shape = parameters[0], math.log(parameters[0])
+    for n in range(len(eta)):
+        out[n] = -shape * softplus(eta[n] - log_shape)[0]
+    return 0.0
+
+
+def _linear_log_likelihood(
+    eta: Array, y: Array, weights: Array, parameters: Array, gradient: Array
+) -> float:
+    shape, total = parameters[0], 0.0
+    step = math.log1p(1 / shape)
+    for n in range(len(y)):
+        size = shape * math.exp(eta[n])
+        excess, by_size = log_rising(size, y[n]) if y[n] > 1 else (0.0, 0.0)
+        total += weights[n] * (excess + y[n] * eta[n] - (y[n] + size) * step)
+        by_log_size = size * (by_size - step)
+        gradient[0] += weights[n] * (by_log_size + (y[n] + size) / (1 + shape)) / shape
+        eta[n] = weights[n] * (y[n] + by_log_size)
+    return total if total < math.inf else math.nan  # y/size overflowed
+
+
+def _linear_log_zeros(eta: Array, parameters: Array, out: Array) -> float:
+    factor = -parameters[0] * math.log1p(1 / parameters[0])
+    for n in range(len(eta)):
+        out[n] = factor * math.exp(eta[n])
+    return 0.0

@@ -13,7 +13,11 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.counts import PoissonCounts, PoissonPredictive
 from posterity.models.regression.families.parts.dispersion import FixedDispersion, Moments
-from posterity.models.regression.families.parts.inflation import ZERO_INFLATION, Inflatable
+from posterity.models.regression.families.parts.inflation import (
+    ZERO_INFLATION,
+    Inflatable,
+    is_truncated,
+)
 from posterity.models.regression.family import InNumPy
 from posterity.numerics.arrays import Array, Parameters
 
@@ -28,7 +32,7 @@ class Poisson(Inflatable, InNumPy, FixedDispersion, tag="PoissonFamily"):
 
     @property
     def in_numpy(self) -> bool:
-        return not self.zero_inflation
+        return not (self.zero_inflation or is_truncated(self))
 
     def residual_variance(self, data: Data, parameters: Parameters) -> float:
         """Nakagawa and Schielzeth's, at the mean count."""
@@ -36,16 +40,21 @@ class Poisson(Inflatable, InNumPy, FixedDispersion, tag="PoissonFamily"):
 
     @property
     def dispersion_cure(self) -> str:
-        name = "zero-inflated-" * bool(self.zero_inflation) + "negative-binomial"
+        name = "zero-inflated-" * bool(self.zero_inflation) + "hurdle-" * bool(self.hurdle)
+        name += "truncated-" * self.truncated + "negative-binomial"
         return f'Use the negative binomial (family="{name}"), or add what the formula lacks.'
 
     def moments(self, eta: Array, parameters: Parameters) -> Moments:
-        """Those of the counts about their own mean, shifted to the mean with the extra zeros."""
+        """Those of the counts about their own mean, shifted to the mean with the extra zeros.
+
+        Truncation is a negative share of extra zeros. The rows at a hurdle are not asked about.
+        """
         rate = np.exp(eta)
         fourth, sixth = rate * (1 + 3 * rate), rate * (1 + rate * (25 + 15 * rate))
-        if not self.zero_inflation:
+        if self.in_numpy:
             return Moments(rate, rate, fourth, sixth)
-        zeros, fifth = parameters[ZERO_INFLATION], rate * (1 + 10 * rate)
+        zeros = parameters[ZERO_INFLATION] if self.zero_inflation else -1 / np.expm1(rate)
+        fifth = rate * (1 + 10 * rate)
         central: list[Array | int] = [1, 0, rate, rate, fourth, fifth, sixth]
         mean, shift = (1 - zeros) * rate, zeros * rate
 
@@ -59,7 +68,9 @@ class Poisson(Inflatable, InNumPy, FixedDispersion, tag="PoissonFamily"):
         return pm.Poisson, {"mu": pm.math.exp(eta)}
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
-        return super().predictive(eta, parameters, layout) if parameters else PoissonPredictive(eta)
+        if self.in_numpy:
+            return PoissonPredictive(eta)
+        return super().predictive(eta, parameters, layout)
 
     @staticmethod
     def log_likelihood(

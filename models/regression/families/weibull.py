@@ -40,7 +40,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         yield from super().impossible(rows)
-        yield from not_positive(self.name, self.recorded(rows))
+        yield from not_positive(self, self.recorded(rows))
 
     def resolve(self, data: Data) -> Self:
         return replace(self, shape=self.shape or LogNormal(0.5, 1.5))

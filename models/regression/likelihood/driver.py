@@ -15,7 +15,13 @@ from posterity.densities.native import compiled
 from posterity.densities.tuned import CompiledLikelihood
 from posterity.models.regression.families.parts import row_by_row
 from posterity.models.regression.families.parts.censoring import censoring_of
-from posterity.models.regression.families.parts.row_by_row import FAMILY, WRAPPER, call_family
+from posterity.models.regression.families.parts.hurdles import muted
+from posterity.models.regression.families.parts.row_by_row import (
+    FAMILY,
+    WRAPPER,
+    call_family,
+    call_wrapper,
+)
 from posterity.models.regression.family import Family
 from posterity.models.regression.term import Steps
 from posterity.numerics.arrays import Array, Parameters
@@ -33,7 +39,7 @@ from posterity.numerics.jit import (
 from posterity.numerics.vectorised import TILE
 
 _STEP = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, types.int64, VECTOR)
-_call_wrapper, _call_step = caller(WRAPPER), caller(_STEP)
+_call_step = caller(_STEP)
 
 # The table has the address of the family or its wrapper with the number of predictors, and the
 # wrapper's plan. Each term then has the other rows.
@@ -54,6 +60,7 @@ class CompiledFamily:
         self.parameters = np.array([numbers.get(name, 0.0) for name in names])
         """NaN for those in θ."""
 
+        further, rows = row_by_row.columns(family, rows), muted(family, rows)
         y, sides = rows.response, np.zeros(len(rows))
         if censoring := censoring_of(family, rows):
             y, sides = censoring.values(y), censoring.sides(y)
@@ -62,8 +69,7 @@ class CompiledFamily:
             y = np.log(y)
             self.constant -= float(rows.total(y * (sides == 0)))
         plan = row_by_row.plan(family, rows, names)
-        further = [sides, *(rows.named[name] for name in own.columns)] if plan else []
-        further += row_by_row.factors(family, rows).values()
+        further = [sides, *further] if plan else []
         self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan[1] if plan else [], dtype=np.int64).view(float)
         function = (plan[0], WRAPPER) if plan else (family.compiled(rows), FAMILY)
@@ -157,7 +163,7 @@ def _on_tile(
     address, last = table[_FAMILY, 0], min(first + TILE, x.shape[1])
     if table[_PLAN, 1]:
         plan = vector_at(table, _PLAN)
-        return float(_call_wrapper(address, (plan, eta, x, first, parameters, gradient)))
+        return float(call_wrapper(address, (plan, eta, x, first, parameters, gradient)))
     rows = eta[: len(eta) - TILE + last - first], x[0, first:last], x[1, first:last]
     return float(call_family(address, (rows[0], rows[1], rows[2], parameters, gradient)))
 

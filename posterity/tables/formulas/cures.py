@@ -34,7 +34,7 @@ _BY_NAMES = {
     ),
     "se": 'Write the response alone, and name its sds in families.Gaussian(known_sd="se").',
     "weights weighted": 'Write the response alone, and give the model weights="column".',
-    "trunc truncated": "There is no truncation. Censoring, by lower= and upper=, is another model.",
+    "trunc truncated": "Only counts are truncated, at 0: use families.Poisson(truncated=True).",
     "mvbind": "A model has one response. Fit each by itself.",
     "strata": (
         "There is no Cox model. To let a Weibull's baseline differ by g, add g as a term, and "

@@ -90,7 +90,7 @@ def test_overdispersed_successes_get_a_cure_of_their_own(table):
     rng = np.random.default_rng(1)
     rows = table.assign(hits=rng.binomial(table.n, rng.beta(2, 2, 240)))
     (note,) = notes("hits ~ x", rows, families.Binomial(trials="n"))
-    assert "(1 | row)" in note
+    assert "families.BetaBinomial(trials=" in note
 
 
 @pytest.mark.parametrize("kind", ["poisson", "inflated", "binomial"])

@@ -10,6 +10,7 @@ from posterity.core.data import Data
 from posterity.core.rows import Rows
 from posterity.models.common.linear_posterior import location_and_scale
 from posterity.models.regression.families.parts.dispersion import FixedDispersion
+from posterity.models.regression.families.parts.hurdles import atoms_of, past_hurdles
 from posterity.models.regression.families.parts.linear import less_offset
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array
@@ -44,7 +45,8 @@ def _noise_sums(family: Family, rows: Rows) -> Array:
 
 def usual_predictor(family: Family, data: Data, name: str) -> float:
     """Where a parameter's formula is expected: about the parameter's own default."""
-    plain = replace(family, **dict.fromkeys(family.parameters.formulas)).resolve(data)
+    data, formulas = past_hurdles(family, data), family.parameters.formulas.keys()
+    plain = replace(family, **dict.fromkeys(formulas - atoms_of(family).keys())).resolve(data)
     if name == "noise_sd":
         scale = location_and_scale(working_statistics(plain, data))[1]
         return math.log(scale / family.parameters.typical_factor(data, name))

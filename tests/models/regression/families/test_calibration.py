@@ -22,6 +22,7 @@ TABLE = pd.DataFrame(
         "amount": 0.1 + ROWS % 7 / 8,
         "count": ROWS % 4,
         "label": ROWS % 2,
+        "visits": 1 + ROWS % 4,
     }
 )
 SD, SHAPE, SHARE = p.LogNormal(-0.3, 0.3), p.LogNormal(1, 0.5), p.Beta(3, 9)
@@ -42,6 +43,14 @@ CASES = {
     "ordinal-probit": ("count", f.Ordinal(p.Normal(0, 1), link="probit")),
     "inflated-poisson": ("count", f.Poisson(zero_inflation=SHARE)),
     "inflated-negative-binomial": ("count", f.NegativeBinomial(SHAPE, zero_inflation=SHARE)),
+    "hurdle-poisson": ("count", f.Poisson(hurdle=FORMULA)),
+    "hurdle-negative-binomial": ("count", f.NegativeBinomial(SHAPE, hurdle=SHARE)),
+    "hurdle-gamma": ("amount", f.Gamma(SHAPE, hurdle=FORMULA)),
+    "hurdle-lognormal": ("amount", f.LogNormal(SD, hurdle=SHARE)),
+    "beta-with-zeros-and-ones": ("amount", f.Beta(p.LogNormal(2.5, 0.4), hurdle=SHARE, ones=SHARE)),
+    "truncated-poisson": ("visits", f.Poisson(truncated=True)),
+    "linear-negative-binomial": ("count", f.NegativeBinomial(SHAPE, variance="linear")),
+    "beta-binomial": ("count", f.BetaBinomial("n", p.LogNormal(1.5, 0.5))),
     "censored-gaussian": ("amount", f.Gaussian(SD, lower=-0.5, upper=1)),
     "censored-student-t": ("amount", f.StudentT(SD, p.LogNormal(1.5, 0.5), lower=-0.5, upper=1)),
     "censored-lognormal": ("amount", f.LogNormal(SD, lower=0.5)),

@@ -40,6 +40,10 @@ CASES = {
         f.Binomial("n", link="probit"),
         lambda eta, n, **_: stats.binom(n, special.ndtr(eta)),
     ),
+    "beta-binomial": (
+        f.BetaBinomial("n"),
+        lambda eta, n, precision, **_: stats.betabinom(n, *beta(eta, precision).args),
+    ),
     "poisson": (f.Poisson(), lambda eta, **_: stats.poisson(np.exp(eta))),
     "negative-binomial": (f.NegativeBinomial(p.LogNormal(1, 0.5)), negative_binomial),
     "inflated": (
