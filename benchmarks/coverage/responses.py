@@ -1,11 +1,11 @@
 """How each family's response is simulated, and its true mean, with NumPy and SciPy alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from posterity import families
 from posterity.models.regression.family import Family
@@ -114,6 +114,43 @@ def counts(shape: float | None = None, zeros: float = 0.0, exposure: str | None 
 
     name = "zero-inflated-" * bool(zeros) + ("negative-binomial" if shape else "poisson")
     return Response(name, draw, lambda eta: (1 - zeros) * np.exp(eta), exposure)
+
+
+def beta_binomial(precision: float) -> Response:
+    def draw(rng, eta, table):
+        return {"y": rng.binomial(table["trials"], beta(precision).draw(rng, eta, table)["y"])}
+
+    return Response(families.BetaBinomial("trials"), draw, special.expit, "trials")
+
+
+def linear_counts(shape: float) -> Response:
+    def draw(rng, eta, _):
+        return {"y": rng.poisson(rng.gamma(shape * np.exp(eta), 1 / shape))}
+
+    return Response(families.NegativeBinomial(variance="linear"), draw, np.exp)
+
+
+def positive_counts(shape: float | None = None) -> Response:
+    def whole(eta):
+        rate = np.exp(eta)
+        return stats.nbinom(shape, shape / (shape + rate)) if shape else stats.poisson(rate)
+
+    def draw(rng, eta, _):
+        return {"y": whole(eta).isf(whole(eta).sf(0) * rng.random(len(eta)))}
+
+    family = (families.NegativeBinomial if shape else families.Poisson)(truncated=True)
+    return Response(family, draw, lambda eta: np.exp(eta) / whole(eta).sf(0))
+
+
+def hurdle(past: Response, family: Family | str, zeros: float, ones: float = 0.0) -> Response:
+    def draw(rng, eta, table):
+        y = np.where(rng.random(len(eta)) < ones, 1, past.draw(rng, eta, table)["y"])
+        return {"y": y * (rng.random(len(eta)) >= zeros)}
+
+    def mean(eta):
+        return (1 - zeros) * (ones + (1 - ones) * past.mean(eta))
+
+    return replace(past, family=family, draw=draw, mean=mean)
 
 
 def ratings(*cutpoints: float) -> Response:

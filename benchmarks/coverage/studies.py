@@ -7,6 +7,7 @@ from benchmarks.coverage import responses as r
 from benchmarks.coverage.dependent_studies import DEPENDENT
 from benchmarks.coverage.missing_studies import MISSING
 from benchmarks.coverage.study import Effects, Study
+from posterity import families
 
 
 def arms(n, levels="ab"):
@@ -381,6 +382,62 @@ STUDIES = {
             r.counts(zeros=0.3),
             years(200),
             lambda t: 1.2 + 0.05 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "doctor_visits",
+            "year + g",
+            r.hurdle(r.positive_counts(2), families.NegativeBinomial(hurdle="~ g"), 0.4),
+            years(300),
+            lambda t: 1.2 + 0.05 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "papers",
+            "year + g",
+            r.hurdle(r.positive_counts(), "hurdle-poisson", 0.3),
+            years(200),
+            lambda t: 0.5 + 0.05 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "nights_in_hospital",
+            "x + g",
+            r.positive_counts(1.5),
+            plain(200),
+            lambda t: 0.5 + 0.015 * t.x + 0.4 * b(t),
+        ),
+        Study(
+            "yearly_claims",
+            "year + g",
+            r.hurdle(r.gamma(2), "hurdle-gamma", 0.8),
+            years(400),
+            lambda t: 8 + 0.05 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "donations",
+            "x + g",
+            r.hurdle(r.lognormal(0.6), families.LogNormal(hurdle="~ x"), 0.6),
+            plain(200),
+            lambda t: 3 + 0.04 * t.x + 0.4 * b(t),
+        ),
+        Study(
+            "plant_cover",
+            "x + g",
+            r.hurdle(r.beta(8), families.Beta(hurdle=True, ones=True), 0.2, 0.1),
+            plain(150),
+            lambda t: -1 + 0.015 * t.x + 0.4 * b(t),
+        ),
+        Study(
+            "clumped_counts",
+            "year + g",
+            r.linear_counts(0.4),
+            years(150),
+            lambda t: 1.2 + 0.08 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "seed_trays",
+            "date + g",
+            r.beta_binomial(10),
+            with_column(dates(80), "trials", trials),
+            lambda t: -1 + 0.4 * elapsed(t) + 0.3 * b(t),
         ),
         Study(
             "ratings_by_year",

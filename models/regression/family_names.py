@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from posterity.core.errors import TYPO, InputError, suggestion
 
-# The first pattern that starts the name, in lower case and letters alone.
+# The first pattern that starts the name, in lower case and letters and digits alone.
 _CURES = {
     "(zero)?trunc": "Only counts are truncated, at 0: see the names that start with 'truncated-'.",
     "hurdle": "The names that start with 'hurdle-' are the families that take one.",
@@ -15,7 +15,7 @@ _CURES = {
     "zip$": "Use 'zero-inflated-poisson'.",
     "zinb$|zeroinflatedneg": "Use 'zero-inflated-negative-binomial'.",
     "nbinom1|nb1": 'Use families.NegativeBinomial(variance="linear").',
-    "nbinom|negbin|nb$": "Did you mean 'negative-binomial'?",
+    "nbinom|negbin|nb2?$": "Did you mean 'negative-binomial'?",
     "quasipoisson": "For counts that vary more than a Poisson's, use 'negative-binomial'.",
     "quasibinomial|betabinomial": "Use 'beta-binomial', which varies more than a binomial.",
     "normal$": "Use 'gaussian'.",
@@ -30,7 +30,7 @@ _CURES = {
 
 
 def unknown_family(name: object, known: Collection[str]) -> InputError:
-    letters = re.sub("[^a-z]", "", str(name).lower())
+    letters = re.sub("[^a-z0-9]", "", str(name).lower())
     cures = (f" {cure}" for pattern, cure in _CURES.items() if re.match(pattern, letters))
     hint = next(cures, "") or suggestion(str(name), known, TYPO)
     listed = ", ".join(map(repr, known))

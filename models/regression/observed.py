@@ -9,8 +9,6 @@ import numpy as np
 from posterity.core.rows import Rows
 from posterity.distributions.censored import Censoring
 
-_MOST_TRIES = 1_000_000  # PyMC draws a truncated count again until it is above 0
-
 
 @dataclass(frozen=True, eq=False)
 class Observed:
@@ -46,11 +44,21 @@ class Observed:
         return type(self)(self.arguments, dist, logp, is_discrete=False)
 
     def truncated(self, pm: Any) -> Self:
+        """A Poisson above 0, or a negative binomial, which has an `alpha`."""
+
+        def log_zero(mu: Any, alpha: Any = None) -> Any:
+            return -mu if alpha is None else -alpha * pm.math.log1p(mu / alpha)
+
         def dist(size: Any, **own: Any) -> Any:
-            return pm.Truncated.dist(self.dist(**own), lower=1, size=size, max_n_steps=_MOST_TRIES)
+            """As `counts.Truncated` draws. `pm.Truncated` would stall at a low rate."""
+            u, v, zero = pm.Uniform.dist(size=size), pm.Uniform.dist(size=size), log_zero(**own)
+            left, jump = 1 - pm.math.log1p(u * pm.math.expm1(zero)) / zero, 1
+            if "alpha" in own:  # a logarithmic count is a mixture of geometric ones
+                jump = pm.Geometric.dist(pm.math.exp(v * zero / own["alpha"]), size=size)
+            return jump + self.dist(**{name: left * each for name, each in own.items()}, size=size)
 
         def logp(value: Any, **own: Any) -> Any:
-            found = self.logp(value, **own) - pm.math.log1mexp(self.logp(0, **own))
+            found = self.logp(value, **own) - pm.math.log1mexp(log_zero(**own))
             return pm.math.switch(value > 0, found, -np.inf)
 
         return type(self)(self.arguments, dist, logp, is_discrete=True)

@@ -83,7 +83,7 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
         return _linear_log_likelihood if self.variance == "linear" else super().compiled(rows)
 
     @property
-    def log_zeros(self) -> Any:  # type: ignore[override]
+    def log_zeros(self) -> Any:
         return _linear_log_zeros if self.variance == "linear" else _log_zeros
 
     @staticmethod

@@ -55,8 +55,8 @@ class Inflatable(Hurdled):
                 "Give one of zero_inflation= (extra zeros), hurdle= (the probability of all zeros) "
                 "and truncated= (no zeros)."
             )
-        if is_truncated(self) and self.log_zeros is None:
-            raise InputError(f"The {self.name} family needs a log_zeros to leave its zeros out.")
+        if is_truncated(self) and not hasattr(self.counts, "from_a_jump"):
+            raise InputError("Only the Poisson and negative binomial can leave their zeros out.")
 
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         need = f"The {self.name} family needs counts."
@@ -102,7 +102,9 @@ class Inflatable(Hurdled):
 
         def added(eta: Array) -> Array:
             """By truncation. It grows slowly enough for a quadrature."""
-            return self.predictive(eta, parameters, layout).expected - past * np.exp(eta)
+            return np.asarray(
+                self.predictive(eta, parameters, layout).expected - past * np.exp(eta)
+            )
 
         return np.asarray(past * np.exp(eta + variance / 2) + normal_average(added, eta, variance))
 

@@ -147,21 +147,20 @@ def truth(name):
 @pytest.mark.parametrize("name", CASES)
 def test_predictions_are_those_of_scipys_distribution_behind_the_hurdles(name):
     each, (cdf, density, mean, square) = predictive(CASES[name][0]), truth(name)
-    found, step = each.table(0.9), 1 if each.measure == "probability" else 1e-12
+    found = each.table(0.9)
     assert_allclose(found["mean"], mean.mean(axis=0))
     assert_allclose(found["sd"] ** 2 + found["mean"] ** 2, square.mean(axis=0))
     for end, tail in ((found["lower"], 0.05), (found["upper"], 0.95)):
-        at, before = cdf(end), cdf(end - step)
+        at, before = cdf(end), cdf(np.nextafter(end, -1))
         missed = np.maximum(tail - at.mean(axis=0), before.mean(axis=0) - tail).clip(0)
         assert_within_error(missed, 0, (at.std(axis=0) + 1e-6) / len(at) ** 0.5)
 
     drawn = each.draw(np.random.default_rng(1))
     for y in np.repeat([[0.0], [1.0], [0.4 if name == "beta" else 3.0]], 3, axis=1):
         assert_allclose(np.exp(each.log_likelihood(y)), density(y))
-        masses = [cdf(y - step), cdf(y) - cdf(y - step), 1 - cdf(y)]
+        before = cdf(np.nextafter(y, -1))
+        masses = [before, cdf(y) - before, 1 - cdf(y)]
         assert_allclose(each.masses(y), masses, atol=1e-9)
-        if y[0] == 1 and name in ("gamma", "lognormal"):
-            assert not each.masses(y)[1].any()
         share = cdf(y).mean(axis=0)
         error = np.sqrt((share * (1 - share) + 1e-3) / len(drawn))
         assert_within_error((drawn <= y).mean(axis=0), share, error)
@@ -172,6 +171,21 @@ def test_a_truncated_count_with_a_tiny_rate_is_one(family):
     each = predictive(family, ETA - 60)
     assert_allclose([each.table(0.9)[name] for name in ("mean", "lower", "upper")], 1)
     assert (each.draw(np.random.default_rng(0)) == 1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_pymc_draws_from_the_same_distribution(name):
+    # The offset is η, and the known parameters leave nothing else that matters.
+    model = Regression("y ~ 1 + offset(eta)", CASES[name][0], intercept=p.Normal(0, 1e-9))
+    table = {"y": np.full(ETA.size, 0.5 if name == "beta" else 1), "eta": ETA.ravel()}
+    drawn = po.check_prior(model, table, seed=1, draws=20).replicated["y"].reshape(-1, 3)
+    cdf, _, mean, _ = truth(name)
+    assert_average(drawn, mean.mean(axis=0))
+    for y in (0, 0.4, 1):
+        share = cdf(np.full(3, y)).mean(axis=0)
+        error = np.sqrt((share * (1 - share) + 1e-3) / len(drawn))
+        assert_within_error((drawn <= y).mean(axis=0), share, error)
 
 
 @pytest.mark.parametrize("name", ["poisson", "truncated", "linear", "beta"])

@@ -41,7 +41,7 @@ CASES = {
         lambda eta, n, **_: stats.binom(n, special.ndtr(eta)),
     ),
     "beta-binomial": (
-        f.BetaBinomial("n"),
+        f.BetaBinomial("n", p.LogNormal(2, 0.5)),
         lambda eta, n, precision, **_: stats.betabinom(n, *beta(eta, precision).args),
     ),
     "poisson": (f.Poisson(), lambda eta, **_: stats.poisson(np.exp(eta))),
