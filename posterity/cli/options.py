@@ -62,10 +62,12 @@ class ModelOptions:
         _model(
             "--family",
             "FAMILY",
-            "The response's: gaussian, student-t, bernoulli, binomial, poisson, negative-binomial, "
-            "each of those two after zero-inflated-, hurdle- or truncated-, beta-binomial, gamma, "
-            "lognormal, beta, each of those three after hurdle-, weibull, "
-            "ordinal or categorical. Its settings go in --set.",
+            "The response's: gaussian, student-t, bernoulli, binomial, beta-binomial, poisson, "
+            "negative-binomial, zero-inflated-poisson, zero-inflated-negative-binomial, "
+            "hurdle-poisson, hurdle-negative-binomial, truncated-poisson, "
+            "truncated-negative-binomial, hurdle-gamma, hurdle-lognormal, hurdle-beta, "
+            "gamma, lognormal, weibull, "
+            "beta, ordinal or categorical. Its settings go in --set.",
         ),
     ] = None
     coef: Annotated[
