@@ -252,16 +252,26 @@ FIXED = ["a", "a * b", "a * g", "g / a + b", "0 + g + a", "a * b * g", "I(b**2) 
 FIXED += ["poly(a, 3, raw=True) * g", "a + b + I(a * b)", "bs(a, df=4) + b", "a + b + I(a - 2 * b)"]
 RANDOM = ["", "(1 | h)", "(a | h)", "(a + b | h)", "s(a, k=5)", "s(b, k=4, by=g)"]
 RANDOM += ["s(a, k=4) + s(a, k=4, by=b)", "s(a, k=4, by=h) + (1 | h)"]
-RESPONSES = [*EVERY_FAMILY, po.families.Gaussian("~ a"), po.families.Gaussian(lower=1)]
+# A seed sets the family and the terms. A further family takes further seeds, and so moves no other.
+FIRST = "bernoulli beta binomial categorical gamma gaussian lognormal negative-binomial ordinal"
+FIRST += " poisson student-t weibull"
+FURTHER = [each for each in EVERY_FAMILY if each.name not in FIRST.split()]
+RESPONSES = [each for each in EVERY_FAMILY if each not in FURTHER]
+RESPONSES = 10 * [*RESPONSES, po.families.Gaussian("~ a"), po.families.Gaussian(lower=1)]
+RESPONSES += [*FURTHER, po.families.LogNormal(hurdle="~ a"), po.families.Poisson(hurdle=True)]
 
 
 @pytest.mark.filterwarnings("ignore::posterity.FitWarning")
 @pytest.mark.parametrize(
-    "seed", [*range(14), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(14, 140))]
+    "seed",
+    [
+        *range(14),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(14, len(RESPONSES))),
+    ],
 )
 def test_no_inputs_unit_or_origin_changes_a_prediction_an_effect_or_the_evidence(seed):
     rng = np.random.default_rng(seed)
-    family, terms = RESPONSES[seed % len(RESPONSES)], rng.choice(FIXED)
+    family, terms = RESPONSES[seed], rng.choice(FIXED)
     model = models.Regression(f"y ~ {terms} + {rng.choice(RANDOM) or terms}", family)
     table = pd.DataFrame({"a": rng.normal(size=150), "b": rng.uniform(-2, 2, 150)})
     table = table.assign(g=rng.choice(["u", "v"], 150), h=np.resize(list("ABCDEF"), 150))
