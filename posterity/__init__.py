@@ -15,7 +15,7 @@ from posterity.system import caches as _caches
 if TYPE_CHECKING:
     from posterity import estimators, families, inference, kernels, models, plots, priors
     from posterity.distributions.gaussian import Gaussian
-    from posterity.effects import contrasts, hypothesis, means, r_squared, slopes
+    from posterity.effects import contrasts, hypothesis, means, r_squared, slopes, survival
     from posterity.evaluation import (
         average,
         calibrate,
@@ -70,6 +70,7 @@ __all__ = [
     "scan_table",
     "slopes",
     "split",
+    "survival",
     "verify",
 ]
 
@@ -81,7 +82,9 @@ _HOMES = {
     "report": "reporting",
     **dict.fromkeys(("Fit", "fit", "load", "pool", "read_table", "scan_table"), "fitting"),
     **dict.fromkeys(("Verification", "verify"), "verification"),
-    **dict.fromkeys(("contrasts", "hypothesis", "means", "r_squared", "slopes"), "effects"),
+    **dict.fromkeys(
+        ("contrasts", "hypothesis", "means", "r_squared", "slopes", "survival"), "effects"
+    ),
     **dict.fromkeys(
         (
             "average",

@@ -22,6 +22,7 @@ from posterity.reporting.plots.shrinkage import shrinkage
 from posterity.reporting.plots.simulations import predictive, ranks
 from posterity.reporting.plots.smooths import smooths
 from posterity.reporting.plots.surfaces import surface
+from posterity.reporting.plots.survival import survival
 from posterity.reporting.plots.time_series import autocorrelation, forecast
 
 __all__ = [
@@ -52,5 +53,6 @@ __all__ = [
     "slopes",
     "smooths",
     "surface",
+    "survival",
     "training",
 ]

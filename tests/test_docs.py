@@ -56,9 +56,9 @@ def an_input_switches_off(names):
     assert lower["lengthscale[x5]"] > 5 > lower["lengthscale[x0]"]
 
 
-@after("docs/families.md")
+@after("docs/survival.md")
 def the_estimates_are_survregs(names):
-    summary = names["survival"].summary()
+    summary = names["weibull"].summary()
     assert (abs(summary["mean"] - [6.275, -0.0123, 0.382, 1 / 0.754]) < 0.3 * summary["sd"]).all()
 
 

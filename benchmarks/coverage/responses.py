@@ -20,6 +20,8 @@ class Response:
     """For one trial or unit of exposure. Classes add a last axis."""
     units: str | None = None
     """The column of trials or exposures."""
+    has_level: bool = True
+    """Whether the intercept has a truth. A Cox model's is measured from the crude hazard."""
 
 
 def gaussian(sd: float) -> Response:
@@ -75,6 +77,25 @@ def weibull(shape: float, follow_up: float) -> Response:
 
     factor = special.gamma(1 + 1 / shape)
     return Response(families.Weibull(event="died"), draw, lambda eta: factor * np.exp(eta))
+
+
+def hazards(
+    baseline: Callable[[np.ndarray], np.ndarray], follow_up: float, whole: bool = False
+) -> Response:
+    """Proportional to `baseline`. Times may be recorded as the next `whole` number."""
+    grid = np.append(0, np.geomspace(1e-4, 1e4, 4000))
+    amounts = np.append(0, np.cumsum(np.diff(grid) * baseline((grid[1:] + grid[:-1]) / 2)))
+    etas = np.linspace(-6, 6, 241)
+    logs = np.log(np.trapezoid(np.exp(-np.outer(np.exp(etas), amounts)), grid))
+
+    def draw(rng, eta, _):
+        times = np.interp(rng.exponential(np.exp(-eta)), amounts, grid)
+        ends = follow_up * (1 + rng.random(len(eta)))
+        times, ends = np.ceil([times, ends]) if whole else (times, ends)
+        return {"y": np.minimum(times, ends), "died": 1 * (times <= ends)}
+
+    family = families.Cox(event="died")
+    return Response(family, draw, lambda eta: np.exp(np.interp(eta, etas, logs)), has_level=False)
 
 
 def gamma(shape: float) -> Response:

@@ -262,6 +262,20 @@ STUDIES = {
             lambda t: 6.8 + 0.04 * (t.year - 2015) + 0.4 * b(t),
         ),
         Study(
+            "bathtub_hazard",
+            "year + g",
+            r.hazards(lambda t: 2 * np.exp(-8 * t) + 0.03 + (t / 12) ** 4, 12),
+            years(300),
+            lambda t: 0.04 * (t.year - 2015) + 0.4 * b(t),
+        ),
+        Study(
+            "yearly_visits",
+            "x + g",
+            r.hazards(lambda t: 0.4 + 0 * t, 8, whole=True),
+            plain(400),
+            lambda t: 0.015 * (t.x - 50) + 0.4 * b(t),
+        ),
+        Study(
             "claim_sizes",
             "price + g",
             r.gamma(1.5),

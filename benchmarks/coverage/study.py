@@ -75,7 +75,8 @@ class Study:
         lengths, eta = np.linalg.norm(x, axis=0), self._fixed(self.table)
         coef = np.linalg.lstsq(x / lengths, eta, rcond=1e-15)[0] / lengths
         assert np.allclose(x @ coef, eta, atol=1e-5), f"{self.name} cannot express its truth"
-        return pd.Series(coef, [f"coef[{name}]" for name in x.columns])
+        found = pd.Series(coef, [f"coef[{name}]" for name in x.columns])
+        return found if self.response.has_level else found.drop("coef[Intercept]")
 
     def means(self, simulated: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each level of g, over all the rows and the population of every group."""

@@ -44,7 +44,7 @@ def dependent_columns(x: Array) -> Array:
     """The positions of columns that take part in a linear dependence."""
     if not x.shape[1]:
         return np.array([], dtype=int)
-    null = linalg.null_space(x / column_lengths(x), rcond=_RANK_TOLERANCE)
+    null = linalg.null_space(np.linalg.qr(x / column_lengths(x), mode="r"), rcond=_RANK_TOLERANCE)
     return np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-6)
 
 

@@ -16,6 +16,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.core.weights import least_squares_weights
+from posterity.distributions.survival import Times
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.least_squares import gaussian_update
 from posterity.models.common.linear_posterior import location_and_scale
@@ -86,6 +87,8 @@ class Family(Spec, ABC):
     """What a coefficient raises, for the printed fit."""
     mean_link: ClassVar[Link | None] = None
     """The link whose inverse at η gives the mean, up to a factor and a constant."""
+    times: ClassVar[Times | None] = None
+    """Set it if y may be a time to an event. `predictive` then needs `log_tail`."""
     supports: ClassVar[Mapping[str, Support]] = {}
     """The fields that are parameters. Each is a `Setting`."""
     dispersions: ClassVar[tuple[str, ...]] = ("noise_sd",)
@@ -241,6 +244,10 @@ class Family(Spec, ABC):
     def compiled(self, rows: Rows) -> LogLikelihood:
         """`log_likelihood`, or a quicker function for these settings and rows."""
         return type(self).log_likelihood
+
+    def tile_inputs(self, rows: Rows) -> tuple[Array, list[Array]] | None:
+        """A table and further columns, if `log_likelihood` is a wrapper as in `row_by_row`."""
+        return None
 
     def constant(self, rows: Rows) -> float:
         """The terms that the log-likelihood leaves out, since they depend on y alone."""

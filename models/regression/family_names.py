@@ -25,7 +25,7 @@ _CURES = {
     "multinom|softmax": "Use 'categorical'.",
     "exponential$": "Use families.Weibull(shape=1).",
     "geometric$": "Use families.NegativeBinomial(shape=1).",
-    "cox": "There is no Cox model. 'weibull' has proportional hazards too.",
+    "cox": "Use 'cox'.",
 }
 
 

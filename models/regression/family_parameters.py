@@ -8,11 +8,12 @@ import numpy as np
 
 from posterity.core.data import Data
 from posterity.core.layout import Layout
+from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.models.common.noise import as_given, positive_variable
 from posterity.models.regression.predictor import Predictor
-from posterity.numerics.arrays import Parameters
+from posterity.numerics.arrays import Array, Parameters
 from posterity.priors import Beta, Exponential, Flat
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.settings import stated_size
@@ -88,6 +89,10 @@ class FamilyParameters:
         """Each parameter that all rows share, as a column, for `predictive`."""
         known = {name: np.full((1, 1), value) for name, value in self.numbers.items()}
         return known | {n: draws[n].reshape(len(draws[n]), -1) for n in self.priors}
+
+    def at_rows(self, rows: Rows) -> dict[str, Array]:
+        """What the family reads from each row, beside its parameters."""
+        return {name: rows.named[name] for name in self.columns}
 
     def at_precision(self, values: Mapping[str, Any], precision: Any) -> dict[str, Any]:
         """The values for rows with such weights, or with none."""

@@ -25,6 +25,7 @@ from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates, effect_count
 from posterity.core.weights import is_survey
 from posterity.distributions.censored import Censoring
+from posterity.distributions.survival import Times
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
 from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
@@ -409,10 +410,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
             for name in own.formulas:
                 is_unit = family.supports[name] is Support.UNIT
                 values[name] = (pm.math.sigmoid if is_unit else pm.math.exp)(etas[name])
-            values |= {name: rows.named[name] for name in own.columns}
+            values |= own.at_rows(rows)
             values = own.at_precision(values, rows.precisions)
             observed = Observed.of(pm, *family.pymc(pm, etas[None], values))
-            if censoring := self.censoring(rows):
+            if (censoring := self.censoring(rows)) and not observed.is_censored:
                 observed = observed.censored(pm, censoring)
             if is_truncated(family):
                 observed = observed.truncated(pm)
@@ -534,7 +535,7 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         own, supports = self._parameters, self._family.supports
         etas = _summed(self._every_term, lambda term: term.value(parameters, rows))
         values = {name: supports[name].constrain(etas[name]) for name in own.formulas}
-        values |= {name: rows.named[name][None] for name in own.columns}
+        values |= {name: each[None] for name, each in own.at_rows(rows).items()}
         return etas[None], own.at_precision({**own.values(parameters), **values}, rows.precisions)
 
     def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
@@ -581,6 +582,23 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         if (normals := self.predictive(draws, typical).normals) is None or any(variances):
             return None
         return NormalPredictive(normals.mean, normals.noise_variance, variances.get(None, 0.0))
+
+    @property
+    def times(self) -> Times | None:
+        is_other = self.layout.series or "hurdle" in self._parameters.settings
+        return None if is_other else self._family.times
+
+    def survival_curve(
+        self, parameters: Parameters, rows: Rows, shares: Array, integrated: Sequence[int]
+    ) -> Callable[[Array], Array]:
+        from posterity.models.regression.prediction.survival import survival_curve
+
+        is_point = len(parameters["coef"]) == 1
+        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
+        averaged = [self._latent.effects[t] for t in integrated] if self._latent else []
+        own = draws, partial(self._arguments, draws), rows, shares, averaged
+        curve = survival_curve(self._family, self.data, *own)
+        return (lambda time: curve(time).mean(keepdims=True)) if is_point else curve
 
     @property
     def rough_terms(self) -> Sequence[int]:

@@ -22,9 +22,15 @@ class Observed:
     is_discrete: bool
     plain: Any = None
     """PyMC's own class, if nothing wraps it."""
+    is_censored: bool = False
+    """Whether `logp` allows for the rows' censoring already."""
 
     @classmethod
     def of(cls, pm: Any, kind: Any, arguments: dict[str, Any]) -> Self:
+        """`kind` is PyMC's class, or a family's own distribution."""
+        if isinstance(kind, cls):
+            return kind
+
         def logp(value: Any, **own: Any) -> Any:
             return pm.logp(kind.dist(**own), value)
 

@@ -264,6 +264,7 @@ for _command in (
     questions.means,
     questions.contrasts,
     questions.slopes,
+    questions.survival,
     questions.forest,
     questions.hypothesis,
     questions.r_squared,

@@ -66,7 +66,7 @@ class ModelOptions:
             "negative-binomial, zero-inflated-poisson, zero-inflated-negative-binomial, "
             "hurdle-poisson, hurdle-negative-binomial, truncated-poisson, "
             "truncated-negative-binomial, hurdle-gamma, hurdle-lognormal, hurdle-beta, "
-            "gamma, lognormal, weibull, "
+            "gamma, lognormal, weibull, cox, "
             "beta, ordinal or categorical. Its settings go in --set.",
         ),
     ] = None

@@ -9,6 +9,7 @@ import typer
 import posterity as po
 from posterity.cli import options
 from posterity.cli.groups import with_groups
+from posterity.cli.process import tell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,9 +54,7 @@ class Question:
     plot: Annotated[Path | None, typer.Option(help="Draw it too: a .png, .svg or .pdf.")] = None
     as_json: options.Json = False
 
-    def answer(
-        self, call: str, saved: Path, column: str | list[str] | None, **settings: Any
-    ) -> None:
+    def answer(self, call: str, saved: Path, *column: Any, **settings: Any) -> None:
         from posterity.cli import output
 
         _check_picture(self.plot, saved, self.data, self.over)
@@ -63,9 +62,10 @@ class Question:
         settings |= {"by": self.by, "at": self._fixed(), "within": self.within}
         settings |= {"groups": self.groups, "prob": self.prob, "balanced": self.balanced}
         settings |= {"data": self.over, "weights": self.weights}
-        found = getattr(po, call)(fitted, column, **settings)
+        found = getattr(po, call)(fitted, *column, **settings)
         if self.plot:
-            output.save_figure(getattr(po.plots, call)(fitted, column, **settings), self.plot)
+            settings.pop("difference", None)  # the plot shows the curves themselves
+            output.save_figure(getattr(po.plots, call)(fitted, *column, **settings), self.plot)
         _finish(fitted, found, self.as_json)
 
     def _fixed(self) -> dict[str, list[str]]:
@@ -171,6 +171,27 @@ def forest(
     output.exit_as(fitted)
 
 
+@with_groups
+def survival(
+    saved: options.FitPath,
+    times: Annotated[
+        list[float] | None,
+        typer.Argument(metavar="[TIME...]", help="By default, tenths of the follow-up."),
+    ] = None,
+    *,
+    difference: Annotated[
+        bool, typer.Option("--difference", help="Subtract the first curve from the others.")
+    ] = False,
+    question: Question,
+) -> None:
+    """Print the share that survives each time, the median, and the mean up to the last time.
+
+    \b
+    posterity survival deaths.nc 30 365 --by arm --plot curves.png
+    """
+    question.answer("survival", saved, times=times or None, difference=difference)
+
+
 def hypothesis(
     saved: options.FitPath,
     texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="About the estimates.")],
@@ -216,4 +237,6 @@ def summary(
     posterity summary mass.nc --prob 0.9
     """
     fitted = po.load(saved)
-    _finish(fitted, fitted.summary(prob, exp=exp), as_json)
+    if (table := fitted.summary(prob, exp=exp)).columns.name:
+        tell(f"Shows {table.columns.name}.")
+    _finish(fitted, table, as_json)

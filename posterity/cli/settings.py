@@ -17,7 +17,7 @@ from posterity.models.regression.predictor import Predictor
 from posterity.problems.model import Model
 from posterity.problems.problem import Engine
 
-_NAMES = "event", "known_sd", "exposure", "baseline", "correlation"
+_NAMES = "event", "entry", "strata", "known_sd", "exposure", "baseline", "correlation"
 _NUMBERS_OR_COLUMNS = "trials", "lower", "upper"
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import special
@@ -94,7 +94,7 @@ class Predictive(Forecast):
     def draw(self, rng: np.random.Generator) -> Array:
         """(S, R, ...): one new observation under each draw."""
 
-    def log_tail(self, y: Array, rows: Array, side: int) -> Array:
+    def log_tail(self, y: Array, rows: Any, side: int) -> Array:
         """(S, len(rows)): log P(Y > y) if `side` is 1, and log P(Y < y) if it is −1."""
         raise NotImplementedError
 

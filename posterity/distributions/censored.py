@@ -16,6 +16,8 @@ class Censoring:
     upper: Array
     unseen: Array | None
     """Marks the rows whose event came after the recorded time, if events are recorded."""
+    entry: Array | None = None
+    """When each row came to be at risk, if some came late."""
 
     def values(self, y: Array) -> Array:
         return np.clip(y, self.lower, self.upper)

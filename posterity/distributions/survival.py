@@ -8,18 +8,47 @@ import numpy as np
 from posterity.numerics.arrays import Array
 
 
+@dataclass(frozen=True)
+class Times:
+    """What a model of times says of itself."""
+
+    ratios: str | None = None
+    """What the exponentials of its coefficients are."""
+    end: float = np.inf
+    """Past this time, the data say nothing of its hazard."""
+
+
 @dataclass(frozen=True, eq=False)
 class KaplanMeier:
     """The estimated share of true times that lie past each of the distinct recorded `times`."""
 
     times: Array
-    shares: Array
+    hazards: Array
+    """Of those at risk at each time, the share that had the event."""
 
     @classmethod
-    def of(cls, recorded: Array, censored: Array) -> Self:
-        times, at, counts = np.unique(recorded, return_inverse=True, return_counts=True)
-        at_risk = np.cumsum(counts[::-1])[::-1]
-        return cls(times, np.cumprod(1 - np.bincount(at, ~censored) / at_risk))
+    def of(
+        cls,
+        recorded: Array,
+        censored: Array,
+        entry: Array | None = None,
+        weights: Array | None = None,
+    ) -> Self:
+        """A row is at risk after its `entry`."""
+        times, at = np.unique(recorded, return_inverse=True)
+        weights = np.ones(len(at)) if weights is None else weights
+        at_risk = np.cumsum(np.bincount(at, weights)[::-1])[::-1]
+        if entry is not None:
+            at_risk -= weights.sum() - total_below(entry, weights, times)
+        return cls(times, np.minimum(np.bincount(at, weights * ~censored) / at_risk, 1))
+
+    @property
+    def shares(self) -> Array:
+        return np.cumprod(1 - self.hazards)
+
+    def cumulative_hazard(self, time: Array) -> Array:
+        """Nelson and Aalen's."""
+        return np.asarray(np.r_[0, self.hazards.cumsum()][self.times.searchsorted(time, "right")])
 
     def past(self, time: Array | float) -> Array:
         return np.asarray(np.r_[1, self.shares][np.searchsorted(self.times, time, side="right")])
@@ -30,12 +59,19 @@ class KaplanMeier:
         return np.asarray(self.times[np.minimum(at, len(self.times) - 1)])
 
 
-def follow_ups(recorded: Array, censored: Array, count: int, rng: np.random.Generator) -> Array:
+def total_below(times: Array, weights: Array, limits: Array) -> Array:
+    order = np.argsort(times)
+    return np.asarray(np.r_[0, weights[order].cumsum()][np.searchsorted(times[order], limits)])
+
+
+def follow_ups(
+    recorded: Array, censored: Array, entry: Array | None, count: int, rng: np.random.Generator
+) -> Array:
     """(count, rows): the times at which each row would have been censored.
 
     For a row whose event was seen, it is drawn from the later times of censoring, and may be ∞.
     """
-    curve = KaplanMeier.of(recorded, ~censored)
+    curve = KaplanMeier.of(recorded, ~censored, entry)
     shares = curve.past(recorded) * (1 - rng.uniform(size=(count, len(recorded))))
     later = np.r_[curve.times, np.inf][np.searchsorted(-curve.shares, -shares, side="right")]
     return np.where(censored, recorded, later)

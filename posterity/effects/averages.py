@@ -79,6 +79,7 @@ class Averages:
         cells = [(*side, *values) for side in sides for values in itertools.product(*at.values())]
         self._cells = pd.DataFrame(cells, columns=given)
         keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
+        self.integrated = self._levels.integrated
         self.keys = pd.DataFrame(keys, columns=[*within, *given])
         self.copies: list[Averages] = []
         """In a pooled fit, each completed table is averaged under its own draws."""
@@ -111,18 +112,18 @@ class Averages:
         first = int(of is None and len(problem.data.layout.classes) == 2)
 
         def value(draws: Parameters, rows: Rows) -> Array:
-            each = (of or problem.population_mean)(draws, rows, self._levels.integrated)
+            each = (of or problem.population_mean)(draws, rows, self.integrated)
             return np.atleast_3d(each)[..., first:]
 
         def pieces() -> Iterator[Addends]:
-            for each in self._pieces(variants, held):
+            for each in self.pieces(variants, held):
                 yield from each.merged() if problem.mean_link == "identity" and not of else [each]
 
         if not problem.has_latent_function:
             return row_sums(result, pieces, count, value, reported)
         parts = [
             (rows.x, adding(shares, each.sums, count))
-            for each in self._pieces(variants, held)
+            for each in self.pieces(variants, held)
             for rows, shares in each.variants
         ]
         rows, factors = Rows(np.vstack([x for x, _ in parts])), [add for _, add in parts]
@@ -131,7 +132,9 @@ class Averages:
             found = problem.function_sums(result.posterior, rows, matrix, rng)
         return np.atleast_3d(found)[..., first:]
 
-    def _pieces(self, variants: Variants | None, held: Sequence[int]) -> Iterator[Addends]:
+    def pieces(
+        self, variants: Variants | None = None, held: Sequence[int] = ()
+    ) -> Iterator[Addends]:
         design, levels = self._result.ready_made("This")[1].design, self._levels
         size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
         for at in blocks(len(self._cells) * len(self._rows), size):

@@ -274,7 +274,7 @@ def _texts(values: list[Any]) -> list[str]:
     return [f"({text})" if text.startswith("-") or " - " in text else text for text in texts]
 
 
-def _whole(values: pd.Series) -> pd.Series:
+def whole(values: pd.Series) -> pd.Series:
     """Tables hold 0 and 1 as floats."""
     is_whole = values.dtype.kind == "f" and ((values % 1 == 0) & (values.abs() < 1e15)).all()
     return values.astype(int) if is_whole else values
@@ -285,7 +285,7 @@ def _table(
 ) -> pd.DataFrame:
     """From (S, keys, outcomes). With over two classes, each has its rows."""
     layout = result.ready_made("This")[1].design.layout
-    keys = keys.apply(_whole)
+    keys = keys.apply(whole)
     if draws.shape[2] > 1:
         keys = _crossed(keys, "class", layout.classes)
     if len(keys.columns) > 1:

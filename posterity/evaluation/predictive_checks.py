@@ -140,6 +140,11 @@ def _checked(
         )
     observed, replicated = problem.observations.columns(), problem.observations.by_column(drawn)
     classes, censoring = problem.observations.classes, problem.observations.row_censoring
+    if censoring and censoring.entry is not None:
+        raise InputError(
+            "Under entry=, replicates would not be at risk when the rows were. Use "
+            "po.plots.survival(fit), which has the Kaplan–Meier curve, or fit.residuals()."
+        )
     rows, censored = {}, None
     for column, values in observed.items():
         replicates = replicated[column]

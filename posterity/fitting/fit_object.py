@@ -166,6 +166,7 @@ class Fit:
         """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics.
 
         `exp` turns the coefficients into odds or rate ratios, draw by draw. Other rows stay.
+        For times, the table's heading says whether they are ratios of hazards or of times.
         """
         return summary.summarise(self._result, probability("prob", prob), exp)
 

@@ -43,7 +43,9 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
             columns = [mean, sd, lower, upper]
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
     index = pd.Index(reported_rows(result.variables), name="parameter")
-    return pd.DataFrame({**estimates, **medians, **posterior.diagnostics}, index)
+    table = pd.DataFrame({**estimates, **medians, **posterior.diagnostics}, index)
+    times = result.bound.times if exp and result.bound else None
+    return table.rename_axis(columns=times and times.ratios and f"coef as {times.ratios}")
 
 
 def _logarithms(result: Result) -> list[int]:

@@ -19,6 +19,7 @@ from posterity.core.predictive import (
 from posterity.core.rows import Rows
 from posterity.core.weights import weights_of
 from posterity.distributions.censored import Censoring
+from posterity.distributions.survival import Times
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link
 from posterity.numerics.threads import blocks
@@ -79,6 +80,17 @@ class Prediction(ABC):
     ) -> NormalPredictive | None:
         """The response's whole distribution over those levels, if it is normal."""
         return self.predictive(parameters, rows).normals
+
+    @property
+    def times(self) -> Times | None:
+        """None unless the response may be a time to an event."""
+        return None
+
+    def survival_curve(
+        self, parameters: Parameters, rows: Rows, shares: Array, integrated: Sequence[int]
+    ) -> Callable[[Array], Array]:
+        """For `times`: from one time, or one for each draw, to the (S,) shares that survive it."""
+        raise NotImplementedError
 
     @property
     def rough_terms(self) -> Sequence[int]:

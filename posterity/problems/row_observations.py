@@ -109,7 +109,8 @@ class RowObservations(Observations):
             for places, each in self.without_own_effects(draws, positions, scores):
                 drawn[:, places] = each.draw(rng)
         if (censoring := self.row_censoring) and censoring.unseen is not None:
-            return np.minimum(drawn, follow_ups(data.y, censoring.unseen, len(drawn), rng))
+            ends = follow_ups(data.y, censoring.unseen, censoring.entry, len(drawn), rng)
+            return np.minimum(drawn, ends)
         return drawn
 
     def recorded(self) -> Array:

@@ -83,7 +83,7 @@ def _arguments(name):
         return "grade~x --set baseline=low"
     if name == "binomial":
         return "count~x --set 'trials=herd size'"
-    if name in ("lognormal", "weibull"):
+    if name in ("cox", "lognormal", "weibull"):
         return "share~x --set event=seen"
     if name == "gaussian":
         return "share~x --noise-sd '~ x'"

@@ -17,7 +17,7 @@ TABLE = pd.DataFrame({"x": [1.0, 2, 3, 4, 5, 6], "g": list("abc") * 2, "y": [1, 
 @pytest.mark.parametrize(
     ("formula", "cure"),
     [
-        ("y ~ strata(g)", "no Cox model"),
+        ("y ~ strata(g)", r"Cox\(strata="),
         ("y ~ mi(x)", "impute it first"),
         ("y | trials(x) ~ g", r"Binomial\(trials="),
         ("y ~ (1 | p | g)", "one bar"),

@@ -13,6 +13,7 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import GammaAmounts
+from posterity.distributions.survival import Times
 from posterity.models.regression.families.parts.amounts import not_positive
 from posterity.models.regression.families.parts.hurdles import Hurdled, is_past, muted
 from posterity.models.regression.family import Setting
@@ -32,6 +33,7 @@ class Gamma(Hurdled, tag="GammaFamily"):
     mean_link = "log"
     title = "Gamma regression"
     meaning = "the log of the mean"
+    times = Times()
     supports: ClassVar = {"shape": Support.POSITIVE, **Hurdled.supports}
     dispersions = ("shape",)
     precision_powers: ClassVar = {"shape": 1}

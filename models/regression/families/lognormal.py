@@ -11,6 +11,7 @@ from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import LogNormalAmounts
+from posterity.distributions.survival import Times
 from posterity.models.regression.families.gaussian import Gaussian
 from posterity.models.regression.families.parts.amounts import not_positive
 from posterity.models.regression.families.parts.censoring import Censorable
@@ -30,6 +31,7 @@ class LogNormal(Hurdled, Censorable, tag="LogNormalFamily"):
     mean_link = "log"
     title = "Log-normal regression"
     meaning = "the mean of the log"
+    times = Times("time ratios")
     supports: ClassVar = {"noise_sd": Support.POSITIVE, **Hurdled.supports}
     precision_powers: ClassVar = {"noise_sd": -0.5}
     takes_logs = True

@@ -13,6 +13,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.distributions.amounts import WeibullTimes
 from posterity.distributions.from_scipy import from_scipy
+from posterity.distributions.survival import Times
 from posterity.models.regression.families.parts.amounts import not_positive
 from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.families.parts.links import log_chance
@@ -34,6 +35,7 @@ class Weibull(Censorable, tag="WeibullFamily"):
     mean_link = "log"
     title = "Weibull regression"
     meaning = "the log of the time"
+    times = Times("time ratios")
     supports: ClassVar = {"shape": Support.POSITIVE}
     dispersions = ("shape",)
     takes_logs = True

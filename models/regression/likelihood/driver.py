@@ -68,11 +68,14 @@ class CompiledFamily:
         if family.takes_logs:
             y = np.log(y)
             self.constant -= float(rows.total(y * (sides == 0)))
-        plan = row_by_row.plan(family, rows, names)
+        inputs = family.tile_inputs(rows)
+        plan = None if inputs else row_by_row.plan(family, rows, names)
         further = [sides, *further] if plan else []
-        self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         self.plan = np.array(plan[1] if plan else [], dtype=np.int64).view(float)
         function = (plan[0], WRAPPER) if plan else (family.compiled(rows), FAMILY)
+        if inputs:
+            (self.plan, further), function = inputs, (family.compiled(rows), WRAPPER)
+        self.x = np.vstack([y, rows.weighted(np.ones(len(rows))), *further])
         first = compiled(*function).address, predictors + len(own.formulas), 0
         self.table = [first, *addresses([self.plan])]
 

@@ -25,6 +25,7 @@ from posterity.reporting.plots import (
     simulations,
     smooths,
     surfaces,
+    survival,
     time_series,
 )
 from posterity.reporting.plots.canvas import Figure
@@ -41,6 +42,7 @@ def plots(fit: Fit, assessment: Assessment) -> list[str]:
     has_note = any(note.startswith(AUTOCORRELATED) for note in fit.notes)
     wanted: dict[str, Callable[[], Figure]] = {
         "The studies": lambda: forest.forest(fit),
+        "Survival": lambda: survival.overview(fit),
         "The data and the fitted curve": lambda: curves.curve(fit),
         "The forecast": lambda: time_series.forecast(fit),
         "The fitted surface": lambda: surfaces.surface(fit),

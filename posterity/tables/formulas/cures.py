@@ -27,7 +27,7 @@ _BY_NAMES = {
         "which drops the rows that lack it, or impute it first with po.impute."
     ),
     "Surv cens censored": (
-        'Write the time alone, and name the events in families.Weibull(event="status").'
+        'Write the time alone, and name the events in families.Cox(event="status"), or in Weibull.'
     ),
     "cbind trials p prop": (
         'Write the successes alone, and name the trials in families.Binomial(trials="n").'
@@ -36,10 +36,7 @@ _BY_NAMES = {
     "weights weighted": 'Write the response alone, and give the model weights="column".',
     "trunc truncated": "Only counts are truncated, at 0: use families.Poisson(truncated=True).",
     "mvbind": "A model has one response. Fit each by itself.",
-    "strata": (
-        "There is no Cox model. To let a Weibull's baseline differ by g, add g as a term, and "
-        'give the family shape="~ g".'
-    ),
+    "strata": 'For a baseline hazard at each level of g, give families.Cox(strata="g").',
     "cluster frailty Error gr": "For an effect at each level of g, write (1 | g).",
     "us diag": "Write (1 + x | g) for correlated effects, or (1 + x || g) for independent ones.",
     "mm": "A row belongs to one level of a group. There is no multiple membership.",

@@ -32,6 +32,8 @@ VARIANTS = [
     LinearRegression("y ~ 0 + a + g", prior_scale=p.HalfCauchy(1), noise_variance=p.Gamma(2, 1)),
 ]
 SLOW_VARIANTS = [
+    Regression("y ~ a", f.Cox(event="seen", strata="g")),
+    Regression("I(y + 2 * w) ~ a + (1 | g)", f.Cox(event="seen", entry="w")),
     Regression("y ~ a", f.StudentT(lower=0), **PRECISE),
     Regression("y ~ a + (1 | g)", f.LogNormal(SPREAD, upper=6), **PRECISE),
     Regression("y ~ a + (1 | g)", f.Gaussian(noise_variance=p.Gamma(2, 1)), **PRECISE),

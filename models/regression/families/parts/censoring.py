@@ -1,9 +1,8 @@
 """Responses that are only known to lie above or below a value."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TypeGuard
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import number
 from posterity.distributions.censored import CensoredPredictive, Censoring
+from posterity.distributions.survival import Times
 from posterity.models.regression.family import Family, column_name
 from posterity.numerics.arrays import Array, Parameters
 
@@ -30,13 +30,16 @@ class Censorable(Family):
     lower: float | str | None = None
     upper: float | str | None = None
 
+    times: ClassVar[Times | None] = Times()
+
     @staticmethod
-    @abstractmethod
     def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:
         """log P(Y > y) if `side` is 1, and log P(Y < y) if it is −1, for numba to compile.
 
-        It writes the derivatives by the parameters to `gradient`, and that by η to its end.
+        It writes the derivatives by the parameters to `gradient`, and that by η to its end. A
+        family with `tile_inputs` needs none.
         """
+        raise NotImplementedError
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,7 +67,8 @@ class Censorable(Family):
     def _censoring(self, rows: Rows) -> Censoring:
         given = {"lower": -np.inf, "upper": np.inf, **self._limits, **rows.named}
         lower, upper = (np.full(len(rows), given[name], dtype=float) for name in ("lower", "upper"))
-        return Censoring(lower, upper, rows.named["event"] == 0 if self.event else None)
+        unseen = rows.named["event"] == 0 if self.event else None
+        return Censoring(lower, upper, unseen, rows.named.get("entry"))
 
     def recorded(self, rows: Rows) -> Array:
         """y, moved to the limit that it is past."""

@@ -38,6 +38,11 @@ CASES = {
     "gamma": ("amount", f.Gamma(SHAPE)),
     "lognormal": ("amount", f.LogNormal(SD)),
     "weibull": ("amount", f.Weibull(SHAPE)),
+    "cox": ("amount", f.Cox(baseline=p.Normal(0, 0.1))),
+    "cox-late-entry": (
+        "I(amount + sd)",
+        f.Cox(entry="sd", strata="label", baseline=p.Normal(0, 0.1)),
+    ),
     "beta": ("amount", f.Beta(p.LogNormal(2.5, 0.4))),
     "ordinal": ("count", f.Ordinal(p.Normal(0, 1.5))),
     "ordinal-probit": ("count", f.Ordinal(p.Normal(0, 1), link="probit")),

@@ -320,7 +320,8 @@ def test_every_family_has_a_case():
     built_in = {
         name for name, kind in every_family().items() if kind.__module__.startswith("posterity.")
     }
-    assert {case.family.name for case in CASES.values()} == built_in
+    # A Cox baseline comes from a table, so test_cox.py holds that family to quadrature.
+    assert {case.family.name for case in CASES.values()} | {"cox"} == built_in
 
 
 @pytest.mark.parametrize("weight", [None, 3.0])
