@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from posterity.distributions import counts
+from posterity.distributions.atoms import with_atoms
 from posterity.distributions.from_scipy import from_scipy
 from posterity.distributions.student import Student
 
@@ -24,8 +25,7 @@ def negative_binomial(eta, shape):
 
 def inflated(eta, odds):
     share = odds / (odds + 100)
-    kind = counts.ZeroInflated(counts.PoissonCounts())
-    found = from_scipy(kind, log_mean=eta + 6, zero_inflation=share)
+    found = with_atoms(counts.PoissonCounts(), {"zeros": 0}, log_mean=eta + 6, zeros=share)
     return found, lambda y: share * (y >= 0) + (1 - share) * stats.poisson(np.exp(eta + 6)).cdf(y)
 
 

@@ -105,6 +105,24 @@ def binomial(link, trials, y, eta):
     return ways + y * log_chance(link, eta, True) + (trials - y) * log_chance(link, eta, False)
 
 
+def beta_binomial(trials, y, eta, precision):
+    a, b = precision / (1 + mp.exp(-eta)), precision / (1 + mp.exp(eta))
+    each = [(a, y, 1), (b, trials - y, 1), (precision, trials, -1)]
+    rising = sum(sign * (mp.loggamma(x + k) - mp.loggamma(x)) for x, k, sign in each)
+    return mp.log(mp.binomial(trials, y)) + rising
+
+
+def linear_negative_binomial(y, eta, shape):
+    return negative_binomial(y, eta, shape * mp.exp(eta))
+
+
+def hurdled(counts, y, eta, hurdle, **own):
+    if y == 0:
+        return mp.log(hurdle)
+    zero = max(counts(0, eta, **own), -1e4)
+    return mp.log1p(-hurdle) + counts(y, eta, **own) - mp.log(-mp.expm1(zero))
+
+
 def bernoulli(link, y, eta, label_noise=0):
     clean = log_chance(link, eta, y > 0)
     if not label_noise:
@@ -195,8 +213,23 @@ def cases():
         "poisson": Case(f.Poisson(), poisson, counts),
         "negative-binomial": Case(f.NegativeBinomial(free), negative_binomial, shaped, ("shape",)),
     }
+    few = grid((0, 3, 40), ETAS, SHAPES)
+    found |= {
+        "beta-binomial": Case(
+            f.BetaBinomial(40, free), partial(beta_binomial, 40), few, ("precision",)
+        ),
+        "linear-negative-binomial": Case(
+            f.NegativeBinomial(free, variance="linear"), linear_negative_binomial, few, ("shape",)
+        ),
+    }
     for name in ("poisson", "negative-binomial"):
         case = found[name]
+        found[f"{name}-hurdle"] = Case(
+            replace(case.family, hurdle=priors.Beta(1, 1)),
+            partial(hurdled, case.truth),
+            [(*point, 0.3) for point in case.points],
+            (*case.names, "hurdle"),
+        )
         found[f"{name}-inflated"] = Case(
             replace(case.family, zero_inflation=priors.Beta(1, 1)),
             partial(inflated, case.truth),
