@@ -15,7 +15,7 @@ type Likelihood = Callable[[Column, Array, Array], Array]
 """From a column, some rows, and (candidates, rows) values of it, to the responses' log density."""
 
 _SWEEPS, _CANDIDATES, _SETTLING = 5, 30, 8
-_SLIGHT_MISFIT, _LEAST_SHARE = 6, 0.1
+_SLIGHT_MISFIT, _LEAST_SHARE, _BY_CHANCE = 6, 0.1, 12
 _LEAST_KEPT, _MOST_KEPT = 30, 150
 _KINDS: dict[str, Any] = {
     "number": regressions.Numbers,
@@ -25,7 +25,10 @@ _KINDS: dict[str, Any] = {
 
 
 class Chain:
-    """A column has a value for each unit: a row, or a group if it is constant within them."""
+    """A column has a value for each unit: a row, or a group if it is constant within them.
+
+    It may have several regressions, told apart by their `role`, and each keeps its own state.
+    """
 
     def __init__(
         self, columns: list[Column], groups: Array | None, rng: np.random.Generator
@@ -44,9 +47,8 @@ class Chain:
                     self._of_groups.add(column)
         self._values = {c: np.nan_to_num(seen, nan=c.levels[0]) for c, seen in self._seen.items()}
         widths = [c.features(c.levels[:1]).shape[1] for c in columns]
-        self._places = dict(
-            zip(columns, np.split(np.arange(sum(widths)), np.cumsum(widths)), strict=False)
-        )
+        places = np.split(np.arange(sum(widths)), np.cumsum(widths))
+        self._places = dict(zip(columns, places, strict=False))
         self._x = np.zeros((rows, sum(widths)), order="F")
         for column in columns:
             seen = column.features(column.values[~column.gaps])
@@ -106,29 +108,30 @@ class Chain:
 
         Where y is linear in a skewed x, or in x² or x·g, x is not linear in y with even noise.
         """
-        if self._groups is not None or column.kind != "number":
-            return
         seen, every = np.flatnonzero(~column.gaps), np.arange(len(self._x))
-        others = [each for each in self._seen if each.kind == "number" and each is not column]
-        own, theirs = self._x[seen][:, self._places[column]], [self._places[c][0] for c in others]
-        basis = np.linalg.qr(np.column_stack([np.ones(len(seen)), own, own[:, 0] ** 2])).Q[:, 1:]
-        y = self._x[seen][:, theirs]
-        shares = (
-            ((basis.T @ y) ** 2).mean(axis=0) * basis.shape[1] / len(y) / (y.var(axis=0) + 1e-9)
-        )
-        if shares.max(initial=0) < _LEAST_SHARE + 2 * _SLIGHT_MISFIT / len(seen):
+        is_plain = self._groups is None and column.kind == "number"
+        if not (is_plain and (other := self._best_explained(column, seen))):
             return
         direct = np.mean([self._misfit(column, seen, "all") for _ in range(_SETTLING)])
         if direct < _SLIGHT_MISFIT and column.power == 1:
             return
-        self.outcomes[column], reverse = others[shares.argmax()], []
+        self.outcomes[column], reverse = other, []
         for _ in range(2 * _SETTLING):
             self.redraw(column)
-            reverse.append(self._misfit(self.outcomes[column], every, "outcome"))
-        if np.mean(reverse[_SETTLING:]) > np.clip(
-            direct, _SLIGHT_MISFIT, 2 * _SLIGHT_MISFIT + len(every) / 100
-        ):
+            reverse.append(self._misfit(other, every, "outcome"))
+        allowed = np.clip(direct, _SLIGHT_MISFIT, 2 * _SLIGHT_MISFIT + len(every) / 100)
+        if np.mean(reverse[_SETTLING:]) > allowed:
             del self.outcomes[column]
+
+    def _best_explained(self, column: Column, rows: Array) -> Column | None:
+        """The number that has the highest R² on this one and its square, unless that is low."""
+        others = [each for each in self._seen if each.kind == "number" and each is not column]
+        x = self._x[rows]
+        own, y = x[:, self._places[column]], x[:, [self._places[c][0] for c in others]]
+        basis = np.linalg.qr(np.column_stack([np.ones(len(x)), own, own[:, 0] ** 2])).Q[:, 1:]
+        shares = ((basis.T @ y) ** 2).sum(axis=0) / (len(x) * y.var(axis=0) + 1e-9)
+        is_clear = shares.max(initial=0) > _LEAST_SHARE + _BY_CHANCE / len(x)
+        return others[shares.argmax()] if is_clear else None
 
     def _misfit(self, column: Column, fitted: Array, role: str) -> float:
         equation, at = self._fit(column, self._x, [column], role, fitted)

@@ -107,7 +107,8 @@ def test_intervals_cover_when_gaps_depend_on_the_response(kind):
     assert np.mean(covered) > 0.95 - MONTE_CARLO_ERRORS * (0.95 * 0.05 / runs) ** 0.5
 
 
-def test_with_the_model_an_input_follows_its_conditional_under_an_interaction():
+@pytest.mark.parametrize("model", [None, Regression("y ~ x * slope")])
+def test_an_input_follows_its_conditional_under_an_interaction(model):
     rng, n = np.random.default_rng(0), 2000
     x, slope = rng.normal(size=n), rng.choice([0.0, 2.0], n)
     y = slope * x + rng.normal(size=n)
@@ -115,8 +116,8 @@ def test_with_the_model_an_input_follows_its_conditional_under_an_interaction():
         x=lambda t: holed(t["x"], rng, 0.1)
     )
     table.loc[0, ["x", "y"]] = np.nan
-    copy = po.impute(table, 2, model=Regression("y ~ x * slope"), seed=1)[0]
-    assert copy.loc[0, ["x", "y"]].isna().all()
+    copy = po.impute(table, 2, model=model, seed=1)[0]
+    assert copy.loc[0, ["x", "y"]].isna().tolist() == [model is not None] * 2
     z = ((copy["x"] - slope * y / (1 + slope**2)) * np.sqrt(1 + slope**2))[
         table["x"].isna()
     ].dropna()
