@@ -11,7 +11,6 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.distributions.atoms import with_atoms
 from posterity.models.regression.family import Family, Setting
 from posterity.models.regression.family_parameters import EXTRA_MASSES
 from posterity.numerics.arrays import Array, Parameters
@@ -48,6 +47,8 @@ class Hurdled(Family):
         return (" ".join(lines).replace(" y ", f" {layout.response} "),)
 
     def _predictive(self, distribution: Any, parameters: Parameters, **own: Array) -> Predictive:
+        from posterity.distributions.atoms import with_atoms
+
         atoms = atoms_of(self)
         return with_atoms(distribution, atoms, **own, **{name: parameters[name] for name in atoms})
 

@@ -12,8 +12,6 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
-from posterity.distributions.atoms import with_atoms
-from posterity.distributions.counts import Truncated
 from posterity.models.regression.families.parts.hurdles import HURDLE, Hurdled, is_past
 from posterity.models.regression.family import Family, Setting
 from posterity.numerics.arrays import Array, Parameters
@@ -89,6 +87,9 @@ class Inflatable(Hurdled):
         return np.where(rows.response > least, 0, np.nan if self.zero_inflation else -1)
 
     def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+        from posterity.distributions.atoms import with_atoms
+        from posterity.distributions.counts import Truncated
+
         counts = Truncated(self.counts) if is_truncated(self) else self.counts
         atoms = {name: 0.0 for name in (ZERO_INFLATION, HURDLE) if name in parameters}
         return with_atoms(counts, atoms, log_mean=eta, **parameters)
