@@ -155,10 +155,12 @@ def _draws(curve: Curve, times: Array, end: float) -> Array:
     logs = np.zeros(len(shares))
 
     def excess(x: Array, draws: Array) -> Array:
+        """On the scale that makes a Weibull's curve a line."""
         logs[draws.astype(int)] = x
-        return np.asarray(curve(last * np.exp(logs))[draws.astype(int)] - 0.5)
+        own = curve(last * np.exp(logs))[draws.astype(int)].clip(1e-300, 1 - 1e-15)
+        return np.asarray(-np.log(-np.log2(own)))
 
-    ends, close = (-_REACH, min(_REACH, math.log(end / last))), {"xatol": 1e-5, "fatol": 1e-6}
+    ends, close = (-_REACH, min(_REACH, math.log(end / last))), {"xatol": 1e-5, "fatol": 1e-5}
     found = find_root(excess, ends, args=(np.arange(len(logs)),), tolerances=close)
     medians = np.where(found.success, last * np.exp(found.x), np.inf * (found.f_bracket[0] > 0))
     medians = np.nan_to_num(medians, posinf=np.inf)
