@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 MOST_PRODUCTS = 10_000_000
 _PIECE_COST = 20  # of its coefficient, in multiplications
+_FEW_PIECES = 20
+_MOST_INFLATION = 100  # of a coefficient's sd by earlier columns. Its square is lost to rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,20 @@ class Correlated(Integrated):
         return np.hstack([*own, np.ones((count, 1))])
 
     @cached_property
+    def _is_thin(self) -> Array:
+        """Columns that are mostly 0, such as a visit's. Each touches few of many pieces."""
+        x, own = self.linear.data.rows.x, np.diag(Integrated.pooled.func(self)[1])
+        is_distinct = np.abs(own) * np.linalg.norm(x, axis=0) < _MOST_INFLATION * self.rough_sd
+        has_many = self.correlation.piece_count > _FEW_PIECES
+        return np.asarray(has_many & is_distinct & (np.count_nonzero(x, axis=0) < 0.6 * len(x)))
+
+    @cached_property
+    def pooled(self) -> tuple[Array, Array]:
+        """Thin columns are only scaled, which keeps their zeros, and the axes triangular."""
+        centre, axes = Integrated.pooled.func(self)
+        return centre, np.where(self._is_thin, np.diag(np.diag(axes)), axes)
+
+    @cached_property
     def residuals(self) -> Array:
         """From the pooled fit, in the order of the keys."""
         rows = self.linear.data.rows
@@ -67,10 +83,10 @@ class Correlated(Integrated):
         designs = [*(z for _, z in self.system.designs), rows.x @ self.pooled[1]]
         parts = [*(z[order] * scales for z in designs), self.residuals[:, None]]
         is_dense = np.repeat([not sparse.issparse(z) for z in parts], [z.shape[1] for z in parts])
+        is_dense[self.latent.count : -1], fixed = ~self._is_thin, parts[-2]
+        parts[-2:-1] = fixed[:, ~self._is_thin], sparse.csr_array(fixed[:, self._is_thin])
         dense = np.hstack([z for z in parts if not sparse.issparse(z)])
-        thin = sparse.hstack(
-            [sparse.csr_array((len(rows), 0)), *filter(sparse.issparse, parts)], "csr"
-        )
+        thin = sparse.hstack(list(filter(sparse.issparse, parts)), "csr")
         at = np.arange(size)
         found = _products(self.correlation, dense, at[is_dense], thin, at[~is_dense])
         each = ([part.ravel() for part in np.broadcast_arrays(*own)] for own in found)

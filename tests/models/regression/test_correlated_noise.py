@@ -123,6 +123,19 @@ def test_the_marginal_likelihood_is_the_dense_one(correlation, table):
         assert value == pytest.approx(stats.multivariate_normal(cov=cov).logpdf(table["y"]), 1e-4)
 
 
+def test_a_mean_for_each_visit_keeps_its_zeros_and_the_likelihood():
+    formula, family = "y ~ x * C(t) + (0 + x | id)", Gaussian(correlation=VISITS)
+    problem = pose(Regression(formula, family, group_sd=0.5, **PRIORS), TABLE)[0]
+    integrated, x = problem.marginal.density.model, problem.data.rows.x
+    sds, shares = np.array([1.0, 2, 0.5, 1.5]), np.linspace(0.3, 0.8, 6)
+    cov = unstructured(TABLE, sds, integrated.correlation.correlations(shares, np))
+    cov += 4 * x @ x.T + 0.25 * np.outer(TABLE["x"], TABLE["x"]) * same_series(TABLE)
+    thetas = integrated.thetas({"noise_sd": sds[None], "noise_corr_share": shares[None]}, 1)
+    expected = stats.multivariate_normal(cov=cov).logpdf(TABLE["y"])
+    np.testing.assert_allclose(integrated.log_likelihood(thetas), expected)
+    assert integrated._is_thin.any()
+
+
 def test_a_term_that_sums_to_zero_keeps_its_constraint():
     def model(noise_sd):
         family = Gaussian(noise_sd, correlation=AR1, noise_corr=0.5)
