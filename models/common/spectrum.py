@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.spec import whole_number
 from posterity.numerics.arrays import Array
@@ -66,8 +66,8 @@ def too_few_directions(data: Data, components: int, found: int, cure: str) -> In
         else "there are too few distinct rows, or some columns are combinations of others"
     )
     return InputError(
-        f"components={components} is too many: these {data.count:,} rows vary in only {found} "
-        f"direction(s), because {cause}. {cure}"
+        f"components={components} is too many: these {data.count:,} rows vary in only "
+        f"{counted(found, 'direction')}, because {cause}. {cure}"
     )
 
 

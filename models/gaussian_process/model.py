@@ -13,7 +13,7 @@ from scipy import special
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import Forecaster, NormalPredictive
@@ -197,8 +197,8 @@ class GaussianProcess(Model, tag="GaussianProcess"):
         counts = tuple(whole_number("basis", count, least=2) for count in given)
         if len(counts) != size or math.prod(counts) > MOST_FUNCTIONS:
             raise InputError(
-                f"basis gives the functions along each of the {size} input(s), and their product "
-                f"may be at most {MOST_FUNCTIONS:,}, not {counts}."
+                f"basis gives the functions along each input. It needs {counted(size, 'number')}, "
+                f"whose product may be at most {MOST_FUNCTIONS:,}, not {counts}."
             )
         if isinstance(self.boundary, tuple):
             return replace(self, basis=counts)

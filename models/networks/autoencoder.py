@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import STANDARD_UNITS, rows_per_block
@@ -84,13 +84,15 @@ class Autoencoder(Trainable, _OfColumns, PointModel, tag="Autoencoder"):
             self._store(sparsity=share("sparsity", self.sparsity))
             if not self._active:
                 raise InputError(
-                    f"sparsity={self.sparsity:g} leaves none of the {self.components} component(s) "
-                    "active. Raise it, or components, until their product is at least 1."
+                    f"sparsity={self.sparsity:g} leaves none of the "
+                    f"{counted(self.components, 'component')} active. Raise it, or components, "
+                    "until their product is at least 1."
                 )
         hindered = self.corruption or self.sparsity or self.input_noise or self.dropout
         if self.components > len(self.columns) and not hindered:
             raise InputError(
-                f"components={self.components} is more than the {len(self.columns)} column(s), so "
+                f"components={self.components} is more than the "
+                f"{counted(len(self.columns), 'column')}, so "
                 "the network would only copy them. Ask for fewer, or give corruption or sparsity."
             )
         self._architecture.refuse_if_huge()
@@ -199,8 +201,8 @@ class BoundAutoencoder(BoundModel, of=Autoencoder):
         plain = isinstance(scores, np.ndarray | list | tuple)
         table = scores if plain else fitted.read(scores)
         refusal = InputError(
-            f"decode takes a table with the {len(names)} column(s) that transform gives, or an "
-            f"array of shape (rows, {len(names)}), holding finite numbers."
+            f"decode takes a table with the {counted(len(names), 'column')} that transform gives, "
+            f"or an array of shape (rows, {len(names)}), holding finite numbers."
         )
         try:
             code = np.asarray(table if plain else table[names], dtype=float)

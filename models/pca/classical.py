@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
 from posterity.core.predictive import STANDARD_UNITS, rows_per_block
@@ -79,8 +79,8 @@ class PCA(PointModel, tag="PCA"):
         self._store(**spectrum.checked_settings(self.columns, self.components, **switches))
         if self.components > len(self.columns):
             raise InputError(
-                f"components={self.components} is more than the {len(self.columns)} column(s). "
-                f"Ask for at most {len(self.columns)}."
+                f"components={self.components} is more than the "
+                f"{counted(len(self.columns), 'column')}. Ask for at most {len(self.columns)}."
             )
 
     @property
@@ -143,9 +143,8 @@ class BoundPCA(BoundModel, of=PCA):
         share = spectrum.Spectrum.of(root).squares[: model.components].sum() / (root**2).sum()
         whole = "variance" if model.center else "sum of squares"
         columns = "standardised columns" if model.standardize else "columns, in their own units"
-        return (
-            f"{model.components} component(s) hold {share:.2%} of the {whole} of the {columns}.",
-        )
+        held = counted(model.components, "component") + " hold" + "s" * (model.components == 1)
+        return (f"{held} {share:.2%} of the {whole} of the {columns}.",)
 
     @offered
     def transform(self, fitted: Fitted, new: Any) -> pd.DataFrame:

@@ -199,6 +199,11 @@ class GaussianTerm(ABC):
         sd, usual = Exponential(1 / (SD_WIDTH * unit)), (Normal(0, 1), LogNormal(0, 1), Beta(1, 1))
         return {n: sd if n.endswith("_sd") else usual[own] for n, own in self.supports.items()}
 
+    @property
+    def totals(self) -> Sequence[Label]:
+        """The rows of `group_effects`. If the effects are several runs of these, those add up."""
+        return self.labels
+
     def description(self) -> tuple[str, ...]:
         """Any lines for the printed fit."""
         return ()

@@ -739,12 +739,17 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
 
     @offered
     def group_effects(
-        self, fitted: Fitted, group: str | None = None, prob: float = 0.95
+        self, fitted: Fitted, group: str | None = None, prob: float = 0.95, *, exp: bool = False
     ) -> pd.DataFrame:
-        """By level and term: the `mean`, `sd`, `lower` and `upper` of one group's effects."""
+        """By level and term: the `mean`, `sd`, `lower` and `upper` of one group's effects.
+
+        A term with no bar, such as `bym2(area)`, has a row for each area or time, with `p_above`,
+        the probability that its effect is over 0. `exp` gives that too, and the `median`, `lower`
+        and `upper` of ratios, such as relative risks.
+        """
         from posterity.models.regression.prediction.group_summaries import group_effects
 
-        return group_effects(self._latent, fitted.posterior, group, probability("prob", prob))
+        return group_effects(self._latent, fitted.posterior, group, probability("prob", prob), exp)
 
 
 class BoundCorrelated(BoundRegression):

@@ -207,6 +207,7 @@ def effects(
         str | None, typer.Argument(metavar="[GROUP]", help="Needed if the formula has several.")
     ] = None,
     prob: options.Prob = 0.95,
+    exp: Annotated[bool, typer.Option("--exp", help="Ratios, such as relative risks.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Print one group's effects from a saved fit, as CSV with a row for each level and term.
@@ -222,7 +223,7 @@ def effects(
         raise po.InputError(
             f"{str(saved)!r} has no group effects. Fit a regression with a term such as (1 | g)."
         )
-    output.show_table(fitted.group_effects(group, prob).reset_index(), as_json)
+    output.show_table(fitted.group_effects(group, prob, exp=exp).reset_index(), as_json)
     output.exit_as(fitted)
 
 

@@ -31,6 +31,11 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
+def counted(count: float, noun: str) -> str:
+    """Return "1 row" or "2,000 rows"."""
+    return f"{count:,.2f}".removesuffix(".00") + f" {noun}{'s' * int(count != 1)}"
+
+
 def listed(names: Sequence[str], last: str = "and") -> str:
     """Return "a, b and c". A long list ends with a count of the rest."""
     if len(names) > _MOST_LISTED:

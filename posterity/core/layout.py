@@ -141,6 +141,11 @@ class RandomTerm:
         return self.kind == "group"
 
     @property
+    def has_labelled_effects(self) -> bool:
+        """Whether each effect is that of a level, an area or a time, and not of a basis."""
+        return self.kind not in ("smooth", "gp")
+
+    @property
     def shape(self) -> tuple[int, int]:
         return max(len(self.levels), 1), len(self.columns)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, cast
 import numpy as np
 from scipy import linalg
 
-from posterity.core.errors import InputError, suggestion
+from posterity.core.errors import InputError, counted, suggestion
 from posterity.core.spec import whole_number
 from posterity.numerics.arrays import Array
 
@@ -111,7 +111,9 @@ class Gaussian:
     def kl(self, other: "Gaussian") -> float:
         """KL(self ‖ other)."""
         if not isinstance(other, Gaussian) or len(other.mean) != len(self.mean):
-            raise InputError(f"kl needs another Gaussian with {len(self.mean)} coordinate(s).")
+            raise InputError(
+                f"kl needs another Gaussian with {counted(len(self.mean), 'coordinate')}."
+            )
         if self.labels and other.labels and set(self.labels) == set(other.labels):
             other = other.marginal(self.labels)
         own, root = self._cholesky(), other._cholesky()

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from posterity import models
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.estimators.base import BaseDensity, BaseTransformer, Unsupervised, parameters
 from posterity.fitting.fit_object import result_of
 from posterity.models.common.spectrum import column_units, rank
@@ -61,7 +61,8 @@ class _Projection(BaseTransformer, _Components):
         axes, scores = self.components_, check_array(X)
         if scores.shape[1] != len(axes):
             raise InputError(
-                f"X has {scores.shape[1]} column(s). Give the {len(axes)} that transform returns."
+                f"X has {counted(scores.shape[1], 'column')}. Give the {len(axes)} that transform "
+                "returns."
             )
         problem: Any = result_of(self.fit_).problem
         units = column_units(problem.data, problem.model.standardize)

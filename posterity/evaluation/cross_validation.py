@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from posterity.core.errors import DataWarning, FitWarning, InputError
+from posterity.core.errors import DataWarning, FitWarning, InputError, counted
 from posterity.core.spec import one_of, probability, whole_number
 from posterity.evaluation.baselines import baselines as baseline_models
 from posterity.evaluation.counted_rows import Cut, Part, WeightedTable
@@ -165,9 +165,7 @@ def _gathered(
     forecast = ", each forecast from its past" * bool(scorer.scheme.time)
     heading += f", in {len(cuts)} folds{forecast}." if len(cuts) > 1 else "."
     if unseen := counts[order[~by_all]].sum():
-        note = (
-            f"{as_rows(unseen)} row(s) are not scored: the fitted rows lacked their level or class."
-        )
+        note = f"No score for {counted(unseen, 'row')} whose level or class the fitted rows lacked."
         heading += f" {note}"
         warnings.warn(note, DataWarning, stacklevel=3)
     unfit = RECORD

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from posterity.core.errors import counted
 from posterity.core.spec import one_of
 from posterity.core.weights import error_of_mean
 from posterity.evaluation.scores import RANKED, shared_score
@@ -95,7 +96,7 @@ class Evaluation:
             "best; p is its paired t-test."
         )
         failures = [
-            f"DO NOT TRUST {name}: its fit failed a check in {count} fold(s)."
+            f"DO NOT TRUST {name}: its fit failed a check in {counted(count, 'fold')}."
             for name, count in self._failed.items()
             if count
         ]

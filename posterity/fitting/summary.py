@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from posterity.core.errors import InputError, suggestion
+from posterity.core.errors import InputError, listed, suggestion
 from posterity.core.spec import list_of
 from posterity.core.variables import Variable, reported_draws, reported_rows
 from posterity.distributions.gaussian import Gaussian, Kind, of_moments
@@ -16,6 +16,7 @@ from posterity.numerics.threads import single_threaded_blas
 type Names = str | Sequence[str] | None
 
 _MOST_JOINT = 5000  # their covariance is then 200 MB
+_LOG_ODDS = "hurdle_coef", "ones_coef", "zero_inflation_coef"
 
 
 def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
@@ -44,6 +45,9 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     estimates = dict(zip(("mean", "sd", "lower", "upper"), columns, strict=True))
     index = pd.Index(reported_rows(result.variables), name="parameter")
     table = pd.DataFrame({**estimates, **medians, **posterior.diagnostics}, index)
+    if exp and (odds := [v.name for v in result.variables if v.name in _LOG_ODDS]):
+        rest = "coef as ratios of means, " * (result.ready_made("This")[0].mean_link == "log")
+        return table.rename_axis(columns=f"{rest}{listed(odds)} as odds ratios")
     times = result.bound.times if exp and result.bound else None
     return table.rename_axis(columns=times and times.ratios and f"coef as {times.ratios}")
 

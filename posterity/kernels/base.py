@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.spec import Spec, whole_number
 from posterity.distributions.gaussian import covariance_root
 from posterity.kernels.inputs import Names, columns_of, read
@@ -217,7 +217,7 @@ class Leaf(Kernel):
         if len(values) != size:
             raise InputError(
                 f"{type(self).__name__}'s {name} has {len(values)} values, but the kernel "
-                f"reads {size} input(s). Give one value, or one for each."
+                f"reads {counted(size, 'input')}. Give one value, or one for each."
             )
         return values
 

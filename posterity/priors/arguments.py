@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.numerics.arrays import Array
 from posterity.priors.base import Prior
 
@@ -23,7 +23,8 @@ def check_positive(prior: Prior, *names: str) -> None:
 
 def finite_array(label: str, value: object, most_axes: int) -> Array:
     problem = InputError(
-        f"{label} must be finite numbers in at most {most_axes} dimension(s), not {value!r}."
+        f"{label} must be finite numbers in at most {counted(most_axes, 'dimension')}, not "
+        f"{value!r}."
     )
     try:
         array = np.asarray(value, dtype=float)

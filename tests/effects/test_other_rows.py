@@ -201,7 +201,8 @@ def test_a_forest_plot_has_the_figures_of_a_meta_analysis_with_known_tau():
     family = families.Gaussian(known_sd="se")
     model = models.Regression("y ~ (1 | study)", family, group_sd=tau, intercept=priors.Flat())
     fit = po.fit(model, {"study": list("abcd"), "y": y, "se": se}, seed=1)
-    own, _, _, shrunken, new = po.plots.forest(fit, exp=True).axes[0].collections
+    figure = po.plots.forest(fit, exp=True)
+    own, _, _, shrunken, new = figure.axes[0].collections
     assert_allclose(np.log(np.array(own.get_segments())[:, 1, 0]), y + special.ndtri(0.975) * se)
     weights, error = 1 / (tau**2 + se**2), 1 / np.sqrt(4000)
     pooled, sd = np.average(y, weights=weights), np.sqrt(tau**2 + 1 / weights.sum())
@@ -209,5 +210,9 @@ def test_a_forest_plot_has_the_figures_of_a_meta_analysis_with_known_tau():
     assert_within_error(np.log(shrunken.get_offsets()[:, 0]), expected, se * error)
     ends = np.log(new.get_segments()[0][:, 0])
     assert_within_error(ends, pooled + 1.96 * sd * np.array([-1, 1]), 2.7 * sd * error)
+    typical = 3 * (se**-2).sum() / ((se**-2).sum() ** 2 - (se**-4).sum())
+    assert f"τ = 0.4, I² = {tau**2 / (tau**2 + typical):.0%}." in figure.get_supxlabel()
+    texts = [each.get_text() for each in figure.axes[0].child_axes[0].get_yticklabels()]
+    assert [text.split()[-1] for text in texts[:4]] == [f"{w:.1%}" for w in weights / weights.sum()]
     with pytest.raises(po.InputError, match="known_sd"):
         po.plots.forest(po.fit(models.LinearRegression("y ~ x"), TRIAL))

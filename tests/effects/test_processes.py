@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 from tolerances import assert_average, assert_within_error, draws_of
 
 import posterity as po
@@ -127,13 +128,33 @@ def test_a_series_group_effects_are_by_level_and_time(process):
         assert_allclose(found[["mean", "sd"]].T, [gain @ table.y, np.diag(gain) ** 0.5])
 
 
+@pytest.mark.parametrize(("process", "column"), [("bym2(g)", "g"), ("ar1(t)", "t")])
+def test_an_area_or_a_time_has_the_effect_that_predictions_add(process, column):
+    fit, rows = exact(f"0 + {process}"), TABLE.drop_duplicates(column)
+    mean, sd = fit.predict(rows)[["mean", "mean_sd"]].to_numpy().T
+    for name in (None, column, process):
+        found = fit.group_effects(name)[["mean", "sd", "p_above"]]
+        assert_allclose(found.T, [mean, sd, special.ndtr(mean / sd)])
+
+
+@pytest.mark.filterwarnings("ignore::posterity.FitWarning")  # any draws will do
+def test_relative_risks_are_the_areas_rates_over_the_typical_one():
+    model = Regression("count ~ bym2(g)", "poisson", **known("bym2"))
+    fit = po.fit(model, TABLE, "laplace", seed=1, draws=500)
+    risks = np.asarray(fit.mean_draws({"g": list("abc")})) / np.exp(draws_of(fit, "coef"))
+    expected = [*np.quantile(risks, [0.5, 0.025, 0.975], axis=0), (risks > 1).mean(axis=0)]
+    assert_allclose(fit.group_effects(exp=True).loc[list("abc")].T, expected, rtol=1e-3)
+    axes = po.plots.group_effects(fit, "g", exp=True).axes[0]
+    assert_allclose(axes.lines[0].get_xdata(), np.sort(expected[0]), rtol=1e-3)
+
+
 def test_a_groups_own_term_comes_before_its_series():
     fit = exact("(1 | g) + ar1(t | g)")
     assert len(fit.group_effects()) == len(fit.group_effects("g")) == 4
     with pytest.raises(po.InputError, match="Draw those with forecast"):
         po.plots.group_effects(fit, "ar1(t | g)")
     with pytest.raises(po.InputError, match="no group term"):
-        exact("ar1(t)").group_effects()
+        po.fit(LinearRegression("y ~ s(x, k=4)", noise_sd=1, smooth_sd=1), TABLE).group_effects()
 
 
 def test_a_relative_without_rows_has_the_effect_that_the_others_imply():

@@ -103,7 +103,7 @@ def test_all_models_are_scored_on_the_same_rows():
     table = TABLE.assign(g=["only"] + ["u", "v"] * 29 + ["u"], b=[*TABLE.b[:-1], np.nan])
     with pytest.warns(po.DataWarning) as caught:
         found = po.evaluate({"g": models.LinearRegression("y ~ g + b"), "curve": CURVE}, table)
-    assert [str(w.message)[:15] for w in caught] == ["Dropped 1 of 60", "1 row(s) are no"]
+    assert [str(w.message)[:15] for w in caught] == ["Dropped 1 of 60", "No score for 1 "]
     assert {len(scores) for scores in found.rows.values()} == {58}
 
 

@@ -105,9 +105,11 @@ def test_ordinal_levels_keep_their_order_and_their_counts(table):
 def test_a_rootogram_counts_every_row_in_few_bins(table, unit):
     counts = table["k"] * unit
     axes = checked(fitted("k ~ 1", "negative-binomial", {"k": counts}))
-    starts, heights = axes.lines[-1].get_data()
-    assert len(starts) <= 42
-    assert list(heights) == list(np.histogram(counts, [*starts, np.inf])[0])
+    ends, heights = axes.lines[-1].get_data()
+    assert len(ends) <= 42
+    assert list(heights) == list(np.histogram(counts, [-1, *ends[:-1] + 0.5, np.inf])[0])
+    assert (ends[0], heights[0]) == (0, (counts == 0).sum())
+    assert heights.max() <= axes.get_yticks()[-1]
     assert dots(axes)[0].get_offsets()[:, 1].sum() == pytest.approx(120)
     assert_allclose(axes.yaxis.get_transform().transform(np.array([4.0, 9.0])), [2, 3])
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from posterity.core.data import Data
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
@@ -67,8 +67,8 @@ class Ordinal(Linked, tag="OrdinalFamily"):
         classes = data.layout.classes
         if not 2 <= len(classes) <= _MOST_LEVELS:
             raise InputError(
-                f"{data.layout.response} has {len(classes):,} level(s), and the ordinal family "
-                f"takes 2 to {_MOST_LEVELS}. Declare unused ones with levels=, or for a "
+                f"{data.layout.response} has {counted(len(classes), 'level')}, and the ordinal "
+                f"family takes 2 to {_MOST_LEVELS}. Declare unused ones with levels=, or for a "
                 "measurement use the gaussian family."
             )
         if isinstance(self.cutpoints, Flat) and not counts_of_levels(data).all():

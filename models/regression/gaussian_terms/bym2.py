@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from posterity.core.errors import InputError
-from posterity.core.layout import CallRows
+from posterity.core.errors import InputError, counted
+from posterity.core.layout import CallRows, Label
 from posterity.models.regression.gaussian_term import Design, Entries, GaussianTerm, Theta
 from posterity.models.regression.gaussian_terms.parts.definition import by_density
 from posterity.models.regression.relations import Neighbours
@@ -48,6 +48,10 @@ class BYM2(GaussianTerm):
         return [
             f"{area}, {part}" for part in ("spatial", "independent") for area in self._map.levels
         ]
+
+    @property
+    def totals(self) -> Sequence[Label]:
+        return self._map.levels
 
     def design(self, x: Array) -> Design:
         return Design(x.astype(int) + np.array([0, len(self._map.levels)]), np.ones((len(x), 2)))
@@ -115,10 +119,7 @@ class BYM2(GaussianTerm):
 
     def description(self) -> tuple[str, ...]:
         pieces, islands = self._pieces.max() + 1, (self._pieces < 0).sum()
-        parts = (
-            f"{len(self._pieces):,} areas",
-            f"{pieces:,} connected piece{'s' * int(pieces != 1)}",
-        )
+        parts = counted(len(self._pieces), "area"), counted(pieces, "connected piece")
         return (f"Map {self.spec.name}: {', '.join(parts)}, {islands:,} without a neighbour",)
 
     def pymc(self, pm: Any, theta: Theta, name: str, dims: tuple[str, ...]) -> Any:

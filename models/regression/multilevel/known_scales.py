@@ -66,11 +66,13 @@ class KnownScales(ClosedForm):
         return self._named(self._mean[None])["coef"][0], np.sqrt(np.diag(self.covariance()))
 
     def effect_moments(self, term: GaussianTerm) -> tuple[Array, Array]:
-        """The means and sds of its reported effects."""
+        """The means and sds of its reported effects, or of their `totals`."""
         first = self.model.latent.spans[term.place].start
         rows = sparse.eye_array(term.count, len(self._mean), k=first, format="csr")
         rows = rows if term.to_reported is None else term.to_reported @ rows
-        mean, variance = self.moments_of(rows)
+        parts = len(term.labels) // len(term.totals)
+        sums = sparse.hstack([sparse.eye_array(term.count // parts)] * parts, format="csr")
+        mean, variance = self.moments_of(sums @ rows)
         return mean, np.sqrt(variance)
 
     def quantile(self, probability: float) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.core.layout import INTERCEPT, CallRows
 from posterity.models.regression.clock import Clock
 from posterity.models.regression.gaussian_term import Entries
@@ -82,8 +82,8 @@ class UnstructuredNoise(Correlation):
             raise InputError(f"unstructured() needs whose visits they are: ({name} | id).")
         if not 2 <= len(visits) <= MOST_VISITS:
             raise InputError(
-                f"{name} has {len(visits):,} distinct value(s), and unstructured() takes 2 to "
-                f"{MOST_VISITS} visits. Give each row's planned visit before the bar, and the "
+                f"{name} has {counted(len(visits), 'distinct value')}, and unstructured() takes 2 "
+                f"to {MOST_VISITS} visits. Give each row's planned visit before the bar, and the "
                 "subject after it. For many times, use ar1(t | id)."
             )
         labels = [str(levels[int(each)]) for each in visits] if levels else None

@@ -10,7 +10,7 @@ from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError, suggestion
-from posterity.core.layout import INTERCEPT
+from posterity.core.layout import INTERCEPT, RandomTerm
 from posterity.core.posterior import Posterior
 from posterity.models.regression.gaussian_term import GaussianTerm
 from posterity.models.regression.gaussian_terms.parts.series import Series
@@ -24,32 +24,45 @@ _FAR_ORIGIN = 10  # in sds of a slope's column
 
 
 def group_effects(
-    latent: Latent | None, posterior: Posterior, group: str | None, prob: float
+    latent: Latent | None, posterior: Posterior, group: str | None, prob: float, exp: bool
 ) -> pd.DataFrame:
     term = _named(latent.terms if latent else (), group)
     assert latent is not None
     draws, index = latent.effects[term.place].of(posterior.draws), _index(term)
     if by_class := latent.by_class:
         draws, classes = by_class.to_reported(draws), by_class.reported_labels
-        cells = [(*cell, label) for cell in index for label in classes]
+        cells = [(*cell, label) for cell in index.to_frame().to_numpy(object) for label in classes]
         index = pd.MultiIndex.from_tuples(cells, names=[*index.names, "class"])
-    draws = draws.reshape(posterior.size, -1)
-    tails, found = np.array([(1 - prob) / 2, (1 + prob) / 2]), np.full((4, len(index)), np.nan)
+    draws = draws.reshape(posterior.size, -1, len(index))
+    levels, found = np.array([1 - prob, 1, 1 + prob]) / 2, np.full((6, len(index)), np.nan)
     if isinstance(exact := posterior.closed_form, KnownScales):
-        found[:2] = exact.effect_moments(term)
-        found[2:] = found[0] + special.ndtri(tails)[:, None] * found[1]
+        mean, sd = exact.effect_moments(term)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found[:] = (
+                mean,
+                sd,
+                *(mean + np.outer(special.ndtri(levels), sd)),
+                special.ndtr(mean / sd),
+            )
     elif posterior.kind == "point":
-        found[0] = draws.mean(axis=0)
+        found[[0, 3]] = draws.sum(axis=1).mean(axis=0)
     else:
         for at in blocks(len(index), _VALUES_AT_ONCE // posterior.size):
-            own = np.ascontiguousarray(draws[:, at].T)
-            found[:, at] = own.mean(axis=1), own.std(axis=1, ddof=1), *np.quantile(own, tails, 1)
-    return pd.DataFrame(found.T, index, ["mean", "sd", "lower", "upper"])
+            own = np.ascontiguousarray(draws[..., at].sum(axis=1).T)
+            found[:2, at] = own.mean(axis=1), own.std(axis=1, ddof=1)
+            own.sort()  # quantiles are then quicker
+            found[2:, at] = *np.quantile(own, levels, 1), (own > 0).mean(axis=1)
+    table = pd.DataFrame(found.T, index, ["mean", "sd", "lower", "median", "upper", "p_above"])
+    if exp:
+        return table[["median", "lower", "upper"]].apply(np.exp).assign(p_above=found[5])
+    return table.drop(columns=["median", "p_above"] if term.spec.levels else "median")
 
 
-def _index(term: GaussianTerm) -> pd.MultiIndex:
+def _index(term: GaussianTerm) -> pd.Index:
     """A series has its times in place of terms."""
     levels, names = term.spec.levels, ["level", "term"]
+    if not levels:
+        return pd.Index(term.totals, name="level")
     if not isinstance(term, Series):
         return pd.MultiIndex.from_product([levels, term.labels], names=names)
     each = zip(map(levels.__getitem__, term.levels), term.labels, strict=True)
@@ -58,19 +71,20 @@ def _index(term: GaussianTerm) -> pd.MultiIndex:
 
 
 def _named(terms: Sequence[GaussianTerm], group: str | None) -> GaussianTerm:
-    """A call with a bar has its own name. It also stands for its group, if nothing else does."""
-    groups = {t.spec.name: t for t in terms if t.spec.levels and t.spec.kind != "smooth"}
+    """A call has its own name. It also stands for its group or column, if nothing else does."""
+    groups = {t.spec.name: t for t in terms if t.spec.has_labelled_effects}
     if not (names := list(groups)):
         raise InputError(
-            "The formula has no group term such as (1 | g) or ar1(t | g), so it has no group "
-            "effects. For those of another term, use fit.predict or po.means."
+            "The formula has no group term such as (1 | g), ar1(t) or bym2(area), so it has no "
+            "group effects. For those of another term, use fit.predict or po.means."
         )
     if group is None:
-        found = [term for term in groups.values() if term.spec.is_group] or list(groups.values())
+        barred = [term for term in groups.values() if term.spec.levels]
+        found = [term for term in barred if term.spec.is_group] or barred or list(groups.values())
     elif (wanted := str(group).replace("`", "")) in groups:
         found = [groups[wanted]]
     else:
-        pattern = re.compile(rf"{re.escape(wanted)}$|.* \| {re.escape(wanted)}[,)]")
+        pattern = re.compile(rf"(.* \| |\w+\(){re.escape(wanted)}[,)]|{re.escape(wanted)}$")
         found = [term for name, term in groups.items() if pattern.match(name.replace("`", ""))]
     if len(found) != 1:
         raise InputError(
@@ -80,9 +94,7 @@ def _named(terms: Sequence[GaussianTerm], group: str | None) -> GaussianTerm:
     return found[0]
 
 
-def group_lines(
-    latent: Latent, data: Data, posterior: Posterior, noise_variance: Array | float | None
-) -> tuple[str, ...]:
+def group_variances(latent: Latent, data: Data, posterior: Posterior) -> dict[RandomTerm, Array]:
     """A group's variance is that of zᵀb for a new level, averaged over the fitted rows."""
     variances = {}
     for effects, statistics in zip(latent.effects, data.random_statistics, strict=True):
@@ -90,7 +102,13 @@ def group_lines(
             root = effects.root(posterior.draws, posterior.size)
             rows = statistics.stand_in_rows[:, : len(term.columns)]
             variances[term] = ((rows @ root) ** 2).sum(axis=(1, 2)) / statistics.count
-    lines = []
+    return variances
+
+
+def group_lines(
+    latent: Latent, data: Data, posterior: Posterior, noise_variance: Array | float | None
+) -> tuple[str, ...]:
+    lines, variances = [], group_variances(latent, data, posterior)
     for term, own in variances.items():
         line = f"Group {term.name}: {len(term.levels):,} levels"
         if noise_variance is not None:  # then every group is in the response's formula

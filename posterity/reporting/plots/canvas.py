@@ -77,6 +77,14 @@ def name_ticks(axes: Any, levels: Sequence[Any]) -> None:
     axes.set_xticks(range(len(labels)), labels, **slant)
 
 
+def right_column(axes: Any, heights: Any, texts: Sequence[str]) -> None:
+    """Figures beside the rows of a plot."""
+    side = axes.secondary_yaxis("right")
+    side.set_yticks(heights, texts, fontsize=8.5)
+    side.spines["right"].set_visible(False)
+    side.tick_params(length=0)
+
+
 def sampled(count: int, most: int = MOST_POINTS) -> tuple[Array, str]:
     """The rows to draw, always the same ones, and a note if some are left out."""
     if count <= most:

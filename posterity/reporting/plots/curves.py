@@ -23,6 +23,7 @@ from posterity.reporting.plots.series import FEW_LEVELS, STEPS, Arrangement, dod
 
 _MOST_ORDERED = 12
 _MOST_DRAWS = 200
+_FEW_DOTS = 150
 _OUTER, _INNER = 0.13, 0.32  # opacity
 
 
@@ -123,7 +124,8 @@ def _each_level(
     """For a number, or the later of two classes: a curve for each level of `by`."""
     columns, count = plan.columns, len(plan.series)
     classes = columns.data.layout.classes
-    faint = {"alpha": 0.3, "s": 6} if plan.ticks else {}  # so that dots do not hide the bars
+    is_crowded = plan.ticks and len(plan.shown) > _FEW_DOTS  # they would hide the bars
+    faint = {"alpha": 0.3, "s": 6} if is_crowded else {}
     for k, series in enumerate(plan.series):
         thin = samples[k]
         if classes:

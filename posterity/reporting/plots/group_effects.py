@@ -13,42 +13,58 @@ from posterity.fitting.result import Result
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import check_finite
+from posterity.reporting.plots.marginal_effects import logarithmic
 from posterity.reporting.plots.term_scale import scale_of
 
 _MOST_PANELS = 6
-_MOST_NAMED = 40
+_MOST_NAMED = 60
 _MOST_BARS = 200
 
 
 def group_names(result: Result) -> list[str]:
     terms = result.table.design.layout.random if result.table else ()
-    return [term.name for term in terms if term.is_group]
+    return [term.name for term in terms if term.is_group] + [
+        term.name
+        for term in terms
+        if term.has_labelled_effects and not (term.levels or "clock" in term.state)
+    ]
 
 
 def group_effects(
-    fit: Fit, group: str | None = None, term: str | None = None, *, prob: float = 0.95
+    fit: Fit,
+    group: str | None = None,
+    term: str | None = None,
+    *,
+    prob: float = 0.95,
+    exp: bool = False,
 ) -> Figure:
     """Each level's effect and interval from `fit.group_effects`, sorted: a caterpillar plot.
 
     It shows the formula's first group by default, with a panel for each term or only for `term`.
     A group in a parameter's formula is named like "noise_sd: g". Classes have a panel each.
+    `exp` shows ratios, such as the relative risks of the areas of `bym2(area)`.
     """
     result = result_of(fit)
     if not (names := group_names(result)):
-        raise InputError("This fit has no group term such as (1 | g). Try coefficients.")
-    if group is not None and str(group).replace("`", "") not in names:
+        raise InputError(
+            "This fit has no group term such as (1 | g) or bym2(area). Try coefficients."
+        )
+    wanted = names[0] if group is None else str(group).replace("`", "")
+    if not (found := [name for name in names if name == wanted or name.endswith(f"({wanted})")]):
         fit.group_effects(group)  # it names any slip
-        raise InputError(f"{group} is a series at each level. Draw those with forecast.")
+        raise InputError(f"{group} holds a series or several. Draw those with forecast.")
     check_finite(result)
-    group = names[0] if group is None else group
-    table = fit.group_effects(group, prob)
+    group = wanted if wanted in found else found[0]
+    table = fit.group_effects(group, prob, exp=exp).rename(columns={"median": "mean"})
+    if "term" not in table.index.names:
+        table = table.assign(term="").set_index("term", append=True).swaplevel(1, -1)
     count = len(table.index.unique("level"))
     if term is not None:
         one_of("term", term, *table.index.unique("term"))
         table = table.xs(term, level="term", drop_level=False)
     terms = list(table.groupby(table.index.names[1:], sort=False))
     drawn = terms[:_MOST_PANELS]
-    height = 0.16 * count + 0.6 if count <= _MOST_NAMED else 3.2
+    height = min(0.16 * count, 7.5) + 0.6 if count <= _MOST_NAMED else 3.2
     figure, places = canvas.panels(len(drawn), 2, height)
     for axes, ((name, *label), rows) in zip(places, drawn, strict=True):
         own = rows.droplevel(rows.index.names[1:]).sort_values("mean", kind="stable")
@@ -56,18 +72,23 @@ def group_effects(
             _named(axes, own, 30 if len(drawn) == 1 else 16)
         else:
             _ranked(axes, own)
-        axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-        title = ", ".join(map(str, [f"{name} | {group}", *label]))
-        axes.set_xlabel(short(title, 60 if len(drawn) == 1 else 30))
+        axes.axvline(float(exp), color=GREY, linewidth=0.8, zorder=0)
+        title = ", ".join(map(str, [f"{name} | {group}".removeprefix(" | "), *label]))
+        axes.set_xlabel("ratio: " * exp + short(title, 60 if len(drawn) == 1 else 30))
         axes.locator_params(axis="x", nbins=5)
+        if exp:
+            logarithmic(axes, "x")
     point = result.posterior.kind == "point"
     random = result.ready_made("This plot")[1].design.layout.random
     parameter = next((each.parameter for each in random if each.name == group), None)
     column = short(str(group).removeprefix(f"{parameter}: "))
+    centres = "Medians of their exponentials," if exp else "Means"
     notes = [
         f"Effects of the {count:,} levels of {column}, on {scale_of(result, parameter)}.",
-        "A point fit has no intervals." if point else f"Means and {100 * prob:.4g}% intervals.",
+        "A point fit has no intervals." if point else f"{centres} and {100 * prob:.4g}% intervals.",
     ]
+    if "p_above" in table and count <= _MOST_NAMED and not point:
+        notes.append(f"At the right is the probability of lying above {exp:d}, a typical level.")
     if count > _MOST_BARS and not point:
         notes.append(f"Shows every mean, and the intervals at {_MOST_BARS} evenly spaced ranks.")
     if len(drawn) < len(terms):
@@ -81,6 +102,8 @@ def _named(axes: Any, effects: pd.DataFrame, letters: int) -> None:
     axes.plot(effects["mean"], ranks, "o", color=colour(0), markersize=4)
     axes.set_yticks(ranks, [short(level, letters) for level in effects.index], fontsize=8.5)
     axes.set_ylim(-0.7, len(effects) - 0.3)
+    if "p_above" in effects and effects["p_above"].notna().all():
+        canvas.right_column(axes, ranks, [f"{each:.2f}" for each in effects["p_above"]])
 
 
 def _ranked(axes: Any, effects: pd.DataFrame) -> None:

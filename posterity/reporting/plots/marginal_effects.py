@@ -19,7 +19,7 @@ from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
 from posterity.reporting.plots.input_columns import dated
 
-_LEAST_FOR_CURVE, _MOST_DOTS = 11, 60
+_LEAST_FOR_CURVE, _MOST_DOTS, _LONG_LIST = 11, 60, 21
 _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000
 _STEPS_OF_CLASSES, _COST_OF_A_LINK = 16, 8
 _OF_GROUPS = {
@@ -166,6 +166,9 @@ def _drawn(
     position, centre = list(table.index.names).index(along), "mean"
     if "median" in table:  # a few draws set some of the means
         table, centre = table.assign(mean=table["median"]), "median"
+    is_long = not as_lines and table.index.nlevels == 1 and len(table) > _LONG_LIST
+    if is_long and table.index.dtype.kind == "O":
+        table = table.sort_values("mean", ascending=False, kind="stable")
     keys = [key if isinstance(key, tuple) else (key,) for key in table.index]
     others = np.array([", ".join(map(_text, k[:position] + k[position + 1 :])) for k in keys])
     places, series = table.index.get_level_values(position), list(dict.fromkeys(others))
@@ -177,7 +180,7 @@ def _drawn(
             "Choose some values with at=, or read the table."
         )
     height = 3.6 if as_lines else 0.9 + 0.2 * len(table) + 0.2 * places.nunique()
-    figure, (axes,) = canvas.panels(height=height)
+    figure, (axes,) = canvas.panels(height=0.9 + 0.15 * len(table) if is_long else height)
     if as_lines:
         _lines(axes, table, places, members)
         axes.set(xlabel=short(along), ylabel=label)
@@ -228,6 +231,8 @@ def _lines(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray)
         canvas.name_ticks(axes, list(names))
     elif has_bars and places.dtype.kind != "M" and np.ptp(x) < 15 * step:
         axes.set_xticks(names, list(map(_text, names)))
+    elif places.dtype.kind != "M":
+        axes.locator_params(axis="x", integer=np.ptp(x) >= 5)
 
 
 def _dots(axes: Any, table: pd.DataFrame, places: pd.Index, series: np.ndarray) -> None:

@@ -62,10 +62,11 @@ def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
     reach, usual = (high - low) // 4 + 3, np.median([replicates.min(1), replicates.max(1)], axis=1)
     low = int(np.clip(usual[0], low - reach, low))
     high = int(np.clip(usual[1], high, high + reach))
+    high = min(high, max(low + _MOST_BINS - 1, int(np.quantile(observed, 0.99))))
     width = (high - low) // _MOST_BINS + 1
-    starts = np.arange(low, high + width + 1, width)
+    ends = np.arange(low, high + width + 1, width)  # so a 0 is never pooled
     own, each = (
-        starts[np.clip((values - low) // width, 0, len(starts) - 1).astype(int)]
+        ends[np.clip(np.ceil((values - low) / width), 0, len(ends) - 1).astype(int)]
         for values in (observed, replicates)
     )
     with warnings.catch_warnings():
@@ -85,16 +86,18 @@ def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
     # ArviZ would leave out the counts that the data lack.
     drawn = np.union1d(own, each)
     axes.plot(drawn, np.bincount(np.searchsorted(drawn, own), minlength=len(drawn)), **_DATA)
-    top = 1.08 * axes.dataLim.ymax
-    ticks = {float(f"{top * share**2:.1g}") // 1 for share in np.linspace(0, 1, 6)}
-    axes.set_yticks([tick for tick in sorted(ticks) if tick <= top])
+    top = np.ceil(float(f"{1.08 * axes.dataLim.ymax:.2g}"))
+    ticks = {float(f"{top * share**2:.1g}") // 1 for share in np.linspace(0, 0.8, 5)}
+    axes.set_yticks(sorted({*ticks, top}))
     axes.set(ylabel="rows (square-root scale)", ylim=(0, top))
     axes.locator_params(axis="x", integer=True, nbins=6)
     notes = [
         "Each count has the replicates' mean and 95% range.",
-        f"Counts are pooled in runs of {width:,}, each drawn at its start." * (width > 1),
+        f"Counts over {low:,} are pooled in runs of {width:,}, each drawn at its end."
+        * (width > 1),
         "The first takes in all smaller counts." * bool(replicates.min() < low),
-        "The last takes in all larger counts." * bool(replicates.max() >= starts[-1] + width),
+        "The last takes in all larger counts."
+        * bool(max(replicates.max(), observed.max()) > ends[-1]),
     ]
     return " ".join(filter(None, notes))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from posterity.core.errors import counted
 from posterity.core.spec import one_of, probability
 from posterity.fitting import Fit
 from posterity.fitting.arguments import checked_seed
@@ -158,7 +159,7 @@ def _notes(result: Result, found: Residuals) -> list[str]:
     return [
         "A count, a class or a censored value has a range of residuals, and one is drawn."
         * bool(found.is_random.any()),
-        f"{rough:,} row(s) sway the fit so much that their residuals may be too small."
+        f"The residual may be too small in {counted(rough, 'row')} with much sway over the fit."
         * bool(rough),
         f"Shows {len(found.rows):,} of {found.total:,} {'copies of ' * has_copies}rows."
         * (len(found.rows) < found.total),

@@ -66,7 +66,10 @@ def predictive(check: PredictiveCheck) -> Figure:
     table = check.table
     # Of unsurprising statistics, one that never varies says least, as the minimum of counts.
     dull = (table["p_value"] == 1) & (table["lower"] == table["upper"])
-    table = table[(table["p_value"].fillna(1) + dull).rank(method="first") <= _MOST_PANELS]
+    zeros = (table.index == "share of zeros") & ~dull
+    table = table[
+        (table["p_value"].fillna(1) + dull - 2 * zeros).rank(method="first") <= _MOST_PANELS
+    ]
     rows = [2.8 if len(names) == 1 else 1.9] * -(-len(names) // 2) + [0.3] * -(-len(table) // 2)
     figure, places = canvas.panels(2 * len(rows), 2, rows)
     figure.set_figheight(figure.get_figheight() + 0.5 * -(-len(table) // 2))
@@ -83,7 +86,8 @@ def predictive(check: PredictiveCheck) -> Figure:
     for axes, (name, row) in zip(places[first:], table.iterrows(), strict=False):
         _statistic(axes, name, row)
     if len(table) < len(check.table):
-        notes.append(f"Shows the {len(table)} most surprising of {len(check.table)} statistics.")
+        some = f"{'share of zeros and the ' * int(zeros.any())}{len(table) - zeros.sum()}"
+        notes.append(f"Shows the {some} most surprising of {len(check.table)} statistics.")
     if len(check.observed) > _MOST_COLUMNS:
         notes.append(f"Shows the first {_MOST_COLUMNS} of {len(check.observed):,} columns.")
     canvas.legend(figure, {"data": "black", "replicates": colour(5)})

@@ -123,6 +123,9 @@ def forecast(
         notes.append(f"Assumes the last value, or cycle, of {short(', '.join(held))}.")
     if len(drawn) < len(series):
         notes.append(f"Shows the first {len(drawn)} of {len(series):,} series.")
+    is_correlated = result.ready_made("This plot")[1].design.series
+    fitted = "each row's mean, given the others" if is_correlated else "fitted mean"
+    canvas.legend(figure, {fitted: colour(0), "forecast": colour(1)})
     return canvas.finished(figure, *dict.fromkeys(notes), response.note, of=result)
 
 

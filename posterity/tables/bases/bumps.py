@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.core.errors import InputError
+from posterity.core.errors import InputError, counted
 from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.bases.samples import Sample, distinct, with_same_moments
@@ -78,7 +78,9 @@ def _points(name: str, given: Any, inputs: int) -> Array:
         for row in rows
     ):
         example = [0, 1] if inputs == 1 else [[0] * inputs, [1] * inputs]
-        raise InputError(f"{name} must list points with {inputs} number(s), such as {example}")
+        raise InputError(
+            f"{name} must list points with {counted(inputs, 'number')}, such as {example}"
+        )
     return np.array(rows, dtype=float)
 
 

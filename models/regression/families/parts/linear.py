@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.core.checks import Check
 from posterity.core.data import Data
-from posterity.core.errors import DegenerateError, InputError
+from posterity.core.errors import DegenerateError, InputError, counted
 from posterity.core.posterior import ClosedForm
 from posterity.core.rows import Rows
 from posterity.models.common.coefficients import Coefficients
@@ -144,9 +144,9 @@ class GaussianLinear:
     def refuse_improper_noise(self) -> None:
         if tail_decay(self.statistics, self.prior, self.noise) <= 1:
             raise InputError(
-                f"With {self.data.count} row(s) and flat priors, nothing bounds the noise from "
-                "above, so there is no posterior. Add rows, or give noise_sd a proper prior or a "
-                "number."
+                f"With {counted(self.data.count, 'row')} and flat priors, nothing bounds the "
+                "noise from above, so there is no posterior. Add rows, or give noise_sd a proper "
+                "prior or a number."
             )
         fitted = least_squares(self.statistics)
         spare_rows = self.statistics.count - fitted.rank
