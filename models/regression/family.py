@@ -162,7 +162,7 @@ class Family(Spec, ABC):
 
     @property
     def known(self) -> dict[str, float | str]:
-        """Further parameters, which are never inferred: a number, or the name of a column."""
+        """Further parameters, which are never inferred: a number, a column or an expression."""
         return {}
 
     @property
@@ -223,6 +223,10 @@ class Family(Spec, ABC):
     def description(self, layout: Layout) -> tuple[str, ...]:
         return (f"Coefficients raise {self.meaning}.",) * bool(self.meaning)
 
+    def notes(self, data: Data, eta: Callable[[Rows], Array]) -> tuple[str, ...]:
+        """Where it does not suit the data. `eta` gives some draws of η at some rows."""
+        return ()
+
     def residual_variance(self, data: Data, parameters: Parameters) -> Array | float | None:
         """On the scale of η, beside which each group's share is given. It may not need the rows."""
         return parameters["noise_sd"] ** 2 if "noise_sd" in parameters else None
@@ -280,4 +284,6 @@ class InNumPy(ABC):
 
 def column_name(setting: str, given: object) -> None:
     if not isinstance(given, str | None):
-        raise InputError(f"{setting} must be the name of a column, not {given!r:.80}.")
+        raise InputError(
+            f"{setting} must be a column or an expression, in quotes, not {given!r:.80}."
+        )

@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from posterity.problems.marginal import Marginal
     from posterity.problems.sweeps import Sweeps
 
-_NEW_LEVEL_DRAWS, _MANY_DRAWS = 2000, 500
+_NEW_LEVEL_DRAWS, _MANY_DRAWS, _NOTE_DRAWS = 2000, 500, 200
 _EFFECTS_IN_EVERY_DRAW = 5000  # more are thinned, and the restored coefficients would be too
 
 
@@ -707,6 +707,8 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
                 eta, own = self._arguments(posterior.mean, data.rows)
                 moments = family.moments(eta[0], {name: each[0] for name, each in own.items()})
                 notes += dispersion_notes(data, moments, family.dispersion_cure)
+            some = posterior.thinned(_NOTE_DRAWS).draws if self._latent else posterior.mean
+            notes += family.notes(data, partial(self.eta, some))
         return tuple(notes)
 
     def _group_notes(self, posterior: Posterior) -> tuple[str, ...]:

@@ -176,7 +176,7 @@ def survival(
     saved: options.FitPath,
     times: Annotated[
         list[float] | None,
-        typer.Argument(metavar="[TIME...]", help="By default, tenths of the follow-up."),
+        typer.Argument(metavar="[TIME...]", help="By default, round times within the follow-up."),
     ] = None,
     *,
     difference: Annotated[

@@ -58,9 +58,9 @@ class Inputs:
     predictors: Mapping[str, str] = field(default_factory=dict, hash=False)
     """By parameter, a further formula such as "~ x"."""
     named: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """By role, a column that every row needs, such as the number of trials."""
+    """By role, a column or expression that every row needs, such as the number of trials."""
     marks: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """By role, a column that qualifies the response, and that a prediction does not need."""
+    """The same for what qualifies the response, which a prediction does not need."""
     order: tuple[Label, ...] | None = None
     """For labels with an order: any that are declared. Cutpoints then replace the intercept."""
     gaps: Gaps = "never"

@@ -16,6 +16,8 @@ class Times:
     """What the exponentials of its coefficients are."""
     end: float = np.inf
     """Past this time, the data say nothing of its hazard."""
+    is_relative: bool = False
+    """Whether its intercept only shifts a baseline, and so means nothing alone."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,8 +48,11 @@ def survival(
     """The share that survives each of `times`, the median time, and the mean up to the last.
 
     Curves are averaged over the rows as in `po.means`, which has the other settings. By default
-    the times are tenths of the follow-up. `difference` subtracts the first curve from each other,
-    along the last column that varies.
+    the times are up to ten round numbers within the follow-up. `difference` subtracts the first
+    curve from each other, along the last column that varies.
+
+    If some draws put a median past the follow-up, or far out, its `mean` is the middle draw and its
+    `sd` is half the central 68% interval. A figure that itself lies past the follow-up is NaN.
 
     >>> import posterity as po
     >>> model = po.models.Regression("days ~ 1", po.families.Weibull(shape=1))
@@ -58,7 +61,8 @@ def survival(
     [0.37, 6.93, 6.32]
     """
     result, prob = result_of(fit), probability("prob", prob)
-    times, inputs = checked_times(result, times), InputColumns(result, "po.survival")
+    times = round_times(result) if times is None else checked_times(result, times)
+    inputs = InputColumns(result, "po.survival")
     question = posed(inputs, within, by, at, groups, data, weights, balanced)
     averages = Averages(result, inputs, question, per_unit=False)
     keys, end = averages.keys[question.shown], _end(result)
@@ -72,8 +76,6 @@ def survival(
             keys, each = _differences(keys, dict(each))
         tables = {key: _summary(result, draws, prob) for key, draws in each}
     table = pd.concat([tables[key] for key in range(len(keys))])
-    if table["mean"].notna().all():
-        del table["median"]
 
     kinds = ["survival"] * len(times) + ["median", "restricted mean"]
     index = keys.iloc[np.arange(len(keys)).repeat(len(kinds))].apply(whole)
@@ -93,7 +95,20 @@ def _end(result: Result) -> float:
     return times.end
 
 
+def has_censored_times(result: Result) -> bool:
+    problem = result.ready_made("This")[0]
+    return bool((own := problem.times) and (own.end < math.inf or "event" in problem.layout.named))
+
+
+def round_times(result: Result) -> Array:
+    (end,) = checked_times(result, None)
+    steps = 10 ** np.floor(np.log10(end) - 1) * np.array([1, 2, 5, 10])
+    times = np.array([float(f"{k * steps[11 * steps > end][0]:.3g}") for k in range(1, 11)])
+    return np.asarray(times[times <= end])
+
+
 def checked_times(result: Result, times: Moments) -> Array:
+    """By default, the end of follow-up."""
     problem, end = result.ready_made("po.survival")[0], _end(result)
     if problem.data.has_rows:
         if (recorded := problem.observations.recorded()).min() < 0:
@@ -105,7 +120,7 @@ def checked_times(result: Result, times: Moments) -> Array:
     if times is None and end == math.inf:
         raise InputError("This fit has no rows, so give times=.")
     if times is None:
-        return end * (np.arange(1, 11) / 10)
+        return np.array([end])
     given = list_of("The times", times, _MOST_TIMES) if isinstance(times, Iterable) else [times]
     found = np.unique([number("Each of times", each) for each in given])
     if not len(found) or found[0] < 0 or not found[-1]:
@@ -184,12 +199,12 @@ def _differences(
 def _summary(result: Result, draws: Array, prob: float) -> pd.DataFrame:
     """What the data leave past the end of follow-up is NaN."""
     table = summarised(result, draws, pd.RangeIndex(draws.shape[1]), prob, bounded=True)
-    table["median"], medians = np.median(draws, axis=0), draws[:, -2]
-    if len(draws) > 1 and not np.isfinite(medians).all():
+    medians = draws[:, -2]
+    if len(draws) > 1 and (not np.isfinite(medians).all() or is_set_by_few(medians[:, None])[0]):
+        # The difference of two medians that are both past the end could be anything.
         low, high = (np.where(np.isnan(medians), end, medians) for end in (-np.inf, np.inf))
-        lower = np.quantile(low, (1 - prob) / 2, method="lower")
-        upper = np.quantile(high, (1 + prob) / 2, method="higher")
-        table.iloc[-2, :4] = np.nan, np.nan, lower, upper
-    elif len(draws) > 1 and is_set_by_few(medians[:, None])[0]:
-        table.iloc[-2, :2] = np.nan
+        lower = np.quantile(low, [0.5, 0.1587, (1 - prob) / 2], method="lower")
+        upper = np.quantile(high, [0.5, 0.8413, (1 + prob) / 2], method="higher")
+        centre = (lower[0] + upper[0]) / 2 if np.isnan(medians).mean() < 0.05 else np.nan
+        table.iloc[-2] = centre, (upper[1] - lower[1]) / 2, lower[2], upper[2]
     return table.where(np.isfinite(table))

@@ -29,6 +29,7 @@ class Units:
         if (trials := self._problem.trials(example)) is not None:
             factors = list(filter(None, [design.named.get("trials")]))
             self.name = factors[0].text if factors else str(int(trials[0]))
+            self.name = f"({self.name})" if factors and not factors[0].is_column else self.name
         elif self._problem.exposures(example) is not None:
             factors = [design.factors[position] for position in design.extras]
             self.name = _exposure_name(layout.extras)

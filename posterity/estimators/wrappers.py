@@ -91,10 +91,14 @@ class _FormulaWrapper(_Wrapper):
         check_is_fitted(self)
         design = result_of(self.fit_).ready_made("Prediction")[1].design
         reads = [name.strip().casefold() for name in design.reads]
-        marks = {factor.text.strip().casefold() for factor in design.marks.values()}
+        marks = [name.strip().casefold() for f in design.marks.values() for name, _ in f.reads]
         for position, name in enumerate(self._names() if isinstance(X, pd.DataFrame) else ()):
             key = name.strip().casefold()
-            if key in marks and reads.count(key) == 1 and hasattr(self, "feature_names_in_"):
+            if (
+                key in marks
+                and reads.count(key) == marks.count(key)
+                and hasattr(self, "feature_names_in_")
+            ):
                 X = X.drop(columns=name, errors="ignore")
                 X.insert(min(position, X.shape[1]), name, 0.0)
         return X
@@ -143,7 +147,9 @@ class Regressor(_FormulaWrapper, BaseRegressor):
         table, design = self._table(X), fitted.design
         table = table.assign(**{self._response_name(table): self._response(column_or_1d(y))})
         rows = design.rows(table, self.groups)
-        marks = {role: Source(table).numbers(each.text) for role, each in design.marks.items()}
+        marks = {
+            role: each.numbers(Source(table, design.dates)) for role, each in design.marks.items()
+        }
         rows = replace(rows, y=design.response(table), named={**rows.named, **marks})
         refuse_impossible(problem.model, design, rows, table)
         found = by_block(result, rows, lambda f, at: {"each": f.log_density(rows.response[at])})

@@ -27,9 +27,10 @@ def baselines(
         return _without_response(candidates, layout.columns, gaps)
     # Trials, known sds and censoring marks belong to the family, and an event gives y away.
     reserved = {
-        factor.text.strip().casefold()
+        name.strip().casefold()
         for design in designs
         for factor in (*design.named.values(), *design.marks.values())
+        for name, _ in factor.reads
     }
     reads = {
         name: levels

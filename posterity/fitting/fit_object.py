@@ -166,7 +166,8 @@ class Fit:
         """By parameter: `mean`, `sd`, the equal-tailed `lower` and `upper`, then diagnostics.
 
         `exp` turns the coefficients into odds or rate ratios, draw by draw. Other rows stay.
-        For times, the table's heading says whether they are ratios of hazards or of times.
+        For times, the table's heading says whether they are ratios of hazards or of times. A Cox
+        model's intercept is no ratio, and is left out.
         """
         return summary.summarise(self._result, probability("prob", prob), exp)
 

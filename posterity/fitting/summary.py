@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError, listed, suggestion
+from posterity.core.layout import INTERCEPT
 from posterity.core.spec import list_of
 from posterity.core.variables import Variable, reported_draws, reported_rows
 from posterity.distributions.gaussian import Gaussian, Kind, of_moments
@@ -23,7 +24,10 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     posterior = result.posterior.summarised
     tails = (1 - prob) / 2, (1 + prob) / 2
     draws = reported_draws(result.variables, posterior.draws)
-    medians = {}
+    medians, hidden = {}, list[int]()
+    times = result.bound.times if exp and result.bound else None
+    if times and times.is_relative and result.table and result.table.design.layout.has_level:
+        hidden = picked(result.variables, f"coef[{INTERCEPT}]")
     with single_threaded_blas(), np.errstate(all="ignore"):
         if (exact := posterior.closed_form) is not None:
             columns = [*exact.moments(), *map(exact.quantile, tails)]
@@ -32,7 +36,8 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
         else:
             columns = [draws.mean(axis=0), draws.std(axis=0, ddof=1), *np.quantile(draws, tails, 0)]
         if exp:
-            at, (mean, sd, lower, upper) = _logarithms(result), np.array(columns)
+            at = [each for each in _logarithms(result) if each not in hidden]
+            mean, sd, lower, upper = np.array(columns)
             ratios = np.exp(draws[:, at])
             mean[at], lower[at], upper[at] = ratios.mean(0), np.exp(lower[at]), np.exp(upper[at])
             if posterior.kind != "point":
@@ -48,7 +53,7 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     if exp and (odds := [v.name for v in result.variables if v.name in _LOG_ODDS]):
         rest = "coef as ratios of means, " * (result.ready_made("This")[0].mean_link == "log")
         return table.rename_axis(columns=f"{rest}{listed(odds)} as odds ratios")
-    times = result.bound.times if exp and result.bound else None
+    table = table.drop(index[hidden]) if hidden else table
     return table.rename_axis(columns=times and times.ratios and f"coef as {times.ratios}")
 
 

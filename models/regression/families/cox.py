@@ -1,12 +1,13 @@
 """Times to an event, with proportional hazards and a baseline of any shape."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
@@ -14,6 +15,7 @@ from posterity.core.layout import Inputs, Layout
 from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
+from posterity.core.weights import is_survey, simple_sample, weights_of
 from posterity.densities.space import Block
 from posterity.distributions.hazards import Baselines, Pieces, ProportionalHazards, intervals
 from posterity.distributions.survival import KaplanMeier, Times
@@ -22,14 +24,17 @@ from posterity.models.regression.families.parts import cox_tiles
 from posterity.models.regression.families.parts.baseline import Baseline
 from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.families.parts.cox_tiles import CENSORED, EXACT, TIED
+from posterity.models.regression.families.parts.schoenfeld import proportionality_notes
 from posterity.models.regression.family import Start, column_name
 from posterity.models.regression.family_parameters import FamilyParameters
 from posterity.models.regression.observed import Observed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.threads import blocks
 from posterity.priors import Normal
 from posterity.priors.base import ScalarPrior, Support
 
 _MOST_STRATA, _FEW_STRATA, _LEAST_EVENTS = 100, 10, 5
+_BLOCK = 2**14
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ class Cox(Censorable, tag="CoxFamily"):
 
     @property
     def times(self) -> Times:  # type: ignore[override]
-        return Times("hazard ratios", self.knots.end if self.knots else math.inf)
+        return Times("hazard ratios", self.knots.end if self.knots else math.inf, is_relative=True)
 
     def inputs(self, usual: Inputs) -> Inputs:
         marks = {**super().inputs(usual).marks, **({"entry": self.entry} if self.entry else {})}
@@ -118,11 +123,22 @@ class Cox(Censorable, tag="CoxFamily"):
         strata = " and ".join(Inputs.names(self.strata)) if self.strata else ""
         lines = (
             f"Coefficients raise {self.meaning}{strata and f' for each {strata}'}.",
-            f"Censored where {self.event} is 0." * bool(self.event),
+            f"Censored {self._when_censored}." * bool(self.event),
             f"At risk from {self.entry}." * bool(self.entry),
         )
         tail = "Predicted times take the hazard to stay as it is when follow-up ends."
         return " ".join(filter(None, lines)), tail
+
+    def notes(self, data: Data, eta: Callable[[Rows], Array]) -> tuple[str, ...]:
+        rows = data.rows
+        if is_survey(data):
+            rows = replace(rows.take(simple_sample(weights_of(data))), weights=None)
+        records = self._records(rows)
+        records[0] -= self.entry is None  # an event may come at 0
+        # With the mean of exp(η), a frailty's score is that of the marginal likelihood.
+        each = (special.logsumexp(eta(rows.take(at)), axis=0) for at in blocks(len(rows), _BLOCK))
+        own = rows.x, np.concatenate(list(each)), _stratum(rows), records
+        return proportionality_notes(data.layout.terms, *own)
 
     def working_response(self, rows: Rows) -> tuple[Array, Array]:
         """Each row's events against those that its stratum's crude hazard expects."""

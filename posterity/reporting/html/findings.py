@@ -10,10 +10,11 @@ import pandas as pd
 from posterity import effects
 from posterity.core.errors import DataWarning, FitWarning, InputError
 from posterity.effects.inputs import InputColumns
+from posterity.effects.survival_curves import has_censored_times
 from posterity.fitting import Fit, description, markup
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.markup import tag
-from posterity.reporting.html import gallery
+from posterity.reporting.html import gallery, times
 from posterity.reporting.plots import marginal_effects
 from posterity.reporting.plots.canvas import short
 
@@ -30,17 +31,22 @@ def section(fit: Fit) -> str:
     except InputError:
         return ""
     names = [name for name in inputs.names if name in inputs.terms - inputs.units.columns]
-    if inputs.rows is None or not names:
-        return ""
+    ratios = times.ratios(fit) if (is_times := has_censored_times(result)) else ""
+    if inputs.rows is None or not (names or is_times):
+        return ratios
     count, classes = len(inputs.rows), max(len(inputs.design.layout.classes), 1)
     is_function = result.ready_made("This")[0].has_latent_function
     if count * result.posterior.size * classes > _MOST_CELLS or (
         is_function and count > _MOST_FUNCTION_ROWS
     ):
-        return tag("p", "The table is large, so these are left to po.contrasts and po.slopes.")
+        calls = "po.survival" if is_times else "po.contrasts and po.slopes"
+        return ratios + tag("p", f"The table is large, so averages are left to {calls}.")
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the headline says it
         warnings.simplefilter("ignore", DataWarning)
-        return _content(fit, inputs, names)
+        with suppress(InputError):  # as for values below 0
+            if is_times:
+                return ratios + times.medians(fit, inputs, names)
+        return ratios or (_content(fit, inputs, names) if names else "")
 
 
 def _content(fit: Fit, inputs: InputColumns, names: list[str]) -> str:

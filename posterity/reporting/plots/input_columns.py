@@ -74,7 +74,8 @@ class Columns:
         self.names = list(categories)
         self.observations = problem.observations
         self.units = Units(result)
-        self.known = [f.text for f in self.design.named.values() if f.text not in categories]
+        known = dict(read for factor in self.design.named.values() for read in factor.reads)
+        self.known = [name for name in known if name not in categories]
         if (weights := self.design.weights) and weights.are == "precision":
             self.known += [weights.column] * (weights.column not in categories)
         self._groupings = [
@@ -118,7 +119,7 @@ class Columns:
 
     def typical(self, name: str) -> Any:
         """The median or the commonest level: always a value that was seen."""
-        if name not in self.numbers + self.known:
+        if name not in self.numbers + self.known or self.rows[name].dtype.kind == "O":
             return self.levels(name, 1)[0][0]
         values = self.rows[name].to_numpy()
         if (weights := self.data.weights) is None:

@@ -11,7 +11,7 @@ from posterity.effects.averages import Averages
 from posterity.effects.group_levels import GroupEffects
 from posterity.effects.inputs import At, By, InputColumns
 from posterity.effects.marginal_effects import posed
-from posterity.effects.survival_curves import Moments, checked_times, curves
+from posterity.effects.survival_curves import Moments, checked_times, curves, has_censored_times
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
@@ -93,9 +93,7 @@ def _kaplan_meier(result: Result, own: Array, last: float) -> tuple[Array, Array
 
 def overview(fit: Fit) -> Figure:
     """For the report of a fit to times, split by its first category with few levels."""
-    problem = (result := result_of(fit)).ready_made("This plot")[0]
-    has_end = problem.times is not None and problem.times.end < np.inf
-    if not (has_end or "event" in problem.layout.named):
+    if not has_censored_times(result := result_of(fit)):
         raise InputError("This is no fit to survival times.")
     inputs = InputColumns(result, "This plot")
     few = (name for name in inputs.names if 1 < len(inputs.levels(name)) <= _FEW_LEVELS)

@@ -201,7 +201,7 @@ class Design:
             matrix[lacking] = np.nan
         inputs = (self._padded_inputs(c, source, lacking) if c else None for c in self.each_call)
         random = tuple(map(RandomRows, self._codes(source, lacking, groups, seed), zs, inputs))
-        named = {role: source.numbers(factor.text) for role, factor in self.named.items()}
+        named = {role: factor.numbers(source) for role, factor in self.named.items()}
         gaps = lacking if lacking.any() else None
         precisions = self.weights.precisions(source, slice(None)) if self.weights else None
         series = None
@@ -240,7 +240,7 @@ class Design:
     def observed(self, frame: pd.DataFrame, groups: Groups = "fitted") -> Rows:
         """The inputs, with the response and its marks."""
         rows, source = self.rows(frame, groups), Source(frame, self.dates)
-        marks = {role: source.numbers(factor.text) for role, factor in self.marks.items()}
+        marks = {role: factor.numbers(source) for role, factor in self.marks.items()}
         return replace(rows, y=self.response(frame), named={**rows.named, **marks})
 
     def fitted(self, frame: pd.DataFrame) -> Rows:

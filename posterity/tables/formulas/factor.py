@@ -94,6 +94,17 @@ class Factor:
             )
         return np.asarray(positions)
 
+    def numbers(self, source: Source) -> Array:
+        """Its value in every row, or NaN where a cell is missing."""
+        if self.is_column:
+            return source.numbers(self.text)
+        rows, found = (
+            np.flatnonzero(~lacking_rows([self], source)),
+            np.full(len(source.frame), np.nan),
+        )
+        found[rows] = self.values(source, rows)
+        return found
+
     def cells(self, source: Source, rows: Selection) -> Categories:
         """Return its labels in complete rows, as this table spells them."""
         expression = self.parsed.expression

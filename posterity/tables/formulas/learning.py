@@ -28,6 +28,7 @@ from posterity.tables.reading.categories import factorized
 from posterity.tables.reading.source import Source, quoted
 
 _MANY_LEVELS = 50 * limits.LEVELS
+_SIGNS = frozenset("+-*/%^<>=&|~(`")
 
 
 def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
@@ -42,8 +43,9 @@ def learn_design(inputs: Inputs, frame: pd.DataFrame) -> tuple[Design, pd.DataFr
     design = _learned_design(inputs, survey)
     rows = design.usable(survey.source)
     # A value that is not finite is named here, by its row in this table.
-    if design.outcome and not design.outcome.is_column:
-        design.outcome.values(survey.source, rows)
+    for own in (design.outcome, *design.named.values(), *design.marks.values()):
+        if own and not own.is_column:
+            own.values(survey.source, rows)
     for position, factor in enumerate(design.factors):
         if not factor.is_column:
             design.values(position, survey.source, rows)
@@ -66,8 +68,8 @@ def _learned_design(inputs: Inputs, survey: Survey) -> Design:
     predictors = [declared.get(written) or _parsed(written) for written in positions]
     responses = [_parsed(formula.response)] if formula.response else []
     weights = Weights.of(inputs)
-    named = {role: _column(name) for role, name in inputs.named.items()}
-    marks = {role: _column(name) for role, name in inputs.marks.items()}
+    named = {role: _setting(text, source) for role, text in inputs.named.items()}
+    marks = {role: _setting(text, source) for role, text in inputs.marks.items()}
     mistakes.refuse_totals_row(source)
     survey.settle_kinds(name for f in responses + predictors for name, _ in f.reads)
     predictors = [_typed(f, source, categories=inputs.formula is not None) for f in predictors]
@@ -228,7 +230,9 @@ def _reserved(inputs: Inputs, source: Source) -> list[str]:
     read = [leaf.name for text in inputs.extras for leaf in leaves(parse_factor(text).expression)]
     if inputs.series:
         read += [each.text for each in written_series(inputs.series, source).by if each.is_column]
-    return [*read, *filter(None, [inputs.weights]), *inputs.named.values(), *inputs.marks.values()]
+    settings = *inputs.named.values(), *inputs.marks.values()
+    read += [name for text in settings for name, _ in _setting(text, source).reads]
+    return [*read, *filter(None, [inputs.weights])]
 
 
 def _with_predictors(
@@ -261,8 +265,12 @@ def _parsed(written: Written) -> Factor:
     return Factor(written.text, written.is_column, parsed)
 
 
-def _column(name: str) -> Factor:
-    return _parsed(Written(name, is_column=True))
+def _setting(text: str, source: Source) -> Factor:
+    """A family's column, or else an expression as in I()."""
+    factor = _parsed(Written(text, source.has(text) or not _SIGNS.intersection(text)))
+    if factor.parsed.categorical or factor.parsed.fields:
+        raise InputError(f"A family's setting is one column of numbers, which {text} is not.")
+    return factor
 
 
 def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:

@@ -23,7 +23,12 @@ def relearned(design: Design, rows: pd.DataFrame) -> Design:
     """From all the usable rows, as the design reads them. Its levels keep their order."""
     survey = Survey(rows, design.dates)
     factors = [replace(f, states={}) for f in (*design.factors, *filter(None, [design.outcome]))]
-    survey.learn_states(factors, design.weights)
+    named, marks = (
+        {role: replace(f, states={}) for role, f in own.items()}
+        for own in (design.named, design.marks)
+    )
+    design = replace(design, named=named, marks=marks)
+    survey.learn_states([*factors, *named.values(), *marks.values()], design.weights)
     labels = survey.labels(factors, design.weights)
     factors = [
         _with_levels(f, labels[i]) if f.levels and not f.in_grouping else f

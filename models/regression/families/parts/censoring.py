@@ -19,7 +19,7 @@ from posterity.numerics.arrays import Array, Parameters
 
 @dataclass(frozen=True)
 class Censorable(Family):
-    """`event` names a column that is 1 where y was seen, and 0 where the true value is above y.
+    """`event` is a column or expression: 1 where y was seen, and 0 where the true value is above y.
 
     `lower` and `upper` are detection limits, as numbers or columns. A value at or past one is
     censored there.
@@ -59,6 +59,11 @@ class Censorable(Family):
     def is_censored(self) -> bool:
         return bool(self.event or self._limits)
 
+    @property
+    def _when_censored(self) -> str:
+        is_condition = set(self.event or "") & set("=<>")
+        return f"unless {self.event}" if is_condition else f"where {self.event} is 0"
+
     def inputs(self, usual: Inputs) -> Inputs:
         given = {"event": self.event, **self._limits}
         marks = {role: column for role, column in given.items() if isinstance(column, str)}
@@ -77,9 +82,11 @@ class Censorable(Family):
     def impossible(self, rows: Rows) -> Iterator[tuple[Array, str]]:
         yield from super().impossible(rows)
         if self.event:
+            name = self.event if self.event.isidentifier() else f"`{self.event}`"
             cause = (
                 f"event={self.event!r} must be 1 where the response was seen, and 0 where the true "
-                "value is larger. Other codes, such as 1 and 2, could mean either: recode it."
+                "value is larger. Codes such as 1 and 2 could mean either: recode it, as in "
+                f'event="{name} == {np.nanmax(rows.named["event"], initial=1):g}".'
             )
             yield ~np.isin(rows.named["event"], (0, 1)), cause
         if self.is_censored:
@@ -93,7 +100,7 @@ class Censorable(Family):
                 yield censoring.unseen & (rows.response <= censoring.lower), cause
 
     def description(self, layout: Layout) -> tuple[str, ...]:
-        causes = [f"where {self.event} is 0"] * bool(self.event)
+        causes = [self._when_censored] * bool(self.event)
         for name, limit in self._limits.items():
             shown = limit if isinstance(limit, str) else f"{limit:g}"
             causes.append(f"at or {'below' if name == 'lower' else 'above'} {shown}")
