@@ -216,3 +216,14 @@ def test_a_forest_plot_has_the_figures_of_a_meta_analysis_with_known_tau():
     assert [text.split()[-1] for text in texts[:4]] == [f"{w:.1%}" for w in weights / weights.sum()]
     with pytest.raises(po.InputError, match="known_sd"):
         po.plots.forest(po.fit(models.LinearRegression("y ~ x"), TRIAL))
+
+
+def test_a_forest_plot_of_counts_is_that_of_their_log_odds_ratios():
+    a, b, c, d = cells = np.array([[4, 6, 62], [119, 300, 900], [11, 29, 48], [128, 274, 700]])
+    table = dict(zip("abcd", cells, strict=True), study=list("xyz"), y=np.log(a * d / (b * c)))
+    table["se"], found = np.sqrt((1 / cells).sum(axis=0)), []
+    for y, sd in ("I(log(a*d/(b*c)))", "sqrt(1/a + 1/b + 1/c + 1/d)"), ("y", "se"):
+        model = models.Regression(f"{y} ~ (1 | study)", families.Gaussian(known_sd=sd), group_sd=1)
+        axes = po.plots.forest(po.fit(model, table, seed=1), exp=True).axes[0]
+        found.append(np.vstack([axes.collections[k].get_offsets() for k in (1, 3)]))
+    assert_allclose(*found)
