@@ -57,7 +57,7 @@ class Correlated(Integrated):
     @cached_property
     def _is_thin(self) -> Array:
         """Columns that are mostly 0, such as a visit's. Each touches few of many pieces."""
-        x, own = self.linear.data.rows.x, np.diag(Integrated.pooled.func(self)[1])
+        x, own = self.linear.data.rows.x, np.diag(self._pooled_fit()[1])
         is_distinct = np.abs(own) * np.linalg.norm(x, axis=0) < _MOST_INFLATION * self.rough_sd
         has_many = self.correlation.piece_count > _FEW_PIECES
         return np.asarray(has_many & is_distinct & (np.count_nonzero(x, axis=0) < 0.6 * len(x)))
@@ -65,7 +65,7 @@ class Correlated(Integrated):
     @cached_property
     def pooled(self) -> tuple[Array, Array]:
         """Thin columns are only scaled, which keeps their zeros, and the axes triangular."""
-        centre, axes = Integrated.pooled.func(self)
+        centre, axes = self._pooled_fit()
         return centre, np.where(self._is_thin, np.diag(np.diag(axes)), axes)
 
     @cached_property

@@ -70,6 +70,9 @@ class Integrated:
     @cached_property
     def pooled(self) -> tuple[Array, Array]:
         """w = centre + axes·v. In v, cross products lose no digits to a column's origin."""
+        return self._pooled_fit()
+
+    def _pooled_fit(self) -> tuple[Array, Array]:
         rows = self.linear.statistics.stand_in_rows / (self.rough_sd * self.noise_unit)
         return gaussian_update(rows[:, :-1], rows[:, -1], self.linear.prior.as_gaussian())
 
