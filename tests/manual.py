@@ -1,7 +1,8 @@
 """Runs the code blocks of a page, and holds what they print to what the page shows.
 
 A page's `python` blocks share one namespace, and its `sh` blocks the same folder. A `text` block
-directly below either is its output, in which a line `…` stands for any lines.
+directly below either is its output, in which a line `…` stands for any lines. Its numbers may move
+as sampled ones do, unless it opens with `text exact`, which holds them to their printed digits.
 
     .venv/bin/python tests/manual.py docs/fits.md   # pastes a fresh run's output into the page
 """
@@ -17,11 +18,11 @@ import tempfile
 import textwrap
 import types
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
-from tolerances import PRINTED
+from tolerances import PRINTED, UNROUNDED
 
 import posterity as po
 from posterity.core import spec
@@ -33,8 +34,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOT_RUN = ("make ", "pip ", "python -m benchmarks", ".venv/bin/python -m benchmarks")
 GAP = "…"
 WIDTH = 100
+EXACT = "text exact"
 
-_FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+_SEED = re.compile(r"\b(seed[= ]|random_state=)(\d+)")
 _NUMBER = re.compile(r"(?<![\w.\[])-?(?:\d{1,3}(?:,\d{3})+(?!\d|\.)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
@@ -55,6 +58,14 @@ class Block:
         lines = self.source.replace("\\\n", " ").splitlines() if self.language == "sh" else []
         return [line for line in lines if line.strip() and not line.startswith("#")]
 
+    @property
+    def is_exact(self):
+        return self.output is not None and self.output.language == EXACT
+
+    def with_other_seeds(self):
+        source = _SEED.sub(lambda seed: f"{seed[1]}{int(seed[2]) + 100}", self.source)
+        return replace(self, source=source, output=self.output and self.output.with_other_seeds())
+
 
 def blocks(page):
     """Every block but the outputs, each of which hangs on the block that prints it."""
@@ -62,10 +73,10 @@ def blocks(page):
     for fence in _FENCE.finditer(text):
         line = text.count("\n", 0, fence.start()) + 1
         block = Block(page, line, fence[1], fence[2], fence.span(2))
-        assert block.language in ("python", "sh", "text"), f"{block} must be python, sh or text"
-        if block.language == "text" and found and not text[end : fence.start()].strip():
+        if block.language in ("text", EXACT) and found and not text[end : fence.start()].strip():
             found[-1].output = block
         else:
+            assert block.language in ("python", "sh", "text"), f"{block} must be python, sh or text"
             found.append(block)
         end = fence.end()
     return found
@@ -141,7 +152,11 @@ def check(block, names):
     printed = run(block, names)
     if block.output:
         shown = block.output.source.splitlines()
-        assert _align(_steady(shown), _steady(printed), _same_numbers) is not None, (
+        if block.is_exact:
+            aligned = _align(shown, printed, _same_digits)
+        else:
+            aligned = _align(_steady(shown), _steady(printed), _near_numbers)
+        assert aligned is not None, (
             f"{block.output} shows\n\n{block.output.source}\nbut the block prints\n\n"
             + "\n".join(printed)
         )
@@ -166,18 +181,33 @@ def _same_words(shown, printed):
     return _NUMBER.sub("#", shown).split() == _NUMBER.sub("#", printed).split()
 
 
-def _same_numbers(shown, printed):
+def _numbers(line):
+    return [text.replace(",", "") for text in _NUMBER.findall(line)]
+
+
+def _last_digit(text):
+    digits, _, exponent = text.partition("e")
+    return 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
+
+
+def _same_digits(shown, printed):
+    """Another processor rounds differently, so the last digit may be off by one."""
+    return _same_words(shown, printed) and all(
+        abs(float(text) - float(other)) <= _last_digit(text) + UNROUNDED * abs(float(text))
+        for text, other in zip(_numbers(shown), _numbers(printed), strict=True)
+    )
+
+
+def _near_numbers(shown, printed):
     """An estimate near 0 varies as much as its neighbours, so the line's median sets a floor."""
     if not _same_words(shown, printed):
         return False
-    texts = [text.replace(",", "") for text in _NUMBER.findall(shown)]
+    texts = _numbers(shown)
     sizes = [abs(float(text)) for text in texts if float(text)] or [0]
-    for text, other in zip(texts, _NUMBER.findall(printed), strict=True):
-        digits, _, exponent = text.partition("e")
-        last_digit = 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
+    for text, other in zip(texts, _numbers(printed), strict=True):
         size = max(abs(float(text)), statistics.median_low(sizes))
-        allowed = PRINTED * size + (1.5 * last_digit if "." in text else 0)
-        if abs(float(text) - float(other.replace(",", ""))) > allowed:
+        allowed = PRINTED * size + (1.5 * _last_digit(text) if "." in text else 0)
+        if abs(float(text) - float(other)) > allowed:
             return False
     return True
 

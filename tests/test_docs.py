@@ -39,6 +39,22 @@ def test_a_page_runs_and_prints_what_it_shows(page):
             assertions(names)
 
 
+def check_exact_outputs_at_other_seeds(page):
+    blocks = manual.blocks(page)
+    last = max(at for at, block in enumerate(blocks) if block.is_exact)
+    with manual.session() as names:
+        for block in blocks[: last + 1]:
+            (manual.check if block.is_exact else manual.run)(block.with_other_seeds(), names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if f"```{manual.EXACT}" in text_of(page)], ids=name_of
+)
+def test_an_output_that_is_called_exact_does_not_move_with_the_seed(page):
+    check_exact_outputs_at_other_seeds(page)
+
+
 @after("README.md")
 def the_files_are_written(names):
     assert all(Path(name).exists() for name in ("people.png", "predictions.csv", "sleep.html"))
@@ -191,11 +207,12 @@ def test_commands_that_are_not_run_have_their_targets(page):
             assert f'"{name}' in project or f"\n{name} =" in project, name
 
 
-def check_page(folder, source, shown, language="python"):
+def check_page(folder, source, shown, language="python", kind="text"):
     page = folder / "page.md"
-    page.write_text(f"# Title\n\n```{language}\n{source}\n```\n\n```text\n{shown}\n```\n")
+    page.write_text(f"# Title\n\n```{language}\n{source}\n```\n\n```{kind}\n{shown}\n```\n")
     with manual.session() as names:
         manual.check(*manual.blocks(page), names)
+    return page
 
 
 PRINT = r"print('Rows: 180\n mean sd ess_bulk\nslope 10.4 1.7 3613\n\nok')"
@@ -215,6 +232,35 @@ def test_an_output_may_have_gaps_and_other_draws(shown, tmp_path):
 def test_other_words_numbers_or_lines_fail_and_name_their_place(shown, tmp_path):
     with pytest.raises(AssertionError, match=r"page\.md:7 shows"):
         check_page(tmp_path, PRINT, shown)
+
+
+@pytest.mark.parametrize(
+    ("printed", "near", "far"),
+    [
+        ("10.4", "10.5", "10.6"),
+        ("-4,010", "-4,011", "-4,012"),
+        ("0.000", "-0.001", "0.002"),
+        ("2.5e-07", "2.4e-07", "2.3e-07"),
+        ("3702.0016990568292", "3702.0016990568817", "3702.0026990568292"),
+        ("sd ess_bulk\nslope 1.7 4000", "sd ess_bulk\nslope 1.8 4000", "sd ess_bulk\nslope 1.7 39"),
+    ],
+)
+def test_an_exact_output_may_be_off_by_one_in_its_last_digit(printed, near, far, tmp_path):
+    check_page(tmp_path, f"print({printed!r})", near, kind=manual.EXACT)
+    with pytest.raises(AssertionError, match=r"page\.md:7 shows"):
+        check_page(tmp_path, f"print({printed!r})", far, kind=manual.EXACT)
+
+
+def test_a_draw_cannot_pass_for_exact(tmp_path):
+    source = "import numpy as np\nprint(f'{np.random.default_rng(seed=1).random():.6f}')"
+    page = check_page(tmp_path, source, "0.511822", kind=manual.EXACT)
+    with pytest.raises(AssertionError, match=r"page\.md:8 shows"):
+        check_exact_outputs_at_other_seeds(page)
+
+
+def test_a_misspelt_kind_of_output_is_refused(tmp_path):
+    with pytest.raises(AssertionError, match=r"page\.md:7 must be"):
+        check_page(tmp_path, "print(1)", "1", kind="text exakt")
 
 
 @pytest.mark.parametrize(("language", "source"), [("python", "assert False"), ("sh", "false")])

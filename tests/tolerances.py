@@ -9,6 +9,8 @@ CLOSE_MEAN, CLOSE_SD = 0.3, 0.2
 # How far a number in the manual may be from a fresh run's, relatively. Processors draw differently,
 # and at an ESS of 1,000 the end of an interval has an error of 0.085 sd.
 PRINTED = 0.25
+# The same for an exact number that is printed in full, as in CSV.
+UNROUNDED = 1e-8
 
 
 def assert_within_error(found, expected, error):
