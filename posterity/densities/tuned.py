@@ -75,6 +75,8 @@ class Likelihood:
     """`values` by work that many points share, with NaN for those that it does not serve."""
     near: Callable[[Array], "Likelihood | None"] | None = None
     """One that is much quicker around these θ, if it can be made so."""
+    for_points: "Likelihood | None" = None
+    """One that is quicker for point fits, which a bootstrap repeats."""
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
     concave: ConcaveRows | None = None
@@ -233,7 +235,9 @@ class TunedDensity(Density):
         return self.guesses(rng)
 
     def without_jacobian(self) -> Density:
-        return replace(self, jacobian=False)
+        return replace(
+            self, jacobian=False, likelihood=self.likelihood.for_points or self.likelihood
+        )
 
     def sample_prior(self, count: int, rng: np.random.Generator) -> Array:
         return self._textbook.sample_prior(count, rng)

@@ -15,6 +15,7 @@ from posterity.distributions.classes import BinaryPredictive
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import gaussian_update
+from posterity.models.regression.families.parts.batches import log_totals
 from posterity.models.regression.families.parts.links import Linked, log_chance
 from posterity.models.regression.family import InNumPy, LogLikelihood, Setting, Start
 from posterity.numerics.arrays import Array, Parameters
@@ -24,7 +25,6 @@ from posterity.priors.base import Support
 
 _NOISY_STARTS = 12
 _WORKING_SD = 2.0  # near even odds, a label says as much as a logit seen with this noise
-_FACTORS_PER_LOG = 32
 
 
 @dataclass(frozen=True)
@@ -135,13 +135,7 @@ class Bernoulli(Linked, InNumPy, tag="BernoulliFamily"):
         return np.minimum(margins, 0) - np.log1p(small), slopes, small * larger**2
 
     def cumulants(self, eta: Array, rows: Rows) -> Array:
-        odds = np.exp(eta, out=eta)
-        if rows.weights is not None:
-            return np.asarray(rows.total(np.log1p(odds, out=eta)))
-        eta += 1
-        whole = len(eta) - len(eta) % _FACTORS_PER_LOG
-        products = eta[:whole].reshape(_FACTORS_PER_LOG, -1, eta.shape[1]).prod(axis=0)
-        return np.asarray(np.log(products).sum(axis=0) + np.log(eta[whole:].prod(axis=0)))
+        return log_totals(np.add(np.exp(eta, out=eta), 1, out=eta), rows)
 
 
 def _without_weights_or_noise(

@@ -13,6 +13,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import one_of
 from posterity.distributions.counts import NegativeBinomialCounts
+from posterity.models.regression.families.parts.batches import Etas, InBatches
 from posterity.models.regression.families.parts.inflation import Inflatable
 from posterity.models.regression.families.parts.rising import log_rising
 from posterity.models.regression.family import LogLikelihood, Setting
@@ -24,10 +25,11 @@ from posterity.priors import LogNormal
 from posterity.priors.base import Support
 
 _LEAST_SHAPE, _POISSON = 0.05, 1000
+_LARGE_COUNT = 500  # a batch takes one logarithm for each whole number below its largest
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
+class NegativeBinomial(Inflatable, InBatches, tag="NegativeBinomialFamily"):
     """y has mean μ = exp(η) and variance μ + μ²/shape. An infinite shape is a Poisson.
 
     With `variance="linear"`, the variance is μ + μ/shape.
@@ -109,6 +111,36 @@ class NegativeBinomial(Inflatable, tag="NegativeBinomialFamily"):
                 run = 0.0
         gradient[0] += by_shape
         return total if total < math.inf else math.nan  # y/shape overflowed
+
+    def suits_batches(self, rows: Rows) -> bool:
+        is_plain = self.variance == "quadratic" and list(self.parameters.settings) == ["shape"]
+        return is_plain and not self.truncated and rows.response.max() < _LARGE_COUNT
+
+    def slopes(self, eta: Array, rows: Rows, parameters: Array) -> tuple[float, Array, Array]:
+        shape, y, (steps, above) = parameters[0], rows.response, _rows_above(rows)
+        logits = eta - np.log(shape)
+        excess = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        shares = np.exp(logits - excess)
+        value = rows.total(y * eta - (y + shape) * excess) + above @ np.log1p(steps / shape)
+        by_shape = rows.total((1 + y / shape) * shares - excess)
+        by_shape -= above @ (steps / (steps + shape)) / shape
+        return value, rows.weighted(y - (y + shape) * shares), np.array([by_shape])
+
+    def totals(self, etas: Etas, parameters: Array) -> Array:
+        shape, rows, (steps, above) = parameters[0], etas.rows, _rows_above(etas.rows)
+        y = rows.weighted(rows.response)
+        found = y @ rows.x @ etas.coef + y @ rows.offset + above @ np.log1p(steps[:, None] / shape)
+        for some, z in etas.in_blocks(shift=-np.log(shape)):
+            factors = some.weighted(np.vstack([some.response, np.ones(len(some))]))
+            by_y, by_shape = factors @ np.log1p(np.exp(z, out=z), out=z)
+            found -= by_y + shape * by_shape
+        return np.asarray(found)
+
+
+def _rows_above(rows: Rows) -> tuple[Array, Array]:
+    """Each k below the largest count, and how many rows have a count above k."""
+    above = np.bincount(rows.response.astype(int), rows.weights)[:0:-1].cumsum()[::-1]
+    return np.arange(len(above)), above
 
 
 def _log_zeros(eta: Array, parameters: Array, out: Array) -> float:

@@ -15,6 +15,7 @@ from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.spec import list_of
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.regression.families.parts.batches import Etas, InBatches, log_totals
 from posterity.models.regression.families.parts.cutpoints import (
     Cutpoints,
     Levels,
@@ -33,7 +34,7 @@ _MOST_LEVELS = 101
 
 
 @dataclass(frozen=True)
-class Ordinal(Linked, tag="OrdinalFamily"):
+class Ordinal(Linked, InBatches, tag="OrdinalFamily"):
     """P(y ≤ level k) = F(cutpointₖ − η). The formula has no intercept.
 
     The cutpoints share one prior, restricted to rising order. `levels` gives the order of text.
@@ -146,3 +147,34 @@ class Ordinal(Linked, tag="OrdinalFamily"):
             gradient[near] += weights[n] * by_near
             eta[n] = -weights[n] * (by_near + by_far)
         return total
+
+    def suits_batches(self, rows: Rows) -> bool:
+        return self.link == "logit"
+
+    def slopes(self, eta: Array, rows: Rows, parameters: Array) -> tuple[float, Array, Array]:
+        """By the three factors of `by_runs`."""
+        y, ends = rows.response.astype(int), np.hstack([-np.inf, parameters, np.inf])
+        counts, gaps = np.bincount(y, rows.weights, len(ends) - 1), np.diff(ends)
+        past = np.array([ends[y] - eta, eta - ends[y + 1]])
+        logs = np.maximum(past, 0) + np.log1p(np.exp(-np.abs(past)))
+        down, up = rows.weighted(np.exp(past - logs))
+        gaps[counts == 0] = np.inf
+        by_gap = counts / np.expm1(gaps)
+        by_low, by_high = (np.bincount(y, each, len(gaps)) + by_gap for each in (down, up))
+        value = counts @ np.log(-np.expm1(-gaps)) - rows.total(logs.sum(axis=0))
+        return value, down - up, by_high[:-1] - by_low[1:]
+
+    def totals(self, etas: Etas, parameters: Array) -> Array:
+        rows, middle = etas.rows, parameters.mean(axis=0)
+        counts = np.bincount(rows.response.astype(int), rows.weights, len(parameters) + 1)
+        found = counts[1:-1] @ np.log(-np.expm1(-np.diff(parameters, axis=0)))
+        lows = np.vstack([0 * middle, np.exp(parameters - middle)])
+        highs = np.vstack([np.exp(middle - parameters), 0 * middle])
+        for some, z in etas.in_blocks(shift=-middle):
+            y, odds = some.response.astype(int), np.exp(z, out=z)
+            # The product is (1 + low/odds)·(1 + high·odds).
+            under = lows[y]
+            np.add(np.divide(under, odds, out=under), 1, out=under)
+            np.add(np.multiply(odds, highs[y], out=z), 1, out=z)
+            found -= log_totals(np.multiply(z, under, out=z), some)
+        return np.asarray(found)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.layout import Layout
@@ -14,6 +15,7 @@ from posterity.core.rows import Rows
 from posterity.distributions.from_scipy import from_scipy
 from posterity.distributions.student import Student
 from posterity.models.common.coefficients import Coefficients
+from posterity.models.regression.families.parts.batches import Etas, InBatches, log_totals
 from posterity.models.regression.families.parts.censoring import Censorable
 from posterity.models.regression.families.parts.rival_fits import robust_starts
 from posterity.models.regression.family import Setting, Start
@@ -24,9 +26,11 @@ from posterity.numerics.vectorised import log1p_positive
 from posterity.priors import Gamma
 from posterity.priors.base import Support
 
+_LARGE_DF = 1e4  # past it, 1 + t²/df has lost too many digits
+
 
 @dataclass(frozen=True)
-class StudentT(Censorable, tag="StudentTFamily"):
+class StudentT(Censorable, InBatches, tag="StudentTFamily"):
     """(y − η)/noise_sd is Student-t with `df` degrees of freedom. `noise_sd` is its scale."""
 
     noise_sd: Setting = None
@@ -72,6 +76,32 @@ class StudentT(Censorable, tag="StudentTFamily"):
         gradient[0] += ((df + 1) * shares - count) / scale
         gradient[1] += count * by_df + ((1 + 1 / df) * shares - logs) / 2
         return float(count * (constant - math.log(scale)) - (df + 1) / 2 * logs)
+
+    def suits_batches(self, rows: Rows) -> bool:
+        return not self.is_censored
+
+    def slopes(self, eta: Array, rows: Rows, parameters: Array) -> tuple[float, Array, Array]:
+        (scale, df), residuals = parameters, rows.response - eta
+        count, inverse = rows.total(np.ones(len(rows))), 1 / (df * scale**2)
+        squares = residuals**2 * inverse
+        pulls = rows.weighted(inverse * residuals / (1 + squares))
+        logs, shares = rows.total(np.log1p(squares)), pulls @ residuals
+        constant, by_df = log_student_constant(df if df > 1e-300 else math.nan)  # Γ(0) would raise
+        by_df = count * by_df + ((1 + 1 / df) * shares - logs) / 2
+        value = count * (constant - np.log(scale)) - (df + 1) / 2 * logs
+        return value, (df + 1) * pulls, np.array([((df + 1) * shares - count) / scale, by_df])
+
+    def totals(self, etas: Etas, parameters: Array) -> Array:
+        (scale, df), logs = parameters, 0.0
+        unit = scale * np.sqrt(df)
+        for some, z in etas.in_blocks(-1 / unit, 1 / unit):
+            np.square(z, out=z)
+            if df.max() < _LARGE_DF:
+                logs += log_totals(np.add(z, 1, out=z), some)
+            else:
+                logs += some.total(np.log1p(z, out=z))
+        constant = np.log(special.poch(df / 2, 0.5) / (unit * math.sqrt(math.pi)))
+        return np.asarray(etas.rows.total(np.ones(len(etas.rows))) * constant - (df + 1) / 2 * logs)
 
     @staticmethod
     def log_tail(eta: float, y: float, side: float, parameters: Array, gradient: Array) -> float:

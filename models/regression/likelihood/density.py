@@ -14,6 +14,7 @@ from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.space import Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.common import softmax_likelihood
+from posterity.models.regression.families.parts.batches import InBatches
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.families.parts.working import usual_predictor
 from posterity.models.regression.family import Family, InNumPy, Start
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from posterity.models.regression.latent import Latent
 
 _FAMILY_CELLS = 10  # roughly what a row's logarithms and exponentials cost
+_MOST_BATCHED_ROWS, _MOST_BATCHED_SIZE = 20_000, 40  # beyond, loading the compiler repays itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,16 +134,32 @@ class Parts:
                 constant = self.family.constant(rows)
                 found = in_numpy.in_memory(family, rows, constant, lambda: self.compiled(rows))
         else:
-            found = self._by_driver()
+            return self._in_batches(
+                replace(self._by_driver(), rows=data.count, on_rows=self._on_rows)
+            )
         return replace(found, rows=data.count, on_rows=self._on_rows)
 
     def _by_driver(self) -> Likelihood:
         cost = (self.data.x.size + _FAMILY_CELLS * self.data.count) * self.predictors.count(None)
         return Likelihood(cost, lambda: self.compiled(self.data.rows))
 
+    def _in_batches(self, compiled: Likelihood) -> Likelihood:
+        family, own, rows = self.family, self.family.parameters, self.data.rows
+        is_small = len(rows) <= _MOST_BATCHED_ROWS and self.space.size <= _MOST_BATCHED_SIZE
+        is_plain = self._only_coefficients and rows.precisions is None
+        if not (isinstance(family, InBatches) and is_small and is_plain):
+            return compiled
+        if not family.suits_batches(rows):
+            return compiled
+        sizes = {block.name: len(block.priors) for block in own.blocks}
+        known = np.hstack([[own.numbers.get(n, np.nan)] * sizes.get(n, 1) for n in own.settings])
+        return in_numpy.in_batches(family, rows, known, family.constant(rows), compiled)
+
     @property
     def _only_coefficients(self) -> bool:
-        return self.space.size == len(self.data.layout.columns)
+        """Beside the family's own parameters."""
+        own = sum(len(block.priors) for block in self.family.parameters.blocks)
+        return self.space.size == own + len(self.data.layout.columns)
 
     def compiled(self, rows: Rows, constant: float = 0.0) -> CompiledLikelihood:
         from posterity.models.regression.likelihood import driver

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from posterity.core.rows import Rows
 from posterity.densities.concave import ConcaveRows
 from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.models.common.least_squares import column_lengths
+from posterity.models.regression.families.parts.batches import Etas, InBatches
 from posterity.models.regression.family import InNumPy
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, parallel_map
@@ -37,6 +39,37 @@ def in_memory(
         lambda thetas: _values(family, rows, thetas) + constant,
         partial(_hessian, family, rows),
         concave=_concave_rows(family, rows),
+    )
+
+
+def in_batches(
+    family: InBatches, rows: Rows, known: Array, constant: float, compiled: Likelihood
+) -> Likelihood:
+    """`known` has the family's parameters, each NaN if it is the next value in θ."""
+    inferred, offset = np.isnan(known), rows.offset
+
+    def split(thetas: Array) -> tuple[Array, Array]:
+        parameters = np.tile(known, (*thetas.shape[:-1], 1))
+        parameters[..., inferred], coef = np.split(thetas, [inferred.sum()], axis=-1)
+        return parameters.T, coef.T
+
+    @np.errstate(all="ignore")
+    def value_and_gradient(theta: Array) -> tuple[float, Array]:
+        parameters, coef = split(theta)
+        value, by_eta, by_parameters = family.slopes(rows.x @ coef + offset, rows, parameters)
+        gradient = np.append(by_parameters[inferred], by_eta @ rows.x)
+        return value + constant if value < math.inf else -math.inf, gradient
+
+    @np.errstate(all="ignore")
+    def values(thetas: Array) -> Array:
+        parameters, coef = split(thetas)
+        found = family.totals(Etas(rows, coef), parameters) + constant
+        for lost in np.flatnonzero(~np.isfinite(found)):
+            found[lost] = value_and_gradient(thetas[lost])[0]
+        return found
+
+    return replace(
+        compiled, value_and_gradient=value_and_gradient, values=values, for_points=compiled
     )
 
 

@@ -124,10 +124,15 @@ def test_what_cannot_be_meant_is_refused(table, build, cause):
         po.fit(build(), table)
 
 
-def test_the_default_is_exact_and_compiles_nothing():
+def test_the_default_is_exact_and_common_families_compile_nothing():
     script = """
-import sys, posterity as po
+import sys, numpy as np, posterity as po
 assert po.fit(po.models.Regression("y ~ x"), {"x": [1, 2, 3], "y": [1, 3, 2]}).method == "exact"
+rng = np.random.default_rng(0)
+table = {"x": rng.normal(size=400), "y": rng.geometric(0.4, 400).clip(max=6) - 1}
+for family in "negative-binomial", "ordinal":
+    po.fit(po.models.Regression("y ~ x", family), table, "importance", seed=1)
+po.fit(po.models.Regression("x ~ y", "student-t"), table, "laplace", seed=1)
 assert not {"numba", "pymc", "pytensor"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,11 +14,14 @@ import pytest
 from posterity import families as f
 from posterity import priors
 from posterity.core.rows import Rows
+from posterity.densities.tuned import Likelihood
+from posterity.models.regression.families.parts.batches import InBatches
 from posterity.models.regression.families.parts.censoring import (
     as_recorded,
 )
 from posterity.models.regression.family import every_family
 from posterity.models.regression.likelihood import driver
+from posterity.models.regression.likelihood.in_numpy import in_batches as batched
 from posterity.numerics.vectorised import TILE
 from posterity.priors.base import Support
 
@@ -326,6 +329,21 @@ def compiled(case, point, formula=None, weight=None):
     return found / (weight or 1)
 
 
+def in_batches(case, point, weight=None):
+    """As `compiled`, and then the value once more, from a batch."""
+    rows, theta = rows_at(case, point[0], weight), np.array([*point[2:], point[1]], dtype=float)
+    known, constant = np.full(len(case.names), np.nan), case.family.constant(rows)
+    found = batched(case.family, rows, known, constant, Likelihood(1, None))
+    value, gradient = found.value_and_gradient(theta)
+    with np.errstate(all="ignore"):
+        single = np.array([value, *np.roll(gradient, 1)]) * stretch(case, point)
+    return np.append(single, found.values(theta[None])) / (weight or 1)
+
+
+def suits_batches(case, y):
+    return isinstance(case.family, InBatches) and case.family.suits_batches(rows_at(case, y))
+
+
 def in_numpy(case, point):
     family, rows = case.family, rows_at(case, point[0])
     draws = {name: np.array([x], float) for name, x in zip(case.names, point[2:], strict=True)}
@@ -363,6 +381,18 @@ def test_compiled_values_and_slopes_are_exact(key, weight):
     assert_all_match(key, partial(compiled, weight=weight))
 
 
+@pytest.mark.parametrize("weight", [None, 3.0])
+@pytest.mark.parametrize("key", [key for key, case in CASES.items() if suits_batches(case, 0)])
+def test_values_and_slopes_in_batches_are_exact(key, weight):
+    case = CASES[key]
+    for point in (point for point in case.points if suits_batches(case, point[0])):
+        true = exact(key, point) * stretch(case, point)
+        found = in_batches(case, point, weight)
+        np.testing.assert_allclose(
+            found, [*true, true[0]], TOLERANCE, TOLERANCE, err_msg=str(point)
+        )
+
+
 @pytest.mark.parametrize(("key", "name"), FORMULAS)
 def test_they_are_exact_with_a_formula_for_a_parameter(key, name):
     assert_all_match(key, partial(compiled, formula=name, weight=3.0))
@@ -386,6 +416,8 @@ def test_an_overflow_never_gives_a_value_that_is_too_high(key):
     own = [extremes.get(kind, CUTPOINTS[i : i + 1]) for i, kind in enumerate(kinds)]
     for point in grid(ys, (-800, 0.3, 800), *own):
         found = compiled(case, point)[0]
+        if suits_batches(case, point[0]):
+            found = np.fmax.reduce([found, *in_batches(case, point)[[0, -1]]])
         if found > -math.inf and not found <= (most := ceiling(case, point)):
             faults.append(f"{point}: {found} above {most}")
     assert not faults, "\n".join([f"{len(faults)} faults", *faults[:12]])
