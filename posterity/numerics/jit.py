@@ -59,6 +59,8 @@ def _with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
     while inlining.waiting:
         helper, inline = inlining.waiting.pop()
         register_jitable(inline=inline, no_cfunc_wrapper=True, **_OPTIONS)(helper)
+    # It scans every installed package for extensions. numba does so again if it has to compile.
+    compilable._compilation_chain_init_hook = lambda: None
     with suppress(RuntimeError):  # numba found no folder that it may write to
         compilable._cache = _QuickCache(function)
     return compilable

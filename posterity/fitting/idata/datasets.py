@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -15,6 +16,7 @@ from posterity.numerics.arrays import Array
 
 _NOMINAL_CHAINS = 4
 _SAMPLE = ("chain", "draw")
+_version = cache(version)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def sampled(
     }
     attributes = {
         "inference_library": "posterity",
-        "inference_library_version": version("posterity"),
+        "inference_library_version": _version("posterity"),
         "method": posterior.method,
         "sample_dims": list(_SAMPLE),
     }
