@@ -55,7 +55,12 @@ class Timer:
         if cold:
             shutil.rmtree(self._caches, ignore_errors=True)
         if isinstance(contender, FitCall):
-            return self._call(contender, seed, cold)
+            timed = self._call(contender, seed, cold)
+            if cold and not contender.is_peer:
+                # Its imports are timed, and a cold run's include a compiler that warm ones lack.
+                self._modules.write_text("")
+                self._call(contender, seed, cold=False)
+            return timed
         command = contender.command(self._table, seed)
         process = launch(command, self._environment)
         answer = contender.read(command, process["output"])
