@@ -28,6 +28,13 @@ _AVERAGED_SHARE = 0.25
 class Optimiser(Spec, ABC):
     name: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if name in ("steps", "batch", "epochs"):
+                whole_number(name, given, most=10_000_000)
+            elif name == "rate" and given is not None:
+                number(name, given, positive=True)
+
     @abstractmethod
     def climb(
         self, density: Density, start: DensePreconditioner, rng: np.random.Generator
@@ -46,9 +53,6 @@ class GradientDescent(Optimiser):
     scaled: bool = True
 
     name = "gradient-descent"
-
-    def __post_init__(self) -> None:
-        _check(self.rate, steps=self.steps)
 
     def climb(
         self, density: Density, start: DensePreconditioner, rng: np.random.Generator
@@ -89,9 +93,6 @@ class SGD(Optimiser):
 
     name = "sgd"
 
-    def __post_init__(self) -> None:
-        _check(self.rate, batch=self.batch, epochs=self.epochs)
-
     def climb(
         self, density: Density, start: DensePreconditioner, rng: np.random.Generator
     ) -> Trajectory:
@@ -121,9 +122,6 @@ class Newton(Optimiser):
 
     name = "newton"
 
-    def __post_init__(self) -> None:
-        _check(None, steps=self.steps)
-
     def climb(
         self, density: Density, start: DensePreconditioner, rng: np.random.Generator
     ) -> Trajectory:
@@ -142,9 +140,6 @@ class LBFGS(Optimiser):
 
     name = "lbfgs"
 
-    def __post_init__(self) -> None:
-        _check(None, steps=self.steps)
-
     def climb(
         self, density: Density, start: DensePreconditioner, rng: np.random.Generator
     ) -> Trajectory:
@@ -161,13 +156,6 @@ def _trail_from(density: Density, point: Array) -> Trail:
     trail = Trail()
     trail.visit(density.value_and_gradient(point)[0], point)
     return trail
-
-
-def _check(rate: object, **counts: object) -> None:
-    if rate is not None:
-        number("rate", rate, positive=True)
-    for name, count in counts.items():
-        whole_number(name, count, most=10_000_000)
 
 
 def _steepest(density: Density, start: DensePreconditioner, axes: Array) -> float:

@@ -62,9 +62,8 @@ class BasisSolver(Solver):
         for column, low, high, count in zip(x.T, self._low, self._high, self._counts, strict=True):
             angles = np.outer((column - low) * math.pi / (high - low), np.arange(1, count + 1))
             sines = np.sin(angles) * math.sqrt(2 / (high - low))
-            product = (product[:, :, None] * sines[:, None, :]).reshape(
-                len(x), product.shape[1] * count
-            )
+            width = product.shape[1] * count
+            product = (product[:, :, None] * sines[:, None, :]).reshape(len(x), width)
         return product
 
     @cached_property
@@ -106,16 +105,10 @@ class BasisSolver(Solver):
         invert_in_place(inverse)
         by_variance = (given.standard**2 + np.diag(inverse) - 1) / 2 / given.sds**2
         by_leaf: list[Values] = []
-        for own, (density, by_lengthscale) in zip(
-            self.hyper.values(theta), given.spectra, strict=True
-        ):
+        for own, (density, slopes) in zip(self.hyper.values(theta), given.spectra, strict=True):
             by_log = by_variance * density
-            by_leaf.append(
-                {
-                    "lengthscale": by_log @ by_lengthscale,
-                    "amplitude": 2 * by_log.sum() / own["amplitude"],
-                }
-            )
+            by_amplitude = 2 * by_log.sum() / own["amplitude"]
+            by_leaf.append({"lengthscale": by_log @ slopes, "amplitude": by_amplitude})
         spare = self.data.count - self.order + np.trace(inverse)
         by_noise = (given.squares / given.noise - spare) / (2 * given.noise)
         return given.log_evidence, self.hyper.gradient(theta, by_leaf, by_noise)
@@ -145,22 +138,12 @@ class BasisSolver(Solver):
         wider = (
             "The lengthscale is long beside the box. Fit again with a larger boundary and basis."
         )
+        omitted, pattern = self._omitted(theta, corners), self._residual_z(theta)
+        reflection = self._reflection(corners, thetas).max()
         return (
-            Check.at_most(
-                "detail beyond the basis",
-                self._omitted(theta, corners),
-                _LARGEST_OMITTED_SHARE,
-                larger,
-            ),
-            Check.at_most(
-                "pattern in the residuals", self._residual_z(theta), _LARGEST_RESIDUAL_Z, larger
-            ),
-            Check.at_most(
-                "reflection from the box",
-                self._reflection(corners, thetas).max(),
-                _LARGEST_REFLECTION,
-                wider,
-            ),
+            Check.at_most("detail beyond the basis", omitted, _LARGEST_OMITTED_SHARE, larger),
+            Check.at_most("pattern in the residuals", pattern, _LARGEST_RESIDUAL_Z, larger),
+            Check.at_most("reflection from the box", reflection, _LARGEST_REFLECTION, wider),
         )
 
     def _omitted(self, theta: Array, corners: Array) -> float:
@@ -215,12 +198,9 @@ class _Conditioned(Conditioned):
         self.standard = solve_lower(self.root, half, transposed=True)
         self.weights = self.sds * self.standard
         self.squares = float(((rows @ np.append(self.weights, -1)) ** 2).sum())
-        log_volume = np.log(np.diag(self.root)).sum() + solver.data.count / 2 * np.log(
-            2 * math.pi * self.noise
-        )
-        self.log_evidence = float(
-            -(self.squares / self.noise + self.standard @ self.standard) / 2 - log_volume
-        )
+        deviance = self.squares / self.noise + self.standard @ self.standard
+        deviance += solver.data.count * np.log(2 * math.pi * self.noise)
+        self.log_evidence = float(-deviance / 2 - np.log(np.diag(self.root)).sum())
 
     def marginal(self, x: Array, terms: Terms | None = None) -> tuple[Array, Array]:
         # A part's weights are a share of the total weights, plus what the total does not tell.

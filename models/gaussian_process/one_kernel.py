@@ -3,8 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -24,13 +23,6 @@ _MANY_ROWS = 120  # a factorisation then costs more than a call of Python
 _MOST_LOW_RANK_INPUTS = 2
 _FEW_ROWS = 80  # with fewer, a compiled factorisation beats a series and its calls back to Python
 _MOST_UNSERVED = 0.5
-
-
-@cache
-def _bordered() -> Any:
-    from posterity.numerics.jit import jit  # numba is slow to import
-
-    return jit(compiled.bordered)
 
 
 class OneKernelSolver(DenseSolver):
@@ -135,6 +127,9 @@ class OneKernelSolver(DenseSolver):
         return np.hstack([order, JITTER, self._known])
 
     def _compiled_values(self, thetas: Array) -> Array:
+        from posterity.numerics.jit import compiled_once  # numba is slow to import
+
+        fill, settings = compiled_once(compiled.bordered), self._compiled_settings
         columns, count = np.ascontiguousarray(self._x.T), self.order
         matrix, values = np.empty((count + 1, count + 1)), np.full(len(thetas), -np.inf)
         for row, theta in enumerate(np.ascontiguousarray(thetas)):
@@ -143,7 +138,7 @@ class OneKernelSolver(DenseSolver):
                 if (found := self._low_rank(theta)) is not None:
                     values[row] = found.value
                     continue
-                _bordered()(theta, columns, self.centred, self._compiled_settings, matrix)
+                fill(theta, columns, self.centred, settings, matrix)
                 upper_cholesky_in_place(matrix)
                 whitened = matrix[:-1, -1]
                 log_det = np.log(2 * math.pi * matrix.diagonal()[:-1] ** 2).sum()

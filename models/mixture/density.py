@@ -1,15 +1,13 @@
 """A mixture's tuned density."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from posterity.core.checks import Check
-from posterity.densities.density import Density, Symmetry
+from posterity.densities.density import Symmetry
 from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
@@ -24,12 +22,10 @@ _CLEAR_LEAD = 12.0  # nats: room for the estimate's own error
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureDensity(TunedDensity):
     prior: MixturePrior
-    likelihood_with: Callable[[bool], Likelihood]
-    """The likelihood with or without the Jacobian, part of which is in the compiled code."""
-    symmetry: Symmetry | None
-    count: int
-    starts_disagree: bool
-    lead: Callable[[], float]
+    x: Array
+    symmetry: Symmetry | None = None
+    starts_disagree: bool = False
+    lead: Callable[[], float] = lambda: np.inf
     """Roughly, the log ratio of the best mode's mass to the mass with one component empty."""
 
     @cached_property
@@ -41,7 +37,7 @@ class MixtureDensity(TunedDensity):
 
     def log_prior(self, points: Array) -> Array:
         """The compiled likelihood includes most of the prior, so it is run on no rows."""
-        empty = mixture_density(self.prior, np.empty((0, self.prior.coordinates.width)))
+        empty = mixture_density(self.prior, self.x[:0])
         return (empty if self.jacobian else empty.without_jacobian()).values(points)
 
     def proposal_checks(self, draws: Parameters) -> tuple[Check, ...]:
@@ -49,49 +45,30 @@ class MixtureDensity(TunedDensity):
         at, weights = self.prior.coordinates, draws["weights"]
         if at.components == 1:
             return ()
-        rows = self.count * (weights.mean(axis=0) - 3 * weights.std(axis=0)).min()
+        rows = len(self.x) * (weights.mean(axis=0) - 3 * weights.std(axis=0)).min()
         advice = "A component may be almost empty, where the proposal cannot follow. Use 'smc'."
         return (
             Check.at_least("fewest rows in a component", rows, at.width + 4, advice),
             Check.at_least("lead over one component fewer", self.lead(), _CLEAR_LEAD, advice),
         )
 
-    def without_jacobian(self) -> Density:
-        return replace(self, jacobian=False, likelihood=self.likelihood_with(False))
-
 
 def mixture_density(
     prior: MixturePrior,
     x: Array,
-    *,
     responsibilities: Array | None = None,
-    starts: tuple[DensePreconditioner, ...] = (),
-    symmetry: Symmetry | None = None,
-    definition: Callable[[], Any] = lambda: None,
-    lead: Callable[[], float] = lambda: math.inf,
-    starts_disagree: bool = False,
+    starts: Sequence[DensePreconditioner] = (),
 ) -> MixtureDensity:
     """With `responsibilities` (K, N), it is the function that an M step maximises."""
     tiles, given = tiled(x), np.empty(0) if responsibilities is None else responsibilities.ravel()
 
     def likelihood(jacobian: bool) -> Likelihood:
-        cost = x.size * prior.coordinates.components * 4
         return Likelihood(
-            cost,
+            x.size * prior.coordinates.components * 4,
             lambda: CompiledLikelihood(log_density, tiles, given, prior.settings(len(x), jacobian)),
         )
 
+    both = replace(likelihood(True), for_points=likelihood(False))
     return MixtureDensity(
-        prior.space,
-        likelihood(True),
-        lambda _: list(starts),
-        lambda _: {},
-        definition,
-        normalised=True,
-        prior=prior,
-        likelihood_with=likelihood,
-        symmetry=symmetry,
-        count=len(x),
-        lead=lead,
-        starts_disagree=starts_disagree,
+        prior.space, both, lambda _: list(starts), lambda _: {}, None, True, prior=prior, x=x
     )

@@ -296,10 +296,8 @@ class BoundGaussianMixture(BoundModel, of=GaussianMixture):
             widths = at.widths(at.state(point), data.count)
             if all(np.abs((point - start.shift) / widths).max() > 1 for start in starts):
                 starts.append(DensePreconditioner(point, np.diag(widths)))
-        return mixture_density(
-            prior,
-            data.x,
-            starts=tuple(starts),
+        return replace(
+            mixture_density(prior, data.x, starts=starts),
             symmetry=symmetry,
             definition=self._definition,
             starts_disagree=bool(np.median(heights) < heights[0] - _SAME_HEIGHT),

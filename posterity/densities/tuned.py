@@ -76,7 +76,7 @@ class Likelihood:
     near: Callable[[Array], "Likelihood | None"] | None = None
     """One that is much quicker around these θ, if it can be made so."""
     for_points: "Likelihood | None" = None
-    """One that is quicker for point fits, which a bootstrap repeats."""
+    """For point fits, if this holds part of the Jacobian, or a bootstrap needs a quicker one."""
     log_prior: Callable[[Array], Array] | None = None
     """Any part of the prior that its value holds, for each row of a (S, size) array."""
     concave: ConcaveRows | None = None

@@ -92,7 +92,7 @@ class StudentT(Censorable, InBatches, tag="StudentTFamily"):
         return value, (df + 1) * pulls, np.array([((df + 1) * shares - count) / scale, by_df])
 
     def totals(self, etas: Etas, parameters: Array) -> Array:
-        (scale, df), logs = parameters, 0.0
+        (scale, df), logs = parameters, np.zeros(parameters.shape[1])
         unit = scale * np.sqrt(df)
         for some, z in etas.in_blocks(-1 / unit, 1 / unit):
             np.square(z, out=z)
