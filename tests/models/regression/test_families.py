@@ -215,3 +215,32 @@ def test_a_smooth_for_the_noise_narrows_the_motorcycle_band_before_the_impact():
     early, late = (found["sd"][table["times"].between(*ends)] for ends in ((0, 13), (20, 35)))
     assert early.max() < 4 * table["accel"][table["times"] < 13].std() < late.min()
     assert table["accel"].between(found["lower"], found["upper"]).mean() > 0.9
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        po.families.StudentT(),
+        po.families.StudentT(df=1e9),
+        po.families.StudentT(noise_sd=2.0),
+        po.families.NegativeBinomial(),
+        po.families.NegativeBinomial(shape=3.0),
+        po.families.Ordinal(levels=range(-1, 7)),
+        po.families.Ordinal(po.priors.Normal(0, 9)),
+    ],
+    ids=str,
+)
+def test_the_density_in_batches_is_the_compiled_one(family, weights):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(50, 1, 700), "t": rng.normal(size=700), "w": rng.integers(1, 4, 700)}
+    model = po.models.Regression("y ~ x + offset(t)", family, weights=weights)
+    density = pose(model, table | {"y": rng.integers(5, size=700)})[0].density
+    assert density.geometry.cheap_values
+    start = density.starts(rng)[0]
+    points = start.place(rng.standard_normal((300, density.size)))
+    points[:3, -1] = 20  # exp(η) overflows
+    values, gradients = density.values_and_gradients(points)
+    np.testing.assert_allclose(density.values(points), values, rtol=1e-9)
+    for point, gradient in zip(points[:6], gradients[:6], strict=True):
+        np.testing.assert_allclose(density.value_and_gradient(point)[1], gradient, 1e-7, 1e-6)
