@@ -271,4 +271,4 @@ def _bends(density: ConditionalDensity, root: Array) -> Array:
     values = density.marginal(points)[0].reshape(len(root), *steps.shape)
     drops = np.maximum.accumulate(np.minimum(values[..., :1] - values[..., 1:], 1e3), axis=-1)
     far = [[np.interp(_TAIL**2 / 2, side, _STRETCHES) for side in each] for each in drops]
-    return np.asarray((np.reshape(far, (-1, 2)) - 1) * (1 + _TAIL) / _TAIL**2)
+    return np.asarray((np.reshape(far, (-1, 2)) - 1) * (1 + _TAIL) ** 3 / _TAIL**4)

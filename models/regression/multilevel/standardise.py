@@ -51,7 +51,10 @@ def _constrained(u: float, support: int) -> float:
 
 @jitable
 def _place_outer(table: Pointer, z: Pointer, work: int) -> None:
-    """Each is stretched where its tail is long. Then the factor follows."""
+    """Each is stretched where its tail is long. Then the factor follows.
+
+    The stretch starts as t⁵ and ends as t². Starting sooner, its Jacobian would dent the mode.
+    """
     outer, family, unknowns = table[_OUTER], table[_FAMILY], table[_UNKNOWNS]
     kept, theta, u, x = (
         floats(work + table[_KEPT]), floats(work + table[_THETA]),
@@ -66,9 +69,10 @@ def _place_outer(table: Pointer, z: Pointer, work: int) -> None:
         for j in range(outer):
             t += axes[i * outer + j] * z[j]
         bend, size = bends[3 * i + 1 + (t > 0)], abs(t)
-        u[at] = centre[at] + bends[3 * i] * (t + bend * t * t * t / (1 + size))
-        slope = 1 + bend * t * t * (3 + 2 * size) / (1 + size) ** 2
-        curve = 2 * bend * t * (3 + size * (3 + size)) / (1 + size) ** 3
+        share = size / (1 + size)
+        u[at] = centre[at] + bends[3 * i] * t * (1 + bend * size * share**3)
+        slope = 1 + bend * share**4 * (5 + 2 * size)
+        curve = 2 * bend * t * share**2 * (10 + size * (5 + size)) / (1 + size) ** 3
         kept[_SLOPES + 2 * i], kept[_SLOPES + 2 * i + 1] = bends[3 * i] * slope, curve / slope
         volume += math.log(slope)
         limit = floats(table[_LIMITS])[2 * i + (t > 0)]
