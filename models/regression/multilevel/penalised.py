@@ -22,9 +22,10 @@ from posterity.models.regression.multilevel.by_rows import ByRows
 from posterity.models.regression.multilevel.system import System
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters, Sparse
+from posterity.numerics.cholesky import Factor
 from posterity.numerics.newton import Iterate, Step, ascend
 
-_NEWTON_STEPS, _FIXED_STEP = 50, 0.1
+_NEWTON_STEPS, _NEAR_STEPS, _FIXED_STEP = 50, 3, 0.1
 
 
 class State(NamedTuple):
@@ -109,10 +110,13 @@ class Joint:
         latent = self.system.latent
         return self.system.precision(latent.thetas(free, 1)[0], latent.count + self.axes.shape[1])
 
-    def mode(self, head: Array, effects: Array, tolerance: float) -> tuple[Iterate[State], bool]:
+    def mode(
+        self, head: Array, effects: Array, tolerance: float, near: Factor | None = None
+    ) -> tuple[Iterate[State], bool]:
         """From these `effects` or from none, whichever fit better. It says if it converged.
 
-        The value leaves out the constant of the effects' prior.
+        The value leaves out the constant of the effects' prior. With the factor of a point `near`
+        this one, it takes only a few steps, which all use that.
         """
         space, count = self.parts.space, len(effects)
         precision = self.precision(self.free(head[None]))[0]
@@ -128,9 +132,12 @@ class Joint:
             return total if total < math.inf else -math.inf, State(moved[0], free, etas, slopes)
 
         def newton_step(at: Iterate[State]) -> Step:
-            curvature = self.by_rows.curvature(at.state.etas, at.state.free)
             columns = self.columns(at.state.head)
             gradient = self.gradient(at.state, columns) - precision @ at.point
+            if near:
+                step = near.solve(gradient)
+                return Step(at.point + step, math.sqrt(abs(step @ gradient)))
+            curvature = self.by_rows.curvature(at.state.etas, at.state.free)
             for weights in (curvature, self.by_rows.weights(curvature)):
                 matrix = self.information(at.state.head, weights, columns) + precision
                 with suppress(np.linalg.LinAlgError):
@@ -140,5 +147,7 @@ class Joint:
 
         starts = (np.pad(each, (0, self.axes.shape[1])) for each in (effects, 0 * effects))
         start = max((Iterate(x, *evaluate(x)) for x in starts), key=lambda each: each.value)
-        found, step = ascend(evaluate, newton_step, start, tolerance, _NEWTON_STEPS)
+        found, step = ascend(
+            evaluate, newton_step, start, tolerance, _NEAR_STEPS if near else _NEWTON_STEPS
+        )
         return (Iterate(step.target, *evaluate(step.target)), True) if step else (found, False)

@@ -21,11 +21,13 @@ from posterity.models.regression.multilevel.integrated import Integrated
 from posterity.models.regression.multilevel.penalised import Joint
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.cholesky import Factor
 from posterity.priors.base import Support
 from posterity.system.progress import Progress
 
 _STEP = 1e-3  # in rough sds
 _SOLVED = 1e-4  # in posterior sds. That step is still taken, which squares the error
+_LEFT = 3 * _SOLVED**2  # the error that steps with another point's factor may leave
 _SEARCHES, _NEGLIGIBLE, _LARGEST_RISE = 3, 1e-7, 1e-3  # the last two in log-likelihood
 _MARGIN = 1e-9  # from an sd of 0, in rough sds, and from the ends of a share. Q must be finite
 
@@ -56,24 +58,32 @@ class Profiled:
 
 
 class ByLaplace:
-    """Each search for the effects' mode starts where the last one ended."""
+    """Each search for the effects' mode starts where the last one ended, and tries its factor.
+
+    Nearly all points are a short difference away from the last, and so cost one factorisation.
+    """
 
     def __init__(self, joint: Joint) -> None:
         self._joint = replace(joint, axes=joint.axes[:, :0])
         self._effects = np.zeros(joint.system.latent.count)
+        self._factor: Factor | None = None
 
     def _value(self, head: Array) -> float:
-        joint = self._joint
-        mode, converged = joint.mode(head, self._effects, _SOLVED)
+        joint, near, self._factor = self._joint, self._factor, None
+        mode, converged = joint.mode(head, self._effects, _SOLVED, near)
         if not converged:
-            return -math.inf
-        self._effects, (_, free, etas, _) = mode.point, mode.state
+            return self._value(head) if near else -math.inf
+        _, free, etas, slopes = mode.state
         curvature, (precision, log_det) = joint.by_rows.curvature(etas, free), joint.precision(free)
         information = joint.information(head, curvature, joint.columns(head))
         try:
             factor = joint.system.factor(information + precision)
         except np.linalg.LinAlgError:
-            return -math.inf
+            return self._value(head) if near else -math.inf
+        gradient = joint.system.pulled(slopes) - precision @ mode.point
+        if near and not gradient @ factor.solve(gradient) < _LEFT**2:
+            return self._value(head)
+        self._effects, self._factor = mode.point, factor
         return mode.value + (log_det - factor.log_det) / 2
 
     def values(self, space: Space, thetas: Array) -> Array:
