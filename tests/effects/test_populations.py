@@ -123,6 +123,19 @@ def test_the_groups_of_a_parameter_are_integrated_too_unless_the_mean_is_infinit
         po.means(fit)
 
 
+@pytest.mark.parametrize("sd", [0.5, 6.0])
+def test_truncated_counts_are_averaged_over_the_groups_of_their_shape(plots, sd):
+    table = plots.assign(y=1 + np.exp(plots.y / 2).round())
+    family = families.NegativeBinomial(shape="~ (1 | block)", truncated=True)
+    fit = po.fit(models.Regression("y ~ 1", family, group_sd=sd), table, "map")
+    rate, shape = np.exp(fit.summary()["mean"])
+    nodes = np.linspace(-15, 15, 601)
+    shapes = shape * np.exp(sd * nodes)
+    each = rate / -np.expm1(-shapes * np.log1p(rate / shapes))
+    expected = each @ special.softmax(-(nodes**2) / 2)
+    assert po.means(fit)["mean"].item() == pytest.approx(expected, rel=1e-4)
+
+
 CLICKS = {"arm": list("aabb"), "device": list("mtmt"), "k": [10000, 60, 10600, 20]}
 CLICKS["n"] = [100000, 400, 100000, 400]
 

@@ -13,9 +13,10 @@ from scipy import special
 from posterity.core.errors import InputError
 from posterity.core.layout import Layout
 from posterity.core.rows import Rows
+from posterity.models.regression.families.parts.inflation import is_truncated
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.normal_averages import marginal_eta
+from posterity.numerics.normal_averages import marginal_eta, normal_average
 from posterity.priors.base import Support
 
 if TYPE_CHECKING:
@@ -52,11 +53,34 @@ def population_mean(
         if family.supports[name] is Support.UNIT:  # it mixes two distributions, so it is linear
             logits = marginal_eta("logit", special.logit(parameters[name]), variances[name])
             parameters = {**parameters, name: special.expit(logits)}
-        else:
+        elif not is_truncated(family):
             _refuse_if_it_moves_the_mean(family, layout, eta, parameters, name)
-    if None not in variances:
-        return family.predictive(eta, parameters, layout).expected
-    return family.marginal_mean(eta, variances[None], parameters, layout)
+
+    def mean(parameters: Parameters) -> Array:
+        if None not in variances:
+            return family.predictive(eta, parameters, layout).expected
+        return family.marginal_mean(eta, variances[None], parameters, layout)
+
+    if is_truncated(family) and "shape" in variances:
+        return _over_shapes(mean, parameters, variances["shape"])
+    return mean(parameters)
+
+
+def _over_shapes(
+    mean: Callable[[Parameters], Array], parameters: Parameters, variance: Array
+) -> Array:
+    """A truncated count's mean grows as 1/shape, so it is 1 + 1/shape times a bounded function.
+
+    The factor 1/shape only moves the normal distribution of the log shape.
+    """
+
+    def bounded(log_shape: Array) -> Array:
+        shape = np.exp(log_shape)
+        return np.asarray(mean({**parameters, "shape": shape}) * shape / (1 + shape))
+
+    centre = np.log(parameters["shape"])
+    usual, moved = (normal_average(bounded, at, variance) for at in (centre, centre - variance))
+    return np.asarray(usual + np.exp(variance / 2 - centre) * moved)
 
 
 def _refuse_if_it_moves_the_mean(
