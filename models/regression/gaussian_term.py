@@ -348,3 +348,14 @@ class GaussianTerm(ABC):
             return values
         ends = np.arange(len(values) + 1) * values.shape[1]
         return sparse.csr_array((values.ravel(), places.ravel(), ends), (len(values), self.count))
+
+
+class OnColumns(GaussianTerm, is_call=False):
+    """One whose columns the formula builds, with an effect for each in every level."""
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.spec.columns
+
+    def design(self, x: Array) -> Design:
+        return Design(None, x)

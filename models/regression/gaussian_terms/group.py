@@ -26,6 +26,7 @@ from posterity.models.regression.gaussian_term import (
     Entries,
     GaussianTerm,
     Hyperparameter,
+    OnColumns,
     Theta,
 )
 from posterity.models.regression.term_kinds import term_class
@@ -62,7 +63,7 @@ def _fill_root(theta: Any, at: int, width: int, cells: Any, first: int) -> None:
         at += i + 1
 
 
-class Group(GaussianTerm):
+class Group(OnColumns):
     """A default prior is on the effects at average predictors, which `combinations` gives."""
 
     interpolates = True
@@ -80,13 +81,6 @@ class Group(GaussianTerm):
     def level_sd(self) -> float:
         """Of a typical level's effects, in units of Λ."""
         return 1.0
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.spec.columns
-
-    def design(self, x: Array) -> Design:
-        return Design(None, x)
 
     @cached_property
     def _sets(self) -> list[range]:

@@ -12,10 +12,10 @@ from posterity.core.layout import RandomTerm
 from posterity.models.common.columns import DEFAULT_WIDTH
 from posterity.models.regression.gaussian_term import (
     Default,
-    Design,
     Entries,
     GaussianTerm,
     Hyperparameter,
+    OnColumns,
     Theta,
 )
 from posterity.models.regression.term_settings import has_key
@@ -25,7 +25,7 @@ from posterity.priors import HalfStudentT
 _DF = 3  # a curve with many turns needs an sd far above its own size
 
 
-class Smooth(GaussianTerm):
+class Smooth(OnColumns):
     """They are N(0, sd²). Each level of `by` has an sd, unless `smooth_sd` names the whole term."""
 
     @classmethod
@@ -43,13 +43,6 @@ class Smooth(GaussianTerm):
         is_shared = any(has_key(given, name + end) for end in ("", *self._endings)) or not levels
         stems = [name] if is_shared else [f"{name}[{level}]" for level in levels]
         return [stem + ending for stem in stems for ending in self._endings]
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.spec.columns
-
-    def design(self, x: Array) -> Design:
-        return Design(None, x)
 
     @property
     def copies(self) -> int:

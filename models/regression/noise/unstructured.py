@@ -19,6 +19,7 @@ from posterity.models.regression.gaussian_term import Entries
 from posterity.models.regression.noise.correlation import Conditional, Correlation, Dims
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
+from posterity.numerics.patterns import by_pattern
 from posterity.priors import LKJ, Beta
 from posterity.priors.base import ScalarPrior
 from posterity.priors.joint import PairwiseLKJ
@@ -181,7 +182,7 @@ class UnstructuredNoise(Correlation):
     def _patterns(self) -> list[tuple[Array, Array]]:
         """Each one's visits, and its series' rows at those."""
         table = self._fitted_table
-        return [(seen, table[at][:, seen]) for seen, at in _by_pattern(table >= 0)]
+        return [(np.flatnonzero(seen), table[at][:, seen]) for seen, at in by_pattern(table >= 0)]
 
     @cached_property
     def pieces(self) -> Entries:
@@ -290,7 +291,8 @@ class UnstructuredNoise(Correlation):
             yield Conditional(at, table[at, :0].T, np.empty((0, 1, 1)), variance)
         visits, rest = asked.imag[~is_odd].astype(int), np.flatnonzero(~is_odd)
         used = (table[rest] >= 0) & (later | (every < visits[:, None])) | (every == visits[:, None])
-        for seen, own in _by_pattern(used):
+        for marks, own in by_pattern(used):
+            seen = np.flatnonzero(marks)
             inverse = np.linalg.inv(covariance[:, seen[:, None], seen])
             for visit in np.unique(visits[own]):
                 at, row = rest[own[visits[own] == visit]], inverse[:, seen.searchsorted(visit)].T
@@ -300,10 +302,3 @@ class UnstructuredNoise(Correlation):
 
     def rounds(self, keys: Array) -> Array:
         return np.asarray(np.arange(len(keys)) - keys.real.searchsorted(keys.real))
-
-
-def _by_pattern(marks: Array) -> Iterator[tuple[Array, Array]]:
-    """For each distinct row of marks: its marked columns, and the rows that have it."""
-    order = np.argsort(codes := marks @ 2 ** np.arange(marks.shape[1]), kind="stable")
-    for at in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else ():
-        yield np.flatnonzero(marks[at[0]]), at

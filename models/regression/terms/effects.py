@@ -126,11 +126,8 @@ class Effects(Term):
         places, values = self.term.located(rows.random[self.term.place])
         if places is None:
             return Steps(_forward, _backward, tiled(values), np.array([values.shape[1], _DENSE]))
-        bits = places.astype(np.uint64).view(float)
-        if values.shape[1] == 1 and (values == 1).all():
-            return Steps(_forward, _backward, tiled(bits), np.array([1, _ONES]))
-        x = tiled(np.hstack([bits, values]))
-        return Steps(_forward, _backward, x, np.array([2 * values.shape[1], _VALUES]))
+        x = tiled(np.hstack([places.astype(np.uint64).view(float), values]))
+        return Steps(_forward, _backward, x, np.array([2 * values.shape[1], _SPARSE]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -188,8 +185,8 @@ def _standard(term: int, code: int, shape: tuple[int, ...]) -> Array:
 
 
 # `settings` has the number of columns in a tile, and their kind. They are the bits of each row's
-# places in θ, unless the design is dense, and then the values, unless those are ones.
-_ONES, _VALUES, _DENSE = range(3)
+# places in θ, unless the design is dense, and then the values.
+_SPARSE, _DENSE = range(2)
 
 
 def _forward(
@@ -198,9 +195,6 @@ def _forward(
     at, width, places = tile * int(settings[0]), int(settings[0]) // 2, x.view(np.uint64)
     if settings[1] == _DENSE:
         add_columns(x, at, theta, eta)
-    elif settings[1] == _ONES:
-        for n in range(TILE):
-            eta[n] += theta[places[at, n]]
     else:
         for k in range(at, at + width):
             for n in range(TILE):
@@ -214,9 +208,6 @@ def _backward(
     at, width, places = tile * int(settings[0]), int(settings[0]) // 2, x.view(np.uint64)
     if settings[1] == _DENSE:
         accumulate(x, at, eta, gradient)
-    elif settings[1] == _ONES:
-        for n in range(TILE):
-            gradient[places[at, n]] += eta[n]
     else:
         for k in range(at, at + width):
             for n in range(TILE):
