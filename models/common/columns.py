@@ -19,6 +19,20 @@ def check_formula(formula: object) -> None:
         raise InputError(f"The formula must be text such as 'y ~ x', not {type(formula).__name__}.")
 
 
+def check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
+def refuse_extreme_units(data: Data, largest: float = 1e100) -> None:
+    """The default leaves room to square."""
+    names = (*data.layout.columns, data.layout.response)
+    sizes = np.abs(data.statistics.stand_in_rows).max(axis=0) / math.sqrt(data.count)
+    for name, size in zip(names, sizes, strict=False):
+        if size and not 1 / largest < size < largest:
+            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
+
+
 def refuse_unresolvable(data: Data) -> None:
     """Refuse a column whose variation is lost to rounding, and which would look constant."""
     names = (*data.layout.columns, *data.layout.extras, data.layout.response)

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
-from posterity.core.predictive import Predictive
+from posterity.core.predictive import STANDARD_UNITS, Predictive
 from posterity.distributions.classes import ClassForecast
 from posterity.numerics.arrays import Array
 
@@ -43,3 +43,20 @@ class ScorePredictive(PointPredictive):
 
     def table(self, prob: float) -> dict[str, Array]:
         return ClassForecast(self.mean.mean(axis=0), self.classes).table(prob)
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction(PointPredictive):
+    """Rows as a few `scores` each, and the squared `error` with which those rebuild them."""
+
+    scores: dict[str, Array]
+    error: Array
+    standardized: bool
+    intervals = ()
+
+    @property
+    def scale(self) -> str:
+        return STANDARD_UNITS if self.standardized else super().scale
+
+    def table(self, prob: float) -> dict[str, Array]:
+        return {**self.scores, "reconstruction_error": self.error}

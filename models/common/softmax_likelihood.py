@@ -1,6 +1,5 @@
-"""The softmax likelihood as a fused kernel, and in NumPy for a fit that needs no chains."""
+"""The softmax likelihood in NumPy, so that most fits compile nothing."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -8,80 +7,14 @@ import numpy as np
 from scipy import special
 
 from posterity.densities.concave import ConcaveRows
-from posterity.densities.tuned import CompiledLikelihood, Likelihood
+from posterity.densities.tuned import Likelihood
 from posterity.numerics.arrays import Array
-from posterity.numerics.inlining import use_widest_vectors
 from posterity.numerics.threads import blocks, parallel_map
-from posterity.numerics.vectorised import (
-    TILE,
-    accumulate,
-    combine,
-    exp_negative,
-    tiled,
-)
 
-_ROWS_PER_PRODUCT = 64  # each factor is at most the number of classes
+_LEAST_ROWS = 64
 _CELLS_PER_BLOCK, _CELLS_IN_CACHE, _MOST_IN_THREADS = 2**21, 2**17, 200
 _MOST_IN_NUMPY = 50  # coefficients. More may need NUTS, which is compiled anyway
 _NEGLIGIBLE = -40  # in log odds. Lower ones would reach the slow, subnormal numbers
-
-
-def _kernel(theta: Array, gradient: Array, x: Array, y: Array, settings: Array) -> float:
-    """`y` is Σ φ·onehot(label)ᵀ, which is all that the labels contribute.
-
-    `settings` holds N, D and K, then the basis that maps free columns to classes.
-    """
-    use_widest_vectors()
-    count, size, classes = int(settings[0]), int(settings[1]), int(settings[2])
-    free = len(theta) // size
-    coef, expected = np.zeros((classes, size)), np.zeros((classes, size))
-    total = (len(x) // size * TILE - count) * math.log(classes)  # padding rows will add −log K
-    basis, by_class = settings[3:].reshape(free, classes), np.empty(classes)
-    for j in range(size):
-        for k in range(classes):
-            by_class[k] = 0.0
-        for f in range(free):
-            value = theta[j * free + f]
-            for k in range(classes):
-                by_class[k] += value * basis[f, k]
-        for k in range(classes):
-            coef[k, j] = by_class[k]
-            total += y[j * classes + k] * by_class[k]
-
-    logits, top, scale = np.empty((classes, TILE)), np.empty(TILE), np.empty(TILE)
-    for first in range(0, len(x), size):
-        for n in range(TILE):
-            top[n], scale[n] = -math.inf, 0.0
-        for k in range(classes):
-            combine(x, first, coef[k], logits[k])
-            for n in range(TILE):
-                top[n] = max(top[n], logits[k, n])
-        for k in range(classes):
-            for n in range(TILE):
-                logits[k, n] = exp_negative(logits[k, n] - top[n])
-                scale[n] += logits[k, n]
-        lower, upper = 1.0, 1.0
-        for n in range(_ROWS_PER_PRODUCT):
-            lower *= scale[n]
-            upper *= scale[n + _ROWS_PER_PRODUCT]
-        total -= math.log(lower) + math.log(upper)
-        for n in range(TILE):
-            total -= top[n]
-            scale[n] = 1 / scale[n]
-        for k in range(classes):
-            for n in range(TILE):
-                logits[k, n] *= scale[n]
-            accumulate(x, first, logits[k], expected[k])
-
-    for j in range(size):
-        for k in range(classes):
-            by_class[k] = y[j * classes + k] - expected[k, j]
-        for f in range(free):
-            slope = 0.0
-            for k in range(classes):
-                slope += by_class[k] * basis[f, k]
-            gradient[j * free + f] += slope
-    return total
 
 
 def _hessian(x: Array, basis: Array, theta: Array, directions: Array) -> Array:
@@ -109,7 +42,7 @@ def _values(x: Array, totals: Array, basis: Array, thetas: Array) -> Array:
     """The logits are measured from the last class's, which saves their exponentials."""
     coef = thetas.reshape(len(thetas), x.shape[1], -1) @ (basis[:, :-1] - basis[:, -1:])
     found, by_term = np.tensordot(coef, totals[:, :-1]), np.ascontiguousarray(coef.T)
-    for at in blocks(len(x), max(_CELLS_IN_CACHE // coef[:, 0].size, _ROWS_PER_PRODUCT)):
+    for at in blocks(len(x), max(_CELLS_IN_CACHE // coef[:, 0].size, _LEAST_ROWS)):
         odds = x[at] @ by_term
         with np.errstate(over="ignore"):
             own = np.log(np.exp(odds, out=odds).sum(axis=0) + 1).sum(axis=0)
@@ -150,20 +83,20 @@ def concave_rows(x: Array, y: Array, basis: Array, weights: Array | None = None)
     return ConcaveRows(x, basis, slopes, curvatures)
 
 
-def likelihood(x: Array, y: Array, basis: Array, is_gaussian: bool = False) -> Likelihood:
-    """Under a prior that `is_gaussian`, chains too can do without the compiler."""
+def likelihood(
+    x: Array, y: Array, basis: Array, is_gaussian: bool, compiled: Likelihood
+) -> Likelihood:
+    """Under a prior that `is_gaussian`, chains too can do without the `compiled` form."""
     classes = basis.shape[1]
     totals = np.column_stack([x[y == k].sum(axis=0) for k in range(classes)])
-    settings = np.concatenate([[*x.shape, classes], basis.ravel()])
 
     def on_rows(thetas: Array, rows: Array) -> Array:
         logits = x[rows] @ (thetas.reshape(len(thetas), x.shape[1], -1) @ basis)
         surprises = (y[rows, None] == np.arange(classes)) - special.softmax(logits, axis=-1)
         return np.asarray((x[rows].T @ surprises @ basis.T).reshape(thetas.shape))
 
-    kernel = CompiledLikelihood(_kernel, tiled(x), totals.ravel(), settings)
     hessian, own = partial(_hessian, x, basis), (x, totals, basis)
-    found = Likelihood(x.size * classes, lambda: kernel, None, None, hessian, len(x), on_rows)
+    found = replace(compiled, cost=x.size * classes, hessian=hessian, rows=len(x), on_rows=on_rows)
     if x.shape[1] * len(basis) > _MOST_IN_NUMPY and not is_gaussian:
         return found
     at_one, at_many = partial(_value_and_gradient, *own), partial(_values, *own)

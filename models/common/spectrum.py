@@ -11,18 +11,17 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.spec import whole_number
+from posterity.models.common.columns import check_switch, refuse_extreme_units
 from posterity.numerics.arrays import Array
 
 _DEPENDENT = 1e-11  # a singular value of unit-length columns that is only rounding
 _TIED = 1e-8
-_LARGEST = 1e100  # leaves room to square
 
 
 def checked_settings(columns: object, components: object, **switches: object) -> dict[str, object]:
     names = Inputs.names(columns)
     for name, value in switches.items():
-        if not isinstance(value, bool):
-            raise InputError(f"{name} must be True or False, not {value!r}.")
+        check_switch(name, value)
     return {"columns": names, "components": whole_number("components", components)}
 
 
@@ -38,12 +37,8 @@ def column_units(data: Data, standardize: bool | None) -> Array:
 
 def scaled_root(data: Data, standardize: bool | None, center: bool = True) -> Array:
     """A few rows with the cross-products of the whole table."""
-    statistics, columns = data.statistics, data.layout.columns
-    rows = statistics.root if center else statistics.stand_in_rows
-    sizes = np.abs(rows).max(axis=0, initial=0)
-    for name, size in zip(columns, sizes, strict=True):
-        if size and not 1 / _LARGEST < size < _LARGEST:
-            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
+    refuse_extreme_units(data)
+    rows = data.statistics.root if center else data.statistics.stand_in_rows
     return np.asarray(rows / column_units(data, standardize))
 
 

@@ -12,37 +12,20 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import STANDARD_UNITS, rows_per_block
+from posterity.core.predictive import rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.solution import Solution
 from posterity.core.variables import Variable
-from posterity.models.common.columns import refuse_unresolvable, spread
-from posterity.models.common.point_predictive import PointPredictive
+from posterity.models.common.columns import refuse_extreme_units, refuse_unresolvable, spread
+from posterity.models.common.point_predictive import Reconstruction
 from posterity.models.common.spectrum import by_component, checked_settings
-from posterity.models.networks.layers import Architecture, ColumnScaling, refuse_extreme_units
+from posterity.models.networks.layers import Architecture, ColumnScaling
 from posterity.models.networks.loss import Examples, Loss
 from posterity.models.networks.training import Trainable, share
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.threads import blocks
 from posterity.problems.model import BoundModel, PointModel
 from posterity.problems.offers import Fitted, offered
-
-
-@dataclass(frozen=True, eq=False)
-class _Reconstruction(PointPredictive):
-    """Rebuilt rows as `mean` (S, R, D). `scores` are empty for several networks."""
-
-    scores: dict[str, Array]
-    error: Array
-    standardized: bool
-    intervals = ()
-
-    @property
-    def scale(self) -> str:
-        return STANDARD_UNITS if self.standardized else super().scale
-
-    def table(self, prob: float) -> dict[str, Array]:
-        return {**self.scores, "reconstruction_error": self.error}
 
 
 @dataclass(frozen=True)
@@ -160,14 +143,14 @@ class BoundAutoencoder(BoundModel, of=Autoencoder):
         parameters = weights | {"reconstruction_error": np.array([total / self.data.count])}
         return Solution(parameters, trained.checks, trained.records)
 
-    def predictive(self, parameters: Parameters, rows: Rows) -> _Reconstruction:
+    def predictive(self, parameters: Parameters, rows: Rows) -> Reconstruction:
         scaled, scores = self.model._scaling.scaled(rows.x), {}
         rebuilt = self.model._scaling.raw(self.model._architecture.forward(parameters, scaled))
         if len(rebuilt) == 1:
             code = self.model._architecture.forward(parameters, scaled, slice(self.model._depth))
             scores = by_component("score", code[0])
         error = (((rebuilt.mean(axis=0) - rows.x) / self.model._units) ** 2).sum(axis=1)
-        return _Reconstruction(rebuilt, scores, error, self.model.standardize)
+        return Reconstruction(rebuilt, scores, error, self.model.standardize)
 
     def rows_per_block(self, draws: int) -> int:
         return rows_per_block(draws * max(self.model._architecture.widths))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Label
 from posterity.core.spec import Spec
@@ -30,7 +29,6 @@ SLOPES: dict[str | int, Any] = defaultdict(
 )
 """Each activation's derivative, from its output. The others pass on what they do not zero."""
 _CELLS_AT_ONCE = 2**20
-_LARGEST = 1e100  # leaves room to square
 
 type Layer = tuple[Any, Any]
 """Biases (..., units) and weights (..., inputs, units)."""
@@ -48,14 +46,6 @@ class ColumnScaling(Spec, tag="ColumnScaling"):
 
     def raw(self, z: Any, columns: slice = slice(None)) -> Any:
         return np.array(self.centre[columns]) + z * np.array(self.spread[columns])
-
-
-def refuse_extreme_units(data: Data) -> None:
-    names = (*data.layout.columns, data.layout.response)
-    sizes = np.abs(data.statistics.stand_in_rows).max(axis=0) / data.count**0.5
-    for name, size in zip(names, sizes, strict=False):
-        if size and not 1 / _LARGEST < size < _LARGEST:
-            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
 
 
 @dataclass(frozen=True)
@@ -124,17 +114,9 @@ class Architecture:
         return [(parameters[biases], parameters[weights]) for biases, weights in self.names]
 
     def forward(self, parameters: Parameters, h: Array, part: slice = slice(None)) -> Array:
-        """(S, R, units), from (R, inputs), through some of the layers.
-
-        Leading layers that are the same in every draw are computed once.
-        """
+        """(S, R, units), from (R, inputs), through some of the layers."""
         steps = list(zip(self.layers(parameters), self.activations, strict=True))[part]
         draws = len(parameters["biases_1"])
-        while steps and all(map(_same_in_every_draw, steps[0][0])):
-            (biases, weights), activation = steps.pop(0)
-            h = activated(activation, h @ weights[0] + biases[0])
-        if not steps:
-            return np.broadcast_to(h, (draws, *h.shape))
         widest = max(biases.shape[1] for (biases, _), _ in steps)
         parts = []
         for some in blocks(draws, _CELLS_AT_ONCE // max(len(h) * widest, 1)):
@@ -149,7 +131,3 @@ def activated(activation: str | int, a: Array) -> Array:
     if isinstance(activation, str):
         return np.asarray(ACTIVATIONS[activation](a))
     return np.where(a < np.partition(a, -activation)[..., -activation, None], 0.0, a)
-
-
-def _same_in_every_draw(values: Array) -> bool:
-    return np.array_equal(values[0], values[-1]) and bool((values == values[0]).all())

@@ -52,7 +52,7 @@ class Loss:
         """The inputs, then each layer's outputs."""
         units, layers = [x], self.architecture.split(flat)
         for k, (biases, weights) in enumerate(layers):
-            sums = _product(units[k] * masks[k - 1] if masks and k else units[k], weights)
+            sums = (units[k] * masks[k - 1] if masks and k else units[k]) @ weights
             sums += biases[:, None]
             units.append(activated(self.architecture.activations[k], sums))
         return units
@@ -92,13 +92,8 @@ class Loss:
             parts[k][0][:] = np.ones(count, flat.dtype) @ right
             parts[k][1][:] = left.mT @ right
             if k:
-                error = _product(error, layers[k][1].mT)
+                error = error @ layers[k][1].mT
                 error *= SLOPES[self.architecture.activations[k - 1]](units[k])
                 if masks:
                     error *= masks[k - 1]
         return np.asarray(found / count)
-
-
-def _product(left: Array, right: Array) -> Array:
-    """`@` is slow where the inner size is 1."""
-    return np.asarray(left * right if left.shape[-1] == 1 else left @ right)

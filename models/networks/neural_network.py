@@ -18,7 +18,12 @@ from posterity.core.spec import one_of
 from posterity.core.variables import Variable, coordinates
 from posterity.densities.density import Density
 from posterity.distributions.classes import ClassPredictive
-from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
+from posterity.models.common.columns import (
+    check_formula,
+    refuse_extreme_units,
+    refuse_unresolvable,
+    spread,
+)
 from posterity.models.common.labels import check_classes
 from posterity.models.common.noise import Noise, Setting
 from posterity.models.networks.chains import Chains
@@ -27,7 +32,6 @@ from posterity.models.networks.layers import (
     Architecture,
     ColumnScaling,
     Layer,
-    refuse_extreme_units,
 )
 from posterity.models.networks.loss import Examples, Loss
 from posterity.models.networks.training import BIAS_SD, Trainable, Trained

@@ -12,37 +12,15 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError, counted
 from posterity.core.layout import Inputs
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import STANDARD_UNITS, rows_per_block
+from posterity.core.predictive import rows_per_block
 from posterity.core.rows import Rows
 from posterity.core.solution import Solution
 from posterity.core.variables import Variable
 from posterity.models.common import spectrum
-from posterity.models.common.point_predictive import PointPredictive
+from posterity.models.common.point_predictive import Reconstruction
 from posterity.numerics.arrays import Array, Parameters
 from posterity.problems.model import BoundModel, PointModel
 from posterity.problems.offers import Fitted, offered
-
-
-@dataclass(frozen=True, eq=False)
-class _Projection(PointPredictive):
-    """Scores as `mean` (S, R, K). `residuals` (S, R, D) are in units of `units`."""
-
-    residuals: Array
-    units: Array
-    standardized: bool
-    intervals = ()
-
-    @property
-    def scale(self) -> str:
-        return STANDARD_UNITS if self.standardized else super().scale
-
-    @property
-    def scores(self) -> dict[str, Array]:
-        return spectrum.by_component("score", self.mean.mean(axis=0))
-
-    def table(self, prob: float) -> dict[str, Array]:
-        error = (self.residuals.mean(axis=0) ** 2).sum(axis=1)
-        return {**self.scores, "reconstruction_error": error}
 
 
 class SVD(NamedTuple):
@@ -127,12 +105,20 @@ class BoundPCA(BoundModel, of=PCA):
             "variance": found.squares[None, : self.model.components],
         }
 
-    def predictive(self, parameters: Parameters, rows: Rows) -> _Projection:
-        units = spectrum.column_units(self.data, self.model.standardize)
-        axes = parameters["loadings"]
-        centred = (rows.x - parameters["mean"][:, None]) / units
+    def _projected(self, parameters: Parameters, rows: Rows) -> tuple[Array, Array]:
+        """The scores (S, R, K), and the average residuals (R, D) in the units of the fit."""
+        axes, centred = parameters["loadings"], (rows.x - parameters["mean"][:, None]) / self._units
         scores = centred @ axes
-        return _Projection(scores, centred - scores @ axes.mT, units, self.model.standardize)
+        return scores, (centred - scores @ axes.mT).mean(axis=0)
+
+    @cached_property
+    def _units(self) -> Array:
+        return spectrum.column_units(self.data, self.model.standardize)
+
+    def predictive(self, parameters: Parameters, rows: Rows) -> Reconstruction:
+        scores, residuals = self._projected(parameters, rows)
+        named = spectrum.by_component("score", scores.mean(axis=0))
+        return Reconstruction(scores, named, (residuals**2).sum(axis=1), self.model.standardize)
 
     def rows_per_block(self, draws: int) -> int:
         return rows_per_block(draws * len(self.model.columns))
@@ -157,8 +143,7 @@ class BoundPCA(BoundModel, of=PCA):
         """The nearest row that the components can express, in the columns' own units."""
 
         def compute(rows: Rows) -> dict[str, Array]:
-            found = self.predictive(fitted.posterior.draws, rows)
-            rebuilt = rows.x - found.residuals.mean(axis=0) * found.units
+            rebuilt = rows.x - self._projected(fitted.posterior.draws, rows)[1] * self._units
             return dict(zip(self.model.columns, rebuilt.T, strict=True))
 
         return fitted.by_row(new, compute)

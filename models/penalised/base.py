@@ -17,7 +17,13 @@ from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.spec import Tuned, list_of, number
 from posterity.core.variables import Variable
-from posterity.models.common.columns import check_formula, refuse_unresolvable, spread
+from posterity.models.common.columns import (
+    check_formula,
+    check_switch,
+    refuse_extreme_units,
+    refuse_unresolvable,
+    spread,
+)
 from posterity.models.common.least_squares import dependent_columns
 from posterity.models.common.point_predictive import PointPredictive
 from posterity.numerics.arrays import Array, Parameters
@@ -34,19 +40,10 @@ def not_negative(label: str, value: object) -> float:
     return checked
 
 
-def check_switch(label: str, value: object) -> None:
-    if not isinstance(value, bool | None):
-        raise InputError(f"{label} must be True or False, not {value!r}.")
-
-
 def check_columns(data: Data) -> None:
-    layout, statistics = data.layout, data.statistics
-    if not layout.columns:
+    if not data.layout.columns:
         raise InputError("The formula has no terms. For a mean alone, write 'y ~ 1'.")
-    sizes = np.abs(statistics.stand_in_rows).max(axis=0) / math.sqrt(data.count)
-    for name, size in zip((*layout.columns, layout.response), sizes, strict=True):
-        if size and not 1 / _LARGEST < size < _LARGEST:
-            raise InputError(f"The column {name!r} has values near {size:.0e}. Change its unit.")
+    refuse_extreme_units(data, _LARGEST)
     refuse_unresolvable(data)
 
 
@@ -120,7 +117,8 @@ class Penalised(PointModel):
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
-        check_switch("standardize", self.standardize)
+        if self.standardize is not None:
+            check_switch("standardize", self.standardize)
         if self.penalty is not None and self.bound is not None:
             raise InputError("Give penalty= or bound=, not both: each determines the other.")
         for name in ("penalty", "bound"):

@@ -14,7 +14,7 @@ from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.core.solution import Solution
 from posterity.core.variables import Variable
-from posterity.models.common.columns import check_formula, refuse_unresolvable
+from posterity.models.common.columns import check_formula, check_switch, refuse_unresolvable
 from posterity.models.common.labels import check_classes
 from posterity.models.common.least_squares import column_lengths, dependent_columns, least_squares
 from posterity.models.common.point_predictive import PointPredictive, ScorePredictive
@@ -41,8 +41,7 @@ class LeastSquares(PointModel, tag="LeastSquares"):
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
-        if not isinstance(self.one_hot, bool):
-            raise InputError(f"one_hot must be True or False, not {self.one_hot!r}.")
+        check_switch("one_hot", self.one_hot)
 
     @property
     def needs(self) -> Literal["statistics"]:

@@ -18,9 +18,9 @@ from posterity.core.solution import Solution
 from posterity.core.spec import Tuned, number, one_of, whole_number
 from posterity.core.variables import Variable
 from posterity.kernels import RBF, Linear
-from posterity.models.common.columns import check_formula, spread
+from posterity.models.common.columns import check_formula, check_switch, spread
 from posterity.models.common.point_predictive import PointPredictive
-from posterity.models.penalised.base import check_columns, check_switch, not_negative
+from posterity.models.penalised.base import check_columns, not_negative
 from posterity.models.penalised.ridge import Ridge
 from posterity.models.penalised.svr_solver import Tube, radial_sum
 from posterity.numerics.arrays import Array, Parameters
@@ -60,7 +60,8 @@ class SupportVectorRegression(PointModel, tag="SupportVectorRegression"):
 
     def __post_init__(self) -> None:
         check_formula(self.formula)
-        check_switch("standardize", self.standardize)
+        if self.standardize is not None:
+            check_switch("standardize", self.standardize)
         self._store(kernel=_checked_kernel(self.kernel))
         if self.cost is not None:
             self._store(cost=number("cost", self.cost, positive=True))

@@ -12,8 +12,6 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 
 _CELLS = 2**20
-_ROWS_FOR_LIBSVM = 2000
-_LINEAR_GAP = 1e-7
 _NEWTON_STEPS = 150
 _SIDES = np.array([[1.0], [-1.0]])
 
@@ -38,32 +36,18 @@ class Tube:
     epsilon: float
 
     def radial(self) -> tuple[Array, float, float]:
-        """Each row's weight, the intercept and the gap."""
-        duals, intercept = self._libsvm("rbf", max(2_000_000, 200 * len(self.y)))
+        """Each row's weight, the intercept and the gap, by libsvm."""
+        from sklearn.svm import SVR
+
+        steps = max(2_000_000, 200 * len(self.y))
+        solver = SVR(gamma=0.5, C=self.cost, epsilon=self.epsilon, tol=1e-8, max_iter=steps)
+        with quiet:
+            found = solver.fit(self.x, self.y)
+        duals, intercept = np.zeros(len(self.y)), float(found.intercept_[0])
+        duals[found.support_] = found.dual_coef_.ravel()
         f = radial_sum(self.x, self.x[duals != 0], duals[duals != 0])
         square = float(duals @ f)
         return duals, intercept, self._gap(f + intercept, square, duals, square)
-
-    def linear(self) -> tuple[Array, float, float]:
-        """The slopes, the intercept and the gap.
-
-        libsvm holds the kernel in single precision and crawls on long tables and raw units.
-        """
-        if len(self.y) <= _ROWS_FOR_LIBSVM and np.abs(self.x).max() < 1e6:
-            duals, intercept = self._libsvm("linear", 50_000)
-            if (gap := self._linear_gap(duals @ self.x, intercept, duals)) <= _LINEAR_GAP:
-                return duals @ self.x, intercept, gap
-        return self._interior_point()
-
-    def _libsvm(self, kernel: str, steps: int) -> tuple[Array, float]:
-        from sklearn.svm import SVR
-
-        settings = {"C": self.cost, "epsilon": self.epsilon, "tol": 1e-8, "max_iter": steps}
-        with quiet:
-            found = SVR(kernel=kernel, gamma=0.5, **settings).fit(self.x, self.y)
-        duals = np.zeros(len(self.y))
-        duals[found.support_] = found.dual_coef_.ravel()
-        return duals, float(found.intercept_[0])
 
     def _gap(self, f: Array, square: float, duals: Array, dual_square: float) -> float:
         """The relative duality gap."""
@@ -80,8 +64,12 @@ class Tube:
         f = self.x @ slopes + intercept
         return self._gap(f, float(slopes @ slopes), duals, float(implied @ implied))
 
-    def _interior_point(self) -> tuple[Array, float, float]:
-        """Mehrotra's method, on the objective divided by the cost. A step is linear in the rows."""
+    def linear(self) -> tuple[Array, float, float]:
+        """The slopes, the intercept and the gap, by Mehrotra's interior-point method.
+
+        Its objective is divided by the cost, and a step is linear in the rows. libsvm would hold
+        the kernel in single precision, and crawl on long tables and raw units.
+        """
         # A rotation keeps ‖w‖, and leaves out the directions that no row can see.
         axes, lengths, _ = decomposed(self.x, self.y)
         lengths = np.append(lengths, math.sqrt(len(self.y)))

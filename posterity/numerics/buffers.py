@@ -1,7 +1,4 @@
-"""Spare passes over big arrays the copying and the page faults that can cost more than they do."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Spare passes over big arrays the page faults that can cost more than they do."""
 
 import numpy as np
 
@@ -14,11 +11,3 @@ def keep_freed_memory() -> None:
     It keeps twice the largest allocation that it has seen freed. This one is never touched.
     """
     np.empty(_KEPT_BYTES, dtype=np.uint8)
-
-
-@contextmanager
-def long_rows() -> Iterator[None]:
-    """Broadcast along rows of thousands without copying them first, which takes half the time."""
-    with np.errstate():  # it restores the size
-        np.setbufsize(1024)
-        yield

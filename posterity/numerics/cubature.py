@@ -16,7 +16,6 @@ import numpy as np
 from scipy import special
 
 from posterity.numerics.arrays import Array
-from posterity.numerics.buffers import long_rows
 from posterity.numerics.threads import blocks
 
 _DEGREE, _NODES_PER_AXIS, _LEAST_MASS = 4, 7, 5e-5
@@ -84,7 +83,7 @@ class Cubature:
         if draws <= _FEW_DRAWS or not rows or not 0 < len(varying) <= _MOST_ARGUMENTS:
             return None
         grid = _grid(len(varying))
-        with long_rows(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             logged, centre, root, moments = _described([arrays[n].T for n in varying], grid)
             nodes = centre + root @ grid.nodes.T
             nodes = np.exp(nodes, out=nodes, where=logged).transpose(1, 2, 0)

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from posterity.numerics.arrays import Array
-from posterity.numerics.buffers import long_rows
 from posterity.numerics.threads import blocks
 
 _FEW_DRAWS = 150
@@ -31,7 +30,7 @@ def average_softmax(
         if draws <= _FEW_DRAWS:
             chances[at], log_totals[at] = _in_double(logits, classes)
             continue
-        with long_rows(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             chances[at], log_totals[at], sound = _in_single(logits, classes)
         if not sound.all():
             chances[at][~sound], log_totals[at][~sound] = _in_double(logits[~sound], classes)

@@ -118,7 +118,9 @@ class Parts:
             own = data.x, data.y, fixed.basis
             concave = softmax_likelihood.concave_rows(*own, data.weights)
             if data.weights is None:
-                found = softmax_likelihood.likelihood(*own, fixed.prior.is_gaussian)
+                found = softmax_likelihood.likelihood(
+                    *own, fixed.prior.is_gaussian, self._by_driver()
+                )
                 return replace(found, concave=concave)
             found = replace(self._by_driver(), concave=concave)
         elif self.linear:

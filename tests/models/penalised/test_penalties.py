@@ -154,7 +154,7 @@ def test_standardising_equals_dividing_by_the_sds_but_keeps_the_datas_units(kind
     sds = X.std(axis=0, ddof=1)
     setting = {"cost": 1} if kind is SupportVectorRegression else {"penalty": 500}
     expected = coef(fitted(kind, X / sds, **setting)) / np.r_[1, sds]
-    rtol = 1e-4 if kind is SupportVectorRegression else 1e-8  # libsvm works in single precision
+    rtol = 1e-6 if kind is SupportVectorRegression else 1e-8  # an interior point stops short
     np.testing.assert_allclose(coef(fitted(kind, standardize=True, **setting)), expected, rtol=rtol)
 
 
@@ -295,10 +295,9 @@ def test_linear_support_vectors_on_huge_units_minimise_the_loss_as_a_linear_prog
     assert loss == pytest.approx(least, rel=1e-7)
 
 
-def test_the_interior_point_method_equals_libsvm(monkeypatch):
+def test_the_interior_point_method_equals_libsvm():
     x, y = awkward("dependent")
     expected = svm.SVR(kernel="linear", C=0.3, epsilon=0.2, tol=1e-10).fit(x, y)
-    monkeypatch.setattr(penalty_tube, "_ROWS_FOR_LIBSVM", 0)
     found = coef(fitted(SupportVectorRegression, x, y, cost=0.3, epsilon=0.2))
     np.testing.assert_allclose(found[1:], expected.coef_[0], atol=1e-5)
 
