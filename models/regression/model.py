@@ -1,6 +1,6 @@
 """Regression: y ~ family(η), where η is a sum of terms."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
@@ -14,21 +14,15 @@ from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout, WeightsAre
 from posterity.core.posterior import ClosedForm, Posterior
 from posterity.core.predictive import (
-    Forecaster,
-    NormalPredictive,
-    OneStepAhead,
     Predictive,
-    rows_per_block,
 )
 from posterity.core.rows import Rows
 from posterity.core.spec import probability
 from posterity.core.variables import Variable, coordinates, effect_count
 from posterity.core.weights import is_survey
-from posterity.distributions.censored import Censoring
-from posterity.distributions.survival import Times
 from posterity.models.common.coefficients import Coefficients
 from posterity.models.common.columns import refuse_unresolvable
-from posterity.models.common.linear_predictor import BoundLinearPredictor, LinearPredictor
+from posterity.models.common.linear_predictor import LinearPredictor
 from posterity.models.common.noise import Noise
 from posterity.models.common.notes import binary_response
 from posterity.models.regression import term_settings
@@ -40,7 +34,6 @@ from posterity.models.regression.checks.perfect_fit import (
 )
 from posterity.models.regression.defaults.scales import Defaults
 from posterity.models.regression.families.gaussian import Gaussian
-from posterity.models.regression.families.parts.censoring import as_recorded, censoring_of
 from posterity.models.regression.families.parts.dispersion import FixedDispersion, dispersion_notes
 from posterity.models.regression.families.parts.hurdles import (
     atoms_of,
@@ -51,8 +44,8 @@ from posterity.models.regression.families.parts.inflation import is_truncated
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.family import Family, named
 from posterity.models.regression.family_parameters import FamilyParameters
-from posterity.models.regression.prediction.population import population_mean, without_levels
-from posterity.models.regression.term import Term
+from posterity.models.regression.prediction.bound import RegressionPrediction
+from posterity.models.regression.term import Term, summed
 from posterity.models.regression.term_kinds import calls, may_be_random
 from posterity.models.regression.term_settings import OneOrEach, Sd
 from posterity.models.regression.terms.fixed import ConjugateFixed, Fixed
@@ -60,7 +53,6 @@ from posterity.models.regression.terms.offset import Offset
 from posterity.notes.dependence import Dependence
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.normal_averages import Link
 from posterity.priors import LKJ, Horseshoe, InverseGamma, MultivariateNormal, NormalInverseGamma
 from posterity.priors.base import Prior, ScalarPrior, Support
 from posterity.priors.scalar import SquareRoot
@@ -84,7 +76,7 @@ if TYPE_CHECKING:
     from posterity.problems.marginal import Marginal
     from posterity.problems.sweeps import Sweeps
 
-_NEW_LEVEL_DRAWS, _MANY_DRAWS, _NOTE_DRAWS = 2000, 500, 200
+_NOTE_DRAWS = 200
 _EFFECTS_IN_EVERY_DRAW = 5000  # more are thinned, and the restored coefficients would be too
 
 
@@ -289,7 +281,9 @@ class Regression(LinearPredictor, tag="Regression"):
         return replace(self, formula=formula, family=family, **plain)  # type: ignore[arg-type]
 
 
-class BoundRegression(BoundLinearPredictor, of=Regression):
+class BoundRegression(RegressionPrediction, of=Regression):
+    """Its terms, how its posterior is computed, and what its fit prints."""
+
     model: Regression
     can_be_pooled = True
 
@@ -341,10 +335,6 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
     @property
     def _shrunk(self) -> "Shrunk | None":
         return cast("Shrunk", self._terms[0]) if isinstance(self.model.coef, Horseshoe) else None
-
-    @property
-    def _every_term(self) -> Sequence[Term]:
-        return *self._terms, *(self._latent.effects if self._latent else ())
 
     @cached_property
     def _parts(self) -> "Parts":
@@ -425,10 +415,10 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         return model
 
     def _pymc_etas(self, pm: Any, values: Mapping[str, Any]) -> dict[str | None, Any]:
-        etas = _summed(self._terms, lambda term: term.pymc(self.data, values))
+        etas = summed(self._terms, lambda term: term.pymc(self.data, values))
         if latent := self._latent:
             latent.pymc(pm)
-            etas = _summed(latent.effects, lambda term: term.pymc(self.data, values), etas)
+            etas = summed(latent.effects, lambda term: term.pymc(self.data, values), etas)
         return etas
 
     def new_density(self) -> "Density":
@@ -523,125 +513,6 @@ class BoundRegression(BoundLinearPredictor, of=Regression):
         rows = replace(self.data.rows, y=observed["y"].astype(float), weights=None)
         seen = {"event": np.ones(len(rows))} if "event" in rows.named else {}
         return Data.of(self.layout, replace(rows, named={**rows.named, **seen}))
-
-    def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
-        """(S, R): the linear predictor, or that `of` a parameter with a formula."""
-        terms = [t for t in self._every_term if t.parameter == of]
-        eta = np.asarray(_summed(terms, lambda term: term.value(parameters, rows))[of])
-        return self._by_class.to_reported(eta) if self._by_class else eta
-
-    def _arguments(self, parameters: Parameters, rows: Rows) -> tuple[Array, Parameters]:
-        """η, and the family's parameters at each row."""
-        own, supports = self._parameters, self._family.supports
-        etas = _summed(self._every_term, lambda term: term.value(parameters, rows))
-        values = {name: supports[name].constrain(etas[name]) for name in own.formulas}
-        values |= {name: each[None] for name, each in own.at_rows(rows).items()}
-        return etas[None], own.at_precision({**own.values(parameters), **values}, rows.precisions)
-
-    def predictive(self, parameters: Parameters, rows: Rows) -> Predictive:
-        eta, own = self._arguments(parameters, rows)
-        return as_recorded(self._family, eta, own, self.layout, rows)
-
-    def forecaster(self, posterior: Posterior) -> Forecaster:
-        """A single point is repeated, so that new levels are still averaged over."""
-        if self._by_class and self._by_class.is_softmax and not self._latent:
-            return cast("ClassFixed", self._terms[0]).forecaster(posterior.draws)
-        if posterior.size > 1 or self._latent is None:
-            return super().forecaster(posterior)
-        return lambda rows: self.predictive(self._repeated(posterior.draws, rows), rows)
-
-    def _repeated(self, point: Parameters, rows: Rows, but: Sequence[int] = ()) -> Parameters:
-        """Copies of one draw, if a term's fitted effects do not determine all these rows."""
-        terms = (t for t in (self._latent.terms if self._latent else ()) if t.place not in but)
-        each = ((term, rows.random[term.place]) for term in terms)
-        if not any((term.is_unseen(own) | (own.codes < 0)).any() for term, own in each):
-            return point
-        return {k: np.broadcast_to(v, (_NEW_LEVEL_DRAWS, *v.shape[1:])) for k, v in point.items()}
-
-    @property
-    def mean_link(self) -> Link | None:
-        return self._family.mean_link
-
-    def population_mean(
-        self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
-    ) -> Array:
-        is_point = len(parameters["coef"]) == 1
-        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
-        latent, arguments = self._latent, partial(self._arguments, draws)
-        averaged = [latent.effects[t] for t in integrated] if latent else []
-        found = population_mean(self._family, self.layout, draws, arguments, rows, averaged)
-        return found.mean(axis=0, keepdims=True) if is_point else found
-
-    def population_normals(
-        self, parameters: Parameters, rows: Rows, integrated: Sequence[int]
-    ) -> NormalPredictive | None:
-        is_point = len(parameters["coef"]) == 1
-        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
-        averaged = [self._latent.effects[t] for t in integrated] if self._latent else []
-        typical, variances = without_levels(draws, rows, averaged)
-        if (normals := self.predictive(draws, typical).normals) is None or any(variances):
-            return None
-        return NormalPredictive(normals.mean, normals.noise_variance, variances.get(None, 0.0))
-
-    @property
-    def times(self) -> Times | None:
-        is_other = self.layout.series or "hurdle" in self._parameters.settings
-        return None if is_other else self._family.times
-
-    def survival_curve(
-        self, parameters: Parameters, rows: Rows, shares: Array, integrated: Sequence[int]
-    ) -> Callable[[Array], Array]:
-        from posterity.models.regression.prediction.survival import survival_curve
-
-        is_point = len(parameters["coef"]) == 1
-        draws = self._repeated(parameters, rows, integrated) if is_point else parameters
-        averaged = [self._latent.effects[t] for t in integrated] if self._latent else []
-        own = draws, partial(self._arguments, draws), rows, shares, averaged
-        curve = survival_curve(self._family, self.data, *own)
-        return (lambda time: curve(time).mean(keepdims=True)) if is_point else curve
-
-    @property
-    def rough_terms(self) -> Sequence[int]:
-        return [t.place for t in self._latent.terms if not t.has_slope] if self._latent else ()
-
-    def without_own_effects(
-        self, parameters: Parameters, positions: Array, thorough: bool
-    ) -> Predictive | None:
-        if (latent := self._latent) is None:
-            return None
-        from posterity.models.regression.prediction.own_effects import without_own_effects
-
-        arguments = partial(self._arguments, parameters)
-        return without_own_effects(
-            self._family, latent, self.data, parameters, arguments, positions, thorough
-        )
-
-    def one_step_ahead(self, point: Parameters) -> OneStepAhead | None:
-        if (latent := self._latent) is None:
-            return None
-        from posterity.models.regression.prediction.filtering import one_step_ahead
-
-        arguments = partial(self._arguments, point)
-        return one_step_ahead(self._family, latent, self.data, point, arguments)
-
-    def rows_per_block(self, draws: int) -> int:
-        return rows_per_block(_NEW_LEVEL_DRAWS if draws == 1 and self.layout.random else draws)
-
-    def rows_per_forecast(self, draws: int) -> int:
-        """A search for quantiles has a fixed cost in each block. Classes need no search."""
-        searches = draws > _MANY_DRAWS and self.model.inputs.response != "label"
-        return self.rows_per_block(draws // 4 if searches else draws)
-
-    def censoring(self, rows: Rows) -> Censoring | None:
-        return censoring_of(self._family, rows)
-
-    def trials(self, rows: Rows) -> Array | None:
-        given = rows.named.get("trials", self._family.known.get("trials"))
-        return None if given is None else np.full(len(rows), given)
-
-    def exposures(self, rows: Rows) -> Array | None:
-        is_count = "zero_inflation" in self._family.supports
-        return np.exp(rows.offset) if is_count and rows.extras else None
 
     def rough_residuals(self) -> Array:
         from posterity.models.regression.checks.rough_fit import rough_residuals
@@ -837,14 +708,3 @@ class BoundCorrelated(BoundRegression):
 
     def notes(self, posterior: Posterior) -> tuple[str, ...]:
         return *self._noise.notes(), *super().notes(posterior)
-
-
-def _summed(
-    terms: Sequence[Term], value: Callable[[Term], Any], start: Any = ()
-) -> dict[str | None, Any]:
-    """By parameter, with None for η."""
-    found: dict[str | None, Any] = dict(start)
-    for term in terms:
-        own = value(term)
-        found[term.parameter] = found[term.parameter] + own if term.parameter in found else own
-    return found

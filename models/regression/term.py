@@ -1,7 +1,7 @@
 """What a term is: one summand of the linear predictor η."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,3 +68,14 @@ class Term(ABC):
     @abstractmethod
     def steps(self, data: Data, rows: Rows) -> Steps:
         """For `rows`, which may be some of the data's, or a few that stand in for them all."""
+
+
+def summed(
+    terms: Sequence[Term], value: Callable[[Term], Any], start: Any = ()
+) -> dict[str | None, Any]:
+    """By parameter, with None for η."""
+    found: dict[str | None, Any] = dict(start)
+    for term in terms:
+        own = value(term)
+        found[term.parameter] = found[term.parameter] + own if term.parameter in found else own
+    return found
