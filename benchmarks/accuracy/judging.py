@@ -61,18 +61,27 @@ def measure(problem: Problem, reference: Moments, method: str, seed: int) -> dic
             fit = problem.fit(method, seed)
     except po.InputError as refusal:
         return {"unjudged": str(refusal)}
-    posterior = fit.to_idata(log_likelihood=False).posterior
-    draws = problem.compared({k: np.concatenate(v.to_numpy()) for k, v in posterior.items()})
-    found = columns({name: draws[name] for name in dict.fromkeys(reference.names)})
-    assert found.shape[1] == len(reference.names), "posterity fitted another model"
-    sd_errors = found.std(axis=0) / reference.sd - 1
+    mean, sd = _moments(problem, fit, reference.names)
+    assert len(mean) == len(reference.names), "posterity fitted another model"
+    sd_errors = sd / reference.sd - 1
     worst = np.abs(sd_errors).argmax()
     return {
         "engine": fit.method,
         "ok": fit.ok,
-        "mean_error": np.abs((found.mean(axis=0) - reference.mean) / reference.sd).max(),
+        "mean_error": np.abs((mean - reference.mean) / reference.sd).max(),
         "sd_error": sd_errors[worst],
         "worst_sd": reference.names[worst],
         "failed_checks": "; ".join(f"{c.name} {c.value:.3g}" for c in fit.checks if not c.passed),
         "seconds": time.process_time() - start,
     }
+
+
+def _moments(problem: Problem, fit: po.Fit, names: np.ndarray) -> np.ndarray:
+    """The means, and the sds."""
+    posterior = fit.to_idata(log_likelihood=False).posterior
+    draws = problem.compared({k: np.concatenate(v.to_numpy()) for k, v in posterior.items()})
+    drawn = columns({name: draws[name] for name in names if name != "prediction"})
+    found = np.array([drawn.mean(axis=0), drawn.std(axis=0)])
+    if problem.predicted is None:
+        return found
+    return np.hstack([found, fit.predict(problem.predicted)[["mean", "mean_sd"]].T])

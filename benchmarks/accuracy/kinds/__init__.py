@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from benchmarks.accuracy.kinds import families, multilevel, own_models, small, wide
+from benchmarks.accuracy.kinds import (
+    dependence,
+    families,
+    mixtures,
+    multilevel,
+    own_models,
+    processes,
+    shrinkage,
+    small,
+    wide,
+)
 from benchmarks.accuracy.problem import Problem
 
 # A kind's place seeds its problems, so new kinds go last.
@@ -15,7 +25,7 @@ KINDS = {
         small.heavy_tailed_line,
         small.sparse_counts,
         small.signal_or_noise,
-        small.overlapping_components,
+        mixtures.overlapping_components,
         families.detection_limits,
         families.rival_lines,
         families.rare_successes,
@@ -34,6 +44,21 @@ KINDS = {
         wide.wide_labels,
         wide.wide_lasso,
         wide.many_rates,
+        dependence.rival_smooths,
+        dependence.short_series,
+        dependence.small_maps,
+        dependence.dependent_counts,
+        dependence.correlated_noise,
+        processes.latent_process,
+        processes.large_process,
+        families.proportional_hazards,
+        families.hurdles,
+        families.further_counts,
+        shrinkage.sparse_slopes,
+        mixtures.three_components,
+        mixtures.own_mixture,
+        own_models.centred_groups,
+        own_models.change_point,
     )
 }
 

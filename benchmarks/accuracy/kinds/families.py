@@ -4,6 +4,7 @@ Shapes and precisions have the wide priors that are their defaults.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from scipy import special, stats
 from benchmarks.accuracy.problem import Problem, sampled_problem
 from benchmarks.accuracy.references.target import Draws, Target
 from posterity import families, models, priors
+from posterity.fitting.arguments import pose
 
-_COEF_SD = 2.5
+_COEF_SD, _POINTS = 2.5, 15_000
 _INVERSE_LINKS = {
     "logit": special.expit,
     "probit": special.ndtr,
@@ -46,11 +48,39 @@ def _regression(
     model = models.Regression("y ~ x + treated", family, coef=coef, intercept=coef)
     prior = {"coef": (stats.norm(0, _COEF_SD), (3,))} | {k: (v, ()) for k, v in others.items()}
     table = {"x": x[:, 0], "treated": x[:, 1], **observed}
-    return sampled_problem(model, table, Target(prior, log_likelihood, compared))
+    return sampled_problem(model, table, Target(prior, log_likelihood, compared), points=_POINTS)
 
 
 def _lognormal(mean: float, sd: float) -> Any:
     return stats.lognorm(sd, scale=np.exp(mean))
+
+
+def _logged(draws: Draws) -> Draws:
+    """For counts, whose likelihood stays high as a shape or a precision grows without end."""
+    return {k: np.log(v) if k in ("shape", "precision") else v for k, v in draws.items()}
+
+
+def _log_count(y: np.ndarray, eta: np.ndarray, shape: np.ndarray | None) -> np.ndarray:
+    """Negative binomial, or with no shape, Poisson."""
+    if shape is None:
+        return y * eta - np.exp(eta) - special.gammaln(y + 1)
+    counts, which = np.unique(y, return_inverse=True)
+    ways = (-special.betaln(shape, counts + 1) - np.log(shape + counts))[:, which]
+    return ways + y * (eta - np.log(shape)) - (shape + y) * np.log1p(np.exp(eta) / shape)
+
+
+def _log_positive_count(y: np.ndarray, eta: np.ndarray, shape: Any = None) -> np.ndarray:
+    return _log_count(y, eta, shape) - np.log(-np.expm1(_log_count(0 * y, eta, shape)))
+
+
+def _log_gamma(y: np.ndarray, eta: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    scaled = shape * y * np.exp(-eta)
+    return shape * np.log(scaled) - scaled - special.gammaln(shape)
+
+
+def _log_beta(y: np.ndarray, eta: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    a, b = precision * special.expit(eta), precision * special.expit(-eta)
+    return a * np.log(y) + b * np.log1p(-y) - special.betaln(a, b)
 
 
 def detection_limits(rng: np.random.Generator) -> Problem:
@@ -103,10 +133,7 @@ def rare_successes(rng: np.random.Generator) -> Problem:
 
 
 def excess_zeros(rng: np.random.Generator) -> Problem:
-    """Counts whose zeros are put down to overdispersion, to zero inflation, or to both.
-
-    The likelihood stays high as the shape grows without end, so the shape is compared by its log.
-    """
+    """Counts whose zeros are put down to overdispersion, to zero inflation, or to both."""
     x, eta = _inputs(rng, 12, 40)
     rates = np.exp(eta + rng.uniform(0, 1.5)) * rng.gamma(3, 1 / 3, len(x))
     y = rng.poisson(rates) * (rng.random(len(x)) > rng.uniform(0, 0.5))
@@ -114,34 +141,20 @@ def excess_zeros(rng: np.random.Generator) -> Problem:
     given = [shape, zeros, shape | zeros][rng.integers(3)]
 
     def pointwise(eta: np.ndarray, shape: Any = None, zero_inflation: Any = 0.0) -> np.ndarray:
-        if shape is None:
-            counted = y * eta - np.exp(eta) - special.gammaln(y + 1)
-        else:
-            counts, which = np.unique(y, return_inverse=True)
-            ways = (-special.betaln(shape, counts + 1) - np.log(shape + counts))[:, which]
-            counted = ways + y * (eta - np.log(shape)) - (shape + y) * np.log1p(np.exp(eta) / shape)
-        counted += np.log1p(-zero_inflation)
+        counted = _log_count(y, eta, shape) + np.log1p(-zero_inflation)
         return np.where(y == 0, np.log(zero_inflation + np.exp(counted)), counted)
-
-    def compared(draws: Draws) -> Draws:
-        return {name: np.log(each) if name == "shape" else each for name, each in draws.items()}
 
     family = (families.NegativeBinomial if "shape" in given else families.Poisson)(**given)
     theirs = {"shape": _lognormal(2, 2.5), "zero_inflation": stats.uniform()}
-    return _regression(family, x, {"y": y}, pointwise, compared, **{k: theirs[k] for k in given})
+    return _regression(family, x, {"y": y}, pointwise, _logged, **{k: theirs[k] for k in given})
 
 
 def skewed_amounts(rng: np.random.Generator) -> Problem:
     x, eta = _inputs(rng, 6, 20)
     true_shape = rng.choice([0.5, 2, 10])
     y = rng.gamma(true_shape, np.exp(eta) / true_shape)
-
-    def pointwise(eta: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        scaled = shape * y * np.exp(-eta)
-        return shape * np.log(scaled) - scaled - special.gammaln(shape)
-
     family = families.Gamma(shape=priors.LogNormal(2, 3))
-    return _regression(family, x, {"y": y}, pointwise, shape=_lognormal(2, 3))
+    return _regression(family, x, {"y": y}, partial(_log_gamma, y), shape=_lognormal(2, 3))
 
 
 def censored_times(rng: np.random.Generator) -> Problem:
@@ -171,13 +184,8 @@ def extreme_proportions(rng: np.random.Generator) -> Problem:
     x, eta = _inputs(rng, 6, 20)
     mean, true_precision = special.expit(eta + rng.uniform(-2.5, 0)), rng.choice([2, 10, 50])
     y = rng.beta(mean * true_precision, (1 - mean) * true_precision).clip(1e-6, 1 - 1e-6)
-
-    def pointwise(eta: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        a, b = precision * special.expit(eta), precision * special.expit(-eta)
-        return a * np.log(y) + b * np.log1p(-y) - special.betaln(a, b)
-
     family = families.Beta(precision=priors.LogNormal(3, 3))
-    return _regression(family, x, {"y": y}, pointwise, precision=_lognormal(3, 3))
+    return _regression(family, x, {"y": y}, partial(_log_beta, y), precision=_lognormal(3, 3))
 
 
 def sparse_ratings(rng: np.random.Generator) -> Problem:
@@ -199,3 +207,95 @@ def sparse_ratings(rng: np.random.Generator) -> Problem:
     prior = {"coef": (stats.norm(0, _COEF_SD), (2,)), "cutpoints": (stats.norm(0, 3.5), (3,))}
     table = {"x": x[:, 0], "treated": x[:, 1], "y": y}
     return sampled_problem(model, table, Target(prior, log_likelihood))
+
+
+def proportional_hazards(rng: np.random.Generator) -> Problem:
+    """Cox's model. The knots and their crude hazards set its prior, so posterity gives them."""
+    x, eta = _inputs(rng, 12, 30)
+    true = (rng.exponential(size=len(x)) * np.exp(-eta)) ** rng.uniform(0.4, 1.5)
+    end = np.quantile(true, rng.uniform(0.4, 0.95))
+    y, seen, coef = np.minimum(true, end), true < end, priors.Normal(0, _COEF_SD)
+    model = models.Regression(
+        "y ~ x + treated", families.Cox(event="seen"), coef=coef, intercept=coef
+    )
+    table = {"x": x[:, 0], "treated": x[:, 1], "y": y, "seen": 1 * seen}
+    (spline,) = pose(model, table)[0].model.family.knots.splines
+    knots, orders = np.log(spline.knots), np.arange(1, len(spline.knots))
+    cosines = np.cos(np.pi * np.outer(orders, np.arange(len(knots)) + 0.5) / len(knots))
+    # The log of time × hazard is a line in log time, in each piece and each tail.
+    piece, starts = np.searchsorted(knots, np.log(y)), np.append(0, np.arange(len(knots)))
+    past = np.log(y) - knots[starts[piece]]
+
+    def log_likelihood(coef: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        heights = knots + np.log(spline.hazards) + 4 * baseline / orders @ cosines
+        ends = [(0, 0), (spline.power, 1)]
+        slopes = np.pad(np.diff(heights) / np.diff(knots), [(0, 0), (1, 1)], constant_values=ends)
+        masses = np.diff(np.exp(heights), prepend=0) / slopes[:, :-1]
+        at, slope = starts[piece], slopes[:, piece]
+        partial_mass = np.exp(heights[:, at]) * np.expm1(slope * past) / slope
+        eta = coef[:, :1] + coef[:, 1:] @ x.T
+        cumulative = np.exp(eta) * (masses.cumsum(axis=1)[:, at] + partial_mass)
+        return (seen * (eta + heights[:, at] + slope * past) - cumulative).sum(axis=1)
+
+    prior = {"coef": (stats.norm(0, _COEF_SD), (3,)), "baseline": (stats.norm(), orders.shape)}
+    return sampled_problem(model, table, Target(prior, log_likelihood), points=_POINTS)
+
+
+def hurdles(rng: np.random.Generator) -> Problem:
+    """Counts, amounts or proportions with a probability of exactly 0, and proportions of 1 too."""
+    x, eta = _inputs(rng, 12, 30)
+    shape, precision = priors.LogNormal(1, 1.5), priors.LogNormal(3, 3)
+    counts = 1 + rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, len(x)))
+    amounts = rng.gamma(2, np.exp(eta) / 2)
+    family, log_density, past, own = [
+        (families.Poisson, _log_positive_count, counts, {}),
+        (families.NegativeBinomial, _log_positive_count, counts, {"shape": shape}),
+        (families.Gamma, _log_gamma, amounts, {"shape": shape}),
+        *[(families.Beta, _log_beta, amounts / (1 + amounts), {"precision": precision})] * 2,
+    ][rng.integers(5)]
+    atoms = {"hurdle": 0, "ones": 1} if family is families.Beta else {"hurdle": 0}
+    # The first rows pass every hurdle, and among them is the treatment's.
+    stops = (rng.random(len(x)) < rng.uniform(0, 0.6)) & (np.arange(len(x)) > 5)
+    y = np.where(stops, rng.choice(list(atoms.values()), len(x)), past)
+
+    def pointwise(eta: np.ndarray, hurdle: np.ndarray, ones: Any = 0, **own: Any) -> np.ndarray:
+        beyond = np.where(stops, np.log(ones), np.log1p(-ones) + log_density(past, eta, **own))
+        return np.where(y == 0, np.log(hurdle), np.log1p(-hurdle) + beyond)
+
+    theirs = {"shape": _lognormal(1, 1.5), "precision": _lognormal(3, 3)}
+    others = {name: theirs[name] for name in own} | dict.fromkeys(atoms, stats.uniform())
+    family = family(**own, **dict.fromkeys(atoms, True))
+    return _regression(family, x, {"y": y}, pointwise, _logged, **others)
+
+
+def further_counts(rng: np.random.Generator) -> Problem:
+    """Counts that cannot be 0, have a variance linear in their mean, or are beta-binomial."""
+    x, eta = _inputs(rng, 8, 20)
+    rates = np.exp(eta + rng.uniform(-1, 1.5)) * rng.gamma(2, 1 / 2, len(x))
+    y, trials = rng.poisson(rates), rng.integers(2, 15, len(x))
+    successes = rng.binomial(trials, rates / (1 + rates))
+    ours, theirs = priors.LogNormal(2, 2.5), _lognormal(2, 2.5)
+
+    def linear(eta: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        size = shape * np.exp(eta)
+        ways = -special.betaln(size, y + 1) - np.log(size + y)
+        return ways - size * np.log1p(1 / shape) - y * np.log1p(shape)
+
+    def beta_binomial(eta: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        # Past this it is a binomial, and the difference below would be lost in rounding.
+        a, b = (np.minimum(precision, 1e9) * special.expit(each) for each in (eta, -eta))
+        return special.betaln(a + successes, b + trials - successes) - special.betaln(a, b)
+
+    positive = {"y": y + 1}, partial(_log_positive_count, y + 1)
+    family, observed, pointwise, *names = [
+        (families.Poisson(truncated=True), *positive),
+        (families.NegativeBinomial(ours, truncated=True), *positive, "shape"),
+        (families.NegativeBinomial(ours, variance="linear"), {"y": y}, linear, "shape"),
+        (
+            families.BetaBinomial(trials="n", precision=ours),
+            {"y": successes, "n": trials},
+            beta_binomial,
+            "precision",
+        ),
+    ][rng.integers(4)]
+    return _regression(family, x, observed, pointwise, _logged, **dict.fromkeys(names, theirs))

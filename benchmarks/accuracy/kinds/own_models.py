@@ -1,39 +1,19 @@
-"""PyMC models of a user's own, with four parameters, so that `auto` cannot take a grid."""
+"""PyMC models of a user's own. The first two have four parameters, too many for `auto`'s grid."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
-import posterity as po
-from benchmarks.accuracy.problem import Problem
+from benchmarks.accuracy.problem import Problem, fit_own
 from benchmarks.accuracy.references import gaussian_effects
 from benchmarks.accuracy.references.grid import on_grid
 from benchmarks.accuracy.references.target import Integrated, Target
-from posterity.fitting.arguments import engine_for, pose
-from posterity.fitting.running import DEFAULT_DRAWS, run
 
 _TIMES, _HIGHEST_FREQUENCY = 16, 6.0
 _ROWS, _VAGUE = 7, 100.0
-
-
-@cache
-def _posed(build: Callable[[Any], None]) -> Any:
-    import pymc as pm
-
-    with pm.Model() as model:
-        build(pm)
-    return pose(model, None)[0]
-
-
-def _fit(build: Callable[[Any], None], data: dict[str, Any], method: str, seed: int) -> po.Fit:
-    """What `po.fit` does, but for new data in a model that was compiled once."""
-    posed = _posed(build)
-    for name, values in data.items():
-        posed.pymc_model[name].set_value(values)
-    return po.Fit(run(posed, None, engine_for(method), DEFAULT_DRAWS, seed))
+_GROUPS, _YEARS = 8, 20
 
 
 def _wave(pm: Any) -> None:
@@ -59,7 +39,9 @@ def unknown_frequency(rng: np.random.Generator) -> Problem:
     }
     target = Target(prior, log_likelihood)
     axes = np.linspace(0, _HIGHEST_FREQUENCY, 2401)[1::2], np.geomspace(0.04, 5, 50)
-    return Problem(partial(_fit, _wave, {"t": t, "y": y}), lambda _: on_grid(target, *axes), target)
+    return Problem(
+        partial(fit_own, _wave, {"t": t, "y": y}), lambda _: on_grid(target, *axes), target
+    )
 
 
 def _vague_regression(pm: Any) -> None:
@@ -77,5 +59,52 @@ def vague_priors(rng: np.random.Generator) -> Problem:
         return gaussian_effects.linear(x, y, _VAGUE * np.eye(3), noise_sd, coef=slice(3))
 
     target = Target({"noise_sd": (stats.halfnorm(0, _VAGUE), ())}, log_likelihood)
-    fit = partial(_fit, _vague_regression, {"x": x, "y": y})
+    fit = partial(fit_own, _vague_regression, {"x": x, "y": y})
     return Problem(fit, lambda _: on_grid(target, np.geomspace(1e-3, 2e3, 400)), target)
+
+
+def _centred(pm: Any) -> None:
+    effect = pm.Normal("effect", pm.Normal("mean", 0, 5), pm.HalfNormal("spread", 5), shape=_GROUPS)
+    errors = pm.Data("errors", np.ones(_GROUPS))
+    pm.Normal("seen", effect, errors, observed=pm.Data("y", np.zeros(_GROUPS)))
+
+
+def centred_groups(rng: np.random.Generator) -> Problem:
+    """A funnel. Some groups are measured far better than they differ, and others far worse."""
+    errors = 10 ** rng.uniform(-1, 1, _GROUPS)
+    y = rng.normal(rng.normal(0, 3), np.hypot(errors, rng.choice([0, 0.5, 3])))
+    design = np.eye(_GROUPS, _GROUPS + 1, 1) + np.eye(1, _GROUPS + 1)
+
+    def log_likelihood(spread: np.ndarray) -> Integrated:
+        roots = np.eye(_GROUPS + 1) * np.where(np.eye(1, _GROUPS + 1), 5, spread[:, None])[:, None]
+        whitened = design / errors[:, None], y / errors, roots, np.ones(len(spread))
+        return gaussian_effects.linear(*whitened, mean=slice(1), effect=design)
+
+    target = Target({"spread": (stats.halfnorm(0, 5), ())}, log_likelihood)
+    fit = partial(fit_own, _centred, {"errors": errors, "y": y})
+    return Problem(fit, lambda _: on_grid(target, np.geomspace(1e-5, 80, 300)), target)
+
+
+def _change_point(pm: Any) -> None:
+    rates, year = pm.Gamma("rates", 2, 0.5, shape=2), pm.DiscreteUniform("year", 0, _YEARS)
+    rate = pm.math.switch(np.arange(_YEARS) < year, rates[0], rates[1])
+    pm.Poisson("seen", rate, observed=pm.Data("y", np.zeros(_YEARS, int)))
+
+
+def change_point(rng: np.random.Generator) -> Problem:
+    """The year of a faint change, which is summed out."""
+    years = np.arange(_YEARS + 1)
+    y = rng.poisson(np.where(years[:-1] < rng.integers(_YEARS), 3, rng.uniform(1.5, 5)))
+    before = np.append(0, y.cumsum())
+
+    def log_likelihood(rates: np.ndarray) -> Integrated:
+        masses = np.log(rates) @ [before, y.sum() - before] - rates @ [years, _YEARS - years]
+        shares = special.softmax(masses, axis=1)
+        mean, total = shares @ years, special.logsumexp(masses, axis=1)
+        return Integrated(total, {"year": mean}, {"year": shares @ years**2 - mean**2})
+
+    target = Target({"rates": (stats.gamma(2, scale=2), (2,))}, log_likelihood)
+    axes = [np.geomspace(0.002, 80, 140)] * 2
+    return Problem(
+        partial(fit_own, _change_point, {"y": y}), lambda _: on_grid(target, *axes), target
+    )

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from benchmarks.accuracy.problem import Problem, sampled_problem
-from benchmarks.accuracy.references.target import Draws, Target
+from benchmarks.accuracy.references.target import Target
 from posterity import kernels, models, priors
 
 
@@ -86,29 +86,3 @@ def signal_or_noise(rng: np.random.Generator) -> Problem:
     kernel = kernels.RBF(priors.LogNormal(0, 0.7), priors.HalfNormal(1))
     model = models.GaussianProcess("y ~ x", kernel=kernel, noise_sd=priors.Exponential(2), mean=0.0)
     return sampled_problem(model, {"x": x, "y": y}, Target(prior, log_likelihood), points=15_000)
-
-
-def overlapping_components(rng: np.random.Generator) -> Problem:
-    """Components have no order, so the mixture's density at three points is what is compared."""
-    count = rng.integers(10, 40)
-    x = rng.uniform(0, 2.5) * rng.choice([-1, 1], count) + rng.normal(size=count)
-
-    def density(at: np.ndarray, draws: Draws) -> np.ndarray:
-        first, means, sds = draws["weights"][:, :1], draws["means"], draws["sds"]
-        each = np.exp(-(((at - means) / sds) ** 2) / 2) / sds
-        return first * each[:, 0] + (1 - first) * each[:, 1]
-
-    prior = {
-        "weights": (stats.beta(2, 2), (1,)),
-        "means": (stats.norm(0, 2), (2, 1)),
-        "sds": (stats.lognorm(0.4), (2, 1)),
-    }
-    places = np.quantile(x, [0.2, 0.5, 0.8])
-    target = Target(
-        prior,
-        lambda **draws: np.log(density(x, draws)).sum(axis=1),
-        lambda draws: {"density": density(places, draws)},
-    )
-    given = {"means": priors.Normal(0, 2), "sds": priors.LogNormal(0, 0.4)}
-    model = models.GaussianMixture(["x"], 2, "diagonal", weights=priors.Dirichlet(2), **given)
-    return sampled_problem(model, {"x": x}, target)

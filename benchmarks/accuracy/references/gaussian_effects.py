@@ -6,9 +6,16 @@ from benchmarks.accuracy.references.target import Integrated
 
 
 def linear(
-    design: np.ndarray, y: np.ndarray, roots: np.ndarray, noise_sd: np.ndarray, **parts: slice
+    design: np.ndarray,
+    y: np.ndarray,
+    roots: np.ndarray,
+    noise_sd: np.ndarray,
+    **parts: slice | np.ndarray,
 ) -> Integrated:
-    """y ~ N(design·b, noise_sd²) with b ~ N(0, roots·rootsᵀ). `parts` name slices of b."""
+    """y ~ N(design·b, noise_sd²) with b ~ N(0, roots·rootsᵀ).
+
+    `parts` name slices of b, or matrices that multiply it.
+    """
     scaled = design @ roots / noise_sd[:, None, None]
     precision = scaled.mT @ scaled + np.eye(scaled.shape[-1])
     # Points so extreme that the identity is rounded away would make the batch singular.
@@ -17,12 +24,13 @@ def linear(
     covariance, response = np.linalg.inv(precision), y / noise_sd[:, None]
     z = np.matvec(covariance, np.vecmat(response, scaled))
     squares = ((response - np.matvec(scaled, z)) ** 2).sum(axis=1) + (z**2).sum(axis=1)
-    value = -len(y) * np.log(noise_sd) - (np.linalg.slogdet(precision).logabsdet + squares) / 2
-    means, variances = np.matvec(roots, z), np.vecdot(roots @ covariance, roots)
+    log_det = np.linalg.slogdet(precision).logabsdet
+    value = -y.shape[-1] * np.log(noise_sd) - (log_det + squares) / 2
+    own = {k: roots[..., v, :] if isinstance(v, slice) else v @ roots for k, v in parts.items()}
     return Integrated(
         np.where(sound, value, -np.inf),
-        {name: means[:, part] for name, part in parts.items()},
-        {name: variances[:, part] for name, part in parts.items()},
+        {name: np.matvec(root, z) for name, root in own.items()},
+        {name: np.vecdot(root @ covariance, root) for name, root in own.items()},
     )
 
 

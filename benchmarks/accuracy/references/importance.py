@@ -77,7 +77,7 @@ def _draw(
     if mixture is None:
         return _Sample(points, free, np.zeros(count), target.evaluate(points))
     free = np.vstack([free, mixture.draw(count - len(free), rng)])
-    points, log_jacobian = _bounded(free, supports)
+    points, log_jacobian = bounded(free, supports)
     excess = mixture.log_density(free) - target.log_prior(points) - log_jacobian
     ratios = -np.logaddexp(np.log(_PRIOR_SHARE), np.log(1 - _PRIOR_SHARE) + excess)
     ratios[~np.isfinite(excess)] = -np.inf
@@ -91,7 +91,7 @@ def _freed(values: np.ndarray, support: tuple[float, float]) -> np.ndarray:
     return np.log(values - low) if np.isfinite(low) else values
 
 
-def _bounded(free: np.ndarray, supports: list[tuple[float, float]]) -> tuple[np.ndarray, ...]:
+def bounded(free: np.ndarray, supports: list[tuple[float, float]]) -> tuple[np.ndarray, ...]:
     """The inverse of `_freed` for every column, and its log Jacobian."""
     points, log_jacobian = free.copy(), np.zeros(len(free))
     for column, (low, high) in zip(points.T, supports, strict=True):
