@@ -51,12 +51,14 @@ class Auto(Engine):
         """It raises `OutOfTime` if that comes before any sound attempt."""
         if problem.closed_form is not None or problem.exact_draws is not None:
             return Exact().run(problem, draws, rng)
-        from posterity.inference.attempts import Search  # an exact fit loads no other engine
-        from posterity.inference.collapsing import restored
+        from posterity.inference.collapsing import on_reduced  # an exact fit loads no other engine
+
+        return on_reduced(Auto._search)(self, problem, draws, rng)
+
+    def _search(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
+        from posterity.inference.attempts import Search
         from posterity.inference.stages import STAGES
 
-        if problem.reduced:
-            return restored(problem, self._run(problem.reduced.problem, draws, rng), rng)
         search = Search(problem, draws, rng, self.ess, self.budget, self.seconds is not None)
         try:
             with time_limit(self.seconds):

@@ -15,13 +15,27 @@ from posterity.problems.problem import Problem
 type _Run[E] = Callable[[E, Problem, int, np.random.Generator], Posterior]
 
 
-def on_marginal[E](run: _Run[E]) -> _Run[E]:
+def on_reduced[E](run: _Run[E]) -> _Run[E]:
     """For an engine's `run`."""
 
     @wraps(run)
     def wrapped(engine: E, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if problem.reduced:
-            return restored(problem, wrapped(engine, problem.reduced.problem, draws, rng), rng)
+        if problem.reduced is None:
+            return run(engine, problem, draws, rng)
+        part = run(engine, problem.reduced.problem, draws, rng)
+        drawn = problem.reduced.draw(part.draws, rng)
+        own = {variable.name: drawn[variable.name] for variable in problem.variables}
+        return _with_draws(problem, replace(part, unthinned=None), own)
+
+    return wrapped
+
+
+def on_marginal[E](run: _Run[E]) -> _Run[E]:
+    """For an engine's `run`. The marginal is that of any reduced problem."""
+
+    @on_reduced
+    @wraps(run)
+    def wrapped(engine: E, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if problem.marginal is None:
             return run(engine, problem, draws, rng)
         return completed(problem, run(engine, problem.marginalised, draws, rng), rng)
@@ -35,14 +49,6 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
     kept = part.evenly(kept_draws(problem.variables, part.size, part.chains))
     drawn = {**part.draws, **problem.marginal.draw(part.draws, part.size, kept, rng)}
     return _with_draws(problem, part, drawn)
-
-
-def restored(problem: Problem, part: Posterior, rng: np.random.Generator) -> Posterior:
-    """From a posterior of `problem.reduced` to one of the problem's own variables."""
-    assert problem.reduced is not None
-    drawn = problem.reduced.draw(part.draws, rng)
-    own = {variable.name: drawn[variable.name] for variable in problem.variables}
-    return _with_draws(problem, replace(part, unthinned=None), own)
 
 
 def _with_draws(problem: Problem, part: Posterior, drawn: Parameters) -> Posterior:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.densities.mode import quasi_newton
+from posterity.inference.limits.allowance import out_of_time
 from posterity.inference.map import MAP
 from posterity.problems.problem import Problem
 
@@ -18,8 +18,7 @@ def best_point(problem: Problem, rng: np.random.Generator) -> Posterior:
         found = MAP().run(problem, 1, rng)
     except InputError:  # it is too large for a search with Hessians
         found = _without_hessians(problem, rng)
-    advice = "The time ran out, so this is a point with no intervals. Give Auto more seconds."
-    return found.with_checks(Check.at_least("methods finished", 0, 1, advice))
+    return found.with_checks(out_of_time("this is a point with no intervals"))
 
 
 def _without_hessians(problem: Problem, rng: np.random.Generator) -> Posterior:

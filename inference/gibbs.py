@@ -1,6 +1,5 @@
 """Gibbs sampling of a mixture's assignments, or of a horseshoe's slopes."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,17 +11,16 @@ from posterity.core.spec import whole_number
 from posterity.core.variables import Variable
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.memory import refuse_long_chains
+from posterity.inference.mcmc.chains import ChainEngine, chain_length
 from posterity.inference.mcmc.gibbs_sweeps import gibbs_evidence, run_gibbs, spacing
 from posterity.inference.mcmc.own_sweeps import OwnChains
 from posterity.inference.particles.runs import LARGEST_ERROR
-from posterity.problems.problem import Engine, Problem
+from posterity.problems.problem import Problem
 from posterity.system.progress import tracked
-
-_LEAST_DRAWS_PER_CHAIN = 4
 
 
 @dataclass(frozen=True)
-class Gibbs(Engine):
+class Gibbs(ChainEngine):
     """Redraws each row's component given the others, and splits and merges components.
 
     Under a horseshoe, it redraws each slope with its scale, given the other scales.
@@ -30,28 +28,25 @@ class Gibbs(Engine):
     Each chain discards `tune` draws, and makes `thin` sweeps for each draw.
     """
 
-    chains: int = 4
-    tune: int = 100
     thin: int = 6
     name = "gibbs"
 
     def __post_init__(self) -> None:
-        whole_number("chains", self.chains, least=2, most=64)
-        whole_number("tune", self.tune, least=20, most=100_000)
+        super().__post_init__()
         whole_number("thin", self.thin, most=1000)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         if problem.sweeps is not None:
             own = OwnChains(problem, self.chains, rng)
             own.warm_up(self.tune * self.thin)
-            return own.sample(draws, self.thin)
+            return next(own.runs(draws, self.thin))
         if (assignments := problem.assignments) is None:
             raise InputError(
                 "Gibbs steps are for a horseshoe, or a GaussianMixture with Normal means and "
                 "inverse-Wishart covariances, as by default, or with the conjugate prior. Use "
                 "method 'smc'."
             )
-        density, each = problem.density, max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+        density, each = problem.density, chain_length(draws, self.chains)
         refuse_long_chains(density, each * self.chains)
         chains = assignments.particles(self.chains, rng)
         for _ in range(assignments.rows):

@@ -1,6 +1,5 @@
 """Hamiltonian Monte Carlo for a concave log posterior of many coefficients."""
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass
 
@@ -8,34 +7,25 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.spec import whole_number
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import on_marginal
 from posterity.inference.limits.memory import refuse_long_chains
-from posterity.inference.mcmc.chains import from_chains
+from posterity.inference.mcmc.chains import ChainEngine, chain_length, from_chains
 from posterity.inference.mcmc.lockstep import Lockstep
 from posterity.inference.optimise.modes import find_modes
-from posterity.problems.problem import Engine, Problem
+from posterity.problems.problem import Problem
 from posterity.system.progress import Progress
-
-_LEAST_DRAWS_PER_CHAIN = 4
 
 
 @dataclass(frozen=True)
-class HMC(Engine):
+class HMC(ChainEngine):
     """For a softmax, logistic or Poisson regression under Normal or flat priors.
 
     Such a posterior has one peak and no funnel, so paths of one rough length suit all of it. The
     chains then step together. After a divergence they start again with half the step.
     """
 
-    chains: int = 4
-    tune: int = 100
     name = "hmc"
-
-    def __post_init__(self) -> None:
-        whole_number("chains", self.chains, least=2, most=64)
-        whole_number("tune", self.tune, least=20, most=100_000)
 
     @on_marginal
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
@@ -55,5 +45,5 @@ class HMC(Engine):
         with Progress("Warming up"):
             chains.warm_up(self.tune)
         while True:
-            own = chains.sample(max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN))
+            own = chains.sample(chain_length(draws, self.chains))
             draws = yield from_chains(problem, self.name, *own, self.chains, chains.frame, rng)

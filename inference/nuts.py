@@ -3,63 +3,80 @@
 import math
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
-from posterity.core.spec import number, whole_number
+from posterity.core.spec import number
 from posterity.densities.mode import Mode
-from posterity.inference.collapsing import completed, restored
+from posterity.inference.collapsing import completed, on_reduced
 from posterity.inference.diagnostics.normality import is_near_standard
 from posterity.inference.limits.allowance import Allowance
 from posterity.inference.limits.memory import refuse_long_chains
 from posterity.inference.mcmc import nutpie
 from posterity.inference.mcmc.centring import recentred
-from posterity.inference.mcmc.chains import from_chains, longer_run
+from posterity.inference.mcmc.chains import ChainEngine, chain_length, from_chains, longer_run
 from posterity.inference.mcmc.whitening import chain_preconditioners
 from posterity.inference.optimise.modes import find_modes, with_rivals
 from posterity.inference.proposals.importance_weights import LEAST_ESS
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.problem import Engine, Problem
+from posterity.problems.problem import Problem
 
-_LEAST_DRAWS_PER_CHAIN = 4
-_ACCEPTANCE, _CAREFUL = (0.8, 0.95, 0.99), 0.9
-_CURABLE_DIVERGENCES = 0.1, 0.02  # at each rate. A larger share is the geometry's fault
-_DEARER = 1.5  # each next acceptance rate takes about this many times the steps
+_CAREFUL = 0.9
 _SHORT_TUNING = 150
 # `pm.sample` tunes for so long, and takes at least so many steps without our coordinates.
 _PLAIN_TUNING, _PLAIN_STEPS, _STEPS_AS_WRITTEN = 1000, 15, 31
-_LONGER = 4
+_LONGER, _LONGEST = 4, 16
+_MOST_DRAWS, _MOST_SECONDS = 64_000, 60.0  # past the first longer run, or for a forced cure
+
+
+class _Cure(NamedTuple):
+    """A new start for chains of which at most a `share` diverged. More is the geometry's fault."""
+
+    share: float
+    acceptance: float
+    dearer: float
+    """About so many times the steps of the run before."""
+    is_forced: bool = False
+    """Tuning seldom meets a rare divergence, so the step is cut whatever the acceptance."""
+
+
+_CURES = (
+    _Cure(1.0, 0.8, 1.0),
+    _Cure(0.1, 0.95, 1.5),
+    _Cure(0.02, 0.99, 1.5),
+    _Cure(0.02, 0.99, 3.0, is_forced=True),
+    _Cure(0.005, 0.99, 3.0, is_forced=True),
+)
 
 
 @dataclass(frozen=True)
-class NUTS(Engine):
+class NUTS(ChainEngine):
     """nutpie's sampler, in coordinates whitened by the Laplace fit where that is sound.
 
     Chains are spread over the modes found. Where a search does not suit the density, they take
     its own preconditioner. Unless `target_accept` is given, chains that diverge go on with
-    smaller steps. After a near miss they go on to four times their length, and are thinned.
+    smaller steps. After a near miss they go on to 4 or 16 times their length. They are thinned to
+    the draws asked for, unless it takes all of them to pass the checks.
     """
 
-    chains: int = 4
     tune: int = 400
     target_accept: float | None = None
     name = "nuts"
 
     def __post_init__(self) -> None:
-        whole_number("chains", self.chains, least=2, most=64)
-        whole_number("tune", self.tune, least=20, most=100_000)
+        super().__post_init__()
         if (
             self.target_accept is not None
             and not 0 < number("target_accept", self.target_accept) < 1
         ):
             raise InputError(f"target_accept must be between 0 and 1, not {self.target_accept}.")
 
+    @on_reduced
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
-        if problem.reduced:
-            return restored(problem, self.run(problem.reduced.problem, draws, rng), rng)
         if problem.marginal and problem.marginal.suits_chains:
             return completed(problem, self.run(problem.marginalised, draws, rng), rng)
         problem = recentred(problem, rng)
@@ -69,15 +86,20 @@ class NUTS(Engine):
     def from_modes(
         self, problem: Problem, modes: list[Mode], draws: int, rng: np.random.Generator
     ) -> Posterior:
-        runs = self.runs(problem, modes, draws, rng, Allowance(), thinned=True)
+        runs = self.runs(problem, modes, draws, rng, allowance := Allowance(), thinned=True)
         found = next(runs)
-        size, ess = found.size, min(map(found.measured, (CheckKind.BULK_ESS, CheckKind.TAIL_ESS)))
-        most = size * min(_LONGER, MOST_DRAWN_VALUES // (size * problem.density.size))
-        gains_by_thinning = max(ess, LEAST_ESS) <= size / 2
-        if found.ok or not (gains_by_thinning and longer_run(found, ess, LEAST_ESS, most)):
+        first = made = found.size
+        if first < 2 * LEAST_ESS:  # so few are asked for only to have a quick look
             return found
-        del found  # its draws may fill much of the memory
-        return runs.send(most)
+        affordable = min(_LONGEST * first, _MOST_DRAWS, _MOST_SECONDS / allowance.each_draw)
+        most = min(max(_LONGER * first, affordable), MOST_DRAWN_VALUES // problem.density.size)
+        while not found.ok:
+            ess = min(map(found.measured, (CheckKind.BULK_ESS, CheckKind.TAIL_ESS)))
+            if not longer_run(found, ess, LEAST_ESS, most := most // first * first):
+                break
+            del found  # its draws may fill much of the memory
+            found = runs.send(made := int(min(_LONGER * made, most)))
+        return found
 
     def runs(
         self,
@@ -92,12 +114,10 @@ class NUTS(Engine):
     ) -> Generator[Posterior, int]:
         """Send it a larger number of draws, and the same chains go on.
 
-        They may be `thinned` to the first number, and a nearly Gaussian density's tuning `brief`.
+        They may be `thinned` to the first number where that passes the checks, and a nearly
+        Gaussian density's tuning may be `brief`.
         """
-        density, first = (
-            problem.density,
-            max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN),
-        )
+        density, first = problem.density, chain_length(draws, self.chains)
         refuse_long_chains(density, first * self.chains)
         frames = chain_preconditioners(density, modes)
         standard, quick = is_near_standard(density, frames), density.near(frames)
@@ -106,32 +126,47 @@ class NUTS(Engine):
         tune = _SHORT_TUNING if standard and brief else self.tune
         # Among standardised effects, longer steps save nothing, and stick in the tail of an sd.
         careful = density.blocked is not None or (standard and bool(problem.rewrites))
-        rung, length = 0, first
+        rung, length, longest = 0, first, math.pi
         kept: Parameters = {}  # the points and their statistics, as (chains, draws, …)
+
+        def checked(kept: Parameters, thin: int) -> Posterior:
+            stats = _end_to_end(kept, thin)
+            own = stats.pop("point"), stats, self.chains, frames[0], rng, modes
+            found = with_rivals(from_chains(problem, self.name, *own), density, modes)
+            return found if found.ok or thin == 1 else checked(kept, 1)
+
         while True:
-            rate = self.target_accept or max(_ACCEPTANCE[rung], _CAREFUL * careful)
+            rate = self.target_accept or max(_CURES[rung].acceptance, _CAREFUL * careful)
             more = length - (kept["lp"].shape[1] if kept else 0)
             pairs = zip(frames, starts, strict=True)
             chains = [nutpie.Chain(frame, z, int(rng.integers(2**63))) for frame, z in pairs]
-            kept = _joined(kept, *nutpie.sample(quick, chains, more, tune, rate, standard), more)
+            settings = more, tune, rate, standard, longest
+            kept = _joined(kept, *nutpie.sample(quick, chains, *settings), more)
             _charge(allowance, problem, kept["n_steps"][:, -more:], tune)
             ends = (frame.locate(own[-1]) for frame, own in zip(frames, kept["point"], strict=True))
             starts, tune = [np.nan_to_num(z, posinf=0, neginf=0) for z in ends], _SHORT_TUNING
-            affordable = allowance.draws_left / (_DEARER * self.chains)
-            if self._may_cure(kept["diverging"].mean(), rung) and affordable >= first:
+            cure = self._cure(kept["diverging"], rung, allowance)
+            if cure and (affordable := allowance.draws_left / (cure.dearer * self.chains)) >= first:
+                if cure.is_forced:
+                    longest = float(np.median(kept["step_size"])) / cure.dearer
                 # The draws so far may have missed what made them diverge.
                 kept, rung, length = {}, rung + 1, int(min(length, affordable))
-                standard &= rung + 1 < len(_ACCEPTANCE)  # the last try assumes nothing of the shape
+                standard &= rung == 1  # later tries assume nothing of the shape
                 continue
-            stats = _end_to_end(kept, length // first if thinned else 1)
-            own = stats.pop("point"), stats, self.chains, frames[0], rng, modes
-            draws = yield with_rivals(from_chains(problem, self.name, *own), density, modes)
+            draws = yield checked(kept, length // first if thinned else 1)
             # A near miss hints at a long tail, and longer chains have more chances to diverge.
             length, careful, standard = math.ceil(draws / self.chains), True, False
 
-    def _may_cure(self, divergent_share: float, rung: int) -> bool:
-        has_smaller_steps = self.target_accept is None and rung + 1 < len(_ACCEPTANCE)
-        return has_smaller_steps and 0 < divergent_share <= _CURABLE_DIVERGENCES[rung]
+    def _cure(self, diverging: Array, rung: int, allowance: Allowance) -> _Cure | None:
+        if self.target_accept is not None or rung + 1 == len(_CURES):
+            return None
+        cure = _CURES[rung + 1]
+        is_dear = cure.dearer * allowance.each_draw * diverging.size > _MOST_SECONDS
+        return (
+            cure
+            if 0 < diverging.mean() <= cure.share and not (cure.is_forced and is_dear)
+            else None
+        )
 
 
 def _joined(kept: Parameters, points: Array, stats: Parameters, length: int) -> Parameters:

@@ -1,6 +1,5 @@
 """The one-block sampler (Knorr-Held and Rue), for regressions with Gaussian terms."""
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass
 
@@ -8,17 +7,14 @@ import numpy as np
 
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.spec import whole_number
 from posterity.inference.limits.memory import refuse_long_chains
-from posterity.inference.mcmc.chains import from_chains
-from posterity.problems.problem import Engine, Problem
+from posterity.inference.mcmc.chains import ChainEngine, chain_length, from_chains
+from posterity.problems.problem import Problem
 from posterity.system.progress import Progress
-
-_LEAST_DRAWS_PER_CHAIN = 4
 
 
 @dataclass(frozen=True)
-class OneBlock(Engine):
+class OneBlock(ChainEngine):
     """For a regression with group terms, smooths or other Gaussian terms.
 
     The effects and coefficients are written as standard normals given the hyperparameters. A sweep
@@ -27,13 +23,8 @@ class OneBlock(Engine):
     the step.
     """
 
-    chains: int = 4
     tune: int = 120
     name = "one-block"
-
-    def __post_init__(self) -> None:
-        whole_number("chains", self.chains, least=2, most=64)
-        whole_number("tune", self.tune, least=20, most=100_000)
 
     def run(self, problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
         return next(self.runs(problem, draws, rng))
@@ -56,7 +47,7 @@ class OneBlock(Engine):
             chains.warm_up(self.tune)
         has_plateau = any(variable.has_plateau for variable in problem.variables)
         while True:
-            each = max(math.ceil(draws / self.chains), _LEAST_DRAWS_PER_CHAIN)
+            each = chain_length(draws, self.chains)
             own = chains.sample(each, careful=has_plateau)
             draws = yield from_chains(
                 problem, self.name, *own, self.chains, density.preconditioner(), rng

@@ -67,11 +67,13 @@ def _own_sweeps(search: Search) -> bool:
             else search.budget
         )
         aim, most = 1.3 * max(search.goal, _AGREEING_ESS), budget * max(affordable, 1)
-        thin = math.ceil(min(aim * per_ess / draws, affordable))
-        while not search.offer(found := chains.sample(draws, thin)) and 1.4 * thin <= most:
-            thin = math.ceil(min(np.clip(aim / max(smallest_ess(found), 1), 1.4, 4) * thin, most))
-            del found  # its draws may fill much of the memory
-            search.forget_failure()
+
+        def wider_spacing(found: Posterior) -> int | None:
+            thin = chains.thin * np.clip(aim / max(smallest_ess(found), 1), 1.4, 4)
+            return math.ceil(min(thin, most)) if 1.4 * chains.thin <= most else None
+
+        runs = chains.runs(draws, math.ceil(min(aim * per_ess / draws, affordable)))
+        _continued(search, runs, wider_spacing)
     except OutOfTime:
         search.offer(chains.unfinished())
         raise
@@ -102,16 +104,24 @@ def _hmc(search: Search) -> bool:
     return _continued(search, HMC().runs(problem, modes[0], search.ample_draws, search.rng))
 
 
-def _continued(search: Search, runs: Generator[Posterior, int]) -> bool:
-    """A near miss goes on with the same chains."""
+def _continued(
+    search: Search,
+    runs: Generator[Posterior, int],
+    longer: Callable[[Posterior], int | None] | None = None,
+) -> bool:
+    """A near miss goes on with the same chains, to more draws unless `longer` says what to send."""
+
+    def more_draws(found: Posterior) -> int | None:
+        most = min(search.most_draws, found.size + search.allowance.draws_left)
+        return longer_run(found, smallest_ess(found), search.goal, most)
+
     found = next(runs)
     while not search.offer(found):
-        most = min(search.most_draws, found.size + search.allowance.draws_left)
-        if not (draws := longer_run(found, smallest_ess(found), search.goal, most)):
+        if not (length := (longer or more_draws)(found)):
             return found.ok
         del found  # its draws may fill much of the memory
         search.forget_failure()
-        found = runs.send(draws)
+        found = runs.send(length)
     return True
 
 

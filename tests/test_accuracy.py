@@ -55,5 +55,5 @@ def test_no_fit_to_a_hard_problem_is_off_while_ok(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     fits = pd.read_csv(tmp_path / "fits.csv")
-    assert len(fits) == 25 * (8 + 4)
+    assert len(fits) == 40 * (8 + 4)
     assert fits["ok"][fits["method"] == "auto"].mean() >= 0.95  # a warning on every fit is no pass

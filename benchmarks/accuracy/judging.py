@@ -82,6 +82,4 @@ def _moments(problem: Problem, fit: po.Fit, names: np.ndarray) -> np.ndarray:
     draws = problem.compared({k: np.concatenate(v.to_numpy()) for k, v in posterior.items()})
     drawn = columns({name: draws[name] for name in names if name != "prediction"})
     found = np.array([drawn.mean(axis=0), drawn.std(axis=0)])
-    if problem.predicted is None:
-        return found
-    return np.hstack([found, fit.predict(problem.predicted)[["mean", "mean_sd"]].T])
+    return np.hstack([found, problem.predicted(fit)]) if problem.predicted else found

@@ -23,8 +23,8 @@ class Problem:
     reference: Callable[[np.random.Generator], Moments]
     target: Target | None = None
     """What the reference integrates, unless it runs chains or takes the posterior in pieces."""
-    predicted: Mapping[str, Any] | None = None
-    """Rows whose expected responses the reference knows, as its last quantity, `prediction`."""
+    predicted: Callable[[po.Fit], np.ndarray] | None = None
+    """A fit's means and sds for the reference's last quantity, if that is `prediction`."""
 
     def compared(self, draws: Draws) -> Draws:
         """The quantities that the reference knows, among others."""
@@ -37,6 +37,17 @@ def sampled_problem(
     return Problem(
         partial(po.fit, model, table), partial(by_importance, target, **settings), target
     )
+
+
+def expected_responses(rows: Any, fit: po.Fit) -> np.ndarray:
+    return fit.predict(rows)[["mean", "mean_sd"]].to_numpy().T
+
+
+def linear_predictors(link: Any, rows: Any, fit: po.Fit) -> np.ndarray:
+    """Their tails are lighter than those of rates. A label's is that of its last class."""
+    means = np.atleast_3d(fit.mean_draws(rows, seed=0))[..., -1]
+    eta = link(means)
+    return np.array([eta.mean(axis=0), eta.std(axis=0)])
 
 
 @cache

@@ -6,7 +6,7 @@ there, they alone set the sd.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,6 +27,8 @@ _RAYS, _STRETCHES = 24, np.array([2.0, 4.0, 8.0, 16.0])
 _AXIS_STRETCHES, _AXIS_WIDTHS, _MOST_AXES = np.array([-8, -2, 2, 8]), np.array([2, 10]), 6
 _SUSPICIOUS, _SUSPICIOUS_AXIS = math.log(1e-3), math.log(0.01)
 _PROBES, _PROBES_PER_PLACE, _WIDTHS = 4000, 200, (3, 10, 30)
+_MOST_TURNS, _HEAVIEST, _NEAR = 4, 8, (0.3, 1.5)  # the last are in sds
+_CLEAR = 3.0  # standard errors
 _DRAWS_PER_DIMENSION, _FEW_DIMENSIONS = 10, 6
 _VALUES_PER_TASK = 2**18
 
@@ -113,24 +115,62 @@ def _beyond(
         wide = [Student(DensePreconditioner(mean, gaussian.axes @ shape), 4) for shape in shapes]
         counts = np.repeat([_PROBES // len(wide), _PROBES_PER_PLACE], [len(wide), len(others)])
         proposal = StudentMixture([*wide, *others], counts / counts.sum())
-        probes = proposal.draw(counts.sum(), rng)
-        probes = probes[np.linalg.norm(gaussian.locate(probes), axis=1) > edge]
-        ratios = density.folded_values(probes) - proposal.log_density(probes) - log_total
-        weights = np.exp(ratios) / counts.sum()
-        used = weights > NO_WEIGHT
-        probed, drawn = (
-            checked_quantities(problem, probes[used]),
-            checked_quantities(problem, points, posterior.draws),
-        )
+        drawn = checked_quantities(problem, points, posterior.draws)
         centre, varies = drawn.mean(axis=0), varying(drawn)
-        seen = (radii > edge) @ (drawn - centre) ** 2 / len(points)
-        unseen = weights[used] @ (probed - centre) ** 2 - seen
-        growth = math.sqrt(1 + (unseen[varies] / drawn.var(axis=0)[varies]).max(initial=0)) - 1
+        variances = drawn.var(axis=0)[varies]
+
+        def squares(quantities: Array) -> Array:
+            return np.asarray((quantities - centre)[:, varies] ** 2 / variances)
+
+        def far_terms(probes: Array, log_proposal: Array) -> tuple[Array, Array]:
+            """Each one's log density, which is −∞ within the edge, and its squared z-scores."""
+            far = np.linalg.norm(gaussian.locate(probes), axis=1) > edge
+            values, own = np.full(len(probes), -np.inf), np.zeros((len(probes), len(variances)))
+            values[far] = density.folded_values(probes[far]) - log_total
+            used = values - log_proposal > math.log(NO_WEIGHT)
+            own[used] = squares(checked_quantities(problem, probes[used]))
+            return values, own
+
+        seen = squares(drawn[radii > edge]).sum(axis=0) / len(points)
+        added = _added_variance(far_terms, proposal, counts.sum(), gaussian.axes, seen, rng)
+        growth = math.sqrt(1 + added) - 1
     advice = (
         "The posterior has a far tail or mode that the draws missed, so its sds are too small. "
         "Ask NUTS for more draws, or give firmer priors."
     )
     return Check.at_most(CheckKind.SD_BEYOND, growth, LARGEST_SD_CHANGE, advice)
+
+
+def _added_variance(
+    far_terms: Callable[[Array, Array], tuple[Array, Array]],
+    proposal: StudentMixture,
+    count: int,
+    axes: Array,
+    seen: Array,
+    rng: np.random.Generator,
+) -> float:
+    """The largest share by which the probes raise a variance, beyond what the draws have `seen`.
+
+    One heavy probe may have met a mode, or only a gap in the proposal. While such probes could
+    decide the verdict, more are drawn around them, and all are weighed as from one mixture.
+    """
+    log_proposal = proposal.log_density(probes := proposal.draw(count, rng))
+    (values, squares), limit = far_terms(probes, log_proposal), (1 + LARGEST_SD_CHANGE) ** 2 - 1
+    for turn in range(1, _MOST_TURNS + 1):
+        terms = np.exp(values - log_proposal)[:, None] * squares / len(probes)
+        added, errors = terms.sum(axis=0) - seen, _CLEAR * np.linalg.norm(terms, axis=0)
+        unsure = added + errors > limit
+        if turn == _MOST_TURNS or not unsure.any() or not (added - errors <= limit).all():
+            break
+        heaviest = probes[np.argsort(-terms[:, unsure].max(axis=1))[:_HEAVIEST]]
+        near = [Student(DensePreconditioner(p, w * axes), 4) for p in heaviest for w in _NEAR]
+        fresh = StudentMixture(near, shares := np.full(len(near), 1 / len(near))).draw(count, rng)
+        shares = np.append(turn * proposal.shares, shares) / (turn + 1)
+        proposal = StudentMixture([*proposal.components, *near], shares)
+        log_proposal = proposal.log_density(probes := np.vstack([probes, fresh]))
+        more = zip((values, squares), far_terms(fresh, log_proposal[-count:]), strict=True)
+        values, squares = map(np.concatenate, more)
+    return float(added.max(initial=0))
 
 
 def _along_axes(density: Density, gaussian: DensePreconditioner, reach: float) -> list[Student]:

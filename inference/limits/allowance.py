@@ -3,7 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from posterity.core.checks import Check
+
 _PLAIN_RUNS = 1.8
+
+
+def out_of_time(consequence: str) -> Check:
+    advice = f"The time ran out, so {consequence}. Give Auto more seconds."
+    return Check.at_least("methods finished", 0, 1, advice)
 
 
 class SpentError(Exception):

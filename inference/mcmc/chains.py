@@ -1,13 +1,14 @@
-"""From the points of Hamiltonian chains to a checked posterior."""
+"""What Markov chains share: their settings, their length, and the checks of their points."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from posterity.core.checks import CheckKind
 from posterity.core.posterior import Posterior
+from posterity.core.spec import whole_number
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.diagnostics.divergences import divergence_check
@@ -16,7 +17,7 @@ from posterity.inference.diagnostics.tails import with_tail_checks
 from posterity.inference.mcmc.bridge_sampling import bridge_evidence
 from posterity.inference.proposals.importance_weights import is_hopeless
 from posterity.numerics.arrays import Array, Parameters
-from posterity.problems.problem import Problem
+from posterity.problems.problem import Engine, Problem
 
 _CURED_BY_LENGTH = {
     CheckKind.R_HAT,
@@ -26,6 +27,23 @@ _CURED_BY_LENGTH = {
     CheckKind.SD_BEYOND,
 }
 _SURPLUS, _LEAST_GROWTH, _AFTER_A_MISS = 1.3, 1.25, 2
+_LEAST_DRAWS_PER_CHAIN = 4
+
+
+@dataclass(frozen=True)
+class ChainEngine(Engine):
+    """It runs so many `chains`, and each discards its first `tune` draws."""
+
+    chains: int = 4
+    tune: int = 100
+
+    def __post_init__(self) -> None:
+        whole_number("chains", self.chains, least=2, most=64)
+        whole_number("tune", self.tune, least=20, most=100_000)
+
+
+def chain_length(draws: int, chains: int) -> int:
+    return max(math.ceil(draws / chains), _LEAST_DRAWS_PER_CHAIN)
 
 
 def longer_run(found: Posterior, ess: float, goal: float, most: float) -> int | None:

@@ -49,6 +49,7 @@ def sample(
     tune: int,
     target_accept: float,
     near_standard: bool = False,
+    longest_step: float = math.pi,
 ) -> tuple[Array, dict[str, Array]]:
     """The chains' points end to end, and the sampler's statistics for each."""
     import nutpie
@@ -74,7 +75,7 @@ def sample(
             target_accept=target_accept,
             # It solves the motion under N(0, I) exactly, so its steps can be twice as long.
             exact_normal_trajectory=near_standard,
-            max_step_size=_LONGEST_EXACT_STEP if near_standard else math.pi,
+            max_step_size=_LONGEST_EXACT_STEP if near_standard else longest_step,
             blocking=False,
             progress_bar=False,
             progress_callback=report,

@@ -1,12 +1,14 @@
 """Run the Gibbs steps that a model makes for itself, and check their draws."""
 
 import math
+from collections.abc import Generator
 
 import numpy as np
 
-from posterity.core.checks import Check
 from posterity.core.posterior import Posterior
 from posterity.inference.diagnostics.rhat_ess import diagnose, rhat_ess_checks
+from posterity.inference.limits.allowance import out_of_time
+from posterity.inference.mcmc.chains import chain_length
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks
 from posterity.problems.problem import Problem
@@ -15,13 +17,13 @@ from posterity.system.progress import Progress, tracked
 
 _FIRST_ROUND, _GROWTH, _MOST_TUNING_DRAWS = 3, 1.6, 200
 _SETTLED_ESS = 60
-_LEAST_DRAWS_PER_CHAIN, _PIECES, _SECONDS_PER_PIECE = 4, 20, 0.5
+_PIECES, _SECONDS_PER_PIECE = 20, 0.5
 
 
 class OwnChains:
     def __init__(self, problem: Problem, chains: int, rng: np.random.Generator) -> None:
         assert problem.sweeps is not None
-        self._problem, self._chains = problem, chains
+        self._problem, self._chains, self.thin = problem, chains, 1
         with Progress("Preparing"):
             self.sweeps: Sweeps = problem.sweeps(rng.spawn(chains))
         self._latest = [self.sweeps.advance(1, 1, tune=True)]
@@ -45,9 +47,14 @@ class OwnChains:
                         return float(self._chains * sweeps / max(ess, 1))
                 sweeps = math.ceil(_GROWTH * sweeps)
 
-    def sample(self, draws: int, thin: int) -> Posterior:
-        """A later call, with a larger `thin`, keeps the earlier draws that far apart."""
-        each, parts = max(math.ceil(draws / self._chains), _LEAST_DRAWS_PER_CHAIN), []
+    def runs(self, draws: int, thin: int) -> Generator[Posterior, int]:
+        """Send it a larger `thin`. The chains go on, and keep earlier draws that far apart."""
+        while True:
+            self.thin = thin
+            thin = yield self._sample(draws, thin)
+
+    def _sample(self, draws: int, thin: int) -> Posterior:
+        each, parts = chain_length(draws, self._chains), []
         if self._kept:
             is_sound = all(check.passed for check in self.sweeps.checks())
             # That run has seen more than the warm-up, such as columns that seldom matter.
@@ -70,8 +77,7 @@ class OwnChains:
 
     def unfinished(self) -> Posterior:
         """The latest points, with no diagnostics, for a run that is cut short."""
-        advice = "The time ran out before the chains were checked. Give Auto more seconds."
-        check = Check.at_least("methods finished", 0, 1, advice)
+        check = out_of_time("the chains were not checked")
         points = np.concatenate(self._latest, axis=1)
         values = self.sweeps.constrain(points.reshape(-1, points.shape[2]))
         return Posterior("gibbs", values, "chains", (check,), None, self._chains)

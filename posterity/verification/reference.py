@@ -13,9 +13,8 @@ from posterity.problems.problem import Problem, run_engine
 from posterity.verification.affordable import suits_particles
 
 _DRAWS = 40_000
-_LONG_RUN, _LONGER_RUN = 20_000, 100_000
+_LONG_RUN = 20_000
 _PARTICLE_DRAWS = 12_000
-_CURED_BY_DRAWS = {CheckKind.SD_ERROR, CheckKind.SD_BEYOND}
 _MOST_VALUES = 20_000_000
 
 
@@ -45,13 +44,8 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     effects = effect_count(problem.variables)
     draws = _affordable(_LONG_RUN, reported + effects)
     run = run_engine(problem, NUTS(tune=1000), draws, rng)
-    failed = run.failed
-    longer = _affordable(_LONGER_RUN, reported + effects)
-    quick = longer == _LONGER_RUN and not problem.marginalised.density.geometry.slow_values
-    if failed and failed <= _CURED_BY_DRAWS and quick:  # a thin tail that chains seldom visit
-        run = run_engine(problem, NUTS(tune=1000), longer, rng)
     if (
-        CheckKind.R_HAT in failed
+        CheckKind.R_HAT in run.failed
         and problem.assignments is None
         and (found := _by_particles(problem, rng))
     ):

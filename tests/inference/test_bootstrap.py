@@ -50,7 +50,7 @@ def test_a_level_with_one_row_breaks_no_resample(table, model, tmp_path):
     assert np.isnan(fit.records["out_of_bag_loss"][[0, -1]]).all()
     predicted = fit.predict(table)
     assert predicted.iloc[:, 0].notna().all()
-    assert "lower" not in predicted or predicted["lower"].isna().all()
+    assert predicted.filter(["lower", "upper"]).isna().all(axis=None)
     fit.save(tmp_path / "bag.nc")
     assert str(po.load(tmp_path / "bag.nc")) == str(fit)
 

@@ -9,7 +9,6 @@ from posterity.inference import NUTS
 from posterity.inference.diagnostics.divergences import divergence_check
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.inference.limits.allowance import Allowance
-from posterity.inference.mcmc import nutpie
 from posterity.problems.own import PyMCProblem
 
 VARIABLES = [Variable("level"), Variable("sd"), Variable("effect", {"group": range(200)})]
@@ -22,42 +21,31 @@ def draws():
 
 
 @pytest.fixture(scope="module")
-def problem():
+def funnel():
+    """Sampled as it is written, with a neck whose narrowness is given."""
     with pm.Model() as model:
-        pm.Normal("x", shape=2)
-    return PyMCProblem(model)
+        log_sd = pm.Data("narrowness", 0.0) * pm.Normal("level")
+        pm.Normal("x", 0, pm.math.exp(log_sd), shape=2)
+    problem = PyMCProblem(model)
+
+    def runs(narrowness, draws, allowance=None, **settings):
+        model["narrowness"].set_value(narrowness)
+        given = draws, np.random.default_rng(0), allowance or Allowance()
+        return NUTS(**settings).runs(problem, [], *given)
+
+    with np.errstate(all="ignore"):
+        yield runs
 
 
-def test_longer_chains_keep_their_draws(problem):
-    runs = NUTS().runs(problem, [], 400, np.random.default_rng(0), Allowance())
+def test_longer_chains_keep_their_draws(funnel):
+    runs = funnel(0.0, 400)
     first, second = next(runs).draws["x"], runs.send(1000).draws["x"]
     np.testing.assert_array_equal(second.reshape(4, 250, 2)[:, :100], first.reshape(4, 100, 2))
 
 
-@pytest.mark.parametrize(
-    ("shares", "allowance", "rates"),
-    [
-        ([0.05, 0], Allowance(), [0.8, 0.95]),
-        ([0.01, 0.01, 0.01], Allowance(), [0.8, 0.95, 0.99]),
-        ([0.5], Allowance(), [0.8]),
-        ([0.01], Allowance(0, spent=1e9), [0.8]),
-    ],
-)
-def test_divergences_get_smaller_steps_while_that_may_help(
-    problem, monkeypatch, shares, allowance, rates
-):
-    tried, sample = [], nutpie.sample
-
-    def diverging(density, chains, draws, tune, rate, standard):
-        points, stats = sample(density, chains, draws, tune, rate, standard)
-        marks = np.arange(len(points)) < shares[len(tried)] * len(points)
-        tried.append(rate)
-        return points, stats | {"diverging": marks}
-
-    monkeypatch.setattr(nutpie, "sample", diverging)
-    found = next(NUTS().runs(problem, [], 400, np.random.default_rng(0), allowance))
-    assert tried == rates
-    assert found.stats["diverging"].mean() == shares[-1]
+def test_smaller_steps_cure_divergences_unless_the_work_is_spent(funnel):
+    assert next(funnel(0.7, 4000, Allowance(0, spent=1e9))).stats["diverging"].any()
+    assert not next(funnel(0.7, 4000)).stats["diverging"].any()
 
 
 def test_chains_that_disagree_name_their_variables_worst_first(draws):

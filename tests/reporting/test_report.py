@@ -192,7 +192,7 @@ def test_every_model_has_a_report_with_and_without_its_rows(name, table, page, t
     assert set(fit.summary().index) <= set(found.all("th"))
     assert {CURVE, "Scores", "The components"} & set(found.all("figcaption"))
     assert (found.all("strong")[0] == "Do not trust this fit.") != fit.ok
-    if fit.priors and fit.method != "solve":
+    if model.is_bayesian:
         assert "Predictive check" in found.all("figcaption")
     fit.save(tmp_path / "bare.nc", keep_data=False)
     assert ESTIMATES in page(po.load(tmp_path / "bare.nc"), None).all("figcaption")

@@ -9,7 +9,12 @@ import pandas as pd
 from scipy import interpolate, linalg, special, stats
 
 import posterity as po
-from benchmarks.accuracy.problem import Problem, sampled_problem
+from benchmarks.accuracy.problem import (
+    Problem,
+    expected_responses,
+    linear_predictors,
+    sampled_problem,
+)
 from benchmarks.accuracy.references import gaussian_effects
 from benchmarks.accuracy.references.grid import on_grid
 from benchmarks.accuracy.references.hermite_effects import BERNOULLI, POISSON
@@ -40,28 +45,32 @@ class Study:
     def _predicted(self) -> np.ndarray:
         return np.linspace(0, len(self.term.design) - 1, _PREDICTED).astype(int)
 
-    def _problem(self, family: Any, y: np.ndarray, *reference: Any) -> Problem:
+    def _problem(self, family: Any, y: np.ndarray, predicted: Any, *reference: Any) -> Problem:
         given = {"coef": _COEF} if self.term.fixed.shape[1] > 1 else {}
         model = models.Regression(self.formula, family, intercept=_COEF, **given, **self.settings)
         rows = pd.DataFrame(self.columns).iloc[self._predicted]
-        return Problem(partial(po.fit, model, self.columns | {"y": y}), *reference, predicted=rows)
+        fit = partial(po.fit, model, self.columns | {"y": y})
+        return Problem(fit, *reference, predicted=partial(predicted, rows))
 
     def gaussian(self, y: np.ndarray, *axes: np.ndarray) -> Problem:
         """Given `axes`, the reference is a grid."""
         target = self.term.gaussian(y, stats.expon(), self._predicted)
         sampled = partial(by_importance, target, points=_POINTS)
         reference = (lambda _: on_grid(target, *axes)) if axes else sampled
-        return self._problem(families.Gaussian(noise_sd=_SD), y, reference, target)
+        return self._problem(
+            families.Gaussian(noise_sd=_SD), y, expected_responses, reference, target
+        )
 
     def discrete(self, rng: np.random.Generator) -> Problem:
         """Counts, or labels."""
         eta = self.true_eta(rng).clip(-2, 2)
-        name, family, y = [
-            ("poisson", POISSON, rng.poisson(np.exp(eta))),
-            ("bernoulli", BERNOULLI, rng.binomial(1, special.expit(eta))),
+        name, family, link, y = [
+            ("poisson", POISSON, np.log, rng.poisson(np.exp(eta))),
+            ("bernoulli", BERNOULLI, special.logit, rng.binomial(1, special.expit(eta))),
         ][rng.integers(2)]
         y[1:3] = 0, 1
-        return self._problem(name, y, partial(self.term.by_chains, family, y, self._predicted))
+        reference = partial(self.term.by_chains, family, y, self._predicted)
+        return self._problem(name, y, partial(linear_predictors, link), reference)
 
 
 def levels(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -105,6 +105,5 @@ def change_point(rng: np.random.Generator) -> Problem:
 
     target = Target({"rates": (stats.gamma(2, scale=2), (2,))}, log_likelihood)
     axes = [np.geomspace(0.002, 80, 140)] * 2
-    return Problem(
-        partial(fit_own, _change_point, {"y": y}), lambda _: on_grid(target, *axes), target
-    )
+    fit = partial(fit_own, _change_point, {"y": np.int32(y)})
+    return Problem(fit, lambda _: on_grid(target, *axes), target)

@@ -9,15 +9,15 @@ from scipy import stats
 
 import posterity as po
 from benchmarks.accuracy.kinds.dependence import Study, levels
-from benchmarks.accuracy.problem import Problem
+from benchmarks.accuracy.problem import Problem, expected_responses
 from benchmarks.accuracy.references.grid import on_grid
 from benchmarks.accuracy.references.importance import by_importance
 from benchmarks.accuracy.references.target import Integrated, Target
 from benchmarks.accuracy.references.terms import Term
 from posterity import kernels, models, priors
 
-_PRIOR = {"lengthscale": stats.lognorm(0.5, scale=1.5), "amplitude": stats.halfnorm()}
-_OURS = priors.LogNormal(np.log(1.5), 0.5), priors.HalfNormal(1)
+_PRIOR = {"lengthscale": stats.gamma(6, scale=1 / 4), "amplitude": stats.halfnorm()}
+_OURS = priors.Gamma(6, 4), priors.HalfNormal(1)
 _ROUGH_SHARE = 0.1  # these are dear
 
 
@@ -92,7 +92,9 @@ def _smooth(rng: np.random.Generator) -> Problem:
     fit, target = _parts(kernel, {"x": inputs[codes], "y": y}, log_likelihood)
     noise = np.sqrt(within / spare) * np.exp(np.linspace(-6, 6, 21) / np.sqrt(2 * spare))
     axes = np.geomspace(0.2, 15, 71), np.geomspace(0.05, 6, 41), noise
-    return Problem(fit, lambda _: on_grid(target, *axes), target, {"x": new})
+    return Problem(
+        fit, lambda _: on_grid(target, *axes), target, partial(expected_responses, {"x": new})
+    )
 
 
 def _rough(rng: np.random.Generator) -> Problem:
@@ -123,4 +125,4 @@ def _rough(rng: np.random.Generator) -> Problem:
 
     fit, target = _parts(kernels.Matern32(*_OURS), {"x": gaps.cumsum(), "y": y}, log_likelihood)
     reference = partial(by_importance, target, points=6000)
-    return Problem(fit, reference, target, {"x": [gaps.sum() + ahead]})
+    return Problem(fit, reference, target, partial(expected_responses, {"x": [gaps.sum() + ahead]}))

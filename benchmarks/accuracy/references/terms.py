@@ -26,7 +26,7 @@ class Term:
     design: np.ndarray
     """(rows, effects)"""
     fixed: np.ndarray
-    """(rows, coefficients). Each coefficient is N(0, COEF_SD²)."""
+    """(rows, coefficients). The first is the intercept, and each is N(0, COEF_SD²)."""
 
     def gaussian(self, y: np.ndarray, noise_prior: Any, predicted: np.ndarray) -> Target:
         """The expected response is compared at the rows `predicted`."""
@@ -45,9 +45,14 @@ class Term:
     def by_chains(
         self, family: Canonical, y: np.ndarray, predicted: np.ndarray, rng: np.random.Generator
     ) -> Moments:
-        """A point has the unconstrained hyperparameters, the coefficients, and then z."""
+        """A point has the unconstrained hyperparameters, the coefficients, and then z.
+
+        Its intercept includes the term's average, which parts the two. η is compared at the rows
+        `predicted`.
+        """
         count, width = len(self.prior), self.fixed.shape[1]
         supports = [each.support() for each in self.prior.values()]
+        average, first = self.design.mean(axis=0), np.eye(1, width)
         # Differences give the slopes by θ. An error in those would only lower the acceptance.
         nudges = _NUDGE * np.eye(count + 1, count, -1)[:, None]
         axis = np.linspace(-30, 30, 60_001)
@@ -64,23 +69,26 @@ class Term:
             nudged = free + nudges
             roots = parts(np.vstack(nudged))[1].reshape(count + 1, len(points), -1, z.shape[1])
             effects = np.matvec(roots, z)
+            coef = coef - first * (effects[0] @ average)[:, None]
             eta = coef @ self.fixed.T + effects[0] @ self.design.T
             misfit = y - family.mean(eta)
-            pull = misfit @ self.design
+            by_coef = misfit @ self.fixed - coef / COEF_SD**2
+            pull = misfit @ self.design - by_coef[:, :1] * average
             log_prior = sum(map(np.interp, np.moveaxis(nudged, 2, 0), [axis] * count, tables))
             changes = np.vecdot(effects, pull) + log_prior
             squares = (coef**2).sum(axis=1) / COEF_SD**2 + (z**2).sum(axis=1)
             value = eta @ y - family.cumulant(eta).sum(axis=1) + log_prior[0] - squares / 2
             by_theta = (changes[1:] - changes[0]).T / _NUDGE
-            by_coef = misfit @ self.fixed - coef / COEF_SD**2
             return value, np.hstack([by_theta, by_coef, np.vecmat(pull, roots[0]) - z])
 
         def compared(points: np.ndarray) -> Draws:
             free, coef, z = np.split(points, [count, count + width], axis=1)
             theta, root = parts(free)
-            eta = coef @ self.fixed[predicted].T + np.matvec(root, z) @ self.design[predicted].T
+            effects = np.matvec(root, z)
+            coef = coef - first * (effects @ average)[:, None]
+            eta = coef @ self.fixed[predicted].T + effects @ self.design[predicted].T
             named = dict(zip(self.prior, theta.T, strict=True))
-            return named | {"coef": coef, "prediction": family.mean(eta)}
+            return named | {"coef": coef, "prediction": eta}
 
         rank = parts(np.zeros((1, count)))[1].shape[2]
         return by_chains(

@@ -22,7 +22,6 @@ from tolerances import (
 
 import posterity as po
 from posterity import priors as p
-from posterity.core.checks import CheckKind
 from posterity.fitting.arguments import pose
 from posterity.inference import EM, NUTS, Gibbs
 from posterity.inference.optimise.modes import find_modes
@@ -227,10 +226,7 @@ def test_sampled_evidence_is_the_sum_over_assignments(gap, method, draws):
     with warnings.catch_warnings(action="ignore", category=po.FitWarning):
         fit = po.fit(GaussianMixture(["a"], prior=CONJUGATE), table, method, seed=1, draws=draws)
     # With so few rows a proposal misses the thin tails where a component is empty, and says so.
-    # Chains need many draws there. Where the clouds overlap, those tails set an sd, and one run in
-    # ten still doubts it.
-    doubts = {CheckKind.SD_ERROR, CheckKind.SD_BEYOND} if (method, gap) == ("nuts", 0) else set()
-    assert all(check.passed or check.kind in doubts for check in fit.checks) == (method == "nuts")
+    assert fit.ok == (method == "nuts")
     assert_evidence(fit, summed_evidence(table.to_numpy(), "full"))
 
 
