@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import posterity as po
-from posterity.cli import options
+from posterity.cli import options, output
 from posterity.cli.groups import with_groups
 
 _Column = Annotated[str | None, typer.Option(metavar="COLUMN", show_default=False)]
@@ -25,8 +25,6 @@ def compare(
     \b
     posterity compare small.nc large.nc
     """
-    from posterity.cli import output
-
     table = po.compare({str(path): po.load(path) for path in saved}, by)
     if as_json:
         output.print_json(table.to_dict(orient="index"))
@@ -71,7 +69,7 @@ def evaluate(
     posterity evaluate sales.csv "sold ~ ar1(week)" "sold ~ rw(week)" --time week --horizon 4
     posterity evaluate trial.csv "mass ~ ." --model ridge --grid "penalty=[0.1, 1, 10]"
     """
-    from posterity.cli import output, settings
+    from posterity.cli import settings
 
     found = po.evaluate(
         {formula: model_options.build(formula, reading) for formula in formulas},

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import posterity as po
-from posterity.cli import choosing, options, questions, reporting
+from posterity.cli import choosing, options, output, questions, reporting
 from posterity.cli.groups import with_groups
 from posterity.cli.process import tell
 from posterity.cli.streaming import StreamingOptions
@@ -116,16 +116,17 @@ def update(
 
     warnings.filterwarnings("ignore", "Dropped ", po.DataWarning)
     old = po.load(saved, data and reading.read(data))
-    _check_saving(out, old.model, keep_data, saved, table, *filter(None, [data]))
+    _check_saving(out, old.model, keep_data, saved, table, data)
     with streaming.table(table, reading) as new:
         fitted = old.update(new, method and settings.build_engine(method), seed)
     _finish(fitted, out, keep_data, as_json)
 
 
-def _check_saving(out: Path | None, model: "Model | None", keep_data: bool, *inputs: Path) -> None:
+def _check_saving(
+    out: Path | None, model: "Model | None", keep_data: bool, *inputs: Path | None
+) -> None:
     """Before the work, which a refusal would waste."""
     if out is not None:
-        from posterity.cli import output
         from posterity.fitting import records, storage
 
         output.check_out(out, *inputs)
@@ -134,8 +135,6 @@ def _check_saving(out: Path | None, model: "Model | None", keep_data: bool, *inp
 
 
 def _finish(fitted: "po.Fit", out: Path | None, keep_data: bool, as_json: bool) -> None:
-    from posterity.cli import output
-
     if as_json:
         output.print_json(output.fit_record(fitted, 0.95))
     else:
@@ -178,7 +177,6 @@ def predict(
     posterity predict mass.nc new.csv --prob 0.8 --out predictions.csv
     posterity predict mass.nc new.csv --groups new
     """
-    from posterity.cli import output
     from posterity.fitting import prediction
     from posterity.fitting.fit_object import result_of
     from posterity.tables import writing
@@ -216,8 +214,6 @@ def effects(
     posterity fit trial.csv "mass ~ dose + (1 + dose | clinic)" --out mass.nc
     posterity effects mass.nc clinic
     """
-    from posterity.cli import output
-
     fitted = po.load(saved)
     if not hasattr(fitted, "group_effects"):
         raise po.InputError(
@@ -245,8 +241,6 @@ def verify(
     posterity verify trial.csv "mass ~ dose + site"
     posterity verify trial.csv "mass ~ dose" --coef "Laplace(0, 50)" --json
     """
-    from posterity.cli import output
-
     model = model_options.build(formula, reading)
     frame = reading.read(table)
     result = po.verify(model, frame, seed, draws=draws)

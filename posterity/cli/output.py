@@ -1,25 +1,30 @@
-"""Text and JSON as the commands write them."""
+"""Text and JSON as the commands write them. Importing it loads no library, so --help is instant."""
 
 import dataclasses
 import json
 import math
 import sys
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import typer
 
 from posterity.cli.process import discard, is_closed_pipe, tell
 from posterity.core.errors import InputError
-from posterity.fitting import Fit
 from posterity.system.files import replacing
-from posterity.tables import writing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from posterity.fitting import Fit
 
 
-def check_out(out: Path | None, *inputs: Path) -> None:
+def check_out(out: Path | None, *inputs: Path | None) -> None:
     if out is not None:
-        writing.refuse_inputs(out, *inputs)
+        from posterity.tables.writing import refuse_inputs
+
+        refuse_inputs(out, *inputs)
 
 
 def show(text: str) -> None:
@@ -36,11 +41,13 @@ def print_json(content: Any) -> None:
     show(json.dumps(_plain(content), indent=2, allow_nan=False) + "\n")
 
 
-def show_table(table: pd.DataFrame, as_json: bool) -> None:
+def show_table(table: "pd.DataFrame", as_json: bool) -> None:
+    from posterity.tables.writing import csv_text
+
     if as_json:
         print_json(table.to_dict(orient="records"))
     else:
-        show("".join(writing.csv_pieces([table])))
+        show(csv_text(table))
 
 
 def save_figure(figure: Any, path: Path) -> None:
@@ -49,7 +56,7 @@ def save_figure(figure: Any, path: Path) -> None:
     tell(f"Saved to {path}")
 
 
-def exit_as(fitted: Fit) -> None:
+def exit_as(fitted: "Fit") -> None:
     """For output that does not show the fit's verdict."""
     for check in fitted.checks:
         if not check.passed:
@@ -67,10 +74,10 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
-    return value.isoformat() if isinstance(value, pd.Timestamp) else value
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
-def fit_record(fit: Fit, prob: float) -> dict[str, Any]:
+def fit_record(fit: "Fit", prob: float) -> dict[str, Any]:
     return {
         "ok": fit.ok,
         "method": fit.method,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import posterity as po
-from posterity.cli import options
+from posterity.cli import options, output
 from posterity.cli.groups import with_groups
 from posterity.cli.process import tell
 
@@ -55,8 +55,6 @@ class Question:
     as_json: options.Json = False
 
     def answer(self, call: str, saved: Path, *column: Any, **settings: Any) -> None:
-        from posterity.cli import output
-
         _check_picture(self.plot, saved, self.data, self.over)
         fitted = po.load(saved, self.data)
         settings |= {"by": self.by, "at": self._fixed(), "within": self.within}
@@ -84,16 +82,12 @@ class Question:
 
 
 def _check_picture(path: Path | None, *inputs: Path | None) -> None:
-    from posterity.cli import output
-
-    output.check_out(path, *filter(None, inputs))
+    output.check_out(path, *inputs)
     if path and path.suffix not in (".png", ".svg", ".pdf"):
         raise po.InputError("A plot needs a name that ends in .png, .svg or .pdf.")
 
 
 def _finish(fitted: "po.Fit", found: "pd.DataFrame", as_json: bool) -> None:
-    from posterity.cli import output
-
     names = [name or "quantity" for name in found.index.names]
     output.show_table(found.reset_index(names=names, allow_duplicates=True), as_json)
     output.exit_as(fitted)
@@ -163,8 +157,6 @@ def forest(
     \b
     posterity forest trials.nc forest.png --exp
     """
-    from posterity.cli import output
-
     _check_picture(plot, saved, data)
     fitted = po.load(saved, data)
     output.save_figure(po.plots.forest(fitted, exp=exp, prob=prob), plot)

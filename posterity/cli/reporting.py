@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import posterity as po
-from posterity.cli import options
+from posterity.cli import options, output
 
 
 def report(
@@ -26,7 +26,6 @@ def report(
     posterity report mass.nc
     posterity report mass.nc --out for_sam.html --no-verify
     """
-    from posterity.cli import output
     from posterity.fitting import description
     from posterity.reporting.html.page import REPORT, write
     from posterity.system.files import at_home

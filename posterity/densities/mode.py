@@ -176,9 +176,8 @@ def _inverse_root(precision: Array) -> tuple[Array, Array]:
     if len(scale) > _MANY:
         with suppress(np.linalg.LinAlgError):
             np.linalg.cholesky(scaled - _LEAST_CURVATURE * np.eye(len(scale)))
-            return solve_lower(np.linalg.cholesky(scaled), np.diag(1 / scale)).T, np.ones(
-                len(scale)
-            )
+            root = solve_lower(np.linalg.cholesky(scaled), np.diag(1 / scale)).T
+            return root, np.ones(len(scale))
     curvatures, vectors = np.linalg.eigh(scaled)
     widths = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
     return vectors * widths / scale[:, None], curvatures

@@ -1,7 +1,10 @@
-"""The coordinates that engines work in."""
+"""The coordinates that engines work in: z, in which the posterior is near N(0, I).
+
+A preconditioner is an affine map from z to the density's points u. Each method takes one vector, or
+a matrix with a vector in each row.
+"""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -10,35 +13,7 @@ from posterity.numerics.arrays import Array
 _DIFFERENCE_STEP = 1e-4
 
 
-class Preconditioner(Protocol):
-    """An affine map from coordinates z, in which the posterior is near N(0, I), to points u.
-
-    Each method takes one vector, or a matrix with a vector in each row.
-    """
-
-    @property
-    def shift(self) -> Array:
-        """The point at z = 0."""
-
-    @property
-    def log_volume(self) -> float:
-        """log |∂u/∂z|."""
-
-    def place(self, z: Array) -> Array:
-        """The points u at these coordinates."""
-
-    def locate(self, points: Array) -> Array:
-        """The coordinates z of these points."""
-
-    def pull_back(self, gradients: Array) -> Array:
-        """Gradients with respect to z, from those with respect to u."""
-
-    def dense(self) -> "DensePreconditioner":
-        """The same map as a P × P matrix."""
-
-    @property
-    def packed(self) -> Array:
-        """That matrix, or its diagonal as a single row, for compiled code."""
+type Preconditioner = DiagonalPreconditioner | DensePreconditioner
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +52,11 @@ class DensePreconditioner:
     axes: Array
 
     def place(self, z: Array) -> Array:
+        """The points u at these coordinates."""
         return np.asarray(self.shift + z @ self.axes.T)
 
     def locate(self, points: Array) -> Array:
+        """The coordinates z of these points."""
         # Rows may differ in scale by many decades, which would mislead the pivoting.
         scale = np.linalg.norm(self.axes, axis=1)
         try:
@@ -88,6 +65,7 @@ class DensePreconditioner:
             return np.full(points.shape, np.inf)
 
     def pull_back(self, gradients: Array) -> Array:
+        """Gradients by z, from those by u."""
         return np.asarray(gradients @ self.axes)
 
     def dense(self) -> "DensePreconditioner":
@@ -95,10 +73,12 @@ class DensePreconditioner:
 
     @property
     def packed(self) -> Array:
+        """For compiled code, which takes a diagonal matrix as a single row."""
         return self.axes
 
     @property
     def log_volume(self) -> float:
+        """log |∂u/∂z|."""
         return float(np.linalg.slogdet(self.axes).logabsdet)
 
     @property

@@ -125,12 +125,8 @@ class Space:
         tables = [np.empty((0, 4))]
         for block, place in zip(self.blocks, self._places, strict=True):
             if (scale := block.scale) is not None:
-                own = (
-                    np.arange(place.start, place.stop),
-                    firsts[scale.name],
-                    scale.base,
-                    scale.factor,
-                )
+                positions = np.arange(place.start, place.stop)
+                own = positions, firsts[scale.name], scale.base, scale.factor
                 tables.append(np.column_stack(np.broadcast_arrays(*own)))
         return np.vstack(tables)
 

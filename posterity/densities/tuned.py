@@ -193,12 +193,9 @@ class TunedDensity(Density):
 
     def hessian(self, around: DensePreconditioner) -> Array:
         if self.likelihood.hessian is None:
-            if (
-                self.likelihood.compiled_form and self.likelihood.value_and_gradient
-            ):  # load no compiler
-                return replace(
-                    self, likelihood=replace(self.likelihood, compiled_form=None)
-                ).hessian(around)
+            if self.likelihood.compiled_form and self.likelihood.value_and_gradient:
+                in_numpy = replace(self.likelihood, compiled_form=None)  # it loads no compiler
+                return replace(self, likelihood=in_numpy).hessian(around)
             return super().hessian(around)
         if self.space.as_rows:
             prior = self.space.as_rows[0] @ around.axes
@@ -286,16 +283,8 @@ def native_header(
     """What `native` reads, and the memory that it points to."""
     from posterity.densities import native
 
-    (address, data), preconditioner = (
-        likelihood.loaded,
-        preconditioner or DensePreconditioner(np.empty(0), np.empty((0, 0))),
-    )
-    own = (
-        space.coordinates,
-        space.strided_gaussian,
-        space.scaled,
-        preconditioner.shift,
-        preconditioner.packed,
-    )
+    address, data = likelihood.loaded
+    frame = preconditioner or DensePreconditioner(np.empty(0), np.empty((0, 0)))
+    own = space.coordinates, space.strided_gaussian, space.scaled, frame.shift, frame.packed
     arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
     return native.header(arrays, address, jacobian), (arrays, likelihood)

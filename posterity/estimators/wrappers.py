@@ -94,11 +94,7 @@ class _FormulaWrapper(_Wrapper):
         marks = [name.strip().casefold() for f in design.marks.values() for name, _ in f.reads]
         for position, name in enumerate(self._names() if isinstance(X, pd.DataFrame) else ()):
             key = name.strip().casefold()
-            if (
-                key in marks
-                and reads.count(key) == marks.count(key)
-                and hasattr(self, "feature_names_in_")
-            ):
+            if reads.count(key) == marks.count(key) > 0 and hasattr(self, "feature_names_in_"):
                 X = X.drop(columns=name, errors="ignore")
                 X.insert(min(position, X.shape[1]), name, 0.0)
         return X
@@ -142,15 +138,11 @@ class Regressor(_FormulaWrapper, BaseRegressor):
         """R² would take a censored value for the truth."""
         check_is_fitted(self)
         problem, fitted = (result := result_of(self.fit_)).ready_made("Scoring")
-        if not problem.observations.is_censored(result.posterior):
+        if not problem.observations.is_censored:
             return super()._score(X, y, sample_weight)
         table, design = self._table(X), fitted.design
         table = table.assign(**{self._response_name(table): self._response(column_or_1d(y))})
-        rows = design.rows(table, self.groups)
-        marks = {
-            role: each.numbers(Source(table, design.dates)) for role, each in design.marks.items()
-        }
-        rows = replace(rows, y=design.response(table), named={**rows.named, **marks})
+        rows = design.observed(table, self.groups)
         refuse_impossible(problem.model, design, rows, table)
         found = by_block(result, rows, lambda f, at: {"each": f.log_density(rows.response[at])})
         return float(np.average(found["each"], weights=sample_weight))
@@ -171,16 +163,11 @@ class Classifier(_FormulaWrapper, BaseClassifier):
         check_classification_targets(values)
         _refuse_codes(given, values, self.model)
         self.classes_ = np.unique(values)
-        dtype = (
-            given.dtypes.iloc[0]
-            if isinstance(given, pd.DataFrame)
-            else getattr(given, "dtype", None)
-        )
-        return (
-            pd.Categorical(values, dtype=dtype)
-            if isinstance(dtype, pd.CategoricalDtype)
-            else values
-        )
+        is_frame = isinstance(given, pd.DataFrame)
+        dtype = given.dtypes.iloc[0] if is_frame else getattr(given, "dtype", None)
+        if isinstance(dtype, pd.CategoricalDtype):
+            return pd.Categorical(values, dtype=dtype)
+        return values
 
     def _fit(self, table: pd.DataFrame, response: str | None = None) -> Self:
         super()._fit(table, response)

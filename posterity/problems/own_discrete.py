@@ -12,7 +12,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import ExactDraws, Posterior
 from posterity.core.variables import Variable
 from posterity.densities.pymc.rewrites.dependence import UnprovenError
-from posterity.densities.pymc.rewrites.summing import SummedDensity
+from posterity.densities.pymc.rewrites.summing import DiscreteSum, SummedDensity
 from posterity.numerics.arrays import Parameters
 from posterity.problems.own import PyMCProblem
 from posterity.problems.own_observations import PyMCObservations
@@ -35,9 +35,7 @@ class SummedProblem(PyMCProblem):
     _is_reduced = False
 
     def _for_engines(self) -> SummedDensity:
-        if (summed := SummedDensity.of(self._whole)) is None:
-            raise UnprovenError
-        self._summed = summed
+        self._summed = summed = SummedDensity(DiscreteSum(self._whole))
         self._observations = PyMCObservations(summed.model, summed.discrete.log_likelihood)
         return summed
 

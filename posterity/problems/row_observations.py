@@ -135,7 +135,8 @@ class RowObservations(Observations):
             len(self.values()), self.example_forecast(posterior).measure == "probability"
         )
 
-    def is_censored(self, posterior: Posterior) -> bool:
+    @property
+    def is_censored(self) -> bool:
         """Whether the model allows for censoring, though no row may have any."""
         return self.data.layout.response is not None and self.row_censoring is not None
 

@@ -122,7 +122,7 @@ def test_nothing_heavy_loads_before_it_is_needed(tmp_path):
     script = f"""
 import sys
 import posterity as po
-from posterity.cli import app
+from posterity.cli.commands import app
 app(["--help"], standalone_mode=False)
 app(["fit", "--help"], standalone_mode=False)
 assert not {{"pymc", "arviz", "pandas", "numpy"}} & set(sys.modules)

@@ -29,7 +29,13 @@ from posterity.densities.preconditioners import (
 from posterity.densities.pymc.copying import frozen, initial_values
 from posterity.densities.pymc.discrete import is_discrete
 from posterity.densities.pymc.flat_graph import RANDOM, GraphDensity, exact_arithmetic
-from posterity.densities.pymc.graphs import as_tensor, in_double_precision, is_random, lowered
+from posterity.densities.pymc.graphs import (
+    as_tensor,
+    core_op,
+    in_double_precision,
+    is_random,
+    lowered,
+)
 from posterity.densities.pymc.hierarchy import has_group_effects
 from posterity.densities.pymc.indices import refuse_bad_indices
 from posterity.densities.pymc.internals import make_initial_point_expression, rewrite_pregrad
@@ -142,6 +148,10 @@ class PyMCDensity(GraphDensity):
         if any(slot.dtype == "float32" for slot in self._pieces):
             return in_double_precision(graph, self._pieces)
         return list(graph_replace(graph, self._pieces, strict=False))
+
+    def transform_name(self, variable: Any) -> str | None:
+        transform = self.model.rvs_to_transforms[variable]
+        return None if transform is None else str(getattr(transform, "name", ""))
 
     def piece(self, variable: Any) -> Any:
         """The part of `point` that stands for a free variable in every graph from `of_point`."""
@@ -295,7 +305,7 @@ class PyMCDensity(GraphDensity):
         """For each length K, the first two entries trade places along every axis of that length."""
         found: dict[int, Array] = {}
         for variable, (columns, shape) in self.places.items():
-            is_simplex = getattr(self.model.rvs_to_transforms[variable], "name", None) == "simplex"
+            is_simplex = self.transform_name(variable) == "simplex"
             for axis in np.flatnonzero(np.greater(shape, 1)):
                 length = shape[axis] + (is_simplex and axis == len(shape) - 1)
                 values = found.setdefault(length, point.copy())[columns].reshape(shape)
@@ -355,7 +365,7 @@ def distributions_in(variable: Any, model: pm.Model) -> list[Any]:
     """The operations of one variable's prior, such as a random walk's first step."""
     others = set(model.basic_RVs) - {variable}
     parts = (part for part in ancestors([variable], others) if part.owner and part not in others)
-    return [getattr(part.owner.op, "core_op", part.owner.op) for part in parts]
+    return [core_op(part.owner.op) for part in parts]
 
 
 def is_light_tailed(variable: Any) -> bool:

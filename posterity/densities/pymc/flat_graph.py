@@ -115,9 +115,7 @@ class GraphDensity(Density):
 
     def compiled(self, preconditioner: Preconditioner) -> Compiled | None:
         if self._c_function is None:
-            self._in_python(
-                preconditioner.shift
-            )  # any error is raised here, not in nutpie's thread
+            self._in_python(preconditioner.shift)  # so that no error arises in nutpie's thread
             return None
         return self._c_function.preconditioned(preconditioner)
 

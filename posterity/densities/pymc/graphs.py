@@ -1,7 +1,7 @@
 """Steps on PyTensor graphs. Each leaves the graph that it is given as it was."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -38,15 +38,38 @@ def _copy(leaf: Any) -> Any:
     return leaf.clone()
 
 
+def rebuilt(
+    outputs: Sequence[Any],
+    rule: Callable[[Any, list[Any]], Any] | None = None,
+    replacements: Mapping[Any, Any] | None = None,
+) -> list[Any]:
+    """Only what depends on a change is built anew, and it may differ in shape.
+
+    `rule` takes a node and its new inputs, and gives its new output or None to keep it.
+    """
+    new = dict(replacements or {})
+    for node in toposort(outputs, blockers=list(new)):
+        given = [new.get(old, old) for old in node.inputs]
+        if rule and (found := rule(node, given)) is not None:
+            new[node.out] = found
+        elif any(old in new for old in node.inputs):
+            twin = node.clone_with_new_inputs(given, strict=False)
+            new.update(zip(node.outputs, twin.outputs, strict=True))
+    return [new.get(output, output) for output in outputs]
+
+
 def replaced(output: Any, replacements: Mapping[Any, Any]) -> Any:
-    """Replacements may differ in shape. Only what depends on them is built anew."""
-    new = dict(replacements)
-    for node in toposort([output], blockers=replacements):
-        if any(old in new for old in node.inputs):
-            given = [new.get(old, old) for old in node.inputs]
-            rebuilt = node.clone_with_new_inputs(given, strict=False)
-            new.update(zip(node.outputs, rebuilt.outputs, strict=True))
-    return new.get(output, output)
+    return rebuilt([output], replacements=replacements)[0]
+
+
+def core_op(op: Any) -> Any:
+    """What it does to one element of a batch."""
+    return getattr(op, "core_op", op)
+
+
+def op_name(op: Any) -> str:
+    """The operations of `pymc.dims` are other classes, with the same names."""
+    return type(getattr(op, "scalar_op", core_op(op))).__name__
 
 
 def as_tensor(variable: Any) -> Any:
@@ -157,7 +180,7 @@ def seconds_each(graph: Any) -> float:
     shapes = [each.type.shape for each in graph.variables if isinstance(each.type, pt.TensorType)]
     known = (math.prod(length or 1 for length in shape) for shape in shapes)
     cells = max([*known, *(getattr(each, "size", 1) for each in held)])
-    kinds = [type(getattr(node.op, "core_op", node.op)) for node in graph.apply_nodes]
+    kinds = [type(core_op(node.op)) for node in graph.apply_nodes]
     if any(kind.__name__ == "Scan" for kind in kinds):
         return _SLOW_SECONDS
     factorings = sum(".linalg" in kind.__module__ for kind in kinds)

@@ -5,6 +5,8 @@ from typing import Any
 
 from pytensor.graph.traversal import toposort
 
+from posterity.densities.pymc.graphs import op_name
+
 _LEAST_EFFECTS = 20  # the joint mode strays from the mass as the root of their number
 _PRODUCTS = {"Mul", "TrueDiv", "Dot", "Einsum"}
 
@@ -21,13 +23,9 @@ def has_group_effects(model: Any, sizes: Mapping[Any, int]) -> bool:
         reached = set().union(*inputs)
         if reached and effects.intersection(node.outputs):
             return True
-        if len(inputs) > 1 and len(reached) > 1 and reached & effects and _is_product(node.op):
+        is_product = op_name(node.op) in _PRODUCTS
+        if len(inputs) > 1 and len(reached) > 1 and reached & effects and is_product:
             return True
         for output in node.outputs:
             sources[output] = {output} if output in sizes else reached
     return False
-
-
-def _is_product(op: Any) -> bool:
-    """By name, since the operations of `pymc.dims` are other classes with the same names."""
-    return type(getattr(op, "scalar_op", getattr(op, "core_op", op))).__name__ in _PRODUCTS

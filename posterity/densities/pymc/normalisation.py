@@ -12,7 +12,7 @@ from pytensor.graph.basic import equal_computations
 
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity, distributions_in
 from posterity.densities.pymc.discrete import is_discrete
-from posterity.densities.pymc.graphs import lowered
+from posterity.densities.pymc.graphs import lowered, op_name
 from posterity.densities.pymc.internals import (
     IntervalTransform,
     MeasurableOp,
@@ -113,10 +113,8 @@ def _is_derived(op: Any) -> bool:
 
 
 def _has_point_mass(op: Any) -> bool:
-    inner = [node.op for node in op.fgraph.apply_nodes] if _is_derived(op) else []
-    # By name, since the operations of `pymc.dims` are other classes with the same names.
-    names = {type(getattr(each, "scalar_op", each)).__name__ for each in inner}
-    return isinstance(op, pm.DiracDelta) or bool(names & _POINT_MASSES)
+    inner = op.fgraph.apply_nodes if _is_derived(op) else ()
+    return isinstance(op, pm.DiracDelta) or any(op_name(node.op) in _POINT_MASSES for node in inner)
 
 
 def has_own_logp(op: Any) -> bool:

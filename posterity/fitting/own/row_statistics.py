@@ -14,7 +14,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors, toposort
 
 from posterity.core.errors import InputError
-from posterity.densities.pymc.graphs import replaced
+from posterity.densities.pymc.graphs import core_op, replaced
 from posterity.densities.pymc.internals import CustomSymbolicDistRV, extract_obs_data
 from posterity.densities.pymc.stepwise import attempt, values_in
 from posterity.fitting.own.new_data import NewData
@@ -107,7 +107,7 @@ class FittedGraph:
 
 def _core_axes(variable: Any) -> int:
     op = variable.owner.op
-    return int(getattr(getattr(op, "core_op", op), "ndim_supp", None) or 0)
+    return int(getattr(core_op(op), "ndim_supp", None) or 0)
 
 
 def _with_more_rows(old: Array, new: Array | None, axis: int) -> Array:

@@ -66,8 +66,10 @@ class Parsed:
     """Those that the formula declares, if any."""
 
 
-def parse_factor(text: str) -> Parsed:
+def parse_factor(text: str, is_column: bool = False) -> Parsed:
     """Parse one factor, such as `log(x + 1)` or `C(g, contr.treatment('b'))`."""
+    if is_column:
+        return Parsed(Column(text))
     masked = Masked(text)
     return _Translator(text, masked).factor(syntax_tree(masked, text))
 

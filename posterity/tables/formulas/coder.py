@@ -50,18 +50,16 @@ class Coder:
         for order, group in enumerate(formula.with_bars):
             if wide := [written.text for written in group.by if factors[written].parsed.fields]:
                 raise InputError(f"A group is one column of labels, which {wide[0]} is not.")
-            for factor in (factors[written] for written in group.by):
+            own = tuple(factors[written] for written in group.by)
+            for factor in own:
                 if factor.parsed.levels or factor.parsed.contrasts != "treatment":
                     raise InputError(
                         f"A group has an effect for each level in its rows, so {factor.label} "
                         "cannot set its levels or contrasts. Write the column alone after the bar."
                     )
-            own = tuple(factors[written] for written in group.by)
-            if (
-                is_declared := len(own) == 1
-                and own[0].label in levels
-                and isinstance(group, WrittenGroup)
-            ):
+            is_plain = isinstance(group, WrittenGroup) and len(own) == 1
+            is_declared = is_plain and own[0].label in levels
+            if is_declared:
                 own = (replace(own[0], levels=levels[own[0].label]),)
             grouping = Grouping(own, is_declared=is_declared)
             if isinstance(group, WrittenCall):

@@ -181,10 +181,8 @@ class Design:
             needed += self.series.factors
         lacking = lacking_rows(needed, source) if self.gaps == "never" else self._blank(source)
         x, *others = matrices = [np.empty((count, width)) for width in widths]
-        predictors, zs = (
-            dict(zip(self.predictors, others, strict=False)),
-            others[len(self.predictors) :],
-        )
+        predictors = dict(zip(self.predictors, others, strict=False))
+        zs = others[len(predictors) :]
         extras = {name: np.full(count, np.nan) for name in layout.extras}
         for start in range(0, count, _ROWS_AT_ONCE):
             at: Selection = slice(start, start + _ROWS_AT_ONCE)

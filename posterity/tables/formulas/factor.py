@@ -71,12 +71,9 @@ class Factor:
         """Return its numbers in complete rows or, for a category, positions in `levels`."""
         if self.levels is None:
             return Evaluator(self.label, source, rows, self.states, cure)(self.parsed.expression)
-        cells = self.cells(source, rows)
-        matches = positions_among(self.levels, cells.labels)
-        mistakes.warn_if_respelled(self.label, cells.labels, matches, self.levels)
-        positions = matches[cells.codes]
-        unseen = positions < 0
-        if unseen.any():
+        positions = self.positions(source, rows)
+        if (unseen := positions < 0).any():
+            cells = self.cells(source, rows)
             level = cells.labels[cells.codes[unseen.argmax()]]
             known = [str(known) for known in self.levels]
             near = suggestion(level, known) if isinstance(level, str) else ""
@@ -92,16 +89,21 @@ class Factor:
                 f"{near} Use one of {', '.join(known[:20])}{', ...' * (len(known) > 20)}, "
                 "or fit again with rows of that level."
             )
-        return np.asarray(positions)
+        return positions
+
+    def positions(self, source: Source, rows: Selection) -> Array:
+        """Of its labels in complete rows, among `levels`. An unseen one has -1."""
+        cells, levels = self.cells(source, rows), self.levels or ()
+        matches = positions_among(levels, cells.labels)
+        mistakes.warn_if_respelled(self.label, cells.labels, matches, levels)
+        return np.asarray(matches[cells.codes])
 
     def numbers(self, source: Source) -> Array:
         """Its value in every row, or NaN where a cell is missing."""
         if self.is_column:
             return source.numbers(self.text)
-        rows, found = (
-            np.flatnonzero(~lacking_rows([self], source)),
-            np.full(len(source.frame), np.nan),
-        )
+        rows = np.flatnonzero(~lacking_rows([self], source))
+        found = np.full(len(source.frame), np.nan)
         found[rows] = self.values(source, rows)
         return found
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from posterity.core.errors import InputError
 from posterity.tables import limits
 from posterity.tables.formulas.allow_list import literal, parse_factor, syntax_tree
-from posterity.tables.formulas.expressions import Column, leaves
+from posterity.tables.formulas.expressions import leaves
 from posterity.tables.formulas.masking import Masked
 from posterity.tables.formulas.syntax import BARS, Node, parse
 from posterity.tables.reading.source import Source, quoted
@@ -23,6 +23,11 @@ class Written(NamedTuple):
 
     text: str
     is_column: bool
+
+    @property
+    def spelled(self) -> str:
+        """As a formula needs it."""
+        return quoted(self.text) if self.is_column else self.text
 
 
 type Product = tuple[Written, ...]
@@ -215,8 +220,7 @@ def _straight_part(smooth: WrittenSmooth, groups: Iterable[WrittenGroup]) -> lis
     inputs, by = () if smooth.is_cyclic else smooth.inputs, (smooth.by,) if smooth.by else ()
     has_levels = any(group.by == by and () in group.slopes for group in groups)
     if has_levels:  # wherever the origins lie
-        texts = (quoted(x.text) if x.is_column else x.text for x in inputs)
-        inputs = tuple(Written(f"center({text})", is_column=False) for text in texts)
+        inputs = tuple(Written(f"center({x.spelled})", is_column=False) for x in inputs)
     sizes = range(has_levels or not by, len(inputs) + 1)
     return [(*some, *by) for size in sizes for some in itertools.combinations(inputs, size)]
 
@@ -268,11 +272,13 @@ class _Expander:
                 "The left of ~ must be one column or expression. Put arithmetic inside I()."
             )
         written = self._factor(node)
-        expression = (
-            Column(written.text) if written.is_column else parse_factor(written.text).expression
-        )
-        self._not_inputs |= {self._source.position(leaf.name) for leaf in leaves(expression)}
+        self._reserve(written)
         return written
+
+    def _reserve(self, factor: Written) -> None:
+        """Keep its columns out of `.`."""
+        read = leaves(parse_factor(*factor).expression)
+        self._not_inputs |= {self._source.position(leaf.name) for leaf in read}
 
     def expand(self, tree: Node) -> _Terms:
         # A long sum is a deep tree, so it is walked without recursion.
@@ -282,8 +288,7 @@ class _Expander:
             pending += node.operands[:1] if node.text in ("**", "^") else node.operands
         for token in order:
             if offset := token.text.startswith("offset(") and _offset_in(self._factor(token)):
-                read = leaves(parse_factor(offset.text).expression)
-                self._not_inputs |= {self._source.position(leaf.name) for leaf in read}
+                self._reserve(offset)
             if token.text in BARS:
                 names = map(self._masked.columns.get, token.operands[1].leaves())
                 self._not_inputs |= {self._source.position(name) for name in names if name}
@@ -369,7 +374,7 @@ class _Expander:
         if not re.fullmatch(r"[1-9][0-9]{0,3}", exponent.text):
             raise InputError("A power of terms needs a small whole number, as in (a + b + c)**2.")
         if len(base) == 1 and (term := next(iter(base.values()))):
-            name = quoted(term[0].text) if term[0].is_column else term[0].text
+            name = term[0].spelled
             raise InputError(
                 f"In a formula, a power crosses terms, and leaves {name} as it is. "
                 f"For arithmetic, write I({name}**{exponent.text})."

@@ -15,7 +15,7 @@ from posterity.numerics.arrays import Array
 from posterity.tables import limits
 from posterity.tables.formulas.factor import Factor, lacking_rows
 from posterity.tables.reading import mistakes
-from posterity.tables.reading.categories import in_order, positions_among
+from posterity.tables.reading.categories import in_order
 from posterity.tables.reading.source import Selection, Source
 
 type Groups = Literal["fitted", "new", "none"]
@@ -74,14 +74,18 @@ class Grouping:
             )
         return found
 
+    def absent_column(self, source: Source) -> str | None:
+        """The first that it reads and the table lacks."""
+        names = (name for factor in self.factors for name, _ in factor.reads)
+        return next((name for name in names if not source.has(name)), None)
+
     def require_columns(self, source: Source) -> None:
-        for name in (name for factor in self.factors for name, _ in factor.reads):
-            if not source.has(name):
-                raise InputError(
-                    f"The table has no column {name!r}, which says each row's level. Add it, or "
-                    'predict for new levels with groups="new", or for a typical one with "none" '
-                    "(--groups)."
-                )
+        if name := self.absent_column(source):
+            raise InputError(
+                f"The table has no column {name!r}, which says each row's level. Add it, or "
+                'predict for new levels with groups="new", or for a typical one with "none" '
+                "(--groups)."
+            )
 
     def codes(self, source: Source, rows: Array, groups: Groups, seed: int | None) -> Array:
         """For complete rows, as `RandomRows.codes`. With a `seed`, new levels are told apart."""
@@ -89,12 +93,7 @@ class Grouping:
             return np.zeros(len(rows), dtype=np.intp)
         if groups == "new":
             return self._new_codes(source, rows, seed)
-        positions = []
-        for factor in self.factors:
-            cells, levels = factor.cells(source, rows), factor.levels or ()
-            matches = positions_among(levels, cells.labels)
-            mistakes.warn_if_respelled(factor.label, cells.labels, matches, levels)
-            positions.append(matches[cells.codes])
+        positions = [factor.positions(source, rows) for factor in self.factors]
         codes: Array = positions[0]
         if self.combinations:
             known = pd.MultiIndex.from_arrays(self.combinations)
@@ -109,7 +108,7 @@ class Grouping:
             return np.full(len(rows), NEW_LEVEL)
         # Where the table does not name a row's level, the row is a level of its own.
         numbers = np.arange(len(rows))
-        if all(source.has(name) for factor in self.factors for name, _ in factor.reads):
+        if not self.absent_column(source):
             named = ~lacking_rows(self.factors, source)[rows]
             codes = [factor.cells(source, rows[named]).codes for factor in self.factors]
             numbers[named] = len(rows) + np.unique(codes, axis=1, return_inverse=True)[1]

@@ -10,11 +10,11 @@ import pandas as pd
 from posterity.core.errors import InputError
 from posterity.core.layout import SERIES, Gaps, Inputs
 from posterity.tables import limits
-from posterity.tables.formulas.allow_list import Parsed, parse_factor
+from posterity.tables.formulas.allow_list import parse_factor
 from posterity.tables.formulas.coder import Coder
 from posterity.tables.formulas.coding import full_rank_blocks
 from posterity.tables.formulas.design import Design
-from posterity.tables.formulas.expressions import Column, IsLevel, leaves
+from posterity.tables.formulas.expressions import IsLevel, leaves
 from posterity.tables.formulas.factor import Factor, lacking_rows, usable_rows
 from posterity.tables.formulas.formula import Formula, Product, Written, parse_formula
 from posterity.tables.formulas.levels import with_levels, with_order
@@ -245,11 +245,8 @@ def _with_predictors(
         left, _, right = text.partition("~")
         if left.strip() not in ("", name) or not right.strip():
             raise InputError(f"Write the formula for {name} like '~ x', not {text[:200]!r}.")
-        response = (
-            quoted(formula.response.text) if formula.response.is_column else formula.response.text
-        )
         reserved = _reserved(inputs, source)
-        own = parse_formula(f"{response} ~ {right}", source, reserved, inputs.calls)
+        own = parse_formula(f"{formula.response.spelled} ~ {right}", source, reserved, inputs.calls)
         if own.offsets:
             raise InputError(f"The formula for {name} takes no offset(). Give it as a term.")
         fixed[name] = own.terms
@@ -261,8 +258,7 @@ def _with_predictors(
 
 
 def _parsed(written: Written) -> Factor:
-    parsed = Parsed(Column(written.text)) if written.is_column else parse_factor(written.text)
-    return Factor(written.text, written.is_column, parsed)
+    return Factor(written.text, written.is_column, parse_factor(*written))
 
 
 def _setting(text: str, source: Source) -> Factor:
@@ -276,11 +272,9 @@ def _setting(text: str, source: Source) -> Factor:
 def _typed(factor: Factor, source: Source, *, categories: bool) -> Factor:
     """Mark a category by giving it levels, as yet none."""
     of_text = categories and factor.is_column and source.kind(factor.text) == "category"
-    return (
-        replace(factor, levels=factor.levels or ())
-        if factor.parsed.categorical or of_text
-        else factor
-    )
+    if factor.parsed.categorical or of_text:
+        return replace(factor, levels=factor.levels or ())
+    return factor
 
 
 def _with_boolean_levels(

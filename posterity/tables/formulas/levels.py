@@ -10,7 +10,6 @@ import pandas as pd
 
 from posterity.core.errors import DataWarning, InputError, suggestion
 from posterity.core.layout import Label
-from posterity.tables.formulas.expressions import Column
 from posterity.tables.formulas.factor import Factor
 from posterity.tables.formulas.survey import Survey, no_usable_rows
 from posterity.tables.reading import mistakes
@@ -46,9 +45,7 @@ def _found_levels(
     factor: Factor, levels: list[Label], survey: Survey, count: int, is_response: bool
 ) -> list[Label]:
     """Those of the rows, sorted or in a Categorical's order."""
-    expression = factor.parsed.expression
-    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
-    levels = in_order(levels)
+    levels, dtype = in_order(levels), survey.dtype(factor)
     if factor.parsed.contrasts == "poly":
         _require_order(factor.label, levels, dtype)
     if factor.is_column and not (is_response or isinstance(dtype, pd.CategoricalDtype)):
@@ -67,8 +64,7 @@ def with_order(
 ) -> Factor:
     if not present:
         raise no_usable_rows()
-    expression = factor.parsed.expression
-    dtype = survey.dtype(expression.name) if isinstance(expression, Column) else None
+    dtype = survey.dtype(factor)
     if declared and factor.parsed.levels:
         raise InputError(f"Both {factor.label} and the family give levels=. Give them once.")
     levels = _ordered_levels(factor.label, present, dtype, declared or factor.parsed.levels)

@@ -44,7 +44,7 @@ class CodedSeries:
         return self.grouping.factors if self.grouping else ()
 
     def is_named_in(self, source: Source) -> bool:
-        return all(source.has(name) for factor in self.factors for name, _ in factor.reads)
+        return not (self.grouping and self.grouping.absent_column(source))
 
     def codes(self, source: Source, lacking: Array, groups: Groups, seed: int | None) -> Array:
         """As `RandomRows.codes`. A table that does not name its series holds new ones."""

@@ -56,8 +56,11 @@ class Survey:
         own = partial(_on_frame, work, self.source.dates, self.source.kinds)
         return self._blocks.fold(own, merge, self.source.headed(names))
 
-    def dtype(self, name: str) -> Any:
-        """A column's type. Blocks declare their categories only as they are read."""
+    def dtype(self, factor: Factor) -> Any:
+        """That of its column, if it is one. Blocks declare their categories as they are read."""
+        if not isinstance(factor.parsed.expression, Column):
+            return None
+        name = factor.parsed.expression.name
         dtype = self.source.column(name).dtype
         if self._blocks is None or not isinstance(dtype, pd.CategoricalDtype):
             return dtype

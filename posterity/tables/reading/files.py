@@ -1,9 +1,7 @@
 """What local files share: reading whole, in blocks, or on Dask's workers."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -48,8 +46,7 @@ class FileBlocks(Blocks):
     def is_large(self) -> bool: ...
 
     @abstractmethod
-    def _blocks(self, columns: Collection[str] | None) -> Generator[Callable[[], pd.DataFrame]]:
-        """Reads in a thread of its own. Each function finishes a block, in the caller's."""
+    def _blocks(self, columns: Collection[str] | None) -> Iterator[pd.DataFrame]: ...
 
     @abstractmethod
     def _pieces(self) -> list[Piece]: ...
@@ -60,7 +57,7 @@ class FileBlocks(Blocks):
         return [(state.st_size, state.st_mtime_ns) for state in states]
 
     def each(self, columns: Collection[str] | None = None) -> Iterator[pd.DataFrame]:
-        done, head, blocks = 0, self.head, filter(len, self._read_ahead(columns))
+        done, head, blocks = 0, self.head, filter(len, self._blocks(columns))
         with Progress("Reading"):
             block = next(blocks, head)
             for following in blocks:
@@ -70,13 +67,6 @@ class FileBlocks(Blocks):
                 else:  # a closing total is looked for in one block
                     block = stacked([block, following])
             yield self._placed(block, done, continues=False)
-
-    def _read_ahead(self, columns: Collection[str] | None) -> Iterator[pd.DataFrame]:
-        with closing(self._blocks(columns)) as blocks, ThreadPoolExecutor(1) as reader:
-            ahead = reader.submit(next, blocks, None)
-            while finish := ahead.result():
-                ahead = reader.submit(next, blocks, None)
-                yield finish()
 
     def _placed(self, block: pd.DataFrame, first_row: int, continues: bool) -> pd.DataFrame:
         block = self.options.applied(block).copy(deep=False)

@@ -1,7 +1,7 @@
 """Read Parquet files with pyarrow, which restores the types that pandas or Polars wrote."""
 
 import re
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -95,14 +95,14 @@ class ParquetFiles(files.FileBlocks):
         parts = [_read(file, None, [], None) for file in self._files]
         return self.options.applied(files.stacked(parts))
 
-    def _blocks(self, columns: Collection[str] | None) -> Generator[Callable[[], pd.DataFrame]]:
+    def _blocks(self, columns: Collection[str] | None) -> Iterator[pd.DataFrame]:
         import pyarrow
 
         for each in self._files:
             with each.opened() as file:
                 kept = _kept(file, columns)
                 for batch in file.iter_batches(files.rows_per_block(len(kept)), columns=kept):
-                    yield partial(each.frame, pyarrow.table(batch), list(self.head), columns)
+                    yield each.frame(pyarrow.table(batch), list(self.head), columns)
 
     def _pieces(self) -> list[files.Piece]:
         pieces: list[files.Piece] = []

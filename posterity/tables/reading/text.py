@@ -8,14 +8,13 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
@@ -68,7 +67,7 @@ class TextFile(files.FileBlocks):
     def _read(self, sql: str) -> pd.DataFrame:
         return self._finished(self._fetch(sql, types=self._types))
 
-    def _blocks(self, columns: Collection[str] | None) -> Generator[Callable[[], pd.DataFrame]]:
+    def _blocks(self, columns: Collection[str] | None) -> Iterator[pd.DataFrame]:
         # Every column is read, since a total or a stray cell may be in any.
         done, query = 0, self._query("{rows}", types=self._types)
         vectors = files.rows_per_block(len(self._types)) // files.VECTOR
@@ -76,7 +75,7 @@ class TextFile(files.FileBlocks):
             connection.execute(*query)
             while len(block := connection.fetch_df_chunk(vectors)):
                 block.index += done
-                yield partial(self._finished, block)
+                yield self._finished(block)
                 done += len(block)
 
     def _pieces(self) -> list[files.Piece]:
@@ -118,15 +117,6 @@ class TextFile(files.FileBlocks):
             yield wrapper
             wrapper.detach()  # the caller's file stays open
 
-    @contextmanager
-    def _bytes(self) -> Iterator[Any]:
-        """Those that DuckDB reads."""
-        try:
-            with (gzip.open if self._is_read_zipped else open)(self._utf8, "rb") as file:
-                yield file
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"Cannot read {self.shown!r}: {error}. {_ADVICE}") from error
-
     @property
     def _is_read_zipped(self) -> bool:
         return self._zipped and self._utf8 is self.source
@@ -134,8 +124,13 @@ class TextFile(files.FileBlocks):
     @cached_property
     def _top(self) -> tuple[int, str]:
         """The count of lines above the header, blank ones included, and the header."""
-        with self._bytes() as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
-            lines = itertools.islice(enumerate(text), self.options.skip, None)
+        opened = gzip.open if self._is_read_zipped else open
+        try:
+            with opened(self._utf8, "rt", encoding="utf-8-sig", errors="replace") as text:
+                lines = itertools.islice(enumerate(text), self.options.skip, None)
+                top = next((each for each in lines if not _BLANK.fullmatch(each[1])), None)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"Cannot read {self.shown!r}: {error}. {_ADVICE}") from error
             top = next((each for each in lines if not _BLANK.fullmatch(each[1])), None)
         if top is None:
             raise InputError(f"{self.shown!r} is empty. It needs a header line and rows.")
@@ -220,21 +215,11 @@ class TextFile(files.FileBlocks):
         marks = (counts > 0).to_numpy().reshape(len(tests), -1)
         return [set(itertools.compress(positions, row)) for row in marks]
 
-    def _mentions_a_base(self) -> bool:
-        """Whether 0x or 0b occurs anywhere, which is far quicker to learn than in which column."""
-        with self._bytes() as file:
-            while len(signs := np.frombuffer(file.read(2**18) + file.readline(), np.uint8)):
-                letters = signs[1:] | 0x20  # in lower case
-                is_base = (letters == ord("x")) | (letters == ord("b"))
-                if (is_base & (signs[:-1] == ord("0"))).any():
-                    return True
-        return False
-
     @cached_property
     def _misread(self) -> set[int]:
         """The columns that stay text, since DuckDB would read 0x10 as 16, or 1.500 as 1.5."""
         integers = [at for at, kind in enumerate(self._sniffed) if kind == "BIGINT"]
-        (codes,) = self._having(integers if integers and self._mentions_a_base() else [], _IS_CODE)
+        (codes,) = self._having(integers, _IS_CODE)
         floats = self._first_floats if self.options.decimal is None else {}
         grouped = [at for at in floats if matches(floats[at], POINTED_THOUSANDS.pattern).all()]
         decimal, whole, padded = self._having(grouped, _IS_DECIMAL, _IS_WHOLE, _IS_PADDED)
@@ -261,10 +246,7 @@ class TextFile(files.FileBlocks):
         return [name.strip() if isinstance(name, str) else "" for name in header.iloc[0]]
 
     def _finished(self, frame: pd.DataFrame) -> pd.DataFrame:
-        names = itertools.islice(
-            itertools.chain(self._header, itertools.repeat("")), frame.shape[1]
-        )
-        frame = named(frame, list(names), self.shown, self.options.separator)
+        frame = named(frame, self._header[: frame.shape[1]], self.shown, self.options.separator)
         if not (codes := [at for at in self._codes if at < frame.shape[1]]):
             return frame
         return numerals.with_numbers(frame, NumberStyle(), codes)

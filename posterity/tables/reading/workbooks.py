@@ -63,8 +63,6 @@ class _Overlooked:
         found, formulas = cls(), dict[str, str | None]()
         with sheet._get_source() as source:
             content = source.read()
-        if not any(mark in content for mark in (b"mergeCell", b'"e"', b"f>")):
-            return found  # most sheets, which are spared a second parse
         for _, element in ElementTree.iterparse(io.BytesIO(content)):
             if element.tag == f"{_XML}mergeCell":
                 found.merged.append(element.attrib["ref"])

@@ -75,11 +75,8 @@ class _Standardised:
         return v, -np.log(bands[..., 0]).sum(axis=1)
 
     def located(self, points: Array) -> Array:
-        (root, c), v, stand_in = (
-            self.form_at(points),
-            points[:, self.columns],
-            self.stand_in.get_value(),
-        )
+        root, c = self.form_at(points)
+        v, stand_in = points[:, self.columns], self.stand_in.get_value()
         if self.is_whitened:
             v = banded.placed(root, v, 0 * stand_in, 0 * c)[0]
         mean, bands = banded.placed(root, c, stand_in, 0 * c)
@@ -100,14 +97,20 @@ class RecentredDensity(GraphDensity):
         self._base, self._parts = base, parts
         self.point, self.mode = base.point, base.mode
         self._scales: list[Polar | Stretch] = []  # a point passes through the last of them first
-        self.origin, bounded = base.origin.copy(), np.zeros(base.size, bool)
+        self.origin = base.origin.copy()
+        bounded, self._logs, self._light, self._heavy = np.zeros((4, base.size), bool)
+        recentred = {part.variable for part in parts}
         for variable, (columns, shape) in base.places.items():
-            name = getattr(base.model.rvs_to_transforms[variable], "name", None)
-            bounded[columns] = name in _STRETCHED and variable.dtype == "float64"
+            if variable in recentred:
+                priors, self.origin[columns] = distributions_in(variable, base.model), 0
+                self._heavy[columns] = any(isinstance(op, _HEAVY_TAILED) for op in priors)
+                continue
+            name = base.transform_name(variable)
+            if name in _STRETCHED and variable.dtype == "float64":
+                bounded[columns], self._logs[columns] = True, name == "log"
+                self._light[columns] = name == "log" and is_light_tailed(variable)
             if name == _FACTOR and len(shape) == 1 and 1 < shape[0] <= Polar.most_cells:
                 self._scales.append(Polar(columns))
-        for part in parts:
-            self.origin[part.columns], bounded[part.columns] = 0, False
         self._stretch = Stretch(np.flatnonzero(bounded), base.origin[bounded])
         self._scales += [self._stretch] if bounded.any() else []
         self.origin[bounded] = 0
@@ -123,10 +126,8 @@ class RecentredDensity(GraphDensity):
         for position, (variable, (columns, shape)) in enumerate(base.places.items()):
             if variable.dtype != "float64" or columns.start == columns.stop:
                 continue
-            transform = model.rvs_to_transforms[variable]
-            form = (
-                whitened(variable, model, shape) or gaussian_like(variable, transform, shape) or ()
-            )
+            name = base.transform_name(variable)
+            form = whitened(variable, model, shape) or gaussian_like(variable, name, shape) or ()
             parents = set(model.free_RVs).intersection(ancestors(form, model.basic_RVs))
             if parents and parents <= set(every[:position]):  # or the map is not triangular
                 stand_in = pytensor.shared(np.zeros((columns.stop - columns.start, 2)))
@@ -199,18 +200,12 @@ class RecentredDensity(GraphDensity):
 
         A light-tailed scale is judged by its root, since draws near 0 add nothing to its own sd.
         """
-        model, found, heavy = self._base.model, points.copy(), np.zeros(self.size, bool)
-        for part in self._parts:
-            priors = distributions_in(part.variable, model)
-            heavy[part.columns] = any(isinstance(op, _HEAVY_TAILED) for op in priors)
+        found, heavy, stretched = points.copy(), self._heavy, self._stretch.columns
         if heavy.any():
             found[:, heavy] = self.in_definition(points)[0][:, heavy]
-        logs = self._stretch.mapped(points[:, self._stretch.columns], np)[0]
-        for variable, (own, _) in self._base.places.items():
-            if getattr(model.rvs_to_transforms[variable], "name", None) == "log":
-                at = (own.start <= self._stretch.columns) & (self._stretch.columns < own.stop)
-                judged = np.exp(logs[:, at] / 2) if is_light_tailed(variable) else logs[:, at]
-                found[:, self._stretch.columns[at]] = judged
+        values = self._stretch.mapped(points[:, stretched], np)[0]
+        found[:, self._logs] = values[:, self._logs[stretched]]
+        found[:, self._light] = np.exp(found[:, self._light] / 2)
         return found
 
     def constrain(self, points: Array) -> Parameters:
@@ -266,14 +261,14 @@ class RecentredDensity(GraphDensity):
 
     def _learn(self, points: Array, rng: np.random.Generator) -> float:
         """Children come first: what a parent's likelihood holds depends on their coordinates."""
-        change = 0.0
+        change, z = 0.0, self._located(points)
         for part in reversed(self._parts):
-            z = self._located(points)
             before = part.placed(points, z[:, part.columns])[1]
             (v, slopes), nudged = self._slopes(part, points, z), z.copy()
             nudged[:, part.columns] += _NUDGE * rng.choice([-1, 1], v.shape)
             moves, rises = np.subtract(self._slopes(part, points, nudged), (v, slopes))
             part.stand_in.set_value(_stand_in(v, slopes, moves, rises))
+            z[:, part.columns] = part.located(points)
             ratios = part.placed(points, z[:, part.columns])[1][..., 0] / before[..., 0]
             change = max(change, float(np.abs(np.log(ratios)).mean()))
         self._keep(points)

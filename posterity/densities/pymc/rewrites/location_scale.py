@@ -15,7 +15,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import Dot
 
-from posterity.densities.pymc.graphs import distribution_of
+from posterity.densities.pymc.graphs import core_op, distribution_of
 from posterity.densities.pymc.internals import RandomWalkRV
 
 type Form = tuple[Any, Any]
@@ -55,10 +55,12 @@ _SCALAR: dict[tuple[Any, str | None], Any] = {
 }
 
 
-def gaussian_like(variable: Any, transform: Any, shape: tuple[int, ...]) -> Form | None:
-    """R and c, as functions of other variables. `shape` is that of v. None for other priors."""
+def gaussian_like(variable: Any, name: str | None, shape: tuple[int, ...]) -> Form | None:
+    """R and c, as functions of other variables. None for other priors.
+
+    `name` is that of its transform, and `shape` that of v.
+    """
     op, arguments = distribution_of(variable)
-    name = transform and getattr(transform, "name", "")
     if scalar := _scalar(variable, name):
         return _flat([1 / scalar[1]], scalar[0] / scalar[1], shape)
     if isinstance(op, pm.ZeroSumNormal) and name == "zerosum":
@@ -89,18 +91,14 @@ def whitened(variable: Any, model: Any, shape: tuple[int, ...]) -> tuple[Any, An
     if len(shape) != 1 or model.rvs_to_transforms[variable] or not _is_affordable(shape):
         return None
     for node in toposort([*model.basic_RVs, *model.potentials]):
-        if isinstance(_core(node.op), Dot) and node.inputs[0].ndim == 2:
+        if isinstance(core_op(node.op), Dot) and node.inputs[0].ndim == 2:
             root, right = node.inputs
-            is_root = root.owner and isinstance(op := _core(root.owner.op), Cholesky) and op.lower
+            is_root = root.owner and isinstance(op := core_op(root.owner.op), Cholesky) and op.lower
             is_column = right.owner and isinstance(right.owner.op, DimShuffle)
             if is_root and is_column and right.owner.inputs[0] is variable:
                 inverse = _inverse(root, shape)
                 return *_joint(pt.zeros(shape), inverse, shape), inverse
     return None
-
-
-def _core(op: Any) -> Any:
-    return getattr(op, "core_op", op)
 
 
 def _is_affordable(shape: tuple[int, ...]) -> bool:

@@ -204,14 +204,9 @@ def _variables(density: PyMCDensity) -> list[Any]:
     return [each for each, (at, _) in density.places.items() for _ in range(at.start, at.stop)]
 
 
-def _transform(density: PyMCDensity, variable: Any) -> str | None:
-    transform = density.model.rvs_to_transforms[variable]
-    return None if transform is None else str(getattr(transform, "name", ""))
-
-
 def _sums(density: PyMCDensity) -> Iterator[tuple[Any, Any]]:
     """Each log-sum-exp in the density, with its terms along a last axis."""
-    weights = {density.piece(v) for v in density.places if _transform(density, v) == "simplex"}
+    weights = {density.piece(v) for v in density.places if density.transform_name(v) == "simplex"}
     for node in list(toposort([density.graph])):
         if (name := type(node.op).__name__) == "LogAddExp":
             terms = pt.stack(pt.broadcast_arrays(*node.inputs), axis=-1)
@@ -247,7 +242,7 @@ def _exchangeable(density: PyMCDensity, total: Any, terms: Any) -> Iterator[Comp
     for size in np.flatnonzero(np.bincount(sizes)[1:] > 1) + 1:
         members = np.flatnonzero(sizes == size)
         columns = np.array([np.flatnonzero(row) for row in owners[members]]).T
-        bounded = [_transform(density, variables[column]) is not None for column in columns[:, 0]]
+        bounded = [density.transform_name(variables[at]) is not None for at in columns[:, 0]]
         same = np.eye(len(members))  # a location comes first
         own = _Part(columns[np.argsort(bounded, kind="stable")], same, same)
         trade = _Trade(density, total, terms, members)
@@ -298,7 +293,8 @@ def _choices(density: PyMCDensity, owners: Array, members: Array) -> Iterator[tu
     for variable, (at, shape) in density.places.items():
         if owners[:, at].any():
             continue
-        columns, kind = np.arange(at.start, at.stop).reshape(shape), _transform(density, variable)
+        columns = np.arange(at.start, at.stop).reshape(shape)
+        kind = density.transform_name(variable)
         lifts = [np.eye(count), *{"simplex": [simplex], "zerosum": [zero_sum]}.get(kind or "", [])]
         own = [
             _Part.of(np.moveaxis(columns, axis, -1).reshape(-1, length), lift, members)
@@ -316,7 +312,7 @@ def _choices(density: PyMCDensity, owners: Array, members: Array) -> Iterator[tu
 
 def _from_the_prior(density: PyMCDensity, rng: np.random.Generator) -> Array:
     with suppress(InputError):  # it may be flat, or have no sampler
-        bounded = [_transform(density, each) is not None for each in _variables(density)]
+        bounded = [density.transform_name(each) is not None for each in _variables(density)]
         reach = np.where(bounded, _FARTHEST, np.inf)
         drawn = density.sample_prior(_PRIOR_DRAWS, rng)
         return np.asarray(np.clip(drawn, density.origin - reach, density.origin + reach))

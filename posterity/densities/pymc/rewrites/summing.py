@@ -6,10 +6,9 @@ block. A variable on which nothing depends sums to 1, whatever its support.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -50,8 +49,12 @@ class _Term:
 
 
 class DiscreteSum:
-    """Its graphs take the continuous variables in their own units. It raises `UnprovenError`."""
+    """Its graphs take the continuous variables in their own units.
 
+    It raises `UnprovenError` if the sum cannot be proved right, or would take too long.
+    """
+
+    @sole_use_of_pytensor()
     def __init__(self, whole: PyMCDensity) -> None:
         self.whole, model = whole, whole.model
         self.graphs = graphs = Observed(model)
@@ -264,14 +267,6 @@ class SummedDensity(PyMCDensity):
         super().__init__(whole.model, jacobian=jacobian, mode=whole.mode, without=discrete.discrete)
         columns = (np.arange(whole.size)[whole.places[each][0]] for each in self.places)
         self._columns = np.concatenate([np.zeros(0, int), *columns])
-
-    @classmethod
-    @sole_use_of_pytensor()
-    def of(cls, whole: PyMCDensity) -> Self | None:
-        """None if the sum cannot be proved right, or would take too long."""
-        with suppress(UnprovenError):
-            return cls(DiscreteSum(whole))
-        return None
 
     @property
     def sentence(self) -> str:

@@ -1,6 +1,6 @@
 """Take a log density apart into entries that add up, with gradients that stay finite."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from posterity.densities.pymc.graphs import rebuilt
 from posterity.densities.pymc.internals import CheckParameterValue
 from posterity.densities.pymc.rewrites.dependence import SHAPES
 from posterity.densities.pymc.stepwise import values_in
@@ -26,19 +27,6 @@ class _FiniteGradient(ViewOp):
         return [pt.switch(pt.isfinite(each), each, 0) for each in gradients]
 
 
-def _rebuilt(outputs: Sequence[Any], rule: Callable[[Any, list[Any]], Any]) -> list[Any]:
-    """`rule` takes a node and its new inputs, and gives its new output or None to keep it."""
-    new: dict[Any, Any] = {}
-    for node in toposort(outputs):
-        given = [new.get(old, old) for old in node.inputs]
-        if (found := rule(node, given)) is not None:
-            new[node.out] = found
-        elif given != node.inputs:
-            twin = node.clone_with_new_inputs(given, strict=False)
-            new.update(zip(node.outputs, twin.outputs, strict=True))
-    return [new.get(output, output) for output in outputs]
-
-
 def with_fixed_shapes(outputs: Sequence[Any], known: Mapping[Any, Any]) -> list[Any]:
     """What reads only the shape of an input in `known` no longer depends on it."""
     shapes = [node.out for node in toposort(outputs) if isinstance(node.op, SHAPES)]
@@ -48,7 +36,7 @@ def with_fixed_shapes(outputs: Sequence[Any], known: Mapping[Any, Any]) -> list[
         is_known = isinstance(node.op, SHAPES) and node.out in values
         return pt.constant(values[node.out], dtype="int64") if is_known else None
 
-    return _rebuilt(outputs, rule)
+    return rebuilt(outputs, rule)
 
 
 def of_distribution(density: Any, is_custom: bool) -> list[Any]:
@@ -68,7 +56,7 @@ def of_distribution(density: Any, is_custom: bool) -> list[Any]:
         conditions.extend(part for each in given[1:] for part in _conjuncts(each))
         return given[0]
 
-    (bare,) = _rebuilt([density], rule)
+    (bare,) = rebuilt([density], rule)
     return [bare, *(pt.switch(each, 0.0, -np.inf) for each in conditions)]
 
 
@@ -106,7 +94,7 @@ def under_each_state(terms: Sequence[Any], states: Mapping[Any, Any]) -> list[An
             return None
         return pt.moveaxis(op(table.squeeze(0), indices[0]), len(before), 0)
 
-    return _rebuilt(vectorize_graph(list(terms), dict(states)), rule) if terms else []
+    return rebuilt(vectorize_graph(list(terms), dict(states)), rule) if terms else []
 
 
 def with_finite_gradients(
@@ -135,4 +123,4 @@ def with_finite_gradients(
     def is_inside(value: Any) -> bool:
         return value in by_state and value.owner and isinstance(value.owner.op, Elemwise)
 
-    return _rebuilt(outputs, rule)
+    return rebuilt(outputs, rule)

@@ -14,7 +14,8 @@ from tolerances import assert_average
 from posterity.densities.pymc.copying import working_copy
 from posterity.densities.pymc.density import INTERPRETED, PyMCDensity
 from posterity.densities.pymc.rewrites import summing
-from posterity.densities.pymc.rewrites.summing import SummedDensity
+from posterity.densities.pymc.rewrites.dependence import UnprovenError
+from posterity.densities.pymc.rewrites.summing import DiscreteSum, SummedDensity
 
 Y = np.array([0.3, -1.2, 2.0])
 X = np.array([[1.0, 0.5, -1], [0.2, -1, 2], [1, 1, 0.3]])
@@ -143,7 +144,7 @@ def densities(build, *arguments):
     with warnings.catch_warnings(action="ignore"), pm.Model() as model:
         values = build(*arguments)
     whole = PyMCDensity(working_copy(model), mode=INTERPRETED)
-    return whole, SummedDensity.of(whole), values
+    return whole, SummedDensity(DiscreteSum(whole)), values
 
 
 def every_state(whole, summed, values, point):
@@ -189,7 +190,8 @@ def test_the_sum_and_its_gradient_are_those_over_every_value(build, monkeypatch)
 
 @pytest.mark.parametrize("build", DEPENDENT)
 def test_many_elements_that_depend_on_one_another_are_not_summed(build):
-    assert densities(build, 60)[1] is None
+    with pytest.raises(UnprovenError):
+        densities(build, 60)
 
 
 @np.errstate(all="ignore")
