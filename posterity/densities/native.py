@@ -2,11 +2,12 @@
 
 It calls a model's likelihood through an address, so numba compiles and caches each once,
 whatever the data. Everything it reads is reached through one integer `header`, which is the
-only argument that a sampler's C interface leaves free.
+only argument that a sampler's C interface leaves free. A PyMC model's compiled graph is called in
+the same way, as a likelihood that holds its own priors.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,8 @@ import numba
 import numpy as np
 from numba import types
 
-from posterity.densities.density import STOPPED
+from posterity.densities.density import STOPPED, Compiled
+from posterity.densities.preconditioners import Preconditioner
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import (
     MATRIX,
@@ -29,24 +31,35 @@ from posterity.numerics.jit import (
 )
 from posterity.system.progress import Progress
 
-_LIKELIHOOD = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, VECTOR)
-_call = caller(_LIKELIHOOD)
+LIKELIHOOD = types.float64(VECTOR, VECTOR, MATRIX, VECTOR, VECTOR)
+_call = caller(LIKELIHOOD)
 
 # The header has one row for each array (address, rows, columns), then one of switches.
 _COORDINATES, _GAUSSIAN, _SCALED, _SHIFT, _AXES, _X, _Y, _SETTINGS, _SWITCHES = range(9)
 _ADDRESS, _JACOBIAN, _STOPPED = range(3)
 HEADER_SHAPE = _SWITCHES + 1, 3
 _POSITIVE, _UNIT, _RISING = 1, 2, 3
-_LONG_STRIDE = 8  # below it, SIMD code over the zeros is quicker
+_NOTHING = np.empty((0, 0))
 
 
-def header(arrays: list[Array], address: int, jacobian: bool) -> Array:
-    """The caller must keep `arrays`, all C-contiguous float64, alive."""
-    return np.array([*addresses(arrays), (address, jacobian, 0)], dtype=np.int64)
+def header(
+    address: int,
+    data: Sequence[Array],
+    frame: Preconditioner | None = None,
+    priors: Sequence[Array] = (_NOTHING,) * 3,
+    jacobian: bool = True,
+) -> tuple[Array, list[Array]]:
+    """With the arrays that it points to, which the caller must keep alive.
+
+    `data` are the likelihood's x, y and settings, and `priors` the three tables of a `Space`.
+    """
+    own = *priors, *((frame.shift, frame.packed) if frame else (_NOTHING,) * 2), *data
+    arrays = [np.ascontiguousarray(each, dtype=float) for each in own]
+    return np.array([*addresses(arrays), (address, jacobian, 0)], dtype=np.int64), arrays
 
 
 @cache
-def compiled(function: Callable[..., float], signature: Any = _LIKELIHOOD) -> Any:
+def compiled(function: Callable[..., float], signature: Any = LIKELIHOOD) -> Any:
     """A C function, which has an `address`."""
     with Progress("Compiling"):
         return c_function(signature, function)
@@ -84,7 +97,10 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
     Those two may go on past u, with parameters that only the likelihood sees.
     """
     coordinates, gaussian = matrix_at(header, _COORDINATES), matrix_at(header, _GAUSSIAN)
-    size = len(u)
+    x, y, settings = matrix_at(header, _X), vector_at(header, _Y), vector_at(header, _SETTINGS)
+    size, likelihood = len(u), header[_SWITCHES, _ADDRESS]
+    if len(coordinates) < size:  # it holds its own priors, and sets the whole gradient
+        return float(_call(likelihood, (u, gradient, x, y, settings)))
     for i in range(size):
         gradient[i] = 0.0
         support = coordinates[i, 0]
@@ -97,20 +113,14 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
         else:
             theta[i] = u[i]
 
-    x, y, settings = matrix_at(header, _X), vector_at(header, _Y), vector_at(header, _SETTINGS)
-    value: float = _call(header[_SWITCHES, _ADDRESS], (theta, gradient, x, y, settings))
+    value: float = _call(likelihood, (theta, gradient, x, y, settings))
+
     for k in range(len(gaussian)):
-        residual, first, stride = gaussian[k, size], gaussian[k, size + 2], gaussian[k, size + 3]
-        if stride < _LONG_STRIDE:
-            for i in range(size):
-                residual -= gaussian[k, i] * theta[i]
-            for i in range(size):
-                gradient[i] += residual * gaussian[k, i]
-        else:
-            for i in range(int(first), size, int(stride)):
-                residual -= gaussian[k, i] * theta[i]
-            for i in range(int(first), size, int(stride)):
-                gradient[i] += residual * gaussian[k, i]
+        residual = gaussian[k, size]
+        for i in range(size):
+            residual -= gaussian[k, i] * theta[i]
+        for i in range(size):
+            gradient[i] += residual * gaussian[k, i]
         value += gaussian[k, size + 1] - 0.5 * residual * residual
 
     scaled = matrix_at(header, _SCALED)
@@ -142,10 +152,17 @@ def evaluate(header: Array, u: Array, gradient: Array, theta: Array) -> float:
 
 
 @jit
-def evaluate_many(header: Array, points: Array, values: Array, gradients: Array) -> None:
+def _evaluate_rows(header: Array, points: Array, values: Array, gradients: Array) -> None:
     theta = np.empty(points.shape[1])
     for row in range(len(points)):
         values[row] = evaluate(header, points[row], gradients[row], theta)
+
+
+def evaluate_many(header: Array, points: Array) -> tuple[Array, Array]:
+    """Values and gradients."""
+    results = np.empty(len(points)), np.empty(points.shape)
+    _evaluate_rows(header, np.array(points, float, order="C"), *results)
+    return results
 
 
 @jit
@@ -192,14 +209,12 @@ def _copy_point(size: int, _out_size: int, z: Any, out: Any, _header: Any) -> in
 
 
 @cache
-def copier() -> Any:
-    """nutpie's "expand" step, which here keeps each point as it is."""
-    signature = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
-    return c_function(signature, _copy_point)
-
-
-@cache
-def sampler_callbacks() -> tuple[Any, Any]:
-    """The log density and the "expand" step, with the signatures that nutpie calls."""
+def _sampler_callbacks() -> tuple[Any, Any]:
+    """With the signatures that nutpie calls. Its "expand" step here keeps each point as it is."""
     log_density = types.int64(types.uint64, POINTER, POINTER, POINTER, types.voidptr)
-    return c_function(log_density, _preconditioned), copier()
+    expand = types.int64(types.uint64, types.uint64, POINTER, POINTER, types.voidptr)
+    return c_function(log_density, _preconditioned), c_function(expand, _copy_point)
+
+
+def for_sampler(header: Array, keep_alive: object) -> Compiled:
+    return Compiled(*_sampler_callbacks(), header, keep_alive)

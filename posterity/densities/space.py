@@ -108,17 +108,6 @@ class Space:
         return np.vstack(tables)
 
     @cached_property
-    def strided_gaussian(self) -> Array:
-        """The same, then each row's first weight and a stride that reaches all the others.
-
-        A prior that is repeated for many classes is nearly all zeros.
-        """
-        is_used = self.gaussian[:, :-2] != 0
-        firsts = (is_used.cumsum(axis=1) == 0).sum(axis=1)
-        strides = np.gcd.reduce(is_used * (np.arange(self.size) - firsts[:, None]), axis=1)
-        return np.column_stack([self.gaussian, firsts, np.where(strides, strides, self.size)])
-
-    @cached_property
     def scaled(self) -> Array:
         """For each coordinate with an inferred scale: its position, that of τ, base and factor."""
         firsts = {b.name: at.start for b, at in zip(self.blocks, self._places, strict=True)}

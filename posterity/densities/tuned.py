@@ -143,9 +143,7 @@ class TunedDensity(Density):
 
         def evaluate(points: Array) -> tuple[Array, Array]:
             checkpoint()
-            results = np.empty(len(points)), np.empty(points.shape)
-            native.evaluate_many(header_and_arrays[0], np.array(points, float, order="C"), *results)
-            return results
+            return native.evaluate_many(header_and_arrays[0], points)
 
         return evaluate
 
@@ -271,7 +269,7 @@ class TunedDensity(Density):
         from posterity.densities import native
 
         header = native_header(self.space, self._compiled_likelihood, self.jacobian, preconditioner)
-        return Compiled(*native.sampler_callbacks(), *header)
+        return native.for_sampler(*header)
 
 
 def native_header(
@@ -284,7 +282,6 @@ def native_header(
     from posterity.densities import native
 
     address, data = likelihood.loaded
-    frame = preconditioner or DensePreconditioner(np.empty(0), np.empty((0, 0)))
-    own = space.coordinates, space.strided_gaussian, space.scaled, frame.shift, frame.packed
-    arrays = [np.ascontiguousarray(array, dtype=float) for array in own] + data
-    return native.header(arrays, address, jacobian), (arrays, likelihood)
+    priors = space.coordinates, space.gaussian, space.scaled
+    header, arrays = native.header(address, data, preconditioner, priors, jacobian)
+    return header, (arrays, likelihood)

@@ -1,16 +1,17 @@
 """Chains for a PyMC model whose discrete variables cannot be summed out."""
 
 import ctypes
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from posterity.core.checks import Check, CheckKind
 from posterity.core.errors import InputError
+from posterity.densities import native
 from posterity.densities.density import STOPPED
 from posterity.densities.preconditioners import DiagonalPreconditioner
 from posterity.densities.pymc.alternating import (
@@ -29,15 +30,15 @@ from posterity.densities.pymc.graphs import lowered
 from posterity.densities.pymc.rewrites.centring import RecentredDensity
 from posterity.densities.pymc.rewrites.terms import with_finite_gradients
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.jit import caller
 from posterity.numerics.threads import blocks, checkpoint, parallel_map, sole_use_of_pytensor
 from posterity.problems.sweeps import Sweeps
 
 _FAR, _PRIOR_DRAWS, _JITTER = 10**5, 16, 1.0
 _FIRST_STEP, _FIRST_REACH, _REACH_SDS, _STEEPEST = 0.25, 10, 4, 4
 _LEARNT_FROM, _SECONDS_PER_CALL = 16, 0.2
-_CALLBACK = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_int64, *[ctypes.POINTER(ctypes.c_double)] * 3, ctypes.c_void_p
-)
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.POINTER(ctypes.c_double)] * 2)
+_call_back = caller(types.float64(types.int64, types.int64))
 
 
 class JointDensity(PyMCDensity):
@@ -120,9 +121,9 @@ class AlternatingSweeps(Sweeps):
         def run(chain: int) -> Array:
             counts = np.zeros(2)
             for rows in pieces:
-                with _callee(self._density) as callee:
+                with _header(self._density) as header:
                     self._steps[chain], *more = run_sweeps(
-                        callee,
+                        header,
                         self._points[chain],
                         self._scales,
                         self._elements,
@@ -197,24 +198,31 @@ class AlternatingSweeps(Sweeps):
 
 
 @contextmanager
-def _callee(density: GraphDensity) -> Iterator[tuple[int, int]]:
+def _header(density: GraphDensity) -> Iterator[Array]:
     """A model that needs Python is called back, and its first error is raised afterwards."""
     size, errors = density.size, list[BaseException]()
     if compiled := density.compiled(DiagonalPreconditioner(np.zeros(size), np.ones(size))):
-        yield compiled.log_density.address, compiled.header.ctypes.data
+        yield compiled.header
         return
 
     @_CALLBACK
-    def in_python(_size: int, point: Any, gradient: Any, value: Any, _header: Any) -> int:
-        value[0], slopes = STOPPED, np.ctypeslib.as_array(gradient, (size,))
+    def in_python(point: Any, gradient: Any) -> float:
+        value, slopes = STOPPED, np.ctypeslib.as_array(gradient, (size,))
         try:
             if not errors:
                 at = np.ctypeslib.as_array(point, (size,)).copy()
-                value[0], slopes[:] = density.value_and_gradient(at)
+                value, slopes[:] = density.value_and_gradient(at)
         except BaseException as error:  # noqa: BLE001  (it cannot pass through compiled code)
             errors.append(error)
-        return not math.isfinite(value[0])
+        return value
 
-    yield ctypes.cast(in_python, ctypes.c_void_p).value or 0, 0
+    address = np.array([ctypes.cast(in_python, ctypes.c_void_p).value], float)
+    header, _keep_alive = native.header(native.compiled(_called_back).address, [address] * 3)
+    yield header
     if errors:
         raise errors[0]
+
+
+def _called_back(point: Array, gradient: Array, _x: Array, _y: Array, address: Array) -> float:
+    places = np.int64(point.ctypes.data), np.int64(gradient.ctypes.data)
+    return float(_call_back(np.int64(address[0]), places))

@@ -1,6 +1,6 @@
 """Compiled sweeps: NUTS on a model's continuous coordinates, then moves of its discrete ones.
 
-The `callee` is the address of a C function for the log density, and that of its header.
+The `header` is that of `native`, for a density that holds its own priors.
 """
 
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.densities.pymc.calling import evaluate_one
+from posterity.densities import native
 from posterity.numerics.arrays import Array
 from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import jit
@@ -21,7 +21,7 @@ _DEPTH, _DIVERGENT, _ACCEPTANCE, _ANYWHERE = 10, 1000.0, 0.9, 0.25
 
 @jit
 def run_sweeps(
-    callee: Any,
+    header: Array,
     point: Array,
     scales: Array,
     elements: Array,
@@ -40,7 +40,7 @@ def run_sweeps(
     gradient, divergences, leapfrogs = np.zeros(len(point)), 0, 0
     for sweep in range(len(draws) * thin):
         acceptance, count, diverged = _nuts(
-            callee, point, scales, step * (0.8 + 0.4 * rng.random()), rng
+            header, point, scales, step * (0.8 + 0.4 * rng.random()), rng
         )
         leapfrogs += count
         if diverged:
@@ -48,14 +48,21 @@ def run_sweeps(
             _copy(point, stumble)
         if tuned >= 0:
             step *= math.exp(2 * (acceptance - _ACCEPTANCE) / (1 + tuned + sweep) ** 0.6)
-        value = evaluate_one(callee, point, gradient)
+        value = _evaluate(header, point, gradient)
         for _ in range(max(LEAST_MOVES // len(elements), 1)):
             for element in elements:
-                value = _move_one(callee, point, gradient, value, element, rng)
+                value = _move_one(header, point, gradient, value, element, rng)
                 other = elements[int(rng.random() * len(elements))]
-                value = _move_two(callee, point, gradient, value, element, other, rng)
+                value = _move_two(header, point, gradient, value, element, other, rng)
         _copy(point, draws[sweep // thin])
     return step, divergences, leapfrogs
+
+
+@jitable
+def _evaluate(header: Array, point: Array, gradient: Array) -> float:
+    """The value, or −∞ if there is none."""
+    value: float = native.evaluate(header, point, gradient, point)
+    return value if math.isfinite(value) else -math.inf
 
 
 @jitable
@@ -73,7 +80,7 @@ def _jump(reach: float, rng: Any) -> float:
 
 @jitable
 def _move_one(
-    callee: Any, point: Array, gradient: Array, value: float, element: Array, rng: Any
+    header: Array, point: Array, gradient: Array, value: float, element: Array, rng: Any
 ) -> float:
     """A draw from its conditional if it has few values, and otherwise a Metropolis step."""
     at, low, high = int(element[PLACE]), element[LOW], element[HIGH]
@@ -83,7 +90,7 @@ def _move_one(
         for other in range(int(low), int(high) + 1):
             if other != old:
                 point[at] = other
-                found = evaluate_one(callee, point, gradient)
+                found = _evaluate(header, point, gradient)
                 total = np.logaddexp(total, found)
                 if rng.random() < math.exp(found - total):
                     kept, value = point[at], found
@@ -92,7 +99,7 @@ def _move_one(
         if high - low < math.inf and rng.random() < _ANYWHERE:
             point[at] = low + math.floor(rng.random() * (high - low + 1))
         if low <= point[at] <= high:
-            found = evaluate_one(callee, point, gradient)
+            found = _evaluate(header, point, gradient)
             if rng.random() < math.exp(found - value):
                 kept, value = point[at], found
     point[at] = kept
@@ -101,7 +108,7 @@ def _move_one(
 
 @jitable
 def _move_two(
-    callee: Any, point: Array, gradient: Array, value: float, one: Array, other: Array, rng: Any
+    header: Array, point: Array, gradient: Array, value: float, one: Array, other: Array, rng: Any
 ) -> float:
     """For elements that stand in for each other, or whose sum or difference is held."""
     i, j, jump = int(one[PLACE]), int(other[PLACE]), _jump(min(one[REACH], other[REACH]), rng)
@@ -109,7 +116,7 @@ def _move_two(
     new = old[0] + jump, old[1] + (jump if rng.random() < 0.5 else -jump)
     if i != j and one[LOW] <= new[0] <= one[HIGH] and other[LOW] <= new[1] <= other[HIGH]:
         point[i], point[j] = new
-        found = evaluate_one(callee, point, gradient)
+        found = _evaluate(header, point, gradient)
         if rng.random() < math.exp(found - value):
             return float(found)
         point[i], point[j] = old
@@ -118,7 +125,7 @@ def _move_two(
 
 @jitable
 def _nuts(
-    callee: Any, point: Array, scales: Array, step: float, rng: Any
+    header: Array, point: Array, scales: Array, step: float, rng: Any
 ) -> tuple[float, int, bool]:
     """One multinomial transition (Betancourt, 2017). Coordinates with a scale of 0 stay."""
     size = len(point)
@@ -126,7 +133,7 @@ def _nuts(
     places, momenta, gradients = np.zeros((2, size)), np.zeros((2, size)), np.zeros((2, size))
     firsts, sums = np.zeros((_DEPTH + 1, size)), np.zeros((_DEPTH + 1, size))
     whole, candidate = sums[_DEPTH], np.zeros(size)
-    energy = -evaluate_one(callee, point, gradients[0])
+    energy = -_evaluate(header, point, gradients[0])
     for i in range(size):
         whole[i] = momenta[0, i] = momenta[1, i] = rng.standard_normal() if scales[i] else 0.0
         places[0, i] = places[1, i] = point[i]
@@ -141,7 +148,7 @@ def _nuts(
             for i in range(size):
                 momentum[i] += stride / 2 * scales[i] * gradient[i]
                 place[i] += stride * scales[i] * momentum[i]
-            weight, count = energy + evaluate_one(callee, place, gradient), count + 1
+            weight, count = energy + _evaluate(header, place, gradient), count + 1
             for i in range(size):
                 momentum[i] += stride / 2 * scales[i] * gradient[i]
                 weight -= momentum[i] ** 2 / 2

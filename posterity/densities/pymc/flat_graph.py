@@ -66,7 +66,7 @@ class GraphDensity(Density):
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         if self._c_function is not None:
-            values, gradients, _ = self._c_function.evaluate(point[None])
+            values, gradients = self._c_function.evaluate(point[None])
             return float(values[0]), gradients[0]
         return self._in_python(point)
 
@@ -81,9 +81,8 @@ class GraphDensity(Density):
         if (function := self._c_function) is None or not len(points):
             return super().values_and_gradients(points)
         tasks = blocks(len(points), int(_SECONDS_PER_TASK / function.seconds_each))
-        values, gradients, _ = zip(
-            *parallel_map(lambda rows: function.evaluate(points[rows]), tasks), strict=True
-        )
+        parts = parallel_map(lambda rows: function.evaluate(points[rows]), tasks)
+        values, gradients = zip(*parts, strict=True)
         return np.concatenate(values), np.concatenate(gradients)
 
     @property
@@ -103,8 +102,10 @@ class GraphDensity(Density):
         if self.mode is not None:
             return None
         with Progress("Compiling the PyMC model"):
-            function = CFunction.of(self._new_function())
-            if function is not None and function.evaluate(self.origin[None])[2]:
+            if (function := CFunction.of(self._new_function())) is None:
+                return None
+            function.evaluate(self.origin[None])
+            if function.has_raised:
                 self._in_python(self.origin)  # the error itself, unless it only marks a bad point
         return function
 
@@ -117,7 +118,9 @@ class GraphDensity(Density):
         if self._c_function is None:
             self._in_python(preconditioner.shift)  # so that no error arises in nutpie's thread
             return None
-        return self._c_function.preconditioned(preconditioner)
+        from posterity.densities import native
+
+        return native.for_sampler(*self._c_function.header(preconditioner))
 
 
 def exact_arithmetic() -> Any:

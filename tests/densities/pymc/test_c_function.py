@@ -52,7 +52,7 @@ def test_it_equals_the_graph_is_cached_for_other_data_and_can_be_stopped():
         assert code == 0
         assert value == pytest.approx(expected[0], rel=1e-10)
         assert_allclose(gradient, preconditioner.pull_back(expected[1]), rtol=1e-7)
-    assert compiled.log_density.cache_hits == 1
+    assert density._c_function.log_density.cache_hits == 1
     assert call(compiled, np.full(len(z), np.nan))[0] > 0
     compiled.stop()
     assert call(compiled, z)[:2] == (0, STOPPED)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from posterity.densities.density import Density
@@ -108,7 +108,7 @@ class DiscreteSum:
         states = {
             self.inputs[each]: pt.constant(own) for each, own in self._split(self._states).items()
         }
-        by_state = terms.under_each_state(graphs, states)
+        by_state = vectorize_graph(graphs, states) if graphs else []
         by_state = terms.with_finite_gradients(by_state, states.values(), self._known)
         if not values_in(by_state, self._known).keys() >= set(by_state):
             for state in range(count):
@@ -150,16 +150,9 @@ class DiscreteSum:
 
     def _by_block(self, parts: Sequence[_Term], of: Callable[[Any], Any] = lambda x: x) -> Any:
         """(K, B): the sum of each block's entries."""
-        count, blocks = self._is_state.shape
-        table, columns = pt.zeros((count, blocks)), np.arange(blocks)
+        table = pt.zeros(self._is_state.shape)
         for part in parts:
-            entries = of(part.by_state)
-            if len(np.unique(part.blocks)) == 1:
-                table = table[:, int(part.blocks[0])].inc(entries.sum(axis=1))
-            elif np.array_equal(part.blocks, columns[:-1]):
-                table = table[:, :-1].inc(entries)
-            else:
-                table = table[:, part.blocks].inc(entries)
+            table = table[:, part.blocks].inc(of(part.by_state))
         return table
 
     def _table(self, sources: Collection[Any]) -> Any:

@@ -7,12 +7,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.compile.ops import TypeCastingOp, ViewOp
-from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
-from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from posterity.densities.pymc.graphs import rebuilt
 from posterity.densities.pymc.internals import CheckParameterValue
@@ -79,22 +77,6 @@ def _conjuncts(condition: Any) -> list[Any]:
     if condition.owner and isinstance(condition.owner.op, joins):
         return [part for each in condition.owner.inputs for part in _conjuncts(each)]
     return [pt.as_tensor(condition)]
-
-
-def under_each_state(terms: Sequence[Any], states: Mapping[Any, Any]) -> list[Any]:
-    """With a first axis for the `states` of some inputs."""
-
-    def rule(node: Any, given: list[Any]) -> Any:
-        """PyTensor would loop over the states to look up `mu[z]`, which is slow to compile."""
-        op, (table, *indices) = getattr(node.op, "core_op", None), given or [None]
-        if not (isinstance(op, AdvancedSubtensor) and table.type.shape[0] == 1):
-            return None
-        *before, last = op.idx_list
-        if len(indices) > 1 or isinstance(last, slice) or indices[0].dtype == "bool":
-            return None
-        return pt.moveaxis(op(table.squeeze(0), indices[0]), len(before), 0)
-
-    return rebuilt(vectorize_graph(list(terms), dict(states)), rule) if terms else []
 
 
 def with_finite_gradients(
