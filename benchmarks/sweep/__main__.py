@@ -8,6 +8,7 @@ Seconds are CPU time over all threads. The peak of memory is Linux's.
 import argparse
 import math
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -27,6 +28,7 @@ from benchmarks.sweep.calls import CALLS, Subject
 
 SPARE_MB, GROWTH_SLACK, LEAST_GROWN_SECONDS = 300, 2, 1
 WARMING_SECONDS = 2  # a first call may import and load compiled code for so long
+WARM: set[str] = set()
 
 
 class Cost(NamedTuple):
@@ -35,13 +37,28 @@ class Cost(NamedTuple):
     answer: Any
 
 
-def measured(call: Callable[[], Any]) -> Cost:
+class Stopped(BaseException):
+    """Passes any handler of ordinary errors."""
+
+
+def stop(*_: object) -> None:
+    raise Stopped
+
+
+def measured(call: Callable[[], Any], most_seconds: float = 0) -> Cost:
     def resident(field: str) -> float:
         return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from the present size
     before, start = resident("VmRSS"), time.process_time()
-    answer = call()
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, most_seconds * 1.01)
+    try:
+        answer = call()
+    except Stopped as stopped:
+        answer = str(stopped)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     return Cost(time.process_time() - start, resident("VmHWM") - before, answer)
 
 
@@ -67,26 +84,23 @@ def fitted(name: str, times: int, folder: Path) -> tuple[Subject, float]:
     return Subject(po.load(saved), rows, saved), float(seconds.read_text())
 
 
-def swept(subject: Subject, fit_seconds: float, wanted: list[str]) -> Iterator[dict[str, Any]]:
+def swept(subject: Subject, fit_seconds: float, asked: Any) -> Iterator[dict[str, Any]]:
     subject.fit.predict(subject.rows[:5])
     predicting = measured(partial(subject.fit.predict, subject.rows)).seconds
     bounds = {"question": max(3 * predicting, 1), "assessment": max(3 * fit_seconds, 5)}
     for kind, calls in CALLS.items():
-        for name in matching(calls, wanted):
-            call, bound = partial(calls[name], subject), bounds.get(kind, math.inf)
+        for name in matching(calls, asked.calls):
+            call, bound = partial(calls[name], subject), min(bounds.get(kind, math.inf), asked.stop)
             try:
-                cost = measured(call)
+                cost = measured(call, asked.stop)
             except po.InputError:
                 continue
             if bound < cost.seconds < bound + WARMING_SECONDS and name not in WARM:
-                cost = measured(call)
+                cost = measured(call, asked.stop)
             if cost.answer is not None:
                 WARM.add(name)
                 most = 2 * megabytes(cost.answer) + SPARE_MB
                 yield {"call": name, "s": cost[0], "most s": bound, "MB": cost[1], "most MB": most}
-
-
-WARM: set[str] = set()
 
 
 def matching(names: Mapping[str, Any], patterns: list[str]) -> list[str]:
@@ -113,13 +127,14 @@ def main() -> int:
     parser.add_argument("--calls", nargs="+", default=[], help="such as 'plots.*' or '^report'")
     parser.add_argument("--times", nargs="+", type=int, default=[1, 10], help="the usual rows")
     parser.add_argument("--keep", type=Path, help="a folder in which the fits stay for later runs")
+    parser.add_argument("--stop", type=float, default=120, help="a call ends after these seconds")
     asked, runs, smaller = parser.parse_args(), [], {}
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := asked.keep or Path(temporary)).mkdir(exist_ok=True)
         for case in matching(cases.CASES, asked.cases):
             for times in sorted(asked.times):
-                for run in swept(*fitted(case, times, folder), asked.calls):
+                for run in swept(*fitted(case, times, folder), asked):
                     each = smaller.setdefault((case, run["call"]), run["s"] / times)
                     grown = max(GROWTH_SLACK * times * each, LEAST_GROWN_SECONDS)
                     run["most s"] = min(run["most s"], grown)

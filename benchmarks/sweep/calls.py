@@ -1,4 +1,4 @@
-"""Every call that takes a fit. One that does not apply to a model is refused, and so passed over."""
+"""Every call that takes a fit. One that a model refuses is passed over."""
 
 import contextlib
 import io

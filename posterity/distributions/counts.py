@@ -121,8 +121,10 @@ class NegativeBinomialCounts:
 
     def logpmf(self, y: Array, log_mean: Array, shape: Array) -> Array:
         odds = log_mean - np.log(shape)
-        ways = -special.betaln(shape, y + 1) - np.log(y + shape)
-        return np.asarray(ways + y * odds - (y + shape) * np.logaddexp(0, odds))
+        is_shared = np.shape(shape)[-1:] == (1,) and np.ndim(y) == 1  # then equal counts are alike
+        k, copies = np.unique(y, return_inverse=True) if is_shared else (y, slice(None))
+        ways = -special.betaln(shape, k + 1) - np.log(k + shape)
+        return np.asarray(ways[..., copies] + y * odds - (y + shape) * np.logaddexp(0, odds))
 
     def cdf(self, y: Array, log_mean: Array, shape: Array) -> Array:
         return _beta_cdf(shape, y + 1, np.log(shape) - log_mean)
@@ -159,7 +161,7 @@ class BinomialCounts:
     def logpmf(self, y: Array, trials: Array, logit: Array) -> Array:
         found = -special.betaln(y + 1, trials - y + 1) - np.log1p(trials)
         for count, sign in ((y, 1), (trials - y, -1)):
-            found += count * np.where(count > 0, special.log_expit(sign * logit), 0)
+            found = found + count * np.where(count > 0, special.log_expit(sign * logit), 0)
         return np.asarray(found)
 
     def cdf(self, y: Array, trials: Array, logit: Array) -> Array:

@@ -37,17 +37,17 @@ class Continuous(Predictive):
 
     @cached_property
     def expected(self) -> Array:
-        return self._moment(self.distribution.mean)
+        return self._each(self.distribution.mean)
 
     @property
     def residual_variance(self) -> Array:
-        return self._moment(self.distribution.var)
+        return self._each(self.distribution.var)
 
-    def _moment(self, of: Callable[..., Array]) -> Array:
+    def _each(self, of: Callable[..., Array], *at: Array) -> Array:
         """An argument that all rows share is passed as one column, and worked on once."""
         own = {name: v if v.strides[-1] else v[..., :1] for name, v in self.arguments.items()}
-        found, shape = np.asarray(of(**own)), next(iter(self.arguments.values())).shape
-        return found if found.shape == shape else np.broadcast_to(found, shape)
+        found, shape = np.asarray(of(*at, **own)), next(iter(self.arguments.values())).shape
+        return found if found.shape == shape else np.broadcast_to(found, shape).copy()
 
     def masses(self, y: Array) -> Array:
         below = self.distribution.cdf(y, **self.arguments)
@@ -120,7 +120,7 @@ class Continuous(Predictive):
         return below, np.abs(_excess(below, probability)) > _ROUGHNESS
 
     def log_likelihood(self, y: Array) -> Array:
-        return np.asarray(self.distribution.logpdf(y, **self.arguments))
+        return self._each(self.distribution.logpdf, y)
 
     def cdf(self, y: Array) -> Array:
         return self._cdf(y, np.arange(len(y)))
@@ -187,7 +187,7 @@ class _Discrete(Continuous):
     measure = "probability"
 
     def log_likelihood(self, y: Array) -> Array:
-        return np.asarray(self.distribution.logpmf(y, **self.arguments))
+        return self._each(self.distribution.logpmf, y)
 
     def masses(self, y: Array) -> Array:
         below = self.distribution.cdf(np.maximum(y - 1, 0), **self.arguments) * (y > 0)

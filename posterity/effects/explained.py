@@ -66,9 +66,8 @@ def _draws(result: Result, groups: Groups) -> Array:
 
     is_wide = len(y) < _ROWS_PER_COLUMN * rows.x.shape[1]
     if problem.has_latent_function or rows.random or is_wide:  # a few rows cannot stand for all
-        sums, done = np.zeros(()), 0
-        for block in expected.by_block(result, rows, result.seed):
-            at = slice(done, done := done + block.shape[1])
+        sums = np.zeros(())
+        for at, block in expected.by_block(result, rows, result.seed):
             sums = sums + (shares[at] @ moments(block, y[at]).T).T[:, None]
     else:
         addends = Addends([(rows, shares)], np.zeros(len(y), int))

@@ -11,6 +11,7 @@ from posterity.core.layout import Label
 from posterity.core.predictive import Forecast
 from posterity.core.spec import one_of, probability
 from posterity.distributions.classes import ClassForecast
+from posterity.distributions.counts import least_count
 from posterity.evaluation.comparable import comparable
 from posterity.evaluation.comparison import compare, evidence_columns
 from posterity.fitting import Fit
@@ -22,9 +23,6 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.tables import Groups, TableSource, read_table
 from posterity.tables.reading.categories import positions_among
-
-_ROWS_PER_BLOCK = 1024
-_HALVINGS = 40
 
 
 def average(fits: Mapping[str, Fit], by: str = "stacking") -> "Average":
@@ -76,7 +74,9 @@ class Average:
                 problem.forecaster(result.posterior)
                 for problem, result in zip(problems, results, strict=True)
             ]
-            for at in blocks(len(complete), _ROWS_PER_BLOCK) or [slice(0)]:
+            pairs = zip(problems, results, strict=True)
+            size = min(problem.rows_per_forecast(each.posterior.size) for problem, each in pairs)
+            for at in blocks(len(complete), size) or [slice(0)]:
                 each = [
                     f(rows.take(complete[at])) for f, rows in zip(forecasters, inputs, strict=True)
                 ]
@@ -132,9 +132,28 @@ def _mixed(
             each.get(name, each["lower"]).min(axis=0),
             each.get(name, each["upper"]).max(axis=0),
         )
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            short = shares @ [forecast.cdf(middle) for forecast in forecasts] < goal
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        found[name] = high.round() if forecasts[0].measure == "probability" else high
+        found[name] = _quantile(forecasts, shares, low, high, goal)
     return found
+
+
+def _quantile(
+    forecasts: Sequence[Forecast], shares: Array, low: Array, high: Array, goal: float
+) -> Array:
+    """Of the mixture. It lies between the lowest and the highest of the forecasts' own."""
+    from scipy.optimize.elementwise import find_root
+
+    tried, apart = low.copy(), np.flatnonzero(low < high)
+
+    def cdf(y: Array, rows: Array) -> Array:
+        tried[at := apart[rows.astype(int)]] = y
+        return np.asarray(shares @ [forecast.cdf(tried)[at] for forecast in forecasts])
+
+    ends, close = (low[apart], high[apart]), {"fatol": 1e-7 * min(goal, 1 - goal)}
+    if forecasts[0].measure == "probability":
+        high[apart] = least_count(cdf, ends[0] - 1, ends[1], goal)
+    elif len(apart):
+        rows = (np.arange(len(apart)),)
+        root = find_root(lambda *at: cdf(*at) - goal, ends, args=rows, tolerances=close)
+        # The forecasts' own quantiles are rounded, so the root may lie just outside them.
+        high[apart] = np.where(root.success, root.x, np.where(root.f_bracket[0] > 0, *ends))
+    return high

@@ -4,23 +4,22 @@ Of a row that counts k times, one copy is left out, while the others stay in.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.core.predictive import Forecaster
+from posterity.core.predictive import Forecaster, rows_per_block
 from posterity.core.weights import of_one_observation, weights_of
 from posterity.fitting.result import Result
 from posterity.inference import Auto
 from posterity.numerics.arrays import Array
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
-from posterity.numerics.threads import single_threaded_blas
+from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.model import BoundModel
 from posterity.problems.problem import run_engine
 from posterity.system.progress import tracked
@@ -49,7 +48,7 @@ def leave_one_out(result: Result) -> LeftOut:
     with single_threaded_blas(), np.errstate(all="ignore"):
         posterior = result.problem.of_density(result.posterior)
         if (form := posterior.closed_form) is None:
-            found = _smoothed(*observations.left_out_terms(posterior))
+            found = _smoothed(observations.left_out_terms(posterior))
             if posterior.ok and found.unreliable.any() and _refits_quickly(result):
                 problem, refit = (
                     result.ready_made("Refitting")[0],
@@ -60,7 +59,7 @@ def leave_one_out(result: Result) -> LeftOut:
         problem, _ = result.ready_made("A closed form")
         exact = form.leave_out(problem.data.rows, of_one_observation(problem.data))
         if exact is None:
-            found = _smoothed(*observations.left_out_terms(posterior))
+            found = _smoothed(observations.left_out_terms(posterior))
         else:
             found = LeftOut(exact, np.full(len(exact), np.nan))
         _refit_unreliable(found, problem, form.log_evidence, _exactly, _MOST_REFITS)
@@ -78,17 +77,21 @@ def _refits_quickly(result: Result) -> bool:
     return problem.marginal is not None and not problem.marginal.density.geometry.slow_values
 
 
-def _smoothed(shares: Array, scored: Array) -> LeftOut:
-    found = LeftOut(np.empty(shares.shape[1]), np.zeros(shares.shape[1]))
-    for row in tracked("Leaving out each row", range(shares.shape[1]), shares.shape[1]):
-        own = shares[:, row]
-        log_weights = special.log_softmax(-own)
-        # Nearly even weights need no smoothing, and a Pareto fit to them is noise.
-        if not np.ptp(own) < math.log(2):
-            log_weights, k = smoothed(-own)
-            found.pareto_k[row] = math.inf if k is None else k
-        found.log_densities[row] = np.logaddexp.reduce(log_weights + scored[:, row])
-    return found
+def _smoothed(terms: Iterable[tuple[Array, Array]]) -> LeftOut:
+    def log_total(logs: Array) -> Array:
+        top = np.nan_to_num(logs.max(axis=1))
+        return np.asarray(top + np.log(np.exp(logs - top[:, None]).sum(axis=1)))
+
+    parts = []
+    for shares, scored in terms:
+        for at in blocks(shares.shape[1], rows_per_block(len(shares))):
+            log_weights, ks = np.negative(shares.T[at], order="C"), np.zeros(at.stop - at.start)
+            # Nearly even weights need no smoothing, and a Pareto fit to them is noise.
+            for row in np.flatnonzero(~(np.ptp(log_weights, axis=1) < math.log(2))):
+                log_weights[row], k = smoothed(log_weights[row])
+                ks[row] = math.inf if k is None else k
+            parts.append([log_total(log_weights + scored.T[at]) - log_total(log_weights), ks])
+    return LeftOut(*np.hstack(parts))
 
 
 def _exactly(problem: BoundModel) -> _Refit:

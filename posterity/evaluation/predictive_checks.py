@@ -34,7 +34,8 @@ _ZEROS = "share of zeros"
 
 
 def _standardised_moment(power: int) -> Callable[[Array], float]:
-    return lambda y: float(np.mean(((y - y.mean()) / (y.std() or 1)) ** power))
+    """By products, which are many times as fast as a power."""
+    return lambda y: float(np.mean(math.prod([(y - y.mean()) / (y.std() or 1)] * power)))
 
 
 _DEFAULTS: NamedStatistics = {
@@ -196,12 +197,13 @@ def _dispersion(values: Array, replicates: Array, means: Array) -> tuple[float, 
     A row weighs 1/(variance + 1), so that neither the largest counts nor the rarest decide.
     """
     if means.shape != replicates.shape:  # a user's own model does not give them
-        means = replicates.mean(axis=0, keepdims=True)
-    squares = (replicates - means) ** 2
-    variance = squares.mean(axis=0)
+        means = np.broadcast_to(replicates.mean(axis=0), replicates.shape)
+    pairs = list(zip(replicates, means, strict=True))
+    variance = sum((y - mean) ** 2 for y, mean in pairs) / len(pairs)
     weights = 1 / (variance + 1)
     weights /= variance @ weights or 1
-    return float(((values - means) ** 2).mean(axis=0) @ weights), squares @ weights
+    own = np.mean([(values - mean) ** 2 @ weights for _, mean in pairs])
+    return float(own), np.array([(y - mean) ** 2 @ weights for y, mean in pairs])
 
 
 def _applied(statistics: NamedStatistics, values: Array, replicates: Array) -> _Found:

@@ -8,7 +8,7 @@ from posterity.core.errors import InputError
 from posterity.core.posterior import MOST_DRAWN_VALUES
 from posterity.core.rows import Rows
 from posterity.fitting.result import Result
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, side_by_side
 from posterity.numerics.normal_averages import Link
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.model import BoundModel
@@ -41,22 +41,20 @@ def at_rows(result: Result, rows: Rows, seed: int) -> Array:
             f"{posterior.size:,} draws for {len(rows):,} rows are past the limit of "
             f"{MOST_DRAWN_VALUES:,} values. Pass fewer rows, or average them with po.means."
         )
-    found, done = None, 0
-    for part in by_block(result, rows.take(complete), seed):
-        if found is None:
-            found = np.full((len(part), len(rows), *part.shape[2:]), np.nan)
-        found[:, complete[done : (done := done + part.shape[1])]] = part
-    assert found is not None
+    parts = by_block(result, rows.take(complete), seed)
+    found = side_by_side(((complete[at], part) for at, part in parts), len(rows))
+    found[:, ~rows.complete] = np.nan
     return found
 
 
-def by_block(result: Result, rows: Rows, seed: int) -> Iterator[Array]:
-    """The draws at these complete rows, in pieces that lie side by side."""
+def by_block(result: Result, rows: Rows, seed: int) -> Iterator[tuple[slice, Array]]:
+    """The draws at these complete rows, in pieces, each with its place among them."""
     problem, posterior = result.ready_made("This")[0], result.posterior
     with single_threaded_blas():
         if problem.has_latent_function:
-            yield problem.function_sums(posterior, rows, None, np.random.default_rng(seed))
+            rng = np.random.default_rng(seed)
+            yield slice(None), problem.function_sums(posterior, rows, None, rng)
             return
         tasks = blocks(len(rows), problem.rows_per_block(posterior.size)) or [slice(0)]
         for at in tracked("Predicting", tasks, len(tasks)):
-            yield problem.predictive(posterior.draws, rows.take(at)).expected
+            yield at, problem.predictive(posterior.draws, rows.take(at)).expected

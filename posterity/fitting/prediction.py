@@ -16,7 +16,7 @@ from posterity.core.spec import one_of
 from posterity.fitting import expected, response_scale
 from posterity.fitting.arguments import engine_for
 from posterity.fitting.result import Result
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array, Parameters, side_by_side
 from posterity.numerics.buffers import keep_freed_memory
 from posterity.numerics.pareto import is_set_by_few
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
@@ -218,20 +218,29 @@ def draws(
     rng = np.random.default_rng(seed)
     problem, _ = result.ready_made("Drawing predictions")
     frame = read_table(new)
-    if result.posterior.size * len(frame) > MOST_DRAWN_VALUES:
+    if (size := result.posterior.size) * len(frame) > MOST_DRAWN_VALUES:
         raise InputError(
-            f"{result.posterior.size:,} draws for {len(frame):,} rows are past the limit of "
+            f"{size:,} draws for {len(frame):,} rows are past the limit of "
             f"{MOST_DRAWN_VALUES:,} values. Pass the rows in smaller batches."
         )
     if not problem.is_bayesian:
         raise InputError("A point model has no predictive distribution to draw from.")
-    rows = result.rows(frame, groups, seed)
+    rows, layout = result.rows(frame, groups, seed), problem.data.layout
+
+    def drawn(some: Rows) -> Array:
+        found = problem.predictive(result.posterior.draws, some).draw(rng)
+        if rows.lacking is not None and layout.response is not None:
+            found = np.where(some.complete, found, np.nan)
+        if not layout.classes:
+            return found
+        labels, gaps = np.array(layout.classes)[np.nan_to_num(found).astype(int)], np.isnan(found)
+        return np.where(gaps, None, labels) if gaps.any() else labels  # type: ignore[call-overload]
+
+    # Correlated noise is drawn as a path, so a series stays in one block.
+    series = rows.series.codes if rows.series else np.arange(len(rows))
+    order = np.argsort(series, stable=True)
+    block = series[order].searchsorted(series[order]) // problem.rows_per_block(size)
+    tasks = np.split(order, np.flatnonzero(np.diff(block)) + 1)
     with single_threaded_blas():
-        drawn = problem.predictive(result.posterior.draws, rows).draw(rng)
-    if rows.lacking is not None and problem.data.layout.response is not None:
-        drawn = drawn.astype(float, copy=False)
-        drawn[:, rows.lacking] = np.nan
-    if not (classes := problem.data.layout.classes):
-        return drawn
-    labels: Array = np.array(classes)[np.nan_to_num(drawn).astype(int)]
-    return np.where(np.isnan(drawn), None, labels) if np.isnan(drawn).any() else labels  # type: ignore[call-overload]
+        parts = ((at, drawn(rows.take(at))) for at in tracked("Drawing", tasks, len(tasks)))
+        return side_by_side(parts, len(rows))

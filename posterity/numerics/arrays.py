@@ -1,6 +1,6 @@
 """Names for the array types in signatures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,3 +17,15 @@ type Matrix = tuple[tuple[float, ...], ...]
 
 def as_matrix(array: Array) -> Matrix:
     return tuple(map(tuple, array.tolist()))
+
+
+def side_by_side(parts: Iterable[tuple[Array | slice, Array]], width: int) -> Array:
+    """Each part at its places along the second axis. Unlike `np.hstack`, it holds one at a time."""
+    found = None
+    for places, part in parts:
+        if found is None:
+            found = np.zeros_like(part, shape=(len(part), width, *part.shape[2:]))
+        found = found.astype(np.result_type(found, part), copy=False)
+        found[:, places] = part
+    assert found is not None
+    return found

@@ -1,6 +1,7 @@
 """What a problem observed, and what posterior draws say about it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -53,8 +54,8 @@ class Observations(ABC):
         return frozenset()
 
     @abstractmethod
-    def left_out_terms(self, posterior: Posterior) -> tuple[Array, Array]:
-        """Two (S, N) log-likelihoods: what leaving a row out removes, and what is then scored."""
+    def left_out_terms(self, posterior: Posterior) -> Iterator[tuple[Array, Array]]:
+        """For each block of rows, two (S, R) log-likelihoods: that removed, and that scored."""
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         """(S, K): the expected response at a few evenly spaced rows, where that is known."""

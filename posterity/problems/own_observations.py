@@ -1,7 +1,7 @@
 """The observed variables of a user's own PyMC model, live or loaded from a file."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +38,9 @@ class _NamedObservations(Observations):
         parts = self.observed().values()
         return np.concatenate([np.full(part.size, part.dtype.kind in "biu") for part in parts])
 
-    def left_out_terms(self, posterior: Posterior) -> tuple[Array, Array]:
-        parts = self.log_likelihood(posterior.draws).values()
-        each = np.hstack([part.reshape(posterior.size, -1) for part in parts])
-        return each, each
+    def left_out_terms(self, posterior: Posterior) -> Iterator[tuple[Array, Array]]:
+        for part in self.log_likelihood(posterior.draws).values():
+            yield (each := part.reshape(posterior.size, -1)), each
 
 
 class PyMCObservations(_NamedObservations):

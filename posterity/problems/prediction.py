@@ -1,7 +1,7 @@
 """The part of a bound model that predicts. S is the number of draws, and N that of the rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from posterity.core.rows import Rows
 from posterity.core.weights import weights_of
 from posterity.distributions.censored import Censoring
 from posterity.distributions.survival import Times
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array, Parameters, side_by_side
 from posterity.numerics.normal_averages import Link
 from posterity.numerics.threads import blocks
 
@@ -128,21 +128,32 @@ class Prediction(ABC):
     # The training rows
 
     def over_training_rows(
-        self, parameters: Parameters, work: Callable[[Predictive, slice], Array]
+        self,
+        parameters: Parameters,
+        work: Callable[[Predictive, slice], Array],
+        some: slice = slice(None),
     ) -> Array:
-        """`work` on the predictive distribution of each block of rows, side by side."""
-        rows, draws = self.data.rows, max(map(len, parameters.values()), default=1)
-        tasks = blocks(len(rows), self.rows_per_block(draws))
-        return np.hstack([work(self.predictive(parameters, rows.take(at)), at) for at in tasks])
+        """`work` on the predictive distribution of each block of `some` rows, side by side."""
+        rows, first = self.data.rows.take(some), some.start or 0
+        parts = (
+            (at, work(each, slice(first + at.start, first + at.stop)))
+            for at, each in self._in_blocks(parameters, rows)
+        )
+        return side_by_side(parts, len(rows))
+
+    def _in_blocks(self, parameters: Parameters, rows: Rows) -> Iterator[tuple[slice, Predictive]]:
+        draws = max(map(len, parameters.values()), default=1)
+        for at in blocks(len(rows), self.rows_per_block(draws)):
+            yield at, self.predictive(parameters, rows.take(at))
 
     def replicates(self, parameters: Parameters, rng: np.random.Generator) -> Array:
         """(S, N, ...): all the training rows, drawn afresh under each draw."""
         return self.over_training_rows(parameters, lambda each, _: each.draw(rng))
 
-    def response_log_likelihood(self, parameters: Parameters) -> Array:
+    def response_log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """(S, N): of one copy of each response, given its inputs."""
         y = self.data.y
-        return self.over_training_rows(parameters, lambda each, at: each.log_likelihood(y[at]))
+        return self.over_training_rows(parameters, lambda p, at: p.log_likelihood(y[at]), some)
 
     def log_likelihood(self, parameters: Parameters) -> Array:
         """(S, N): each row's share of the likelihood, with all of its weight."""
@@ -157,10 +168,8 @@ class Prediction(ABC):
     def average_noise(self, parameters: Parameters) -> Array:
         """(S,): the response's variance about its mean, averaged over the rows."""
         shares = weights_of(self.data) / weights_of(self.data).sum()
-        parts = self.over_training_rows(
-            parameters, lambda each, at: each.residual_variance @ shares[at, None]
-        )
-        return np.asarray(parts.sum(axis=1))
+        parts = self._in_blocks(parameters, self.data.rows)
+        return np.asarray(sum(each.residual_variance @ shares[at] for at, each in parts))
 
     def left_out(self, parameters: Parameters, positions: Array) -> Predictive:
         """Each of these rows, given the parameters and all the other rows."""

@@ -17,14 +17,14 @@ from posterity.core.weights import (
 )
 from posterity.distributions.censored import Censoring
 from posterity.distributions.survival import follow_ups
-from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.arrays import Array, Parameters, side_by_side
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.observations import Observations
 from posterity.problems.prediction import Prediction
 from posterity.system.progress import tracked
 
-_MOST_LEFT_OUT_CELLS = 100_000_000
+_MOST_LEFT_OUT_CELLS, _LEFT_OUT_CELLS_AT_ONCE = 100_000_000, 2**21
 _LEAST_LEFT_OUT_DRAWS = 500
 _DOUBTFUL_K = 0.5
 _OWN_EFFECT_CELLS = 2**15  # draws × rows, each with its nodes and its level's other rows
@@ -110,7 +110,7 @@ class RowObservations(Observations):
                 drawn[:, places] = each.draw(rng)
         if (censoring := self.row_censoring) and censoring.unseen is not None:
             ends = follow_ups(data.y, censoring.unseen, censoring.entry, len(drawn), rng)
-            return np.minimum(drawn, ends)
+            np.minimum(drawn, ends, out=drawn)
         return drawn
 
     def recorded(self) -> Array:
@@ -155,7 +155,7 @@ class RowObservations(Observations):
         values = (column.tobytes() for column in self.data.x.T)
         return frozenset(zip(self.data.layout.columns, values, strict=True))
 
-    def left_out_terms(self, posterior: Posterior) -> tuple[Array, Array]:
+    def left_out_terms(self, posterior: Posterior) -> Iterator[tuple[Array, Array]]:
         if self.count > (most := _MOST_LEFT_OUT_CELLS // _LEAST_LEFT_OUT_DRAWS):
             raise InputError(
                 f"Leave-one-out from draws takes up to {most:,} rows, and there are "
@@ -164,19 +164,27 @@ class RowObservations(Observations):
         affordable = max(
             int(_MOST_LEFT_OUT_CELLS / self.bound.log_likelihood_cost), _LEAST_LEFT_OUT_DRAWS
         )
-        draws = posterior.thinned(affordable).draws
-        shares = self.for_leaving_out(draws)
-        if self.bound.observes_inputs:
+        bound, some = self.bound, posterior.thinned(affordable)
+        draws, amounts = some.draws, of_one_observation(self.data)
+        if bound.observes_inputs:
             # The whole row is taken out, but only its label is scored, as for any other classifier.
-            return shares, self.bound.response_log_likelihood(draws)
-        if self.weights is None:
-            return shares, shares
-        scores = shares / self.weights
-        return scores * of_one_observation(self.data), scores
+            yield bound.log_likelihood(draws), bound.response_log_likelihood(draws)
+        elif bound.has_latent_function:
+            yield (scores := bound.log_likelihood(draws)), scores
+        else:
+            for at in blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size):
+                scores = bound.response_log_likelihood(draws, at)
+                for _ in self.without_own_effects(draws, np.arange(at.start, at.stop), scores):
+                    pass
+                yield scores * amounts[at], scores
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))
-        expected = self.bound.predictive(posterior.draws, rows).expected
+        tasks = blocks(len(rows), self.bound.rows_per_block(posterior.size))
+        each = (
+            (at, self.bound.predictive(posterior.draws, rows.take(at)).expected) for at in tasks
+        )
+        expected = side_by_side(each, len(rows))
         return expected.reshape(len(expected), -1)
 
     def columns(self) -> dict[str, Array]:

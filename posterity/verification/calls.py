@@ -24,6 +24,7 @@ from posterity.verification.reference import best_reference
 
 CLOSE_MEAN = 0.3
 CLOSE_SD = 0.2
+_BRIEF_DRAWS = 4000
 ENGINES: Mapping[str, Engine] = {
     "nuts": NUTS(),
     "importance": Importance(),
@@ -54,17 +55,33 @@ def verify(
     return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
 
 
+def verify_briefly(problem: Problem, method: str, seed: int) -> Verification:
+    """One method against a shorter reference. NUTS is tried in place of one that is no engine."""
+    name = method if method in ENGINES else "nuts"
+    found = verify_problem(problem, {name: ENGINES[name]}, _BRIEF_DRAWS, seed, is_brief=True)
+    reason = "This verification is brief. verify=True, or --verify, runs them."
+    left = {"the other engines": reason, "the comparison with PyMC's density": reason}
+    return replace(found, not_run={**found.not_run, **left})
+
+
 def verify_problem(
-    problem: Problem, chosen: Mapping[str, Engine] | None, draws: int, seed: int
+    problem: Problem,
+    chosen: Mapping[str, Engine] | None,
+    draws: int,
+    seed: int,
+    *,
+    is_brief: bool = False,
 ) -> Verification:
     """Engines that are `chosen` run or raise. Any of the default ones may be left out."""
-    from posterity.verification.definition import definition_checks
-
     engines = chosen or ENGINES
-    generators = iter(np.random.default_rng(seed).spawn(len(engines) + 2))
+    of_reference, of_definition, *generators = np.random.default_rng(seed).spawn(len(engines) + 2)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        reference = best_reference(problem, next(generators))
-        checks = reference.posterior.checks + definition_checks(problem, next(generators))
+        reference = best_reference(problem, of_reference, is_brief)
+        checks = reference.posterior.checks
+        if not is_brief:
+            from posterity.verification.definition import definition_checks
+
+            checks += definition_checks(problem, of_definition)
         expected = ReferenceSummary(problem, reference.posterior)
         rows, not_run = {}, {}
         posteriors = {reference.name: _without_effects(reference.posterior, problem)}

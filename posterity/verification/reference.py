@@ -13,7 +13,7 @@ from posterity.problems.problem import Problem, run_engine
 from posterity.verification.affordable import suits_particles
 
 _DRAWS = 40_000
-_LONG_RUN = 20_000
+_BRIEF_RUN, _LONG_RUN = 8000, 20_000
 _PARTICLE_DRAWS = 12_000
 _MOST_VALUES = 20_000_000
 
@@ -24,7 +24,7 @@ class Reference:
     posterior: Posterior
 
 
-def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
+def best_reference(problem: Problem, rng: np.random.Generator, is_brief: bool = False) -> Reference:
     reported = len(reported_rows(problem.variables))
     draws = _affordable(_DRAWS, reported)
     if problem.closed_form is not None:
@@ -42,7 +42,7 @@ def best_reference(problem: Problem, rng: np.random.Generator) -> Reference:
         return found  # NUTS can neither split nor merge components
     # Chains hold every draw of the effects, before these are thinned.
     effects = effect_count(problem.variables)
-    draws = _affordable(_LONG_RUN, reported + effects)
+    draws = _affordable(_BRIEF_RUN if is_brief else _LONG_RUN, reported + effects)
     run = run_engine(problem, NUTS(tune=1000), draws, rng)
     if (
         CheckKind.R_HAT in run.failed

@@ -15,10 +15,10 @@ from posterity.fitting.result import Result
 from posterity.inference import Quadrature
 from posterity.problems.problem import Problem
 from posterity.verification import Verification
-from posterity.verification.calls import verify_problem
+from posterity.verification.calls import verify_briefly, verify_problem
 
-# Within these, verifying takes seconds rather than minutes.
-_QUICK_PARAMETERS, _QUICK_ROWS, _QUICK_CELLS = 30, 20_000, 50_000
+# Within these, verifying takes a second or two.
+_QUICK_PARAMETERS, _QUICK_ROWS, _QUICK_CELLS = 30, 20_000, 20_000
 _VERIFIED_DRAWS = 4000
 _REPLICATED_ROWS = 2_000_000
 _SURPRISING = 0.01
@@ -118,12 +118,14 @@ def _verification(result: Result, verify: object) -> Verification | str:
         result.refuse_pooled("Verifying", "Give po.verify one of the copies.")
         if reason := (problem := result.problem).why_unverifiable:
             raise InputError(reason)
+        if verify:
+            return verify_problem(problem, None, _VERIFIED_DRAWS, result.seed)
         cure = "To run it anyway, use verify=True, or --verify on the command line."
-        if not verify and result.posterior.kind == "point":
+        if result.posterior.kind == "point":
             return f"It compares posteriors, and this fit is a point. {cure}"
-        if not (verify or _is_quick(problem)):
-            return f"It could take minutes at this size. {cure}"
-        return verify_problem(problem, None, _VERIFIED_DRAWS, result.seed)
+        if not _is_quick(problem):
+            return f"It would take longer than the rest of the report. {cure}"
+        return verify_briefly(problem, result.posterior.method, result.seed)
     except InputError as error:
         if verify:
             raise
@@ -132,6 +134,8 @@ def _verification(result: Result, verify: object) -> Verification | str:
 
 def _is_quick(problem: Problem) -> bool:
     rows = problem.observations.count
+    if problem.needs_sweeps or problem.assignments is not None:
+        return False
     if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
         density = problem.marginal.density
         return density.size <= _QUICK_PARAMETERS // 3 and not density.geometry.slow_values

@@ -51,17 +51,14 @@ def panels(
     return figure, [figure.add_subplot(grid[place]) for place in range(count)]
 
 
-def for_arviz(axes: Any, data: Any, places: Sequence[str] = (), **aesthetics: Any) -> Any:
-    """Makes an ArviZ plot draw on our axes. Left alone, it would open a pyplot figure."""
-    import xarray as xr
-    from arviz_plots import PlotCollection
+def density(values: Array) -> tuple[Array, Array]:
+    """Over the values' range, by a Gaussian kernel of Silverman's width, reflected at the ends."""
+    from scipy.ndimage import gaussian_filter1d
 
-    target = xr.DataArray(np.array(axes, dtype=object))
-    if places:
-        target = target.expand_dims(column=list(places))
-    layout = xr.Dataset({"figure": np.array(axes.figure, dtype=object), "plot": target})
-    aesthetics.setdefault("aes", {})
-    return PlotCollection(data, xr.DataTree(layout), backend="matplotlib", **aesthetics)
+    heights, edges = np.histogram(values, 512, density=True)
+    spread = min(values.std(), np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34 or math.inf)
+    width = 0.9 * spread * len(values) ** -0.2 / (edges[1] - edges[0])
+    return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(heights, width)
 
 
 def short(name: object, most: int = 60) -> str:

@@ -23,7 +23,7 @@ from posterity.tables import TableSource, read_table
 _STEPS = 80
 _DRAWS = 500
 _MOST_ROWS = 5000
-_OUTCOMES = 500
+_OUTCOMES, _BINS, _FEW_CHANCES = 500, 500, 10
 _MOST_PANELS = 6
 _MOST_IN_LEGEND = 16
 
@@ -78,32 +78,14 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         weights = np.bincount(kept := simple_sample(weights), minlength=len(weights))
         thinning = f"The survey is thinned by its weights to a simple sample of {len(kept):,} rows."
     shown, row_note = _sampled_copies(weights)
-    # ArviZ breaks ties by position, so a table sorted by class would look better than it is.
-    rng = np.random.default_rng(0)
-    frame = frame.iloc[rng.permutation(shown)]
+    frame = frame.iloc[shown]
     shares, labels = _predicted(result, design.rows(frame)), design.response(frame)
     if shares.min() < 0 or shares.max() > 1 + 1e-9:
         raise InputError("This model's scores leave [0, 1], so they are not probabilities.")
-    import xarray as xr
-    from arviz_plots import plot_ppc_pava
-
     drawn = [1] if len(classes) == 2 else list(range(len(classes)))[:_MOST_PANELS]
     figure, places = canvas.panels(len(drawn), 2, 3.6 if len(drawn) == 1 else 2.3)
     for k, axes in zip(drawn, places, strict=True):
-        # Simulated outcomes, whose average in each row is the predicted probability.
-        even = (np.arange(_OUTCOMES)[:, None] + 0.5) / _OUTCOMES < shares[:, k]
-        predicted = xr.Dataset(
-            {"y": (("chain", "row", "draw"), rng.permuted(even, axis=0).T[None])}
-        )
-        observed = xr.Dataset({"y": ("row", (labels == k) * 1)})
-        tree = xr.DataTree.from_dict({"posterior_predictive": predicted, "observed_data": observed})
-        visuals = {"lines": {"color": colour(0)}, "credible_interval": {"color": colour(0)}}
-        plot_ppc_pava(
-            tree,
-            ci_prob=0.95,
-            plot_collection=canvas.for_arviz(axes, xr.Dataset({"y": 0})),
-            visuals=visuals | {"reference_line": False, "title": False},
-        )
+        _calibration_curve(axes, shares[:, k].clip(max=1), labels == k)
         axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1)
         axes.set_title(f"{short(design.layout.response, 16)} = {short(classes[k], 16)}", size=10)
         axes.set(xlabel="predicted probability", ylabel="observed share")
@@ -113,6 +95,26 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
         f"Shows {len(drawn)} of {len(classes)} classes." if len(classes) > _MOST_PANELS else "",
     ]
     return canvas.finished(figure, *notes, thinning, row_note, of=result)
+
+
+def _calibration_curve(axes: Any, chances: Array, occurs: Array) -> None:
+    """Isotonic regression, among those of outcomes simulated from the chances.
+
+    It is the diagram of Dimitriadis, Gneiting and Jordan (2021). Equal chances share a bin.
+    """
+    from scipy.optimize import isotonic_regression
+
+    ranks = np.searchsorted(np.sort(chances), chances - 1e-12) * _BINS // len(chances)
+    _, bins, counts = np.unique(ranks, return_inverse=True, return_counts=True)
+    x = np.bincount(bins, chances) / counts
+    simulated = np.random.default_rng(0).binomial(counts, x, (_OUTCOMES, len(x)))
+    seen, *others = (
+        isotonic_regression(each / counts, weights=counts).x
+        for each in (np.bincount(bins, occurs), *simulated)
+    )
+    ends = np.quantile(others, [0.025, 0.975], axis=0)
+    axes.fill_between(x, *ends, color=colour(0), alpha=0.2, linewidth=0)
+    axes.plot(x, seen, color=colour(0), marker="o" * (len(x) < _FEW_CHANCES))
 
 
 def _sampled_copies(weights: Array) -> tuple[Array, str]:

@@ -30,23 +30,14 @@ def chains(fit: Fit, parameters: Names = None) -> Figure:
     positions, names = picked(result.variables, parameters), reported_rows(result.variables)
     r_hat = posterior.diagnostics["r_hat"]
     worst = sorted(positions, key=lambda at: -np.nan_to_num(r_hat[at]))[:_MOST_PANELS]
-    import xarray as xr
-    from arviz_plots import plot_trace
-
     length = posterior.size // posterior.chains
     steps = np.arange(0, length, -(-length // _MOST_STEPS))
     draws = reported_draws(result.variables, posterior.draws).reshape(posterior.chains, length, -1)
     diverged = np.flatnonzero(posterior.stats.get("diverging", np.empty(0)))
-    tints = list(map(colour, range(posterior.chains)))
     figure, places = canvas.panels(len(worst), 2, 1.6 if len(worst) > 1 else 2.6)
     for axes, at in zip(places, sorted(worst), strict=True):
-        coords = {"chain": np.arange(posterior.chains), "draw": steps}
-        values = xr.Dataset({"value": (("chain", "draw"), draws[:, steps, at])}, coords)
-        plot_trace(
-            xr.DataTree.from_dict({"posterior": values}),
-            plot_collection=canvas.for_arviz(axes, values, aes={"color": ["chain"]}, color=tints),
-            visuals={"trace": {"width": 0.4, "alpha": 0.7, "rasterized": True}, "title": False},
-        )
+        for k, chain in enumerate(draws[:, steps, at]):
+            axes.plot(steps, chain, color=colour(k), linewidth=0.4, alpha=0.7, rasterized=True)
         marks = np.unique(diverged % length * _MOST_STEPS // length) * length / _MOST_STEPS
         axes.vlines(marks, 0, 0.07, color="black", lw=0.7, transform=axes.get_xaxis_transform())
         # Chains that never move have an R-hat of hundreds of digits.
@@ -119,18 +110,14 @@ def _draws_by_engine(verification: Verification) -> dict[str, Array]:
 
 
 def _density(values: Array, low: float, high: float) -> tuple[Array, Array]:
-    """ArviZ's estimate inside a window, since far tails would use up its grid."""
-    from arviz_stats.base import array_stats
-
+    """Inside a window, since far tails would use up the grid."""
     inside = values[(values >= low) & (values <= high)]
     if not len(inside):
         return np.empty(0), np.empty(0)
     if np.ptp(inside) == 0:  # a collapsed engine is a spike
         return inside[:1].repeat(2), np.array([0, 10 / (high - low)])
-    centre, scale = inside.mean(), inside.std()
-    with np.errstate(all="ignore"):
-        grid, height, _ = array_stats.kde((inside - centre) / scale, bw="silverman", grid_len=256)
-    return centre + scale * grid, height / scale * len(inside) / len(values)
+    grid, height = canvas.density(inside)
+    return grid, height * len(inside) / len(values)
 
 
 def training(fit: Fit) -> Figure:

@@ -93,32 +93,10 @@ def _panel_names(result: Result) -> list[str]:
 
 
 def _forest(axes: Any, rows: pd.DataFrame) -> None:
-    import xarray as xr
-    from arviz_plots import plot_forest
-
-    order = {"row": np.arange(len(rows))}
-    means = xr.Dataset({"value": ("row", rows["mean"].to_numpy())}, order)
-    ends = xr.Dataset(
-        {"value": (("row", "ci_bound"), rows[["lower", "upper"]].to_numpy())},
-        order | {"ci_bound": ["lower", "upper"]},
-    )
-    # The summary's own numbers go in, so an exact fit is drawn without Monte Carlo error.
-    stand_in = means.expand_dims(chain=[0], draw=[0])
-    plot_forest(
-        xr.DataTree.from_dict({"posterior": stand_in}),
-        combined=True,
-        labels=[],
-        plot_collection=canvas.for_arviz(
-            axes, stand_in, ["labels", "forest"], aes={"y": ["row"]}, y=order["row"]
-        ),
-        stats={"twig": ends, "point_estimate": means},
-        visuals={
-            "twig": {"color": colour(0), "width": 2},
-            "point_estimate": {"color": colour(0), "zorder": 3},
-            **dict.fromkeys(("trunk", "ticklabels", "remove_axis"), False),
-        },
-    )
-    axes.set_yticks(order["row"], [short(name, 40) for name in rows.index], fontsize=9)
+    heights = np.arange(len(rows))
+    axes.plot(rows[["lower", "upper"]].to_numpy().T, [heights] * 2, color=colour(0), linewidth=2)
+    axes.scatter(rows["mean"], heights, color=colour(0), zorder=3)
+    axes.set_yticks(heights, [short(name, 40) for name in rows.index], fontsize=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)
 

@@ -1,6 +1,5 @@
 """One column of data among its replicates, in the picture that suits it. Each returns a note."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -25,16 +24,6 @@ def _finite(replicates: Array, most: int) -> Array:
     return replicates[kept].astype(float)
 
 
-def _tree(observed: Array, replicates: Array) -> Any:
-    import xarray as xr
-
-    groups = {
-        "posterior_predictive": xr.Dataset({"y": (("chain", "draw", "row"), replicates[None])}),
-        "observed_data": xr.Dataset({"y": ("row", observed)}),
-    }
-    return xr.DataTree.from_dict(groups)
-
-
 def levels(axes: Any, observed: Array, replicates: Array, classes: tuple[Any, ...]) -> str:
     own, *each = (
         np.bincount(values.astype(int), minlength=len(classes))
@@ -53,9 +42,6 @@ def levels(axes: Any, observed: Array, replicates: Array, classes: tuple[Any, ..
 
 
 def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
-    import xarray as xr
-    from arviz_plots import plot_ppc_rootogram
-
     replicates = _finite(replicates, _MOST_COUNTED // len(observed) + 100)
     # A prior's replicates can be huge, so the data set the range, and the end bins are open.
     low, high = int(observed.min()), int(observed.max())
@@ -65,27 +51,13 @@ def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
     high = min(high, max(low + _MOST_BINS - 1, int(np.quantile(observed, 0.99))))
     width = (high - low) // _MOST_BINS + 1
     ends = np.arange(low, high + width + 1, width)  # so a 0 is never pooled
-    own, each = (
-        ends[np.clip(np.ceil((values - low) / width), 0, len(ends) - 1).astype(int)]
-        for values in (observed, replicates)
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
-        plot_ppc_rootogram(
-            _tree(own, each),
-            sample_dims=["chain", "draw"],
-            ci_prob=0.95,
-            point_estimate="mean",
-            plot_collection=canvas.for_arviz(axes, xr.Dataset({"y": 0})),
-            visuals={
-                "predictive_markers": {"color": colour(0), "marker": "_"},
-                "credible_interval": {"width": 5, **_REPLICA},
-                **dict.fromkeys(("observed_markers", "grid", "title"), False),
-            },
-        )
-    # ArviZ would leave out the counts that the data lack.
-    drawn = np.union1d(own, each)
-    axes.plot(drawn, np.bincount(np.searchsorted(drawn, own), minlength=len(drawn)), **_DATA)
+    bins = np.clip(np.ceil((np.vstack([observed, replicates]) - low) / width), 0, len(ends) - 1)
+    counts = np.array([np.bincount(each, minlength=len(ends)) for each in bins.astype(int)])
+    drawn, (own, each) = ends[counts.any(axis=0)], np.split(counts[:, counts.any(axis=0)], [1])
+    axes.vlines(drawn, *np.quantile(each, [0.025, 0.975], axis=0), linewidth=5, **_REPLICA)
+    axes.scatter(drawn, each.mean(axis=0), color=colour(0), marker="_", zorder=2.5)
+    axes.plot(drawn, own[0], **_DATA)
+    axes.set_yscale("function", functions=(lambda y: np.sign(y) * abs(y) ** 0.5, np.square))
     top = np.ceil(float(f"{1.08 * axes.dataLim.ymax:.2g}"))
     ticks = {float(f"{top * share**2:.1g}") // 1 for share in np.linspace(0, 0.8, 5)}
     axes.set_yticks(sorted({*ticks, top}))
@@ -103,7 +75,6 @@ def rootogram(axes: Any, observed: Array, replicates: Array) -> str:
 
 
 def survival(axes: Any, observed: Array, replicates: Array, censored: Array) -> str:
-    """Kaplan–Meier curves. ArviZ's own rescale each replicate, and miscount ties at a limit."""
     curve, replicates = KaplanMeier.of(observed, censored), _finite(replicates, _CURVES)
     low, high = curve.times[[0, -1]]
     start = 0 if 0 < low < high / 2 else low - 0.03 * ((high - low) or 1)
@@ -123,9 +94,6 @@ def survival(axes: Any, observed: Array, replicates: Array, censored: Array) -> 
 
 
 def distributions(axes: Any, observed: Array, replicates: Array) -> str:
-    import xarray as xr
-    from arviz_plots import plot_ppc_dist
-
     shown, note = canvas.sampled(len(observed))
     observed, replicates = observed[shown].astype(float), _finite(replicates[:, shown], _CURVES)
     # Densities mislead on ties, as at a limit, and vanish when a prior's replicates are far wider.
@@ -135,24 +103,10 @@ def distributions(axes: Any, observed: Array, replicates: Array) -> str:
         and len(np.unique(replicates)) > 0.99 * replicates.size
         and own / 5 < spreads.min() <= spreads.max() < 5 * own
     )
-    drawn = xr.Dataset(
-        {"y": (("sample", "row"), replicates)}, {"sample": np.arange(len(replicates))}
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on other plots of ArviZ's
-        plot_ppc_dist(
-            _tree(observed, replicates),
-            sample_dims=["chain", "draw"],
-            kind="kde" if smooth else "ecdf",
-            num_samples=len(replicates),
-            plot_collection=canvas.for_arviz(axes, drawn, aes={"overlay_ppc": ["sample"]}),
-            visuals={
-                "predictive_dist": {"width": 0.8, **_REPLICA},
-                "observed_dist": {"color": "black"},
-                "title": False,
-                "remove_axis": False,
-            },
-        )
+    draw = (lambda y, **style: axes.plot(*canvas.density(y), **style)) if smooth else axes.ecdf
+    for each in replicates:
+        draw(each, linewidth=0.8, **_REPLICA)
+    draw(observed, color="black")
     axes.set_ylabel("density" if smooth else "cumulative share")
     axes.set_yticks([] if smooth else [0, 0.5, 1])
     axes.locator_params(axis="x", nbins=5)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from posterity.core.errors import InputError
@@ -21,8 +22,6 @@ def ranks(calibration: Calibration) -> Figure:
         raise InputError(
             f"This needs the result of po.calibrate, not {type(calibration).__name__}."
         )
-    import xarray as xr
-    from arviz_plots import plot_ecdf_pit
     from scipy import stats
 
     p_values = calibration.table["p_value"]
@@ -31,16 +30,11 @@ def ranks(calibration: Calibration) -> Figure:
     limit = stats.kstwo(count).ppf(0.99)
     figure, places = canvas.panels(len(worst), 2, 1.8 if len(worst) > 1 else 3)
     for axes, (name, p_value) in zip(places, worst.items(), strict=True):
-        shares = calibration.ranks[name].to_numpy()[None, :count]
-        values = xr.Dataset({"rank": (("chain", "draw"), shares)})
-        hidden = dict.fromkeys(("suspicious_points", "p_value_text", "title"), False)
-        plot_ecdf_pit(
-            xr.DataTree.from_dict({"prior_sbc": values}),
-            plot_collection=canvas.for_arviz(axes, values),
-            visuals={"ecdf_lines": {"color": colour(0)}, **hidden},
-        )
+        shares = np.r_[0, np.sort(calibration.ranks[name].to_numpy()[:count]).repeat(2), 1]
+        excess = np.arange(count + 1).repeat(2) / count - shares
+        axes.plot(shares, excess, color=colour(0))
         axes.axhspan(-limit, limit, color=GREY, alpha=0.2, linewidth=0)
-        reach = 1.1 * max(limit, stats.ks_1samp(shares[0], stats.uniform.cdf).statistic)
+        reach = 1.1 * max(limit, np.abs(excess).max())
         axes.set_title(f"{short(name, 26)}, p = {p_value:.2g}", size=9)
         axes.set(xlabel="rank of the truth", ylabel="excess share", ylim=(-reach, reach))
     notes = [
