@@ -329,11 +329,16 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         return forecaster(solver, solver.hyper.thetas(posterior.thinned(_TABLE_DRAWS).draws), few)
 
     def function_sums(
-        self, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
+        self,
+        posterior: Posterior,
+        rows: Rows,
+        factors: Any,
+        rng: np.random.Generator,
+        jointly: bool = True,
     ) -> Array:
         solver, thetas = self._thinned(posterior, posterior.size)
         draws = _POINT_DRAWS if posterior.kind == "point" else posterior.size
-        return function_sums(solver, thetas, rows.x, factors, draws, rng)
+        return function_sums(solver, thetas, rows.x, factors, draws, rng, jointly)
 
     def _thinned(
         self, posterior: Posterior, most: int = _PREDICTION_DRAWS, rows: int = _TYPICAL_ROWS

@@ -10,15 +10,22 @@ from posterity.distributions.gaussian import covariance_root
 from posterity.models.gaussian_process.dense import MOST_ROWS
 from posterity.models.gaussian_process.solver import Solver
 from posterity.numerics.arrays import Array
-from posterity.numerics.threads import parallel_map
+from posterity.numerics.threads import blocks, parallel_map
 from posterity.system.progress import tracked
 
 _MOST_THETAS, _LEAST_THETAS = 500, 25
+_ROWS_PER_PIECE = 400
 _WORK = 5e8  # in evaluations of the kernel
 
 
 def function_sums(
-    solver: Solver, thetas: Array, x: Array, factors: Any, draws: int, rng: np.random.Generator
+    solver: Solver,
+    thetas: Array,
+    x: Array,
+    factors: Any,
+    draws: int,
+    rng: np.random.Generator,
+    jointly: bool,
 ) -> Array:
     """(draws, sums): `factors` @ f(x), or f(x) itself if they are None.
 
@@ -32,14 +39,22 @@ def function_sums(
         )
     if not count:
         return np.empty((draws, 0))
-    work = solver.work_of_sums(len(x)) + (count**3 + solver.order**3 / 20) / 30
+    pieces = []  # a covariance costs the square of its rows
+    for at in blocks(count, count if jointly else _ROWS_PER_PIECE * count // len(x)):
+        read = np.unique((own := factors.tocsr()[at]).indices)
+        pieces.append((at, x[read], own[:, read].tocsc()))
+    work = solver.order**3 / 600
+    work += sum(solver.work_of_sums(len(own)) + add.shape[0] ** 3 / 30 for _, own, add in pieces)
     wanted = int(min(np.clip(_WORK / work, _LEAST_THETAS, _MOST_THETAS), len(thetas), draws))
     thetas = thetas[np.arange(wanted) * len(thetas) // wanted if thetas.size else [0]]
     solver.guard(x, thetas)
 
     def some(task: tuple[Array, Array]) -> Array:
-        mean, cov = solver.condition(task[0]).sums(x, factors)
-        return np.asarray(mean + task[1] @ covariance_root(cov).T)
+        given, found = solver.condition(task[0]), []
+        for at, own, add in pieces:
+            mean, cov = given.sums(own, add)
+            found.append(mean + task[1][:, at] @ covariance_root(cov).T)
+        return np.hstack(found)
 
     noise = np.array_split(rng.standard_normal((draws, count)), len(thetas))
     parts = parallel_map(some, zip(thetas, noise, strict=True))

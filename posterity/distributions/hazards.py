@@ -4,8 +4,9 @@ With x = log t, the baseline's log(t·hazard) is a line in each piece, so every 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from scipy import special
 
 from posterity.core.predictive import Predictive
 from posterity.numerics.arrays import Array
+from posterity.numerics.normal_averages import normal_average
 
 SAME_TIME = 1e-9
 """Times that differ by a smaller share are tied, as 0.1 + 0.2 and 0.3 are."""
 _TINY = 1e-300
 _STEP, _FARTHEST = math.log(2) / 2, 200.0  # of the lattice of η on which moments are integrated
 _SQUARINGS = 32
+_REACH = 6  # in sds of the noise in η
 _CUBIC = np.linalg.inv(np.vander([-1, 0, 1, 2]))
 _FEW_DRAWS, _CORRECTIONS = 256, 2
 
@@ -110,6 +113,32 @@ class Baselines:
         return xp.exp(xp.asarray(self.pieces.anchors)[piece] + xp.log1p(growth) / self._slopes[at])
 
 
+class _Cubics:
+    """Positive functions of η with smooth logs, from (functions, S, points) values on a lattice.
+
+    For each draw it covers `eta`, and so much `reach` on each side.
+    """
+
+    def __init__(self, eta: Array, reach: Array | float, of: Callable[[Array], Array]) -> None:
+        low = np.fmin.reduce(eta, axis=1, keepdims=True) - reach
+        high = np.fmax.reduce(eta, axis=1, keepdims=True) + reach
+        least, most = np.floor(np.nan_to_num([low, high]).clip(-_FARTHEST, _FARTHEST) / _STEP)
+        self._least, self._count = least, int((most - least).max()) + 1
+        logs = np.log(of((least + np.arange(-1, self._count + 2)) * _STEP))
+        self._cubics = np.moveaxis(sliding_window_view(logs, 4, axis=-1) @ _CUBIC.T, -1, 1).copy()
+
+    def __call__(self, eta: Array, function: int = 0) -> Array:
+        steps = np.clip(eta / _STEP - self._least, 0, self._count - 1e-9, order="C")
+        cells = np.fmax(steps, 0).astype(int)
+        steps -= cells
+        cells += self._count * np.arange(len(cells))[:, None]
+        logs = np.take(self._cubics[function, 0], cells)
+        for coefficients in self._cubics[function, 1:]:
+            logs *= steps
+            logs += np.take(coefficients, cells)
+        return np.asarray(np.exp(logs, out=logs))
+
+
 @dataclass(frozen=True, eq=False)
 class ProportionalHazards(Predictive):
     """Scores and draws are given survival to each row's `entry`. Summaries are from the origin.
@@ -165,28 +194,37 @@ class ProportionalHazards(Predictive):
 
     @cached_property
     def _moments(self) -> Array:
-        """Their logs are smooth in η, so cubics through a fixed lattice serve all the rows."""
-        found, strata = np.zeros((2, *self.eta.shape)), np.resize(self.stratum, self.eta.shape[1])
+        def of(stratum: int, eta: Array) -> list[Array]:
+            both = _Cubics(eta, 0, lambda lattice: self._integrated(np.exp(lattice), stratum))
+            return [both(eta) + self.baselines.pieces.origins[stratum], both(eta, 1)]
+
+        return self._by_stratum(2, lambda stratum, at: of(stratum, self.eta[:, at]))
+
+    def marginal_mean(self, variance: Array) -> Array:
+        """Over N(0, variance) in η. Noise that all rows share is averaged on the lattice alone."""
+
+        def of(stratum: int, at: Array | slice) -> list[Array]:
+            eta, noise = self.eta[:, at], variance[:, at if variance.shape[1] > 1 else slice(1)]
+            reach = _REACH * np.sqrt(noise.max(axis=1, keepdims=True)) + 3 * _STEP
+            mean = _Cubics(eta, reach, lambda lattice: self._integrated(np.exp(lattice), stratum))
+            averaged: Callable[[Array], Array] = partial(normal_average, mean, variance=noise)
+            if noise.shape[1] == 1:
+                averaged = _Cubics(eta, 0, lambda at: normal_average(mean, at, noise)[None])
+            return [averaged(eta) + self.baselines.pieces.origins[stratum]]
+
+        return np.asarray(self._by_stratum(1, of)[0])
+
+    def _by_stratum(self, count: int, of: Callable[[int, Array | slice], list[Array]]) -> Array:
+        found, strata = (
+            np.zeros((count, *self.eta.shape)),
+            np.resize(self.stratum, self.eta.shape[1]),
+        )
         for stratum in np.unique(strata):
             at = slice(None) if (strata == stratum).all() else np.flatnonzero(strata == stratum)
-            steps = np.clip(self.eta[:, at], -_FARTHEST, _FARTHEST, order="C") / _STEP
-            cells = np.floor(np.where(np.isnan(steps), 0, steps)).astype(int)
-            steps -= cells
-            least = cells.min(axis=1, keepdims=True)
-            count = (cells.max(axis=1, keepdims=True) - least).max() + 1
-            lattice = np.exp((least + np.arange(-1, count + 2)) * _STEP)
-            windows = sliding_window_view(np.log(self._integrated(lattice, stratum)), 4, axis=-1)
-            cells += count * np.arange(len(cells))[:, None] - least
-            for order, cubics in enumerate(np.moveaxis(windows @ _CUBIC.T, -1, 1)):
-                logs = np.take(cubics[0], cells)
-                for coefficients in cubics[1:]:
-                    logs *= steps
-                    logs += np.take(coefficients, cells)
-                found[order][:, at] = np.exp(logs, out=logs)
-            found[0][:, at] += self.baselines.pieces.origins[stratum]
+            found[:, :, at] = of(stratum, at)
         return found
 
-    def _integrated(self, risks: Array, stratum: Array) -> Array:
+    def _integrated(self, risks: Array, stratum: Any) -> Array:
         """The mean and variance of the time since the origin, by Gauss–Legendre in x."""
         pieces, origin = self.baselines.pieces, self.baselines.pieces.origins[stratum]
         first, stop = pieces.firsts[stratum], pieces.firsts[stratum + 1]

@@ -98,12 +98,13 @@ class Averages:
         variants: Variants | None = None,
         held: Sequence[int] = (),
         of: Expectation | None = None,
-        reported: Callable[[Array], Array] = np.asarray,
+        reported: Callable[[Array], Array] | None = None,
     ) -> Array:
         """(S, averages, outcomes). Two classes count as one outcome, the later label.
 
         The `variants` do not move the random terms that are `held`. `of` replaces the expected
         response. `reported` is what the caller will make of the draws, such as their differences.
+        Without it, each average is right by itself, but their draws may not be joint.
         """
         if self.copies:
             return np.vstack([each.draws(variants, held, of, reported) for each in self.copies])
@@ -120,7 +121,8 @@ class Averages:
                 yield from each.merged() if problem.mean_link == "identity" and not of else [each]
 
         if not problem.has_latent_function:
-            return row_sums(result, pieces, count, value, reported)
+            is_dear = bool(self.integrated) and problem.mean_link not in ("identity", "log")
+            return row_sums(result, pieces, count, value, reported or np.asarray, is_dear)
         parts = [
             (rows.x, adding(shares, each.sums, count))
             for each in self.pieces(variants, held)
@@ -129,7 +131,7 @@ class Averages:
         rows, factors = Rows(np.vstack([x for x, _ in parts])), [add for _, add in parts]
         with single_threaded_blas():
             rng, matrix = np.random.default_rng(result.seed), sparse.hstack(factors, "csc")
-            found = problem.function_sums(result.posterior, rows, matrix, rng)
+            found = problem.function_sums(result.posterior, rows, matrix, rng, bool(reported))
         return np.atleast_3d(found)[..., first:]
 
     def pieces(

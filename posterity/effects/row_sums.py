@@ -64,13 +64,18 @@ def row_sums(
     count: int,
     value: Value,
     reported: Callable[[Array], Array] = np.asarray,
+    is_dear: bool = False,
 ) -> Array:
-    """(S, count, K). In them and what is `reported` of them, errors are below Monte Carlo's."""
+    """(S, count, K). In them and what is `reported` of them, errors are below Monte Carlo's.
+
+    A value `is_dear` if it takes a quadrature. Then even a short sum is calibrated.
+    """
     tested = result.posterior.evenly(_TESTS)
     keep_freed_memory()
     for effort in _EFFORTS:
         with single_threaded_blas():
-            both = sum(_Piece(result, each, value, effort).totals(count) for each in pieces())
+            parts = (_Piece(result, each, value, effort) for each in pieces())
+            both = sum(each.totals(count, _CHEAP_VALUES // 8**is_dear) for each in parts)
         sums, errors = np.split(np.moveaxis(np.asarray(both), 0, 1), [result.posterior.size])
         if not errors.any():
             break
@@ -101,11 +106,11 @@ class _Piece:
         own = (v.name for v in result.variables if not v.is_effect and v.name in draws)
         self._parameters = sum(draws[name][0].size for name in own)
 
-    def totals(self, count: int) -> Array:
+    def totals(self, count: int, cheap: int) -> Array:
         """(count, S + tests, K): the sums, and then their errors under the test draws."""
         sums, size = self._addends.sums, self._posterior.size
         tasks, is_left = [], np.ones(len(sums), bool)
-        if self._effort and len(sums) * self._cost(size) > _CHEAP_VALUES:
+        if self._effort and len(sums) * self._cost(size) > cheap:
             for at in pd.Series(sums).groupby(sums).indices.values():
                 pilot = self._effort * (_LEAST_PILOT + 3 * self._unknowns(at) // 2)
                 runs = len(at) * pilot * self._outcomes // _PILOT_VALUES + 1
@@ -123,9 +128,8 @@ class _Piece:
         return draws * max(self._outcomes // 2, 1)
 
     def _blocks(self, at: Array, draws: int) -> list[Array]:
-        return [
-            at[some] for some in blocks(len(at), self._problem.rows_per_block(self._cost(draws)))
-        ]
+        count = max(round(len(at) / self._problem.rows_per_block(self._cost(draws))), 1)
+        return np.array_split(at, count) if len(at) else []
 
     def _unknowns(self, at: Array) -> int:
         """Roughly how many parameters and effects move these rows."""

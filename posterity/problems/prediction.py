@@ -105,11 +105,17 @@ class Prediction(ABC):
         raise NotImplementedError
 
     def function_sums(
-        self, posterior: Posterior, rows: Rows, factors: Any, rng: np.random.Generator
+        self,
+        posterior: Posterior,
+        rows: Rows,
+        factors: Any,
+        rng: np.random.Generator,
+        jointly: bool = True,
     ) -> Array:
         """(S, sums): joint draws of `factors` @ f(rows), where f is the latent function.
 
-        `factors` is a sparse (sums, rows) matrix, or None for f itself.
+        `factors` is a sparse (sums, rows) matrix, or None for f itself. Unless they are wanted
+        `jointly`, the sums may be drawn apart, which costs less.
         """
         raise NotImplementedError
 

@@ -12,7 +12,6 @@ from scipy import special
 from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Layout
-from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.core.weights import is_survey, simple_sample, weights_of
@@ -184,9 +183,14 @@ class Cox(Censorable, tag="CoxFamily"):
         arguments = {"eta": eta, "z": parameters["baseline"]}
         return Observed(arguments, dist, logp, is_discrete=False, is_censored=True), {}
 
-    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> Predictive:
+    def predictive(self, eta: Array, parameters: Parameters, layout: Layout) -> ProportionalHazards:
         own = (parameters[name][0] for name in ("stratum", "entry", "event"))
         return ProportionalHazards(Baselines(self._pieces, parameters["baseline"]), eta, *own)
+
+    def marginal_mean(
+        self, eta: Array, variance: Array, parameters: Parameters, layout: Layout
+    ) -> Array:
+        return self.predictive(eta, parameters, layout).marginal_mean(variance)
 
     def _spans(self, rows: Rows) -> tuple[Array, Array]:
         """Each row's kind, and its entry with the ends of its event's interval."""
