@@ -199,7 +199,7 @@ def _dispersion(values: Array, replicates: Array, means: Array) -> tuple[float, 
     if means.shape != replicates.shape:  # a user's own model does not give them
         means = np.broadcast_to(replicates.mean(axis=0), replicates.shape)
     pairs = list(zip(replicates, means, strict=True))
-    variance = sum((y - mean) ** 2 for y, mean in pairs) / len(pairs)
+    variance = np.asarray(sum((y - mean) ** 2 for y, mean in pairs)) / len(pairs)
     weights = 1 / (variance + 1)
     weights /= variance @ weights or 1
     own = np.mean([(values - mean) ** 2 @ weights for _, mean in pairs])

@@ -234,7 +234,10 @@ def draws(
         if not layout.classes:
             return found
         labels, gaps = np.array(layout.classes)[np.nan_to_num(found).astype(int)], np.isnan(found)
-        return np.where(gaps, None, labels) if gaps.any() else labels  # type: ignore[call-overload]
+        if gaps.any():
+            labels = labels.astype(object)
+            labels[gaps] = None
+        return np.asarray(labels)
 
     # Correlated noise is drawn as a path, so a series stays in one block.
     series = rows.series.codes if rows.series else np.arange(len(rows))
