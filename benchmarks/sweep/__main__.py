@@ -25,6 +25,7 @@ import posterity as po
 from benchmarks.markdown import table
 from benchmarks.sweep import cases
 from benchmarks.sweep.calls import CALLS, Subject
+from benchmarks.workload import RESULTS
 
 SPARE_MB, GROWTH_SLACK, LEAST_GROWN_SECONDS = 300, 2, 1
 WARMING_SECONDS = 2  # a first call may import and load compiled code for so long
@@ -128,6 +129,7 @@ def main() -> int:
     parser.add_argument("--times", nargs="+", type=int, default=[1, 10], help="the usual rows")
     parser.add_argument("--keep", type=Path, help="a folder in which the fits stay for later runs")
     parser.add_argument("--stop", type=float, default=120, help="a call ends after these seconds")
+    parser.add_argument("--csv", type=Path, default=RESULTS / "sweep.csv", help="gets every run")
     asked, runs, smaller = parser.parse_args(), [], {}
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as temporary:
@@ -144,6 +146,8 @@ def main() -> int:
                     runs.append(run | {"case": case, "times": times, "breaks": breaks})
     if not runs:
         parser.error("No call applies to these cases.")
+    RESULTS.mkdir(exist_ok=True)
+    pd.DataFrame(runs).to_csv(asked.csv, index=False)
     print(f"\n{summary(pd.DataFrame(runs))}")
     return any(run["breaks"] for run in runs)
 

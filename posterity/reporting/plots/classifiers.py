@@ -85,7 +85,7 @@ def reliability(fit: Fit, data: TableSource | None = None) -> Figure:
     drawn = [1] if len(classes) == 2 else list(range(len(classes)))[:_MOST_PANELS]
     figure, places = canvas.panels(len(drawn), 2, 3.6 if len(drawn) == 1 else 2.3)
     for k, axes in zip(drawn, places, strict=True):
-        _calibration_curve(axes, shares[:, k].clip(max=1), np.equal(labels, k))
+        _calibration_curve(axes, shares[:, k].clip(max=1), np.asarray(labels) == k)
         axes.plot([0, 1], [0, 1], color=canvas.GREY, linestyle="--", linewidth=1)
         axes.set_title(f"{short(design.layout.response, 16)} = {short(classes[k], 16)}", size=10)
         axes.set(xlabel="predicted probability", ylabel="observed share")
