@@ -48,10 +48,11 @@ def _command(words: str) -> Call:
 
 def _estimator(s: Subject) -> Any:
     """Its fit, and then each of its predictions."""
-    kind = {None: estimators.Transformer, "label": estimators.Classifier}
-    wrapper = kind.get(s.fit.model.inputs.response, estimators.Regressor)(s.fit.model)
-    y = s.fit.model.formula.split()[0] if wrapper.__class__ is not kind[None] else None
-    wrapper.fit(x := s.rows.drop(columns=y or []), s.rows.get(y))
+    y = (s.fit.model.inputs.formula or "").split()[:1]
+    kind = estimators.Classifier if s.fit.model.inputs.response == "label" else estimators.Regressor
+    wrapper = (kind if y else estimators.Transformer)(s.fit.model)
+    x = s.rows.drop(columns=y) if y else s.rows[list(s.fit.model.inputs.columns)]
+    wrapper.fit(x, *(s.rows[name] for name in y))
     names = ("predict", "predict_proba", "transform")
     return [getattr(wrapper, name)(x) for name in names if hasattr(wrapper, name)]
 

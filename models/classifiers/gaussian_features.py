@@ -178,11 +178,16 @@ class ClassGaussians(Features):
 
     def log_density(self, parameters: Parameters, x: Array) -> Array:
         x, each = x[:, self._numeric], []
+        seen = ~np.isnan(columns := np.ascontiguousarray(x.T))
         for k, means in enumerate(parameters["means"].swapaxes(0, 1)):
             if self.covariance == "diagonal":
-                variances = parameters["variances"][:, k, None]
-                terms = (x - means[:, None]) ** 2 / variances + np.log(2 * math.pi * variances)
-                each.append(-terms.sum(axis=-1, where=~np.isnan(x)) / 2)
+                variances, squares = (
+                    parameters["variances"][:, k],
+                    (columns - means[..., None]) ** 2,
+                )
+                squares[:, ~seen] = 0
+                misfit = (1 / variances[:, None] @ squares)[:, 0]
+                each.append(-(misfit + np.log(2 * math.pi * variances) @ seen) / 2)
             else:
                 covariances = parameters["covariances"]
                 own = covariances[:, k] if self.covariance == "full" else covariances

@@ -157,21 +157,21 @@ class BoundGenerative(BoundModel, of=Generative):
 
     def predictive(self, parameters: Parameters, rows: Rows) -> ClassPredictive:
         joint = self._log_joint(parameters, rows)
-        if np.isneginf(joint).all(axis=-1).any():
+        if (impossible := joint == -np.inf).any() and impossible.all(axis=-1).any():
             raise InputError(
                 "A row has probability zero in every class: each class lacks one of its levels "
                 "in the training rows. Use the posterior (the default method and prediction)."
             )
         return ClassPredictive(joint, self.layout.classes)
 
-    def log_likelihood(self, parameters: Parameters) -> Array:
+    def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """(S, N): each row's joint log p(x, y)."""
-        parts = []
-        for rows in _row_blocks(self.data.x, parameters["weights"].size):
-            labels = self.data.y[rows].astype(int)
-            joint = self._log_joint(parameters, self.data.rows.take(rows))
-            parts.append(joint[:, np.arange(len(labels)), labels])
-        return np.concatenate(parts, axis=1)
+        labels = self.data.y.astype(int)
+
+        def own(each: Any, at: slice) -> Array:
+            return np.asarray(each.logits[:, np.arange(len(labels[at])), labels[at]])
+
+        return self.over_training_rows(parameters, own, some)
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
         return ("The model describes the columns as well as the label, and so does its evidence.",)

@@ -353,9 +353,10 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         few = self._solver().affordable(_TYPICAL_ROWS)
         return max(_ROWS_PER_FACTORISATION, _CELLS_PER_BLOCK // few)
 
-    def log_likelihood(self, parameters: Parameters) -> Array:
+    def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """log p(yₙ | the other rows, θ), which gives the importance weights for leave-one-out."""
-        return self.left_out(parameters, np.arange(self.data.count)).log_likelihood(self.data.y)
+        positions = np.arange(self.data.count)[some]
+        return self.left_out(parameters, positions).log_likelihood(self.data.y[some])
 
     def left_out(self, parameters: Parameters, positions: Array) -> NormalPredictive:
         return predictions.left_out(*self._affordable(parameters, self.data.count), positions)

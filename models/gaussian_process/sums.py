@@ -1,5 +1,6 @@
 """Joint draws of weighted sums of the function, such as its average over rows or a slope."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from posterity.system.progress import tracked
 
 _MOST_THETAS, _LEAST_THETAS = 500, 25
 _ROWS_PER_PIECE = 400
-_WORK = 5e8  # in evaluations of the kernel
+_WORK_PER_DRAW = 1e5  # in evaluations of the kernel
 
 
 def function_sums(
@@ -45,7 +46,8 @@ def function_sums(
         pieces.append((at, x[read], own[:, read].tocsc()))
     work = solver.order**3 / 600
     work += sum(solver.work_of_sums(len(own)) + add.shape[0] ** 3 / 30 for _, own, add in pieces)
-    wanted = int(min(np.clip(_WORK / work, _LEAST_THETAS, _MOST_THETAS), len(thetas), draws))
+    affordable = np.clip(_WORK_PER_DRAW * draws / work, _LEAST_THETAS, _MOST_THETAS)
+    wanted = int(min(affordable, len(thetas), draws))
     thetas = thetas[np.arange(wanted) * len(thetas) // wanted if thetas.size else [0]]
     solver.guard(x, thetas)
 
@@ -53,10 +55,18 @@ def function_sums(
         given, found = solver.condition(task[0]), []
         for at, own, add in pieces:
             mean, cov = given.sums(own, add)
-            found.append(mean + task[1][:, at] @ covariance_root(cov).T)
+            found.append(mean + task[1][:, at] @ _root(cov).T)
         return np.hstack(found)
 
     noise = np.array_split(rng.standard_normal((draws, count)), len(thetas))
     parts = parallel_map(some, zip(thetas, noise, strict=True))
     found = np.vstack(list(tracked("Conditioning on the data", parts, len(thetas))))
     return np.asarray(found + solver.mean * factors.sum(axis=1))
+
+
+def _root(cov: Array) -> Array:
+    """For many rows, Cholesky's is ten times as fast. Its jitter adds 1e-4 of an sd."""
+    if len(cov) > _ROWS_PER_PIECE:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(cov + 1e-8 * np.diag(cov.diagonal()))
+    return covariance_root(cov)

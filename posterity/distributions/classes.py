@@ -46,9 +46,13 @@ class OverClasses(Predictive):
         return np.asarray(self.expected.mean(axis=0))
 
     @property
+    def _by_class(self) -> Array:
+        """Sums over a last axis are slower."""
+        return np.ascontiguousarray(np.moveaxis(self.logits, -1, 0))
+
+    @property
     def expected(self) -> Array:
-        by_class = np.ascontiguousarray(np.moveaxis(self.logits, -1, 0))  # a last axis is slower
-        return np.asarray(np.moveaxis(special.softmax(by_class, axis=0), 0, -1))
+        return np.asarray(np.moveaxis(special.softmax(self._by_class, axis=0), 0, -1))
 
     @property
     def residual_variance(self) -> Array:
@@ -61,7 +65,8 @@ class OverClasses(Predictive):
         return ClassForecast(self.averages, self.classes).table(prob)
 
     def log_likelihood(self, y: Array) -> Array:
-        return np.asarray(special.log_softmax(self.logits, -1)[:, np.arange(len(y)), y.astype(int)])
+        logs = special.log_softmax(self._by_class, axis=0)
+        return np.asarray(logs[y.astype(int), :, np.arange(len(y))].T)
 
     def draw(self, rng: np.random.Generator) -> Array:
         return draw_classes(self.expected, rng)

@@ -67,6 +67,9 @@ class Result:
             found.append(replace(self, posterior=own, problem=bound, table=alone))
         return found
 
+    def thinned(self, most: int) -> Self:
+        return replace(self, posterior=self.posterior.thinned(most))
+
     @property
     def offers(self) -> list[str]:
         """The names of the methods that the model adds to its fits."""

@@ -1,10 +1,11 @@
 """One netCDF file for a fit: ArviZ's groups, and one of our own."""
 
-import io
 import json
 import os
 import zlib
-from typing import Any
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, BinaryIO
 
 import numpy as np
 import xarray as xr
@@ -20,6 +21,7 @@ from posterity.system.files import FileKind, at_home, replacing
 FORMAT_VERSION = 1
 _OWN = "posterity"
 _SEAL = b"posterity crc32 "
+_PIECE = 2**22
 _FROM_ROWS = ("observed_data", "log_likelihood")
 SAVED_FIT = FileKind("saved fit", (".nc",), _SEAL)
 
@@ -43,7 +45,7 @@ def write(result: Result, path: str | os.PathLike[str], keep_data: bool) -> None
     # HDF5 cannot recover from a failed write, so the file is made in memory.
     content = tree.to_netcdf(engine="h5netcdf")
     with replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines([content, _seal(content)])
+        file.writelines([content, _seal([content])])
 
 
 def _refuse_values_by_row(result: Result, tree: Any) -> None:
@@ -71,9 +73,20 @@ def _with_storable_labels(group: Any) -> Any:
     return group.assign_coords(odd)
 
 
-def _seal(content: bytes | memoryview) -> bytes:
+def _seal(content: Iterable[bytes | memoryview]) -> bytes:
     """Follows the netCDF content. HDF5 misses some damage, and loops forever on other damage."""
-    return _SEAL + b"%08x" % zlib.crc32(content)
+    return _SEAL + b"%08x" % reduce(lambda so_far, part: zlib.crc32(part, so_far), content, 0)
+
+
+def _is_sealed(file: BinaryIO) -> bool:
+    """A wrong seal raises. The file is read in pieces, since it is as large as the fit."""
+    end = file.seek(0, os.SEEK_END) - len(_seal([]))
+    file.seek(0)
+    expected = _seal(file.read(min(_PIECE, end - at)) for at in range(0, end, _PIECE))
+    if (found := file.read()).startswith(_SEAL) and found != expected:
+        raise ValueError("its checksum does not match")
+    file.seek(0)
+    return found == expected
 
 
 def read(path: str | os.PathLike[str]) -> Result:
@@ -81,16 +94,13 @@ def read(path: str | os.PathLike[str]) -> Result:
     try:
         if not path.is_file():
             raise InputError(f"There is no file {name!r}. Check the path.")
-        whole = path.read_bytes()
-        end = len(whole) - len(_seal(b""))
-        sealed = whole.startswith(_SEAL, end)
-        if sealed and whole[end:] != _seal(memoryview(whole)[:end]):
-            raise ValueError("its checksum does not match")
-        with xr.open_datatree(io.BytesIO(whole), engine="h5netcdf", phony_dims="sort") as lazy:
-            _check_version(lazy, name)
-            if not sealed:
-                raise ValueError("its checksum is gone, as when another program rewrites it")
-            tree = lazy.load()
+        with path.open("rb") as file:
+            sealed = _is_sealed(file)
+            with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as lazy:
+                _check_version(lazy, name)
+                if not sealed:
+                    raise ValueError("its checksum is gone, as when another program rewrites it")
+                tree = lazy.load()
         with single_threaded_blas():
             return _result(tree)
     except InputError:

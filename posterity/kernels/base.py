@@ -241,7 +241,8 @@ class Leaf(Kernel):
         return np.asarray(x.mean(axis=0))
 
     def diagonal(self, x: Array, values: Values) -> Array:
-        return np.full(len(x), values["amplitude"] ** 2)
+        """(R,), or (R, S) where `values` hold draws."""
+        return np.asarray(np.multiply.outer(np.ones(len(x)), values["amplitude"] ** 2))
 
     def guess(self, setting: str, x: Array, y: Array, extent: Extent, share: float) -> Any:
         """A starting value, or None for the default prior's. `share` runs from short to long."""

@@ -42,9 +42,8 @@ class Linear(Leaf, tag="Linear"):
         return np.asarray(pairs.select(a @ b.T) + values["offset"] ** 2)
 
     def diagonal(self, x: Array, values: Values) -> Array:
-        return np.asarray(
-            (x - self.origin(x)) ** 2 @ values["amplitude"] ** 2 + values["offset"] ** 2
-        )
+        slopes = np.transpose(values["amplitude"] ** 2)
+        return np.asarray((x - self.origin(x)) ** 2 @ slopes + values["offset"] ** 2)
 
     def gradient(self, pairs: Pairs, values: Values, matrix: Array, weights: Array) -> Values:
         x = pairs.a - self.origin(pairs.a)

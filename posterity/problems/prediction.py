@@ -161,10 +161,10 @@ class Prediction(ABC):
         y = self.data.y
         return self.over_training_rows(parameters, lambda p, at: p.log_likelihood(y[at]), some)
 
-    def log_likelihood(self, parameters: Parameters) -> Array:
+    def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """(S, N): each row's share of the likelihood, with all of its weight."""
-        each = self.response_log_likelihood(parameters)
-        return each if self.data.weights is None else each * self.data.weights
+        each = self.response_log_likelihood(parameters, some)
+        return each if self.data.weights is None else each * self.data.weights[some]
 
     @property
     def log_likelihood_cost(self) -> float:

@@ -166,17 +166,17 @@ class RowObservations(Observations):
         )
         bound, some = self.bound, posterior.thinned(affordable)
         draws, amounts = some.draws, of_one_observation(self.data)
-        if bound.observes_inputs:
-            # The whole row is taken out, but only its label is scored, as for any other classifier.
-            yield bound.log_likelihood(draws), bound.response_log_likelihood(draws)
-        elif bound.has_latent_function:
+        if bound.has_latent_function:
             yield (scores := bound.log_likelihood(draws)), scores
-        else:
-            for at in blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size):
-                scores = bound.response_log_likelihood(draws, at)
-                for _ in self.without_own_effects(draws, np.arange(at.start, at.stop), scores):
-                    pass
-                yield scores * amounts[at], scores
+            return
+        for at in blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size):
+            scores = bound.response_log_likelihood(draws, at)
+            if bound.observes_inputs:  # the whole row is taken out, but only its label is scored
+                yield bound.log_likelihood(draws, at), scores
+                continue
+            for _ in self.without_own_effects(draws, np.arange(at.start, at.stop), scores):
+                pass
+            yield scores * amounts[at], scores
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))

@@ -139,7 +139,7 @@ def test_data_outside_the_likelihoods_range_are_refused():
 
 
 @pytest.mark.parametrize("method", ["importance", "nuts"])
-def test_a_plateau_that_the_draws_miss_fails_one_check_and_a_slight_one_passes(method):
+def test_a_plateau_that_the_draws_miss_fails_a_check_and_a_slight_one_passes(method):
     def peak_on_plateau(width):
         with pm.Model() as model:
             pm.NormalMixture("x", [0.999, 0.001], [0, 0], sigma=[1, width], shape=2)
@@ -147,7 +147,9 @@ def test_a_plateau_that_the_draws_miss_fails_one_check_and_a_slight_one_passes(m
 
     # The default proposal would go on to aim at the plateau.
     unaided = po.inference.Importance("gaussian") if method == "importance" else method
-    assert failed_checks(peak_on_plateau(100.0), unaided) == {"sd beyond the draws"}
+    failed = failed_checks(peak_on_plateau(100.0), unaided)
+    # Chains that go on may stray onto it, too seldom to measure its share.
+    assert failed - {"Monte Carlo error of the sds"} == {"sd beyond the draws"}
     slight = po.fit(peak_on_plateau(1.5), method=method, seed=1)
     assert_moments(slight, "x", 0, np.sqrt(0.999 + 0.001 * 1.5**2))
 

@@ -18,7 +18,7 @@ from posterity.verification import Verification
 from posterity.verification.calls import verify_briefly, verify_problem
 
 # Within these, verifying takes a second or two.
-_QUICK_PARAMETERS, _QUICK_ROWS, _QUICK_CELLS = 30, 20_000, 20_000
+_QUICK_PARAMETERS, _QUICK_EFFECTS, _QUICK_ROWS, _QUICK_CELLS = 30, 150, 20_000, 20_000
 _VERIFIED_DRAWS = 4000
 _REPLICATED_ROWS = 2_000_000
 _SURPRISING = 0.01
@@ -136,10 +136,12 @@ def _is_quick(problem: Problem) -> bool:
     rows = problem.observations.count
     if problem.needs_sweeps or problem.assignments is not None:
         return False
+    effects = effect_count(problem.variables)
     if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
         density = problem.marginal.density
-        return density.size <= _QUICK_PARAMETERS // 3 and not density.geometry.slow_values
-    effects = effect_count(problem.variables)
+        # Past two parameters, the reference may be a fine grid, or NUTS over all the effects.
+        most = _QUICK_PARAMETERS // 3 if effects <= _QUICK_EFFECTS else 2
+        return density.size <= most and not density.geometry.slow_values
     if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False
     density = problem.density

@@ -20,6 +20,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5
 GREY = "#999999"
 MOST_POINTS = 3000
 _WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
+BAND_DRAWS = 1000
+"""They place the edge of a 95% band within about 2% of its width."""
 _NOTE_WIDTH = 84
 # A weighted dot's area relative to a plain one, bounded so that none vanishes or hides the rest.
 _SMALLEST_AREA, _LARGEST_AREA = 0.15, 12

@@ -1,7 +1,6 @@
 """Where a classifier changes its mind, and whether its probabilities come true."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -139,6 +138,6 @@ def _classes(result: Result) -> tuple[Any, ...]:
 
 def _predicted(result: Result, rows: Rows) -> Array:
     """(rows, classes)"""
-    thinned = replace(result, posterior=result.posterior.thinned(_DRAWS))
+    thinned = result.thinned(_DRAWS)
     table = prediction.by_block(thinned, rows, lambda forecast, _: forecast.table(0.5))
     return np.asarray(table[[f"p[{label}]" for label in _classes(result)]], dtype=float)

@@ -16,10 +16,9 @@ from posterity.fitting import Fit, bagging, prediction
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
+from posterity.reporting.plots.canvas import BAND_DRAWS
 from posterity.reporting.plots.input_columns import Slice
 from posterity.reporting.plots.series import Series
-
-_CLASS_DRAWS = 1000
 
 
 def response_line(result: Result, along: Slice, prob: float) -> pd.DataFrame:
@@ -39,7 +38,9 @@ def response_line(result: Result, along: Slice, prob: float) -> pd.DataFrame:
 
     line = prediction.by_block(result, along.typical, columns)
     if along.others and "lower" in line:  # the dots scatter by their groups' effects too
-        wider = prediction.by_block(result, along.unseen, lambda f, _: f.table(prob))
+        wider = prediction.by_block(
+            result.thinned(BAND_DRAWS), along.unseen, lambda f, _: f.table(prob)
+        )
         line[["lower", "upper"]] = wider[["lower", "upper"]]
     return line.dropna(axis="columns", how="all")
 
@@ -49,7 +50,7 @@ def class_lines(result: Result, rows: Rows, prob: float) -> dict[Any, pd.DataFra
     table = prediction.by_block(result, rows, lambda forecast, _: forecast.table(prob))
     lines = {c: pd.DataFrame({"mean": table[f"p[{c}]"]}) for c in problem.data.layout.classes}
     if result.posterior.kind != "point" or result.posterior.is_bagged:
-        draws = result.posterior.thinned(_CLASS_DRAWS).draws
+        draws = result.posterior.thinned(BAND_DRAWS).draws
         each = problem.predictive(draws, rows).expected
         ends = np.quantile(each, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         for k, line in enumerate(lines.values()):

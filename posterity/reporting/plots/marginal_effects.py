@@ -36,9 +36,8 @@ def means(
     """`po.means`, with its settings. A column of many numbers gives a curve over its range."""
     result = result_of(fit)
     is_split = column is None and (by or settings.get("within"))
-    table = effects.means(
-        fit, column, by, at if is_split else _along(result, column, at), **settings
-    )
+    drawn, grid = (fit, at) if is_split else _along(fit, column, at)
+    table = effects.means(drawn, column, by, grid, **settings)
     label, note = described(result, [column] if column else [], by, at, **settings)
     dots = column or table.index.names[0]
     along = _horizontal(result, table, [dots, *table.index.names], dots)
@@ -71,9 +70,8 @@ def slopes(fit: Fit, column: str = "", by: By = None, at: At = None, **settings:
     result = result_of(fit)
     fixed = InputColumns(result, "This plot").fixed(at)
     varied = [name for name, values in fixed.items() if len(values) > 1]
-    table = effects.slopes(
-        fit, column, by, at if varied else _along(result, column, at), **settings
-    )
+    drawn, grid = (fit, at) if varied else _along(fit, column, at)
+    table = effects.slopes(drawn, column, by, grid, **settings)
     dots = column if column in table.index.names else [table.index.names[0], *varied][-1]
     along = _horizontal(result, table, [dots, *table.index.names], dots)
     label, note = described(result, [column], by, at, **settings)
@@ -113,22 +111,20 @@ def described(
     return label, f"{note}{', at ' * bool(held)}{', '.join(held)}."
 
 
-def _along(result: Result, column: str | None, at: At) -> At:
-    """With an even grid for a column of many numbers, unless the user gave its values."""
-    inputs = InputColumns(result, "This plot")
-    if (column := inputs.checked("column", column)) in inputs.fixed(
-        at
-    ) or column in inputs.categories:
-        return at
+def _along(fit: Fit, column: str | None, at: At) -> tuple[Fit, At]:
+    """Fewer draws and an even grid, for a column of many numbers whose values were not given."""
+    inputs = InputColumns(result := result_of(fit), "This plot")
+    column = inputs.checked("column", column)
+    if column in inputs.fixed(at) or column in inputs.categories:
+        return fit, at
     if len(seen := inputs.levels(column)) < _LEAST_FOR_CURVE:
-        return at
-    cost = len(inputs.weights) * (
-        1 if expected.mean_link(result) == "identity" else _COST_OF_A_LINK
-    )
+        return fit, at
+    adds_up = expected.mean_link(result) == "identity" and not inputs.design.calls
+    cost = len(inputs.weights) * (1 if adds_up else _COST_OF_A_LINK)
     least = _STEPS_OF_CLASSES if len(inputs.design.layout.classes) > 2 else _LEAST_STEPS
     steps = int(np.clip(_PREDICTED_ROWS / cost, least, _MOST_STEPS))
     grid = [seen[0] + (seen[-1] - seen[0]) * share for share in np.linspace(0, 1, steps)[:-1]]
-    return {**(at or {}), column: [*grid, seen[-1]]}
+    return Fit(result.thinned(canvas.BAND_DRAWS)), {**(at or {}), column: [*grid, seen[-1]]}
 
 
 def _text(value: object) -> str:

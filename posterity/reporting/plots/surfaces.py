@@ -1,7 +1,6 @@
 """What a fit predicts over two inputs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,7 +70,7 @@ def surface(
         raise InputError("This model predicts a class. Use probabilities.")
     columns, plane = Columns(result), Plane.of(result, x, y, at, _STEPS)
     response, rows = Response.of(columns, x=""), plane.rows.typical
-    thinned = replace(result, posterior=result.posterior.thinned(_DRAWS))
+    thinned = result.thinned(_DRAWS)
     table = prediction.by_block(thinned, rows, lambda forecast, _: forecast.table(0.5))
     if (divisor := response.divisor(rows)) is not None:
         table = table.div(divisor, axis="index")

@@ -40,7 +40,7 @@ def survival(
 
     Steps show the Kaplan–Meier curve of the rows that have each value of `by` and `within`.
     """
-    result, prob = result_of(fit), probability("prob", prob)
+    result, prob = result_of(fit).thinned(canvas.BAND_DRAWS), probability("prob", prob)
     last, inputs = checked_times(result, times)[-1], InputColumns(result, "This plot")
     question = posed(inputs, within, by, at, groups, data, weights, balanced)
     averages = Averages(result, inputs, question, per_unit=False)

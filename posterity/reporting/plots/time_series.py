@@ -101,7 +101,7 @@ def forecast(
         raise InputError("new has no row of a fitted series. For other rows, use fit.predict.")
     drawn = series[:_MOST_PANELS]
     figure, places = canvas.panels(len(drawn), 2, 3.4 if len(drawn) == 1 else 2)
-    result = replace(result, posterior=result.posterior.thinned(_DRAWS))
+    result = result.thinned(_DRAWS)
     for axes, code in zip(places, drawn, strict=True):
         own = np.flatnonzero(order.codes == code)
         own = own[np.argsort(order.times[own], kind="stable")]

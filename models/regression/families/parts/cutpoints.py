@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -151,19 +150,14 @@ class Levels(OverClasses):
     cutpoints: Array
     classes: tuple[Label, ...]
 
-    @cached_property
-    def logits(self) -> Array:  # type: ignore[override]
-        below, above = self.link.logs(self.cutpoints[:, None] - self.eta[..., None])
-        low = below[..., 1:] < above[..., :-1]
-        larger, smaller = (
-            np.where(low, below[..., 1:], above[..., :-1]),
-            np.where(low, below[..., :-1], above[..., 1:]),
-        )
+    def log_likelihood(self, y: Array) -> Array:
+        """A difference of the cdf, in the nearer tail, where it keeps its digits."""
+        ends, at = np.pad(self.cutpoints, [(0, 0), (1, 1)], constant_values=np.inf), y.astype(int)
+        ends[:, 0] = -np.inf
+        (below, above), (up_to, past) = (self.link.logs(ends[:, at + k] - self.eta) for k in (0, 1))
+        larger, smaller = np.minimum(up_to, above), np.where(up_to < above, below, past)
         with np.errstate(divide="ignore", invalid="ignore"):
-            middle = np.where(
-                larger == -np.inf, larger, larger + np.log(-np.expm1(smaller - larger))
-            )
-        return np.concatenate([below[..., :1], middle, above[..., -1:]], -1)
+            return np.where(larger == -np.inf, larger, larger + np.log(-np.expm1(smaller - larger)))
 
     @property
     def expected(self) -> Array:

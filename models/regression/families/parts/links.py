@@ -58,8 +58,10 @@ class Linked(Family):
             with np.errstate(over="ignore", divide="ignore"):
                 rate = np.exp(eta)
                 return np.where(eta < -40, eta, np.log(-np.expm1(-rate))), -rate
-        log_cdf = special.log_expit if self.link == "logit" else special.log_ndtr
-        return log_cdf(eta), log_cdf(-eta)
+        if self.link == "logit":
+            shared = np.log1p(np.exp(-np.abs(eta)))
+            return np.minimum(eta, 0) - shared, np.minimum(-eta, 0) - shared
+        return special.log_ndtr(eta), special.log_ndtr(-eta)
 
     def chance(self, eta: Array, happens: bool = True) -> Array:
         """F(η), or else 1 − F(η)."""

@@ -71,11 +71,9 @@ class Covariance:
 
     def variances(self, thetas: Array, x: Array) -> Array:
         """(R,): likewise K(x, x)."""
-        total = np.zeros(len(x))
-        for theta in thetas:
-            each = zip(self.kernel.leaves, self.columns, self.values(theta), strict=True)
-            total += combine([k.diagonal(x[:, at], own) for k, at, own in each], self.kernel.terms)
-        return total / len(thetas)
+        each = zip(self.kernel.leaves, self.columns, self.values(thetas.T), strict=True)
+        parts = [leaf.diagonal(x[:, at], own) for leaf, at, own in each]
+        return np.asarray(combine(parts, self.kernel.terms).mean(axis=1))
 
     def root(self, thetas: Array, points: Array, jitter: float) -> Array:
         """The lower Cholesky factor of the average K among the points, with the jitter."""
