@@ -80,5 +80,5 @@ WORKLOAD = Workload(
         posterity_model, pymc_model, numpyro_model, lambda draws, _: {n: draws[n] for n in NAMES}
     ),
     best_peers=["NumPyro dense"],
-    targets=[Target("posterity auto", 50), Target("posterity nuts", 5)],
+    targets=[Target("posterity auto", 150), Target("posterity nuts", 5)],
 )

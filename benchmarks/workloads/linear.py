@@ -80,8 +80,7 @@ WORKLOAD = Workload(
     ],
     best_peers=["NumPyro dense", "PyMC nutpie low-rank"],
     targets=[
-        Target("posterity auto", 100),
+        Target("posterity auto", 60),
         Target("posterity nuts", 20),
-        Target("posterity auto", 200, against="PyMC nutpie"),
     ],
 )

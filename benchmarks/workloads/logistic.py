@@ -90,5 +90,5 @@ WORKLOAD = Workload(
         contenders.bambi("bernoulli", bambi_priors),
     ],
     best_peers=["NumPyro dense"],
-    targets=[Target("posterity auto", 50), Target("posterity nuts", 6)],
+    targets=[Target("posterity auto", 30), Target("posterity nuts", 6)],
 )

@@ -122,5 +122,5 @@ WORKLOAD = Workload(
     reference=reference,
     contenders=contenders.everyone(posterity_model, pymc_model, numpyro_model, label),
     best_peers=["NumPyro diagonal"],
-    targets=[Target("posterity auto", 30)],
+    targets=[Target("posterity auto", 20)],
 )

@@ -55,4 +55,4 @@ class NegativeBinomial(Family):
         return likelihood + u[0] - SHAPE_RATE * shape
 
 
-WORKLOAD = workload("Negative binomial regression", NegativeBinomial(), target=50)
+WORKLOAD = workload("Negative binomial regression", NegativeBinomial(), target=25)

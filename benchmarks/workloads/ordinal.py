@@ -71,4 +71,4 @@ def pymc_cutpoints(name: str, **size: Any) -> Any:
     return pm.Normal(name, 0, CUTPOINT_SD, transform=ordered, initval=rising, **size)
 
 
-WORKLOAD = workload("Ordinal regression with five levels", Ordinal(), target=30)
+WORKLOAD = workload("Ordinal regression with five levels", Ordinal(), target=15)

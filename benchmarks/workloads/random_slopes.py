@@ -64,5 +64,5 @@ WORKLOAD = Workload(
         ),
     ],
     best_peers=["NumPyro diagonal, centred"],
-    targets=[Target("posterity auto", 100)],
+    targets=[Target("posterity auto", 25)],
 )

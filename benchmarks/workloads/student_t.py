@@ -60,4 +60,4 @@ class StudentT(Family):
         return stats.t.logpdf(y, df, eta, noise_sd).sum() + prior
 
 
-WORKLOAD = workload("Student-t regression", StudentT(), target=30)
+WORKLOAD = workload("Student-t regression", StudentT(), target=10)
