@@ -191,9 +191,10 @@ def _last_digit(text):
 
 
 def _same_digits(shown, printed):
-    """Another processor rounds differently, so the last digit may be off by one."""
+    """Another processor rounds differently, so the last of several digits may be off by one."""
     return _same_words(shown, printed) and all(
-        abs(float(text) - float(other)) <= _last_digit(text) + UNROUNDED * abs(float(text))
+        abs(float(text) - float(other))
+        <= _last_digit(text) * (len(text) > 1) + UNROUNDED * abs(float(text))
         for text, other in zip(_numbers(shown), _numbers(printed), strict=True)
     )
 

@@ -10,6 +10,7 @@ import dataclasses
 import gc
 import json
 import pickle
+import re
 import runpy
 import warnings
 import weakref
@@ -308,8 +309,8 @@ def test_a_row_with_no_input_is_predicted_as_missing(fit, table):
     holed = table.copy()
     holed.loc[98, list(fit.model.inputs.columns or "abg")] = np.nan
     found, whole = fit.predict(holed), fit.predict(table)
-    # A lasso may give every column that it uses a slope of 0.
-    uses_a_column = len(whole.drop_duplicates()) > 1 or "coef[a]" in fit.summary().index
+    inputs = fit.model.inputs
+    uses_a_column = bool(inputs.columns or re.search(r"~.*\b[abg]\b", inputs.formula))
     assert found.loc[98].isna().all() == uses_a_column
     pd.testing.assert_frame_equal(found.drop(98), whole.drop(98), check_dtype=False)
 

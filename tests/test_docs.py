@@ -63,7 +63,8 @@ def the_files_are_written(names):
 @after("docs/multilevel.md")
 def the_coefficients_are_lme4s(names):
     summary = names["fit"].summary().iloc[:2]
-    assert (abs(summary["mean"] - [251.405, 10.467]) < 0.1 * summary["sd"]).all()
+    estimates, errors = np.array([[251.405, 10.467], [6.825, 1.546]])
+    assert (abs(summary["mean"] - estimates) < 0.1 * errors).all()
 
 
 @after("docs/gaussian-processes.md")
@@ -75,7 +76,8 @@ def an_input_switches_off(names):
 @after("docs/survival.md")
 def the_estimates_are_survregs(names):
     summary = names["weibull"].summary()
-    assert (abs(summary["mean"] - [6.275, -0.0123, 0.382, 1 / 0.754]) < 0.3 * summary["sd"]).all()
+    estimates, errors = [6.275, -0.0123, 0.382, 1 / 0.754], [0.481, 0.00696, 0.127, 0.082]
+    assert (abs(summary["mean"] - estimates) < CLOSE_MEAN * np.array(errors)).all()
 
 
 @after("docs/fits.md")
@@ -83,7 +85,9 @@ def arviz_finds_the_r_squared_of_least_squares(names):
     rows = names["penguins"][["body_mass_g", "flipper_length_mm", "bill_length_mm"]]
     expected = 1 - 1 / np.linalg.inv(rows.corr())[0, 0]
     draws = names["az"].bayesian_r2(names["idata"], "y_mean", "y_sd", summary=False)
-    assert abs(draws.mean() - expected) < CLOSE_MEAN * draws.std()
+    # The logit of R² is the log of the explained variance less that of the noise.
+    sd = expected * (1 - expected) * np.sqrt((4 * (1 - expected) / expected + 2) / len(rows))
+    assert abs(draws.mean() - expected) < CLOSE_MEAN * sd
 
 
 @after("docs/architecture.md")
@@ -110,7 +114,8 @@ def the_worked_term_is_verified_and_recovers_its_truth(rng):
     assert po.verify(model, table, seed=1, engines={"one-block": "one-block"}).ok
     po.fit(model, table, seed=1).save("cycle.nc")
     found = po.load("cycle.nc").predict(table)
-    assert_within_error(found["mean"], truth, found["mean_sd"])
+    unpooled = np.sqrt(truth / 10)  # the error of the mean of a cell's ten counts
+    assert_within_error(found["mean"], truth, np.minimum(found["mean_sd"], unpooled))
 
 
 @pytest.mark.slow
@@ -239,6 +244,7 @@ def test_other_words_numbers_or_lines_fail_and_name_their_place(shown, tmp_path)
     [
         ("10.4", "10.5", "10.6"),
         ("-4,010", "-4,011", "-4,012"),
+        ("3", "3", "4"),
         ("0.000", "-0.001", "0.002"),
         ("2.5e-07", "2.4e-07", "2.3e-07"),
         ("3702.0016990568292", "3702.0016990568817", "3702.0026990568292"),

@@ -6,6 +6,8 @@ import numpy as np
 MONTE_CARLO_ERRORS = 4.5
 # What `verify` calls close: means in posterior sds, and sds relatively.
 CLOSE_MEAN, CLOSE_SD = 0.3, 0.2
+# The most that a fit's own error of its log evidence counts for, so that vagueness earns no pass.
+EVIDENCE_ERROR = 0.1
 # How far a number in the manual may be from a fresh run's, relatively. Processors draw differently,
 # and at an ESS of 1,000 the end of an interval has an error of 0.085 sd.
 PRINTED = 0.25
@@ -44,8 +46,12 @@ def assert_moments(fit, name, mean, sd):
     assert_average((values - mean) ** 2, np.square(sd), ess)
 
 
+def evidence_error(fit):
+    return min(fit.evidence.standard_error, EVIDENCE_ERROR)
+
+
 def assert_evidence(fit, expected):
-    error = max(fit.evidence.standard_error, 1e-6)  # published values have six decimals
+    error = max(evidence_error(fit), 1e-6)  # published values have six decimals
     assert_within_error(fit.evidence.log_value, expected, error)
 
 

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -107,12 +108,13 @@ def test_a_crash_exits_3_with_its_traceback(error, monkeypatch, capsys):
     assert "in crash" in capsys.readouterr().err
 
 
-def test_windows_leaves_a_formulas_signs_alone(monkeypatch):
+def test_windows_leaves_a_formulas_signs_alone(run, monkeypatch, tmp_path):
     """There, typer expands each argument as a path unless it is told not to."""
-    given, call = {}, typer.Typer.__call__
-    monkeypatch.setattr(typer.Typer, "__call__", lambda app, **k: given.update(k) or call(app, **k))
-    assert status_when_fit_does(lambda: sys.exit(0), monkeypatch) == 0
-    assert given["windows_expand_args"] is False
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    (tmp_path / "y ~ I(größe + 2)").touch()  # which the formula matches as a pattern
+    out = run("fit five.csv 'y ~ I(größe * 2)' --method ml --json")[1]
+    slope = list(json.loads(out)["summary"].values())[1]["mean"]
+    assert slope == pytest.approx(0.8 / 2, rel=1e-4)
 
 
 @pytest.mark.parametrize("arguments", [["fit", "five.csv", "y ~ 1"], ["--help"], ["--version"]])

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
-from tolerances import assert_average, assert_within_error
+from tolerances import assert_average, assert_within_error, evidence_error
 
 import posterity as po
 from posterity import kernels, models, priors
@@ -90,9 +90,11 @@ def test_a_generative_classifier_is_scored_on_its_labels_alone():
 def test_a_pymc_model_is_compared_with_a_ready_made_one():
     with pm.Model() as own:
         pm.Normal("y", pm.Normal("mean", 0, 10), 1, observed=TABLE.y)
-    table = po.compare({"own": po.fit(own, seed=1), "ready": linear("y ~ 1", noise_sd=1)})
-    worse = table.sort_values("log_evidence").iloc[0]
-    assert_within_error(worse["evidence_diff"], 0, worse["evidence_diff_se"])
+    fit = po.fit(own, seed=1)
+    table = po.compare({"own": fit, "ready": linear("y ~ 1", noise_sd=1)})
+    expected = stats.multivariate_normal(cov=100 + np.eye(30)).logpdf(TABLE.y)
+    assert_within_error(table["log_evidence"], expected, evidence_error(fit))
+    assert_within_error(table["evidence_diff"], 0, evidence_error(fit))
 
 
 @pytest.mark.parametrize(

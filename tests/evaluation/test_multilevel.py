@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from tolerances import assert_average, assert_within_error
+from tolerances import assert_average, assert_within_error, evidence_error
 
 import posterity as po
 from posterity import models, priors
@@ -100,7 +100,7 @@ def test_unreliable_rows_are_refitted_under_an_unknown_group_sd():
         special.logsumexp([log_evidence(rows, sd) for sd in sds]) for rows in (table, table[:19])
     )
     assert np.isnan(found.pareto_k[19])
-    assert_within_error(found.log_densities[19], whole - rest, 2**0.5 * fit.evidence.standard_error)
+    assert_within_error(found.log_densities[19], whole - rest, 2**0.5 * evidence_error(fit))
 
 
 def test_averages_and_decisions_take_groups():

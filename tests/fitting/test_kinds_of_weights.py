@@ -118,7 +118,12 @@ def test_a_precision_weight_multiplies_the_shape_of_a_gamma():
     theirs = smf.glm("amount ~ x", TABLE, family=family, var_weights=TABLE.w).fit()
     assert_allclose(po.fit(model, TABLE, "ml").summary()["mean"][:2], theirs.params, atol=1e-5)
     shape = po.fit(model, TABLE, seed=1).summary().loc["shape"]
-    assert_within_error(shape["mean"], 1 / 4, shape["sd"])
+    means, grid = theirs.fittedvalues.to_numpy(), np.linspace(0.1, 0.5, 401)
+    each = np.outer(grid, TABLE.w)
+    masses = special.softmax(stats.gamma.logpdf(TABLE.amount, each, scale=means / each).sum(axis=1))
+    # The likelihood of the shape, with its coefficients fitted, is far narrower than its prior.
+    centre = masses @ grid
+    assert_close(shape, centre, np.sqrt(masses @ (grid - centre) ** 2))
 
 
 @pytest.mark.parametrize(

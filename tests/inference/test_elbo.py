@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
-from tolerances import assert_within_error
+from tolerances import assert_within_error, evidence_error
 
 import posterity as po
 from posterity import models, priors
@@ -46,7 +46,7 @@ def test_the_terms_match_their_closed_forms_and_survive_saving(fitted, rank, tmp
     cov = np.linalg.inv(precision) if rank == "full" else np.diag(1 / np.diag(precision))
     expected, variance = expected_terms(mean, cov)
     fit = fitted(po.inference.ADVI(rank))
-    error = np.sqrt(variance / DRAWS) + fit.evidence.standard_error
+    error = np.sqrt(variance / DRAWS) + evidence_error(fit)
     assert fit.elbo.index.tolist() == ["likelihood", "prior", "entropy"]
     assert_within_error(fit.elbo, expected, error)
     assert fit.elbo.sum() == pytest.approx(fit.evidence.log_value, abs=1e-10)

@@ -6,7 +6,6 @@ import pytest
 import posterity as po
 from posterity import inference, models
 from posterity.densities import density
-from posterity.inference.optimise.screening import MOST_SCREENED
 
 pytestmark = pytest.mark.filterwarnings("ignore::posterity.FitWarning")
 
@@ -22,7 +21,7 @@ def normals(size):
 
 @pytest.fixture(scope="module")
 def large():
-    return normals(MOST_SCREENED + 1)
+    return normals(201)
 
 
 @pytest.mark.parametrize("method", ["auto", "importance", "laplace", "advi", "map"])
@@ -31,7 +30,7 @@ def test_every_engine_says_that_a_large_model_was_not_screened(large, method):
 
 
 def test_nothing_is_skipped_at_the_largest_size_that_allows_it_all():
-    fit = po.fit(normals(MOST_SCREENED), method="nuts", seed=1)
+    fit = po.fit(normals(200), method="nuts", seed=1)
     assert fit.evidence is not None
     assert "sd beyond the draws" in {check.name for check in fit.checks}
     assert "Not run" not in str(fit)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -35,13 +34,6 @@ def test_mixture_quantiles_invert_the_mixtures_cdf(probability, apart, decades):
 def test_pareto_k_tells_a_heavy_tail_of_weights(shape, heavy):
     ratios = stats.genpareto(shape).rvs(20_000, random_state=0)
     assert (WeightedPoints(ratios[:, None], np.log(ratios)).pareto_k > 0.7) == heavy
-
-
-def test_arviz_negates_its_input_and_refuses_equal_weights():
-    smoothed, _ = array_stats.psislw(np.linspace(0, 1, 400))
-    assert smoothed[0] > smoothed[-1]
-    with pytest.raises(ValueError, match="same"):
-        array_stats.psislw(np.zeros(400))
 
 
 def test_compiled_code_is_cached_under_the_files_of_its_helpers():

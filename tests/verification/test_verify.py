@@ -13,7 +13,6 @@ from posterity.fitting.arguments import pose
 from posterity.models.regression.model import BoundRegression
 from posterity.models.regression.multilevel.marginal_density import MarginalDensity
 from posterity.problems.problem import Engine
-from posterity.verification.comparison import FALSE_ALARM_RATE
 from posterity.verification.definition import difference
 
 MODEL = models.LinearRegression("y ~ x")
@@ -125,7 +124,7 @@ def test_right_chains_that_mix_slowly_are_seldom_called_wrong():
     model = models.LinearRegression("x0 ~ .", coef=priors.Normal(0, 1), noise_sd=1.0)
     engines = {str(run): Sluggish() for run in range(300)}
     wrong = (po.verify(model, table, seed=1, engines=engines).table["verdict"] == "wrong").sum()
-    assert stats.binom.sf(wrong - 1, len(engines), FALSE_ALARM_RATE) > FALSE_ALARM_RATE
+    assert stats.binom.sf(wrong - 1, len(engines), 0.001) > 0.001  # one engine in a thousand
 
 
 def test_with_no_engine_agreeing_the_result_is_unverified():

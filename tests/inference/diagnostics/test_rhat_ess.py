@@ -5,12 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from posterity.inference.diagnostics.rhat_ess import (
-    LARGEST_R_HAT,
-    diagnose,
-    ess_of_mean,
-    r_hat_limit,
-)
+from posterity.inference.diagnostics.rhat_ess import diagnose, ess_of_mean, r_hat_limit
 
 
 def awkward_chains(chains, length):
@@ -54,5 +49,5 @@ def test_the_limit_for_many_elements_passes_sound_chains_and_catches_one_that_st
     draws[0, :, 0] += 0.6  # one chain of one quantity sits apart,
     draws[0, :, 1] = draws[0, 0, 1]  # and one is stuck
     r_hat, limit = diagnose(draws)["r_hat"], r_hat_limit(count, 4)
-    assert LARGEST_R_HAT < r_hat[2:].max() < limit < r_hat[:2].min()
-    assert r_hat_limit(100, 4) == LARGEST_R_HAT
+    assert 1.01 < r_hat[2:].max() < limit < r_hat[:2].min()
+    assert r_hat_limit(100, 4) == 1.01

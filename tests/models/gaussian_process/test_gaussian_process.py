@@ -198,7 +198,9 @@ def test_a_linear_kernel_follows_least_squares_on_raw_powers_of_the_year():
     fit = po.fit(GaussianProcess("y ~ x + I(x**2)", kernel=Linear()), table, "map", seed=1)
     found = fit.predict(table)
     expected = np.polynomial.Polynomial.fit(x, table["y"], 2)(x)
-    assert (abs(found["mean"] - expected) < CLOSE_MEAN * found["mean_sd"]).all()
+    leverages = (np.linalg.qr(np.vander(x - 2005, 3)).Q ** 2).sum(axis=1)
+    errors = np.std(table["y"] - expected) * np.sqrt(leverages)
+    assert (abs(found["mean"] - expected) < CLOSE_MEAN * errors).all()
 
 
 def test_default_priors_follow_the_datas_units_and_origin():
@@ -219,7 +221,9 @@ def test_dates_are_days_and_an_unknown_period_is_found():
     period = (
         po.fit(GaussianProcess("y ~ day", kernel=Periodic()), table, seed=1).summary().loc["period"]
     )
-    assert_within_error(period["mean"], 28, period["sd"])
+    # A sine's frequency is known to σ·√(2/Σ(t − mean t)²), by Cramér and Rao.
+    error = 28**2 / (2 * np.pi) * 0.2 * np.sqrt(2 / (90 * days.var()))
+    assert_within_error(period["mean"], 28, error)
     assert period["sd"] < 1
 
 

@@ -17,6 +17,7 @@ from tolerances import (
     assert_moments,
     assert_within_error,
     draws_of,
+    evidence_error,
     smallest_ess,
 )
 
@@ -267,7 +268,7 @@ def test_units_and_origins_change_nothing_else(three):
     plain, scaled = (po.fit(model, table, seed=1) for table in (three, moved))
     error = np.sqrt(2 / smallest_ess(plain)) * plain.summary()["sd"].iloc[:3]
     assert_within_error(scaled.summary()["mean"].iloc[:3], plain.summary()["mean"].iloc[:3], error)
-    gap = np.hypot(plain.evidence.standard_error, scaled.evidence.standard_error)
+    gap = np.hypot(evidence_error(plain), evidence_error(scaled))
     expected = plain.evidence.log_value - len(three) * np.log(1e3)
     assert_within_error(scaled.evidence.log_value, expected, gap)
 

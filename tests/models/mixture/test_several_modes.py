@@ -9,7 +9,7 @@ from scipy import special, stats
 from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture as Peer
-from tolerances import assert_average, assert_within_error, draws_of
+from tolerances import assert_average, assert_within_error, draws_of, evidence_error
 
 import posterity as po
 from posterity import priors as p
@@ -43,7 +43,7 @@ def test_the_galaxies_have_their_published_evidence(count, value, error):
     """By plain Monte Carlo over the prior. That for three components is Neal's."""
     priors = {"means": p.Normal(20, 10), "covariances": p.InverseWishart(6, 40)}
     fit = po.fit(GaussianMixture(["velocity"], count, **priors), galaxies(), seed=1)
-    assert_within_error(fit.evidence.log_value, value, np.hypot(error, fit.evidence.standard_error))
+    assert_within_error(fit.evidence.log_value, value, np.hypot(error, evidence_error(fit)))
 
 
 def test_three_components_find_the_species_of_iris():
@@ -80,7 +80,7 @@ def test_a_few_rows_agree_with_weighted_draws_from_the_prior(method, options):
         ["a", "b"], 3, means=prior, covariances=p.InverseWishart(6, 3), **options
     )
     fit = po.fit(model, pd.DataFrame(x, columns=["a", "b"]), method, seed=1)
-    error = np.hypot(masses.std() / masses.mean() / np.sqrt(count), fit.evidence.standard_error)
+    error = np.hypot(masses.std() / masses.mean() / np.sqrt(count), evidence_error(fit))
     assert_within_error(fit.evidence.log_value, np.log(masses.mean()), error)
     expected = np.average(special.entr(weights).sum(axis=1), weights=masses)
     assert_average(special.entr(draws_of(fit, "weights")).sum(axis=1), expected, ess=1000)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import optimize, stats
 from sklearn.datasets import load_breast_cancer, load_wine
-from tolerances import assert_average, assert_within_error, draws_of
+from tolerances import assert_average, assert_within_error, draws_of, evidence_error
 
 import posterity as po
 from posterity import priors
@@ -121,9 +121,9 @@ def test_the_evidence_is_the_priors_average_of_the_likelihood():
         weights *= np.exp(-misfit / 2) / np.sqrt(np.linalg.det(2 * np.pi * own))
     beliefs = {"mean": priors.Normal(0, 0.3), "loadings": priors.Normal(0, 0.8), "noise_sd": 0.8}
     table = pd.DataFrame(x, columns=list("abc"))
-    found = po.fit(ProbabilisticPCA(list("abc"), **beliefs), table, seed=1).evidence
-    error = np.hypot(found.standard_error, weights.std() / weights.mean() / count**0.5)
-    assert_within_error(found.log_value, np.log(weights.mean()), error)
+    fit = po.fit(ProbabilisticPCA(list("abc"), **beliefs), table, seed=1)
+    error = np.hypot(evidence_error(fit), weights.std() / weights.mean() / count**0.5)
+    assert_within_error(fit.evidence.log_value, np.log(weights.mean()), error)
 
 
 def test_scores_come_from_the_seen_cells(table):

@@ -10,6 +10,7 @@ from tolerances import (
     assert_stands_for_all_draws,
     assert_within_error,
     draws_of,
+    evidence_error,
     smallest_ess,
 )
 
@@ -152,7 +153,7 @@ def test_taking_out_the_rotation_keeps_the_evidence_and_the_posterior():
     beliefs = {"mean": priors.Normal(0, 0.3), "loadings": priors.Normal(0, 0.8)}
     model = ProbabilisticPCA(list("abc"), components=2, noise_sd=priors.Gamma(20, 25), **beliefs)
     fit = po.fit(model, dict(zip("abc", x.T, strict=True)), seed=1)
-    errors = np.hypot(fit.evidence.standard_error, weights.std() / weights.mean() / count**0.5)
+    errors = np.hypot(evidence_error(fit), weights.std() / weights.mean() / count**0.5)
     assert_within_error(fit.evidence.log_value, np.log(weights.mean()), errors)
     found = covariances(fit)
     errors = np.hypot(error, found.std(axis=0) / np.sqrt(smallest_ess(fit)))

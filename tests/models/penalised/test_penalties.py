@@ -323,8 +323,9 @@ def test_the_default_rbf_fit_ignores_units():
 
 def test_a_kernel_fit_is_not_refused_for_draws_that_it_never_makes():
     x = np.random.default_rng(0).normal(size=(400, 170))
-    fit = fitted(SupportVectorRegression, x, x[:, 0], kernel="rbf")
-    assert fit.records["support_vectors"] <= 400
+    fit = fitted(SupportVectorRegression, x, x[:, 0], kernel=kernels.RBF(10), cost=1, epsilon=0.5)
+    expected = svm.SVR(gamma=1 / 200, C=1, epsilon=0.5, tol=1e-9).fit(x, x[:, 0])
+    assert fit.records["support_vectors"] == len(expected.support_)
 
 
 @pytest.mark.parametrize(

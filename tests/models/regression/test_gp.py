@@ -75,9 +75,13 @@ def test_known_settings_give_the_exact_process_near_the_rows_and_far_from_them(r
     assert_allclose((found["mean"] - mean) / sd, 0, atol=0.01)
     assert_allclose(found["mean_sd"], sd, rtol=0.01)
 
-    ends = [exact.predict(table[["x"]] + step) for step in (-1e-4, 1e-4)]
-    slope = po.slopes(fit, "x").iloc[0]
-    assert_within_error(slope["mean"], np.diff(ends, axis=0).mean() / 2e-4, slope["sd"] / 4000**0.5)
+    ends, cov = exact.predict(
+        pd.concat([table[["x"]] - 1e-4, table[["x"]] + 1e-4]), return_cov=True
+    )
+    average = np.repeat([-1, 1], rows) / (2e-4 * rows)
+    slope, spread = po.slopes(fit, "x").iloc[0], np.sqrt(average @ cov @ average)
+    expected = [average @ ends, spread]
+    assert_within_error(slope[["mean", "sd"]], expected, spread / np.sqrt([4000, 8000]))
 
     paths = np.asarray(fit.mean_draws(new)) - mean
     assert_average(paths[:, :, None] * paths[:, None], exact.predict(new, return_cov=True)[1])

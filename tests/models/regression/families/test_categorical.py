@@ -44,8 +44,10 @@ def test_effects_and_predictions_are_those_of_an_independent_effect_for_each_cla
     centred = effects - effects.mean(axis=1, keepdims=True)
     found = fit.group_effects()
     assert found.index.names == ["level", "term", "class"]
-    error = found["sd"] / np.sqrt(2000)
-    assert_within_error(found["mean"], (posterior @ centred).ravel(), error)
+    mean = (posterior @ centred).ravel()
+    sd = np.sqrt((posterior @ centred**2).ravel() - mean**2)
+    assert_within_error(found["mean"], mean, sd / np.sqrt(2000))
+    assert_within_error(found["sd"], sd, sd / np.sqrt(2 * 2000))
     assert_average(fit.mean_draws({"g": range(12)}), posterior @ chances, 2000)
     new = fit.predict({"g": [99]}, groups="new").filter(like="p[")
     assert_within_error(new, 1 / 3, chances.std() / np.sqrt(4000))
