@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from posterity.core.checks import CheckKind
-from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.posterior import Posterior, room_for_draws
 from posterity.densities.geometry import Geometry
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed
@@ -80,7 +80,7 @@ class Search:
 
     @property
     def _room(self) -> int:
-        return MOST_DRAWN_VALUES // sum(math.prod(each.shape) for each in self.problem.variables)
+        return room_for_draws(self.problem.variables)
 
     def offer(self, found: Posterior) -> bool:
         """Keep an attempt, unless it fails where one has passed. Return whether to stop."""

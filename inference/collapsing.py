@@ -6,7 +6,7 @@ from functools import wraps
 
 import numpy as np
 
-from posterity.core.posterior import Posterior, kept_draws
+from posterity.core.posterior import Posterior, kept_draws, room_for_draws
 from posterity.core.variables import reported_rows
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.numerics.arrays import Parameters
@@ -23,6 +23,8 @@ def on_reduced[E](run: _Run[E]) -> _Run[E]:
         if problem.reduced is None:
             return run(engine, problem, draws, rng)
         part = run(engine, problem.reduced.problem, draws, rng)
+        room = max(room_for_draws(problem.variables), draws)  # the engine may have made more
+        part = part.thinned(room + -room % part.chains)
         drawn = problem.reduced.draw(part.draws, rng)
         own = {variable.name: drawn[variable.name] for variable in problem.variables}
         return _with_draws(problem, replace(part, unthinned=None), own)

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
-from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior
+from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior, room_for_draws
 from posterity.core.spec import number
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed, on_reduced
@@ -93,9 +93,10 @@ class NUTS(ChainEngine):
             return found
         affordable = min(_LONGEST * first, _MOST_DRAWS, _MOST_SECONDS / allowance.each_draw)
         most = min(max(_LONGER * first, affordable), MOST_DRAWN_VALUES // problem.density.size)
-        while not found.ok:
+        most = most // first * first
+        while not found.ok and made < most:
             ess = min(map(found.measured, (CheckKind.BULK_ESS, CheckKind.TAIL_ESS)))
-            if not longer_run(found, ess, LEAST_ESS, most := most // first * first):
+            if not longer_run(found, ess, LEAST_ESS, most):
                 break
             del found  # its draws may fill much of the memory
             found = runs.send(made := int(min(_LONGER * made, most)))
@@ -133,7 +134,8 @@ class NUTS(ChainEngine):
             stats = _end_to_end(kept, thin)
             own = stats.pop("point"), stats, self.chains, frames[0], rng, modes
             found = with_rivals(from_chains(problem, self.name, *own), density, modes)
-            return found if found.ok or thin == 1 else checked(kept, 1)
+            has_more = thin > 1 and kept["lp"].size <= room_for_draws(problem.variables)
+            return checked(kept, 1) if has_more and not found.ok else found
 
         while True:
             rate = self.target_accept or max(_CURES[rung].acceptance, _CAREFUL * careful)

@@ -1,5 +1,6 @@
 """The one result type that every engine returns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,10 @@ An sd that is 20% too large is off by a sixth of itself. That is 3.3 such errors
 def varying(values: Array) -> Array:
     """Mark the columns that move by more than rounding."""
     return np.asarray(np.ptp(values, axis=0) > 1e-12 * np.abs(values[0]))
+
+
+def room_for_draws(variables: Sequence[Variable]) -> int:
+    return MOST_DRAWN_VALUES // max(sum(math.prod(each.shape) for each in variables), 1)
 
 
 def kept_draws(variables: Sequence[Variable], draws: int, chains: int = 1) -> int:

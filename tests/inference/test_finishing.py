@@ -4,7 +4,9 @@ import numpy as np
 import pymc as pm
 import pytest
 
+import posterity as po
 from posterity.core.variables import Variable
+from posterity.fitting.fit_object import result_of
 from posterity.inference import NUTS
 from posterity.inference.diagnostics.divergences import divergence_check
 from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
@@ -66,3 +68,27 @@ def test_chains_that_disagree_name_their_variables_worst_first(draws):
 )
 def test_divergences_are_placed(draws, where, words):
     assert words in divergence_check(VARIABLES, draws, where(draws)).advice
+
+
+@pytest.mark.parametrize(("room", "kept"), [(1600, 1600), (1599, 40)])
+def test_chains_that_fail_once_thinned_keep_all_their_draws_if_there_is_room(
+    room, kept, monkeypatch
+):
+    """40 draws cannot have an ESS of 400. Each holds two coefficients and an sd."""
+    table = dict(zip("xy", np.random.default_rng(0).normal(size=(2, 50)), strict=True))
+    problem = result_of(po.fit(po.models.Regression("y ~ x"), table, seed=1)).problem
+    monkeypatch.setattr("posterity.core.posterior.MOST_DRAWN_VALUES", 3 * room)
+    runs = NUTS().runs(problem, [], 40, np.random.default_rng(0), Allowance(), thinned=True)
+    with np.errstate(all="ignore"):
+        next(runs)
+        assert runs.send(1600).size == kept
+
+
+def test_spare_draws_of_a_wide_table_stay_within_the_limit_on_values(monkeypatch):
+    """The engine sees only the few axes that the rows span, and 1,000 draws have room."""
+    table = {f"x{j}": x for j, x in enumerate(np.random.default_rng(0).normal(size=(39, 8)))}
+    monkeypatch.setattr("posterity.core.posterior.MOST_DRAWN_VALUES", 1000 * 40)
+    fit = po.fit(
+        po.models.LogisticRegression("y ~ ."), table | {"y": [0, 1] * 4}, seed=1, draws=500
+    )
+    assert result_of(fit).posterior.draws["coef"].shape == (1000, 40)
