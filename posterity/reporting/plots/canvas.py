@@ -57,10 +57,10 @@ def density(values: Array) -> tuple[Array, Array]:
     """Over the values' range, by a Gaussian kernel of Silverman's width, reflected at the ends."""
     from scipy.ndimage import gaussian_filter1d
 
-    heights, edges = np.histogram(values, 512, density=True)
+    heights, edges = np.histogram(values - values.min(), 512, density=True)
     spread = min(values.std(), np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34 or math.inf)
     width = 0.9 * spread * len(values) ** -0.2 / (edges[1] - edges[0])
-    return (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(heights, width)
+    return values.min() + (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(heights, width)
 
 
 def short(name: object, most: int = 60) -> str:
