@@ -169,7 +169,8 @@ class RowObservations(Observations):
         if bound.has_latent_function:
             yield (scores := bound.log_likelihood(draws)), scores
             return
-        for at in blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size):
+        tasks = blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size)
+        for at in tracked("Leaving out each row", tasks, len(tasks)):
             scores = bound.response_log_likelihood(draws, at)
             if bound.observes_inputs:  # the whole row is taken out, but only its label is scored
                 yield bound.log_likelihood(draws, at), scores
