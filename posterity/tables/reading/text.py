@@ -131,7 +131,6 @@ class TextFile(files.FileBlocks):
                 top = next((each for each in lines if not _BLANK.fullmatch(each[1])), None)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"Cannot read {self.shown!r}: {error}. {_ADVICE}") from error
-            top = next((each for each in lines if not _BLANK.fullmatch(each[1])), None)
         if top is None:
             raise InputError(f"{self.shown!r} is empty. It needs a header line and rows.")
         return top
