@@ -16,7 +16,7 @@ def report(
     ] = None,
     verify: Annotated[
         bool | None,
-        typer.Option(help="Compare every engine. Default: if that is quick.", show_default=False),
+        typer.Option(help="Compare every engine. Default: one, if quick.", show_default=False),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

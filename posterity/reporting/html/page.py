@@ -62,7 +62,7 @@ def report(
 ) -> Path:
     """Write the verdict, model, priors, estimates, plots and verification as one HTML file.
 
-    By default the verification runs if it is quick. `verify` can force it, leave it out, or be
+    By default one engine is verified, if that is quick. `verify` can be True for all, False, or
     a result of `po.verify` for the same model and rows.
     """
     write(fit, path, verify)
