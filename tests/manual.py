@@ -38,7 +38,9 @@ EXACT = "text exact"
 
 _FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 _SEED = re.compile(r"\b(seed[= ]|random_state=)(\d+)")
-_NUMBER = re.compile(r"(?<![\w.\[])-?(?:\d{1,3}(?:,\d{3})+(?!\d|\.)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?")
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!\w\[)-?(?:\d{1,3}(?:,\d{3})+(?!\d|\.)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?"
+)
 
 
 @dataclass

@@ -125,7 +125,8 @@ def warn_of_dropped(tally: Tally, kept: int) -> None:
             else ", which lack a needed value"
         )
         total = kept + tally.dropped
-        cure = " For gaps in inputs, use po.impute (--impute)." * (tally.dropped > tally.weightless)
+        cure = " To keep those that have a response, use po.impute (--impute)."
+        cure *= tally.dropped > tally.weightless
         warnings.warn(f"Dropped {tally.dropped:,} of {total:,} rows{cause}.{cure}", DataWarning, 5)
 
 

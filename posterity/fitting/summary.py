@@ -24,10 +24,8 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     posterior = result.posterior.summarised
     tails = (1 - prob) / 2, (1 + prob) / 2
     draws = reported_draws(result.variables, posterior.draws)
-    medians, hidden = {}, list[int]()
+    medians, hidden = {}, idle_intercept(result) if exp else []
     times = result.bound.times if exp and result.bound else None
-    if times and times.is_relative and result.table and result.table.design.layout.has_level:
-        hidden = picked(result.variables, f"coef[{INTERCEPT}]")
     with single_threaded_blas(), np.errstate(all="ignore"):
         if (exact := posterior.closed_form) is not None:
             columns = [*exact.moments(), *map(exact.quantile, tails)]
@@ -36,7 +34,7 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
         else:
             columns = [draws.mean(axis=0), draws.std(axis=0, ddof=1), *np.quantile(draws, tails, 0)]
         if exp:
-            at = [each for each in _logarithms(result) if each not in hidden]
+            at = [each for each in logarithms(result) if each not in hidden]
             mean, sd, lower, upper = np.array(columns)
             ratios = np.exp(draws[:, at])
             mean[at], lower[at], upper[at] = ratios.mean(0), np.exp(lower[at]), np.exp(upper[at])
@@ -57,7 +55,15 @@ def summarise(result: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     return table.rename_axis(columns=times and times.ratios and f"coef as {times.ratios}")
 
 
-def _logarithms(result: Result) -> list[int]:
+def idle_intercept(result: Result) -> list[int]:
+    """Its position, if it only shifts a baseline hazard."""
+    times = result.bound.times if result.bound else None
+    if times and times.is_relative and result.table and result.table.design.layout.has_level:
+        return picked(result.variables, f"coef[{INTERCEPT}]")
+    return []
+
+
+def logarithms(result: Result) -> list[int]:
     """Positions of the coefficients. In your own model, any row may be a log."""
     names = [v.name for v in result.variables if v.name == "coef" or v.name.endswith("_coef")]
     if not names and result.table is not None:

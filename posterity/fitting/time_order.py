@@ -72,7 +72,8 @@ def time_orders(design: Design, frame: pd.DataFrame) -> Iterator[TimeOrder]:
     dates = {str(name) for name, dtype in frame.dtypes.items() if _holds_dates(dtype)}
     dates |= {*source.headed(design.dates)}
     named = [name for name in source.names if name in dates or TIME_NAME.fullmatch(name)]
-    stepping = [name for name in inputs if steps.get(name, 0) >= _MANY_STEPS]
+    areas = _columns(source, [factor for factor in design.factors if factor.in_grouping])
+    stepping = [name for name in inputs if steps.get(name, 0) >= _MANY_STEPS and name not in areas]
     times = {}
     for name in dict.fromkeys(name for name in named + stepping if name not in outcome):
         with suppress(InputError):  # a column that the model does not read may hold anything

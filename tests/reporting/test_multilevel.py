@@ -191,3 +191,46 @@ def test_an_unknown_group_term_or_smooth_is_named(pair, table):
         plots.group_effects(pair, "g", "x")
     with pytest.raises(po.InputError, match=r"'s\(x\)'"):
         plots.smooths(known("y ~ s(x)", table), "s(z)")
+
+
+def test_a_curve_leaves_out_the_map_unless_an_area_is_named():
+    """Every area has the same x, and the effects' average is 0, so the line is least squares'."""
+    rng = np.random.default_rng(0)
+    area, x = np.arange(8).repeat(5), np.tile(np.arange(5.0), 8)
+    table = {"area": area, "x": x, "y": x + 9 * (area == 0) + rng.standard_normal(40)}
+    model = models.Regression(
+        "y ~ x + bym2(area)",
+        po.families.Gaussian(noise_sd=1),
+        coef=priors.Flat(),
+        intercept=priors.Flat(),
+        neighbours={"area": {k: [(k + 1) % 8] for k in range(8)}},
+        process_sd=3,
+        spatial_share=0.5,
+    )
+    fit = po.fit(model, table, seed=1)
+    (line,), (own,) = (plots.curve(fit, at=at).axes[0].lines for at in (None, {"area": 0}))
+    assert_allclose(line.get_ydata(), np.polyval(np.polyfit(x, table["y"], 1), line.get_xdata()))
+    assert (own.get_ydata() - line.get_ydata()).min() > 6
+
+
+def test_levels_keep_their_declared_order_and_a_readable_name(table):
+    fit = known("y ~ x * C(seat, levels=[2, 0, 3, 1], baseline=2)", table)
+    ticks = plots.curve(fit, "seat").axes[0].get_xticklabels()
+    assert [each.get_text() for each in ticks] == ["2", "0", "3", "1"]
+    names = plots.coefficients(fit).axes[1].get_yticklabels()
+    assert names[-1].get_text() == "coef[x:C(seat)[T.1]]"
+
+
+def test_ratios_are_drawn_around_1():
+    table = {"arm": list("aabb"), "n": [4, 6, 20, 10]}
+    fit = po.fit(models.Regression("n ~ arm", "poisson"), table, "ml")
+    axes = plots.coefficients(fit, exp=True).axes[1]
+    assert axes.collections[0].get_offsets()[0, 0] == pytest.approx(3, rel=1e-5)
+    assert (axes.get_xscale(), axes.lines[-1].get_xdata()[0]) == ("log", 1)
+
+
+def test_rows_with_one_fitted_value_are_drawn_in_their_order():
+    fit = known("y ~ (1 | study)", {"study": list("abcde"), "y": [3, 1, 4, 1, 5]})
+    assert plots.residuals(fit).axes[0].collections[0].get_offsets()[:, 0].tolist() == [
+        *range(1, 6)
+    ]

@@ -1,6 +1,7 @@
 """What all plots share: a figure outside pyplot, colours, and labels that stay text."""
 
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5
 GREY = "#999999"
 MOST_POINTS = 3000
 _WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
+_CODING = re.compile(r"""\bC\(([^,()]+),(?:'[^']*'|"[^"]*"|[^()'"])*\)""")
 BAND_DRAWS = 1000
 """They place the edge of a 95% band within about 2% of its width."""
 _NOTE_WIDTH = 84
@@ -66,6 +68,8 @@ def density(values: Array) -> tuple[Array, Array]:
 def short(name: object, most: int = 60) -> str:
     """One printable line. Both ends are kept, since long names tend to differ at the end."""
     text = "".join(mark if mark.isprintable() else " " for mark in str(name))
+    if len(text) > most:
+        text = _CODING.sub(r"C(\1)", text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 

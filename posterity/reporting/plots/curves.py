@@ -1,6 +1,7 @@
 """The data, with what a fit predicts along one input."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from posterity.reporting.plots.series import FEW_LEVELS, STEPS, Arrangement, dod
 
 _MOST_ORDERED = 12
 _MOST_DRAWS = 200
-_FEW_DOTS = 150
+_FEW_DOTS, _RUG_STEP = 150, 0.025
 _OUTER, _INNER = 0.13, 0.32  # opacity
 
 
@@ -136,7 +137,9 @@ def _each_level(
             line, thin = line.div(divisor, axis="index"), thin / divisor
         if plan.by in columns.groups and count > FEW_LEVELS:  # so many would hide the curves
             line = line.drop(columns=["lower", "upper"], errors="ignore")
-        response.scatter(
+        # Outcomes of 0 and 1 would hide those of the other levels.
+        apart = (2 * response.values - 1) * _RUG_STEP * k * bool(classes and not plan.ticks)
+        replace(response, values=response.values + apart).scatter(
             axes, series.across, series.rows, colour(k), len(plan.shown), plan.areas, **faint
         )
         _draw(axes, series.places, line, thin, colour(k), len(plan.ticks) * count, count)

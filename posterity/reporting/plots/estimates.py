@@ -12,9 +12,10 @@ from posterity.core.layout import Layout
 from posterity.fitting import Fit
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
-from posterity.fitting.summary import Names, picked
+from posterity.fitting.summary import Names, idle_intercept, logarithms, picked
 from posterity.reporting.plots import canvas
 from posterity.reporting.plots.canvas import COLOURS, GREY, Figure, colour, short
+from posterity.reporting.plots.marginal_effects import logarithmic
 
 _MOST_ROWS = 30
 _MOST_PANELS = 8
@@ -22,11 +23,17 @@ _MOST_GREY_PATHS = 200
 
 
 def coefficients(
-    fit: Fit, parameters: Names = None, *, prob: float = 0.95, scaled: bool = False
+    fit: Fit,
+    parameters: Names = None,
+    *,
+    prob: float = 0.95,
+    scaled: bool = False,
+    exp: bool = False,
 ) -> Figure:
     """Each estimate with its interval, as in `fit.summary(prob)`: a forest plot.
 
-    With `scaled`, slopes are for one sd of their column, so that their sizes compare.
+    With `scaled`, slopes are for one sd of their column, so that their sizes compare. With `exp`,
+    coefficients are ratios of odds, rates or hazards.
     """
     result = result_of(fit)
     positions = picked(result.variables, parameters)
@@ -37,6 +44,10 @@ def coefficients(
     # Intervals show which estimates matter. A point has only its effect on the response.
     weight = (table["mean"] / table["sd"]).fillna(table["mean"] * units.fillna(1)).abs()
     table = table.mul(units.fillna(1), axis="index") if scaled else table
+    ratios = table.index[logarithms(result) if exp else []]
+    table.loc[ratios] = np.exp(table.loc[ratios])
+    if exp and parameters is None:
+        positions = [at for at in positions if at not in idle_intercept(result)]
     table = table.assign(weight=weight, panel=_panel_names(result)).iloc[positions]
     table = table[np.isfinite(table["mean"]) | np.isfinite(table["lower"])]
     if table.empty:
@@ -52,12 +63,16 @@ def coefficients(
     figure.set_figheight(figure.get_figheight() + 0.42 * len(groups) - 0.3)
     for axes, group in zip(places, groups, strict=True):
         _forest(axes, group)
+        is_ratio = group.index[0] in ratios
         if units[group.index].notna().any():
-            axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+            axes.axvline(float(is_ratio), color=GREY, linewidth=0.8, zorder=0)
             axes.set_xlabel("for one sd of the column" if scaled else "for one unit of the column")
+        if is_ratio:
+            logarithmic(axes, "x")
     point, drawn = result.posterior.kind == "point", sum(map(len, groups))
     notes = [
         "A point fit has no intervals." if point else f"Means and {100 * prob:.4g}% intervals.",
+        "Coefficients are shown as ratios, with their geometric means." * exp,
         f"Shows {drawn} of {len(positions):,} parameters: in each panel, those furthest from zero."
         if drawn < len(positions)
         else "",

@@ -56,7 +56,8 @@ def forest(fit: Fit, *, exp: bool = False, prob: float = 0.95) -> Figure:
     figure, (axes,) = canvas.panels(height=0.27 * (len(at) + len(overall)) + 0.5)
     gap, entries = 0.17 * bool(inputs.groupings or inputs.terms), {}
     axes.hlines(heights - gap, own[1], own[2], color=colour(6), linewidth=1.2)
-    areas = 8 + 50 * (sds.min() / sds) ** 2
+    sizes = sds**-2.0 if shares is None else shares[at]
+    areas = 8 + 50 * sizes / sizes.max()
     entries["own estimate"] = axes.scatter(own[0], heights - gap, areas, colour(6), marker="s")
     if gap:
         axes.hlines(heights + gap, fitted[1], fitted[2], color=colour(0), linewidth=1.2)
@@ -83,7 +84,7 @@ def forest(fit: Fit, *, exp: bool = False, prob: float = 0.95) -> Figure:
         logarithmic(axes, "x")
     canvas.legend(figure, entries)
     note = f"{'Medians' if exp else 'Means'} and {100 * prob:.4g}% intervals."
-    note += " A square grows with its study's precision."
+    note += " A square grows with its study's weight."
     note += " The percentages are the studies' weights." * (shares is not None)
     note += " The pooled mean averages over the studies' inputs." * bool(inputs.terms)
     note += f" Shows the {len(at)} most precise of {len(rows):,} rows." * (len(at) < len(rows))

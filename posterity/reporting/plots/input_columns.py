@@ -1,6 +1,6 @@
 """A fit's input columns as its user knows them, and slices through them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -48,10 +48,13 @@ class Slice(NamedTuple):
     unseen: Rows
     """The other groups' levels are new."""
     others: list[str]
+    maps: list[str]
+    """Those in which no area is named. Their effects are 0 in both."""
 
     @property
     def note(self) -> str:
-        return f"The effects of {short(', '.join(self.others))} are set to 0." * bool(self.others)
+        names = ", ".join(self.others + self.maps)
+        return f"The effects of {short(names)} are set to 0." * bool(names)
 
 
 class Columns:
@@ -90,6 +93,16 @@ class Columns:
             read = source.moments if name in self.design.dates else source.numbers
             self.rows = self.rows.assign(**{name: read(name)})
         self.numbers = [n for n in self.names if not (categories[n] or self._is_a_switch(n))]
+        self._maps = dict(self._area_columns())
+
+    def _area_columns(self) -> Iterator[tuple[int, str]]:
+        """By its term's place, each column of declared levels that only that term reads."""
+        design = self.design
+        for t, call in enumerate(design.each_call):
+            if call and (first := design.factors[call.inputs[0]]).in_grouping:
+                name = first.reads[0][0]
+                if len(call.inputs) == 1 and name not in design.read_by_terms(but=[t]):
+                    yield t, name
 
     def _is_a_switch(self, name: str) -> bool:
         values = self.rows[name].to_numpy()
@@ -104,10 +117,15 @@ class Columns:
         return among[0] if name is None else name
 
     def levels(self, name: str, most: int) -> tuple[list[Any], str]:
-        """The commonest values in their natural order, and a note if there are others."""
+        """The commonest values in the formula's order, and a note if there are others."""
         values = self.rows[name].reset_index(drop=True)
         counts = pd.Series(weights_of(self.data)).groupby(values).sum()
         kept = counts.nlargest(most).sort_index().index.tolist()
+        for factor in self.design.factors:
+            if factor.levels and factor.reads == ((name, True),):
+                kept = [
+                    kept[at] for at in positions_among(factor.levels, kept).argsort(stable=True)
+                ]
         note = f"Shows the {most} commonest of {len(counts):,} levels of {short(name)}."
         return kept, note if len(counts) > most else ""
 
@@ -142,9 +160,8 @@ class Columns:
         for name in given.keys() & {*roles, *self.known}:
             check = whole_number if roles.get(name) == "trials" else partial(number, positive=True)
             check(f"{name!r} in at", given[name])
-        others = [
-            name for name in self.names + self.known if name not in free and name not in given
-        ]
+        settled = {*free, *given, *self._maps.values()}
+        others = [name for name in self.names + self.known if name not in settled]
         values = given | {name: self.typical(name) for name in others}
         named = [f"{short(n, 30)} = {_shown(v)}" for n, v in list(values.items())[:_MOST_NAMED]]
         if len(values) > _MOST_NAMED:
@@ -154,12 +171,15 @@ class Columns:
 
     def slice(self, new: pd.DataFrame, at: Mapping[str, Any] | None) -> Slice:
         """A numeric input names a group's level only if the user holds it `at` that."""
-        rows = self.design.rows(new, "new")
+        maps = {t: name for t, name in self._maps.items() if name not in new}
+        rows = self.design.rows(new.assign(**{n: self.typical(n) for n in maps.values()}), "new")
+        each = (own.without_effect() if t in maps else own for t, own in enumerate(rows.random))
+        rows, areas = replace(rows, random=(*each,)), list(maps.values())
         if "trials" in rows.named:  # they may also be the input along the axis
             trials = np.maximum(rows.named["trials"].round(), 1)
             rows = replace(rows, named={**rows.named, "trials": trials})
         if not self._groupings:
-            return Slice(rows, rows, [])
+            return Slice(rows, rows, [], areas)
         given = new.drop(columns=[name for name in self.numbers if name not in (at or {})])
         new = self._with_outer_levels(given)
         source, used, others = Source(new, self.design.dates), set[str](), []
@@ -179,7 +199,8 @@ class Columns:
                 f"{idle[0]!r} has effects only as a part of {grouping.name}. Hold "
                 f"{min(reads - set(new))!r} at one of its levels with at=."
             )
-        return Slice(replace(rows, random=(*typical,)), replace(rows, random=(*unseen,)), others)
+        usual, fresh = (replace(rows, random=(*each,)) for each in (typical, unseen))
+        return Slice(usual, fresh, others, areas)
 
     def _with_outer_levels(self, new: pd.DataFrame) -> pd.DataFrame:
         """A pupil who is in one school brings that school's effect along."""

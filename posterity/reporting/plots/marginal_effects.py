@@ -112,7 +112,7 @@ def described(
 
 
 def _along(fit: Fit, column: str | None, at: At) -> tuple[Fit, At]:
-    """Fewer draws and an even grid, for a column of many numbers whose values were not given."""
+    """An even grid for a column of many numbers, and fewer draws if each row needs them all."""
     inputs = InputColumns(result := result_of(fit), "This plot")
     column = inputs.checked("column", column)
     if column in inputs.fixed(at) or column in inputs.categories:
@@ -120,11 +120,13 @@ def _along(fit: Fit, column: str | None, at: At) -> tuple[Fit, At]:
     if len(seen := inputs.levels(column)) < _LEAST_FOR_CURVE:
         return fit, at
     adds_up = expected.mean_link(result) == "identity" and not inputs.design.calls
+    adds_up &= not result.ready_made("This plot")[0].has_latent_function
     cost = len(inputs.weights) * (1 if adds_up else _COST_OF_A_LINK)
     least = _STEPS_OF_CLASSES if len(inputs.design.layout.classes) > 2 else _LEAST_STEPS
     steps = int(np.clip(_PREDICTED_ROWS / cost, least, _MOST_STEPS))
     grid = [seen[0] + (seen[-1] - seen[0]) * share for share in np.linspace(0, 1, steps)[:-1]]
-    return Fit(result.thinned(canvas.BAND_DRAWS)), {**(at or {}), column: [*grid, seen[-1]]}
+    drawn = fit if adds_up else Fit(result.thinned(canvas.BAND_DRAWS))
+    return drawn, {**(at or {}), column: [*grid, seen[-1]]}
 
 
 def _text(value: object) -> str:
@@ -204,7 +206,8 @@ def logarithmic(axes: Any, side: str) -> None:
     axes.set(**{f"{side}scale": "log"})
     axis = getattr(axes, f"{side}axis")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+    decades = ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
+    axis.set_major_locator(decades if high > 5 * low else ticker.MaxNLocator(5))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
 

@@ -40,7 +40,11 @@ def residuals(fit: Fit, x: str | None = None, *, seed: int | None = None) -> Fig
     figure, (axes,) = canvas.panels()
     for height in special.ndtri(_QUARTILES):
         axes.axhline(height, color="black", linewidth=0.8, linestyle="--" if height else "-")
-    if x is None:
+    alike = {len(term.levels) for term in columns.data.layout.random} == {columns.data.count}
+    if x is None and alike and not columns.names:  # fitted values differ only by the row left out
+        notes = _along_numbers(axes, found.rows + 1, found)
+        axes.set_xlabel("row")
+    elif x is None:
         notes = _along_numbers(axes, _fitted(axes, columns, found), found)
     elif x in columns.numbers + columns.known:
         notes = _along_numbers(axes, columns.rows[x].to_numpy()[found.rows], found)
