@@ -81,7 +81,9 @@ def _arguments(name):
         return "grade~x --set 'levels=[low, so-so, very good]'"
     if name == "categorical":
         return "grade~x --set baseline=low"
-    if name == "binomial":
+    if name.startswith("truncated"):
+        return "'I(count + 1)~x'"
+    if name in ("binomial", "beta-binomial"):
         return "count~x --set 'trials=herd size'"
     if name in ("cox", "lognormal", "weibull"):
         return "share~x --set event=seen"

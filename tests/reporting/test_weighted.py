@@ -50,7 +50,8 @@ def test_sampled_dots_keep_each_kind_of_rows_share_of_the_ink():
 @pytest.mark.slow
 @pytest.mark.parametrize(("times", "checked"), [(1, True), (0.5, False), (1e7, False)])
 def test_the_report_has_a_predictive_check_or_says_why_not(times, checked, tmp_path):
-    po.report(po.fit(MODEL, TABLE.assign(w=TABLE.w * times), seed=1), tmp_path / "r.html")
+    model = models.LogisticRegression(MODEL.formula, weights="w", weights_are="counts")
+    po.report(po.fit(model, TABLE.assign(w=TABLE.w * times), seed=1), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert ("<figcaption>Predictive check" in page) == checked
     assert ("The predictive check did not run" in page) != checked

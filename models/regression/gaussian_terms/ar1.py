@@ -26,7 +26,10 @@ class AR1(Markov):
 
     @cached_property
     def _process(self) -> Autoregression:
-        gaps, corr = self.gaps[0][self.gaps[1]], self.setting("process_corr")
+        return self._with(self.setting("process_corr"))
+
+    def _with(self, corr: Any) -> Autoregression:
+        gaps = self.gaps[0][self.gaps[1]]
         return Autoregression(self.count, self.followers, gaps, self.clock, corr)
 
     @cached_property
@@ -51,7 +54,7 @@ class AR1(Markov):
 
     @property
     def entries(self) -> Entries:
-        return self._process.entries
+        return self._with(None).entries  # knots are chosen before the priors are
 
     @property
     def constants(self) -> Array:

@@ -72,19 +72,27 @@ class ByLaplace:
         joint, near, self._factor = self._joint, self._factor, None
         mode, converged = joint.mode(head, self._effects, _SOLVED, near)
         if not converged:
-            return self._value(head) if near else -math.inf
+            return self._again(head, near)
         _, free, etas, slopes = mode.state
         curvature, (precision, log_det) = joint.by_rows.curvature(etas, free), joint.precision(free)
         information = joint.information(head, curvature, joint.columns(head))
         try:
             factor = joint.system.factor(information + precision)
         except np.linalg.LinAlgError:
-            return self._value(head) if near else -math.inf
+            return self._again(head, near)
         gradient = joint.system.pulled(slopes) - precision @ mode.point
         if near and not gradient @ factor.solve(gradient) < _LEFT**2:
             return self._value(head)
         self._effects, self._factor = mode.point, factor
         return mode.value + (log_det - factor.log_det) / 2
+
+    def _again(self, head: Array, near: Factor | None) -> float:
+        """Without the last factor, and then without the last effects, which may lie far off."""
+        if not near:
+            if not self._effects.any():
+                return -math.inf
+            self._effects = np.zeros_like(self._effects)
+        return self._value(head)
 
     def values(self, space: Space, thetas: Array) -> Array:
         return np.array(list(map(self._value, space.unconstrain(thetas))))
@@ -173,9 +181,10 @@ class Search:
         with Progress("Maximising the likelihood"):
             for _ in range(_SEARCHES * bool(len(point))):
                 point = self._climb(point, axes[:, moving])
+                best = self._values(point[None])[0]
                 for at in np.flatnonzero(self._kinds[0]):
                     at_zero = np.where(np.arange(len(point)) == at, 0, point)
-                    if np.subtract(*self._values(np.array([point, at_zero]))) < _NEGLIGIBLE:
+                    if -math.inf < best < self._values(at_zero[None])[0] + _NEGLIGIBLE:
                         point, moving = at_zero, moving & (axes[at] == 0)
                 _, slopes, curvatures = self._slopes(point, axes[:, moving])
                 rise = float((slopes**2 / (2 * np.maximum(np.abs(curvatures), 1e-3))).sum())
