@@ -194,7 +194,7 @@ def test_the_inverse_of_standardised_scores_is_the_reconstruction(kind):
 
 def logistic_pair():
     ours = es.LogisticRegression(coef=priors.Normal(0, 2), intercept=priors.Flat(), method="map")
-    return ours, linear_model.LogisticRegression(alpha=1 / 4, tol=1e-10, solver="newton-cholesky")
+    return ours, linear_model.LogisticRegression(C=4, tol=1e-10, solver="newton-cholesky")
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,7 @@ def test_coefficients_equal_scikit_learns(ours, theirs, y):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (es.GaussianBayes(), discriminant_analysis.QuadraticDiscriminantAnalysis()),
+        (es.GaussianBayes(), discriminant_analysis.QuadraticDiscriminantAnalysis(solver="eigen")),
         (es.GaussianBayes("shared"), discriminant_analysis.LinearDiscriminantAnalysis("lsqr")),
         (es.GaussianNB(), naive_bayes.GaussianNB(var_smoothing=0)),
     ],

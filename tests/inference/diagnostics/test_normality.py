@@ -1,5 +1,6 @@
 """Shortcuts for a posterior that is nearly Gaussian, and for one that is far from it."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +27,11 @@ def test_exact_steps_on_a_gaussian_are_few_and_still_explore_its_tails():
     model = models.LinearRegression("y ~ .", coef=flat, intercept=flat, noise_sd=1)
     fit, design = po.fit(model, X.assign(y=y), "nuts", seed=1), np.c_[np.ones(len(X)), X]
     covariance = np.linalg.inv(design.T @ design)
-    assert_moments(fit, "coef", covariance @ design.T @ y, np.sqrt(covariance.diagonal()))
+    gaps = fit.idata.posterior["coef"] - covariance @ design.T @ y
+    # Long steps land opposite their start, so squares mix more slowly than the tails do.
+    for values, expected in ((gaps, 0), (gaps**2, covariance.diagonal())):
+        ess = az.ess(values.to_dataset(), method="mean")["coef"].to_numpy()
+        assert_average(np.concatenate(values.to_numpy()), expected, ess)
     assert fit.idata.sample_stats["n_steps"].max() <= 7
     assert smallest_ess(fit) > 1000
 

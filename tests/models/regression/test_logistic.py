@@ -122,7 +122,7 @@ def test_engines_agree_with_a_grid_on_overlapping_classes(method):
 @pytest.mark.parametrize(("kind", "classes"), [(LogisticRegression, 2), (SoftmaxRegression, 4)])
 def test_the_mode_is_scikit_learns_penalised_estimate(kind, classes):
     table = overlapping(classes=classes)
-    peer = linear_model.LogisticRegression(alpha=4, tol=1e-12, solver="newton-cholesky")
+    peer = linear_model.LogisticRegression(C=1 / 4, tol=1e-12, solver="newton-cholesky")
     peer.fit(table[["a", "b"]], table["y"])
     fit = po.fit(
         kind("y ~ a + b", coef=priors.Normal(0, 0.5), intercept=priors.Flat()), table, "map"
@@ -297,7 +297,7 @@ def test_labels_that_give_no_posterior_are_refused_with_the_cause(model, y, caus
 
 def test_a_flat_prior_on_overlapping_classes_gives_the_maximum_likelihood():
     table = overlapping(rows=5000)
-    peer = linear_model.LogisticRegression(alpha=0, tol=1e-12).fit(table[["a", "b"]], table["y"])
+    peer = linear_model.LogisticRegression(C=np.inf, tol=1e-12).fit(table[["a", "b"]], table["y"])
     found = po.fit(LogisticRegression("y ~ a + b", **FLAT), table, "map").summary()["mean"]
     np.testing.assert_allclose(found, [*peer.intercept_, *peer.coef_[0]], atol=1e-6)
 

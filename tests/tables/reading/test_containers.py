@@ -203,7 +203,7 @@ def test_workers_refuse_to_cut_a_cell_in_two(tmp_path):
 @pytest.mark.parametrize(
     ("values", "numbers"),
     [
-        (pd.to_timedelta([1, 2.5, 4], "D"), [1, 2.5, 4]),
+        (pd.to_timedelta([24, 60, 96], "h"), [1, 2.5, 4]),
         (pd.array([False, True, True]), [0, 1, 1]),
         (pd.to_datetime(["1970-01-02", "1970-01-03", "1970-01-09"]), [1, 2, 8]),
         ([0.5, 2.0, 3.25], [0.5, 2, 3.25]),
