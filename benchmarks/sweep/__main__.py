@@ -108,7 +108,8 @@ def matching(names: Mapping[str, Any], patterns: list[str]) -> list[str]:
     """A pattern that starts with ^ leaves names out."""
     kept = [each for each in patterns if each[0] != "^"] or ["*"]
     found = [name for name in names if any(fnmatch(name, each) for each in kept)]
-    return [name for name in found if not any(fnmatch(f"^{name}", each) for each in patterns)]
+    omitted = [each[1:] for each in patterns if each[0] == "^"]
+    return [name for name in found if not any(fnmatch(name, each) for each in omitted)]
 
 
 def summary(runs: pd.DataFrame) -> str:
