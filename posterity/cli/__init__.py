@@ -6,11 +6,20 @@ import io
 import sys
 import traceback
 import warnings
+from typing import Any
 
 from posterity.cli.process import CtrlC, discard, is_closed_pipe, tell
 from posterity.core.errors import FitWarning, InputError
 
 _BAD_INPUT, _CRASH, _INTERRUPTED = 2, 3, 130
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from posterity.cli.commands import app
+
+    return app
 
 
 def main() -> None:
