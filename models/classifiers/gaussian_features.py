@@ -178,18 +178,18 @@ class ClassGaussians(Features):
 
     def log_density(self, parameters: Parameters, x: Array) -> Array:
         x, each = x[:, self._numeric], []
-        seen = ~np.isnan(columns := np.ascontiguousarray(x.T))
-        for k, means in enumerate(parameters["means"].swapaxes(0, 1)):
-            if self.covariance == "diagonal":
-                variances, squares = (
-                    parameters["variances"][:, k],
-                    (columns - means[..., None]) ** 2,
-                )
+        by_class = enumerate(parameters["means"].swapaxes(0, 1))
+        if self.covariance == "diagonal":
+            seen = ~np.isnan(columns := np.ascontiguousarray(x.T))
+            for k, means in by_class:
+                variances = parameters["variances"][:, k]
+                squares = (columns - means[..., None]) ** 2
                 squares[:, ~seen] = 0
                 misfit = (1 / variances[:, None] @ squares)[:, 0]
                 each.append(-(misfit + np.log(2 * math.pi * variances) @ seen) / 2)
-            else:
-                covariances = parameters["covariances"]
+        else:
+            covariances = parameters["covariances"]
+            for k, means in by_class:
                 own = covariances[:, k] if self.covariance == "full" else covariances
                 each.append(normal_log_density(x, means, own))
         return np.stack(each, axis=-1)

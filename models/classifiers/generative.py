@@ -166,10 +166,10 @@ class BoundGenerative(BoundModel, of=Generative):
 
     def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """(S, N): each row's joint log p(x, y)."""
-        labels = self.data.y.astype(int)
 
         def own(each: Any, at: slice) -> Array:
-            return np.asarray(each.logits[:, np.arange(len(labels[at])), labels[at]])
+            labels = self.data.y[at].astype(int)
+            return np.asarray(each.logits[:, np.arange(len(labels)), labels])
 
         return self.over_training_rows(parameters, own, some)
 

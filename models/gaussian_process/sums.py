@@ -40,9 +40,9 @@ def function_sums(
         )
     if not count:
         return np.empty((draws, 0))
-    pieces = []  # a covariance costs the square of its rows
+    by_sum, pieces = factors.tocsr(), []  # a covariance costs the square of its rows
     for at in blocks(count, count if jointly else _ROWS_PER_PIECE * count // len(x)):
-        read = np.unique((own := factors.tocsr()[at]).indices)
+        read = np.unique((own := by_sum[at]).indices)
         pieces.append((at, x[read], own[:, read].tocsc()))
     work = solver.order**3 / 600
     work += sum(solver.work_of_sums(len(own)) + add.shape[0] ** 3 / 30 for _, own, add in pieces)

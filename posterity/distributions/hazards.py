@@ -194,11 +194,12 @@ class ProportionalHazards(Predictive):
 
     @cached_property
     def _moments(self) -> Array:
-        def of(stratum: int, eta: Array) -> list[Array]:
+        def of(stratum: int, at: Array | slice) -> list[Array]:
+            eta = self.eta[:, at]
             both = _Cubics(eta, 0, lambda lattice: self._integrated(np.exp(lattice), stratum))
             return [both(eta) + self.baselines.pieces.origins[stratum], both(eta, 1)]
 
-        return self._by_stratum(2, lambda stratum, at: of(stratum, self.eta[:, at]))
+        return self._by_stratum(2, of)
 
     def marginal_mean(self, variance: Array) -> Array:
         """Over N(0, variance) in η. Noise that all rows share is averaged on the lattice alone."""

@@ -143,11 +143,11 @@ class Prediction(ABC):
         rows, first = self.data.rows.take(some), some.start or 0
         parts = (
             (at, work(each, slice(first + at.start, first + at.stop)))
-            for at, each in self._in_blocks(parameters, rows)
+            for at, each in self.in_blocks(parameters, rows)
         )
         return side_by_side(parts, len(rows))
 
-    def _in_blocks(self, parameters: Parameters, rows: Rows) -> Iterator[tuple[slice, Predictive]]:
+    def in_blocks(self, parameters: Parameters, rows: Rows) -> Iterator[tuple[slice, Predictive]]:
         draws = max(map(len, parameters.values()), default=1)
         for at in blocks(len(rows), self.rows_per_block(draws)):
             yield at, self.predictive(parameters, rows.take(at))
@@ -174,7 +174,7 @@ class Prediction(ABC):
     def average_noise(self, parameters: Parameters) -> Array:
         """(S,): the response's variance about its mean, averaged over the rows."""
         shares = weights_of(self.data) / weights_of(self.data).sum()
-        parts = self._in_blocks(parameters, self.data.rows)
+        parts = self.in_blocks(parameters, self.data.rows)
         return np.asarray(sum(each.residual_variance @ shares[at] for at, each in parts))
 
     def left_out(self, parameters: Parameters, positions: Array) -> Predictive:

@@ -181,11 +181,8 @@ class RowObservations(Observations):
 
     def expected(self, posterior: Posterior, most_rows: int) -> Array:
         rows = self.data.rows.take(np.unique(np.linspace(0, self.count - 1, most_rows).astype(int)))
-        tasks = blocks(len(rows), self.bound.rows_per_block(posterior.size))
-        each = (
-            (at, self.bound.predictive(posterior.draws, rows.take(at)).expected) for at in tasks
-        )
-        expected = side_by_side(each, len(rows))
+        parts = self.bound.in_blocks(posterior.draws, rows)
+        expected = side_by_side(((at, each.expected) for at, each in parts), len(rows))
         return expected.reshape(len(expected), -1)
 
     def columns(self) -> dict[str, Array]:

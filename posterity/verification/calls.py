@@ -24,7 +24,6 @@ from posterity.verification.reference import best_reference
 
 CLOSE_MEAN = 0.3
 CLOSE_SD = 0.2
-_BRIEF_DRAWS = 4000
 ENGINES: Mapping[str, Engine] = {
     "nuts": NUTS(),
     "importance": Importance(),
@@ -55,10 +54,10 @@ def verify(
     return verify_problem(problem, chosen, checked_draws(draws, problem.variables), seed)
 
 
-def verify_briefly(problem: Problem, method: str, seed: int) -> Verification:
+def verify_briefly(problem: Problem, method: str, draws: int, seed: int) -> Verification:
     """One method against a shorter reference. NUTS is tried in place of one that is no engine."""
     name = method if method in ENGINES else "nuts"
-    found = verify_problem(problem, {name: ENGINES[name]}, _BRIEF_DRAWS, seed, is_brief=True)
+    found = verify_problem(problem, {name: ENGINES[name]}, draws, seed, is_brief=True)
     reason = "This verification is brief. verify=True, or --verify, runs them."
     left = {"the other engines": reason, "the comparison with PyMC's density": reason}
     return replace(found, not_run={**found.not_run, **left})

@@ -125,7 +125,7 @@ def _verification(result: Result, verify: object) -> Verification | str:
             return f"It compares posteriors, and this fit is a point. {cure}"
         if not _is_quick(problem):
             return f"It would take longer than the rest of the report. {cure}"
-        return verify_briefly(problem, result.posterior.method, result.seed)
+        return verify_briefly(problem, result.posterior.method, _VERIFIED_DRAWS, result.seed)
     except InputError as error:
         if verify:
             raise

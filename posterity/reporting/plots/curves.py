@@ -137,9 +137,11 @@ def _each_level(
             line, thin = line.div(divisor, axis="index"), thin / divisor
         if plan.by in columns.groups and count > FEW_LEVELS:  # so many would hide the curves
             line = line.drop(columns=["lower", "upper"], errors="ignore")
-        # Outcomes of 0 and 1 would hide those of the other levels.
-        apart = (2 * response.values - 1) * _RUG_STEP * k * bool(classes and not plan.ticks)
-        replace(response, values=response.values + apart).scatter(
+        dots = response
+        if classes and not plan.ticks:  # outcomes of 0 and 1 would hide those of other levels
+            apart = (2 * response.values - 1) * _RUG_STEP * k
+            dots = replace(response, values=response.values + apart)
+        dots.scatter(
             axes, series.across, series.rows, colour(k), len(plan.shown), plan.areas, **faint
         )
         _draw(axes, series.places, line, thin, colour(k), len(plan.ticks) * count, count)

@@ -47,7 +47,8 @@ def coefficients(
     ratios = table.index[logarithms(result) if exp else []]
     table.loc[ratios] = np.exp(table.loc[ratios])
     if exp and parameters is None:
-        positions = [at for at in positions if at not in idle_intercept(result)]
+        hidden = idle_intercept(result)
+        positions = [at for at in positions if at not in hidden]
     table = table.assign(weight=weight, panel=_panel_names(result)).iloc[positions]
     table = table[np.isfinite(table["mean"]) | np.isfinite(table["lower"])]
     if table.empty:
