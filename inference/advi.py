@@ -18,6 +18,7 @@ from posterity.inference.limits.memory import refuse_past
 from posterity.inference.optimise.minibatches import batches
 from posterity.inference.optimise.modes import find_modes, with_search_limit
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.problems.problem import Engine, Problem
 from posterity.system.progress import Progress
 
@@ -112,7 +113,7 @@ class ADVI(Engine):
         return _Optimum(family.gaussian, modes, elbo, float(np.abs(gradient).max()))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Optimum:
     gaussian: DensePreconditioner
     modes: list[Mode]
@@ -121,7 +122,7 @@ class _Optimum:
     gradient: float
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Family:
     """Gaussians near one: the mean moves along `directions`, and the axes by a triangle L."""
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from posterity.core.posterior import Posterior, kept_draws, room_for_draws
 from posterity.core.variables import reported_rows
-from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
 from posterity.numerics.arrays import Parameters
 from posterity.problems.problem import Problem
 
@@ -55,6 +54,8 @@ def completed(problem: Problem, part: Posterior, rng: np.random.Generator) -> Po
 
 def _with_draws(problem: Problem, part: Posterior, drawn: Parameters) -> Posterior:
     if part.kind == "chains":
+        from posterity.inference.diagnostics.rhat_ess import rhat_ess_checks
+
         # Thinned effects need no check: they mix no worse than the sds that they were drawn from.
         whole = [v for v in problem.variables if len(drawn[v.name]) == part.size]
         diagnostics, renewed = rhat_ess_checks(whole, drawn, part.chains)

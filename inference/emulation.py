@@ -6,7 +6,6 @@ by a Gaussian process. Fresh draws then measure the error.
 
 import math
 from dataclasses import replace
-from typing import TypeGuard
 
 import numpy as np
 from scipy import linalg, special
@@ -29,7 +28,7 @@ from posterity.system.progress import tracked
 
 # The sd of the error in log density, over √parameters. It is about a mean's error, in sds.
 _AIM, _LARGEST_ERROR, _ASTRAY = 0.05, 0.15, 1.0
-_ROUNDS, _MOST_PARAMETERS, _MOST_VALUES = 12, 60, 6000  # the last counts each slope
+_ROUNDS, _MOST_VALUES = 12, 6000  # the last counts each slope
 _PARTICLES, _HALVES, _CHECKED = 1000, 2, 30
 _STRETCH = 1.15
 _KNEE = 4.0
@@ -38,14 +37,9 @@ _LENGTH, _SD, _BUMPS, _MARGIN = 2.0, 2.0, np.linspace(-4, 4, 7), 1.0
 _ROUNDING, _SHARE_OF_DROP = 0.01, 0.03  # its errors at those points, in log density
 
 
-def suits(density: Density) -> TypeGuard[TunedDensity]:
-    is_dear = isinstance(density, TunedDensity) and density.likelihood.plateaus is not None
-    return is_dear and density.size <= _MOST_PARAMETERS
-
-
 def emulated(problem: Problem, draws: int, rng: np.random.Generator) -> Posterior:
     density = problem.density
-    assert suits(density)
+    assert isinstance(density, TunedDensity)
     stand_in, points, errors = _fitted(density, rng)
     runs = _copies(stand_in, points, draws + draws % _HALVES, rng)
     particles = _moved(stand_in, points[runs], rng)

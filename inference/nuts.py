@@ -31,6 +31,7 @@ _SHORT_TUNING = 150
 _PLAIN_TUNING, _PLAIN_STEPS, _STEPS_AS_WRITTEN = 1000, 15, 31
 _LONGER, _LONGEST = 4, 16
 _MOST_DRAWS, _MOST_SECONDS = 64_000, 60.0  # past the first longer run, or for a forced cure
+_CHEAP_SECONDS = 10.0  # chains that take no more go on once again
 
 
 class _Cure(NamedTuple):
@@ -59,8 +60,8 @@ class NUTS(ChainEngine):
 
     Chains are spread over the modes found. Where a search does not suit the density, they take
     its own preconditioner. Unless `target_accept` is given, chains that diverge go on with
-    smaller steps. After a near miss they go on to 4 or 16 times their length. They are thinned to
-    the draws asked for, unless it takes all of them to pass the checks.
+    smaller steps. After a near miss they go on to 4, 16 or 64 times their length. They are thinned
+    to the draws asked for, unless it takes more of them to pass the checks.
     """
 
     tune: int = 400
@@ -91,7 +92,9 @@ class NUTS(ChainEngine):
         first = made = found.size
         if first < 2 * LEAST_ESS:  # so few are asked for only to have a quick look
             return found
-        affordable = min(_LONGEST * first, _MOST_DRAWS, _MOST_SECONDS / allowance.each_draw)
+        usual, each = min(_LONGEST * first, _MOST_DRAWS), allowance.each_draw
+        cheap = min(_LONGER * usual, _CHEAP_SECONDS / each)
+        affordable = max(min(usual, _MOST_SECONDS / each), cheap)
         most = min(max(_LONGER * first, affordable), MOST_DRAWN_VALUES // problem.density.size)
         most = most // first * first
         while not found.ok and made < most:
@@ -135,7 +138,8 @@ class NUTS(ChainEngine):
             own = stats.pop("point"), stats, self.chains, frames[0], rng, modes
             found = with_rivals(from_chains(problem, self.name, *own), density, modes)
             has_more = thin > 1 and kept["lp"].size <= room_for_draws(problem.variables)
-            return checked(kept, 1) if has_more and not found.ok else found
+            less = 1 if thin % _LONGEST else thin // _LONGEST
+            return checked(kept, less) if has_more and not found.ok else found
 
         while True:
             rate = self.target_accept or max(_CURES[rung].acceptance, _CAREFUL * careful)

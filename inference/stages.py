@@ -1,7 +1,8 @@
 """The methods that `auto` tries, in order.
 
 A stage offers its attempts to the `Search`, and returns True to end it. It returns False at once
-where its method does not suit. To add a method, write a stage and list it in `STAGES`.
+where its method does not suit. To add a method, write a stage and list it in `STAGES`. A
+stage imports its engine only when it runs, since most fits need just one.
 """
 
 import math
@@ -13,30 +14,21 @@ import numpy as np
 from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
-from posterity.inference import emulation
+from posterity.densities.tuned import TunedDensity
 from posterity.inference.attempts import Search, smallest_ess
 from posterity.inference.diagnostics.balanced_resampling import lacks_only_draws
-from posterity.inference.diagnostics.normality import (
-    suits_importance,
-    suits_lockstep,
-)
-from posterity.inference.hmc import HMC
+from posterity.inference.diagnostics.normality import suits_importance, suits_lockstep
 from posterity.inference.importance import Importance
 from posterity.inference.limits.allowance import Allowance, SpentError
 from posterity.inference.mcmc.centring import recentred
-from posterity.inference.mcmc.chains import longer_run
-from posterity.inference.mcmc.own_sweeps import OwnChains
 from posterity.inference.mcmc.whitening import is_true_mode
-from posterity.inference.nuts import NUTS
-from posterity.inference.one_block import OneBlock
 from posterity.inference.optimise.modes import significant_modes, with_rivals, with_search_check
 from posterity.inference.proposals.importance_weights import LEAST_ESS
-from posterity.inference.quadrature import Quadrature
-from posterity.inference.smc import SMC
 from posterity.numerics.threads import OutOfTime, time_limit
 
 _GRID_SECONDS, _PARTICLE_SECONDS, _QUICK_SWEEP_SECONDS = 1.0, 120.0, 3e-3
 _DEAR_SECONDS = 0.01
+_MOST_EMULATED = 60  # parameters
 _SWEEP_CHAINS, _TUNING_SWEEPS, _SWEEP_SECONDS = 4, 300, 30.0
 _AGREEING_ESS = 600  # with less, R-hat often fails by chance
 _WIDE_MIXTURE = 200  # parameters
@@ -54,6 +46,8 @@ def _own_sweeps(search: Search) -> bool:
     """Ever more sweeps between the draws. Where they are dear, passing the checks will do."""
     if search.problem.sweeps is None:
         return False
+    from posterity.inference.mcmc.own_sweeps import OwnChains
+
     with time_limit(None):  # a run that is cut short needs some points
         chains, draws = OwnChains(search.problem, _SWEEP_CHAINS, search.rng), search.ample_draws
     try:
@@ -91,6 +85,8 @@ def _one_block(search: Search) -> bool:
     problem = search.problem
     if problem.density.blocked is None:
         return False
+    from posterity.inference.one_block import OneBlock
+
     if not problem.density.suits_search:  # it is large, so draws are dear
         search.goal = search.ess or LEAST_ESS
     return _continued(search, OneBlock().runs(problem, search.ample_draws, search.rng))
@@ -101,6 +97,8 @@ def _hmc(search: Search) -> bool:
     problem, modes = search.problem, search.modes
     if not (modes and modes[0].definite and suits_lockstep(problem.density)):
         return False
+    from posterity.inference.hmc import HMC
+
     return _continued(search, HMC().runs(problem, modes[0], search.ample_draws, search.rng))
 
 
@@ -110,6 +108,7 @@ def _continued(
     longer: Callable[[Posterior], int | None] | None = None,
 ) -> bool:
     """A near miss goes on with the same chains, to more draws unless `longer` says what to send."""
+    from posterity.inference.mcmc.chains import longer_run
 
     def more_draws(found: Posterior) -> int | None:
         most = min(search.most_draws, found.size + search.allowance.draws_left)
@@ -140,9 +139,12 @@ def _smc_on_the_marginal(search: Search) -> bool:
 def _emulation(search: Search) -> bool:
     """For a dear likelihood. If it fails, a sampler follows only where that takes minutes."""
     density = search.problem.density
-    if not emulation.suits(density):
+    is_dear = isinstance(density, TunedDensity) and density.likelihood.plateaus is not None
+    if not is_dear or density.size > _MOST_EMULATED:
         return False
-    found = emulation.emulated(search.problem, search.ample_draws, search.rng)
+    from posterity.inference.emulation import emulated
+
+    found = emulated(search.problem, search.ample_draws, search.rng)
     if search.offer(found) or density.seconds_each > _DEAR_SECONDS:
         return True
     return not all(check.passed for check in search.problem.checks(found))  # as any method would
@@ -201,6 +203,8 @@ def _offer_smc(search: Search) -> bool:
 
 
 def _nuts(search: Search) -> bool:
+    from posterity.inference.nuts import NUTS
+
     if not search.modes:  # it is too large for a search, so settle for passing the checks
         search.goal = search.ess or LEAST_ESS
     given = search.problem, search.modes, search.ample_draws, search.rng, search.allowance
@@ -232,6 +236,8 @@ STAGES: tuple[Callable[[Search], bool], ...] = (
 
 
 def _quadrature(search: Search) -> bool:
+    from posterity.inference.quadrature import Quadrature
+
     problem, modes = search.problem, search.modes
     if not (modes and modes[0].converged and problem.density.size <= Quadrature.most_parameters):
         return False
@@ -245,6 +251,8 @@ def _quadrature(search: Search) -> bool:
 
 def _smc(search: Search) -> Posterior | None:
     """None if it would take too long, or the prior cannot be drawn from."""
+    from posterity.inference.smc import SMC
+
     engine = SMC(ess=search.ess or LEAST_ESS)
     allowance = search.allowance if search.is_limited else Allowance(_PARTICLE_SECONDS)
     modes = search.modes if search.problem.assignments is None else []

@@ -4,7 +4,6 @@ A proposal visits far tails and rare modes much more often than the posterior do
 points may give an sd precisely, even where one or two of the resampled draws would decide it.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from posterity.inference.proposals.importance_weights import (
 )
 from posterity.inference.proposals.student_t import Mixture, Proposal, StudentMixture
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.problems.problem import Problem
 
 _TRIES, _CLOSE, _NEAR = 16, 0.02, 2 / 3
@@ -33,7 +33,7 @@ _DF, _SHARES = 5, np.array([0.8, 0.2])
 _ERRORS = LARGEST_SD_CHANGE / ROUGH_SD
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Balanced:
     """A resample. Its errors and changes are relative, with one for each sd that is checked."""
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from posterity.densities.preconditioners import DiagonalPreconditioner
-from posterity.inference.mcmc import nutpie
 from posterity.problems.problem import Problem
 
 _CHAINS, _TUNE, _DRAWS, _ACCEPTANCE = 4, 60, 16, 0.8
@@ -15,6 +14,8 @@ def recentred(problem: Problem, rng: np.random.Generator) -> Problem:
     """Short chains take turns with the learning. None of their draws is kept."""
     if (found := problem.recentred()) is None:
         return problem
+    from posterity.inference.mcmc import nutpie
+
     problem, density = found
     density.start_over(rng)
     for _ in range(_MOST_ROUNDS):

@@ -1,7 +1,6 @@
 """Markov chains on a mixture's assignments, and the evidence from them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,13 +8,14 @@ from posterity.core.posterior import Evidence
 from posterity.densities.density import Density
 from posterity.inference.mcmc.bridge_sampling import bridged
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.problems.assignments import Assignments, Particles
 
 _MOST_BRIDGED = 2000  # assignments in a proposal, and points from each side
 _FIRST_THINNING, _GOOD_ERROR = 4, 0.1
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Sweeps:
     points: Array
     """(chains, draws, size)"""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -14,6 +13,7 @@ from posterity.densities.density import STOPPED, Compiled, Density
 from posterity.densities.preconditioners import Preconditioner
 from posterity.inference.optimise.modes import NO_FINITE_START
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, cores
 from posterity.system.progress import Progress
 
@@ -33,7 +33,7 @@ _STATS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Chain:
     """One chain's coordinates, and its first point in them."""
 

@@ -1,7 +1,7 @@
 """Independent runs of particles, and how far they agree."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -10,6 +10,7 @@ from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import Evidence, Posterior, varying
 from posterity.inference.proposals.importance_weights import LEAST_ESS, resample
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 from posterity.problems.problem import Problem
 
@@ -24,7 +25,7 @@ def pooled(log_totals: Array) -> Evidence:
     return Evidence(float(log_mean), float(error), "estimate")
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Runs:
     points: Array
     """(runs, draws, size)"""

@@ -6,7 +6,6 @@ lengthscale of an input that does not matter.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from posterity.densities.preconditioners import DensePreconditioner
 from posterity.inference.proposals.importance_weights import WeightedPoints, resample
 from posterity.inference.proposals.student_t import Mixture, Proposal, Student, StudentMixture
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _SCORES = np.array([-2.2, -1.6, -1.05, -0.5, 0.0, 0.5, 1.05, 1.6, 2.2])
 _LEAST_GAP = 0.02  # between knots, in sds: a few heavy points must not make a spike
@@ -29,7 +29,7 @@ _PLAIN_SHARE = 0.03
 _STEP_SDS = np.array([3.0, 10.0])
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Marginals:
     """For each coordinate, the piecewise linear map that takes `_SCORES` to its row of `knots`."""
 
@@ -63,7 +63,7 @@ def _broken_line(x: Array, xs: Array, ys: Array) -> tuple[Array, Array]:
     return ys[piece] + slopes * (x - xs[piece]), slopes
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Copula:
     """A distribution that is given in the normal scores z of its marginals."""
 
@@ -78,7 +78,7 @@ class _Copula:
         return np.asarray(self.inner.log_density(z) + log_slope)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _OneLongStep:
     """A Gaussian, plus a long step in one coordinate chosen at random.
 

@@ -1,7 +1,6 @@
 """Importance weights: smoothing, diagnostics, evidence and resampling."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +11,7 @@ from posterity.core.checks import Check, CheckKind
 from posterity.core.posterior import Evidence
 from posterity.numerics.arrays import Array
 from posterity.numerics.pareto import smoothed
+from posterity.numerics.structs import struct
 
 LARGEST_PARETO_K = 0.7
 LEAST_ESS = 400
@@ -20,7 +20,7 @@ _EVEN_TAIL = 0.3  # mean log excess of the largest weights, which is k for a Par
 _EVEN_PEAK = 0.25  # the largest weight over the mean, per √S. A tail with k = ½ gives about ½
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class WeightedPoints:
     """Points u drawn from q, with log p(u, data) − log q(u)."""
 

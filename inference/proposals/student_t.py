@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import special
 from posterity.densities.mode import Mode
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _GUARD_SHARE = 0.1
 _LEAST_SHARE = 0.05
@@ -25,7 +25,7 @@ class Proposal(Protocol):
     def log_density(self, points: Array) -> Array: ...
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Student:
     """A Student-t with a Gaussian's centre and scale matrix. At infinite `df`, that Gaussian."""
 
@@ -67,7 +67,7 @@ class Student:
         return Student(DensePreconditioner(self.gaussian.place(mean * ess / (ess + 1)), axes), df)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Mixture:
     components: Sequence[Proposal]
     shares: Array
@@ -83,7 +83,7 @@ class Mixture:
         return np.asarray(np.logaddexp.reduce(self._parts(points), axis=0))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class StudentMixture(Mixture):
     components: Sequence[Student]
 

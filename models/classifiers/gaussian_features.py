@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +23,7 @@ from posterity.models.common.least_squares import column_lengths
 from posterity.models.common.wishart import NormalWishart, normal_log_density
 from posterity.models.common.wishart_scale import compact, narrowed_scale, narrowed_variances
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import NormalInverseWishart
 
 _MOST_STRENGTH = 0.01
@@ -110,7 +110,7 @@ def gaussian_variables(covariance: str, layout: Layout) -> tuple[Variable, ...]:
     return *variables, Variable("covariances", matrix, reported=False)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ClassGaussians(Features):
     """One `NormalWishart` serves each kind of covariance, by how it is batched.
 

@@ -23,6 +23,7 @@ from posterity.models.classifiers.marginals import BetaMarginal, Marginal
 from posterity.models.common.columns import check_formula, refuse_unresolvable
 from posterity.models.common.labels import check_classes
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 from posterity.priors import Dirichlet, NormalInverseWishart
 from posterity.problems.model import BoundModel, Model
@@ -177,7 +178,7 @@ class BoundGenerative(BoundModel, of=Generative):
         return ("The model describes the columns as well as the label, and so does its evidence.",)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Conjugate(ClosedForm):
     """`prior` and `posterior` are the concentrations of the class weights."""
 

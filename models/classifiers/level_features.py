@@ -1,6 +1,5 @@
 """Categorical columns, each with its own level probabilities within each class."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +12,7 @@ from posterity.core.variables import Variable
 from posterity.models.classifiers.features import Features
 from posterity.models.classifiers.marginals import BetaMarginal, Marginal
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import Dirichlet
 
 
@@ -46,7 +46,7 @@ def dirichlet_log_evidence(prior: Array, posterior: Array) -> float:
     return float((log_beta(posterior) - log_beta(prior)).sum())
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ClassLevels(Features):
     prior: Dirichlet
     data: Data

@@ -1,6 +1,5 @@
 """The one-dimensional marginals of Dirichlet and normal-inverse-Wishart distributions."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _NODES = 401
 _SERIES_FROM = 30  # degrees of freedom, beyond which SciPy's hyp2f1 can overflow
@@ -22,7 +22,7 @@ class Marginal(Protocol):
     def quantile(self, probability: float) -> Array: ...
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class BetaMarginal:
     """Beta(own, total − own)."""
 
@@ -37,7 +37,7 @@ class BetaMarginal:
         return np.asarray(special.betaincinv(self.own, self.total - self.own, probability))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class StudentMarginal:
     """Student-t, with squared scale spread/df."""
 
@@ -55,7 +55,7 @@ class StudentMarginal:
         return np.asarray(self.centre + special.stdtrit(self.df, probability) * scale)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class SdMarginal:
     """σ, where spread/σ² is chi-squared."""
 
@@ -72,7 +72,7 @@ class SdMarginal:
         return np.asarray(np.sqrt(self.spread / special.chdtri(self.df, probability)))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Correlation:
     """The correlation in a 2 × 2 inverse-Wishart matrix, whose scale has correlation `centre`.
 

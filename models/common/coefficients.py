@@ -1,7 +1,7 @@
 """A prior over a coefficient vector, in the forms that PyMC, closed forms and kernels need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,12 +10,13 @@ from scipy import linalg
 from posterity.core.errors import InputError
 from posterity.densities.space import Block, GaussianRows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.priors import CentredNormal, Flat, Normal
 from posterity.priors.base import ScalarPrior
 from posterity.priors.joint import Correlated
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Coefficients:
     """Independent priors, times a joint Gaussian prior over the positions in `joined`."""
 

@@ -9,7 +9,7 @@ column's estimate. So no column's width depends on another's effect.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, Self
@@ -24,6 +24,7 @@ from posterity.models.common.orthogonal import Orthogonal, robust_spreads
 from posterity.notes.dependence import ROUNDING
 from posterity.numerics.arrays import Array
 from posterity.numerics.roots import cholesky_from_root
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.priors import CentredNormal, Normal
 from posterity.priors.joint import Correlated
@@ -38,7 +39,7 @@ _ODDS = np.geomspace(1e-3, 1e10, 300)  # of signal to noise
 _CELLS_AT_ONCE = 2**16
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class DefaultPrior:
     """u = combinations·w has this `mean`, and the covariance diag(own²) + shared·sharedᵀ."""
 
@@ -145,7 +146,7 @@ def _sd_at_most(residual: float, df: float) -> float:
     return residual / math.sqrt(special.chdtri(df, 1 - _NOISE_BOUND_TAIL))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Within:
     """The whitened design and the response, with the random terms projected out.
 
@@ -270,7 +271,7 @@ def by_shrinkage_for_labels(design: Orthogonal, base: DefaultPrior, cuts: int) -
     return found.up_to(base.own * _OWN_WIDTH / DEFAULT_WIDTH, _ODDS * math.pi**2 / 3)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Ridge:
     """The share of the variance that is signal has a uniform prior, so it never collapses to 0."""
 

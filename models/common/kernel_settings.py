@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from posterity.kernels.base import Extent, Kernel, Leaf
 from posterity.kernels.stationary import Stationary
 from posterity.models.common.columns import spread
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _LEAST_STEPS = 10  # the default lengthscale reaches down to at least this part of the range
 _MOST_STEPS = 100  # in gp(), whose points would otherwise have to resolve what the data leave open
@@ -106,7 +107,7 @@ def with_defaults(
     return kernel.with_leaves(filled(*pair) for pair in enumerate(kernel.leaves))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Slot:
     """One setting of one leaf, and its place in a vector θ."""
 

@@ -1,6 +1,5 @@
 """Least squares from sufficient statistics, with a rank that ignores the columns' units."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -9,12 +8,13 @@ from scipy import linalg
 from posterity.densities.space import GaussianRows
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 
 _RANK_TOLERANCE = 1e-12
 _ROUNDING = 1e-14
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class LeastSquaresFit:
     coef: Array
     """The shortest solution, with columns scaled to one length."""

@@ -1,7 +1,7 @@
 """Closed forms for linear regression under Gaussian and flat coefficient priors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ from posterity.models.common.noise_integral import NoiseIntegral
 from posterity.models.common.row_space import RowSpace
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _LARGEST_CONDITION = 1e11  # leaves about five correct digits
@@ -311,7 +312,7 @@ def _unexplained(leverage: Array) -> Array:
     return np.where(leverage < 1 - 1e-8, 1 - leverage, np.nan)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _HeavyTailed(NormalPredictive):
     """A finite grid gives finite variances even where the true ones are infinite."""
 

@@ -5,7 +5,7 @@ Such a column is the same wherever an input's origin lies, and so is its coeffic
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -17,11 +17,12 @@ from posterity.models.common.columns import spread
 from posterity.notes.dependence import ROUNDING
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 
 _VANISHED = 1e-13  # of a column's size
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Orthogonal:
     """The design is r·combinations, so the coefficients of r are u = combinations·w."""
 

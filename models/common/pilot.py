@@ -1,7 +1,6 @@
 """Widen default priors to cover the estimates of a quick pilot fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from posterity.densities.mode import newton
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.models.common.default_prior import DefaultPrior
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 type Priors = Mapping[str, DefaultPrior]
 """Default priors, by the name of their variable."""
@@ -22,7 +22,7 @@ _WELL_INSIDE = 0.7  # prior sds
 _STEP = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Pilot:
     peak: Parameters
     """The mode, as one draw."""

@@ -1,6 +1,5 @@
 """Predictions of point models, which have a value and no distribution."""
 
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -10,9 +9,10 @@ from posterity.core.layout import Label
 from posterity.core.predictive import STANDARD_UNITS, Predictive
 from posterity.distributions.classes import ClassForecast
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class PointPredictive(Predictive):
     """A regression's `mean` (S, R), with no interval. Several fits are averaged."""
 
@@ -34,7 +34,7 @@ class PointPredictive(Predictive):
         raise InputError("A point model has no predictive distribution to draw from.")
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ScorePredictive(PointPredictive):
     """A score for each class, as `mean` (S, R, K). The highest wins. They may leave [0, 1]."""
 
@@ -45,7 +45,7 @@ class ScorePredictive(PointPredictive):
         return ClassForecast(self.mean.mean(axis=0), self.classes).table(prob)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Reconstruction(PointPredictive):
     """Rows as a few `scores` each, and the squared `error` with which those rebuild them."""
 

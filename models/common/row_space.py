@@ -5,7 +5,7 @@ Divided by their sds, the Normal u's look the same along any orthonormal axes. T
 only those axes that the rows span, and along all others the posterior is the prior.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -13,13 +13,14 @@ import numpy as np
 
 from posterity.models.common.coefficients import Coefficients
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.priors import Normal
 from posterity.priors.base import ScalarPrior
 
 _ROUNDING = 1e-14  # of the largest singular value
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class RowSpace:
     """The reduced coefficients are the `kept` u's, then the others' places along the `axes`."""
 

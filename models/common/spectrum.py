@@ -1,7 +1,6 @@
 """The principal axes of a table, from its sufficient statistics."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.spec import whole_number
 from posterity.models.common.columns import check_switch, refuse_extreme_units
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _DEPENDENT = 1e-11  # a singular value of unit-length columns that is only rounding
 _TIED = 1e-8
@@ -66,7 +66,7 @@ def too_few_directions(data: Data, components: int, found: int, cure: str) -> In
     )
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Spectrum:
     """Eigenvectors as the columns of `axes`, and the sum of squares along each, largest first.
 

@@ -1,7 +1,6 @@
 """The normal-inverse-Wishart distribution in NumPy, for any batch of covariance matrices."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,9 +8,10 @@ from scipy import special
 
 from posterity.models.common.gaps import seen_distances
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class NormalWishart:
     """Σ ~ inverse-Wishart(df, rootᵀ·root), shared by G means μ_g ~ N(mean_g, Σ/strength_g).
 

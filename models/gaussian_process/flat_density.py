@@ -5,7 +5,7 @@ smooth function of 1/lengthscale² and of amplitude², so with θ = unit·|sinh 
 an ordinary point, u = 0. Away from it, u is a log scale still.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from posterity.densities.space import Block, Space
 from posterity.densities.tuned import Likelihood, TunedDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import Flat
 
 _POWERS = {"lengthscale": -1, "alpha": -2}
@@ -23,10 +24,11 @@ _NEAREST = 1e-8  # its square is below rounding, and θ stays finite
 _FARTHEST = 100.0  # along a constant input, nothing else would stop the search
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class FlatDensity(TunedDensity):
     """The density under flat priors. Its optimiser gets coordinates that reach 0 and ∞."""
 
+    _: KW_ONLY
     hyper: Hyperparameters
 
     def without_jacobian(self) -> Density:

@@ -5,7 +5,6 @@ well below the Monte Carlo error, or else the longest, or all the draws if even 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +18,7 @@ from posterity.models.gaussian_process.predictions import FunctionPredictive, fo
 from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.numerics.arrays import Array
 from posterity.numerics.kernel_quadrature import KernelQuadrature, Rule
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _FEW_DRAWS, _SIZES = 30, (64, 128, 256, 512)
@@ -125,7 +125,7 @@ class _Average:
         return found
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Forecast(Forecast):
     average: _Average
     few: Array

@@ -5,7 +5,7 @@ The first fit is to a sample of Vecchia's blocks, which are sound at any lengths
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.models.gaussian_process.inducing import InducingSolver, forget
 from posterity.models.gaussian_process.starts import starts
 from posterity.numerics.arrays import Array, as_matrix
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import parallel_map
 from posterity.system.progress import Progress
 
@@ -51,7 +52,7 @@ def solver_of(
     return kind(hyper, data, mean, approximation)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Growth:
     """Each Gaussian here is a rough posterior of log θ."""
 

@@ -1,7 +1,6 @@
 """A Gaussian process's predictions, averaged over draws of its hyperparameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,13 +9,14 @@ from posterity.core.predictive import Forecast, NormalPredictive
 from posterity.core.rows import Rows
 from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import parallel_map
 from posterity.system.progress import tracked
 
 _ALL = slice(None)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class FunctionPredictive(NormalPredictive):
     """The function is integrated out, so even one θ gives honest intervals for that θ."""
 

@@ -8,13 +8,13 @@ measure its error at each point.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.linalg import lapack
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import parallel_map
 
 TOLERANCE = 1e-6  # in log evidence
@@ -89,7 +89,7 @@ class Surface:
         return np.array([diagonal[1:], np.append(coupling[1:], 0)])
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Panel:
     middle: float
     reach: float

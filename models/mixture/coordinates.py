@@ -1,6 +1,5 @@
 """Where a mixture's weights, spreads and means lie in the unconstrained vector, in that order."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +7,11 @@ import numpy as np
 from scipy import special
 
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.problems.em import State
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MixtureCoordinates:
     """Weights are softmax(u, −Σu). A correlated spread is a Cholesky factor with a log diagonal.
 

@@ -1,7 +1,7 @@
 """A mixture's tuned density."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,13 +14,15 @@ from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensi
 from posterity.models.mixture.compiled import log_density
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import tiled
 
 _CLEAR_LEAD = 12.0  # nats: room for the estimate's own error
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class MixtureDensity(TunedDensity):
+    _: KW_ONLY
     prior: MixturePrior
     x: Array
     symmetry: Symmetry | None = None

@@ -1,7 +1,7 @@
 """A mixture's EM steps, and where they start."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -24,6 +24,7 @@ from posterity.models.mixture.start_clusters import (
     within_variances,
 )
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import tiled
 from posterity.priors import Normal
 from posterity.problems.em import EMRun, EMSteps, State, run_em
@@ -35,7 +36,7 @@ _ROWS_PER_LLOYD_STEP, _MOST_LLOYD_STEPS = 1000, 20
 _PATIENCE_ROWS, _LEAST_PATIENCE = 1_000_000, 50  # steps are cheap on a small table
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Moments:
     """Each component's weighted statistics. `scatter` is about their own mean."""
 
@@ -44,7 +45,7 @@ class _Moments:
     scatter: Array
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MixtureSteps(EMSteps):
     """The state is `weights` (K,), `means` (K, D) and `covariances` (K, D, D)."""
 

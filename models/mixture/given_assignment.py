@@ -6,7 +6,6 @@ rows. The importance weight of each draw corrects for that.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +18,10 @@ from posterity.models.mixture import collapsed
 from posterity.models.mixture.collapsed import COUNT, LOG_VOLUME, MEAN, SEEN
 from posterity.models.mixture.prior import MixturePrior
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class GivenAssignment:
     """`tables` holds the components' sufficient statistics, laid out as in `collapsed`."""
 

@@ -1,7 +1,6 @@
 """A mixture's distribution over new rows, and over their components."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ from posterity.distributions.classes import draw_classes
 from posterity.models.common.gaps import seen_distances
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.softmax import average_softmax
+from posterity.numerics.structs import struct
 
 
 class Components:
@@ -85,7 +85,7 @@ class Components:
         return labels, self.means[draws, labels] + self.sds[draws, labels] * noise
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MixturePredictive(Predictive):
     components: Components
     x: Array

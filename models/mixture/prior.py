@@ -1,7 +1,7 @@
 """A mixture's resolved priors as numbers."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -11,11 +11,12 @@ from scipy import special
 from posterity.densities.space import Block, Space
 from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.priors import Flat, InverseGamma
 from posterity.priors.base import ScalarPrior, Support
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MixturePrior:
     """Spreads follow `sds`, or else an inverse-Wishart(df, scale).
 

@@ -6,7 +6,6 @@ z's moments. The sum over the orders is then a permanent.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +15,7 @@ from posterity.models.mixture.density import mixture_density
 from posterity.models.mixture.given_assignment import GivenAssignment
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import jit
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 
 MOST_COMPONENTS = 10  # a permanent takes K·2^K steps
@@ -23,7 +23,7 @@ _CELLS_PER_TASK = 2**19
 _NEGLIGIBLE = 14.0
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class AssignmentProposal:
     model: GivenAssignment
     tables: Array

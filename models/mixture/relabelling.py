@@ -1,7 +1,6 @@
 """Undo label switching."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from posterity.densities.density import Symmetry
 from posterity.models.mixture.coordinates import MixtureCoordinates
 from posterity.numerics.arrays import Array
 from posterity.numerics.matching import best_orders, is_in_order
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 from posterity.problems.em import State
 
@@ -16,7 +16,7 @@ _TIE_BREAK = 1e-7
 _CELLS_PER_BLOCK = 2**21
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Relabelling(Symmetry):
     """Match each draw's components to those of one `pivot`, as best explains the pivot's rows.
 

@@ -12,12 +12,13 @@ from scipy import linalg, special
 
 from posterity.models.networks.layers import SLOPES, Architecture, activated
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _CELLS_AT_ONCE = 2**18
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Examples:
     """Scaled inputs, and what the network should give for them."""
 

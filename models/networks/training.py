@@ -14,6 +14,7 @@ from posterity.core.spec import Spec, number, one_of, whole_number
 from posterity.models.networks.layers import ACTIVATIONS, MOST_WEIGHTS, Architecture, ColumnScaling
 from posterity.models.networks.loss import Examples, Loss
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 from posterity.system.progress import Progress
 
@@ -39,7 +40,7 @@ def not_negative(name: str, value: object) -> float:
     return found
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Trained:
     """For each network: the weights that were kept, and the rows that it saw and did not see."""
 

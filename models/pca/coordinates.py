@@ -6,7 +6,6 @@ L is Normal(0, s) below its diagonal and Lⱼⱼ² is s²·χ²(K − j), so lea
 posterior of WWᵀ nor the evidence.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +13,12 @@ import numpy as np
 
 from posterity.models.common.noise import Noise
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 _LEAST_WEIGHT = 1e-6  # of a component's variance, so that one with no loading still aligns
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class PCACoordinates:
     """The data as `count` rows with this `mean`, whose covariance in `units` is VΛVᵀ."""
 

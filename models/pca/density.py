@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from posterity.densities.space import Block, Space
 from posterity.densities.tuned import CompiledLikelihood, Likelihood, TunedDensity
 from posterity.models.pca.coordinates import PCACoordinates
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import Gamma, Normal
 from posterity.priors.base import ScalarPrior
 
@@ -140,7 +140,7 @@ def diagonal_priors(loadings: Normal, components: int) -> list[Gamma]:
     return [Gamma((components - j) / 2, 0.5 / loadings.sd**2) for j in range(components)]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _RotationFree(TunedDensity):
     """The χ² priors hold the Jacobian from W to L, which a mode in W must leave out."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.density import log_constant
 from posterity.models.pca.scores import Scores
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors.base import PriorForm, ScalarPrior
 from posterity.problems.em import EMSteps, State
 
@@ -19,7 +19,7 @@ _MOST_STARTS = 3  # the likelihood has one maximum, so further starts only guard
 _FIRST_NOISE = 1e-6  # a large one would shrink the weaker components onto a saddle
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class PCASteps(EMSteps):
     """Each prior is Normal or flat, except that of the noise.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from posterity.models.pca.coordinates import PCACoordinates
 from posterity.models.pca.em import PCASteps
 from posterity.models.pca.seen_cells import SeenCells
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, checkpoint
 from posterity.priors import Flat
 from posterity.problems.em import EMRun, State, run_em
@@ -24,7 +25,7 @@ _SAME_HEIGHT, _FAR_BELOW = 0.01, 20
 _SCREENED, _SCREENED_WORK, _SCREENING_STEPS = (2, 8), 10_000_000, 40
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class GappySteps(PCASteps):
     """Only the scores are latent. Each column is regressed on those of the rows that have it."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +10,11 @@ from posterity.core.predictive import NormalPredictive, Predictive
 from posterity.models.common.spectrum import by_component
 from posterity.numerics.arrays import Array
 from posterity.numerics.patterns import by_pattern
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Scores:
     """z given a centred row r, under each draw of `loadings` (S, D, K) and `variance` (S, 1).
 
@@ -53,7 +53,7 @@ class Scores:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class RowDistribution:
     """x = mean + units·(Wz + σε), under each draw of `mean` (S, D)."""
 
@@ -113,7 +113,7 @@ class RowDistribution:
         return NormalPredictive(means.reshape(len(means), -1), spreads)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class RowPredictive(Predictive):
     """The rows `x` are themselves what is observed, so `y` is ignored."""
 

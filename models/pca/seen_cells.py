@@ -4,7 +4,6 @@ A row's seen cells o are N(meanₒ, WₒWₒᵀ + σ²I), so each row has its ow
 """
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,12 +12,13 @@ from posterity.densities.tuned import CompiledLikelihood, Likelihood
 from posterity.models.pca.coordinates import PCACoordinates
 from posterity.numerics.arrays import Array
 from posterity.numerics.patterns import Patterns, deviations
+from posterity.numerics.structs import struct
 
 _TILE = 64
 _PIVOTS_PER_LOG = 6  # the product of more might overflow
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class SeenCells:
     """The summary rows of `Patterns`, about `centre` and in `units`. `seen` is 0 where missing.
 

@@ -1,7 +1,6 @@
 """Minimise ‖w‖²/2 + cost·Σ max(0, |y − f(x)| − epsilon), and measure the duality gap."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -9,6 +8,7 @@ from scipy import linalg
 from posterity.models.penalised.convergence_warnings import quiet
 from posterity.models.penalised.scaled_svd import decomposed
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _CELLS = 2**20
@@ -26,7 +26,7 @@ def radial_sum(x: Array, centres: Array, weights: Array) -> Array:
     return total
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Tube:
     """`x` is centred, and `y` is centred and of about unit size."""
 

@@ -5,7 +5,6 @@ a prior that keeps it positive.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,12 @@ from posterity.core.errors import InputError
 from posterity.models.regression.clock import Clock
 from posterity.models.regression.gaussian_term import Entries
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.priors import LKJ, Beta
 from posterity.priors.base import ScalarPrior
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Autoregression:
     """`count` values that lie series by series, in the order of time. `corr` is ρ or its prior."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -26,6 +26,7 @@ from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.normal_averages import Link, marginal_eta, normal_average
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.from_preliz import convert_settings
 from posterity.priors.settings import positive_setting, probability_setting
@@ -68,7 +69,7 @@ def named(name: object) -> tuple[type["Family"], Mapping[str, Any]]:
     return kind, {_PREFIXES[prefix]: True} if prefix else {}
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Start:
     """A guess at the coefficients, and a root of their covariance."""
 

@@ -1,7 +1,7 @@
 """A family's parameters, in the forms that densities, PyMC and predictions need."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from posterity.densities.space import Block
 from posterity.models.common.noise import as_given, positive_variable
 from posterity.models.regression.predictor import Predictor
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import Beta, Exponential, Flat
 from posterity.priors.base import ScalarPrior, Support
 from posterity.priors.settings import stated_size
@@ -22,7 +23,7 @@ EXTRA_MASSES = "zero_inflation", "hurdle", "ones"
 """Probabilities that have no default, since the model lacks them unless they are asked for."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class FamilyParameters:
     """All of it follows from the family's `supports`, `known` and `precision_powers`."""
 

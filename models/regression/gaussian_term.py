@@ -19,6 +19,7 @@ from posterity.core.rows import RandomRows
 from posterity.core.variables import Variable
 from posterity.models.regression.term_kinds import KINDS
 from posterity.numerics.arrays import Array, Sparse
+from posterity.numerics.structs import struct
 from posterity.priors import Beta, Exponential, LogNormal, Normal
 from posterity.priors.base import ScalarPrior, Support
 
@@ -104,7 +105,7 @@ class Default(NamedTuple):
     """Whether it holds what the user gave, with the gaps filled in, and so is not replaced."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class GaussianTerm(ABC):
     """The subclass `Name`, in `gaussian_terms/name.py`, gives formulas the call `name(x, … | g)`.
 

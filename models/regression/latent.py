@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -18,13 +18,14 @@ from posterity.models.regression.gaussian_term import Default, GaussianTerm, Hyp
 from posterity.models.regression.term_kinds import term_class
 from posterity.models.regression.terms.effects import ClassEffects, Effects
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors.base import ScalarPrior
 from posterity.priors.settings import stated_size
 
 _PARAMETER_SIZE = 0.5  # of a term in a parameter's formula, on the log scale
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Latent:
     """θ holds each term's hyperparameters in turn, the known ones too. So do the effects."""
 

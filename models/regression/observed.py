@@ -1,16 +1,16 @@
 """The observed variable of a regression's PyMC model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.distributions.censored import Censoring
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Observed:
     """A distribution that can be wrapped. Both functions take `arguments` by name."""
 

@@ -5,7 +5,7 @@ the posterior of σ and τ costs one term for each, and the intercept is a regre
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from posterity.models.common.row_space import RowSpace
 from posterity.models.regression.families.parts.linear import GaussianLinear
 from posterity.models.regression.terms.scaled import ScaledFixed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors.base import Support
 from posterity.problems.marginal import Marginal
 
@@ -149,8 +150,9 @@ class Ridge:
         return model
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class _Density(TunedDensity):
+    _: KW_ONLY
     ridge: Ridge
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:

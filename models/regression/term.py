@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from posterity.core.rows import Rows
 from posterity.core.variables import Variable
 from posterity.densities.space import Block
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 type Step = Callable[[Array, Array, Array, Array, int, Array], float]
 """`step(theta, gradient, x, settings, tile, eta)`, in the plain loops that numba compiles.
@@ -21,7 +22,7 @@ Those of any later predictors follow. It returns 0.
 """
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Steps:
     """A term in compiled form, with the two arrays that its steps read."""
 

@@ -14,6 +14,7 @@ from posterity.core.rows import Rows
 from posterity.core.spec import Spec
 from posterity.core.variables import Variable, effect_count
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 _BATCHES_PER_CHAIN = 10
 MOST_DRAWN_VALUES = 250_000_000
@@ -93,7 +94,7 @@ class ClosedForm(ABC):
         return None
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ExactDraws:
     draw: Callable[[int, np.random.Generator], Parameters]
     log_evidence: float
@@ -101,7 +102,7 @@ class ExactDraws:
     """How they are known, as `verify` names its reference."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Posterior:
     """Draws, and what is known about how good they are."""
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import special
 from posterity.core.errors import InputError
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 OWN_UNITS, STANDARD_UNITS = "the columns' own units", "sds of each column"
 EXACTLY = 2.0
@@ -117,7 +118,7 @@ class Predictive(Forecast):
         return np.quantile(self.expected, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class OneStepAhead:
     """The training rows of a series, each given the earlier ones."""
 
@@ -127,7 +128,7 @@ class OneStepAhead:
     """(nodes, 1)"""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class NormalPredictive(Predictive):
     """y ~ N(mean, function_variance + noise_variance). Both variances broadcast to (S, R)."""
 
@@ -206,7 +207,7 @@ class NormalPredictive(Predictive):
         return np.asarray(self.mean + self._sd * rng.standard_normal(self.mean.shape))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class StudentForecast(Forecast):
     """y is Student-t, with squared scale function_variance + noise_variance."""
 

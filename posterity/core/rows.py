@@ -1,17 +1,18 @@
 """Rows of a table, as the numbers that a model reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 NEW_LEVEL = -1
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class RandomRows:
     """What the rows hold of one `RandomTerm`."""
 
@@ -31,7 +32,7 @@ class RandomRows:
         return RandomRows(np.zeros_like(self.codes), np.zeros_like(self.z), self.inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Rows:
     """N rows of a design. Rows to predict have no response and no `weights`.
 

@@ -1,13 +1,14 @@
 """What a solver returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from posterity.core.checks import Check
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Solution:
     """A point estimate, as one draw of each variable."""
 

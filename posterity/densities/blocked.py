@@ -1,6 +1,5 @@
 """A density of a few outer coordinates and many inner ones that are nearly N(0, I) given those."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -9,6 +8,7 @@ from numba import types
 from posterity.numerics.arrays import Array
 from posterity.numerics.jit import caller, jit
 from posterity.numerics.pointers import Table
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 
 SIGNATURE = types.float64(*[types.int64] * 5)
@@ -26,7 +26,7 @@ class Mode(IntEnum):
     """In place of derivatives, the model's own parameters. The value is the density's to define."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Blocked:
     """`function(table, point, gradient, memory, mode)` takes addresses, and gives the log density.
 

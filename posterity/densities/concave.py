@@ -2,19 +2,19 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from posterity.densities.preconditioners import DensePreconditioner
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _CELLS_AT_ONCE = 2**18
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ConcaveRows:
     """A likelihood that sees θ, a flattened (D, F) matrix, through K predictors x·θ·basis.
 
@@ -29,7 +29,7 @@ class ConcaveRows:
     """(rows, K, K): minus its second derivatives, averaged over the points."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Concave:
     """Those rows, under the prior −½‖root·θ − target‖²."""
 

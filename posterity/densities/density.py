@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from posterity.core.checks import Check
 from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ a divergence. An error or −∞ at a point that nutpie has already accepted wou
 _FAR = 4.0  # sds
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Kinks:
     """Terms −rate·|u − location| of the log density, for the coordinates in `index`."""
 
@@ -34,7 +34,7 @@ class Kinks:
     rate: Array
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Compiled:
     """C functions for a sampler to call without Python, and the memory that they read."""
 

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import solve_lower
 from posterity.numerics.newton import Iterate, Step, ascend
 from posterity.numerics.roots import cholesky_from_root
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 
 _NEWTON_STEPS = 60
@@ -27,7 +27,7 @@ _CLOSE = 0.01  # in posterior sds
 _MANY = 100  # parameters, past which eigenvectors cost far more than Cholesky factors
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Mode:
     """Where a search ended. `laplace` is the Gaussian there if `definite`, else only a guess."""
 

@@ -4,11 +4,10 @@ A preconditioner is an affine map from z to the density's points u. Each method 
 a matrix with a vector in each row.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _DIFFERENCE_STEP = 1e-4
 
@@ -16,7 +15,7 @@ _DIFFERENCE_STEP = 1e-4
 type Preconditioner = DiagonalPreconditioner | DensePreconditioner
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class DiagonalPreconditioner:
     """Coordinates z with uᵢ = shiftᵢ + scalesᵢ·zᵢ, in time and memory linear in their number."""
 
@@ -44,7 +43,7 @@ class DiagonalPreconditioner:
         return self.scales[None]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class DensePreconditioner:
     """Coordinates z with u = shift + axes·z. Also the Gaussian N(shift, axes·axesᵀ)."""
 

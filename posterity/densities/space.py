@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors.base import PriorForm, ScalarPrior, Support
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ RISING = len(Support)
 """In `Space.coordinates`, in place of a support."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class GaussianRows:
     """A joint prior: rows·(θ − centre) ~ N(0, I). `log_scale` is the Jacobian of that map."""
 
@@ -33,7 +33,7 @@ class GaussianRows:
         return np.asarray(self.rows @ self.centre)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class InferredScale:
     """A prior θᵢ ~ N(0, baseᵢ + factorᵢ·τ²), where τ is the block called `name`.
 
@@ -45,7 +45,7 @@ class InferredScale:
     factor: Array
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Block:
     """One free variable of the PyMC model, with a prior for each element in C order."""
 

@@ -1,7 +1,7 @@
 """A faster way to the same numbers as a model's PyMC definition."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from posterity.densities.geometry import Geometry
 from posterity.densities.preconditioners import DensePreconditioner, Preconditioner, differences
 from posterity.densities.space import Space
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, checkpoint, parallel_map
 from posterity.system.progress import tracked
 
@@ -22,7 +23,7 @@ _TYPICAL_POINTS, _REACH = 10_000, 2.0  # in sds
 _POINTS_PER_PRODUCT = 250  # fewer would starve a matrix product
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class CompiledLikelihood:
     """`function(theta, gradient, x, y, settings)` returns log p(data | θ) and adds its gradient.
 
@@ -55,7 +56,7 @@ class CompiledLikelihood:
         return Likelihood(self.x.size, lambda: self)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Likelihood:
     """log p(data | θ), compiled, in NumPy, or both. What NumPy can do loads no compiler."""
 
@@ -89,7 +90,7 @@ class Likelihood:
     """
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class TunedDensity(Density):
     """The priors of a `Space` joined to a `Likelihood`."""
 

@@ -1,7 +1,6 @@
 """Distributions with an extra probability at one value, as `from_scipy` takes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from posterity.core.predictive import EXACTLY, Predictive
 from posterity.distributions.from_scipy import Continuous, from_scipy
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _FAR_TAIL = 1e-6
 
@@ -24,7 +24,7 @@ def with_atoms(distribution: Any, atoms: Mapping[str, float], **arguments: Array
     return _Mixed(distribution, arrays)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _WithAtom:
     """`value`, with the probability that is the argument `name`. Otherwise `inner`."""
 

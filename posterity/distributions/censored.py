@@ -1,14 +1,13 @@
 """The distribution of what is recorded, where some values are only known to lie past a point."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from posterity.core.predictive import NormalPredictive, Predictive
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Censoring:
     """Each row's detection limits, which may be infinite."""
 
@@ -28,7 +27,7 @@ class Censoring:
         return np.where(above, 1.0, np.where(y <= self.lower, -1.0, 0.0))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class CensoredPredictive(Predictive):
     """Scores and replicates are of the record. Summaries are of the uncensored value."""
 

@@ -1,7 +1,6 @@
 """Distributions over a classifier's labels."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +10,10 @@ from posterity.core.layout import Label
 from posterity.core.predictive import Forecast, Predictive
 from posterity.numerics.arrays import Array
 from posterity.numerics.softmax import average_softmax
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ClassForecast(Forecast):
     """One row of `probabilities` (R, K) for each row of data."""
 
@@ -72,13 +72,13 @@ class OverClasses(Predictive):
         return draw_classes(self.expected, rng)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ClassPredictive(OverClasses):
     logits: Array
     classes: tuple[Label, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class LinearClassPredictive(OverClasses):
     """The last class's logit is 0. The others' are x·coef, of shapes (R, D) and (D, K − 1, S)."""
 
@@ -97,7 +97,7 @@ class LinearClassPredictive(OverClasses):
         return average_softmax(lambda at: np.tensordot(self.x[at], self.coef, 1), shape)[0]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class BinaryPredictive(Predictive):
     """P(second class) = (1 − noise)·s(logits) + noise/2. `logits` is (S, R), `noise` (S, 1)."""
 

@@ -1,7 +1,6 @@
 """Distributions over counts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from posterity.core.predictive import Predictive
 from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
 from posterity.numerics.cubature import Cubature
+from posterity.numerics.structs import struct
 
 _LARGEST_RATE = 1e15  # past this, floats cannot count
 _FAR_ODDS = 15  # past this logit, a probability has lost half its digits
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class PoissonPredictive(Predictive):
     """y ~ Poisson(exp(log_rates)), with `log_rates` of shape (S, R)."""
 
@@ -171,7 +171,7 @@ class BinomialCounts:
         return np.asarray(random_state.binomial(trials.astype(np.int64), special.expit(logit)))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Truncated:
     """The Poisson or the negative binomial, given that the count is above 0."""
 

@@ -1,7 +1,7 @@
 """Any of SciPy's distributions as a predictive distribution."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from posterity.distributions.counts import least_count
 from posterity.distributions.strata import tail_strata
 from posterity.numerics.arrays import Array
 from posterity.numerics.cubature import Cubature
+from posterity.numerics.structs import struct
 
 _BRACKETING_DRAWS, _ORDERINGS = 8, 4
 _ROUGHNESS = 0.6  # the error that strata may add, in Monte Carlo errors
@@ -28,7 +29,7 @@ def from_scipy(distribution: Any, **arguments: Any) -> Predictive:
     return (_Discrete if hasattr(distribution, "logpmf") else Continuous)(distribution, arrays)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Continuous(Predictive):
     distribution: Any
     arguments: Mapping[str, Array]

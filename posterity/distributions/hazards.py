@@ -5,7 +5,7 @@ With x = log t, the baseline's log(t·hazard) is a line in each piece, so every 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from scipy import special
 from posterity.core.predictive import Predictive
 from posterity.numerics.arrays import Array
 from posterity.numerics.normal_averages import normal_average
+from posterity.numerics.structs import struct
 
 SAME_TIME = 1e-9
 """Times that differ by a smaller share are tied, as 0.1 + 0.2 and 0.3 are."""
@@ -35,7 +36,7 @@ def intervals(ties: Array, y: Array, entry: Array) -> tuple[Array, Array]:
     return np.where(is_tied, np.maximum(starts[at], entry), y), y
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Pieces:
     """Those of all strata, end to end. A stratum's first and last pieces are its two tails."""
 
@@ -139,7 +140,7 @@ class _Cubics:
         return np.asarray(np.exp(logs, out=logs))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ProportionalHazards(Predictive):
     """Scores and draws are given survival to each row's `entry`. Summaries are from the origin.
 

@@ -1,15 +1,15 @@
 """A distribution that is averaged over the nodes of a quadrature, within each draw."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.core.predictive import Predictive
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class OverNodes(Predictive):
     """`log_weights` is (nodes, S, R), and normalised over the nodes."""
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Times:
     """Whether its intercept only shifts a baseline, and so means nothing alone."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class KaplanMeier:
     """The estimated share of true times that lie past each of the distinct recorded `times`."""
 

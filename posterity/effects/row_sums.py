@@ -6,7 +6,7 @@ survey's are calibrated. Only those rows meet every draw. Further draws then tes
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from posterity.core.rows import Rows
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.buffers import keep_freed_memory
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.system.progress import tracked
 
@@ -28,7 +29,7 @@ type Value = Callable[[Parameters, Rows], Array]
 """(S, R, K): what each row has to add, under each draw."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Addends:
     """Each row adds to one of `sums`: its value in every variant, times its share there."""
 

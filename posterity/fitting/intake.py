@@ -1,7 +1,6 @@
 """From a user's table to the `Data` that a model sees, in memory or streamed."""
 
 import warnings
-from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
@@ -10,6 +9,7 @@ from posterity.core.data import Data, Summary, merged, summarise
 from posterity.core.errors import DataWarning, InputError
 from posterity.core.rows import Rows
 from posterity.numerics.patterns import Patterns
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.model import Model
 from posterity.tables import Blocks, Design, TableSource, learn_design, learn_streamed, open_table
@@ -23,7 +23,7 @@ from posterity.tables.reading.source import Source
 HEAD_ROWS = 5000
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Table:
     """The training table as a model saw it. `rows` is None if they were not kept."""
 

@@ -5,7 +5,6 @@ In a series that would make neighbours correlate negatively, so there only the e
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -17,6 +16,7 @@ from posterity.core.predictive import Predictive, rows_per_block
 from posterity.core.weights import copies_of, is_survey, of_one_observation, weights_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.model import BoundModel
 from posterity.system.progress import tracked
@@ -27,7 +27,7 @@ _FEW_EFFECTIVE_DRAWS = 0.02  # as a share of all
 _SMALLEST_TAIL = 1e-300
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Residuals:
     """One entry for each copy of a weighted row, or for a sample of the `total` copies."""
 

@@ -1,6 +1,6 @@
 """Everything that a fit consists of."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from posterity.fitting.arguments import checked_seed
 from posterity.fitting.intake import Table, data_of, refuse_impossible
 from posterity.fitting.level_notes import warn_of_undetermined
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 from posterity.problems.model import BoundModel
 from posterity.problems.offers import Fitted, offers
 from posterity.problems.problem import Problem
@@ -21,7 +22,7 @@ from posterity.tables import Groups, TableSource, read_table
 from posterity.tables.reading.source import Source
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Result:
     """A user's own PyMC model holds its data itself, so its fit has no `table`."""
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.tables import Design
 from posterity.tables.formulas.factor import Factor
 from posterity.tables.reading.source import Source
@@ -26,7 +26,7 @@ _EVEN = 31.5 / 28  # gaps of a calendar month count as equal
 _WANDERS = 0.75  # an AR(1) has 1/(1 + ρ), and rows that are only sorted into clusters have 1
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class TimeOrder:
     """Each row's time and series. Without a `time`, the rows' own order serves."""
 

@@ -14,6 +14,7 @@ from posterity.distributions.gaussian import covariance_root
 from posterity.kernels.inputs import Names, columns_of, read
 from posterity.kernels.pairs import Pairs, Terms, combine
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import sole_use_of_pytensor
 from posterity.priors import Exponential, HalfNormal
 from posterity.priors.base import ScalarPrior
@@ -26,7 +27,7 @@ _MOST_TERMS = 64
 _MOST_DRAWN_ROWS, _MOST_CELLS = 5000, 250_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Extent:
     """What default priors are scaled to. Each array has one number for each input."""
 

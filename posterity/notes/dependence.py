@@ -1,6 +1,5 @@
 """The combinations of a design's columns that are the same in every fitted row."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -10,12 +9,13 @@ from posterity.core.data import Data
 from posterity.core.layout import Layout
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 ROUNDING = 1e-6  # of a column's length. It covers a sum that was stored in single precision
 _PART = 1e-3  # of a direction or a row, below which a column plays no part in it
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Dependence:
     """The likelihood is flat along these directions of the coefficients, so priors decide.
 

@@ -1,15 +1,15 @@
 """Ends of a response's range. Rows that all lie at one bound a coefficient on one side only."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class End:
     state: str
     """Words for the response at this end, such as "is always 0"."""

@@ -7,7 +7,6 @@ the error. A row gets NaN unless that is well below the Monte Carlo error.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import combinations_with_replacement, product
 from typing import Self
@@ -16,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _DEGREE, _NODES_PER_AXIS, _LEAST_MASS = 4, 7, 5e-5
@@ -34,7 +34,7 @@ type _Function = Callable[..., Array]
 """Of a value or a probability, and then of the arguments by name."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Grid:
     """M nodes over a standard normal in J dimensions, and the F monomials that are fitted there."""
 
@@ -63,7 +63,7 @@ def _grid(size: int) -> _Grid:
     return _Grid(nodes, masses, monomials, fit.T, root - design @ fit)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Cubature:
     """For each of R rows, M weighted nodes with the first four moments of its draws."""
 

@@ -6,19 +6,19 @@ small mode. A longer rule keeps the nodes of a shorter one.
 """
 
 import threading
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 
 _JITTER = 1e-11
 _NODES_PER_PIVOT = 16  # a step adds one pivot for so many that there are
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Rule:
     nodes: Array
     """(M,): positions among the points."""

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import checkpoint
 
 _HALVINGS = 60
 _ROUNDING = 1e-14
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Iterate[S]:
     point: Array
     value: float
@@ -19,7 +19,7 @@ class Iterate[S]:
     """Whatever the evaluation leaves for the step, such as the gradient."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Step:
     target: Array
     """Where the full step ends: x − H⁻¹g."""

@@ -1,7 +1,6 @@
 """Sufficient statistics of a table with missing cells, by the pattern of each row's gaps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from posterity.numerics.arrays import Array
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 
 
 def by_pattern(missing: Array) -> Iterator[tuple[Array, Array]]:
@@ -22,7 +22,7 @@ def by_pattern(missing: Array) -> Iterator[tuple[Array, Array]]:
         yield missing[alike[0]], alike
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Patterns:
     """The statistics of the `complete` rows, and at most D + 1 stand-ins for each other pattern.
 

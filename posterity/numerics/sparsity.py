@@ -7,7 +7,6 @@ stages frozen at their values for one matrix. The factor is then cheap to redo, 
 matrix, near for its neighbours, and always positive definite.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -16,9 +15,10 @@ from scipy import sparse
 
 from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.cholesky import SparseLDL
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Pattern:
     """Of the lower triangle, by columns, each of which starts with its diagonal."""
 

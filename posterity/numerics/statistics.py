@@ -1,7 +1,6 @@
 """Sufficient statistics of a table of numbers, by blocked QR."""
 
 import math
-from dataclasses import dataclass
 from functools import reduce
 from typing import Self
 
@@ -9,13 +8,14 @@ import numpy as np
 
 from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import root_of_columns
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 
 _ROWS_PER_TASK = 65_536
 _CELLS_IN_CACHE = 65_536
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Statistics:
     """The count, the column means, and a triangular root of the centred cross-products.
 

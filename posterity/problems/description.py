@@ -8,6 +8,7 @@ from posterity.core.posterior import Posterior
 from posterity.notes.dependence import Dependence
 from posterity.notes.ends import End
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Definition:
     if_no_priors: str = "This model has none."
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class PenalisedError:
     """‖y − xw‖² + penalty·Σ|w|^power, in the slopes w as they are penalised."""
 

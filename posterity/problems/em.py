@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from posterity.core.checks import Check
 from posterity.core.errors import InputError
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.extrapolation import Extrapolation
+from posterity.numerics.structs import struct
 from posterity.system.progress import Progress
 
 type State = Mapping[str, Array]
@@ -52,7 +52,7 @@ class EMSteps(ABC):
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class EMRun:
     """`objective` is that of the start, then of each step. Its last value is that of `state`."""
 

@@ -1,16 +1,16 @@
 """A posterior over a few parameters, given which the others can be drawn exactly."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.core.variables import Variable
 from posterity.densities.density import Density
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Marginal:
     """Such as the sds of a Gaussian multilevel model. Its integral is the model's evidence."""
 

@@ -1,7 +1,6 @@
 """How a model adds methods of its own to its fits, such as `fit.transform`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import pandas as pd
 from posterity.core.posterior import Posterior
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Fitted:
     """What such a method receives after `self`."""
 

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from posterity.core.errors import InputError
 from posterity.core.posterior import Posterior
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.problems.observations import NO_REPLICATES, Observations
 
 NO_GRAPH = "A saved fit has no PyMC graph. Pass fit.idata and your model to PyMC."
@@ -76,7 +76,7 @@ class PyMCObservations(_NamedObservations):
         return self.count
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class SavedObservations(_NamedObservations):
     """A file holds no graph, so these are only what its ArviZ `groups` kept."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from posterity.core.posterior import ClosedForm, ExactDraws, Posterior
 from posterity.core.variables import Variable, coordinates, reported_draws, reported_rows
 from posterity.densities.pymc.context import outside_any_model
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import single_threaded_blas
 from posterity.problems.description import Description
 
@@ -199,7 +200,7 @@ class Problem(Description):
         return other.row_count is None and own == others
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Reduced:
     """Such as a wide regression on the axes that its rows span. It has the same evidence."""
 

@@ -1,7 +1,6 @@
 """A ready-made model's training rows, as its observations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from posterity.distributions.censored import Censoring
 from posterity.distributions.survival import follow_ups
 from posterity.numerics.arrays import Array, Parameters, side_by_side
 from posterity.numerics.pareto import LARGEST_PARETO_K, smoothed
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, single_threaded_blas
 from posterity.problems.observations import Observations
 from posterity.problems.prediction import Prediction
@@ -30,7 +30,7 @@ _DOUBTFUL_K = 0.5
 _OWN_EFFECT_CELLS = 2**15  # draws × rows, each with its nodes and its level's other rows
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class RowObservations(Observations):
     """The response, or the rows themselves for a model that has no response."""
 

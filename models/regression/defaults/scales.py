@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from posterity.models.regression.families.parts.working import (
 )
 from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 if TYPE_CHECKING:
     from posterity.densities.density import Density
@@ -32,7 +33,7 @@ _CENSORED_LEVEL = 1.5  # noise sds. A wider prior lets the unseen rows' mean ove
 _ATTENUATION = 2.0  # the pilot leaves out the random terms, which flattens its slopes
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Defaults:
     priors: "Priors"
     """A formula whose priors are all given may have none."""

@@ -7,7 +7,7 @@ of the same sum over the function's posterior variances, which is its degrees of
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -26,6 +26,7 @@ from posterity.models.regression.gp_points.rough_fit import rough_draws
 from posterity.models.regression.inducing import Inducing
 from posterity.models.regression.latent import Latent
 from posterity.numerics.arrays import Array, Parameters, as_matrix
+from posterity.numerics.structs import struct
 from posterity.problems.problem import Problem
 from posterity.system.progress import Progress
 
@@ -45,7 +46,7 @@ _POINTS_PER_CHECK = 5
 type Chosen = dict[str, Inducing]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _View:
     """What some draws say of one term, at each of its distinct inputs `x`."""
 
@@ -119,7 +120,7 @@ def _freedom(products: Array, count: int | None = None) -> float:
     return max(float((values / (1 + values)).sum()), 1.0)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Processes:
     """The `gp()` terms of a regression. `arguments` gives η and the family's parameters."""
 

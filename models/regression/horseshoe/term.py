@@ -7,7 +7,7 @@ while its prior is narrower than its standard error, and centred beyond, as in `
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -27,6 +27,7 @@ from posterity.models.regression.family import Family
 from posterity.models.regression.terms.class_fixed import ClassFixed
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters, Sparse
+from posterity.numerics.structs import struct
 from posterity.priors import CentredNormal, Horseshoe, InverseGamma, Normal
 from posterity.priors.base import ScalarPrior
 from posterity.priors.scalar import SquareRoot
@@ -67,7 +68,7 @@ def _inflation(data: Data) -> float:
     return math.sqrt(np.mean(values**2)) / math.exp(np.log(values).mean()) if len(values) else 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Shrunk(Fixed):
     """It predicts as `plain` does. With classes, each has a level and slopes of its own."""
 

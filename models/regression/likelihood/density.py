@@ -1,7 +1,7 @@
 """A family and its terms as a tuned density."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +24,7 @@ from posterity.models.regression.terms.class_fixed import ClassFixed
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.models.regression.terms.parameter import ParameterFixed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 if TYPE_CHECKING:
     from posterity.models.regression.latent import Latent
@@ -32,7 +33,7 @@ _FAMILY_CELLS = 10  # roughly what a row's logarithms and exponentials cost
 _MOST_BATCHED_ROWS, _MOST_BATCHED_SIZE = 20_000, 40  # beyond, loading the compiler repays itself
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Parts:
     """θ holds the family's parameters, each term's, the hyperparameters, then the effects."""
 

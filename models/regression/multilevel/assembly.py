@@ -5,7 +5,6 @@ a `Table`, and writes to memory that the caller owns: the factor, Q's coefficien
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +31,7 @@ from posterity.numerics.refactoring import (
     scale_normals,
 )
 from posterity.numerics.sparsity import Pattern
+from posterity.numerics.structs import struct
 
 _PRECISION = types.float64(VECTOR, VECTOR, VECTOR)
 _call_precision = caller(_PRECISION)
@@ -46,7 +46,7 @@ _LEAST_FOR_LAPACK, _LEAST_PIVOT = 32, 1e-12
 _ADDRESS, _COPIES, THETA, THETA_END, _CONSTANTS, _CONSTANT_COUNT, FIRST, END, _WORDS = range(9)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Assembly:
     """`base` is B on the pattern. Q has the terms' entries, and any others with coefficient 1.
 

@@ -4,18 +4,19 @@ The predictors are (P, N): η, which a family may have several of, then those of
 formulas.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.models.regression.likelihood.driver import CompiledFamily
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 _STEP = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ByRows:
     family: CompiledFamily
     rows: Rows
@@ -57,13 +58,14 @@ class ByRows:
         return np.asarray(np.eye(len(own))[:, :, None] * own)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class Saturated(ByRows):
     """A Gaussian stand-in about the one predictor that fits every row, for effects that can.
 
     They tend to it as the noise falls, where an expansion about their mode would lose them.
     """
 
+    _: KW_ONLY
     fitted: Array
 
     def at(self, etas: Array, free: Parameters) -> tuple[float, Array]:

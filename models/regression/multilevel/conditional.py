@@ -1,6 +1,6 @@
 """The whole posterior of a model with Gaussian terms, in conditionally standard coordinates z."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ from posterity.models.regression.multilevel.penalised import Joint
 from posterity.models.regression.multilevel.scan import peaks, scanned
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors import Flat
 from posterity.system.progress import Progress
 
@@ -38,7 +39,7 @@ _FEW_CELLS = 1_000_000
 _TAIL, _STRETCHES = 3.0, 1.25 ** np.arange(10)  # in sds, and times that
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ConditionalDensity(Density):
     joint: Joint
     _blocked: Blocked

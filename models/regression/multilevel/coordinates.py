@@ -1,7 +1,7 @@
 """What `standardise` reads: a Gaussian fitted to the effects and coefficients at their mode."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from posterity.models.regression.multilevel.assembly import Assembly
 from posterity.models.regression.multilevel.penalised import Joint, State
 from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.pointers import Table
+from posterity.numerics.structs import struct
 
 _NEGLIGIBLE = 1e-6  # a Gaussian response's falls are rounding, and need no entries
 _GIVEN_PIVOT = 1e100  # the given unknowns are factored with the rest, and must not stop it
@@ -31,7 +32,7 @@ class Neighbour(NamedTuple):
     moves: Array | float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Expansion:
     """To second order in the unknowns, and to first order in the outer parameters."""
 

@@ -5,7 +5,7 @@ as Q is. So each UᵀPU is made once, and σ² is 1.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from posterity.models.regression.multilevel.known_scales import KnownScales
 from posterity.models.regression.noise.correlation import Correlation
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.sparsity import Pattern
+from posterity.numerics.structs import struct
 
 if TYPE_CHECKING:
     from posterity.models.regression.multilevel.assembly import Assembly
@@ -31,7 +32,7 @@ _FEW_PIECES = 20
 _MOST_INFLATION = 100  # of a coefficient's sd by earlier columns. Its square is lost to rounding
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Correlated(Integrated):
     """A row of `thetas` is the terms' θ, the noise's, and then 1."""
 
@@ -179,7 +180,7 @@ def _refuse_many(noise: Correlation, count: int) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class KnownCorrelation(KnownScales):
     model: Correlated
 

@@ -5,7 +5,6 @@ R⁻¹, and from each term's coefficients to its θ.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +24,7 @@ from posterity.numerics.inlining import jitable
 from posterity.numerics.jit import VECTOR, caller
 from posterity.numerics.pointers import floats, indices, words
 from posterity.numerics.refactoring import log_det, pull_back
+from posterity.numerics.structs import struct
 from posterity.priors.base import ScalarPrior, Support
 
 _SLOPES = types.float64(*[VECTOR] * 5)
@@ -35,7 +35,7 @@ _KNOWN, _PLACE, _SUPPORT = range(3)
 _TABLE, _WORK_SIZE, _SLOPES_ADDRESS, _CONSTANT = range(4)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class CorrelatedDensity(MarginalDensity):
     model: Correlated
 

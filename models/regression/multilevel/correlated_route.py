@@ -3,7 +3,6 @@
 Under Gaussian priors the coefficients and effects are integrated out. Otherwise it is left to PyMC.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from posterity.core.errors import InputError
@@ -17,10 +16,11 @@ from posterity.models.regression.multilevel.route import MOST_ELIMINATED, Multil
 from posterity.models.regression.multilevel.system import System
 from posterity.models.regression.noise.correlation import Correlation
 from posterity.numerics.arrays import Parameters
+from posterity.numerics.structs import struct
 from posterity.problems.marginal import Marginal
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class CorrelatedRoute(Multilevel):
     """`linear` has a known noise sd of 1."""
 

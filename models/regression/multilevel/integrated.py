@@ -5,7 +5,6 @@ products B serve every θ, so nothing here costs more for more rows.
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -24,6 +23,7 @@ from posterity.models.regression.latent import Latent
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.sparsity import Pattern
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.system.progress import tracked
 
@@ -40,7 +40,7 @@ def known_sds(rows: Rows) -> Array:
     return rows.named.get("noise_sd", np.ones(len(rows))) * rows.noise_scales
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Integrated:
     """The coefficients' prior is Gaussian. A row of `thetas` is θ, and then σ²."""
 

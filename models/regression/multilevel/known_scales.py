@@ -1,6 +1,6 @@
 """The closed form of a Gaussian response whose noise and hyperparameters are all known."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +14,13 @@ from posterity.models.regression.gaussian_term import GaussianTerm
 from posterity.models.regression.multilevel.integrated import Integrated, known_sds
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.cholesky import Factor
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _VALUES_AT_ONCE = 2**20
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class KnownScales(ClosedForm):
     model: Integrated
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from posterity.densities.space import Space
 from posterity.models.regression.multilevel.integrated import Integrated
 from posterity.models.regression.multilevel.scan import peaks, scanned
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import sole_use_of_pytensor
 
 _GRADIENT_STEP, _HESSIAN_STEP = 1e-4, 0.02  # in unconstrained units, and in posterior sds
@@ -23,7 +24,7 @@ _SLOW_COST = 2_000_000
 START_SHARE = 0.7  # of the residual sd, for the noise and for each term
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MarginalDensity(Density):
     """It has few parameters and takes many points at once, so its derivatives are differences."""
 

@@ -6,7 +6,6 @@ fixed terms' move too if they have `axes`, in whose units no column's origin cos
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -24,6 +23,7 @@ from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.cholesky import Factor
 from posterity.numerics.newton import Iterate, Step, ascend
+from posterity.numerics.structs import struct
 
 _NEWTON_STEPS, _NEAR_STEPS, _FIXED_STEP = 50, 3, 0.1
 
@@ -36,7 +36,7 @@ class State(NamedTuple):
     slopes: Array
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Joint:
     parts: Parts
     system: System

@@ -6,7 +6,7 @@ ordinary points.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -22,6 +22,7 @@ from posterity.models.regression.multilevel.penalised import Joint
 from posterity.models.regression.multilevel.system import System
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.cholesky import Factor
+from posterity.numerics.structs import struct
 from posterity.priors.base import Support
 from posterity.system.progress import Progress
 
@@ -41,7 +42,7 @@ class Likelihood(Protocol):
         """Of the effects, and of whatever else `values` has maximised."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Profiled:
     """A Gaussian response, with the coefficients at their best."""
 
@@ -102,7 +103,7 @@ class ByLaplace:
         return self._effects, {}
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Search:
     """The `Space` ends with the hyperparameters. `start` is a guess at it, unconstrained."""
 

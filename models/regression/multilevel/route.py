@@ -5,7 +5,7 @@ A Gaussian response under Gaussian priors has its coefficients and effects integ
 standard coordinates (`conditional`). Point estimates are in `point`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from posterity.models.regression.multilevel.scan import scanned
 from posterity.models.regression.multilevel.system import System
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Parameters
+from posterity.numerics.structs import struct
 from posterity.problems.marginal import Marginal
 
 MOST_ELIMINATED = 2000  # in the dense border. Each θ then takes about 50 ms
@@ -32,7 +33,7 @@ _CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
 _STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one without the effects
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Multilevel:
     parts: Parts
     linear: GaussianLinear | None

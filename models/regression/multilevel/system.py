@@ -5,7 +5,6 @@ The unknowns are the effects, then the coefficients of some dense columns. Array
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,11 +16,12 @@ from posterity.models.regression.latent import Latent, spans
 from posterity.numerics.arrays import Array, Sparse
 from posterity.numerics.cholesky import Factor
 from posterity.numerics.sparsity import Pattern
+from posterity.numerics.structs import struct
 
 _SPARE_LINKS = 2  # for each level of a nearly nested term
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class System:
     latent: Latent
     rows: Rows

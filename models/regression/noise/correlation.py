@@ -6,7 +6,6 @@ times its time, so keys sort by series and then by time.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,6 +20,7 @@ from posterity.densities.space import Block
 from posterity.models.common.noise import positive_variable
 from posterity.models.regression.gaussian_term import Entries
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.priors.base import ScalarPrior, Support
 
 type Dims = dict[str, Sequence[Label]]
@@ -37,7 +37,7 @@ class Conditional(NamedTuple):
     variance: Array
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Correlation(ABC):
     """`sd` and `corr` are the family's `noise_sd` and `noise_corr`."""
 

@@ -1,7 +1,7 @@
 """Rows of a series, given the residuals of its fitted rows. S counts draws, and R rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from posterity.core.predictive import NormalPredictive
 from posterity.core.rows import Rows
 from posterity.models.regression.noise.correlation import Correlation
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class KnownNoise:
     """The noise at some sorted keys, under each of `thetas`. A precision weight is taken out."""
 
@@ -64,10 +65,11 @@ class KnownNoise:
         return replace(self, keys=every[order], values=values)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class SeriesPredictive(NormalPredictive):
     """Each row's own distribution is normal, and a draw of all the rows is a path."""
 
+    _: KW_ONLY
     paths: Callable[[np.random.Generator], Array]
 
     def draw(self, rng: np.random.Generator) -> Array:

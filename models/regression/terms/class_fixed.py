@@ -1,7 +1,7 @@
 """The fixed term of a family with several predictors. Its value has a last axis of those."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,10 +23,11 @@ from posterity.models.regression.term import Steps
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import TILE, accumulate, add_columns, tiled
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ClassFixed(Fixed):
     """`prior` is that of the free coefficients, which `basis` takes to every class's."""
 

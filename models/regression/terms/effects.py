@@ -1,7 +1,7 @@
 """A Gaussian term's part of η: Zb."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,10 +14,11 @@ from posterity.core.variables import Variable
 from posterity.models.regression.gaussian_term import Design, GaussianTerm, Theta
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters, Sparse
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import TILE, accumulate, add_columns, tiled
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Effects(Term):
     """They have no blocks: `multilevel` adds their prior."""
 
@@ -130,10 +131,11 @@ class Effects(Term):
         return Steps(_forward, _backward, x, np.array([2 * values.shape[1], _SPARSE]))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@struct
 class ClassEffects(Effects):
     """Independent effects for each of `count` predictors, along a last axis."""
 
+    _: KW_ONLY
     count: int
 
     @property

@@ -1,7 +1,7 @@
 """The formula's design columns, each with a coefficient: Φw."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from posterity.models.common.row_space import RowSpace
 from posterity.models.regression.term import Steps, Term
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import accumulate, add_columns, tiled
 from posterity.priors import MultivariateNormal, NormalInverseGamma
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Fixed(Term):
     layout: Layout
     prior: Coefficients
@@ -58,7 +59,7 @@ class Fixed(Term):
         return Steps(_forward, _backward, tiled(rows.x))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ConjugateFixed(Fixed):
     """`prior` is that of w/σ. In a tuned density it enters the likelihood, as further rows."""
 

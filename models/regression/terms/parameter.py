@@ -1,7 +1,7 @@
 """The fixed columns of a parameter's own formula."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from posterity.models.common.least_squares import gaussian_update
 from posterity.models.regression.term import Steps
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ParameterFixed(Fixed):
     """`layout` is that of the parameter's formula."""
 

@@ -7,7 +7,6 @@ slope = mean + sd·τ·raw/√v, with raw ~ N(0, v) and v = 1 + τ²·precision.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,12 +22,13 @@ from posterity.models.common.row_space import RowSpace
 from posterity.models.regression.term import Steps
 from posterity.models.regression.terms.fixed import Fixed
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import accumulate, add_columns, tiled
 from posterity.priors import Flat
 from posterity.priors.base import ScalarPrior, Support
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class ScaledFixed(Fixed):
     """θ is τ, the raw slopes, then any `level`: the intercept, at average inputs if centred."""
 

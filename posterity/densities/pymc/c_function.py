@@ -6,7 +6,7 @@ PyTensor's disk cache then serves to any data of the same shape.
 
 import hashlib
 import operator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numba
@@ -27,6 +27,7 @@ from posterity.densities import native
 from posterity.densities.preconditioners import Preconditioner
 from posterity.densities.pymc.graphs import seconds_each
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 
 _LEAST_PASSED = 256  # smaller constants, such as shapes, stay in the code
 
@@ -45,7 +46,7 @@ def log_density(point, out, x, raised, settings):
 """
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class CFunction:
     """`inputs` are the shared variables and constants that `log_density` reads by address."""
 

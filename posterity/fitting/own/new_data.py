@@ -1,7 +1,6 @@
 """Put new values into the `pm.Data` of a copy of the user's model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ from pytensor.graph.traversal import ancestors
 from posterity.core.errors import InputError
 from posterity.densities.pymc.density import INTERPRETED
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.tables import TableSource, read_table
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class NewData:
     """`old` and `values` are by container. A missing cell is filled with a fitted value."""
 

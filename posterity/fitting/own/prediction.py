@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,10 +24,11 @@ from posterity.fitting.own import resizing as own_resizing
 from posterity.fitting.own.row_statistics import FittedGraph
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.tables import TableSource
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Response:
     """One observed variable at the new data."""
 

@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.core.rows import Rows
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks
 
 _CELLS_PER_BLOCK = 2**17
 _FACTORS_PER_LOG = 32
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Etas:
     """η at some rows, for each column of `coef`."""
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from posterity.models.regression.family import Start, working_rows
 from posterity.models.regression.family_parameters import FamilyParameters
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable, use_widest_vectors
+from posterity.numerics.structs import struct
 from posterity.numerics.vectorised import exp_negative, log1p_positive
 from posterity.priors import CentredNormal, Flat, Normal
 
@@ -141,7 +142,7 @@ def _run(eta: Array, weights: Array, low: float, high: float) -> tuple[float, fl
     return count, logs, by_low, by_high
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Levels(OverClasses):
     """`eta` is (S, R), and `cutpoints` (S, K − 1)."""
 

@@ -1,19 +1,19 @@
 """Whether counts vary more than a family allows, when its mean fixes its variance."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from posterity.core.data import Data
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 
 _FALSE_ALARMS = 0.001
 _HARMLESS = 1.2  # below this dispersion, sds are less than a tenth too small
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Moments:
     """Of each row's count: the mean, and central moments."""
 

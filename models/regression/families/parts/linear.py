@@ -1,7 +1,6 @@
 """What Gaussian noise allows: sufficient statistics, closed forms, and known tails."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +23,7 @@ from posterity.models.common.noise import Noise
 from posterity.models.regression.family import Start
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.statistics import Statistics
+from posterity.numerics.structs import struct
 from posterity.priors import NormalInverseGamma
 
 
@@ -44,7 +44,7 @@ def residual_sd(statistics: Statistics) -> float:
     return sd or location_and_scale(statistics)[1]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class GaussianLinear:
     """y ~ N(Φw + offset, σ²). Under a `conjugate` prior, `prior` is that of w/σ."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +15,7 @@ from posterity.models.common.kernel_settings import Slot, columns_of, leaf_names
 from posterity.models.regression.gaussian_term import Theta
 from posterity.numerics import lapack
 from posterity.numerics.arrays import Array
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 
 _FEATURES = 64
@@ -23,7 +23,7 @@ _CELLS_PER_TASK = 2**20
 _LEAST_VARIANCE = 1e-300  # a point estimate's amplitude may be 0
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Covariance:
     """Points are (R, D), and `thetas` has a row for each draw."""
 

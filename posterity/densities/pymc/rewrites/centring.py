@@ -8,7 +8,6 @@ costs only speed.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -33,6 +32,7 @@ from posterity.densities.pymc.rewrites.location_scale import gaussian_like, whit
 from posterity.densities.pymc.rewrites.relabelling import Relabelling
 from posterity.densities.pymc.rewrites.scales import Polar, Stretch
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, sole_use_of_pytensor
 
 _NUDGE, _FIRST_NUDGES = 0.01, 8
@@ -44,7 +44,7 @@ _HEAVY_TAILED = pm.StudentT, pm.Cauchy, pm.MvStudentT
 _FROM_DRAWS = 4  # of the starts
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Standardised:
     """One variable, whose values are v, or R·v if it `is_whitened`.
 

@@ -27,6 +27,7 @@ from posterity.densities.pymc.density import PyMCDensity
 from posterity.densities.pymc.discrete import is_discrete
 from posterity.numerics.arrays import Array
 from posterity.numerics.matching import best_orders, is_in_order
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import sole_use_of_pytensor
 
 _AS_WRITTEN = Mode(linker="py", optimizer="minimum_compile")  # it is ready in milliseconds
@@ -36,7 +37,7 @@ _MOST_TRIED, _MOST_SPLITS, _MATCHINGS = 100, 30, 10
 _FIRST_SHARE = 4  # so much of a run of draws is from one chain, whose labels seldom switch
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Part:
     """D values for each component, which are `point[columns] @ lift`.
 
@@ -56,7 +57,7 @@ class _Part:
         return np.asarray(points[:, self.columns] @ self.lift)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Components:
     """The coordinates that trade places when labels do. They are numbered by the first value."""
 
@@ -84,7 +85,7 @@ class Components:
         return found
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Pivot:
     """A Gaussian for each component's values: (D, K) centres, and the roots of precisions."""
 

@@ -6,7 +6,6 @@ block. A variable on which nothing depends sums to 1, whatever its support.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +30,7 @@ from posterity.densities.pymc.rewrites.dependence import (
 )
 from posterity.densities.pymc.stepwise import values_in
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.structs import struct
 from posterity.numerics.threads import sole_use_of_pytensor
 
 # Past these, Gibbs steps are quicker. The work is the states times the entries of the largest term.
@@ -38,7 +38,7 @@ _FEW_STATES, _FEW_ELEMENTS = 64, 3
 _MOST_WORK, _MOST_WORK_FOR_MANY, _MOST_WORK_ONCE = 500_000, 50_000, 20_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Term:
     """A part of the log density of `source`: (K, entries) under each state, with their blocks."""
 
