@@ -18,7 +18,7 @@ class Features(ABC):
 
     @abstractmethod
     def log_density(self, parameters: Parameters, x: Array) -> Array:
-        """(S, R, K): each row's log density in each class, by draw. NaN is integrated out."""
+        """(K, S, R): each row's log density in each class, by draw. NaN is integrated out."""
 
     @abstractmethod
     def log_predictive(self, x: Array) -> Array:

@@ -182,17 +182,18 @@ class ClassGaussians(Features):
         if self.covariance == "diagonal":
             seen = ~np.isnan(columns := np.ascontiguousarray(x.T))
             for k, means in by_class:
-                variances = parameters["variances"][:, k]
-                squares = (columns - means[..., None]) ** 2
-                squares[:, ~seen] = 0
-                misfit = (1 / variances[:, None] @ squares)[:, 0]
-                each.append(-(misfit + np.log(2 * math.pi * variances) @ seen) / 2)
+                # A quadratic about a typical draw's mean keeps its digits.
+                centre, variances = np.median(means[::16], axis=0), parameters["variances"][:, k]
+                gaps, moved = np.where(seen, columns - centre[:, None], 0), means - centre
+                level = moved**2 / variances + np.log(2 * math.pi * variances)
+                terms = np.hstack([level, -2 * moved / variances, 1 / variances])
+                each.append(-terms / 2 @ np.vstack([seen, gaps, gaps**2]))
         else:
             covariances = parameters["covariances"]
             for k, means in by_class:
                 own = covariances[:, k] if self.covariance == "full" else covariances
                 each.append(normal_log_density(x, means, own))
-        return np.stack(each, axis=-1)
+        return np.stack(each)
 
     def log_predictive(self, x: Array) -> Array:
         posterior, x = self._conjugates[1], x[:, self._numeric]

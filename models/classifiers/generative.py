@@ -1,5 +1,6 @@
 """What the generative classifiers share: p(x, y = k) = πₖ·p(x | k), with conjugate priors."""
 
+import itertools
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -148,13 +149,13 @@ class BoundGenerative(BoundModel, of=Generative):
     def _log_joint(self, parameters: Parameters, rows: Rows) -> Array:
         """(S, R, K): log p(x, y = k)."""
         features, weights = self._features, parameters["weights"]
-        joint = np.empty((len(weights), len(rows), weights.shape[1]))
+        joint = np.empty((weights.shape[1], len(weights), len(rows)))
         with np.errstate(divide="ignore"):
-            joint[:] = np.log(weights)[:, None]
-        for at in _row_blocks(rows.x, len(weights)):
-            joint[:, at] += sum(part.log_density(parameters, rows.x[at]) for part in features)
-        joint[:, ~rows.complete] = np.nan
-        return joint
+            joint[:] = np.log(weights).T[..., None]
+        for at, part in itertools.product(_row_blocks(rows.x, len(weights)), features):
+            joint[..., at] += part.log_density(parameters, rows.x[at])
+        joint[..., ~rows.complete] = np.nan
+        return np.moveaxis(joint, 0, -1)
 
     def predictive(self, parameters: Parameters, rows: Rows) -> ClassPredictive:
         joint = self._log_joint(parameters, rows)

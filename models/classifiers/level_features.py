@@ -81,16 +81,17 @@ class ClassLevels(Features):
 
     def log_density(self, parameters: Parameters, x: Array) -> Array:
         with np.errstate(divide="ignore"):  # the empirical share of a level may be zero
-            logs = np.log(parameters["levels"]).mT
-        total, start = np.zeros((len(logs), len(x), logs.shape[-1])), 0
+            logs = np.log(parameters["levels"]).swapaxes(0, 1)
+        logs = np.pad(logs, [(0, 0), (0, 0), (0, 1)])  # a missing cell adds the last, which is 0
+        total, start = np.zeros((*logs.shape[:2], len(x))), 0
         for columns in self._categories:
-            seen = ~np.isnan(x[:, columns[:1]])
-            total += np.where(seen, logs[:, start + x[:, columns].argmax(axis=1)], 0)
+            places = np.where(np.isnan(x[:, columns[0]]), -1, start + x[:, columns].argmax(axis=1))
+            total += logs.take(places, axis=2)
             start += len(columns)
         return total
 
     def log_predictive(self, x: Array) -> Array:
-        return np.asarray(self.log_density(_shares(self._posteriors), x)[0])
+        return np.asarray(self.log_density(_shares(self._posteriors), x)[:, 0].T)
 
     @property
     def log_evidence(self) -> float:

@@ -115,6 +115,7 @@ def inverse_wishart_roots(
 def normal_log_density(x: Array, means: Array, covariances: Array) -> Array:
     """(S, R): log densities of the seen cells of `x` (R, D), under S means and covariances."""
     root, missing = np.linalg.cholesky(covariances).mT, np.isnan(x)
-    distances, added = seen_distances(x - means[:, None], np.linalg.inv(root), missing)
+    centred = (np.ascontiguousarray(x.T) - means[..., None]).mT  # rows lie along memory
+    distances, added = seen_distances(centred, np.linalg.inv(root), missing)
     heights = np.log(np.diagonal(root, 0, -2, -1)).sum(axis=-1, keepdims=True) + added
     return np.asarray(-(distances + (~missing).sum(axis=1) * math.log(2 * math.pi)) / 2 - heights)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from posterity.core.checks import Check
 from posterity.kernels.base import Values
 from posterity.kernels.pairs import Pairs, Terms, Triangle, combine
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
-from posterity.models.gaussian_process.solver import Conditioned, Solver
+from posterity.models.gaussian_process.solver import Conditioned, Solver, Sums
 from posterity.numerics.arrays import Array
 from posterity.numerics.lapack import (
     cholesky_in_place,
@@ -210,14 +210,32 @@ class Factored(Conditioned):
             variance[rows] -= np.einsum("nr,nr->r", projected, projected)
         return mean, np.maximum(variance, 0)
 
+    def _kernel(self, a: Array, b: Array) -> Array:
+        return covariance(self._hyper, self._values, a, b, self._hyper.terms)
+
+    def _added(self, sums: Sums, others: Array, factors: Any = None) -> Array:
+        """The prior covariance of some sums with the function at `others`, or with its sums."""
+        x, add = sums
+        found = np.zeros((add.shape[0], len(others) if factors is None else factors.shape[0]))
+        for at in blocks(len(x), _CELLS_PER_BLOCK // len(others)):
+            each = self._kernel(others, x[at])
+            each = each if factors is None else factors @ each
+            found += (add if each.shape[1] == len(x) else add[:, at]) @ each.T
+        return found
+
+    def mean(self, x: Array) -> Array:
+        alpha = solve_lower(self._root, self._whitened, transposed=True)
+        tasks = blocks(len(x), _CELLS_PER_BLOCK // len(self._x))
+        return np.concatenate([self._kernel(x[at], self._x) @ alpha for at in tasks])
+
     def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
-        between = partial(covariance, self._hyper, self._values, terms=self._hyper.terms)
-        prior, cross = np.zeros(2 * factors.shape[:1]), np.zeros((factors.shape[0], len(self._x)))
-        for at in blocks(len(x), _CELLS_PER_BLOCK // max(len(x), len(self._x))):
-            cross += factors[:, at] @ between(x[at], self._x)
-            prior += factors[:, at] @ (factors @ between(x, x[at])).T
-        projected = solve_lower(self._root, cross.T)
-        return self._whitened @ projected, prior - projected.T @ projected
+        means, cov = self.between(own := (x, factors), own)
+        return means[0], cov
+
+    def between(self, first: Sums, second: Sums) -> tuple[Array, Array]:
+        a = solve_lower(self._root, self._added(first, self._x).T)
+        b = a if second is first else solve_lower(self._root, self._added(second, self._x).T)
+        return self._whitened @ np.array([a, b]), self._added(first, *second) - a.T @ b
 
     def leave_one_out(self) -> tuple[Array, Array]:
         alpha, inverse = solve_lower(self._root, self._whitened, transposed=True), self._root.copy()

@@ -63,6 +63,11 @@ class InducingSolver(ApproximateSolver, DenseSolver):
         """Wᵀ"""
         return solve_lower(self._reference_root, self._features(x), transposed=True)
 
+    @cached_property
+    def _first_weights(self) -> Array:
+        """Those of the first block of rows. With no more rows, hundreds of θ will need them."""
+        return self.interpolation(self.data.x[:_ROWS_PER_BLOCK])
+
     def _statistics(self) -> Statistics:
         """Of the features and y. Pivoted features are far from collinear, so no QR is needed."""
         x, y, size = self.data.x, self.data.y - self.mean, self.order
@@ -181,7 +186,8 @@ class _Conditioned(Factored):
         covariance = spread.T @ (spread - noise * shrunk.T @ (shrunk @ spread))
         errors, kept = data.y - solver.mean, np.ones(data.count)
         for rows in blocks(data.count, _ROWS_PER_BLOCK):
-            weights = solver.interpolation(data.x[rows])
+            is_kept = not rows.start
+            weights = solver._first_weights if is_kept else solver.interpolation(data.x[rows])
             errors[rows] -= mean @ weights
             kept[rows] -= np.einsum("mr,mr->r", covariance @ weights, weights)
         return errors / kept, noise / kept

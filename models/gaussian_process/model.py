@@ -335,10 +335,11 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
         factors: Any,
         rng: np.random.Generator,
         jointly: bool = True,
+        origins: Array | None = None,
     ) -> Array:
         solver, thetas = self._thinned(posterior, posterior.size)
         draws = _POINT_DRAWS if posterior.kind == "point" else posterior.size
-        return function_sums(solver, thetas, rows.x, factors, draws, rng, jointly)
+        return function_sums(solver, thetas, rows.x, factors, draws, rng, jointly, origins)
 
     def _thinned(
         self, posterior: Posterior, most: int = _PREDICTION_DRAWS, rows: int = _TYPICAL_ROWS

@@ -16,6 +16,9 @@ from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import checkpoint
 
+type Sums = tuple[Array, Any]
+"""Rows, and the sparse factors that add up the function there."""
+
 
 class Conditioned(ABC):
     """The function given the data, at one θ. Means are measured from the model's constant mean.
@@ -30,6 +33,15 @@ class Conditioned(ABC):
     @abstractmethod
     def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
         """The mean and the covariance matrix of `factors` @ f(x), for a sparse matrix."""
+
+    def mean(self, x: Array) -> Array:
+        return self.marginal(x)[0]
+
+    def between(self, first: Sums, second: Sums) -> tuple[Array, Array]:
+        """The means (2, sums) of two sets of sums, and the first's covariance with the second."""
+        both, count = sparse.block_diag([first[1], second[1]], "csc"), first[1].shape[0]
+        mean, cov = self.sums(np.vstack([first[0], second[0]]), both)
+        return mean.reshape(2, -1), cov[:count, count:]
 
     def joint(self, x: Array) -> tuple[Array, Array]:
         return self.sums(x, sparse.eye_array(len(x), format="csc"))

@@ -1,6 +1,13 @@
-"""Joint draws of weighted sums of the function, such as its average over rows or a slope."""
+"""Joint draws of weighted sums of the function, such as its average over rows or a slope.
+
+A sum's variance costs the square of its rows. So under each θ, a long sum takes two independent
+samples of them, whose covariance estimates that variance without bias. The samples move on with θ.
+They also give the change in the mean from one θ, under which all rows are added up.
+"""
 
 import contextlib
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,14 +16,15 @@ from scipy import sparse
 from posterity.core.errors import InputError
 from posterity.distributions.gaussian import covariance_root
 from posterity.models.gaussian_process.dense import MOST_ROWS
-from posterity.models.gaussian_process.solver import Solver
+from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.numerics.arrays import Array
 from posterity.numerics.threads import blocks, parallel_map
 from posterity.system.progress import tracked
 
 _MOST_THETAS, _LEAST_THETAS = 500, 25
-_ROWS_PER_PIECE = 400
-_WORK_PER_DRAW = 1e5  # in evaluations of the kernel
+_ROWS_PER_PIECE, _LEAST_SAMPLE = 400, 200
+_WORK_PER_DRAW, _WORK_PER_PIECE = 2e4, 3e4  # in evaluations of the kernel
+_STRIDES = np.array([[0.7548776662], [0.5698402910]])  # their multiples fill a square evenly
 
 
 def function_sums(
@@ -27,6 +35,7 @@ def function_sums(
     draws: int,
     rng: np.random.Generator,
     jointly: bool,
+    origins: Array | None,
 ) -> Array:
     """(draws, sums): `factors` @ f(x), or f(x) itself if they are None.
 
@@ -40,28 +49,73 @@ def function_sums(
         )
     if not count:
         return np.empty((draws, 0))
-    by_sum, pieces = factors.tocsr(), []  # a covariance costs the square of its rows
+    origins = np.arange(len(x)) if origins is None else origins
+    by_sum, pieces = factors.tocsr(), []
     for at in blocks(count, count if jointly else _ROWS_PER_PIECE * count // len(x)):
         read = np.unique((own := by_sum[at]).indices)
-        pieces.append((at, x[read], own[:, read].tocsc()))
-    work = solver.order**3 / 600
-    work += sum(solver.work_of_sums(len(own)) + add.shape[0] ** 3 / 30 for _, own, add in pieces)
+        pieces.append((at, _Piece(x[read], own[:, read].tocsc(), origins[read])))
+    work = solver.order**3 / 600 + sum(piece.work(solver) for _, piece in pieces)
     affordable = np.clip(_WORK_PER_DRAW * draws / work, _LEAST_THETAS, _MOST_THETAS)
-    wanted = int(min(affordable, len(thetas), draws))
-    thetas = thetas[np.arange(wanted) * len(thetas) // wanted if thetas.size else [0]]
+    wanted, is_sampled = int(min(affordable, draws)), any(each.is_sampled for _, each in pieces)
+    wanted = wanted if is_sampled else min(wanted, len(thetas))
+    thetas = thetas[np.arange(wanted) * len(thetas) // wanted]
     solver.guard(x, thetas)
+    noise = np.array_split(rng.standard_normal((draws, count)), wanted)
+    usual = solver.condition(np.median(thetas, axis=0)) if is_sampled else None
+    keys = rng.uniform(size=(2, origins.max() + 1))
+    moments = list(parallel_map(lambda each: each[1].moments(usual, keys), pieces))
 
-    def some(task: tuple[Array, Array]) -> Array:
-        given, found = solver.condition(task[0]), []
-        for at, own, add in pieces:
-            mean, cov = given.sums(own, add)
-            found.append(mean + task[1][:, at] @ _root(cov).T)
+    def some(turn: int) -> Array:
+        given, found = solver.condition(thetas[turn]), []
+        for (at, _), of in zip(pieces, moments, strict=True):
+            mean, cov = of(given, turn)
+            found.append(mean + noise[turn][:, at] @ _root(cov).T)
         return np.hstack(found)
 
-    noise = np.array_split(rng.standard_normal((draws, count)), len(thetas))
-    parts = parallel_map(some, zip(thetas, noise, strict=True))
-    found = np.vstack(list(tracked("Conditioning on the data", parts, len(thetas))))
-    return np.asarray(found + solver.mean * factors.sum(axis=1))
+    parts = tracked("Conditioning on the data", parallel_map(some, range(wanted)), wanted)
+    return np.asarray(np.vstack(list(parts)) + solver.mean * factors.sum(axis=1))
+
+
+class _Piece:
+    """Sums that are drawn jointly. Each row is in one of them."""
+
+    def __init__(self, x: Array, factors: Any, origins: Array) -> None:
+        self._x, self._factors, self._origins = x, factors, origins
+        self._sums, self._sizes = factors.indices, np.abs(factors.data)
+        self._totals = np.bincount(self._sums, self._sizes) + 1e-300
+        size = max(_LEAST_SAMPLE, 4 * math.sqrt(np.bincount(self._sums).max()))
+        self._chances = np.minimum(size * self._sizes / self._totals[self._sums], 1)
+        self.is_sampled = self._chances.mean() < 2 / 3
+
+    def work(self, solver: Solver) -> float:
+        rows = round(self._chances.sum()) if self.is_sampled else len(self._x)
+        own = solver.work_of_sums(rows) + self.is_sampled * rows * solver.order
+        return float(own + len(self._totals) ** 3 / 30 + _WORK_PER_PIECE)
+
+    def moments(
+        self, usual: Conditioned | None, keys: Array
+    ) -> Callable[[Conditioned, int], tuple[Array, Array]]:
+        """The mean and covariance under a θ, at its turn. Each origin has two uniform `keys`."""
+        if usual is None or not self.is_sampled:
+            return lambda given, _: given.sums(self._x, self._factors)
+        each, keys = usual.mean(self._x), keys[:, self._origins]
+        total = self._factors @ each
+
+        def estimates(given: Conditioned, turn: int) -> tuple[Array, Array]:
+            moved = keys + turn * _STRIDES
+            samples = [self._sample(marks) for marks in moved - np.floor(moved) < self._chances]
+            means, cov = given.between(*((self._x[at], add) for at, add in samples))
+            changes = means - [add @ each[at] for at, add in samples]
+            return total + changes.mean(axis=0), (cov + cov.T) / 2
+
+        return estimates
+
+    def _sample(self, marks: Array) -> tuple[Array, Any]:
+        """The marked rows, and their factors, which keep the size of each sum."""
+        at, count = np.flatnonzero(marks), len(self._totals)
+        sums, factors = self._sums[at], self._factors.data[at] / self._chances[at]
+        factors *= self._totals[sums] / np.bincount(sums, np.abs(factors), count)[sums]
+        return at, sparse.csc_array((factors, sums, np.arange(len(at) + 1)), (count, len(at)))
 
 
 def _root(cov: Array) -> Array:

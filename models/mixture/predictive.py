@@ -33,7 +33,8 @@ class Components:
     def log_joint(self, x: Array) -> Array:
         """(S, K, R): log πₖN(x; μₖ, Σₖ), over the cells of each row that are not NaN."""
         found, missing = np.empty((*self.weights.shape, len(x))), np.isnan(x)
-        holed = missing.any()
+        if not (holed := missing.any()) and len(self.weights) > 1 and len(x) > x.shape[1]:
+            return self._by_polynomials(x).T
         for k in range(self.weights.shape[1]):
             z = (x.T - self.means[:, k, :, None]) / self.sds[:, k, :, None]
             found[:, k] = self.heights[:, k, None]
@@ -66,15 +67,18 @@ class Components:
         terms = np.concatenate([constant[..., None], pulls / self.sds, squares], axis=-1)
         return centres, np.array(pairs), np.ascontiguousarray(terms.transpose(1, 2, 0))
 
-    def averages(self, x: Array) -> tuple[Array, Array]:
-        """Over the draws, for rows without gaps: responsibilities (R, K) and log densities."""
+    def _by_polynomials(self, x: Array) -> Array:
+        """(R, K, S), for rows without gaps."""
         centres, (first, second), terms = self._polynomials
         gaps = x - centres[:, None]
         ones = np.ones((*gaps.shape[:2], 1))
         powers = np.concatenate([ones, gaps, gaps[..., first] * gaps[..., second]], axis=-1)
-        return average_softmax(
-            lambda at: (powers[:, at] @ terms).swapaxes(0, 1), (len(x), *self.weights.shape[::-1])
-        )
+        return np.asarray(powers @ terms).swapaxes(0, 1)
+
+    def averages(self, x: Array) -> tuple[Array, Array]:
+        """Over the draws, for rows without gaps: responsibilities (R, K) and log densities."""
+        shape = len(x), *self.weights.shape[::-1]
+        return average_softmax(lambda at: self._by_polynomials(x[at]), shape)
 
     def draw(self, draws: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """A component and a row for each entry of `draws`, which are positions among the S."""

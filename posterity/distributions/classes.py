@@ -9,7 +9,7 @@ from scipy import special
 from posterity.core.layout import Label
 from posterity.core.predictive import Forecast, Predictive
 from posterity.numerics.arrays import Array
-from posterity.numerics.softmax import average_softmax
+from posterity.numerics.softmax import average_softmax, logistic_pair
 from posterity.numerics.structs import struct
 
 
@@ -107,12 +107,12 @@ class BinaryPredictive(Predictive):
     intervals = ()
     measure = "probability"
 
-    def _probability(self, sign: float) -> Array:
-        return np.asarray((1 - self.noise) * special.expit(sign * self.logits) + self.noise / 2)
-
     @property
     def expected(self) -> Array:
-        return np.stack([self._probability(-1), self._probability(1)], axis=-1)
+        second, first = logistic_pair(self.logits.T)
+        found = np.stack([first, second]).T
+        noise = np.asarray(self.noise)[..., None]
+        return np.asarray((1 - noise) * found + noise / 2) if noise.any() else found
 
     @property
     def residual_variance(self) -> Array:
@@ -123,8 +123,7 @@ class BinaryPredictive(Predictive):
 
     def table(self, prob: float) -> dict[str, Array]:
         # Each class is averaged by itself, so that a tiny probability keeps its digits.
-        averages = [self._probability(sign).mean(axis=0) for sign in (-1, 1)]
-        return ClassForecast(np.column_stack(averages), self.classes).table(prob)
+        return ClassForecast(self.expected.mean(axis=0), self.classes).table(prob)
 
     def log_likelihood(self, y: Array) -> Array:
         clean = special.log_expit((2 * y - 1) * self.logits)

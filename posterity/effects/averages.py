@@ -1,10 +1,11 @@
 """The expected response averaged over some rows, with some columns set to given values."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,16 @@ from posterity.core.rows import Rows
 from posterity.effects.group_levels import GroupEffects, GroupLevels
 from posterity.effects.inputs import InputColumns, refuse_many
 from posterity.effects.population import Population
-from posterity.effects.row_sums import Addends, adding, row_sums
+from posterity.effects.row_sums import Addends, Value, adding, row_sums, stand_ins
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array, Parameters
-from posterity.numerics.threads import blocks, single_threaded_blas
+from posterity.numerics.threads import blocks, parallel_map, single_threaded_blas
 from posterity.tables.reading.categories import in_order
 
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
+_LEAST_STEPS, _ROWS_PER_RUN, _LEAST_RUN = 16, 5000, 400
+_ANCHORS, _PILOT, _TESTS = 5, 6, 3
+_MANY_LEVELS, _MOST_VALUES, _LEAST_DRAWS = 100, 2**25, 1000
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
 """Maps rows to changed copies of them, each with a weight for every row in the sum."""
@@ -78,6 +82,8 @@ class Averages:
         refuse_many(len(subgroups) * len(sides) * math.prod(map(len, at.values())))
         cells = [(*side, *values) for side in sides for values in itertools.product(*at.values())]
         self._cells = pd.DataFrame(cells, columns=given)
+        is_grid = at and given[-1] not in inputs.categories
+        self._grid = np.argsort(at[given[-1]]) if is_grid else np.empty(0, int)
         keys = [(*subgroup, *cell) for subgroup in subgroups for cell in cells]
         self.integrated = self._levels.integrated
         self.keys = pd.DataFrame(keys, columns=[*within, *given])
@@ -116,30 +122,80 @@ class Averages:
             each = (of or problem.population_mean)(draws, rows, self.integrated)
             return np.atleast_3d(each)[..., first:]
 
-        def pieces() -> Iterator[Addends]:
-            for each in self.pieces(variants, held):
-                yield from each.merged() if problem.mean_link == "identity" and not of else [each]
-
         if not problem.has_latent_function:
+            is_linear, own = problem.mean_link == "identity" and not of, self
+            is_merged = is_linear and not result.ready_made("This")[1].design.calls
+            if len(self._grid) >= _LEAST_STEPS and not (reported or is_merged):
+                own = self._on_fewer_rows(value, variants, held)
+
+            def pieces() -> Iterator[Addends]:
+                for each in own.pieces(variants, held):
+                    yield from each.merged() if is_linear else [each]
+
             is_dear = bool(self.integrated) and problem.mean_link not in ("identity", "log")
+            if any(len(problem.layout.random[t].levels) > _MANY_LEVELS for t in self._levels.kept):
+                # No few rows can stand for these, so each meets every draw.
+                outcomes = max(len(problem.layout.classes) - 1, 1)
+                values = len(self._cells) * len(self._rows) * outcomes
+                result = result.thinned(max(_MOST_VALUES // values, _LEAST_DRAWS))
             return row_sums(result, pieces, count, value, reported or np.asarray, is_dear)
         parts = [
-            (rows.x, adding(shares, each.sums, count))
+            (rows.x, adding(shares, each.sums, count), each.origins)
             for each in self.pieces(variants, held)
             for rows, shares in each.variants
         ]
-        rows, factors = Rows(np.vstack([x for x, _ in parts])), [add for _, add in parts]
+        x, factors, origins = zip(*parts, strict=True)
+        sums = Rows(np.vstack(x)), sparse.hstack(factors, "csc")
         with single_threaded_blas():
-            rng, matrix = np.random.default_rng(result.seed), sparse.hstack(factors, "csc")
-            found = problem.function_sums(result.posterior, rows, matrix, rng, bool(reported))
+            settings = np.random.default_rng(result.seed), bool(reported), np.concatenate(origins)
+            found = problem.function_sums(result.posterior, *sums, *settings)
         return np.atleast_3d(found)[..., first:]
 
+    def _on_fewer_rows(self, value: Value, variants: Variants | None, held: Sequence[int]) -> Self:
+        """For a curve: rows that stand for all at a few of its places, and so at the others."""
+        posterior, steps = self._result.posterior, len(self._grid)
+        if posterior.size < _PILOT + _TESTS:
+            return self
+        picked = posterior.evenly(_PILOT + _TESTS)
+        few = {name: values[picked] for name, values in posterior.draws.items()}
+        places = self._grid[np.linspace(0, steps - 1, _ANCHORS).round().astype(int)]
+        cells = self._cells.iloc[(np.arange(0, len(self._cells), steps)[:, None] + places).ravel()]
+        is_fitted = np.outer(
+            np.arange(len(cells)) % _ANCHORS % 2 == 0, np.arange(len(picked)) < _PILOT
+        )
+
+        def reduced(at: Array) -> tuple[Array, Array]:
+            if len(at) < _LEAST_RUN:
+                return at, self._shares[at]
+            own = self._with(at, self._shares[at], cells)
+            parts = [
+                sum(value(few, rows) * shares[:, None] for rows, shares in each.variants)
+                for each in own.pieces(variants, held, _ROWS_PER_RUN)
+            ]
+            values = np.concatenate(parts, axis=1).reshape(len(picked), len(cells), len(at), -1)
+            with np.errstate(all="ignore"):  # a NaN fails the test
+                found = stand_ins(values.swapaxes(0, 2), is_fitted, posterior.size)
+            chosen, weights = found or (slice(None), 1)
+            return at[chosen], self._shares[at[chosen]] * weights
+
+        subgroups = pd.Series(self._members).groupby(self._members).indices.values()
+        runs = (run for at in subgroups for run in np.array_split(at, -(-len(at) // _ROWS_PER_RUN)))
+        with single_threaded_blas():
+            kept, shares = map(np.concatenate, zip(*parallel_map(reduced, runs), strict=True))
+        return self._with(kept, shares, self._cells)
+
+    def _with(self, rows: Array, shares: Array, cells: pd.DataFrame) -> Self:
+        own = copy.copy(self)
+        own._rows, own._members = self._rows.iloc[rows], self._members[rows]
+        own._shares, own._cells = shares, cells
+        return own
+
     def pieces(
-        self, variants: Variants | None = None, held: Sequence[int] = ()
+        self, variants: Variants | None = None, held: Sequence[int] = (), most: float = math.inf
     ) -> Iterator[Addends]:
         design, levels = self._result.ready_made("This")[1].design, self._levels
         size = max(_CELLS_PER_PIECE // (len(design.layout.columns) + 1), _LEAST_PER_PIECE)
-        for at in blocks(len(self._cells) * len(self._rows), size):
+        for at in blocks(len(self._cells) * len(self._rows), int(min(size, most))):
             cell, row = np.divmod(np.arange(at.start, at.stop), len(self._rows))
             own, found = self._rows.iloc[row], []
             values = {name: column.array.take(cell) for name, column in self._cells.items()}
@@ -157,7 +213,7 @@ class Averages:
                     shares /= self._units.of(rows)
                 self._result.check(rows, changed)
                 found.append((rows, shares))
-            yield Addends(found, self._members[row] * len(self._cells) + cell)
+            yield Addends(found, self._members[row] * len(self._cells) + cell, row)
 
 
 def _combinations(

@@ -23,6 +23,7 @@ from posterity.system.progress import tracked
 
 _CHEAP_VALUES, _PILOT_VALUES = 2**23, 2**21
 _LEAST_PILOT, _MOST_PILOT, _TESTS = 10, 256, 8
+_LEAST_STAND_INS, _PRUNINGS, _FEWEST_DRAWS = 100, 6, 400
 _EFFORTS = 1, 3, 0  # times the usual pilot. With none, every row meets every draw
 
 type Value = Callable[[Parameters, Rows], Array]
@@ -35,6 +36,8 @@ class Addends:
 
     variants: Sequence[tuple[Rows, Array]]
     sums: Array
+    origins: Array | None = None
+    """The row of the population that each is a copy of."""
 
     def merged(self) -> Iterator["Addends"]:
         """Where the value is linear, the rows of one sum and the same levels add up to one row."""
@@ -177,6 +180,30 @@ class _Piece:
                     "rk,rsk->sk", weights[done : (done := done + len(each))], each
                 )
         return self._addends.sums[at[:1]], np.vstack([found, errors])[None]
+
+
+def stand_ins(values: Array, is_fitted: Array, draws: int) -> tuple[Array, Array] | None:
+    """Some rows of (R, places, pilot draws, K) with positive weights, that add up as all do.
+
+    They match where `is_fitted` marks a place and a draw. None if elsewhere they are further off
+    than the Monte Carlo error of so many `draws`, at any affordable size.
+    """
+    totals, known = values.sum(axis=0), values[:, is_fitted].reshape(len(values), -1, 1)
+    allowed = totals.var(axis=1) / max(draws, _FEWEST_DRAWS)
+    count = _LEAST_STAND_INS + known.shape[1]
+    while 2 * count < len(values):
+        chosen, chances = _by_leverage(known, count)
+        for _ in range(_PRUNINGS):
+            weights = _weights(known[chosen], known.sum(axis=0), 1 / chances)[:, 0]
+            if not (kept := weights > 0).any() or kept.all():
+                break
+            chosen, chances = chosen[kept], chances[kept]
+        if kept.all():
+            squares = (np.tensordot(weights, values[chosen], 1) - totals) ** 2
+            if (squares.sum(axis=1) / (~is_fitted).sum(axis=1)[:, None] <= allowed).all():
+                return chosen, weights
+        count *= 2
+    return None
 
 
 def _sample_size(pilot: int) -> int:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -163,7 +163,7 @@ def _total(parts: list[Curve], time: Array) -> Array:
 
 def _draws(curve: Curve, times: Array, end: float) -> Array:
     """(S, times + 2). A median that lies past the `end` is infinite."""
-    from scipy.integrate import quad_vec
+    from scipy.integrate import cubature
     from scipy.optimize.elementwise import find_root
 
     shares, last = np.column_stack(list(map(curve, times))), times[-1]
@@ -175,12 +175,25 @@ def _draws(curve: Curve, times: Array, end: float) -> Array:
         own = curve(last * np.exp(logs))[draws.astype(int)].clip(1e-300, 1 - 1e-15)
         return np.asarray(-np.log(-np.log2(own)))
 
-    ends, close = (-_REACH, min(_REACH, math.log(end / last))), {"xatol": 1e-5, "fatol": 1e-5}
+    with_ends = np.log(np.r_[0, times, end] / last).clip(-_REACH, _REACH)
+    passed, close = (shares > 0.5).sum(axis=1), {"xatol": 1e-5, "fatol": 1e-5}
+    low, high = with_ends[passed], np.minimum(with_ends[passed + 1], with_ends[-1])
+    ends = np.where(low < high, low, -_REACH), high  # some of the times may lie past the end
     found = find_root(excess, ends, args=(np.arange(len(logs)),), tolerances=close)
     medians = np.where(found.success, last * np.exp(found.x), np.inf * (found.f_bracket[0] > 0))
     medians = np.nan_to_num(medians, posinf=np.inf)
-    breaks = [each for each in np.median(medians) * np.array([1, 8]) if 0 < each < last / 2]
-    area = quad_vec(curve, 0, last, 0, 1e-3, "max", limit=12, points=breaks, quadrature="gk15")[0]
+    middle = np.clip(np.median(medians), last * math.exp(-_REACH), last)
+
+    @cache  # the estimate and its error share their nodes
+    def height(u: float) -> Array:
+        """The time is middle·sinh²u, which smooths a sharp start and shortens a long tail."""
+        return np.asarray(curve(middle * np.sinh(u) ** 2) * middle * np.sinh(2 * u))
+
+    def heights(nodes: Array) -> Array:
+        return np.array([height(u) for u in nodes[:, 0].round(13)])
+
+    top = [math.asinh(math.sqrt(last / middle))]
+    area = cubature(heights, [0], top, rtol=1e-3, max_subdivisions=12).estimate
     return np.column_stack([shares, medians, area])
 
 

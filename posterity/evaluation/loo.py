@@ -25,7 +25,7 @@ from posterity.problems.problem import run_engine
 from posterity.system.progress import tracked
 
 _MOST_REFITS, _MOST_SAMPLED = 200, 50
-_REFIT_DRAWS = 4000
+_REFIT_ESS = 500  # a log density is then right to a few hundredths
 
 type _Refit = tuple[Forecaster, float | None]
 """The predictions and the log evidence of a fit to the other rows."""
@@ -101,7 +101,9 @@ def _exactly(problem: BoundModel) -> _Refit:
 
 
 def _by_sampling(seed: int, problem: BoundModel) -> _Refit | None:
-    posterior = run_engine(problem, Auto(), _REFIT_DRAWS, np.random.default_rng(seed))
+    posterior = run_engine(
+        problem, Auto(ess=_REFIT_ESS), 4 * _REFIT_ESS, np.random.default_rng(seed)
+    )
     return (problem.forecaster(posterior), _log_evidence(posterior)) if posterior.ok else None
 
 

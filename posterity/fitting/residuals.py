@@ -5,6 +5,7 @@ In a series that would make neighbours correlate negatively, so there only the e
 """
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,8 @@ _WORK, _MOST_WORK = 1_500_000, 20_000_000  # draws × rows
 _LEAST_DRAWS, _LEAST_COSTLY_DRAWS = 500, 20
 _FEW_EFFECTIVE_DRAWS = 0.02  # as a share of all
 _SMALLEST_TAIL = 1e-300
+_LATEST = WeakKeyDictionary[Result, dict[tuple[bytes, int], Array]]()
+"""A report draws several plots of the same rows' residuals."""
 
 
 @struct
@@ -47,7 +50,7 @@ class Residuals:
 
 def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residuals:
     """For up to so many copies, or for one copy of the row at each of these positions."""
-    result = result.copies()[0]
+    known, result = _LATEST.setdefault(result, {}), result.copies()[0]
     problem = BoundModel.of(
         result.problem,
         "Quantile residuals need one of posterity's models. For your own PyMC model, use "
@@ -68,8 +71,11 @@ def quantile_residuals(result: Result, wanted: int | Array, seed: int) -> Residu
         chosen = np.arange(total) if total <= rows else rng.choice(total, rows, replace=False)
         rows = np.searchsorted(np.cumsum(copies), np.sort(chosen), side="right")
     distinct, which = np.unique(rows, return_inverse=True)
-    with single_threaded_blas(), np.errstate(all="ignore"):
-        below, at, above, fitted, even = _left_out(result, problem, distinct, seed)[:, which]
+    if (found := known.get(key := (distinct.tobytes(), seed))) is None:
+        known.clear()
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            found = known[key] = _left_out(result, problem, distinct, seed)
+    below, at, above, fitted, even = found[:, which]
     v = rng.uniform(size=len(rows))
     # Each side is worked out from its own tail, which keeps the digits of an outlier.
     lower, upper = np.maximum([below + v * at, above + (1 - v) * at], _SMALLEST_TAIL)

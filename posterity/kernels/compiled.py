@@ -14,9 +14,9 @@ from posterity.kernels.linear import Linear
 from posterity.kernels.periodic import Periodic
 from posterity.kernels.stationary import RBF, Matern32, Matern52, RationalQuadratic
 from posterity.numerics.arrays import Array
-from posterity.numerics.inlining import jitable
-from posterity.numerics.jit import jit
-from posterity.numerics.vectorised import exp_negative
+from posterity.numerics.inlining import use_widest_vectors
+from posterity.numerics.jit import jit, jit_step
+from posterity.numerics.vectorised import cos_of_turns, exp_negative
 
 _KINDS = RBF, Matern32, Matern52, RationalQuadratic, Periodic, Linear
 _RBF, _MATERN32, _MATERN52, _RATIONAL, _PERIODIC, _LINEAR = range(6)
@@ -42,7 +42,7 @@ def plan_of(kernel: Kernel, columns: Sequence[Sequence[int]], size: int) -> Arra
     return plan
 
 
-@jitable
+@jit_step
 def _factor(theta: Array, own: Array, x: Array, others: Array, first: int, out: Array) -> None:
     kind, sd, count = own[_KIND], theta[int(own[_SD])], len(out)
     for j in range(count):
@@ -77,11 +77,18 @@ def _factor(theta: Array, own: Array, x: Array, others: Array, first: int, out: 
             out[j] = sd * sd * exp_negative(max(-out[j] / 2, -100.0))
 
 
-@jitable
+@jit_step
 def add_row(
-    theta: Array, plan: Array, x: Array, others: Array, first: int, out: Array, work: Array
+    theta: Array,
+    plan: Array,
+    x: Array,
+    others: Array,
+    first: int,
+    out: Array,
+    work: Array,
+    weight: float,
 ) -> None:
-    """Add K between the point x and `others` (D, M), from `first` on. `work` is (2, M)."""
+    """Add weight·K between the point x and `others` (D, M), from `first` on. `work` is (2, M)."""
     product, factor, is_first = work[0, : len(out)], work[1, : len(out)], True
     for f in range(len(plan)):
         _factor(theta, plan[f], x, others, first, product if is_first else factor)
@@ -89,30 +96,55 @@ def add_row(
             product[j] *= factor[j]
         is_first = plan[f, _ENDS_TERM] > 0
         for j in range(len(out) if is_first else 0):
-            out[j] += product[j]
+            out[j] += weight * product[j]
 
 
 @jit
-def summed(thetas: Array, plan: Array, x: Array, others: Array) -> Array:
-    """(R, M): K between x (R, D) and `others` (D, M), summed over the rows of `thetas`."""
-    out, work = np.zeros((len(x), others.shape[1])), np.empty((2, others.shape[1]))
-    for i in range(len(x)):
+def averaged(thetas: Array, plan: Array, points: Array, x: Array) -> Array:
+    """(M, R): K between `points` (M, D) and x (D, R), averaged over the rows of `thetas`."""
+    use_widest_vectors()
+    out, work = np.zeros((len(points), x.shape[1])), np.empty((2, x.shape[1]))
+    for i in range(len(points)):
         for s in range(len(thetas)):
-            add_row(thetas[s], plan, x[i], others, 0, out[i], work)
+            add_row(thetas[s], plan, points[i], x, 0, out[i], work, 1 / len(thetas))
     return out
 
 
 @jit
-def weighted(thetas: Array, plan: Array, x: Array, others: Array, weights: Array) -> Array:
-    """(S, R): for each θ, that K times its row of `weights` (S, M)."""
-    out, work = np.zeros((len(thetas), len(x))), np.empty((3, others.shape[1]))
+def weighted(thetas: Array, plan: Array, points: Array, weights: Array, x: Array) -> Array:
+    """(S, R): for each θ, its row of `weights` (S, M) times that K."""
+    use_widest_vectors()
+    out, work = np.zeros((len(thetas), x.shape[1])), np.empty((2, x.shape[1]))
     for s in range(len(thetas)):
-        for i in range(len(x)):
-            for j in range(others.shape[1]):
-                work[2, j] = 0.0
-            add_row(thetas[s], plan, x[i], others, 0, work[2], work)
-            total = 0.0
-            for j in range(others.shape[1]):
-                total += work[2, j] * weights[s, j]
-            out[s, i] = total
+        for i in range(len(points)):
+            add_row(thetas[s], plan, points[i], x, 0, out[s], work, weights[s, i])
+    return out
+
+
+@jit
+def summed_features(waves: Array, plan: Array, x: Array) -> Array:
+    """(S, R): at x (D, R), the sum over J of each term's product of `features`.
+
+    `waves` is (S, J, factors, D + 2), with the slopes, the level and the size.
+    """
+    use_widest_vectors()
+    size, count = x.shape
+    out, product, line = np.zeros((len(waves), count)), np.ones(count), np.empty(count)
+    for s, j, f in np.ndindex(waves.shape[:3]):
+        level, height = waves[s, j, f, size], waves[s, j, f, size + 1]
+        for n in range(count):
+            line[n] = level
+        for k in range(size):
+            slope = waves[s, j, f, k]
+            for n in range(count):
+                line[n] += slope * x[k, n]
+        for n in range(0 if plan[f, _KIND] == _LINEAR else count):
+            line[n] = cos_of_turns(line[n])
+        if plan[f, _ENDS_TERM]:
+            for n in range(count):
+                out[s, n] += product[n] * height * line[n]
+                product[n] = 1.0
+        else:
+            for n in range(count):
+                product[n] *= height * line[n]
     return out

@@ -1,7 +1,6 @@
 """Functions drawn from a kernel's prior, which can then be read at any point (Rahimi and Recht)."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -18,16 +17,18 @@ _MOST_HARMONICS = 1e12
 
 def features(
     leaf: Leaf, values: Values, shape: tuple[int, int, int], rng: np.random.Generator
-) -> Callable[[Array], Array]:
-    """From x (R, D) to (S, J, R): J independent functions with the leaf's covariance for each draw.
+) -> tuple[Array, Array, Array]:
+    """J independent functions with the leaf's covariance for each draw, as slopes, levels, sizes.
 
+    Each is size·cos(2π·(slopes·x + level)), or for a linear kernel size·(slopes·x + level).
     `shape` is (S, J, D), and each setting is (S, 1, 1) or (S, 1, D). The sum of many is Gaussian.
     """
     each = *shape[:2], 1
     if isinstance(leaf, Linear):
         slopes = values["amplitude"] * rng.choice([-1, 1], shape)
         levels = values["offset"] * rng.choice([-1, 1], each)
-        return lambda x: slopes @ (x - leaf.origin(x)).T + levels
+        centre = np.broadcast_to(leaf.centre or 0.0, shape[2])
+        return slopes, levels - slopes @ centre[:, None], np.ones(each)
     sizes = values["amplitude"] * np.full(each, math.sqrt(2))
     frequencies = rng.standard_normal(shape) / values["lengthscale"]
     if isinstance(leaf, Periodic):  # the difference of two Poisson counts has this spectrum
@@ -41,5 +42,4 @@ def features(
         spread = rng.permuted(spread, axis=1)
         frequencies *= np.sqrt(leaf.order / special.gammaincinv(leaf.order, spread**_TILT))
         sizes *= np.sqrt(_TILT * spread ** (_TILT - 1))
-    phases = rng.uniform(0, 2 * np.pi, each)
-    return lambda x: sizes * np.cos(frequencies @ x.T + phases)
+    return frequencies / (2 * np.pi), rng.uniform(size=each), sizes

@@ -14,6 +14,13 @@ _VALUES_PER_BLOCK, _LEAST_ROWS = 2**19, 16
 _LEAST_TOTAL = 1e-15  # beside it, what underflows in single precision counts for nothing
 
 
+def logistic_pair(logits: Array) -> tuple[Array, Array]:
+    """s(logits) and its complement, each with its own digits. SciPy's expit is not vectorised."""
+    with np.errstate(over="ignore", divide="ignore"):
+        odds = np.exp(logits)
+        return 1 / (1 + 1 / odds), 1 / (1 + odds)
+
+
 def average_softmax(
     logits_at: Callable[[slice], Array], shape: tuple[int, ...]
 ) -> tuple[Array, Array]:

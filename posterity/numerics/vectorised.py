@@ -13,6 +13,7 @@ TILE = 128
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(12))
+_COSINE = tuple((-4 * math.pi**2) ** k / math.factorial(2 * k) for k in range(12))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
@@ -45,6 +46,16 @@ def log1p_positive(x: float) -> Any:
     even = c[0] + q * (c[2] + q * (c[4] + q * (c[6] + q * c[8])))
     odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * c[9])))
     return s * (even + square * odd) + np.int32(k) * math.log(2)
+
+
+@inlined
+def cos_of_turns(turns: float) -> Any:
+    """cos(2π·turns), to 1e-12, likewise."""
+    c, square = _COSINE, (turns - np.rint(turns)) ** 2
+    q = square * square
+    even = c[0] + q * (c[2] + q * (c[4] + q * (c[6] + q * (c[8] + q * c[10]))))
+    odd = c[1] + q * (c[3] + q * (c[5] + q * (c[7] + q * (c[9] + q * c[11]))))
+    return even + square * odd
 
 
 @inlined

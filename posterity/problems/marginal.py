@@ -24,3 +24,5 @@ class Marginal:
     """Whether NUTS is quicker on it than on the whole model."""
     has_arms: bool = False
     """Whether a process with an effect for most rows and the noise can take each other's place."""
+    cost: float = 0.0
+    """Of one value, in multiplications."""

@@ -111,11 +111,13 @@ class Prediction(ABC):
         factors: Any,
         rng: np.random.Generator,
         jointly: bool = True,
+        origins: Array | None = None,
     ) -> Array:
         """(S, sums): joint draws of `factors` @ f(rows), where f is the latent function.
 
-        `factors` is a sparse (sums, rows) matrix, or None for f itself. Unless they are wanted
-        `jointly`, the sums may be drawn apart, which costs less.
+        `factors` is a sparse (sums, rows) matrix with one entry for each row, or None for f itself.
+        Unless they are wanted `jointly`, the sums may be drawn apart, which costs less. Rows that
+        are copies of one row share a number among the `origins`.
         """
         raise NotImplementedError
 

@@ -29,7 +29,11 @@ from posterity.models.regression.gaussian_term import (
     Theta,
 )
 from posterity.models.regression.gaussian_terms.parts.covariance import Covariance
-from posterity.models.regression.gaussian_terms.parts.dense_precision import constants_of, invert
+from posterity.models.regression.gaussian_terms.parts.dense_precision import (
+    constants_of,
+    invert,
+    solve,
+)
 from posterity.models.regression.inducing import Inducing
 from posterity.models.regression.term_settings import given
 from posterity.numerics.arrays import Array
@@ -139,13 +143,21 @@ class GP(GaussianTerm):
             for own, theirs in zip(x.T, self._points.T, strict=True):
                 weights &= own[:, None] == theirs
             return weights * 1.0, np.where(weights.any(axis=1), 0, np.inf)
-        thetas = np.array(self.inducing.thetas)
-        white = solve_lower(self._root, self.covariance.average(thetas, x, self._points).T)
-        left = self.covariance.variances(thetas, x) - (white**2).sum(axis=0)
-        return solve_lower(self._root, white, transposed=True).T, left
+        return self._remembered("interpolation", [x], lambda: self._interpolated(x))
+
+    def _interpolated(self, x: Array) -> tuple[Array, Array]:
+        x, copies = np.unique(x, axis=0, return_inverse=True)
+        weights, left = self._given_points(np.array(self.inducing.thetas), self._root, x)
+        return weights[copies], left[copies]
+
+    def _given_points(self, thetas: Array, root: Array, x: Array) -> tuple[Array, Array]:
+        """Under the average kernel: the effects' weights in the mean at x, and the variance."""
+        white = solve_lower(root, self.covariance.average(thetas, self._points, x))
+        left = self.covariance.variances(thetas, x) - np.einsum("mr,mr->r", white, white)
+        return solve_lower(root, white, transposed=True).T, left
 
     def design(self, x: Array) -> Design:
-        weights, left = self._remembered("design", [x], lambda: self.interpolation(self.points(x)))
+        weights, left = self.interpolation(self.points(x))
         if not (is_unseen := left > self.inducing.reach).any():
             return Design(None, weights)
         return Design(np.where(is_unseen[:, None], UNSEEN, np.arange(self.count)), weights)
@@ -192,9 +204,11 @@ class GP(GaussianTerm):
         """
         thetas, x, seed = np.stack(list(theta), 1), self.points(x), normal(0.0)[:1]
         prior, weights = self._remembered(
-            f"paths {seed}", [effects, thetas], lambda: self._paths(effects, thetas, seed)
+            f"paths {seed} {len(thetas)}",
+            [effects, thetas],
+            lambda: self._paths(effects, thetas, seed),
         )
-        drawn = prior(x) + self.covariance.weighted(thetas, x, self._points, weights)
+        drawn = prior(x) + self.covariance.weighted(thetas, self._points, weights, x)
         near, share = self._handover(x)
         return np.asarray(share * drawn + effects @ near.T)
 
@@ -211,32 +225,26 @@ class GP(GaussianTerm):
         rng, points = np.random.default_rng(seed.view(np.uint64)), self._points
         prior, noise = self.covariance.prior_draws(thetas, rng), rng.normal(0 * effects)
         weights = np.ascontiguousarray(effects - prior(points))
-
-        def solve(at: slice) -> None:
-            for s in range(at.start, at.stop):
-                if s == at.start or (thetas[s] != thetas[s - 1]).any():
-                    root = self.covariance.root(thetas[s : s + 1], points, self.inducing.jitter)
-                    sd = np.sqrt(np.vdot(root, root) * self.inducing.jitter / len(root))
-                white = solve_lower(root, weights[s] - sd * noise[s])
-                weights[s] = solve_lower(root, white, transposed=True)
-
-        list(parallel_map(solve, blocks(len(thetas), _DRAWS_PER_TASK)))
+        tasks = blocks(len(thetas), _DRAWS_PER_TASK)
+        list(
+            parallel_map(
+                lambda at: solve(thetas[at], self.constants, weights[at], noise[at]), tasks
+            )
+        )
         return prior, weights
 
-    def _given_points(self, theta: Array, x: Array) -> tuple[Array, Array]:
-        """Under one θ: the weights of the effects in the mean at x, and the variance."""
+    def _under(self, theta: Array, x: Array) -> tuple[Array, Array]:
         root = self.covariance.root(theta[None], self._points, self.inducing.jitter)
-        white = solve_lower(root, self.covariance.average(theta[None], self._points, x))
-        left = self.covariance.variances(theta[None], x) - (white**2).sum(axis=0)
-        return solve_lower(root, white, transposed=True).T, left.clip(0)
+        weights, left = self._given_points(theta[None], root, x)
+        return weights, left.clip(0)
 
     def unseen_mean(self, theta: Theta, x: Array) -> Design:
         near, share = self._handover(x := self.points(x))
-        return Design(None, near + share[:, None] * self._given_points(np.array(theta), x)[0])
+        return Design(None, near + share[:, None] * self._under(np.array(theta), x)[0])
 
     def unseen_variance(self, theta: Theta, x: Array) -> Array:
         share = self._handover(x := self.points(x))[1]
-        return np.array([share**2 * self._given_points(own, x)[1] for own in np.transpose(theta)])
+        return np.array([share**2 * self._under(own, x)[1] for own in np.transpose(theta)])
 
     def description(self) -> tuple[str, ...]:
         kind = "inducing points" if self.inducing.thetas else "distinct inputs"

@@ -72,7 +72,7 @@ class _View:
         def omitted(theta: Array) -> float:
             own = covariance.average(theta, points, points)
             kept = np.vdot(products, own) + products.trace() * jitter * own.diagonal().mean()
-            shared = np.vdot(weighted, covariance.average(theta, self.x, points))
+            shared = np.vdot(weighted.T, covariance.average(theta, points, self.x))
             return float(self.information @ covariance.variances(theta, self.x) - 2 * shared + kept)
 
         shares = np.array(list(map(omitted, thetas[:, None]))) / _freedom(root.T @ products @ root)

@@ -74,7 +74,8 @@ class Multilevel:
         has_arms = any(
             2 * term.count > data.count for term in model.latent.terms if not term.spec.is_group
         )
-        return Marginal(density, variables, model.draw, weighs, chains, has_arms)
+        weighs |= has_arms and not density.geometry.slow_values  # particles would be next
+        return Marginal(density, variables, model.draw, weighs, chains, has_arms, cost)
 
     def _marginal_density(self, model: Integrated) -> MarginalDensity:
         return MarginalDensity(model)

@@ -18,13 +18,14 @@ from posterity.core.rows import Rows
 from posterity.models.regression.family import Family
 from posterity.models.regression.prediction.population import Arguments, without_levels
 from posterity.numerics.arrays import Array, Parameters
+from posterity.numerics.jit import jit
 from posterity.numerics.threads import blocks, checkpoint
 
 if TYPE_CHECKING:
     from posterity.models.regression.terms.effects import Effects
 
 _CELLS, _MOST_BINS = 2**20, 64
-_BIN = 0.5  # in sds of the noise on η's scale. The curve is then right to about 1e-4
+_BIN = 0.65  # in sds of the noise on η's scale. The curve is then right to about 1e-4
 _REACH = 4.5  # in sds of the effects
 
 
@@ -107,13 +108,20 @@ def _binned(eta: Array, weights: Array, width: Array) -> Array:
     count = int(np.fmin(np.quantile(span / width, 0.9), _MOST_BINS - 1)) + 1
     if eta.shape[1] <= 2 * count:
         return np.array([eta, weights])
-    past = eta - low
-    bins = (past * ((1 - 1e-9) * count / span)).astype(np.intp)
-    bins += count * np.arange(len(eta))[:, None]
-    mass, first, second = (
-        np.bincount(bins.ravel(), each.ravel(), count * len(eta)).reshape(-1, count)
-        for each in (weights, weights * past, weights * past**2)
-    )
+    mass, first, second = sums = np.zeros((3, len(eta), count))
+    eta, weights = np.ascontiguousarray(eta), np.ascontiguousarray(weights)
+    _add_moments(eta, weights, low[:, 0].copy(), (1 - 1e-9) * count / span[:, 0], sums)
     mean = first / (mass + 1e-300)
     sd = np.sqrt(np.maximum(second / (mass + 1e-300) - mean**2, 0))
     return np.array([low + np.hstack([mean - sd, mean + sd]), np.hstack([mass, mass]) / 2])
+
+
+@jit
+def _add_moments(eta: Array, weights: Array, low: Array, per_bin: Array, sums: Array) -> None:
+    for s in range(len(eta)):
+        for n in range(eta.shape[1]):
+            past, weight = eta[s, n] - low[s], weights[s, n]
+            at = min(max(int(past * per_bin[s]), 0), sums.shape[2] - 1)
+            sums[0, s, at] += weight
+            sums[1, s, at] += weight * past
+            sums[2, s, at] += weight * past * past

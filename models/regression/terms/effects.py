@@ -165,6 +165,10 @@ class ClassEffects(Effects):
 def _gathered(effects: Array, design: Design) -> Array:
     if design.places is None:
         return np.asarray(effects @ design.values.T)
+    if (width := design.places.shape[1]) >= effects.shape[1]:  # one product beats so many gathers
+        cells = design.values.ravel(), design.places.ravel(), width * np.arange(len(design[1]) + 1)
+        shape = len(design.values), effects.shape[1]
+        return np.asarray(effects @ sparse.csr_array(cells, shape).toarray().T)
     eta = np.zeros((len(effects), len(design.values)))
     for places, values in zip(design.places.T, design.values.T, strict=True):
         eta += effects[:, places] * values

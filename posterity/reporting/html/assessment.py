@@ -140,7 +140,8 @@ def _is_quick(problem: Problem) -> bool:
     if problem.marginal is not None and rows <= _QUICK_ROWS // 10:
         density = problem.marginal.density
         # Past two parameters, the reference may be a fine grid, or NUTS over all the effects.
-        most = _QUICK_PARAMETERS // 3 if effects <= _QUICK_EFFECTS else 2
+        is_small = effects <= _QUICK_EFFECTS and problem.marginal.cost <= _QUICK_CELLS
+        most = _QUICK_PARAMETERS // 3 if is_small else 2
         return density.size <= most and not density.geometry.slow_values
     if rows > _QUICK_ROWS or effects > _QUICK_PARAMETERS:  # known without building a density
         return False

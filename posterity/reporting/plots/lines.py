@@ -16,7 +16,7 @@ from posterity.fitting import Fit, bagging, prediction
 from posterity.fitting.fit_object import result_of
 from posterity.fitting.result import Result
 from posterity.numerics.arrays import Array
-from posterity.reporting.plots.canvas import BAND_DRAWS
+from posterity.reporting.plots.canvas import BAND_DRAWS, LATENT_DRAWS
 from posterity.reporting.plots.input_columns import Slice
 from posterity.reporting.plots.series import Series
 
@@ -36,6 +36,8 @@ def response_line(result: Result, along: Slice, prob: float) -> pd.DataFrame:
         low, high = forecast.mean_interval(prob)
         return {n: table[n] for n in ("mean", "lower", "upper")} | {"low": low, "high": high}
 
+    if result.ready_made("This plot")[0].has_latent_function:
+        result = result.thinned(LATENT_DRAWS)
     line = prediction.by_block(result, along.typical, columns)
     if along.others and "lower" in line:  # the dots scatter by their groups' effects too
         wider = prediction.by_block(

@@ -21,7 +21,7 @@ from posterity.reporting.plots.input_columns import dated
 
 _LEAST_FOR_CURVE, _MOST_DOTS, _LONG_LIST = 11, 60, 21
 _LEAST_STEPS, _MOST_STEPS, _PREDICTED_ROWS = 30, 80, 50_000
-_STEPS_OF_CLASSES, _COST_OF_A_LINK = 16, 8
+_STEPS_OF_CLASSES, _COST_OF_A_LINK, _DRAWS = 16, 8, 500
 _OF_GROUPS = {
     "population": " and the population of {}",
     "fitted": ", with the fitted effects of {}",
@@ -125,7 +125,7 @@ def _along(fit: Fit, column: str | None, at: At) -> tuple[Fit, At]:
     least = _STEPS_OF_CLASSES if len(inputs.design.layout.classes) > 2 else _LEAST_STEPS
     steps = int(np.clip(_PREDICTED_ROWS / cost, least, _MOST_STEPS))
     grid = [seen[0] + (seen[-1] - seen[0]) * share for share in np.linspace(0, 1, steps)[:-1]]
-    drawn = fit if adds_up else Fit(result.thinned(canvas.BAND_DRAWS))
+    drawn = fit if adds_up else Fit(result.thinned(_DRAWS))
     return drawn, {**(at or {}), column: [*grid, seen[-1]]}
 
 

@@ -70,7 +70,8 @@ def surface(
         raise InputError("This model predicts a class. Use probabilities.")
     columns, plane = Columns(result), Plane.of(result, x, y, at, _STEPS)
     response, rows = Response.of(columns, x=""), plane.rows.typical
-    thinned = result.thinned(_DRAWS)
+    is_latent = result.ready_made("This plot")[0].has_latent_function
+    thinned = result.thinned(canvas.LATENT_DRAWS if is_latent else _DRAWS)
     table = prediction.by_block(thinned, rows, lambda forecast, _: forecast.table(0.5))
     if (divisor := response.divisor(rows)) is not None:
         table = table.div(divisor, axis="index")

@@ -166,8 +166,7 @@ class Levels(OverClasses):
         found = np.empty((self.eta.shape[1], len(self.classes), len(self.cutpoints)))
         below, above = np.zeros(()), np.ones(())
         for k, cutpoint in enumerate(self.cutpoints.T):
-            gaps = cutpoint - self.eta.T
-            up_to, past = self.link.chance(gaps), self.link.chance(gaps, False)
+            up_to, past = self.link.chances(cutpoint - self.eta.T)
             found[:, k] = np.where(up_to < above, up_to - below, above - past)
             below, above = up_to, past
         found[:, -1] = above

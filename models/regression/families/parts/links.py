@@ -13,6 +13,7 @@ from posterity.models.regression.family import Family
 from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.inlining import jitable
 from posterity.numerics.normal_averages import Link
+from posterity.numerics.softmax import logistic_pair
 from posterity.numerics.special import log_normal_cdf
 
 _LINKS = "logit", "probit", "cloglog"
@@ -72,6 +73,12 @@ class Linked(Family):
             with np.errstate(over="ignore"):
                 return np.asarray(1 / (1 + np.exp(-eta if happens else eta)))
         return np.asarray(special.ndtr(eta if happens else -eta))
+
+    def chances(self, eta: Array) -> tuple[Array, Array]:
+        """Both."""
+        if self.link == "logit":
+            return logistic_pair(eta)
+        return self.chance(eta), self.chance(eta, False)
 
     def logits(self, eta: Array) -> Array:
         return eta if self.link == "logit" else np.subtract(*self.logs(eta))

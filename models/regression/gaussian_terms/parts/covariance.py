@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from posterity.kernels.features import features
 from posterity.kernels.pairs import combine
 from posterity.models.common.kernel_settings import Slot, columns_of, leaf_names, slots_of
 from posterity.models.regression.gaussian_term import Theta
+from posterity.models.regression.gaussian_terms.parts.dense_precision import LEAST_VARIANCE
 from posterity.numerics import lapack
 from posterity.numerics.arrays import Array
 from posterity.numerics.structs import struct
 from posterity.numerics.threads import blocks, parallel_map
 
 _FEATURES = 64
-_CELLS_PER_TASK = 2**20
-_LEAST_VARIANCE = 1e-300  # a point estimate's amplitude may be 0
+_ROWS_PER_TASK = 512  # a few vectors of this length fit the first cache
 
 
 @struct
@@ -62,12 +62,10 @@ class Covariance:
             found[slot.leaf][slot.setting] = stack(list(own), -1) if is_vector else own[0]
         return list(found)
 
-    def average(self, thetas: Array, x: Array, others: Array) -> Array:
-        """(R, M): K(x, others), averaged over the draws."""
-        thetas, x, columns = (np.array(each, order="C") for each in (thetas, x, others.T))
-        tasks = blocks(len(x), max(_CELLS_PER_TASK // (len(thetas) * len(others)), 1))
-        parts = parallel_map(lambda at: compiled.summed(thetas, self.plan, x[at], columns), tasks)
-        return np.concatenate([np.empty((0, len(others))), *parts]) / len(thetas)
+    def average(self, thetas: Array, points: Array, x: Array) -> Array:
+        """(M, R): K(points, x), averaged over the draws."""
+        thetas, points = np.array(thetas, order="C"), np.array(points, order="C")
+        return _by_rows(partial(compiled.averaged, thetas, self.plan, points), x, len(points))
 
     def variances(self, thetas: Array, x: Array) -> Array:
         """(R,): likewise K(x, x)."""
@@ -78,40 +76,32 @@ class Covariance:
     def root(self, thetas: Array, points: Array, jitter: float) -> Array:
         """The lower Cholesky factor of the average K among the points, with the jitter."""
         matrix = self.average(thetas, points, points)
-        matrix[np.diag_indices(len(points))] += jitter * matrix.diagonal().mean() + _LEAST_VARIANCE
+        matrix[np.diag_indices(len(points))] += jitter * matrix.diagonal().mean() + LEAST_VARIANCE
         lapack.cholesky_in_place(matrix)
         return np.tril(matrix)
 
-    def weighted(self, thetas: Array, x: Array, points: Array, weights: Array) -> Array:
-        """(S, R): each draw's K(x, points) times its row of `weights`."""
-        thetas, x, columns = (np.array(each, order="C") for each in (thetas, x, points.T))
-        tasks = blocks(len(thetas), max(_CELLS_PER_TASK // (len(x) * len(points)), 1))
-
-        def work(at: slice) -> Array:
-            return np.asarray(compiled.weighted(thetas[at], self.plan, x, columns, weights[at]))
-
-        return np.concatenate(list(parallel_map(work, tasks)))
+    def weighted(self, thetas: Array, points: Array, weights: Array, x: Array) -> Array:
+        """(S, R): each draw's row of `weights` times its K(points, x)."""
+        thetas, points = np.array(thetas, order="C"), np.array(points, order="C")
+        work = partial(compiled.weighted, thetas, self.plan, points, weights)
+        return _by_rows(work, x, len(thetas))
 
     def prior_draws(self, thetas: Array, rng: np.random.Generator) -> Callable[[Array], Array]:
         """A function for each draw. The result gives (S, R) values at any points."""
         leaves, terms, count = self.kernel.leaves, self.kernel.terms, len(thetas)
-        values = [
-            {name: each.reshape(count, 1, -1) for name, each in own.items()}
-            for own in self.values(thetas.T)
-        ]
-        drawn = [
-            features(leaf, own, (count, _FEATURES, len(at)), rng)
-            for leaf, own, at in zip(leaves, values, self.columns, strict=True)
-        ]
-        normals = rng.standard_normal((len(terms), count, 1, _FEATURES)) / math.sqrt(_FEATURES)
+        waves = np.zeros((count, _FEATURES, len(leaves), len(self.layout.columns) + 2))
+        for i, (own, at) in enumerate(zip(self.values(thetas.T), self.columns, strict=True)):
+            values = {name: each.reshape(count, 1, -1) for name, each in own.items()}
+            drawn = features(leaves[i], values, (count, _FEATURES, len(at)), rng)
+            waves[:, :, i, [*at, -2, -1]] = np.concatenate(drawn, axis=2)
+        waves = waves.take(np.concatenate(terms), axis=2)
+        normals = rng.standard_normal((count, _FEATURES, len(terms))) / math.sqrt(_FEATURES)
+        waves[:, :, np.cumsum(list(map(len, terms))) - 1, -1] *= normals
+        return partial(_by_rows, partial(compiled.summed_features, waves, self.plan), height=count)
 
-        def at_points(x: Array) -> Array:
-            parts = [each(x[:, at]) for each, at in zip(drawn, self.columns, strict=True)]
-            each = zip(normals, terms, strict=True)
-            return np.asarray(sum(own @ combine(parts, [term]) for own, term in each))[:, 0]
 
-        def function(x: Array) -> Array:
-            tasks = blocks(len(x), max(_CELLS_PER_TASK // (count * _FEATURES), 1))
-            return np.hstack(list(parallel_map(lambda at: at_points(x[at]), tasks)))
-
-        return function
+def _by_rows(work: Callable[[Array], Array], x: Array, height: int) -> Array:
+    """(height, R), from `work` on each block of the rows as (D, R)."""
+    tasks = blocks(len(x), _ROWS_PER_TASK)
+    parts = parallel_map(lambda at: work(np.array(x[at].T, order="C")), tasks)
+    return np.hstack([np.empty((height, 0)), *parts])
