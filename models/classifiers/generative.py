@@ -13,6 +13,7 @@ from posterity.core.data import Data
 from posterity.core.errors import InputError
 from posterity.core.layout import Inputs, Label, Layout
 from posterity.core.posterior import ClosedForm, Posterior
+from posterity.core.predictive import Predictive
 from posterity.core.rows import Rows
 from posterity.core.solution import Solution
 from posterity.core.variables import Variable, coordinates
@@ -168,12 +169,18 @@ class BoundGenerative(BoundModel, of=Generative):
 
     def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """(S, N): each row's joint log p(x, y)."""
+        return self.over_training_rows(parameters, self._of_own_class, some)
 
-        def own(each: Any, at: slice) -> Array:
-            labels = self.data.y[at].astype(int)
-            return np.asarray(each.logits[:, np.arange(len(labels)), labels])
+    def both_log_likelihoods(self, parameters: Parameters, some: slice) -> tuple[Array, Array]:
+        def both(each: Predictive, at: slice) -> Array:
+            return np.dstack([self._of_own_class(each, at), each.log_likelihood(self.data.y[at])])
 
-        return self.over_training_rows(parameters, own, some)
+        found = self.over_training_rows(parameters, both, some)
+        return found[..., 0], found[..., 1]
+
+    def _of_own_class(self, each: Any, at: slice) -> Array:
+        labels = self.data.y[at].astype(int)
+        return np.asarray(each.logits[:, np.arange(len(labels)), labels])
 
     def description(self, posterior: Posterior) -> tuple[str, ...]:
         return ("The model describes the columns as well as the label, and so does its evidence.",)

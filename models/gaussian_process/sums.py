@@ -57,8 +57,9 @@ def function_sums(
     work = solver.order**3 / 600 + sum(piece.work(solver) for _, piece in pieces)
     affordable = np.clip(_WORK_PER_DRAW * draws / work, _LEAST_THETAS, _MOST_THETAS)
     wanted, is_sampled = int(min(affordable, draws)), any(each.is_sampled for _, each in pieces)
+    thetas = thetas if thetas.size else thetas[:1]
     wanted = wanted if is_sampled else min(wanted, len(thetas))
-    thetas = thetas[np.arange(wanted) * len(thetas) // wanted]
+    is_point, thetas = len(thetas) == 1, _spread_out(thetas, wanted)
     solver.guard(x, thetas)
     noise = np.array_split(rng.standard_normal((draws, count)), wanted)
     usual = solver.condition(np.median(thetas, axis=0)) if is_sampled else None
@@ -66,7 +67,7 @@ def function_sums(
     moments = list(parallel_map(lambda each: each[1].moments(usual, keys), pieces))
 
     def some(turn: int) -> Array:
-        given, found = solver.condition(thetas[turn]), []
+        given, found = usual if usual and is_point else solver.condition(thetas[turn]), []
         for (at, _), of in zip(pieces, moments, strict=True):
             mean, cov = of(given, turn)
             found.append(mean + noise[turn][:, at] @ _root(cov).T)
@@ -74,6 +75,15 @@ def function_sums(
 
     parts = tracked("Conditioning on the data", parallel_map(some, range(wanted)), wanted)
     return np.asarray(np.vstack(list(parts)) + solver.mean * factors.sum(axis=1))
+
+
+def _spread_out(thetas: Array, count: int) -> Array:
+    """The middles of equal strata, along the direction in which the logs vary most."""
+    if len(thetas) > count:
+        logs = np.log(np.maximum(thetas, 1e-300))
+        axis = np.linalg.svd(logs - logs.mean(axis=0), full_matrices=False).Vh[0]
+        thetas = thetas[np.argsort(logs @ axis, stable=True)]
+    return np.asarray(thetas[(2 * np.arange(count) + 1) * len(thetas) // (2 * count)])
 
 
 class _Piece:

@@ -101,9 +101,8 @@ def _exactly(problem: BoundModel) -> _Refit:
 
 
 def _by_sampling(seed: int, problem: BoundModel) -> _Refit | None:
-    posterior = run_engine(
-        problem, Auto(ess=_REFIT_ESS), 4 * _REFIT_ESS, np.random.default_rng(seed)
-    )
+    engine, rng = Auto(ess=_REFIT_ESS), np.random.default_rng(seed)
+    posterior = run_engine(problem, engine, 4 * _REFIT_ESS, rng)
     return (problem.forecaster(posterior), _log_evidence(posterior)) if posterior.ok else None
 
 

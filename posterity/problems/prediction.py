@@ -168,6 +168,10 @@ class Prediction(ABC):
         each = self.response_log_likelihood(parameters, some)
         return each if self.data.weights is None else each * self.data.weights[some]
 
+    def both_log_likelihoods(self, parameters: Parameters, some: slice) -> tuple[Array, Array]:
+        """The whole row's, and the response's."""
+        return self.log_likelihood(parameters, some), self.response_log_likelihood(parameters, some)
+
     @property
     def log_likelihood_cost(self) -> float:
         """The work in one draw's log-likelihood, counted in rows of a linear regression."""

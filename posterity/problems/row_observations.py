@@ -171,10 +171,10 @@ class RowObservations(Observations):
             return
         tasks = blocks(self.count, _LEFT_OUT_CELLS_AT_ONCE // some.size)
         for at in tracked("Leaving out each row", tasks, len(tasks)):
-            scores = bound.response_log_likelihood(draws, at)
             if bound.observes_inputs:  # the whole row is taken out, but only its label is scored
-                yield bound.log_likelihood(draws, at), scores
+                yield bound.both_log_likelihoods(draws, at)
                 continue
+            scores = bound.response_log_likelihood(draws, at)
             for _ in self.without_own_effects(draws, np.arange(at.start, at.stop), scores):
                 pass
             yield scores * amounts[at], scores
