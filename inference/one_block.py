@@ -48,7 +48,6 @@ class OneBlock(ChainEngine):
         has_plateau = any(variable.has_plateau for variable in problem.variables)
         while True:
             each = chain_length(draws, self.chains)
-            own = chains.sample(each, careful=has_plateau)
-            draws = yield from_chains(
-                problem, self.name, *own, self.chains, density.preconditioner(), rng
-            )
+            points, stats, values = chains.sample(each, careful=has_plateau)
+            own = points, stats, self.chains, density.preconditioner(), rng
+            draws = yield from_chains(problem, self.name, *own, values=values)

@@ -14,6 +14,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -24,8 +25,9 @@ import pandas as pd
 import posterity as po
 from benchmarks.markdown import table
 from benchmarks.sweep import cases
-from benchmarks.sweep.calls import CALLS, Subject
+from benchmarks.sweep.calls import CALLS, Call, Subject
 from benchmarks.workload import RESULTS
+from posterity.fitting.fit_object import result_of
 
 SPARE_MB, GROWTH_SLACK, LEAST_GROWN_SECONDS = 300, 2, 1
 WARMING_SECONDS = 2  # a first call may import and load compiled code for so long
@@ -85,13 +87,19 @@ def fitted(name: str, times: int, folder: Path) -> tuple[Subject, float]:
     return Subject(po.load(saved), rows, saved), float(seconds.read_text())
 
 
+def afresh(call: Call, subject: Subject) -> Any:
+    """On a copy of the fit, which has kept nothing from an earlier call."""
+    return call(replace(subject, fit=po.Fit(replace(result_of(subject.fit)))))
+
+
 def swept(subject: Subject, fit_seconds: float, asked: Any) -> Iterator[dict[str, Any]]:
     subject.fit.predict(subject.rows[:5])
     predicting = measured(partial(subject.fit.predict, subject.rows)).seconds
     bounds = {"question": max(3 * predicting, 1), "assessment": max(3 * fit_seconds, 5)}
     for kind, calls in CALLS.items():
         for name in matching(calls, asked.calls):
-            call, bound = partial(calls[name], subject), min(bounds.get(kind, math.inf), asked.stop)
+            call, bound = partial(afresh, calls[name], subject), bounds.get(kind, math.inf)
+            bound = min(bound, asked.stop)
             try:
                 cost = measured(call, asked.stop)
             except po.InputError:

@@ -46,12 +46,12 @@ class Chains:
         self._step, self._longest, self._careful = _FIRST_STEP, _USUAL_PATH, 0.0
         self._axes, self._halvings, self._is_dear = axes, 0, blocked.factor_share > _DEAR
         self._moves_all = axes is None and not self._is_dear
-        self._kept = np.empty((len(rngs), 0, size)), np.empty((len(rngs), 0, STATS))
+        self._kept = [np.empty((len(rngs), 0, width)) for width in (size, size, STATS)]
 
     def warm_up(self, sweeps: int) -> None:
         for share, rate in _WINDOWS:
             count = math.ceil(share * sweeps)
-            found, stats = self._run(count, rate, with_gradients=True)
+            found, stats = self._run(count, rate)
             points, gradients = np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2)
             if self._axes is not None:  # jumps must span every mode, and slopes see only one
                 outer = points[:, : len(self._axes)] - points[:, : len(self._axes)].mean(axis=0)
@@ -64,20 +64,21 @@ class Chains:
             self._moves_all = is_seldom and self._axes is None
         self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
 
-    def sample(self, count: int, careful: bool) -> tuple[Array, Parameters]:
-        """The chains end to end, once each has `count` draws, with their statistics.
+    def sample(self, count: int, careful: bool) -> tuple[Array, Parameters, Parameters]:
+        """The chains end to end, once each has `count` draws: points, statistics and variables.
 
         They take care of long tails if asked to, and after a near miss.
         """
         done = self._kept[0].shape[1]
         # A chain may stick in a tail that needs shorter steps, or that the proposals seldom reach.
         self._careful = _CAREFUL_SHARE if careful or done else 0.0
-        points, stats = (np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept)
-        self._kept = points, stats
+        self._kept = [np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept]
+        points, placed, stats = self._kept
         with Progress("Sampling", count) as progress:
             while done < count:
                 at = slice(done, done := min(done + math.ceil(count / _PIECES), count))
-                points[:, at], stats[:, at] = self._run(at.stop - at.start)
+                found, stats[:, at] = self._run(at.stop - at.start)
+                points[:, at], placed[:, at] = np.dsplit(found, 2)
                 if (stats[:, at, ENERGY_ERROR] > _DIVERGENT).any() and self._halvings < _HALVINGS:
                     self._step = stats[:, at, STEP_SIZE].max() / 2
                     done, self._halvings = 0, self._halvings + 1
@@ -86,7 +87,8 @@ class Chains:
             zip(block_sweeps.NAMES, stats.reshape(-1, STATS).T, strict=True)
         )
         named["diverging"] = named["energy_error"] > _DIVERGENT
-        return points.reshape(-1, self._size), named
+        shape = -1, self._size
+        return points.reshape(shape), named, self._blocked.named(placed.reshape(shape))
 
     def _adapt(self, points: Array, gradients: Array) -> None:
         """The geometric mean of the points' covariance and the inverse of the gradients'.
@@ -119,15 +121,13 @@ class Chains:
         head = solve_lower(self._triangle, moved[:, :dense].T).T
         return np.hstack([head, moved[:, dense:] / self._scales[dense:]])
 
-    def _run(
-        self, count: int, rate: float = 0.0, *, with_gradients: bool = False
-    ) -> tuple[Array, Array]:
-        """The next points of each chain, and `block_sweeps`' statistics."""
+    def _run(self, count: int, rate: float = 0.0) -> tuple[Array, Array]:
+        """Each chain's next rows and statistics, as `block_sweeps` gives them."""
         blocked, size, outer = self._blocked, self._size, self._blocked.outer
         first, df = 0 if self._moves_all else outer, _CAREFUL_DF if self._careful else _USUAL_DF
         own = len(self._triangle), self._shift, self._triangle, self._scales, first
         plan = Table(blocked.function, blocked.table, size, outer, *own)
-        out = np.empty((len(self._rngs), count, size * (1 + with_gradients)))
+        out = np.empty((len(self._rngs), count, 2 * size))
         stats, starts = np.empty((*out.shape[:2], STATS)), self._standard(self._points)
 
         def work(chain: int) -> float:

@@ -19,7 +19,7 @@ VALUE, ACCEPTANCE, OUTER_ACCEPTANCE, STEPS, ENERGY_ERROR, STEP_SIZE, ENERGY, STA
 NAMES = ["lp", "acceptance_rate", "outer_acceptance_rate", "n_steps", "energy_error"]
 NAMES += ["step_size", "energy"]
 _REUSE, _INNER, _WHOLE = int(Mode.REUSE), int(Mode.INNER), int(Mode.WHOLE)
-_MOST_STEPS = 64
+_PLACE_AGAIN, _MOST_STEPS = int(Mode.PLACE_AGAIN), 64
 # A jump's limits, in sds and in log density, which hold both ways. Far values may be rounding.
 _FARTHEST, _STEEPEST = 20.0, 15.0
 _SHORTER = 3
@@ -99,7 +99,7 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
     `places` has the addresses of the present state and its memory, then of spare ones. `step` has
     the step size, the acceptance rate to aim at, how fast to adapt, the longest path, the share of
     paths that take shorter steps, and the proposals' degrees of freedom. A row of `out` gets the
-    point, and its gradient if there is room.
+    point, and then its gradient while the step adapts, or else the model's own parameters.
     """
     plan = words(address)
     size, outer, moves_all = plan[SIZE], plan[OUTER], plan[FIRST_MOVED] == 0
@@ -142,5 +142,8 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
             own = floats(np.int64(noise.ctypes.data) + s * noise.strides[0] + 8 * first)
             value = _jump(plan, places, own, value)
         stats[s, VALUE] = value
-        for i in range(out.shape[1]):
+        for i in range(2 * size):
             out[s, i] = floats(places[0])[2 * size + i]
+        if not step[2]:  # the factor is at hand now, and would have to be made again later
+            point, row = places[0] + 16 * size, np.int64(out.ctypes.data) + s * out.strides[0]
+            call(plan[FUNCTION], (plan[TABLE], point, row + 8 * size, places[1], _PLACE_AGAIN))

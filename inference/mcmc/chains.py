@@ -64,8 +64,12 @@ def from_chains(
     preconditioner: Preconditioner,
     rng: np.random.Generator,
     modes: Sequence[Mode] = (),
+    values: Parameters | None = None,
 ) -> Posterior:
-    """The chains lie end to end. `stats` has at least `lp` and `diverging`."""
+    """The chains lie end to end. `stats` has at least `lp` and `diverging`.
+
+    `values` are the model's variables at the points, if the chains have them.
+    """
     density = problem.density
     heights = stats["lp"]
     if density.symmetry is not None:
@@ -74,7 +78,7 @@ def from_chains(
         points = density.fold(points)
         # In rewritten coordinates, the copies of a point differ in height.
         heights = heights if density.is_known_mixture else density.values(points)
-    values = density.constrain(points)
+    values = values or density.constrain(points)
     diagnostics, checks = rhat_ess_checks(problem.variables, values, chains)
     checks += (divergence_check(problem.variables, values, stats["diverging"]),)
     posterior = Posterior(method, values, "chains", checks, None, chains, diagnostics, stats)

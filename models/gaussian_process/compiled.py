@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from posterity.numerics.arrays import Array
-from posterity.numerics.inlining import jitable
+from posterity.numerics.inlining import jitable, use_widest_vectors
 from posterity.numerics.vectorised import exp_negative
 
 
@@ -22,6 +22,7 @@ def _kernel_row(
     `columns` has each input along memory, so that the loops vectorise. `values` holds the
     lengthscales, or one for all inputs, then the amplitude and the noise.
     """
+    use_widest_vectors()
     size, variance = len(values) - 2, values[-2] ** 2
     for j in range(len(row)):
         row[j] = 0.0

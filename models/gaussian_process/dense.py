@@ -223,11 +223,6 @@ class Factored(Conditioned):
             found += (add if each.shape[1] == len(x) else add[:, at]) @ each.T
         return found
 
-    def mean(self, x: Array) -> Array:
-        alpha = solve_lower(self._root, self._whitened, transposed=True)
-        tasks = blocks(len(x), _CELLS_PER_BLOCK // len(self._x))
-        return np.concatenate([self._kernel(x[at], self._x) @ alpha for at in tasks])
-
     def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
         means, cov = self.between(own := (x, factors), own)
         return means[0], cov

@@ -34,9 +34,6 @@ class Conditioned(ABC):
     def sums(self, x: Array, factors: Any) -> tuple[Array, Array]:
         """The mean and the covariance matrix of `factors` @ f(x), for a sparse matrix."""
 
-    def mean(self, x: Array) -> Array:
-        return self.marginal(x)[0]
-
     def between(self, first: Sums, second: Sums) -> tuple[Array, Array]:
         """The means (2, sums) of two sets of sums, and the first's covariance with the second."""
         both, count = sparse.block_diag([first[1], second[1]], "csc"), first[1].shape[0]

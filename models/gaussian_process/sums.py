@@ -91,16 +91,16 @@ class _Piece:
 
     def __init__(self, x: Array, factors: Any, origins: Array) -> None:
         self._x, self._factors, self._origins = x, factors, origins
-        self._sums, self._sizes = factors.indices, np.abs(factors.data)
-        self._totals = np.bincount(self._sums, self._sizes) + 1e-300
-        size = max(_LEAST_SAMPLE, 4 * math.sqrt(np.bincount(self._sums).max()))
-        self._chances = np.minimum(size * self._sizes / self._totals[self._sums], 1)
-        self.is_sampled = self._chances.mean() < 2 / 3
+        self._sums, self._count = factors.indices, factors.shape[0]
+        lengths = np.bincount(self._sums)
+        self._size = max(_LEAST_SAMPLE, 4 * math.sqrt(lengths.max()))
+        self._sampled_rows = int(np.minimum(lengths, self._size).sum())
+        self.is_sampled = self._sampled_rows < 2 / 3 * len(x)
 
     def work(self, solver: Solver) -> float:
-        rows = round(self._chances.sum()) if self.is_sampled else len(self._x)
+        rows = self._sampled_rows if self.is_sampled else len(self._x)
         own = solver.work_of_sums(rows) + self.is_sampled * rows * solver.order
-        return float(own + len(self._totals) ** 3 / 30 + _WORK_PER_PIECE)
+        return own + self._count**3 / 30 + _WORK_PER_PIECE
 
     def moments(
         self, usual: Conditioned | None, keys: Array
@@ -108,24 +108,29 @@ class _Piece:
         """The mean and covariance under a θ, at its turn. Each origin has two uniform `keys`."""
         if usual is None or not self.is_sampled:
             return lambda given, _: given.sums(self._x, self._factors)
-        each, keys = usual.mean(self._x), keys[:, self._origins]
-        total = self._factors @ each
+        (each, variances), keys = usual.marginal(self._x), keys[:, self._origins]
+        # A few rows far from the data may hold most of the variance. A row's copies go together.
+        sds = np.sqrt(np.bincount(self._origins, variances))[self._origins]
+        sizes = np.abs(self._factors.data) * (sds + sds.mean() + 1e-150)
+        totals, total = np.bincount(self._sums, sizes)[self._sums], self._factors @ each
+        chances = np.minimum(self._size * sizes / (totals + 1e-300), 1)
+
+        def sample(marks: Array) -> tuple[Array, Any]:
+            """The marked rows, and their factors, which keep the size of each sum."""
+            at = np.flatnonzero(marks)
+            sums = self._sums[at]
+            weights = totals[at] / np.bincount(sums, sizes[at] / chances[at])[sums] / chances[at]
+            cells = weights * self._factors.data[at], sums, np.arange(len(at) + 1)
+            return at, sparse.csc_array(cells, (self._count, len(at)))
 
         def estimates(given: Conditioned, turn: int) -> tuple[Array, Array]:
             moved = keys + turn * _STRIDES
-            samples = [self._sample(marks) for marks in moved - np.floor(moved) < self._chances]
+            samples = list(map(sample, moved - np.floor(moved) < chances))
             means, cov = given.between(*((self._x[at], add) for at, add in samples))
             changes = means - [add @ each[at] for at, add in samples]
             return total + changes.mean(axis=0), (cov + cov.T) / 2
 
         return estimates
-
-    def _sample(self, marks: Array) -> tuple[Array, Any]:
-        """The marked rows, and their factors, which keep the size of each sum."""
-        at, count = np.flatnonzero(marks), len(self._totals)
-        sums, factors = self._sums[at], self._factors.data[at] / self._chances[at]
-        factors *= self._totals[sums] / np.bincount(sums, np.abs(factors), count)[sums]
-        return at, sparse.csc_array((factors, sums, np.arange(len(at) + 1)), (count, len(at)))
 
 
 def _root(cov: Array) -> Array:

@@ -1,11 +1,12 @@
 """A density of a few outer coordinates and many inner ones that are nearly N(0, I) given those."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
 from numba import types
 
-from posterity.numerics.arrays import Array
+from posterity.numerics.arrays import Array, Parameters
 from posterity.numerics.jit import caller, jit
 from posterity.numerics.pointers import Table
 from posterity.numerics.structs import struct
@@ -24,6 +25,8 @@ class Mode(IntEnum):
     WHOLE = 2
     PLACE = 3
     """In place of derivatives, the model's own parameters. The value is the density's to define."""
+    PLACE_AGAIN = 4
+    """The same, with the outer coordinates of the last call, and no value."""
 
 
 @struct
@@ -40,6 +43,8 @@ class Blocked:
     seconds_each: float
     factor_share: float
     """Of that time."""
+    named: Callable[[Array], Parameters]
+    """The model's variables, from rows of what `Mode.PLACE` gives."""
 
     def memory(self) -> Array:
         found = np.empty(self.memory_size)

@@ -22,35 +22,92 @@ from posterity.numerics.pointers import Pointer, floats, indices
 type Columns = tuple[int, Pointer, Pointer, Pointer]
 type Constraints = tuple[int, Pointer, Pointer, Pointer]
 
+_LEAST_LONG = 12
 _potrf = caller(types.float64(*[types.int64] * 5))
 
 
 @jitable
-def factor(pattern: Columns, signs: Pointer, a: Pointer, stop: int) -> bool:
-    """Eliminate the columns before `stop`. False if a pivot lacks its sign."""
-    size, starts, rows, reach = pattern
-    for k in range(stop):
-        first, end = starts[k], starts[k + 1]
-        if not a[first] * signs[k] > 0:
-            return False
-        inverse = 1 / a[first]
-        for p in range(first + 1, end):
-            j = rows[p]
-            if j >= reach[k]:
+def _subtract(
+    pattern: Columns, a: Pointer, p: int, count: int, share: float, source: Pointer, first: int
+) -> None:
+    """From the column of entry p's row: share × `source` from `first` on, at p's and later rows."""
+    size, starts, rows, _ = pattern
+    j = rows[p]
+    at, length = starts[j] + 0, starts[j + 1] - starts[j]
+    if length == count:
+        for q in range(count):
+            a[at + q] -= share * source[first + q]
+    elif length == size - j:
+        for q in range(count):
+            a[at - j + rows[p + q]] -= share * source[first + q]
+    else:
+        for q in range(count):
+            while rows[at] != rows[p + q]:
+                at += 1
+            a[at] -= share * source[first + q]
+
+
+@jitable
+def _supernode_end(pattern: Columns, k: int, stop: int) -> int:
+    """The long columns from k to here have the same rows below them."""
+    _, starts, rows, reach = pattern
+    end, length = k + 1, starts[k + 1] - starts[k]
+    while length > _LEAST_LONG and end < min(stop, reach[k]) and rows[starts[end - 1] + 1] == end:
+        if starts[end + 1] - starts[end] != length - (end - k):
+            break
+        end += 1
+    return end
+
+
+@jitable
+def factor(pattern: Columns, signs: Pointer, a: Pointer, stop: int, sums: Pointer) -> bool:
+    """Eliminate the columns before `stop`. False if a pivot lacks its sign.
+
+    Finding a later column's entries is the slow part, so a supernode's updates are first added up
+    in `sums`, which has room for a column.
+    """
+    _, starts, rows, reach = pattern
+    first = 0
+    while first < stop:
+        end = _supernode_end(pattern, first, stop)
+        limit = reach[first] if end == first + 1 else end
+        for k in range(first, end):
+            if not a[starts[k]] * signs[k] > 0:
+                return False
+            inverse = 1 / a[starts[k]]
+            for p in range(starts[k] + 1, starts[k + 1]):
+                if rows[p] >= limit:
+                    break
+                _subtract(pattern, a, p, starts[k + 1] - p, a[p] * inverse, a, p)
+        for count in range(0 if end == first + 1 else starts[end] - starts[end - 1] - 1, 0, -1):
+            if rows[starts[end] - count] >= reach[first]:
                 break
-            share, at, length = a[p] * inverse, starts[j] + 0, starts[j + 1] - starts[j]
-            if length == end - p:
-                for q in range(length):
-                    a[at + q] -= share * a[p + q]
-            elif length == size - j:
-                for q in range(p, end):
-                    a[at - j + rows[q]] -= share * a[q]
-            else:
-                for q in range(p, end):
-                    while rows[at] != rows[q]:
-                        at += 1
-                    a[at] -= share * a[q]
+            _add_updates(starts, a, first, end, count, sums)
+            _subtract(pattern, a, starts[end] - count, count, 1.0, sums, 0)
+        first = end
     return True
+
+
+@jitable
+def _add_updates(
+    starts: Pointer, a: Pointer, first: int, end: int, count: int, sums: Pointer
+) -> None:
+    """Of these columns, at their last `count` rows. Four columns share each store."""
+    for q in range(count):
+        sums[q] = 0.0
+    whole = end - (end - first) % 4
+    for k in range(first, whole, 4):
+        p, r = starts[k + 1] - count, starts[k + 2] - count
+        s, t = starts[k + 3] - count, starts[k + 4] - count
+        by_p, by_r = a[p] / a[starts[k]], a[r] / a[starts[k + 1]]
+        by_s, by_t = a[s] / a[starts[k + 2]], a[t] / a[starts[k + 3]]
+        for q in range(count):
+            sums[q] += by_p * a[p + q] + by_r * a[r + q] + by_s * a[s + q] + by_t * a[t + q]
+    for k in range(whole, end):
+        p = starts[k + 1] - count
+        share = a[p] / a[starts[k]]
+        for q in range(count):
+            sums[q] += share * a[p + q]
 
 
 @jitable

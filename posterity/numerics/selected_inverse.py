@@ -25,7 +25,7 @@ def _differentiate(address: int) -> None:
     table = words(address)
     pattern = table[0], indices(table[1]), indices(table[2]), indices(table[3])
     signs, a, zeros, by_a = indices(table[4]), floats(table[5]), floats(table[6]), floats(table[7])
-    factor(pattern, signs, a, table[0])
+    factor(pattern, signs, a, table[0], by_a)
     for k in range(table[0]):
         by_a[pattern[1][k]] = 1 / a[pattern[1][k]]
     pull_back(pattern, signs, a, zeros, zeros, by_a, table[0])

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import special, stats
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 from tolerances import assert_within_error, draws_of
 
 import posterity as po
@@ -213,6 +215,29 @@ def test_a_gaussian_process_has_the_effects_of_its_joint_posterior(basis):
     assert_within_error(
         fit.mean_draws({"x": x}).std(axis=0) / np.sqrt(np.diag(cov)), 1, (2 * DRAWS) ** -0.5
     )
+
+
+@pytest.mark.parametrize("far", [0, 3])
+def test_a_gaussian_process_averages_many_rows_as_its_joint_posterior_does(far):
+    """A few rows far from the data then hold most of the variance."""
+    rng = np.random.default_rng(0)
+    x, rows = rng.normal(size=(60, 2)), rng.normal(0, 0.7, (900, 2))
+    rows[:far, 1], y = 40, 50 * np.sin(x).sum(axis=1)
+    model = models.GaussianProcess("y ~ a + b", kernel=kernels.RBF(2, 50), noise_sd=0.1, mean=0.0)
+    fit = po.fit(model, {"a": x[:, 0], "b": x[:, 1], "y": y}, seed=1)
+    peer = GaussianProcessRegressor(2500 * RBF(2), alpha=0.01, optimizer=None).fit(x, y)
+
+    def moments(low, high, by_low, by_high):
+        moved = np.vstack([np.column_stack([a, rows[:, 1]]) for a in (low, high)])
+        mean, cov = peer.predict(moved, return_cov=True)
+        shares = np.repeat([by_low, by_high], 900) / 900
+        return shares @ mean, np.sqrt(shares @ cov @ shares)
+
+    a, over = rows[:, 0], {"data": pd.DataFrame(rows, columns=["a", "b"])}
+    assert_normal(po.means(fit, **over), *moments(a, a, 1, 0))
+    assert_normal(po.slopes(fit, "a", **over), *moments(a - 0.002, a + 0.002, -250, 250))
+    found = po.contrasts(fit, "a", at={"a": [0, 1]}, **over)
+    assert_normal(found, *moments(0 * a, 0 * a + 1, -1, 1))
 
 
 def test_a_dates_slope_is_for_a_day():

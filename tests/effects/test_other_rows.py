@@ -1,5 +1,7 @@
 """Interactions, balanced grids, poststratification, y's own units, many rows, and forest plots."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -181,6 +183,25 @@ def test_many_rows_have_the_answers_of_every_row_under_every_draw(monkeypatch):
     monkeypatch.setattr(row_sums, "_EFFORTS", (1, 0))
     monkeypatch.setattr(row_sums, "_sample_size", lambda _: 2)  # so the shortcut fails its test
     assert_allclose(po.means(fit).iloc[0], figures(own.mean(axis=1)))
+
+
+def test_a_curve_over_many_rows_has_the_answers_of_every_row_under_every_draw():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=1500), "z": rng.lognormal(size=1500)})
+    table["arm"] = rng.choice([0, 1], 1500)
+    table["y"] = rng.poisson(np.exp(table.x * table.z / 8 + table.arm * np.log(table.z) / 2))
+    fit = po.fit(models.PoissonRegression("y ~ x * z + arm * log(z)"), table, seed=1, draws=1000)
+    coef = dict(zip(fit.summary().index.str[5:-1], draws_of(fit, "coef").T[..., None], strict=True))
+    grid, z = np.linspace(-3, 3, 21), table.z.to_numpy()
+    found = [each(fit, "x", "arm", {"x": grid}) for each in (po.means, po.slopes)]
+    for arm, x in itertools.product([0, 1], grid):
+        slope = coef["x"] + coef["x:z"] * z
+        rest = coef["z"] * z + (coef["log(z)"] + arm * coef["arm:log(z)"]) * np.log(z)
+        means = np.exp(coef["Intercept"] + slope * x + arm * coef["arm"] + rest)
+        for own, each in zip(found, (means, slope * means), strict=True):
+            draws = each.mean(axis=1)
+            error = 2 * draws.std() / np.sqrt(len(draws))  # of the two samples of rows
+            assert_allclose(own.loc[arm, x][:2], figures(draws)[:2], atol=error)
 
 
 def test_a_time_runs_along_the_horizontal_axis_and_the_report_shows_its_interaction(tmp_path):

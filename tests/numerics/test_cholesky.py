@@ -57,7 +57,7 @@ def test_an_indefinite_matrix_is_refused(at):
 def factored(pattern, entries, reach):
     """The steps are plain functions too, and arrays serve as their pointers."""
     columns, a = (SIZE, pattern.starts, pattern.rows, reach), entries.copy()
-    assert refactoring.factor(columns, np.ones(SIZE), a, SIZE)
+    assert refactoring.factor(columns, np.ones(SIZE), a, SIZE, np.empty(SIZE))
     return columns, a
 
 
@@ -88,3 +88,20 @@ def test_frozen_stages_give_the_whole_factor_at_their_own_matrix(budget):
     assert reach[31] == reach[33]
     found = factored(pattern, pattern.frozen(whole, reach), reach)[1]
     np.testing.assert_allclose(found, whole, atol=1e-12)
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_long_columns_that_share_their_rows_are_factored_together(stages):
+    """A lattice has many such runs. The updates between stages are left out."""
+    line = sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(14, 14))
+    matrix, size = sparse.csr_array(sparse.kronsum(line, line)), 196
+    pattern = Pattern.of(matrix, np.arange(size), NONE, NONE)
+    ends = np.array([178, 187, size][-stages:])
+    reach, a = ends[ends.searchsorted(np.arange(size), "right")], pattern.entries(matrix)
+    columns = size, pattern.starts, pattern.rows, reach
+    assert refactoring.factor(columns, np.ones(size), a, size, np.empty(size))
+    expected = matrix.toarray()[pattern.order][:, pattern.order]
+    for k in range(size):
+        own, later = expected[:, k], slice(k + 1, reach[k])
+        expected[:, later] -= np.outer(own, own[later]) / own[k]
+    np.testing.assert_allclose(a, expected[pattern.rows, pattern.columns], atol=1e-12)

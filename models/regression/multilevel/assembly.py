@@ -1,7 +1,7 @@
 """Compiled: from θ to the factor of B + scale·Q(θ), where B is fixed.
 
 Each term's `precision` is called by its address, so this is compiled once for all models. It reads
-a `Table`, and writes to memory that the caller owns: the factor, Q's coefficients, then LAPACK's.
+a `Table`, and writes to memory that the caller owns: the factor, Q's coefficients, then scratch.
 """
 
 import math
@@ -82,8 +82,8 @@ class Assembly:
     @property
     def work_size(self) -> int:
         """In floats. The first of them must be 0 before the memory is first used."""
-        dense = self.pattern.size - self._first_dense
-        return int(len(self.base) + self.coefficient_count + 2 + dense**2)
+        dense, longest = self.pattern.size - self._first_dense, np.diff(self.pattern.starts).max()
+        return int(len(self.base) + self.coefficient_count + 2 + max(dense**2, longest))
 
     @cached_property
     def table(self) -> Table:
@@ -169,7 +169,7 @@ def refactor(address: Any, theta: Any, scale: float, work: Any) -> float:
     for e in range(table[ENTRY_COUNT]):
         a[places[e]] += scale * factors[e] * coefficients[which[e]]
     pattern, scratch = columns(table), at + 8 * table[ALL_COEFFICIENTS]
-    done = factor(pattern, indices(table[_SIGNS]), a, table[_DENSE])
+    done = factor(pattern, indices(table[_SIGNS]), a, table[_DENSE], floats(scratch))
     if done and table[_DENSE] < table[SIZE]:
         done = factor_dense(pattern, a, table[_DENSE], table[_POTRF], scratch)
     for e in range(table[ENTRY_COUNT]):  # a pivot far below its entry of Q is rounding

@@ -96,9 +96,7 @@ class ConditionalDensity(Density):
         return heads, effects[:, : self.joint.system.latent.count], volumes
 
     def constrain(self, points: Array) -> Parameters:
-        parts, (heads, effects, _) = self.joint.parts, self.placed(points)
-        free = parts.space.split(parts.space.constrain(heads))
-        return {**free, **parts.derive(free), **self.joint.system.latent.named(effects)}
+        return self.blocked.named(self.blocked.at(points, Mode.PLACE)[1])
 
     def in_definition(self, points: Array) -> tuple[Array, Array]:
         system, (heads, effects, volumes) = self.joint.system, self.placed(points)
@@ -141,13 +139,18 @@ class ConditionalDensity(Density):
         pair[:, : self.blocked.outer] = 0
         return pair if self.size > _MOST_SEARCHED else 0 * pair[:1]
 
-    def marginal(self, outer: Array) -> tuple[Array, Array]:
-        """Roughly the outer coordinates' log marginal, and its slopes."""
-        points = (self.outer_slice(outer)[:, None] + self._inner).reshape(-1, self.size)
-        values, gradients = self.values_and_gradients(points)
-        values = np.where(values < np.inf, values, -np.inf).reshape(len(outer), len(self._inner))
-        slopes = gradients.reshape(len(outer), *self._inner.shape)[..., : outer.shape[1]]
-        return values.mean(axis=1), slopes.mean(axis=1)
+    def _about(self, outer: Array) -> Array:
+        return np.asarray(self.outer_slice(outer)[:, None] + self._inner).reshape(-1, self.size)
+
+    def marginal(self, outer: Array) -> Array:
+        """Roughly the outer coordinates' log marginal."""
+        return self.values(self._about(outer)).reshape(len(outer), len(self._inner)).mean(axis=1)
+
+    def marginal_and_slopes(self, outer: Array) -> tuple[float, Array]:
+        """The same at one point. Its slopes cost several factorisations."""
+        values, gradients = self.values_and_gradients(self._about(outer[None]))
+        value = values.mean()
+        return value if value < np.inf else -np.inf, gradients[:, : len(outer)].mean(axis=0)
 
     def predictors(self, outer: Array) -> tuple[Array, Array]:
         """Their means at these outer coordinates, and the sds of η."""
@@ -236,11 +239,12 @@ def _scanned(density: ConditionalDensity, root: Array, powers: Array) -> Array:
     """Outer coordinates at the best of a scan. Each trial also has the noise at its best."""
     joint, back = density.joint, np.linalg.inv(root).T
     sharper = powers * (np.arange(len(root)) < joint.by_rows.family.inferred)
-    sharper = np.outer(_LOG_SHARPENINGS, sharper / max(sharper @ sharper, 1))
+    steps = _LOG_SHARPENINGS if sharper.any() else np.zeros(1)
+    sharper = np.outer(steps, sharper / max(sharper @ sharper, 1))
 
     def profiled(moves: Array) -> Array:
         trials = moves[:, None] + sharper
-        values = density.marginal(trials.reshape(-1, len(root)) @ back)[0].reshape(len(moves), -1)
+        values = density.marginal(trials.reshape(-1, len(root)) @ back).reshape(len(moves), -1)
         moves[:] = trials[np.arange(len(moves)), values.argmax(axis=1)]
         return np.asarray(values.max(axis=1))
 
@@ -250,14 +254,9 @@ def _scanned(density: ConditionalDensity, root: Array, powers: Array) -> Array:
 
 def _outer_mode(density: ConditionalDensity, start: Array) -> tuple[Array, Array]:
     """With a root of the covariance there."""
-
-    def at(outer: Array) -> tuple[float, Array]:
-        values, slopes = density.marginal(outer[None])
-        return values[0], slopes[0]
-
     found = DensePreconditioner(start, np.eye(len(start)))
     if len(start):
-        sliced = _flat(len(start), Likelihood(0, None, at))
+        sliced = _flat(len(start), Likelihood(0, None, density.marginal_and_slopes))
         found = newton(sliced, found, point_only=True, steps=_OUTER_STEPS).laplace
     return found.shift, found.axes
 
@@ -269,7 +268,7 @@ def _bends(density: ConditionalDensity, root: Array) -> Array:
     points = (rays[:, None, None] * steps[..., None]).reshape(
         2 * len(root) * steps.shape[1], len(root)
     )
-    values = density.marginal(points)[0].reshape(len(root), *steps.shape)
+    values = density.marginal(points).reshape(len(root), *steps.shape)
     drops = np.maximum.accumulate(np.minimum(values[..., :1] - values[..., 1:], 1e3), axis=-1)
     far = [[np.interp(_TAIL**2 / 2, side, _STRETCHES) for side in each] for each in drops]
     return np.asarray((np.reshape(far, (-1, 2)) - 1) * (1 + _TAIL) ** 3 / _TAIL**4)

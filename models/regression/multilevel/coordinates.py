@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from posterity.densities.tuned import native_header
 from posterity.models.regression.multilevel import crossed, standardise
 from posterity.models.regression.multilevel.assembly import Assembly
 from posterity.models.regression.multilevel.penalised import Joint, State
-from posterity.numerics.arrays import Array, Sparse
+from posterity.numerics.arrays import Array, Parameters, Sparse
 from posterity.numerics.pointers import Table
 from posterity.numerics.structs import struct
 
@@ -156,7 +156,15 @@ class Expansion:
         )
         function = compiled(standardise.log_density, SIGNATURE).address
         total = self.cost + 2 * cells + (work := pattern.work(assembly.reach).sum())
-        return Blocked(len(root), function, table, sum(lengths), 1e-9 * total, work / total)
+        own = len(root), function, table, sum(lengths), 1e-9 * total, work / total
+        return Blocked(*own, partial(_named, joint))
+
+
+def _named(joint: Joint, placed: Array) -> Parameters:
+    parts, latent = joint.parts, joint.system.latent
+    heads, effects = np.hsplit(placed, [parts.space.size])
+    free = parts.space.split(parts.space.constrain(heads))
+    return {**free, **parts.derive(free), **latent.named(effects[:, : latent.count])}
 
 
 def header(joint: Joint) -> tuple[Array, object]:

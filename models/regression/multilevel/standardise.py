@@ -41,7 +41,7 @@ from posterity.numerics.refactoring import backward, eliminate, log_det, pull_ba
 _SD, _VOLUME, _SLOPES = range(3)  # kept from one call to the next
 _POSITION, _SUPPORT, _OWNER, _FIELDS = range(4)  # of an inferred hyperparameter
 _PLACE, _REUSE, _WHOLE = int(Mode.PLACE), int(Mode.REUSE), int(Mode.WHOLE)
-_STEP = 3e-4
+_PLACE_AGAIN, _STEP = int(Mode.PLACE_AGAIN), 3e-4
 
 
 @jitable
@@ -117,7 +117,7 @@ def _place_inner(table: Pointer, z: Pointer, work: int) -> float:
 def log_density(address: int, z_at: int, gradient_at: int, work: int, mode: int) -> float:
     """As `blocked.Blocked` describes. `Mode.PLACE` gives the effects' prior and the Jacobian."""
     table, z, by_z = words(address), floats(z_at), floats(gradient_at)
-    if mode != _REUSE:
+    if mode not in (_REUSE, _PLACE_AGAIN):
         _place_outer(table, z, work)
     value = floats(work + table[_KEPT])[_VOLUME] + _place_inner(table, z, work)
     plan, head, size = words(table[_ASSEMBLY]), table[_HEAD], table[_SIZE]
@@ -125,6 +125,8 @@ def log_density(address: int, z_at: int, gradient_at: int, work: int, mode: int)
     model, by_model = floats(work + table[_MODEL]), floats(work + table[_BY_MODEL])
     for i in range(size):
         by_z[i], by_model[i] = u[i] if i < head else model[i], 0.0
+    if mode == _PLACE_AGAIN:
+        return 0.0
     if mode != _PLACE:
         header = numba.carray(words(table[_INNER]), native.HEADER_SHAPE)
         own = numba.carray(u, head), numba.carray(by_model, size), numba.carray(model, size)
