@@ -60,7 +60,7 @@ class _WithAtom:
 class _Counts(_WithAtom):
     def logpmf(self, y: Array, **own: Array) -> Array:
         at, rest = self._logs("logpmf", y, own)
-        return np.where(y == self.value, np.logaddexp(at, rest), rest)
+        return np.asarray(np.logaddexp(at, rest, out=np.asarray(rest), where=y == self.value))
 
 
 class _Amounts(_WithAtom):

@@ -132,7 +132,7 @@ class Averages:
                 for each in own.pieces(variants, held):
                     yield from each.merged() if is_linear else [each]
 
-            is_dear = bool(self.integrated) and problem.mean_link not in ("identity", "log")
+            is_dear = bool(self.integrated) and problem.mean_link != "identity"
             if any(len(problem.layout.random[t].levels) > _MANY_LEVELS for t in self._levels.kept):
                 # No few rows can stand for these, so each meets every draw.
                 outcomes = max(len(problem.layout.classes) - 1, 1)

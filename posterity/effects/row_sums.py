@@ -72,7 +72,7 @@ def row_sums(
 ) -> Array:
     """(S, count, K). In them and what is `reported` of them, errors are below Monte Carlo's.
 
-    A value `is_dear` if it takes a quadrature. Then even a short sum is calibrated.
+    A value `is_dear` if it may take a quadrature. Then even a short sum is calibrated.
     """
     tested = result.posterior.evenly(_TESTS)
     keep_freed_memory()

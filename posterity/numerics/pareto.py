@@ -22,12 +22,14 @@ def smoothed(log_ratios: Array) -> tuple[Array, float | None]:
 
     k is None if the largest ratios are too few or all equal, and ∞ if no Pareto tail fits them.
     """
-    logs, order = log_ratios - log_ratios.max(), np.argsort(log_ratios)
+    logs = log_ratios - log_ratios.max()
     length = int(min(3 * math.sqrt(len(logs)), len(logs) / 5))
-    tail = order[len(logs) - length :]
+    order = np.argpartition(log_ratios, -length - 1)[-length - 1 :]
+    order = order[np.argsort(log_ratios[order])]
+    tail = order[1:]
     if length < _SHORTEST_TAIL or logs[tail[0]] == 0:
         return special.log_softmax(logs), None
-    edge = math.exp(logs[order[-length - 1]])
+    edge = math.exp(logs[order[0]])
     with np.errstate(all="ignore"):
         k, scale = _fitted(np.exp(logs[tail]) - edge)
     if not math.isfinite(k):

@@ -1,5 +1,7 @@
 """Hold a tuned density to the PyMC model that defines it."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from posterity.core.checks import Check
@@ -23,12 +25,12 @@ def definition_checks(problem: Problem, rng: np.random.Generator) -> tuple[Check
     marginal = problem.marginal
     densities = [marginal.density] if marginal else []
     densities += [] if marginal and marginal.suits_chains else [problem.density]
-    own, textbook = densities[0], PyMCDensity(problem.pymc_model, mode=INTERPRETED)
+    own, textbook = densities[0], cache(partial(PyMCDensity, problem.pymc_model, mode=INTERPRETED))
     is_tuned = isinstance(own, SummedDensity) or not isinstance(own, PyMCDensity)
-    pairs: list[tuple[Density, Density]] = [(each, textbook) for each in densities if is_tuned]
+    pairs: list[tuple[Density, Density]] = [(each, textbook()) for each in densities if is_tuned]
     if rewritten := problem.recentred():
         rewritten[1].start_over(rng)
-        pairs.append((rewritten[1], own if is_tuned else textbook))
+        pairs.append((rewritten[1], own if is_tuned else textbook()))
     errors = [difference(*pair, rng) for pair in pairs]
     if own.symmetry is not None and not own.is_known_mixture:
         errors.append(relabelling_difference(own, rng))
