@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.core.checks import CheckKind
 from posterity.core.errors import InputError
-from posterity.core.posterior import MOST_DRAWN_VALUES, Posterior, room_for_draws
+from posterity.core.posterior import MOST_DRAWN_VALUES, ROUGH_SD, Posterior, room_for_draws
 from posterity.core.spec import number
 from posterity.densities.mode import Mode
 from posterity.inference.collapsing import completed, on_reduced
@@ -99,7 +99,9 @@ class NUTS(ChainEngine):
         most = most // first * first
         while not found.ok and made < most:
             ess = min(map(found.measured, (CheckKind.BULK_ESS, CheckKind.TAIL_ESS)))
-            if not longer_run(found, ess, LEAST_ESS, most):
+            # Four times the draws only halve an sd's error.
+            is_futile = made >= usual and found.measured(CheckKind.SD_ERROR) > 2 * ROUGH_SD
+            if is_futile or not longer_run(found, ess, LEAST_ESS, most):
                 break
             del found  # its draws may fill much of the memory
             found = runs.send(made := int(min(_LONGER * made, most)))

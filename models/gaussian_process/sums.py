@@ -100,7 +100,7 @@ class _Piece:
     def work(self, solver: Solver) -> float:
         rows = self._sampled_rows if self.is_sampled else len(self._x)
         own = solver.work_of_sums(rows) + self.is_sampled * rows * solver.order
-        return own + self._count**3 / 30 + _WORK_PER_PIECE
+        return float(own + self._count**3 / 30 + _WORK_PER_PIECE)
 
     def moments(
         self, usual: Conditioned | None, keys: Array

@@ -75,6 +75,9 @@ def follow_ups(
     For a row whose event was seen, it is drawn from the later times of censoring, and may be ∞.
     """
     curve = KaplanMeier.of(recorded, ~censored, entry)
-    shares = curve.past(recorded) * (1 - rng.uniform(size=(count, len(recorded))))
-    later = np.r_[curve.times, np.inf][np.searchsorted(-curve.shares, -shares, side="right")]
-    return np.where(censored, recorded, later)
+    ends, found = np.r_[curve.times, np.inf], np.tile(1.0 * recorded, (count, 1))
+    past, falling = curve.past(recorded[~censored]), -curve.shares
+    for own in found:
+        shares = past * (1 - rng.uniform(size=len(past)))
+        own[~censored] = ends[np.searchsorted(falling, -shares, side="right")]
+    return found

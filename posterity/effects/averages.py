@@ -145,10 +145,12 @@ class Averages:
             for rows, shares in each.variants
         ]
         x, factors, origins = zip(*parts, strict=True)
-        sums = Rows(np.vstack(x)), sparse.hstack(factors, "csc")
+        rows, matrix = Rows(np.vstack(x)), sparse.hstack(factors, "csc")
         with single_threaded_blas():
-            settings = np.random.default_rng(result.seed), bool(reported), np.concatenate(origins)
-            found = problem.function_sums(result.posterior, *sums, *settings)
+            rng, copied = np.random.default_rng(result.seed), np.concatenate(origins)
+            found = problem.function_sums(
+                result.posterior, rows, matrix, rng, bool(reported), copied
+            )
         return np.atleast_3d(found)[..., first:]
 
     def _on_fewer_rows(self, value: Value, variants: Variants | None, held: Sequence[int]) -> Self:

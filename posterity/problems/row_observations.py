@@ -108,6 +108,7 @@ class RowObservations(Observations):
             scores = self.bound.response_log_likelihood(draws)
             for places, each in self.without_own_effects(draws, positions, scores):
                 drawn[:, places] = each.draw(rng)
+            del scores
         if (censoring := self.row_censoring) and censoring.unseen is not None:
             ends = follow_ups(data.y, censoring.unseen, censoring.entry, len(drawn), rng)
             np.minimum(drawn, ends, out=drawn)

@@ -109,7 +109,7 @@ def _binned(eta: Array, weights: Array, width: Array) -> Array:
     if eta.shape[1] <= 2 * count:
         return np.array([eta, weights])
     mass, first, second = sums = np.zeros((3, len(eta), count))
-    eta, weights = np.ascontiguousarray(eta), np.ascontiguousarray(weights)
+    eta, weights = np.array(eta, order="C"), np.array(weights, order="C")
     _add_moments(eta, weights, low[:, 0].copy(), (1 - 1e-9) * count / span[:, 0], sums)
     mean = first / (mass + 1e-300)
     sd = np.sqrt(np.maximum(second / (mass + 1e-300) - mean**2, 0))
