@@ -30,6 +30,7 @@ _MOST_FOR_A_POINT = 5000
 _MOST_IN_CHAINS = 30_000  # chains hold every draw of every effect
 _MOST_SCALES = 30  # differences take their square in evaluations
 _CALL_CELLS = 300_000  # what Python's share of one evaluation is worth
+_PER_COEFFICIENT = 20
 _STEPS_PER_STEP = 2  # evaluations of the whole model that do the work of one without the effects
 
 
@@ -75,6 +76,7 @@ class Multilevel:
             2 * term.count > data.count for term in model.latent.terms if not term.spec.is_group
         )
         weighs |= has_arms and not density.geometry.slow_values  # particles would be next
+        cost += _PER_COEFFICIENT * self._system.coefficient_count  # gp() inverts a dense matrix
         return Marginal(density, variables, model.draw, weighs, chains, has_arms, cost)
 
     def _marginal_density(self, model: Integrated) -> MarginalDensity:
