@@ -25,7 +25,7 @@ from posterity.tables.reading.categories import in_order
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
 _LEAST_STEPS, _ROWS_PER_RUN, _LEAST_RUN = 16, 5000, 400
 _ANCHORS, _PILOT, _TESTS = 5, 6, 3
-_MANY_LEVELS, _MOST_VALUES, _LEAST_DRAWS = 100, 2**25, 1000
+_MANY_LEVELS, _MANY_POINTS, _MOST_VALUES, _LEAST_DRAWS = 100, 250, 2**25, 1000
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
 """Maps rows to changed copies of them, each with a weight for every row in the sum."""
@@ -156,7 +156,8 @@ class Averages:
     def _on_fewer_rows(self, value: Value, variants: Variants | None, held: Sequence[int]) -> Self:
         """For a curve: rows that stand for all at a few of its places, and so at the others."""
         posterior, steps = self._result.posterior, len(self._grid)
-        if posterior.size < _PILOT + _TESTS:
+        is_rough = self._result.ready_made("This")[0].kernel_points > _MANY_POINTS
+        if is_rough or posterior.size < _PILOT + _TESTS:
             return self
         picked = posterior.evenly(_PILOT + _TESTS)
         few = {name: values[picked] for name, values in posterior.draws.items()}

@@ -23,6 +23,8 @@ from posterity.system.progress import tracked
 
 _CHEAP_VALUES, _PILOT_VALUES = 2**23, 2**21
 _LEAST_PILOT, _MOST_PILOT, _TESTS = 10, 256, 8
+_POINTS_PER_UNKNOWN = 3
+_HOPELESS = 30  # times the allowed error. A larger pilot would not be enough
 _LEAST_STAND_INS, _PRUNINGS, _FEWEST_DRAWS = 100, 6, 400
 _EFFORTS = 1, 3, 0  # times the usual pilot. With none, every row meets every draw
 
@@ -76,7 +78,10 @@ def row_sums(
     """
     tested = result.posterior.evenly(_TESTS)
     keep_freed_memory()
+    excess = 0.0
     for effort in _EFFORTS:
+        if effort and excess > _HOPELESS:
+            continue
         with single_threaded_blas():
             parts = (_Piece(result, each, value, effort) for each in pieces())
             both = sum(each.totals(count, _CHEAP_VALUES // 8**is_dear) for each in parts)
@@ -85,18 +90,23 @@ def row_sums(
             break
         with np.errstate(all="ignore"):
             pairs = ((f(sums), f(sums[tested] - errors)) for f in (np.asarray, reported))
-            if all(_is_close(found, found[tested] - exact) for found, exact in pairs):
-                break
+            excess = np.max([_excess(found, found[tested] - exact) for found, exact in pairs])
+        if excess <= 1:
+            break
     return sums
 
 
-def _is_close(draws: Array, errors: Array) -> bool:
-    """Draws that crowd against a bound, as a rare event's do, must not be pushed past it."""
+def _excess(draws: Array, errors: Array) -> float:
+    """The largest error over what is allowed.
+
+    Draws that crowd against a bound, as a rare event's do, must not be pushed past it.
+    """
     least, low, first, third, high, most = np.quantile(draws, [0, 0.02, 0.3, 0.7, 0.98, 1], axis=0)
     allowed = np.minimum(
         (third - first) / len(draws) ** 0.5, np.minimum(low - least, most - high) / 10
     )
-    return bool((np.sqrt((errors**2).mean(axis=0)) <= allowed + 1e-12 * np.abs(third)).all())
+    allowed += 1e-12 * np.abs(third) + 1e-300
+    return float((np.sqrt((errors**2).mean(axis=0)) / allowed).max())
 
 
 class _Piece:
@@ -121,7 +131,10 @@ class _Piece:
                 if pilot <= min(_MOST_PILOT, size / 4) and _sample_size(pilot) < len(at) / runs / 2:
                     tasks += [partial(self._calibrated, pilot, a) for a in np.array_split(at, runs)]
                     is_left[at] = False
-        tasks += [partial(self._exact, at) for at in self._blocks(np.flatnonzero(is_left), size)]
+        left = np.flatnonzero(is_left)
+        if (origins := self._addends.origins) is not None:  # a row's copies share some work
+            left = left[np.argsort(origins[left], stable=True)]
+        tasks += [partial(self._exact, at) for at in self._blocks(left, size)]
         found = np.zeros((count, size + _TESTS, self._outcomes))
         for some in tracked("Averaging", blocks(len(tasks), 16), len(tasks) // 16 + 1):
             for places, added in parallel_map(lambda task: task(), tasks[some]):
@@ -137,7 +150,7 @@ class _Piece:
 
     def _unknowns(self, at: Array) -> int:
         """Roughly how many parameters and effects move these rows."""
-        found = self._parameters
+        found = self._parameters + self._problem.kernel_points // _POINTS_PER_UNKNOWN
         for t, each in enumerate(self._rows.random):
             is_rough = each.inputs is not None and t in self._problem.rough_terms
             times = len(pd.unique(each.inputs[at, 0])) if is_rough else 1  # type: ignore[index]

@@ -97,6 +97,11 @@ class Prediction(ABC):
         """The random terms that have no derivative by their inputs, such as a random walk."""
         return ()
 
+    @property
+    def kernel_points(self) -> int:
+        """How many effects its kernel terms have. Each row reads them all."""
+        return 0
+
     def eta(self, parameters: Parameters, rows: Rows, of: str | None = None) -> Array:
         """(S, R): in a model with smooths, the linear predictor, or that `of` a parameter.
 

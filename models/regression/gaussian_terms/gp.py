@@ -7,7 +7,7 @@ adds points until that leaves nothing out. Any other row is drawn from the proce
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -143,12 +143,8 @@ class GP(GaussianTerm):
             for own, theirs in zip(x.T, self._points.T, strict=True):
                 weights &= own[:, None] == theirs
             return weights * 1.0, np.where(weights.any(axis=1), 0, np.inf)
-        return self._remembered("interpolation", [x], lambda: self._interpolated(x))
-
-    def _interpolated(self, x: Array) -> tuple[Array, Array]:
-        x, copies = np.unique(x, axis=0, return_inverse=True)
-        weights, left = self._given_points(np.array(self.inducing.thetas), self._root, x)
-        return weights[copies], left[copies]
+        given = partial(self._given_points, np.array(self.inducing.thetas), self._root, x)
+        return self._remembered("interpolation", [x], given)
 
     def _given_points(self, thetas: Array, root: Array, x: Array) -> tuple[Array, Array]:
         """Under the average kernel: the effects' weights in the mean at x, and the variance."""

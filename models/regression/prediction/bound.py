@@ -147,6 +147,11 @@ class RegressionPrediction(BoundLinearPredictor):
     def rough_terms(self) -> Sequence[int]:
         return [t.place for t in self._latent.terms if not t.has_slope] if self._latent else ()
 
+    @property
+    def kernel_points(self) -> int:
+        terms = self._latent.terms if self._latent else ()
+        return sum(t.count for t in terms if t.has_slope and t.interpolates)
+
     def without_own_effects(
         self, parameters: Parameters, positions: Array, thorough: bool
     ) -> Predictive | None:

@@ -57,9 +57,17 @@ class Effects(Term):
         return [np.broadcast_to(each, count) for each in self.theta(draws)]
 
     def value(self, draws: Parameters, rows: Rows) -> Array:
-        term, own, effects = self.term, rows.random[self.term.place], self.of(draws)
+        if (own := rows.random[self.term.place]).inputs is None:
+            return self._at(draws, own)
+        # An average repeats each row, and a row of a kernel's design is dear.
+        keys = np.column_stack([own.codes, own.inputs, own.z])
+        _, firsts, copies = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        return self._at(draws, own.take(firsts))[:, copies]
+
+    def _at(self, draws: Parameters, own: RandomRows) -> Array:
+        term, effects = self.term, self.of(draws)
         if not own.z.any():
-            return np.zeros((len(effects), len(rows)))
+            return np.zeros((len(effects), len(own.codes)))
         eta = _gathered(effects.reshape(len(effects), -1), term.located(own, reported=True))
         new, seed = (own.codes < 0) & (not term.is_ragged), term.place + 2**16 * self.contrast
         if new.any():

@@ -64,6 +64,8 @@ class Covariance:
 
     def average(self, thetas: Array, points: Array, x: Array) -> Array:
         """(M, R): K(points, x), averaged over the draws."""
+        if 0 < len(x) < len(points):  # the loops vectorise along x
+            return self.average(thetas, x, points).T
         thetas, points = np.array(thetas, order="C"), np.array(points, order="C")
         return _by_rows(partial(compiled.averaged, thetas, self.plan, points), x, len(points))
 
