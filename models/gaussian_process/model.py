@@ -35,7 +35,7 @@ from posterity.models.gaussian_process.basis import MOST_FUNCTIONS, BasisSolver
 from posterity.models.gaussian_process.flat_density import FlatDensity
 from posterity.models.gaussian_process.hyperparameters import Hyperparameters
 from posterity.models.gaussian_process.one_kernel import OneKernelSolver
-from posterity.models.gaussian_process.solver import Solver
+from posterity.models.gaussian_process.solver import Conditioned, Solver
 from posterity.models.gaussian_process.starts import starts
 from posterity.models.gaussian_process.sums import function_sums
 from posterity.numerics.arrays import Array, Parameters
@@ -356,8 +356,12 @@ class BoundGaussianProcess(BoundModel, of=GaussianProcess):
 
     def log_likelihood(self, parameters: Parameters, some: slice = slice(None)) -> Array:
         """log p(yₙ | the other rows, θ), which gives the importance weights for leave-one-out."""
-        positions = np.arange(self.data.count)[some]
-        return self.left_out(parameters, positions).log_likelihood(self.data.y[some])
+
+        def scores(given: Conditioned) -> tuple[Array]:
+            errors, variances = (each[some] for each in given.leave_one_out())
+            return (NormalPredictive(0 * errors, variances).log_likelihood(errors),)
+
+        return predictions.for_each(*self._affordable(parameters, self.data.count), scores)[0]
 
     def left_out(self, parameters: Parameters, positions: Array) -> NormalPredictive:
         return predictions.left_out(*self._affordable(parameters, self.data.count), positions)
