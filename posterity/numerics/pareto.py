@@ -37,7 +37,7 @@ def smoothed(log_ratios: Array) -> tuple[Array, float | None]:
     exponential = -np.log1p(-(np.arange(length) + 0.5) / length)
     quantiles = edge + scale * exponential * special.exprel(k * exponential)
     logs[tail] = np.minimum(np.log(quantiles), 0)
-    return special.log_softmax(logs), k
+    return logs - np.log(np.exp(logs).sum()), k
 
 
 def is_set_by_few(draws: Array) -> Array:
@@ -66,6 +66,7 @@ def _fitted(excess: Array) -> tuple[float, float]:
         return math.inf, math.nan
     thetas = 1 / excess[-1] - (np.sqrt(size / (np.arange(size) + 0.5)) - 1) / (3 * quartile)
     shapes = np.log1p(-np.outer(thetas, excess)).mean(axis=1)
-    theta = thetas @ special.softmax(count * (np.log(-thetas / shapes) - shapes))
+    heights = count * (np.log(-thetas / shapes) - shapes)
+    theta = thetas @ (weights := np.exp(heights - heights.max())) / weights.sum()
     k = float(np.log1p(-theta * excess).mean())
     return (count * k + _PRIOR_POINTS * _PRIOR_K) / (count + _PRIOR_POINTS), -k / theta

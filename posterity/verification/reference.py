@@ -43,7 +43,7 @@ def best_reference(problem: Problem, rng: np.random.Generator, is_brief: bool = 
     # Chains hold every draw of the effects, before these are thinned.
     effects = effect_count(problem.variables)
     draws = _affordable(_BRIEF_RUN if is_brief else _LONG_RUN, reported + effects)
-    run = run_engine(problem, NUTS(tune=1000), draws, rng)
+    run = run_engine(problem, NUTS() if is_brief else NUTS(tune=1000), draws, rng)
     if (
         CheckKind.R_HAT in run.failed
         and problem.assignments is None

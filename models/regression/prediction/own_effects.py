@@ -92,11 +92,12 @@ def without_own_effects(
     bends = 2 * other_scores(0 * steps) - other_scores(steps) - other_scores(-steps)
     curvatures = np.fmax(np.median(bends, axis=0) / steps**2, 0)
     precision = np.einsum("rp,p,pd,pe->rde", totals, curvatures, other_z, other_z)
-    g = np.linalg.solve(np.eye(z.shape[1]) + precision @ cov, z[None, ..., None])
-    pull, g = (cov @ g)[..., 0], g[..., 0]
-    moved = np.vecdot(pull, z) + _TINY
-    slope = moved / (np.vecdot(pull, g) + _TINY)
-    u, other_slopes = slope * np.vecdot(g, b), np.vecdot(pull[:, owner], other_z) / moved[:, owner]
+    product = _dot(precision[:, :, None], cov[..., None, :, :])  # Σ is symmetric
+    g = np.linalg.solve(np.eye(z.shape[1]) + product, z[None, ..., None])[..., 0]
+    pull = _dot(cov, g[..., None, :])
+    moved = _dot(pull, z) + _TINY
+    slope = moved / (_dot(pull, g) + _TINY)
+    u, other_slopes = slope * _dot(g, b), _dot(pull[:, owner], other_z) / moved[:, owner]
 
     count = _MORE_NODES if thorough else _NODES
     nodes, log_weights = _lattice(along(eta), u, slope * moved, count)
@@ -104,6 +105,11 @@ def without_own_effects(
     each = (shifted(eta, n - u) for n in nodes)
     at_nodes = [as_recorded(family, own, parameters, data.layout, rows) for own in each]
     return OverNodes(at_nodes, special.log_softmax(log_weights, axis=0))
+
+
+def _dot(a: Array, b: Array) -> Array:
+    """Along a last axis that is too short for NumPy's own to be quick."""
+    return np.asarray(sum(a[..., k] * b[..., k] for k in range(a.shape[-1])))
 
 
 def _ways(
