@@ -54,7 +54,8 @@ def _estimator(s: Subject) -> Any:
     x = s.rows.drop(columns=y) if y else s.rows[list(s.fit.model.inputs.columns)]
     wrapper.fit(x, *(s.rows[name] for name in y))
     names = ("predict", "predict_proba", "transform")
-    return [getattr(wrapper, name)(x) for name in names if hasattr(wrapper, name)]
+    found = {name: getattr(wrapper, name)(x) for name in names if hasattr(wrapper, name)}
+    return found | {"fit": wrapper.fit_}
 
 
 _PLAIN_PLOTS = (
