@@ -10,7 +10,7 @@ The nodes form a lattice through the draw's own u. To sum over it is to conditio
 step, so a coarse lattice only makes the importance weights less even, and adds no bias.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse, special
@@ -129,9 +129,9 @@ def _small_levels(latent: Latent, data: Data, positions: Array, every: bool) -> 
     """By term. z is 0 for a row whose effects of it are not integrated out."""
     found = {}
     for term, rows in zip(latent.terms, data.rows.random, strict=True):
-        places = term.located(rows, reported=True).places
-        if places is None or term.spec.parameter:
-            continue
+        if term.spec.parameter or term.located(rows.take(slice(1))).places is None:
+            continue  # a dense design is dear, and no row sets its effects
+        places = cast(Array, term.located(rows, reported=True).places)
         if not term.spec.is_group and places.shape[1] > _MOST_IN_A_CALL:
             continue
         # A sum to 0 over many effects hardly holds any one of them. Over few, it does.
