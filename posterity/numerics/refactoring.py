@@ -27,33 +27,12 @@ _potrf = caller(types.float64(*[types.int64] * 5))
 
 
 @jitable
-def _subtract(
-    pattern: Columns, a: Pointer, p: int, count: int, share: float, source: Pointer, first: int
-) -> None:
-    """From the column of entry p's row: share × `source` from `first` on, at p's and later rows."""
-    size, starts, rows, _ = pattern
-    j = rows[p]
-    at, length = starts[j] + 0, starts[j + 1] - starts[j]
-    if length == count:
-        for q in range(count):
-            a[at + q] -= share * source[first + q]
-    elif length == size - j:
-        for q in range(count):
-            a[at - j + rows[p + q]] -= share * source[first + q]
-    else:
-        for q in range(count):
-            while rows[at] != rows[p + q]:
-                at += 1
-            a[at] -= share * source[first + q]
-
-
-@jitable
-def _supernode_end(pattern: Columns, k: int, stop: int) -> int:
-    """The long columns from k to here have the same rows below them."""
-    _, starts, rows, reach = pattern
-    end, length = k + 1, starts[k + 1] - starts[k]
-    while length > _LEAST_LONG and end < min(stop, reach[k]) and rows[starts[end - 1] + 1] == end:
-        if starts[end + 1] - starts[end] != length - (end - k):
+def _supernode_end(pattern: Columns, first: int, stop: int) -> int:
+    """The columns from `first` to here have the same rows below them."""
+    (_, starts, rows, reach), end = pattern, first + 1
+    while end < min(stop, reach[first]):
+        length = starts[end] - starts[end - 1]
+        if starts[end + 1] - starts[end] != length - 1 or rows[starts[end - 1] + 1] != end:
             break
         end += 1
     return end
@@ -63,29 +42,51 @@ def _supernode_end(pattern: Columns, k: int, stop: int) -> int:
 def factor(pattern: Columns, signs: Pointer, a: Pointer, stop: int, sums: Pointer) -> bool:
     """Eliminate the columns before `stop`. False if a pivot lacks its sign.
 
-    Finding a later column's entries is the slow part, so a supernode's updates are first added up
-    in `sums`, which has room for a column.
+    `sums` has room for a column.
     """
-    _, starts, rows, reach = pattern
-    first = 0
-    while first < stop:
-        end = _supernode_end(pattern, first, stop)
-        limit = reach[first] if end == first + 1 else end
-        for k in range(first, end):
-            if not a[starts[k]] * signs[k] > 0:
-                return False
-            inverse = 1 / a[starts[k]]
-            for p in range(starts[k] + 1, starts[k + 1]):
-                if rows[p] >= limit:
-                    break
-                _subtract(pattern, a, p, starts[k + 1] - p, a[p] * inverse, a, p)
-        for count in range(0 if end == first + 1 else starts[end] - starts[end - 1] - 1, 0, -1):
-            if rows[starts[end] - count] >= reach[first]:
+    (size, starts, rows, reach), since, until = pattern, 0, 0
+    for k in range(stop):
+        first, end = starts[k], starts[k + 1]
+        if not a[first] * signs[k] > 0:
+            return False
+        if k >= until and end - first > _LEAST_LONG:
+            since, until = k, _supernode_end(pattern, k, stop)
+        is_joined = k < until and until - since > 1
+        inverse, limit = 1 / a[first], until if is_joined else reach[k] + 0
+        for p in range(first + 1, end):
+            j = rows[p]
+            if j >= limit:
                 break
-            _add_updates(starts, a, first, end, count, sums)
-            _subtract(pattern, a, starts[end] - count, count, 1.0, sums, 0)
-        first = end
+            share, at, length = a[p] * inverse, starts[j] + 0, starts[j + 1] - starts[j]
+            if length == end - p:
+                for q in range(length):
+                    a[at + q] -= share * a[p + q]
+            elif length == size - j:
+                for q in range(p, end):
+                    a[at - j + rows[q]] -= share * a[q]
+            else:
+                for q in range(p, end):
+                    while rows[at] != rows[q]:
+                        at += 1
+                    a[at] -= share * a[q]
+        if is_joined and k + 1 == until:
+            _update_together(pattern, a, since, until, sums)
     return True
+
+
+@jitable
+def _update_together(pattern: Columns, a: Pointer, first: int, end: int, sums: Pointer) -> None:
+    """A supernode's updates of later columns. Finding their entries is the slow part."""
+    _, starts, rows, reach = pattern
+    for p in range(starts[end - 1] + 1, starts[end]):
+        if rows[p] >= reach[first]:
+            break
+        _add_updates(starts, a, first, end, starts[end] - p, sums)
+        at = starts[rows[p]] + 0
+        for q in range(p, starts[end]):
+            while rows[at] != rows[q]:
+                at += 1
+            a[at] -= sums[q - p]
 
 
 @jitable
