@@ -46,13 +46,18 @@ class Chains:
         self._step, self._longest, self._careful = _FIRST_STEP, _USUAL_PATH, 0.0
         self._axes, self._halvings, self._is_dear = axes, 0, blocked.factor_share > _DEAR
         self._moves_all = axes is None and not self._is_dear
-        self._kept = [np.empty((len(rngs), 0, width)) for width in (size, size, STATS)]
+        self._kept = self._room(0)
+
+    def _room(self, count: int) -> list[Array]:
+        """For what `block_sweeps` gives. The chains' threads are the first to touch its pages."""
+        widths = self._size, self._size, STATS
+        return [np.empty((len(self._rngs), count, width)) for width in widths]
 
     def warm_up(self, sweeps: int) -> None:
         for share, rate in _WINDOWS:
             count = math.ceil(share * sweeps)
-            found, stats = self._run(count, rate)
-            points, gradients = np.hsplit(found[:, count // 4 :].reshape(-1, 2 * self._size), 2)
+            *found, stats = self._run(self._room(count), rate)
+            points, gradients = (each[:, count // 4 :].reshape(-1, self._size) for each in found)
             if self._axes is not None:  # jumps must span every mode, and slopes see only one
                 outer = points[:, : len(self._axes)] - points[:, : len(self._axes)].mean(axis=0)
                 gradients[:, : len(self._axes)] = -len(outer) * np.linalg.pinv(outer).T
@@ -62,7 +67,8 @@ class Chains:
             least = _VERY_SELDOM if self._is_dear else _SELDOM
             is_seldom = bool(stats[..., OUTER_ACCEPTANCE].mean() < least)
             self._moves_all = is_seldom and self._axes is None
-        self._run(math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS))), _LAST_RATE)
+        rest = math.ceil(sweeps * (1 - sum(share for share, _ in _WINDOWS)))
+        self._run(self._room(rest), _LAST_RATE)
 
     def sample(self, count: int, careful: bool) -> tuple[Array, Parameters, Parameters]:
         """The chains end to end, once each has `count` draws: points, statistics and variables.
@@ -72,13 +78,14 @@ class Chains:
         done = self._kept[0].shape[1]
         # A chain may stick in a tail that needs shorter steps, or that the proposals seldom reach.
         self._careful = _CAREFUL_SHARE if careful or done else 0.0
-        self._kept = [np.pad(each, ((0, 0), (0, count - done), (0, 0))) for each in self._kept]
-        points, placed, stats = self._kept
+        points, placed, stats = longer = self._room(count)
+        for each in longer:
+            each[:, :done] = self._kept.pop(0)
+        self._kept = longer
         with Progress("Sampling", count) as progress:
             while done < count:
                 at = slice(done, done := min(done + math.ceil(count / _PIECES), count))
-                found, stats[:, at] = self._run(at.stop - at.start)
-                points[:, at], placed[:, at] = np.dsplit(found, 2)
+                self._run([each[:, at] for each in longer])
                 if (stats[:, at, ENERGY_ERROR] > _DIVERGENT).any() and self._halvings < _HALVINGS:
                     self._step = stats[:, at, STEP_SIZE].max() / 2
                     done, self._halvings = 0, self._halvings + 1
@@ -121,14 +128,13 @@ class Chains:
         head = solve_lower(self._triangle, moved[:, :dense].T).T
         return np.hstack([head, moved[:, dense:] / self._scales[dense:]])
 
-    def _run(self, count: int, rate: float = 0.0) -> tuple[Array, Array]:
-        """Each chain's next rows and statistics, as `block_sweeps` gives them."""
+    def _run(self, room: list[Array], rate: float = 0.0) -> list[Array]:
+        """Fill it with each chain's next sweeps."""
         blocked, size, outer = self._blocked, self._size, self._blocked.outer
         first, df = 0 if self._moves_all else outer, _CAREFUL_DF if self._careful else _USUAL_DF
         own = len(self._triangle), self._shift, self._triangle, self._scales, first
         plan = Table(blocked.function, blocked.table, size, outer, *own)
-        out = np.empty((len(self._rngs), count, 2 * size))
-        stats, starts = np.empty((*out.shape[:2], STATS)), self._standard(self._points)
+        count, starts = room[0].shape[1], self._standard(self._points)
 
         def work(chain: int) -> float:
             rng, states = self._rngs[chain], np.zeros((2, 4, size))
@@ -143,14 +149,12 @@ class Chains:
                 noise[:, size + outer :] = rng.random((len(noise), 4))
                 if self._axes is not None:
                     noise = np.hstack([noise, self._jumps(self._axes, len(noise), rng)])
-                block_sweeps.sweep(
-                    plan.address, places, step, noise, out[chain, at], stats[chain, at]
-                )
+                block_sweeps.sweep(plan.address, places, step, noise, *(a[chain, at] for a in room))
             return float(step[0])
 
-        steps = list(parallel_map(work, range(len(out))))
-        self._points, self._step = out[:, -1, :size].copy(), math.exp(np.log(steps).mean())
-        return out, stats
+        steps = list(parallel_map(work, range(len(starts))))
+        self._points, self._step = room[0][:, -1].copy(), math.exp(np.log(steps).mean())
+        return room
 
     def _jumps(self, axes: Array, count: int, rng: np.random.Generator) -> Array:
         """Their noise. Each hyperparameter jumps once, alone or with the others following."""

@@ -93,13 +93,15 @@ def _jump(plan: Pointer, places: Array, noise: Pointer, value: float) -> float:
 
 
 @jit
-def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, stats: Array) -> None:
+def sweep(
+    address: int, places: Array, step: Array, noise: Array, out: Array, extra: Array, stats: Array
+) -> None:
     """One for each row of `noise`, which has momenta, proposals, uniforms, then that of any jumps.
 
     `places` has the addresses of the present state and its memory, then of spare ones. `step` has
     the step size, the acceptance rate to aim at, how fast to adapt, the longest path, the share of
     paths that take shorter steps, and the proposals' degrees of freedom. A row of `out` gets the
-    point, and then its gradient while the step adapts, or else the model's own parameters.
+    point. One of `extra` gets its gradient while the step adapts, and then the model's parameters.
     """
     plan = words(address)
     size, outer, moves_all = plan[SIZE], plan[OUTER], plan[FIRST_MOVED] == 0
@@ -142,8 +144,9 @@ def sweep(address: int, places: Array, step: Array, noise: Array, out: Array, st
             own = floats(np.int64(noise.ctypes.data) + s * noise.strides[0] + 8 * first)
             value = _jump(plan, places, own, value)
         stats[s, VALUE] = value
-        for i in range(2 * size):
-            out[s, i] = floats(places[0])[2 * size + i]
+        point = places[0] + 16 * size
+        for i in range(size):
+            out[s, i], extra[s, i] = floats(point)[i], floats(point)[size + i]
         if not step[2]:  # the factor is at hand now, and would have to be made again later
-            point, row = places[0] + 16 * size, np.int64(out.ctypes.data) + s * out.strides[0]
-            call(plan[FUNCTION], (plan[TABLE], point, row + 8 * size, places[1], _PLACE_AGAIN))
+            row = np.int64(extra.ctypes.data) + s * extra.strides[0]
+            call(plan[FUNCTION], (plan[TABLE], point, row, places[1], _PLACE_AGAIN))
