@@ -24,7 +24,7 @@ from posterity.tables.reading.categories import in_order
 
 _CELLS_PER_PIECE, _LEAST_PER_PIECE = 2**21, 64
 _LEAST_STEPS, _ROWS_PER_RUN, _LEAST_RUN = 16, 5000, 400
-_ANCHORS, _PILOT, _TESTS = 5, 6, 3
+_ANCHORS, _PILOT, _TESTS, _MOST_CURVES = 5, 6, 3, 24
 _MANY_LEVELS, _MANY_POINTS, _MOST_VALUES, _LEAST_DRAWS = 100, 250, 2**25, 1000
 
 type Variants = Callable[[pd.DataFrame], list[tuple[pd.DataFrame, Array]]]
@@ -156,16 +156,17 @@ class Averages:
     def _on_fewer_rows(self, value: Value, variants: Variants | None, held: Sequence[int]) -> Self:
         """For a curve: rows that stand for all at a few of its places, and so at the others."""
         posterior, steps = self._result.posterior, len(self._grid)
-        is_rough = self._result.ready_made("This")[0].kernel_points > _MANY_POINTS
-        if is_rough or posterior.size < _PILOT + _TESTS:
+        problem = self._result.ready_made("This")[0]
+        curves = len(self._cells) // steps * max(len(problem.layout.classes), 1)
+        is_varied = problem.kernel_points > _MANY_POINTS or curves > _MOST_CURVES
+        if is_varied or posterior.size < _PILOT + _TESTS:
             return self
         picked = posterior.evenly(_PILOT + _TESTS)
         few = {name: values[picked] for name, values in posterior.draws.items()}
         places = self._grid[np.linspace(0, steps - 1, _ANCHORS).round().astype(int)]
         cells = self._cells.iloc[(np.arange(0, len(self._cells), steps)[:, None] + places).ravel()]
-        is_fitted = np.outer(
-            np.arange(len(cells)) % _ANCHORS % 2 == 0, np.arange(len(picked)) < _PILOT
-        )
+        is_anchor = np.arange(len(cells)) % _ANCHORS % 2 == 0  # the places between them are tests
+        is_fitted = np.outer(is_anchor, np.arange(len(picked)) < _PILOT)
 
         def reduced(at: Array) -> tuple[Array, Array]:
             if len(at) < _LEAST_RUN:

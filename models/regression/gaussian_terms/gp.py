@@ -221,12 +221,11 @@ class GP(GaussianTerm):
         rng, points = np.random.default_rng(seed.view(np.uint64)), self._points
         prior, noise = self.covariance.prior_draws(thetas, rng), rng.normal(0 * effects)
         weights = np.ascontiguousarray(effects - prior(points))
-        tasks = blocks(len(thetas), _DRAWS_PER_TASK)
-        list(
-            parallel_map(
-                lambda at: solve(thetas[at], self.constants, weights[at], noise[at]), tasks
-            )
-        )
+
+        def work(at: slice) -> None:
+            solve(thetas[at], self.constants, weights[at], noise[at])
+
+        list(parallel_map(work, blocks(len(thetas), _DRAWS_PER_TASK)))
         return prior, weights
 
     def _under(self, theta: Array, x: Array) -> tuple[Array, Array]:
