@@ -53,24 +53,26 @@ def function_sums(
     by_sum, pieces = factors.tocsr(), []
     for at in blocks(count, count if jointly else _ROWS_PER_PIECE * count // len(x)):
         read = np.unique((own := by_sum[at]).indices)
-        pieces.append((at, _Piece(x[read], own[:, read].tocsc(), origins[read])))
-    work = solver.order**3 / 600 + sum(piece.work(solver) for _, piece in pieces)
+        pieces.append(_Piece(x[read], own[:, read].tocsc(), origins[read]))
+    work = solver.order**3 / 600 + sum(piece.work(solver) for piece in pieces)
     affordable = np.clip(_WORK_PER_DRAW * draws / work, _LEAST_THETAS, _MOST_THETAS)
-    wanted, is_sampled = int(min(affordable, draws)), any(each.is_sampled for _, each in pieces)
+    wanted, is_sampled = int(min(affordable, draws)), any(each.is_sampled for each in pieces)
     thetas = thetas if thetas.size else thetas[:1]
     wanted = wanted if is_sampled else min(wanted, len(thetas))
     is_point, thetas = len(thetas) == 1, _spread_out(thetas, wanted)
     solver.guard(x, thetas)
-    noise = np.array_split(rng.standard_normal((draws, count)), wanted)
+    # Sums that are drawn apart share their normals, which keeps the edges of a band smooth.
+    noise = np.array_split(rng.standard_normal((draws, count if jointly else 1)), wanted)
     usual = solver.condition(np.median(thetas, axis=0)) if is_sampled else None
     keys = rng.uniform(size=(2, origins.max() + 1))
-    moments = list(parallel_map(lambda each: each[1].moments(usual, keys), pieces))
+    moments = list(parallel_map(lambda each: each.moments(usual, keys), pieces))
 
     def some(turn: int) -> Array:
         given, found = usual if usual and is_point else solver.condition(thetas[turn]), []
-        for (at, _), of in zip(pieces, moments, strict=True):
+        for of in moments:
             mean, cov = of(given, turn)
-            found.append(mean + noise[turn][:, at] @ _root(cov).T)
+            root = _root(cov).T if jointly else np.sqrt(cov.diagonal().clip(0))[None]
+            found.append(mean + noise[turn] @ root)
         return np.hstack(found)
 
     parts = tracked("Conditioning on the data", parallel_map(some, range(wanted)), wanted)
