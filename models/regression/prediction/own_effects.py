@@ -129,7 +129,7 @@ def _small_levels(latent: Latent, data: Data, positions: Array, every: bool) -> 
     """By term. z is 0 for a row whose effects of it are not integrated out."""
     found = {}
     for term, rows in zip(latent.terms, data.rows.random, strict=True):
-        if term.spec.parameter or term.located(rows.take(slice(1))).places is None:
+        if term.spec.parameter or term.located(rows.take(slice(1)), reported=True).places is None:
             continue  # a dense design is dear, and no row sets its effects
         places = cast(Array, term.located(rows, reported=True).places)
         if not term.spec.is_group and places.shape[1] > _MOST_IN_A_CALL:
