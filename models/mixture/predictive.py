@@ -32,9 +32,10 @@ class Components:
 
     def log_joint(self, x: Array) -> Array:
         """(S, K, R): log πₖN(x; μₖ, Σₖ), over the cells of each row that are not NaN."""
-        found, missing = np.empty((*self.weights.shape, len(x))), np.isnan(x)
+        missing = np.isnan(x)
         if not (holed := missing.any()) and len(self.weights) > 1 and len(x) > x.shape[1]:
             return self._by_polynomials(x).T
+        found = np.empty((*self.weights.shape, len(x)))
         for k in range(self.weights.shape[1]):
             z = (x.T - self.means[:, k, :, None]) / self.sds[:, k, :, None]
             found[:, k] = self.heights[:, k, None]

@@ -23,9 +23,9 @@ MOST_POINTS = 3000
 _WIDTH = 6.0  # inches: the text is still legible when a phone shrinks it
 _CODING = re.compile(r"""\bC\(([^,()]+),(?:'[^']*'|"[^"]*"|[^()'"])*\)""")
 BAND_DRAWS = 1000
+"""They place the edge of a 95% band within about 2% of its width."""
 LATENT_DRAWS = 200
 """Of a Gaussian process's hyperparameters. Each costs a factorisation, and brings a whole band."""
-"""They place the edge of a 95% band within about 2% of its width."""
 _NOTE_WIDTH = 84
 # A weighted dot's area relative to a plain one, bounded so that none vanishes or hides the rest.
 _SMALLEST_AREA, _LARGEST_AREA = 0.15, 12
